@@ -1,0 +1,46 @@
+/* Which of the compiled tables this processor can run. Built with baseline flags. */
+#include "ops.h"
+
+#ifdef _MSC_VER
+#include <intrin.h>
+#endif
+
+extern const fm_ops fm_baseline_32, fm_baseline_64;
+#if defined(FM_HAS_AVX2)
+extern const fm_ops fm_avx2_32, fm_avx2_64;
+#elif defined(FM_HAS_NEON)
+extern const fm_ops fm_neon_32, fm_neon_64;
+#endif
+
+static const struct {
+    const char *name;
+    const fm_ops *for_float, *for_double;
+} levels[] = {
+    {"baseline", &fm_baseline_32, &fm_baseline_64},
+#if defined(FM_HAS_AVX2)
+    {"avx2", &fm_avx2_32, &fm_avx2_64},
+#elif defined(FM_HAS_NEON)
+    {"neon", &fm_neon_32, &fm_neon_64},
+#endif
+};
+
+int fm_level_count(void) {
+#if defined(FM_HAS_AVX2) && defined(_MSC_VER)
+    const int fma_and_xsave = 1 << 12 | 1 << 27, avx2 = 1 << 5, vector_state = 6;
+    int basic[4], extended[4];
+    __cpuid(basic, 1);
+    __cpuidex(extended, 7, 0);
+    return 1 + ((basic[2] & fma_and_xsave) == fma_and_xsave && (extended[1] & avx2) &&
+                (_xgetbv(0) & vector_state) == vector_state);
+#elif defined(FM_HAS_AVX2)
+    return 1 + (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));
+#else
+    return sizeof levels / sizeof levels[0]; /* every aarch64 processor has NEON */
+#endif
+}
+
+const char *fm_level_name(int level) { return levels[level].name; }
+
+const fm_ops *fm_level_ops(int level, int64_t itemsize) {
+    return itemsize == sizeof(float) ? levels[level].for_float : levels[level].for_double;
+}

@@ -1,0 +1,30 @@
+/* Compiled once for each floating type and instruction set; FM_TABLE names the result. */
+#include "feasibility.h"
+#include "rows.h"
+#include "simplex.h"
+#include "softmax.h"
+#include "tile.h"
+#include "triplets.h"
+
+const fm_ops FM_TABLE = {
+    .strip_distances = strip_distances,
+    .select_below = select_below,
+    .pair_distance = pair_distance,
+    .chi2_row = chi2_row,
+    .triplet_loss = triplet_loss,
+    .triplet_gradient = triplet_gradient,
+    .extent = extent,
+    .dot = dot,
+    .combine = combine,
+    .roots = roots,
+    .angles = angles,
+    .normalize = normalize,
+    .project_simplex = project_simplex,
+    .square_to_simplex = square_to_simplex,
+    .gradient_to_root = gradient_to_root,
+    .gaussians = gaussians,
+    .exp_sum = exp_sum,
+    .entropy_rate = entropy_rate,
+    .softmax_weights = softmax_weights,
+    .least_feasibility = least_feasibility,
+};

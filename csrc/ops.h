@@ -1,0 +1,88 @@
+/* The SIMD primitives: one table for each floating type and instruction set.
+ *
+ * Every `void *` points at values of the table's type. Nothing here allocates, starts a
+ * thread or checks its arguments. Each primitive is described where it is defined.
+ */
+#ifndef FM_OPS_H
+#define FM_OPS_H
+
+#include <stdint.h>
+
+#define FM_STRIP 6        /* rows that the distance micro-kernel holds in registers */
+#define FM_PANEL_BYTES 64 /* one feature of a packed panel, at every level */
+
+typedef enum { FM_SQEUCLIDEAN, FM_FISHER, FM_CHI2 } fm_distance;
+
+/* The triplets of a large-margin objective, as a graph on embedded rows. */
+typedef struct {
+    /* Row i owns edges start[i] .. start[i + 1]: n_targets targets, then its impostors. */
+    const int64_t *start;
+    const int32_t *neighbor;
+    int64_t n_targets;
+    /* The same edges by the row that they point at, with their owners and numbers. */
+    const int64_t *in_start, *in_edge;
+    const int32_t *in_owner;
+
+    const double *target_weight;  /* (n, n_targets) */
+    const double *impostor_share; /* (n,): how many impostors each listed one stands for */
+
+    /* A violation v costs the integral of min(steepness * v, max_slope). */
+    fm_distance distance;
+    double margin, pull, push, steepness, max_slope;
+
+    /* A row is n_parts runs of `width` values. With `mixing` (n, n_parts), an edge's
+     * length is the sum of its parts' lengths, weighted by the owner's row. */
+    int64_t width, n_parts;
+    const void *mixing;
+
+    const void *embedded;  /* for FM_FISHER, the square roots */
+    void *gradient;        /* shaped like `embedded` */
+    void *length, *weight; /* scratch, one value for each edge */
+    void *chain;           /* the same, for FM_FISHER alone */
+} fm_triplets;
+
+typedef struct {
+    /* tile.h */
+    void (*strip_distances)(const void *rows, const void *norms, int64_t n_rows,
+                            const void *panels, const void *panel_norms, int64_t n_columns,
+                            int64_t width, void *out, int64_t stride);
+    int64_t (*select_below)(const void *values, int64_t n, double limit, const void *limits,
+                            int32_t *out);
+    double (*pair_distance)(fm_distance distance, const void *a, const void *b, int64_t width);
+    void (*chi2_row)(const void *row, const void *others, int64_t n, int64_t width, void *out);
+
+    /* triplets.h */
+    double (*triplet_loss)(const fm_triplets *graph, int64_t first, int64_t last);
+    void (*triplet_gradient)(const fm_triplets *graph, int64_t first, int64_t last);
+
+    /* rows.h */
+    void (*extent)(const void *values, int64_t n, double *least_greatest);
+    double (*dot)(const void *a, const void *b, int64_t n);
+    void (*combine)(double alpha, const void *a, double beta, const void *b, int64_t n, void *out);
+    void (*roots)(const void *values, int64_t n, double scale, void *out);
+    void (*angles)(const void *squared_chords, int64_t n, double scale, double offset, void *out);
+
+    /* simplex.h */
+    void (*normalize)(void *values, int64_t n);
+    void (*project_simplex)(const void *values, int64_t n, void *out);
+    void (*square_to_simplex)(const void *root, int64_t n, void *out);
+    void (*gradient_to_root)(const void *root, int64_t n, void *gradient);
+
+    /* softmax.h */
+    void (*gaussians)(void *squared, const void *rates, int64_t n, int relative);
+    double (*exp_sum)(const void *values, int64_t n, double shift);
+    double (*entropy_rate)(const void *squared, int64_t n, double entropy);
+    void (*softmax_weights)(const void *squared, int64_t n, double shift, double factor,
+                            const void *shifts, const void *factors, void *out);
+
+    /* feasibility.h */
+    double (*least_feasibility)(const void *to_target, const void *to_impostors,
+                                const double *impostor_squares, int64_t n, int64_t width);
+} fm_ops;
+
+/* The levels that this processor can run are numbered from 0, slowest first. */
+int fm_level_count(void);
+const char *fm_level_name(int level);
+const fm_ops *fm_level_ops(int level, int64_t itemsize);
+
+#endif

@@ -1,0 +1,130 @@
+/* Distances from a few rows to many, and the test that picks the near ones. */
+#ifndef FM_TILE_H
+#define FM_TILE_H
+
+#include "rows.h"
+
+#define PANEL ((int64_t)(FM_PANEL_BYTES / sizeof(real)))
+
+/* (p - q) / (p + q), and 0 for an empty bin */
+INLINE vec v_contrast(vec p, vec q) {
+    return v_div(v_sub(p, q), v_max(v_add(p, q), v_set(REAL_MIN)));
+}
+
+INLINE void strip_of(const int height, const real *rows, const real *norms, int64_t n_rows,
+                     const real *panels, const real *panel_norms, int64_t n_columns,
+                     int64_t width, real *out, int64_t stride) {
+    const real *row[FM_STRIP];
+    real norm[FM_STRIP];
+    for (int r = 0; r < height; r++) { /* a short strip repeats its last row */
+        row[r] = rows + at_most(r, n_rows - 1) * width;
+        norm[r] = norms[at_most(r, n_rows - 1)];
+    }
+    for (int64_t column = 0; column < n_columns; column += 2 * LANES) {
+        const real *panel = panels + column / PANEL * PANEL * width + column % PANEL;
+        vec left[FM_STRIP], right[FM_STRIP];
+        for (int r = 0; r < height; r++) {
+            left[r] = v_add(v_set(norm[r]), v_load(panel_norms + column));
+            right[r] = v_add(v_set(norm[r]), v_load(panel_norms + column + LANES));
+        }
+        for (int64_t k = 0; k < width; k++, panel += PANEL) {
+            const vec first = v_load(panel), second = v_load(panel + LANES);
+            for (int r = 0; r < height; r++) {
+                const vec value = v_set(row[r][k]);
+                left[r] = v_fma(value, first, left[r]);
+                right[r] = v_fma(value, second, right[r]);
+            }
+        }
+        for (int r = 0; r < height; r++) {
+            v_store(out + r * stride + column, left[r]);
+            v_store(out + r * stride + column + LANES, right[r]);
+        }
+    }
+}
+
+/* |x|^2 + |y|^2 - 2 x . y for up to FM_STRIP rows x and whole panels of rows y. A panel
+ * holds -2 y for PANEL rows, feature by feature, so twelve sums stay in registers. */
+static void strip_distances(const void *rows, const void *norms, int64_t n_rows,
+                            const void *panels, const void *panel_norms, int64_t n_columns,
+                            int64_t width, void *out, int64_t stride) {
+    if (n_rows == 1)
+        strip_of(1, rows, norms, 1, panels, panel_norms, n_columns, width, out, stride);
+    else
+        strip_of(FM_STRIP, rows, norms, n_rows, panels, panel_norms, n_columns, width, out, stride);
+}
+
+/* List the positions whose value is under `limit` or under their own entry of `limits`. */
+static int64_t select_below(const void *values, int64_t n, double limit, const void *limits,
+                            int32_t *out) {
+    const real *x = values, *own = limits;
+    const vec shared = v_set(limit);
+    int64_t count = 0;
+    for (int64_t first = 0; first < n; first += 64, x += 64, own += 64) {
+        const int64_t left = n - first;
+        uint64_t hits = 0;
+        if (left >= 64) {
+            EACH_VECTOR(i, 64)
+                hits |= (uint64_t)v_bits(v_less(v_load(x + i), v_max(shared, v_load(own + i)))) << i;
+        } else {
+            EACH_VECTOR(i, left) {
+                const vec bound = v_max(shared, v_read(own + i, left - i));
+                hits |= (uint64_t)v_bits(v_less(v_read(x + i, left - i), bound)) << i;
+            }
+            hits &= ((uint64_t)1 << left) - 1;
+        }
+        for (; hits; hits &= hits - 1) out[count++] = (int32_t)first + lowest_bit(hits);
+    }
+    return count;
+}
+
+/* Add one vector's terms to a squared Euclidean distance, or to twice a chi-squared one. */
+INLINE vec v_distance_terms(const int chi2, vec p, vec q, vec sum) {
+    const vec gap = v_sub(p, q);
+    return v_fma(gap, chi2 ? v_contrast(p, q) : gap, sum);
+}
+
+INLINE double distance_of(const int chi2, const real *x, const real *y, int64_t width) {
+    double total = 0;
+    for (int64_t i = 0; i < width;) {
+        const int64_t end = at_most(i + RUN, width);
+        vec sum[2] = {v_set(0), v_set(0)};
+        for (; i + 2 * LANES <= end; i += 2 * LANES)
+            for (int k = 0; k < 2; k++)
+                sum[k] = v_distance_terms(chi2, v_load(x + i + k * LANES), v_load(y + i + k * LANES), sum[k]);
+        for (; i < end; i += LANES)
+            sum[0] = v_distance_terms(chi2, v_read(x + i, end - i), v_read(y + i, end - i), sum[0]);
+        total += v_sum(v_add(sum[0], sum[1]));
+    }
+    return chi2 ? total / 2 : total;
+}
+
+/* The squared Euclidean or the chi-squared distance, from differences: nothing cancels. */
+static double pair_distance(fm_distance distance, const void *a, const void *b, int64_t width) {
+    if (distance == FM_CHI2) return distance_of(1, a, b, width);
+#if FM_BITS == 64
+    return distance_of(0, a, b, width);
+#else
+    /* In double, so that the order of neighbours is that of the same rows in float64. */
+    const real *x = a, *y = b;
+    double sum[8] = {0};
+    int64_t i = 0;
+    for (; i + 8 <= width; i += 8) {
+#pragma omp simd
+        for (int k = 0; k < 8; k++) {
+            const double gap = (double)x[i + k] - y[i + k];
+            sum[k] += gap * gap;
+        }
+    }
+    double total = ((sum[0] + sum[4]) + (sum[1] + sum[5])) + ((sum[2] + sum[6]) + (sum[3] + sum[7]));
+    for (; i < width; i++) total += ((double)x[i] - y[i]) * ((double)x[i] - y[i]);
+    return total;
+#endif
+}
+
+/* The chi-squared distances from one row to n consecutive others. */
+static void chi2_row(const void *row, const void *others, int64_t n, int64_t width, void *out) {
+    for (int64_t j = 0; j < n; j++)
+        ((real *)out)[j] = (real)distance_of(1, row, (const real *)others + j * width, width);
+}
+
+#endif

@@ -1,0 +1,10 @@
+from libc.stdint cimport int64_t
+
+from fastml._core.simd cimport fm_ops
+
+
+cdef class Job:
+    cdef const fm_ops* ops
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil
+    cdef int run(self, int64_t n_items, double item_nanoseconds, int n_threads) except -1

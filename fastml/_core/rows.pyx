@@ -1,0 +1,154 @@
+"""Maps and reductions that treat each row of a matrix alone."""
+
+from libc.math cimport M_PI
+from libc.stdint cimport int64_t
+
+from fastml._core.matrix cimport Matrix, at, put, readable, writable
+from fastml._core.parallel cimport Job
+from fastml._core.simd cimport ops_for
+
+import numpy as np
+
+
+cdef enum Step:
+    ROOTS
+    NORMALIZE
+    PROJECT
+    SQUARE
+    ROOT_GRADIENT
+    ANGULAR
+
+
+cdef class RowMap(Job):
+    cdef Matrix source, out
+    cdef Step step
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t i, n = self.out.columns
+        if self.step == ROOTS:
+            self.ops.roots(at(self.source, first), (last - first) * n, 1, at(self.out, first))
+            return
+        for i in range(first, last):
+            if self.step == NORMALIZE:
+                self.ops.normalize(at(self.out, i), n)
+            elif self.step == PROJECT:
+                self.ops.project_simplex(at(self.source, i), n, at(self.out, i))
+            elif self.step == SQUARE:
+                self.ops.square_to_simplex(at(self.source, i), n, at(self.out, i))
+            elif self.step == ROOT_GRADIENT:
+                self.ops.gradient_to_root(at(self.source, i), n, at(self.out, i))
+            else:
+                self.ops.angles(at(self.source, i), n, -1 / M_PI, 1, at(self.out, i))
+
+
+cdef map_rows(Step step, source, out, int n_threads):
+    cdef RowMap job = RowMap()
+    job.step, job.source = step, readable(source)
+    job.out = writable(out, job.source.rows, job.source.columns, job.source.itemsize)
+    job.ops = ops_for(job.out.itemsize)
+    if job.out.columns:
+        job.run(job.out.rows, 10 + job.out.columns * (2 if step == PROJECT else 0.4), n_threads)
+    return out
+
+
+def take_roots(values, int n_threads):
+    """sqrt(max(values, 0)), in place."""
+    return map_rows(ROOTS, values, values, n_threads)
+
+
+def normalize(values, int n_threads):
+    """Divide each row by its sum, in place."""
+    return map_rows(NORMALIZE, values, values, n_threads)
+
+
+def project_simplex(values, int n_threads):
+    """The nearest point of the simplex to each row."""
+    return map_rows(PROJECT, values, np.empty_like(values), n_threads)
+
+
+def square_to_simplex(root, int n_threads):
+    """w**2 / |w|**2 for each row w."""
+    return map_rows(SQUARE, root, np.empty_like(root), n_threads)
+
+
+def gradient_to_root(root, gradient, int n_threads):
+    """Carry a gradient back through square_to_simplex, in place."""
+    return map_rows(ROOT_GRADIENT, root, gradient, n_threads)
+
+
+def angular_similarities(squared, int n_threads):
+    """1 - angle / pi from the squared distances of unit vectors, in place."""
+    return map_rows(ANGULAR, squared, squared, n_threads)
+
+
+cdef class Gaussians(Job):
+    cdef Matrix squared, rates
+    cdef bint normalized
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t i, n = self.squared.columns
+        for i in range(first, last):
+            self.ops.gaussians(at(self.squared, i), self.rates.data, n, self.normalized)
+            if self.normalized:
+                self.ops.normalize(at(self.squared, i), n)
+
+
+def gaussian_similarities(squared, rates, bint normalized, int n_threads):
+    """exp(-rates * squared) with a rate for each column, in place; rows may sum to 1."""
+    cdef Gaussians job = Gaussians()
+    job.squared, job.normalized = writable(squared), normalized
+    job.rates = readable(rates, 1, job.squared.columns, job.squared.itemsize)
+    job.ops = ops_for(job.squared.itemsize)
+    if job.squared.columns:
+        job.run(job.squared.rows, 20 + job.squared.columns, n_threads)
+    return squared
+
+
+cdef class EntropyRates(Job):
+    cdef Matrix squared, out
+    cdef double entropy
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t i
+        for i in range(first, last):
+            put(self.out.data, i, self.out.itemsize,
+                self.ops.entropy_rate(at(self.squared, i), self.squared.columns, self.entropy))
+
+
+def entropy_rates(squared, double entropy, int n_threads):
+    """For each row, the rate at which softmax(-rate * row) has the given entropy."""
+    cdef EntropyRates job = EntropyRates()
+    job.squared, job.entropy = readable(squared), entropy
+    out = np.ones(job.squared.rows)
+    job.out, job.ops = writable(out), ops_for(job.squared.itemsize)
+    if job.squared.columns:
+        job.run(job.squared.rows, 200 + 5 * job.squared.columns, n_threads)
+    return out
+
+
+cdef int64_t CHUNK = 2**15
+
+
+cdef class Extent(Job):
+    cdef Matrix values, out
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t i
+        for i in range(first, last):
+            self.ops.extent(at(self.values, 0, i * CHUNK),
+                            min(CHUNK, self.values.columns - i * CHUNK), <double*>at(self.out, i))
+
+
+def extent(values, int n_threads):
+    """The least and greatest value: NaN if any is not finite, and 0 if there are none."""
+    if not values.size:
+        return 0.0, 0.0
+    cdef Extent job = Extent()
+    flat = values.reshape(-1)
+    job.values = readable(flat)
+    out = np.empty(((job.values.columns + CHUNK - 1) // CHUNK, 2))
+    job.out, job.ops = writable(out), ops_for(job.values.itemsize)
+    job.run(job.out.rows, CHUNK / 4, n_threads)
+    if job.out.rows == 1:
+        return (<double*>job.out.data)[0], (<double*>job.out.data)[1]
+    return float(out.min()), float(out.max())

@@ -1,0 +1,63 @@
+from libc.stdint cimport int32_t, int64_t
+
+
+cdef extern from "ops.h" nogil:
+    enum:
+        FM_STRIP
+        FM_PANEL_BYTES
+
+    ctypedef enum fm_distance:
+        FM_SQEUCLIDEAN
+        FM_FISHER
+        FM_CHI2
+
+    ctypedef struct fm_triplets:
+        const int64_t* start
+        const int32_t* neighbor
+        int64_t n_targets
+        const int64_t* in_start
+        const int64_t* in_edge
+        const int32_t* in_owner
+        const double* target_weight
+        const double* impostor_share
+        fm_distance distance
+        double margin, pull, push, steepness, max_slope
+        int64_t width, n_parts
+        const void* mixing
+        const void* embedded
+        void* gradient
+        void* length
+        void* weight
+        void* chain
+
+    ctypedef struct fm_ops:
+        void (*strip_distances)(
+            const void*, const void*, int64_t, const void*, const void*, int64_t, int64_t, void*,
+            int64_t
+        ) noexcept nogil
+        int64_t (*select_below)(const void*, int64_t, double, const void*, int32_t*) noexcept nogil
+        double (*pair_distance)(fm_distance, const void*, const void*, int64_t) noexcept nogil
+        void (*chi2_row)(const void*, const void*, int64_t, int64_t, void*) noexcept nogil
+        double (*triplet_loss)(const fm_triplets*, int64_t, int64_t) noexcept nogil
+        void (*triplet_gradient)(const fm_triplets*, int64_t, int64_t) noexcept nogil
+        void (*extent)(const void*, int64_t, double*) noexcept nogil
+        double (*dot)(const void*, const void*, int64_t) noexcept nogil
+        void (*combine)(double, const void*, double, const void*, int64_t, void*) noexcept nogil
+        void (*roots)(const void*, int64_t, double, void*) noexcept nogil
+        void (*angles)(const void*, int64_t, double, double, void*) noexcept nogil
+        void (*normalize)(void*, int64_t) noexcept nogil
+        void (*project_simplex)(const void*, int64_t, void*) noexcept nogil
+        void (*square_to_simplex)(const void*, int64_t, void*) noexcept nogil
+        void (*gradient_to_root)(const void*, int64_t, void*) noexcept nogil
+        void (*gaussians)(void*, const void*, int64_t, int) noexcept nogil
+        double (*exp_sum)(const void*, int64_t, double) noexcept nogil
+        double (*entropy_rate)(const void*, int64_t, double) noexcept nogil
+        void (*softmax_weights)(
+            const void*, int64_t, double, double, const void*, const void*, void*
+        ) noexcept nogil
+        double (*least_feasibility)(
+            const void*, const void*, const double*, int64_t, int64_t
+        ) noexcept nogil
+
+
+cdef const fm_ops* ops_for(int64_t itemsize) noexcept nogil

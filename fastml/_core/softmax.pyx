@@ -1,0 +1,107 @@
+"""NCA's softmax over all other rows, in two sweeps and without an n x n array.
+
+With p_ij = softmax_j(-D_ij) and p_i its sum over row i's class, the loss is sum(1 - p_i). Its
+derivative by D_ij is W_ij = p_ij ([same class] - p_i), so that
+dZ_i = 2 sum_j (W_ij + W_ji) (z_i - z_j). Rows must be sorted by class.
+"""
+
+from libc.math cimport INFINITY, exp
+from libc.stdint cimport int64_t
+
+from fastml._core.blas cimport gemm
+from fastml._core.matrix cimport Matrix, at, get, put, readable, writable
+from fastml._core.tiles cimport Sweep, Tile
+
+import numpy as np
+
+
+cdef class Softmax(Sweep):
+    cdef const int64_t[::1] class_start, class_end
+
+    cdef int prepare(self, rows, columns, class_start, class_end) except -1:
+        self.attach(rows, columns)
+        if not len(class_start) == len(class_end) == self.rows.rows == self.n_columns:
+            raise ValueError("A softmax needs the bounds of each row's class.")
+        self.class_start, self.class_end = class_start, class_end
+        return 0
+
+    cdef void take(self, int64_t i, int64_t left, int64_t n, const void* squared, bint same,
+                   const Tile* tile) noexcept nogil:
+        """Take a run of n columns that are all in row i's class, or all outside it."""
+
+    cdef void visit(self, int64_t i, int64_t left, int64_t right, void* squared,
+                    const Tile* tile) noexcept nogil:
+        cdef int64_t size = self.rows.itemsize, run, start = left, end
+        cdef int64_t[3] ends = [self.class_start[i], self.class_end[i], right]
+        if left <= i < right:
+            put(squared, i - left, size, 1e38 if size == 4 else 1e308)
+        for run in range(3):
+            end = min(ends[run], right)
+            if start < end:
+                self.take(i, start, end - start, <char*>squared + (start - left) * size,
+                          run == 1, tile)
+                start = end
+
+
+cdef class Sums(Softmax):
+    cdef double[::1] shift
+    cdef double[:, ::1] sums  # of exp(shift - D): over the other classes, over the row's own
+
+    cdef void take(self, int64_t i, int64_t left, int64_t n, const void* squared, bint same,
+                   const Tile* tile) noexcept nogil:
+        cdef double extent[2]
+        cdef double shrink
+        self.ops.extent(squared, n, extent)
+        if extent[0] < self.shift[i]:
+            shrink = exp(extent[0] - self.shift[i])
+            self.sums[i, 0] *= shrink
+            self.sums[i, 1] *= shrink
+            self.shift[i] = extent[0]
+        if extent[0] < self.shift[i] + 50:  # beyond that, a term is under 1e-21
+            self.sums[i, same] += self.ops.exp_sum(squared, n, self.shift[i])
+
+
+cdef class Forces(Softmax):
+    cdef Matrix shift, factors, tiles, points, totals
+
+    cdef void take(self, int64_t i, int64_t left, int64_t n, const void* squared, bint same,
+                   const Tile* tile) noexcept nogil:
+        cdef int64_t size = self.rows.itemsize
+        self.ops.softmax_weights(
+            squared, n, get(self.shift.data, i, size), get(at(self.factors, same), i, size),
+            at(self.shift, 0, left), at(self.factors, same, left),
+            at(self.tiles, tile.thread * self.height + i - tile.top, left - tile.left),
+        )
+
+    cdef void finish(self, const Tile* tile) noexcept nogil:
+        gemm(self.rows.itemsize, False, tile.bottom - tile.top, self.points.columns,
+             tile.right - tile.left, at(self.tiles, tile.thread * self.height), self.width,
+             at(self.points, tile.left), self.points.columns,
+             1, at(self.totals, tile.top), self.points.columns)
+
+
+def nca(rows, columns, class_start, class_end, bint with_gradient, int n_threads):
+    """The loss, and its gradient by the packed rows or None."""
+    cdef Sums first = Sums()
+    first.prepare(rows, columns, class_start, class_end)
+    shift, sums = np.full(first.rows.rows, INFINITY), np.zeros((first.rows.rows, 2))
+    first.shift, first.sums = shift, sums
+    first.all_pairs(n_threads)
+    total = sums[:, 0] + sums[:, 1]
+    missed, kept = sums.T / total
+    if not with_gradient:
+        return float(missed.sum()), None
+
+    cdef Forces second = Forces()
+    second.prepare(rows, columns, class_start, class_end)
+    Z = rows.values
+    shift, factors = shift.astype(Z.dtype), np.array([-kept / total, missed / total], Z.dtype)
+    factors[np.abs(factors) < 1e-18] = 0  # or their products would be subnormal, and slow
+    points = np.column_stack([Z, np.ones(len(Z), Z.dtype)])  # the last column sums the weights
+    totals = np.zeros_like(points)
+    tiles = np.empty((max(n_threads, 1) * second.height, second.width), Z.dtype)
+    second.shift, second.factors = readable(shift), readable(factors)
+    second.points, second.totals, second.tiles = readable(points), writable(totals), writable(tiles)
+    second.all_pairs(n_threads)
+    width = Z.shape[1]
+    return float(missed.sum()), 2 * (totals[:, width:] * Z - totals[:, :width])

@@ -1,0 +1,61 @@
+"""Matrices of distances between two sets of rows."""
+
+import numpy as np
+from scipy import sparse
+
+from fastml._checks import magnitude
+from fastml._core import pairwise as core
+from fastml._engine.packing import centre_of, pack_columns, pack_rows
+from fastml._engine.scaling import dense, divided, power_of_two, squared_norms
+from fastml._memory import pieces, require_memory
+from fastml._threads import active_threads
+from fastml._typing import Array, Rows
+
+
+class DistancesTo:
+    """Euclidean distances to fixed dense rows, which are packed once."""
+
+    def __init__(self, columns: Array) -> None:
+        self.exact = columns
+        self.centre = centre_of(columns)
+        self.packed = pack_columns(pack_rows(columns - self.centre))
+
+    def __call__(self, X: Array, form: str = "sqeuclidean") -> Array:
+        rows = pack_rows(X - self.centre)
+        return core.from_products(rows, self.packed, X, self.exact, form, active_threads())
+
+
+def pairwise(X: Array, Y: Array, form: str) -> Array:
+    """All distances: "euclidean", "chi2", or "fisher" between square roots of distributions."""
+    require_memory(
+        float(len(X)) * len(Y) * X.itemsize,
+        f"A matrix of {len(X):,} x {len(Y):,} distances",
+        "Pass fewer rows at a time.",
+    )
+    if not (len(X) and len(Y)):
+        return np.zeros((len(X), len(Y)), X.dtype)
+    if form == "chi2":
+        return core.chi2(X, Y, active_threads())
+    size, bound = max(magnitude(X), magnitude(Y)), 1e12 if X.dtype == np.float32 else 1e100
+    unit = 1.0 if 1 / bound < size < bound else power_of_two(size)
+    found = DistancesTo(divided(Y, unit))(divided(X, unit), form)
+    return found if unit == 1 else found * unit
+
+
+def inner_products(X: Rows, Y: Rows) -> Array:
+    """X @ Y.T as an array, where one or both are sparse."""
+    out = np.empty((X.shape[0], Y.shape[0]), np.result_type(X.dtype, Y.dtype))
+    transposed = Y.T.tocsr() if sparse.issparse(Y) else Y.T
+    for piece in pieces(*out.shape):
+        out[piece] = dense(X[piece] @ transposed)
+    return out
+
+
+def sparse_squared_distances(X: Rows, Y: Rows) -> Array:
+    """Squared Euclidean distances where one or both sets are sparse, summed in float64."""
+    X, Y = X.astype(np.float64, copy=False), Y.astype(np.float64, copy=False)
+    squared = inner_products(X, Y)
+    squared *= -2
+    squared += squared_norms(X)[:, None]
+    squared += squared_norms(Y)
+    return np.maximum(squared, 0, out=squared)

@@ -1,0 +1,90 @@
+"""The rows that a fit works on, in an order that depends only on their content."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from fastml._engine.neighbors import Classes
+from fastml._engine.scaling import column_range, squared_norms
+from fastml._memory import pieces
+from fastml._typing import Array, Rows
+
+
+@dataclass
+class TrainingSet:
+    """Rows sorted by class and, within a class, by a fixed projection.
+
+    The order in which a user lists the rows then decides nothing but ties. Rows of weight 0
+    are left out. If at least half of the rows are copies of others, most targets would be
+    copies too and teach nothing, so the copies are merged into weights.
+    """
+
+    X: Rows
+    codes: Array  # each row's class, numbered from 0
+    weights: Array
+    origin: Array  # each row's index in the user's X
+    position: Array  # for each of the user's rows, its index here, or -1
+
+    @classmethod
+    def of(cls, X: Rows, codes: Array, weights: Array | None = None) -> "TrainingSet":
+        """Arrange checked rows, their class codes and their weights."""
+        weights = np.ones(len(codes)) if weights is None else weights
+        kept = np.flatnonzero(weights)
+        rows = X if len(kept) == len(codes) else X[kept]
+        keys = _projection(rows)
+        order = np.lexsort((keys, codes[kept]))
+        origin, rows, keys = kept[order], rows[order], keys[order]
+        first = _first_copies(rows, keys, codes[origin])
+        position = np.full(len(codes), -1)
+        position[origin] = group = np.cumsum(first) - 1
+        merged = np.bincount(group, weights[origin])
+        if not first.all():
+            origin, rows = origin[first], rows[first]
+        return cls(rows, codes[origin], merged, origin, position)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @cached_property
+    def classes(self) -> Classes:
+        """The searches by class, with ties going to the lower of the user's indices."""
+        return Classes(self.codes, self.origin)
+
+    def subset(self, rows: Array) -> "TrainingSet":
+        """Some of the rows, given by rising indices."""
+        position = np.full(len(self) + 1, -1)
+        position[rows] = np.arange(len(rows))
+        return TrainingSet(
+            self.X[rows], self.codes[rows], self.weights[rows], self.origin[rows], position[self.position]
+        )
+
+    def for_each_input_row(self, values: Array, fill: float) -> Array:
+        """One row of `values` for each of the user's rows; `fill` for those left out."""
+        return np.where(self.position[:, None] < 0, fill, values[self.position])
+
+
+def _projection(X: Rows) -> Array:
+    """A number for each row, whose order survives shifting and scaling the columns."""
+    least, greatest = column_range(X)
+    half_range = greatest / 2 - least / 2
+    direction = np.sin(np.arange(1.0, X.shape[1] + 1) ** 2)  # no simple ratios, so no ties
+    direction /= np.where(half_range > 1e-300, half_range, np.inf)
+    # Not BLAS, whose rounding depends on a row's place: copies must get equal numbers.
+    return X @ direction if sparse.issparse(X) else np.einsum("ij,j->i", X, direction)
+
+
+def _first_copies(X: Rows, keys: Array, codes: Array) -> Array:
+    """Which sorted rows to keep: all of them, or the first of each run of copies."""
+    n = len(codes)
+    first = np.ones(n, bool)
+    repeats = 1 + np.flatnonzero((keys[1:] == keys[:-1]) & (codes[1:] == codes[:-1]))
+    if 2 * len(repeats) < n:
+        return first
+    for piece in pieces(len(repeats), 1 if sparse.issparse(X) else X.shape[1]):
+        rows = repeats[piece]
+        first[rows] = squared_norms(X[rows] != X[rows - 1]) > 0
+    # With one distinct row in each class, the copies are the only targets there are.
+    worthwhile = 2 * first.sum() <= n and np.bincount(codes[first]).max() > 1
+    return first if worthwhile else np.ones(n, bool)

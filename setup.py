@@ -1,0 +1,112 @@
+"""Compile the Cython modules, and csrc/ops.c once for each type and instruction set.
+
+Two environment variables change the build: FASTML_OPENMP=0 allows a build without
+threads, and FASTML_SANITIZE=1 turns on bounds checks, ASan and UBSan.
+"""
+
+import os
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError
+
+SANITIZE = os.environ.get("FASTML_SANITIZE") == "1"
+SANITIZER_FLAGS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"]
+# Never -ffast-math: linking with it turns on flush-to-zero in the whole process.
+GCC_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"]
+
+
+class BuildExtensions(build_ext):
+    """Add the SIMD tables to the module that dispatches, and OpenMP to the one that loops."""
+
+    def build_extensions(self) -> None:
+        msvc = self.compiler.compiler_type == "msvc"
+        flags = ["/O2", "/std:c11"] if msvc else GCC_FLAGS
+        if SANITIZE:
+            flags = [*flags, *SANITIZER_FLAGS, "-O1", "-UNDEBUG", "-fno-wrapv"]
+        for extension in self.extensions:
+            extension.extra_compile_args += flags
+            extension.extra_link_args += SANITIZER_FLAGS if SANITIZE else []
+            if extension.name == "fastml._core.simd":
+                self.add_simd_tables(extension, flags, msvc)
+            elif extension.name == "fastml._core.parallel":
+                self.add_openmp(extension, msvc)
+        self.parallel = self.parallel or os.cpu_count()
+        super().build_extensions()
+
+    def add_simd_tables(self, extension: Extension, flags: list[str], msvc: bool) -> None:
+        target = os.environ.get("ARCHFLAGS") or sysconfig.get_platform()
+        levels: dict[str, list[str]] = {"baseline": []}
+        if "universal" in target or target.count("-arch") > 1:
+            print("fastml: a universal binary has baseline SIMD only; set ARCHFLAGS")
+        elif target.endswith(("x86_64", "amd64")):
+            levels["avx2"] = ["/arch:AVX2"] if msvc else ["-mavx2", "-mfma"]
+        elif target.endswith(("aarch64", "arm64")):
+            levels["neon"] = []
+        extension.sources.append("csrc/dispatch.c")
+        for level, level_flags in levels.items():
+            extension.define_macros.append((f"FM_HAS_{level.upper()}", "1"))
+            for bits in ("32", "64"):
+                table = f"fm_{level}_{bits}"
+                extension.extra_objects += self.compiler.compile(
+                    ["csrc/ops.c"],
+                    output_dir=str(Path(self.build_temp, table)),
+                    macros=[(f"FM_{level.upper()}", "1"), ("FM_BITS", bits), ("FM_TABLE", table)],
+                    extra_postargs=flags + level_flags,
+                )
+
+    def add_openmp(self, extension: Extension, msvc: bool) -> None:
+        if os.environ.get("FASTML_OPENMP") == "0":
+            print("fastml: building WITHOUT OpenMP; every loop will run on one thread")
+            return
+        if msvc:
+            compile_flags, link_flags = ["/openmp"], []
+        elif sys.platform == "darwin":
+            compile_flags, link_flags = ["-Xpreprocessor", "-fopenmp"], ["-lomp"]
+        else:
+            compile_flags = link_flags = ["-fopenmp"]
+        with tempfile.TemporaryDirectory() as folder:
+            probe = Path(folder, "probe.c")
+            probe.write_text("#include <omp.h>\nint main(void) { return !omp_get_max_threads(); }")
+            try:
+                objects = self.compiler.compile([str(probe)], folder, extra_postargs=compile_flags)
+                linking = link_flags + os.environ.get("LDFLAGS", "").split()
+                self.compiler.link_executable(objects, "probe", folder, extra_postargs=linking)
+            except (CompileError, LinkError) as error:
+                raise SystemExit(
+                    "fastml: this C compiler cannot build OpenMP code. Install its runtime "
+                    "(libomp, for Clang), or set FASTML_OPENMP=0 for a one-thread build."
+                ) from error
+        extension.extra_compile_args += compile_flags
+        extension.extra_link_args += link_flags
+
+
+c_files = sorted(str(path) for path in Path("csrc").iterdir())
+setup(
+    cmdclass={"build_ext": BuildExtensions},
+    ext_modules=cythonize(
+        [
+            Extension(
+                ".".join(path.with_suffix("").parts),
+                [path.as_posix()],
+                include_dirs=["csrc"],
+                depends=c_files if path.stem == "simd" else ["csrc/ops.h"],
+            )
+            for path in sorted(Path("fastml").rglob("*.pyx"))
+        ],
+        build_dir="build/cython-checked" if SANITIZE else "build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": SANITIZE,
+            "initializedcheck": SANITIZE,
+            "wraparound": False,
+            "cdivision": True,
+            "auto_pickle": False,
+        },
+    ),
+)
