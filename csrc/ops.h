@@ -26,9 +26,9 @@ typedef struct {
     const double *target_weight;  /* (n, n_targets) */
     const double *impostor_share; /* (n,): how many impostors each listed one stands for */
 
-    /* A violation v costs the integral of min(steepness * v, max_slope). */
     fm_distance distance;
-    double margin, pull, push, steepness, max_slope;
+    double margin, pull, push;
+    int squared; /* whether a violation costs its square */
 
     /* A row is n_parts runs of `width` values. With `mixing` (n, n_parts), an edge's
      * length is the sum of its parts' lengths, weighted by the owner's row. */

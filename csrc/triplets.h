@@ -62,8 +62,7 @@ INLINE double weigh_edges(const fm_triplets *g, int64_t i, int64_t limit) {
     const double push = g->push * g->impostor_share[i];
     const real *length = g->length;
     real *weight = g->weight, farthest = 0;
-    const vec steepness = v_set(g->steepness), half_flatness = v_set(-0.5 / g->steepness);
-    const vec max_slope = v_set(g->max_slope), margin = v_set(g->margin);
+    const vec margin = v_set(g->margin);
     double loss = 0;
     for (int64_t j = 0; j < n_targets; j++) {
         weight[first + j] = (real)(g->pull * importance[j]);
@@ -76,13 +75,14 @@ INLINE double weigh_edges(const fm_triplets *g, int64_t i, int64_t limit) {
         if (v_bits(v_less(allowed, v_set(farthest)))) {
             for (int64_t j = 0; j < n_targets; j++) {
                 const vec violation = v_max(v_sub(v_set(length[first + j]), allowed), v_set(0));
-                const vec slope = v_min(v_mul(violation, steepness), max_slope);
-                const vec force = v_mul(slope, v_set(push * importance[j]));
-                cost = v_fma(force, v_fma(slope, half_flatness, violation), cost);
+                const vec price = v_set(push * importance[j]);
+                const vec force = g->squared ? v_mul(v_add(price, price), violation)
+                                             : v_keep(v_less(v_set(0), violation), price);
+                cost = v_fma(force, violation, cost);
                 repulsion = v_sub(repulsion, force);
                 weight[first + j] += v_sum(force);
             }
-            loss += v_sum(cost);
+            loss += v_sum(cost) * (g->squared ? 0.5 : 1);
         }
         v_write(weight + e, limit - e, repulsion);
     }

@@ -96,7 +96,9 @@ def as_row_indices(name: str, value: ArrayLike, n_rows: int) -> Array:
 
 def is_count(value: Any, least: int = 1) -> bool:
     """Whether `value` is an integer, not a bool, from `least` up."""
-    return isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) < 2**62
+    return (
+        isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) < 2**62
+    )
 
 
 def is_number(value: Any) -> bool:

@@ -1,6 +1,5 @@
 """The triplets as a graph, and the threaded pass over its edges."""
 
-from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
 from fastml._core.matrix cimport Matrix, readable, writable
@@ -40,8 +39,7 @@ cdef class TripletGraph:
     cdef int32_t[::1] neighbor, in_owner
     cdef double[::1] target_weight, share, losses
     cdef object scratch
-    cdef int64_t n_rows, n_targets
-    cdef readonly int64_t n_edges
+    cdef int64_t n_rows, n_targets, n_edges
 
     def __init__(self, const int64_t[:, ::1] targets, weights, const int32_t[::1] impostors,
                  const int64_t[::1] offsets, const int64_t[::1] counts, shares):
@@ -100,10 +98,7 @@ cdef class TripletGraph:
         g.target_weight, g.impostor_share = &self.target_weight[0], &self.share[0]
         g.distance = DISTANCES[loss.distance]
         g.margin, g.pull, g.push = loss.margin, loss.pull, loss.push
-        if loss.squared:
-            g.steepness, g.max_slope = 2, INFINITY
-        else:
-            g.steepness, g.max_slope = 1 / max(loss.smoothing * loss.margin, 1e-30), 1
+        g.squared = loss.squared
         g.embedded, g.n_parts = rows.data, 1
         if mixing is not None:
             parts = readable(mixing, self.n_rows, -1, rows.itemsize)

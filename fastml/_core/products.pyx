@@ -31,14 +31,13 @@ cdef class Product(Job):
              0, at(self.out, top), self.out.columns)
 
 
-def product(a, b, int n_threads, out=None):
+def product(a, b, int n_threads):
     """a @ b"""
     cdef Product job = Product()
     job.a = readable(a)
     job.b = readable(b, job.a.columns, -1, job.a.itemsize)
-    if out is None:
-        out = np.empty((job.a.rows, job.b.columns), a.dtype)
-    job.out = writable(out, job.a.rows, job.b.columns, job.a.itemsize)
+    out = np.empty((job.a.rows, job.b.columns), a.dtype)
+    job.out = writable(out)
     if 0 in (job.a.rows, job.a.columns, job.b.columns):
         out.fill(0)
         return out

@@ -21,7 +21,8 @@ cdef extern from "ops.h" nogil:
         const double* target_weight
         const double* impostor_share
         fm_distance distance
-        double margin, pull, push, steepness, max_slope
+        double margin, pull, push
+        bint squared
         int64_t width, n_parts
         const void* mixing
         const void* embedded

@@ -1,22 +1,21 @@
 """The second stage: a large-margin linear map of the similarities."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from fastml._checks import magnitude
 from fastml._core import pairwise, rows
 from fastml._core.graph import TripletGraph
 from fastml._engine import objective, solvers
 from fastml._engine.objective import Features, TripletObjective, embed, to_points
-from fastml._engine.scaling import Scaler, dense, power_of_two
+from fastml._engine.scaling import Scaler, dense, divided, power_of_two
 from fastml._engine.similarity import GAUSSIAN, GIVEN, Similarity, SimilarityMap, calibrate
 from fastml._engine.solvers import Solution, Stopping
 from fastml._engine.training import TrainingSet
 from fastml._engine.triplets import Loss, fixed_graph, row_weights
-from fastml._checks import magnitude
 from fastml._memory import pieces
 from fastml._threads import active_threads
 from fastml._typing import Array, Rows
@@ -37,6 +36,18 @@ class Method(NamedTuple):
     def on_simplex(self) -> bool:
         """Whether features and the rows of A are distributions."""
         return self.loss.distance != "sqeuclidean"
+
+
+class Units(NamedTuple):
+    """Features / unit - centre: under a Euclidean distance, that only spares float32."""
+
+    unit: float = 1.0
+    centre: Array | None = None
+
+    def convert(self, features: Rows) -> Rows:
+        """Features, in these units."""
+        scaled = divided(features, self.unit)
+        return scaled if self.centre is None else scaled - self.centre
 
 
 @dataclass
@@ -60,29 +71,23 @@ class AnchoredRows:
         gaussian = self.similarity_map(Similarity("gaussian"), True)
         self._squared = gaussian.squared_distances(self.scaled).astype(np.float32, copy=False)
 
-    def features(self, mapping: SimilarityMap, dtype: type) -> tuple[Rows, float]:
-        """The training rows' features in `dtype`, and the unit that they are in.
-
-        Under a Euclidean distance only differences count, so dense features are centred.
-        """
+    def features(self, mapping: SimilarityMap, dtype: type) -> tuple[Rows, Units]:
+        """The training rows' features in `dtype`, and the units that they are in."""
         n, m = len(self.train), self.anchors.shape[0]
-        origin, unit = self.train.origin, 1.0
         if self._squared is not None and mapping.kind in GAUSSIAN and mapping.normalized:
-            return mapping.of_squared(self._squared.astype(dtype)), unit
+            return mapping.of_squared(self._squared.astype(dtype)), Units()
         if sparse.issparse(self.scaled) and mapping.kind in GIVEN:
-            F = mapping.of_scaled(self.scaled, origin)
-            unit = 1.0 if mapping.normalized else power_of_two(magnitude(F))
-            return (F / unit).astype(dtype), unit
-        F, centre = np.empty((n, m), dtype), None
+            F = mapping.of_scaled(self.scaled, self.train.origin)
+            units = Units(1.0 if mapping.normalized else power_of_two(magnitude(F)))
+            return units.convert(F).astype(dtype), units
+        F, units = np.empty((n, m), dtype), Units()
         for piece in pieces(n, m):
-            block = mapping.of_scaled(self.scaled[piece], origin[piece])
-            if not mapping.normalized:
-                if centre is None:
-                    unit = power_of_two(magnitude(block))
-                    centre = (block / unit).mean(axis=0)
-                block = block / unit - centre
-            F[piece] = block
-        return F, unit
+            block = mapping.of_scaled(self.scaled[piece], self.train.origin[piece])
+            if not (mapping.normalized or piece.start):
+                unit = power_of_two(magnitude(block))
+                units = Units(unit, (block / unit).mean(axis=0))
+            F[piece] = units.convert(block)
+        return F, units
 
     def first_triplets(self, kind: object, F: Rows, method: Method) -> tuple[Array, Array]:
         """Targets and impostors in the input space, or in what stands for it."""

@@ -39,10 +39,21 @@ class RowIndex:
         # Just under half, to allow for the rounding of the distance itself.
         return np.sqrt(rows, dtype=np.float64) * 0.707 if self.chi2 else rows
 
-    def _search(self, packed: object, rows: Array, ids: Array, k: int, ranges: object) -> tuple[Array, Array]:
+    def _search(
+        self, packed: object, rows: Array, ids: Array, k: int, ranges: object
+    ) -> tuple[Array, Array]:
         bounds = self.bounds
         return search.nearest(
-            packed, bounds.columns, rows, self.rows, bounds.unit, ids, k, self.chi2, active_threads(), ranges
+            packed,
+            bounds.columns,
+            rows,
+            self.rows,
+            bounds.unit,
+            ids,
+            k,
+            self.chi2,
+            active_threads(),
+            ranges,
         )
 
     def query(self, queries: Array, k: int) -> tuple[Array, Array]:

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from fastml._checks import magnitude
+from fastml._core.products import product
+from fastml._threads import active_threads
 from fastml._typing import Array, Rows
 
 
@@ -79,10 +81,11 @@ def column_moments(X: Rows) -> tuple[Array, Array]:
 
 @dataclass
 class Scaler:
-    """(x - shift) * factors, column by column. No shift keeps sparse rows sparse."""
+    """(x - shift) * factors, then @ mixing if there is one. No shift keeps sparse rows sparse."""
 
     shift: Array | None
     factors: Array
+    mixing: Array | None = None
 
     @classmethod
     def standardizing(cls, X: Rows) -> "Scaler":
@@ -102,6 +105,10 @@ class Scaler:
         with np.errstate(over="ignore"):
             shifted = X if self.shift is None else dense(X) - self.shift
             scaled = scale_columns(shifted, self.factors)
+        if self.mixing is not None:
+            scaled = product(
+                scaled.clip(-far, far).astype(np.float64), self.mixing, active_threads()
+            )
         values = scaled.data if sparse.issparse(scaled) else scaled
         if not magnitude(values) < far:
             np.clip(values, -far, far, out=values)

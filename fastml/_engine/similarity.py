@@ -59,7 +59,7 @@ class SimilarityMap:
         """The features of rows that the scaler has seen."""
         if self.kind in GAUSSIAN:
             return self.of_squared(self.squared_distances(X))
-        similarities = self._raw(X)
+        similarities = self.similarities(X)
         if not self.normalized:
             return similarities
         if self.kind == "angular":
@@ -82,7 +82,8 @@ class SimilarityMap:
             self._packed[X.dtype] = DistancesTo(view(self.anchors).astype(X.dtype))
         return self._packed[X.dtype](view(X))
 
-    def _raw(self, X: Rows) -> Rows:
+    def similarities(self, X: Rows) -> Rows:
+        """The raw similarities of scaled rows, for every kind but the Gaussian ones."""
         if callable(self.kind):
             values = as_floats("The similarity", dense(self.kind(X, self.anchors.copy())))
             if values.shape != (shape := (X.shape[0], self.anchors.shape[0])):
@@ -98,7 +99,7 @@ class SimilarityMap:
             return products if self.kind == "linear" else (1 + products) ** self.degree
 
     def dot_products(self, X: Rows) -> Array:
-        """rate * x . z, for scaled rows x and the anchors z."""
+        """Rate * x . z, for scaled rows x and the anchors z."""
         anchors = scale_rows(self.anchors, self.rates).astype(X.dtype)
         if sparse.issparse(anchors):
             return inner_products(X, anchors)
@@ -145,7 +146,10 @@ def _to_distributions(S: Rows, first_row: int | Array) -> Rows:
     S = divided(S, safe_unit(S))
     sums = np.ravel(S.sum(axis=1, dtype=np.float64))
     for faulty, problem in (
-        (np.ravel(dense(S.min(axis=1))) < 0, "Negative values in data: row {} has a negative similarity"),
+        (
+            np.ravel(dense(S.min(axis=1))) < 0,
+            "Negative values in data: row {} has a negative similarity",
+        ),
         (sums < 1e-300, "The similarities of row {} sum to 0"),
     ):
         if faulty.any():

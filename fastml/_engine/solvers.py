@@ -11,8 +11,9 @@ from fastml._typing import Array
 
 # The start, then one (point, value) for each iteration. It ends when no step helps.
 Steps: TypeAlias = Iterator[tuple[Array, float]]
-# Called after each iteration with its number, value and point; True stops the fit.
-Monitor: TypeAlias = Callable[[int, float, Array], bool]
+Lazy: TypeAlias = Callable[[], Array]
+# Called after each iteration with its number, its value and a way to its point; True stops.
+Monitor: TypeAlias = Callable[[int, float, Lazy], bool]
 
 DEPTH = 8  # L-BFGS's pairs
 WINDOW = 5  # iterations over which progress is judged: one step on a hinge says little
@@ -50,7 +51,7 @@ def descend(steps: Steps, stopping: Stopping, floor: float = 0.0) -> Solution:
             return Solution(point, history, "converged")
         point, value = step
         history.append(value)
-        if stopping.monitor(len(history) - 1, value, point):
+        if stopping.monitor(len(history) - 1, value, point.copy):
             return Solution(point, history, "stopped")
         if stopping.has_stalled(history, floor):
             return Solution(point, history, "converged")

@@ -52,12 +52,21 @@ class TrainingSet:
         """The searches by class, with ties going to the lower of the user's indices."""
         return Classes(self.codes, self.origin)
 
+    @property
+    def copies(self) -> Array:
+        """How many of the user's rows each row stands for."""
+        return np.bincount(self.position[self.position >= 0])
+
     def subset(self, rows: Array) -> "TrainingSet":
         """Some of the rows, given by rising indices."""
         position = np.full(len(self) + 1, -1)
         position[rows] = np.arange(len(rows))
         return TrainingSet(
-            self.X[rows], self.codes[rows], self.weights[rows], self.origin[rows], position[self.position]
+            self.X[rows],
+            self.codes[rows],
+            self.weights[rows],
+            self.origin[rows],
+            position[self.position],
         )
 
     def for_each_input_row(self, values: Array, fill: float) -> Array:

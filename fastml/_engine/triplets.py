@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastml._core.feasibility import feasibility_weights
 from fastml._core.graph import TripletGraph
 from fastml._engine.scaling import divided, safe_unit
 from fastml._threads import active_threads
-from fastml._typing import Array
+from fastml._typing import Array, Rows
 
 
 class Loss(NamedTuple):
@@ -19,7 +20,6 @@ class Loss(NamedTuple):
     pull: float = 1.0
     push: float = 1.0
     squared: bool = False
-    smoothing: float = 0.0  # the plain hinge is a parabola over this share of the margin
 
 
 def row_weights(weights: Array, targets: Array) -> Array:
@@ -40,8 +40,21 @@ def fixed_graph(targets: Array, impostors: Array, weights: Array | None = None) 
     )
 
 
-def feasibility(X: Array, targets: Array, impostors: Array, max_weight: float) -> Array:
+def feasibility(X: Rows, targets: Array, impostors: Array, max_weight: float) -> Array:
     """FB-LMNN's clipped ratio for each target."""
     rows = X.astype(np.float64, copy=False)
     rows = divided(rows, safe_unit(rows))
-    return feasibility_weights(rows, targets, impostors, max_weight, active_threads())
+    if not sparse.issparse(rows):
+        return feasibility_weights(rows, targets, impostors, max_weight, active_threads())
+    # A few sparse rows and their neighbours use few columns, on which they can be dense.
+    ratios, k = np.empty(targets.shape), targets.shape[1]
+    for first in range(0, len(targets), 16):
+        own = np.arange(first, min(first + 16, len(targets)))
+        listed = np.hstack([targets[own], impostors[own]])
+        block = rows[np.append(own, listed.clip(0))]
+        block = block[:, np.unique(np.append(block.indices, 0))].toarray()
+        local = np.full((len(block), listed.shape[1]), -1, np.int64)
+        local[: len(own)][listed >= 0] = len(own) + np.flatnonzero(listed >= 0)
+        found = feasibility(block, local[:, :k].copy(), local[:, k:].copy(), max_weight)
+        ratios[own] = found[: len(own)]
+    return ratios

@@ -1,0 +1,55 @@
+# `make demo` and `make test` need only Python 3.11 or later and a C compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+NATIVE := setup.py $(wildcard csrc/* fastml/*.p[xy][dx] fastml/_core/*.p[xy][dx])
+DATASETS ?= datasets
+
+.PHONY: demo test lint sanitize bench tables clean
+
+demo: $(VENV)/.built
+	$(BIN)/fastml compare --neighbors 1
+
+test: $(VENV)/.built $(VENV)/.tools
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/.built $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint fastml
+	$(BIN)/mypy
+
+# A second build, with bounds checks, ASan and UBSan. It needs GCC on Linux.
+sanitize: $(VENV)/.built $(VENV)/.tools
+	FASTML_SANITIZE=1 $(BIN)/python setup.py --quiet build --build-base build/sanitize \
+		--build-lib build/sanitize/lib
+	cd build/sanitize/lib && ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		$(abspath $(BIN))/python -m pytest --capture=sys $(CURDIR)/tests/kernels $(CURDIR)/tests/engine
+
+bench: $(VENV)/.built $(VENV)/.tools
+	$(BIN)/python -m bench.speed --datasets $(DATASETS)
+
+tables: $(VENV)/.built $(VENV)/.tools
+	$(BIN)/python -m bench.tables --datasets $(DATASETS)
+
+clean:
+	rm -rf build dist wheelhouse *.egg-info $(VENV)/.built
+	find fastml -name '*.so' -delete
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.built: pyproject.toml $(NATIVE) | $(BIN)/python
+	@echo "Building fastml in $(VENV), which takes a minute or two..."
+	$(PIP) install --editable '.[cli]'
+	@touch $@
+
+# The "test" and "dev" extras, read from pyproject.toml so that fastml is not compiled again.
+$(VENV)/.tools: pyproject.toml | $(BIN)/python
+	$(BIN)/python -c "import tomllib; \
+		extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
+		print(*(r for e in extras.values() for r in e if 'fastml' not in r), sep='\n')" > $@.txt
+	$(PIP) install --requirement $@.txt
+	@touch $@

@@ -1,0 +1,9 @@
+from typing import Any
+
+from fastml._typing import Array
+
+def from_products(
+    rows: Any, columns: Any, exact_rows: Array, exact_columns: Array, form: str, n_threads: int
+) -> Array: ...
+def chi2(rows: Array, columns: Array, n_threads: int) -> Array: ...
+def listed(rows: Array, others: Array, n_threads: int) -> Array: ...

@@ -1,0 +1,3 @@
+OPENMP: int
+
+def openmp_threads() -> int: ...

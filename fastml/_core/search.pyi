@@ -1,0 +1,30 @@
+from typing import Any
+
+from fastml._typing import Array
+
+def nearest(
+    rows: Any,
+    columns: Any,
+    exact_rows: Array,
+    exact_columns: Array,
+    unit: float,
+    ids: Array,
+    k: int,
+    chi2: bool,
+    n_threads: int,
+    ranges: tuple[Array, Array] | None = None,
+) -> tuple[Array, Array]: ...
+def impostors(
+    rows: Any,
+    columns: Any,
+    exact: Array,
+    unit: float,
+    ranges: tuple[Array, Array],
+    thresholds: Array,
+    weights: Array,
+    squared: bool,
+    skin: float,
+    offsets: Array,
+    n_threads: int,
+) -> tuple[Array, Array, Array]: ...
+def least(values: Array, ids: Array, k: int, n_threads: int) -> tuple[Array, Array]: ...

@@ -1,0 +1,96 @@
+"""One pass of LMNN: L-BFGS on a working set, judged by exact searches."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastml._core import pairwise
+from fastml._core.lbfgs import Curvature
+from fastml._engine import solvers
+from fastml._engine.coordinates import Whitening
+from fastml._engine.impostors import Census, ImpostorSearch
+from fastml._engine.objective import Features, TripletObjective, embed
+from fastml._engine.solvers import Lazy, Solution, Stopping
+from fastml._engine.triplets import Loss, fixed_graph
+from fastml._threads import active_threads
+from fastml._typing import Array, Rows
+
+FIRST_ROUND = 4  # iterations before the second search
+MOST_HALVINGS = 12  # of a step that raised the true objective
+
+
+class Pass:
+    """The problem with its targets fixed, in whitened variables of the fastest safe type."""
+
+    def __init__(self, values: Rows, targets: Array, start: Array, stopping: Stopping) -> None:
+        self.targets, self.stopping = targets, stopping
+        self.whitening = Whitening(values, targets)
+        # float32 must resolve the tolerance, and neighbours that are far from the centre.
+        Z = embed(values, start)
+        near = pairwise.listed(Z, targets, active_threads()).mean()
+        coarse = stopping.tol >= 1e-6 and near * len(Z) > 1e-7 * np.vdot(Z, Z)
+        dtype = np.float32 if coarse else np.float64
+        self.features = Features(self.whitening.values.astype(dtype, copy=False))
+        self.start = self.whitening.to_variable(start).astype(dtype)
+
+    def with_fixed_impostors(self, impostors: Array, weights: Array, loss: Loss) -> Solution:
+        """Minimize over the given triplets."""
+        graph = fixed_graph(self.targets, impostors, weights)
+        steps = solvers.lbfgs(TripletObjective(self.features, graph, loss), self.start)
+        W, history, status = solvers.descend(steps, self._limit(0, self.stopping.max_iter))
+        history[-1] = graph.evaluate(self._embedded(W), loss, active_threads())
+        return Solution(self.whitening.to_map(W), history, status)
+
+    def with_all_impostors(self, search: ImpostorSearch) -> Solution:
+        """Minimize over all triplets, in rounds that each end with an exact search.
+
+        Like a trust region, a round grows longer while the working set keeps its promises.
+        """
+        W, length, status = self.start, FIRST_ROUND, ""
+        census = search.census(self._embedded(W))
+        history, curvature = [census.value], Curvature(W, solvers.DEPTH)
+        while not status:
+            model = TripletObjective(self.features, search.working_set(census), search.loss)
+            limit = self._limit(len(history) - 1, length)
+            trial, values, outcome = solvers.descend(solvers.lbfgs(model, W, curvature), limit)
+            del model  # before the next working set takes its memory
+            W, census = self._step(search, W, census, trial)
+            promised, gained = values[0] - values[-1], history[-1] - census.value
+            history += [history[-1]] * (len(values) - 1)
+            history[-1] = census.value
+            slack = solvers.WINDOW * self.stopping.tol * census.value
+            if outcome == "stopped" or (outcome == "converged" and promised - gained <= slack):
+                status = outcome
+            elif len(history) > self.stopping.max_iter:
+                status = "max_iter"
+            elif gained <= 0 or (census.sampled and gained <= slack):
+                status = "converged"  # what is left is rounding, or the sample's noise
+            elif gained > 0.75 * promised:
+                length *= 2
+            elif gained < 0.4 * promised:
+                length = max(2, length // 2)
+        return Solution(self.whitening.to_map(W), history, status)
+
+    def _embedded(self, W: Array) -> Array:
+        return embed(self.whitening.values, W.astype(np.float64))
+
+    def _limit(self, done: int, length: int) -> Stopping:
+        """The rule for up to `length` more iterations."""
+        whole = self.stopping
+
+        def monitor(iteration: int, value: float, W: Lazy) -> bool:
+            return whole.monitor(done + iteration, value, lambda: self.whitening.to_map(W()))
+
+        return replace(whole, max_iter=min(length, whole.max_iter - done), monitor=monitor)
+
+    def _step(
+        self, search: ImpostorSearch, W: Array, census: Census, trial: Array
+    ) -> tuple[Array, Census]:
+        """Go as far towards `trial` as lowers the true objective."""
+        # A sample's mistake does not shrink with the step, as a missing impostor's does.
+        for _ in range(0 if trial is W else 3 if census.sampled else MOST_HALVINGS):
+            found = search.census(self._embedded(trial))
+            if found.value < census.value:
+                return trial, found
+            trial = W + (trial - W) / 2
+        return W, census

@@ -1,0 +1,76 @@
+"""Neighbourhood components analysis."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastml._engine import solvers
+from fastml._engine.nca import SoftNeighborLoss
+from fastml._engine.objective import Features, embed
+from fastml._engine.solvers import Solution, Stopping
+from fastml._engine.training import TrainingSet
+from fastml._learners.linear import LinearLearner
+from fastml._typing import Array, Rows, Seed
+
+
+class NCA(LinearLearner):
+    """Neighbourhood components analysis (Goldberger et al., 2004), in linear memory.
+
+    Row i picks row j with a probability proportional to ``exp(-|L x_i - L x_j|**2)``. With p_i
+    the chance that it picks its own class, the fit minimizes ``sum(1 - p_i)``.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The rows of L. By default, the lesser of n_features and n_samples.
+    init : str or array of shape (n_components, n_features), default="auto"
+        As in `LMNN`. A named start is scaled so that its outputs have mean variance 1.
+    standardize : bool, default=False
+        Start from standardized rows. L still applies to raw ones.
+    max_iter : int, default=200
+        The most iterations.
+    tol : float, default=1e-4
+        The fit ends when an iteration gains less than this share of n_samples.
+    warm_start, callback, verbose, random_state, n_threads
+        As in `LMNN`.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        L, ordered by the variance of its outputs.
+    objective_, objective_history_, n_iter_, converged_
+        As in `SBFIML`.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        init: Any = "auto",
+        standardize: bool = False,
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        callback: Callable[[int, float], Any] | None = None,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _minimize(
+        self,
+        train: TrainingSet,
+        X: Rows,
+        values: Rows,
+        start: Array,
+        warm: bool,
+        stopping: Stopping,
+    ) -> Solution:
+        if not warm:
+            start = start / (np.sqrt(np.var(embed(values, start), axis=0).mean()) or 1)
+        loss = SoftNeighborLoss(Features(values), train.classes, allow_float32=True)
+        solution = solvers.descend(solvers.lbfgs(loss, start), stopping, floor=len(train))
+        solution.history[-1] = loss.exact_value(solution.point)
+        return solution

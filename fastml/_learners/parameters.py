@@ -1,0 +1,85 @@
+"""What each parameter may be. A name means the same in every estimator."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._checks import is_count, is_number
+
+
+class Rule(NamedTuple):
+    """A test of a value, and the words for what passes it."""
+
+    accepts: Callable[[Any], bool]
+    wording: str
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            lambda value: self.accepts(value) or other.accepts(value),
+            f"{self.wording} or {other.wording}",
+        )
+
+    def check(self, name: str, value: Any) -> None:
+        """Raise ValueError unless the value passes."""
+        if not self.accepts(value):
+            raise ValueError(f"{name} must be {self.wording}, not {value!r}.")
+
+
+def one_of(*names: str) -> Rule:
+    """One of some strings."""
+    return Rule(
+        lambda value: isinstance(value, str) and value in names, ", ".join(map(repr, names))
+    )
+
+
+def number(accepts: Callable[[float], bool], wording: str) -> Rule:
+    """A finite number in some range."""
+    return Rule(lambda value: is_number(value) and accepts(value), f"a number {wording}")
+
+
+def list_of(rule: Rule) -> Rule:
+    """A sequence, not empty, of values that pass a rule."""
+    return Rule(
+        lambda values: ARRAY.accepts(values) and len(values) > 0 and all(map(rule.accepts, values)),
+        f"a list in which each is {rule.wording}",
+    )
+
+
+NONE = Rule(lambda value: value is None, "None")
+AUTO = one_of("auto")
+BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "True, False")
+CALLABLE = Rule(callable, "a callable")
+COUNT = Rule(is_count, "a positive integer")
+ARRAY = Rule(lambda value: isinstance(value, list | tuple) or hasattr(value, "shape"), "an array")
+# The bounds keep every product of parameters inside float32.
+POSITIVE = number(lambda value: 1e-12 <= value <= 1e12, "from 1e-12 to 1e12")
+NON_NEGATIVE = number(lambda value: 0 <= value <= 1e12, "from 0 to 1e12")
+FRACTION = number(lambda value: 0 < value <= 1, "above 0 and at most 1")
+
+RULES: dict[str, Rule] = {
+    "anchors": one_of("random", "kmeans") | ARRAY,
+    "bandwidth": POSITIVE,
+    "callback": CALLABLE | NONE,
+    "degree": Rule(lambda value: is_count(value) and 2 <= value <= 4, "2, 3 or 4"),
+    "init": one_of("auto", "identity", "pca", "lda", "random") | ARRAY,
+    "loss": one_of("hinge", "squared_hinge"),
+    "margin": POSITIVE,
+    "max_impostors": COUNT,
+    "max_iter": Rule(lambda value: is_count(value, least=0), "a non-negative integer"),
+    "max_weight": POSITIVE,
+    "n_anchors": AUTO | COUNT | FRACTION,
+    "n_components": COUNT | NONE,
+    "n_impostors": COUNT,
+    "n_neighbors": COUNT,
+    "n_passes": COUNT,
+    "perplexity": number(lambda value: 0 < value < 1, "above 0 and under 1"),
+    "pull_weight": NON_NEGATIVE,
+    "push_weight": FRACTION,
+    "rkhs_penalty": NON_NEGATIVE,
+    "solver": one_of("lbfgs", "subgradient"),
+    "standardize": BOOLEAN | AUTO,
+    "tol": NON_NEGATIVE,
+    "verbose": BOOLEAN | Rule(lambda value: is_count(value, least=0), "an integer"),
+    "warm_start": BOOLEAN,
+}

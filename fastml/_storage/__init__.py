@@ -1,0 +1,1 @@
+"""Saved models: one file of arrays and JSON."""

@@ -1,0 +1,1 @@
+# Nothing here is visible from Python; capi.pxd declares the Cython functions.

@@ -1,0 +1,118 @@
+"""The two fits behind the adapters, with the conventions that the originals share."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+from sklearn.base import BaseEstimator
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml._checks import as_matrix
+from fastml._engine.nca import SoftNeighborLoss
+from fastml._engine.neighbors import Classes
+from fastml._engine.objective import Features
+from fastml._learners import inputs
+from fastml._learners.lmnn import LMNN
+from fastml._learners.parameters import one_of
+from fastml._memory import require_memory
+from fastml._threads import threads
+from fastml._typing import Array
+
+STARTS = ("auto", "pca", "lda", "identity", "random")
+
+
+class Adapter(BaseEstimator):
+    """What the adapters' fits share."""
+
+    verbose: bool | int
+
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Keep the earlier fit if this one fails, and report the time if asked to."""
+        before, began = dict(vars(self)), time.perf_counter()
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+        if self.verbose:
+            print(f"[{type(self).__name__}] Fitted in {time.perf_counter() - began:.2f}s.")
+
+    def _report(self, converged: bool) -> None:
+        """The originals warn of an early stop only when verbose."""
+        if self.verbose and not converged:
+            message = f"[{type(self).__name__}] did not converge within max_iter."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def count_outputs(
+    n_components: int | None, init: Any, n_features: int, starts: tuple[str, ...]
+) -> int:
+    """The rows of L, once `n_components` and `init` are known to suit the features."""
+    if isinstance(init, np.ndarray):
+        count, width = as_matrix("init", init).shape
+        if width != n_features or count > width or n_components not in (None, count):
+            raise ValueError(
+                f"The starting map has shape {init.shape}, which does not suit "
+                f"n_components={n_components} and X's {n_features} features."
+            )
+        return count
+    one_of(*starts).check("init, unless it is an array,", init)
+    if n_components is not None and not 0 < n_components <= n_features:
+        raise ValueError(f"Invalid n_components={n_components}: X has {n_features} features.")
+    return n_components or n_features
+
+
+def fit_lmnn(learner: LMNN, X: Array, codes: Array, n_outputs: int) -> Array:
+    """Fit quietly, and pad L with zeros to the shape that the originals give it."""
+    if isinstance(learner.init, str) and n_outputs < min(X.shape):
+        learner.set_params(n_components=n_outputs)
+    require_memory(8.0 * n_outputs * X.shape[1], "components_", "Lower n_components.")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        L = learner.fit(X, codes).components_
+    return np.pad(L, ((0, n_outputs - len(L)), (0, 0)))
+
+
+def fit_nca(
+    X: Array,
+    codes: Array,
+    start: Array,
+    max_iter: int,
+    tol: float | None,
+    callback: Callable[[Array], None] | None = None,
+) -> Any:
+    """Maximize sum(p_i) by SciPy's L-BFGS-B, as the originals do, on our tiled softmax."""
+    order = np.argsort(codes, kind="stable")
+    with threads(None):
+        features = Features(inputs.tidy(X[order].astype(np.float64, copy=False)))
+        loss = SoftNeighborLoss(features, Classes(codes[order], order), allow_float32=False)
+
+        def objective(flat: Array) -> tuple[float, Array]:
+            value, gradient = loss(np.ascontiguousarray(flat.reshape(start.shape).T))
+            return value - len(X), gradient.T.ravel()
+
+        return optimize.minimize(
+            objective, start.ravel().astype(np.float64), method="L-BFGS-B", jac=True, tol=tol,
+            callback=callback, options={"maxiter": max_iter},
+        )  # fmt: skip
+
+
+def nca_start(init: Any, X: Array, codes: Array, k: int, rng: np.random.RandomState) -> Array:
+    """The originals' start, unscaled: NCA's optimum is local, so it depends on that."""
+    d = X.shape[1]
+    require_memory(250.0 * k * d, f"Learning a {k:,} x {d:,} map", "Lower n_components.")
+    if isinstance(init, np.ndarray):
+        return init
+    if init == "auto":
+        init = "lda" if k <= codes.max() else "pca" if k < min(X.shape) else "identity"
+    if init == "lda":
+        return LinearDiscriminantAnalysis(n_components=k).fit(X, codes).scalings_.T[:k]
+    if init == "pca":
+        return PCA(k, random_state=rng).fit(X).components_
+    return np.eye(k, d) if init == "identity" else rng.standard_normal((k, d))
