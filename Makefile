@@ -17,7 +17,7 @@ test: $(VENV)/.built $(VENV)/.tools
 lint: $(VENV)/.built $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint fastml
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint fastml
 	$(BIN)/mypy
 
 # A second build, with bounds checks, ASan and UBSan. It needs GCC on Linux.

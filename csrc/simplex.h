@@ -43,7 +43,8 @@ static void project_simplex(const void *values, int64_t n, void *out) {
     }
     real level = (real)(range[1] - 1);
     double excess = excess_over(x, n, level, &count);
-    while (count < last_count) {
+    /* A count that stops falling marks the right piece; two more steps mend rounded sums. */
+    for (int spare = 2; count < last_count || (fabs(excess - 1) > BY_TYPE(2e-7, 4e-16) && spare--);) {
         level += (real)((excess - 1) / count);
         last_count = count;
         excess = excess_over(x, n, level, &count);

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any
 from fastml._version import __version__
 
 if TYPE_CHECKING:
-    from fastml import compat, geometry, kernels, plot
+    from fastml import compat as compat
+    from fastml import geometry as geometry
+    from fastml import kernels as kernels
+    from fastml import plot as plot
     from fastml._comparison import compare
     from fastml._config import get_include, show_config
     from fastml._learners.classifier import MetricKNNClassifier

@@ -1,5 +1,6 @@
 """Comparing classifiers on the same splits."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -7,8 +8,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
-from sklearn.model_selection import RepeatedStratifiedKFold, check_cv, cross_validate
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection import RepeatedStratifiedKFold, check_cv
+from sklearn.utils import column_or_1d, get_tags, indexable
 from tqdm import tqdm
 
 from fastml._checks import is_count
@@ -89,7 +91,8 @@ class Comparison:
                 f"{row['seconds']:7.3f}  {row['points']:6.1f}{verdict}"
             )
         n_splits = self.scores.shape[1]
-        footer = f"Means over {n_splits} split{'s' * (n_splits > 1)}; {TESTS[self.test]} at {self.alpha}."
+        splits = f"{n_splits} split{'s' * (n_splits > 1)}"
+        footer = f"Means over {splits}; {TESTS[self.test]} at {self.alpha}."
         return "\n".join([*lines, footer])
 
 
@@ -144,11 +147,12 @@ def compare(
     number(lambda value: 0 < value < 1, "between 0 and 1").check("alpha", alpha)
     if is_count(cv):
         cv = RepeatedStratifiedKFold(n_splits=cv, n_repeats=n_repeats, random_state=random_state)
-    rows = np.arange(len(np.asarray(y)))
-    splits = [(rows[train], rows[held]) for train, held in check_cv(cv).split(X, y)]
+    X, labels = indexable(X if hasattr(X, "shape") else np.asarray(X), column_or_1d(y))
+    rows = np.arange(len(labels))
+    splits = [(rows[train], rows[held]) for train, held in check_cv(cv).split(X, labels)]
     test = _choose_test(test, splits)
 
-    calls = [(model, X, y, split) for model in named.values() for split in splits]
+    calls = [(model, X, labels, split) for model in named.values() for split in splits]
     running = distribute(_fit_and_test, calls, n_jobs)
     results = list(tqdm(running, "fits", len(calls), leave=False, disable=not verbose))
     by_model = [results[at : at + len(splits)] for at in range(0, len(calls), len(splits))]
@@ -194,15 +198,13 @@ def _choose_test(test: str, splits: list[tuple[Array, Array]]) -> str:
 
 
 def _fit_and_test(
-    model: Any, X: Table, y: ArrayLike, split: tuple[Array, Array]
+    model: Any, X: Table, y: Array, split: tuple[Array, Array]
 ) -> tuple[Array, float]:
     """Which test rows are classified correctly, and the seconds that it took."""
-    right = []
-
-    def accuracy(fitted: Any, X_test: Table, y_test: ArrayLike) -> float:
-        right.append(np.ravel(fitted.predict(X_test)) == np.ravel(y_test))
-        return float(right[0].mean())
-
-    # cross_validate knows how to slice data frames and precomputed similarities.
-    times = cross_validate(model, X, y, cv=[split], scoring=accuracy, error_score="raise", n_jobs=1)
-    return right[0], float(times["fit_time"][0] + times["score_time"][0])
+    train, held = split
+    parts = [getattr(X, "iloc", X)[rows] for rows in split]
+    if get_tags(model).input_tags.pairwise:  # the columns are rows too
+        parts = [getattr(part, "iloc", part)[:, train] for part in parts]
+    began = time.perf_counter()
+    predicted = clone(model).fit(parts[0], y[train]).predict(parts[1])
+    return np.ravel(predicted) == y[held], time.perf_counter() - began

@@ -148,7 +148,12 @@ def _scatter(ax: Axes, rows: Array, y: ArrayLike | None, legend: bool = True) ->
         raise ValueError(f"y must have shape ({len(rows)},), not {codes.shape}.")
     handles = [
         ax.scatter(
-            *rows[codes == c].T, s=12, color=f"C{c}", marker=_MARKERS[c // 10 % 5], alpha=0.7
+            rows[codes == c, 0],
+            rows[codes == c, 1],
+            s=12,
+            color=f"C{c}",
+            marker=_MARKERS[c // 10 % 5],
+            alpha=0.7,
         )
         for c in range(len(classes))
     ]
@@ -161,7 +166,8 @@ def _scatter(ax: Axes, rows: Array, y: ArrayLike | None, legend: bool = True) ->
 
 def _spread_out(rows: Array, count: int) -> list[int]:
     """Rows chosen in turn, each the farthest from those before."""
-    chosen, gaps = [], np.full(len(rows), np.inf)
+    chosen: list[int] = []
+    gaps = np.full(len(rows), np.inf)
     while len(chosen) < count and gaps.max() > 0:
         chosen.append(int(gaps.argmax()))
         gaps = np.minimum(gaps, np.linalg.norm(rows - rows[chosen[-1]], axis=1))

@@ -31,7 +31,7 @@ def write_csv(path: str | None, header: Sequence[str], rows: Iterable[Sequence[A
 
 
 def check_destination(path: str | None, *sources: str | None) -> None:
-    """Refuse, before any work is done, an output that cannot be written or would destroy an input."""
+    """Refuse, before any work, an output that cannot be written or would destroy an input."""
     if path is None:
         return
     target = Path(path)

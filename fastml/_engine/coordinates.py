@@ -53,8 +53,8 @@ class Coordinates:
         """Choose coordinates for learning `n_components` outputs."""
         X = X.astype(np.float64, copy=False)
         mean, spread = column_moments(X)
-        rank, (n, d) = dense_rank(X, n_components), X.shape
-        if 0 < rank < d:
+        rank = dense_rank(X, n_components)
+        if 0 < rank < X.shape[1]:
             return cls._of_span(X if sparse.issparse(X) else X - mean)
         # Columns of more than the median spread shrink to it. Levelling the others too would
         # blow up those that hardly vary, such as an image's corners.

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fastml._core import search
 from fastml._engine.distances import sparse_squared_distances
-from fastml._engine.packing import Bounds
+from fastml._engine.packing import Bounds, PackedRows
 from fastml._engine.scaling import divided, safe_unit
 from fastml._memory import pieces
 from fastml._threads import active_threads
@@ -40,7 +40,12 @@ class RowIndex:
         return np.sqrt(rows, dtype=np.float64) * 0.707 if self.chi2 else rows
 
     def _search(
-        self, packed: object, rows: Array, ids: Array, k: int, ranges: object
+        self,
+        packed: PackedRows,
+        rows: Array,
+        ids: Array,
+        k: int,
+        ranges: tuple[Array, Array] | None,
     ) -> tuple[Array, Array]:
         bounds = self.bounds
         return search.nearest(

@@ -8,8 +8,9 @@ from fastml._memory import pieces, require_memory
 from fastml._typing import Array, Rows
 
 
-def empty_tensors(n: int, d: int, dtype: np.dtype) -> Array:
-    """Room for a (d, d) tensor at each of n rows."""
+def empty_tensors(X: Rows) -> Array:
+    """Room for a (d, d) tensor at each row."""
+    (n, d), dtype = X.shape, X.dtype
     require_memory(
         (n * dtype.itemsize + 24.0) * d * d,
         f"A {d:,} x {d:,} tensor at each of {n:,} rows",
@@ -23,7 +24,7 @@ def pullback(mapping: SimilarityMap, L: Array | None, X: Rows) -> Array:
 
     G is the Fisher metric diag(1 / q) if the map gives distributions q, and else Euclidean.
     """
-    out = empty_tensors(*X.shape, X.dtype)
+    out = empty_tensors(X)
     for piece in pieces(len(out), len(mapping.rates) * X.shape[1]):
         rows = dense(X[piece]).astype(np.float64)
         features = mapping(rows, piece.start)

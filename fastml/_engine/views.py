@@ -1,53 +1,67 @@
-"""A second view of the rows, whitened within classes, and how far to trust it."""
+"""Ways to scale the rows before measuring similarity, and how far to trust each."""
+
+from dataclasses import replace
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg, sparse, special
 
 from fastml._core import pairwise
 from fastml._core.products import cross_product
-from fastml._engine.neighbors import Classes
-from fastml._engine.objective import embed
+from fastml._engine.scaling import Scaler, safe_unit
 from fastml._engine.training import TrainingSet
 from fastml._threads import active_threads
 from fastml._typing import Array
 
 _NEIGHBORS = 5
 _MOST_JUDGES = 4000
+_CLEAR_LEAD = 2  # standard errors
 
 
-def within_class_whitening(X: Array, codes: Array) -> Array:
+def choose_views(train: TrainingSet, rng: np.random.RandomState) -> tuple[Scaler, Scaler, float]:
+    """A plain scaling, one that is whitened within classes, and the second's share, 0 to 1.
+
+    The plain one standardizes, unless the columns' own units are clearly better, as pixels' are.
+    Rows are judged by their neighbours, never by themselves. The whitening has seen the labels,
+    so it needs a clear lead to get half.
+    """
+    X, (n, d) = train.X, train.X.shape
+    plain = Scaler.uniform(d, safe_unit(X))
+    if sparse.issparse(X):
+        return plain, plain, 0.0
+    judges = train.subset(np.sort(rng.permutation(n)[:_MOST_JUDGES]))
+    standard = Scaler.standardizing(X)
+    plain = replace(plain, shift=standard.shift)
+    merit, standard_merit = _order_kept(judges, plain), _order_kept(judges, standard)
+    if _lead(merit - standard_merit) < _CLEAR_LEAD:
+        plain, merit = standard, standard_merit
+    if not 1 < d < n:
+        return plain, plain, 0.0
+    whitened = replace(plain, mixing=_whitening(plain(X), train.codes))
+    lead = _lead(_order_kept(judges, whitened) - merit)
+    return plain, whitened, float(special.expit((lead - _CLEAR_LEAD) / 2))
+
+
+def _whitening(X: Array, codes: Array) -> Array:
     """The matrix that makes the classes round, held back as the rows per feature get few."""
     n, d = X.shape
     starts, sizes = np.unique(codes, return_index=True, return_counts=True)[1:]
     means = np.add.reduceat(X, starts, dtype=np.float64) / sizes[:, None]
     gaps = X - np.repeat(means, sizes, axis=0)
     variances, axes = linalg.eigh(cross_product(gaps, gaps, active_threads()) / n, driver="evd")
-    ridge = max(d / n, 1e-3) * variances.mean()
-    return np.ascontiguousarray(axes / np.sqrt(variances.clip(0) + (ridge if ridge > 1e-12 else 1)))
+    ridge = max(d / n, 1e-3) * variances.mean() + 1e-9 * X.var(dtype=np.float64)
+    return np.ascontiguousarray(axes / np.sqrt(variances.clip(0) + (ridge or 1)))
 
 
-def whitened_share(
-    X: Array, whitening: Array, train: TrainingSet, rng: np.random.RandomState
-) -> float:
-    """The weight, from 0 to 1, that the whitened view earns against the plain one.
-
-    Each row is judged by its neighbours, never by itself. The whitening has seen the labels,
-    so it must lead by two standard errors to get half.
-    """
-    judges = np.sort(rng.permutation(len(X))[:_MOST_JUDGES])
-    classes, plain = (
-        Classes(train.codes[judges], train.origin[judges]),
-        X[judges].astype(np.float64),
-    )
-    gains = _order_kept(embed(plain, whitening), classes) - _order_kept(plain, classes)
-    lead = gains.mean() / (gains.std() / np.sqrt(len(gains)) + 1e-9)
-    return float(special.expit((lead - 2) / 2))
-
-
-def _order_kept(X: Array, classes: Classes) -> Array:
+def _order_kept(judges: TrainingSet, scaler: Scaler) -> Array:
     """For each row, the share of its triplets in which the target is the nearer."""
+    X = scaler(judges.X)
     near, far = (
         np.where(rows < 0, np.inf, pairwise.listed(X, rows, active_threads()))
-        for rows in classes.neighbors(X, _NEIGHBORS, _NEIGHBORS)
+        for rows in judges.classes.neighbors(X, _NEIGHBORS, _NEIGHBORS)
     )
     return np.mean(near[:, :, None] < far[:, None], axis=(1, 2))
+
+
+def _lead(gains: Array) -> float:
+    """The mean gain, in standard errors."""
+    return float(gains.mean() / (gains.std() / np.sqrt(len(gains)) + 1e-9))

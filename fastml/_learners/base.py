@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
@@ -40,7 +40,7 @@ class Estimator(BaseEstimator):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()` unchanged, as scikit-learn expects."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -89,7 +89,7 @@ class Estimator(BaseEstimator):
         """Clear the fitted state and yield it; put it back if the fit fails or is interrupted."""
         self._check_parameters()
         before = dict(vars(self))
-        earlier = {name: vars(self).pop(name) for name in before if models.is_fitted_name(name)}
+        earlier = {name: self.__dict__.pop(name) for name in before if models.is_fitted_name(name)}
         try:
             with threads(self.n_threads):
                 yield earlier
@@ -102,13 +102,17 @@ class Estimator(BaseEstimator):
     def _check_training(self, X: Table, y: ArrayLike) -> tuple[Rows, Array, Array]:
         """The checked rows, the classes, and each row's index among them."""
         inputs.check_structure(X)
-        X, y = validate_data(self, X, y, **inputs.ARRAY_OPTIONS)
-        return inputs.tidy(X), *inputs.encode_labels(y)
+        rows, labels = validate_data(self, X, y, **inputs.ARRAY_OPTIONS)
+        return inputs.tidy(rows), *inputs.encode_labels(labels)
 
     def _check_rows(self, X: Table) -> Rows:
         check_is_fitted(self)
         inputs.check_structure(X)
-        return inputs.tidy(validate_data(self, X, reset=False, **inputs.ARRAY_OPTIONS))
+        rows = inputs.tidy(check_array(X, input_name="X", estimator=self, **inputs.ARRAY_OPTIONS))
+        validate_data(
+            self, X if hasattr(X, "columns") else rows, reset=False, skip_check_array=True
+        )
+        return rows
 
 
 class MetricLearner(Estimator):

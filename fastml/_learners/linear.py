@@ -89,7 +89,7 @@ class LinearLearner(Iterative, Transformer):
         return embed(X, np.ascontiguousarray(self.components_.T, X.dtype))
 
     def _tensors(self, X: Rows) -> Array:
-        tensors = empty_tensors(*X.shape, X.dtype)
+        tensors = empty_tensors(X)
         tensors[:] = self.get_mahalanobis_matrix()
         return tensors
 

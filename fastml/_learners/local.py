@@ -47,7 +47,7 @@ class LocalLearner(MetricLearner):
         return self._index(B).distances(A).astype(A.dtype, copy=False)
 
     def _tensors(self, X: Rows) -> Array:
-        tensors = empty_tensors(*X.shape, X.dtype)
+        tensors = empty_tensors(X)
         for piece in pieces(len(tensors), X.shape[1] ** 2):
             tensors[piece] = self._span_.pull_back(self._metrics_at(self._span_(X[piece])))
         return tensors

@@ -1,10 +1,8 @@
 """The classifier's default learner: several SBFIML maps, mixed into one Fisher metric."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils import check_random_state
 
 from fastml._engine import anchored, views
@@ -47,23 +45,17 @@ class FisherMixture(Transformer):
         self._keep(locals())
 
     def _learn(self, train: TrainingSet, earlier: dict[str, Any]) -> None:
-        rng, (n, d) = check_random_state(self.random_state), train.X.shape
+        rng, n = check_random_state(self.random_state), len(train)
         n_anchors = min(n, anchors.AUTO_ANCHORS)
         k = min(n_anchors, max(12, min(2 * len(np.unique(train.codes)), 64)))
         anchors.require_fit_memory(float(n) * n_anchors + 6.0 * n * k, n, n_anchors, k, 25 * n)
-        rows = anchors.choose_anchors(train, "gaussian", "random", n_anchors, "auto", rng)[0]
-        share, whitening = 0.0, None
-        if not sparse.issparse(train.X) and 1 < d < n:
-            whitening = views.within_class_whitening(rows.scaled, train.codes)
-            share = views.whitened_share(rows.scaled, whitening, train, rng)
+        plain, whitened, lean = views.choose_views(train, rng)
         self._members_: list[tuple[SimilarityMap, Array]] = []
         weights = []
-        if share < 1 - _LEAST_SHARE:
-            weights += self._fit_view(rows, _PLAIN, 1 - share, k, rng)
-        if share > _LEAST_SHARE:
-            scaler = replace(rows.scaler, mixing=whitening)
-            rows = anchors.choose_anchors(train, "gaussian", "random", n_anchors, scaler, rng)[0]
-            weights += self._fit_view(rows, _WHITENED, share, k, rng)
+        for scaler, members, share in ((plain, _PLAIN, 1 - lean), (whitened, _WHITENED, lean)):
+            if share > _LEAST_SHARE:
+                rows = anchors.choose_anchors(train, "gaussian", "random", n_anchors, scaler, rng)
+                weights += self._fit_view(rows[0], members, share, k, rng)
         for (_, L), weight in zip(self._members_, weights, strict=True):
             L *= weight / sum(weights)
 

@@ -135,12 +135,12 @@ class SBFIMLCV(SimplexLearner):
 
     def _learn(self, train: TrainingSet, earlier: dict[str, Any]) -> None:
         if earlier:
-            vars(self).update(earlier)
+            self.__dict__.update(earlier)
         else:
             self._choose(train)
         final = self._learner_with(self.best_params_)
         final._learn(train, earlier)
-        vars(self).update(item for item in vars(final).items() if is_fitted_name(item[0]))
+        self.__dict__.update(item for item in vars(final).items() if is_fitted_name(item[0]))
 
     def _choose(self, train: TrainingSet) -> None:
         choices = [_parameters_of(choice) for choice in self.similarities]

@@ -122,8 +122,10 @@ class LMNN(Mahalanobis):
 
     Parameters
     ----------
-    init, n_neighbors, max_iter, regularization, verbose, preprocessor, n_components, random_state, k
+    init, n_neighbors, max_iter, regularization, verbose, preprocessor, n_components, random_state
         As in metric-learn.
+    k
+        The deprecated name of `n_neighbors`.
     min_iter, learn_rate, convergence_tol
         Of no effect: the solver finds its own steps, and stops on a relative tolerance.
 
@@ -153,7 +155,7 @@ class LMNN(Mahalanobis):
         if isinstance(k, int | np.integer):
             warnings.warn("k is deprecated: use n_neighbors.", FutureWarning, stacklevel=2)
             n_neighbors, k = int(k), "deprecated"
-        vars(self).update((name, value) for name, value in locals().items() if name != "self")
+        self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
 
     def fit(self, X: Table, y: ArrayLike) -> Self:
         """Learn the map from rows (n_samples, n_features), or identifiers, and their classes."""
@@ -162,7 +164,7 @@ class LMNN(Mahalanobis):
             sizes = np.bincount(codes)
             if self.n_neighbors > sizes.min():
                 raise ValueError(
-                    f"n_neighbors={self.n_neighbors} is more than the smallest class, of {sizes.min()}."
+                    f"n_neighbors={self.n_neighbors} exceeds a class of {sizes.min()} rows."
                 )
             learner = lmnn.LMNN(
                 self.n_neighbors, push_weight=max(1 - self.regularization, 1e-9), init=self.init,

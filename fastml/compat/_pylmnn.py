@@ -59,7 +59,7 @@ class LargeMarginNearestNeighbor(TransformerMixin, _fits.Adapter):
         random_state: Seed = None,
         n_jobs: int = 1,
     ) -> None:
-        vars(self).update((name, value) for name, value in locals().items() if name != "self")
+        self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -104,7 +104,7 @@ class LargeMarginNearestNeighbor(TransformerMixin, _fits.Adapter):
             self.n_neighbors_ = min(self.n_neighbors, smallest - 1)
             if self.n_neighbors_ < self.n_neighbors:
                 warnings.warn(
-                    f"The smallest class has {smallest} rows, so `n_neighbors_` is {smallest - 1}.",
+                    f"A class of {smallest} rows lowers `n_neighbors_` to {smallest - 1}.",
                     stacklevel=2,
                 )
             self.random_state_ = check_random_state(self.random_state)
@@ -151,7 +151,7 @@ def _without_singletons(X: Array, codes: Array) -> tuple[Array, Array]:
         warnings.warn(f"{n_alone} singleton classes are left out of the fit.", stacklevel=3)
     if len(sizes) - n_alone < 2:
         raise ValueError(
-            f"At least 2 non-singleton classes are needed, and y has {len(sizes) - n_alone} class(es)."
+            f"2 non-singleton classes are needed, but y has {len(sizes) - n_alone} class(es)."
         )
     kept = sizes[codes] > 1
     return X[kept], np.unique(codes[kept], return_inverse=True)[1]

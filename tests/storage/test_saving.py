@@ -1,0 +1,168 @@
+import errno
+import json
+import os
+import zipfile
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from catalogue import each, one_nn
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from scipy import sparse
+from sklearn.decomposition import PCA
+from sklearn.exceptions import NotFittedError
+
+import fastml
+from fastml._storage import archive
+
+RELEASED = Path(__file__).parent / "format_1"
+learner = each(default=True)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.fastml"
+
+
+@pytest.fixture
+def saved(path, iris):
+    one_nn(fastml.SBFIML(n_anchors=5, random_state=0)).fit(*iris).save(path)
+    return path
+
+
+@pytest.mark.parametrize("form", ["frame", "sparse float32"])
+def test_a_saved_model_is_whole(learner, form, iris, path):
+    X, y = (
+        pd.DataFrame(iris[0], columns=list("abcé")),
+        np.array(["=1+1", "ü", "007"], object)[iris[1]],
+    )
+    if form != "frame":
+        X, y = sparse.csr_array(iris[0].astype(np.float32)), iris[1]
+    model = fastml.MetricKNNClassifier(learner).fit(X, y)
+    model.save(path)
+    loaded = fastml.load(path)
+    assert repr(loaded) == repr(model)
+    assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+    assert_array_equal(loaded.kneighbors(X), model.kneighbors(X))
+    assert vars(loaded).keys() == vars(model).keys()
+    public = [name for name in vars(model.learner_) if name[0] != "_"]
+    assert_equal(*({name: getattr(m.learner_, name) for name in public} for m in (loaded, model)))
+
+
+@pytest.mark.parametrize("name", json.loads((RELEASED / "expected.json").read_text())["distances"])
+def test_released_models_still_open(name):
+    expected = json.loads((RELEASED / "expected.json").read_text())
+    model = fastml.load(RELEASED / f"{name}.fastml")
+    assert type(model).__name__ == name.split("-")[0]
+    if hasattr(model, "predict"):
+        assert list(model.predict(expected["queries"])) == expected["labels"]
+        found = model.kneighbors(expected["queries"])[0]
+    else:
+        found = model.pairwise_distances(expected["queries"])
+    assert_allclose(found, expected["distances"][name], rtol=1e-6, atol=1e-9)
+
+
+def test_what_cannot_be_saved_is_refused_and_the_earlier_file_stays(saved, iris):
+    before = saved.read_bytes()
+    with pytest.raises(ValueError, match="similarity is a callable"):
+        fastml.SBMML(lambda X, anchors: X @ anchors.T).fit(*iris).save(saved)
+    with pytest.raises(ValueError, match="learner is a PCA"):
+        one_nn(PCA()).fit(*iris).save(saved)
+    with pytest.raises(NotFittedError):
+        fastml.LMNN().save(saved)
+    assert saved.read_bytes() == before
+
+
+def test_a_callback_is_left_out_with_a_warning(iris, path):
+    with pytest.warns(UserWarning, match="callback"):
+        fastml.LMNN(callback=max).fit(*iris).save(path)
+    assert fastml.load(path).callback is None
+
+
+def test_a_full_disk_leaves_the_earlier_file(saved, iris, monkeypatch):
+    def full(descriptor):
+        assert saved.read_bytes() == before  # so a kill at this point would leave it too
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        fastml.LMNN().fit(*iris).save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_file_cut_short_or_altered(saved, iris):
+    whole, expected = saved.read_bytes(), fastml.load(saved).kneighbors(iris[0])
+    for at in range(0, len(whole), 211):
+        saved.write_bytes(whole[:at])
+        with pytest.raises(ValueError, match="damaged"):
+            fastml.load(saved)
+        saved.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        try:
+            assert_array_equal(
+                fastml.load(saved).kneighbors(iris[0]), expected
+            )  # zip has unused fields
+        except ValueError as error:
+            assert "damaged" in str(error)
+
+
+def rewrite(path, change, sign=True, compression=zipfile.ZIP_STORED):
+    """Edit a model's manifest and members, as someone who knows the format might."""
+    with zipfile.ZipFile(path) as old:
+        manifest, members = (
+            json.loads(old.read("model.json")),
+            [old.read(n) for n in old.namelist()[1:]],
+        )
+    change(manifest, members)
+    if sign:
+        manifest["sha256"] = archive._digest(manifest["model"], members)
+    with zipfile.ZipFile(path, "w", compression) as new:
+        new.writestr("model.json", json.dumps(manifest))
+        for number, member in enumerate(members):
+            new.writestr(f"{number}.npy", member)
+
+
+def header(descr, shape):
+    stream = BytesIO()
+    np.lib.format.write_array_header_1_0(
+        stream, {"descr": descr, "fortran_order": False, "shape": shape}
+    )
+    return stream.getvalue()
+
+
+def fitted(manifest):
+    return manifest["model"]["fitted"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m, a: m.update(format_version=2), "newer"),
+        (lambda m, a: m["model"].update({"class": "os.system"}), "does not have"),
+        (lambda m, a: m.update(model=[1]), "no estimator"),
+        (lambda m, a: a.__setitem__(0, header("<f8", (2**30, 2**30))), "shape does not match"),
+        (lambda m, a: a.__setitem__(0, header("<U0", (2**30,))), "type"),
+        (lambda m, a: a.__setitem__(0, header("|O", (1,)) + bytes(8)), "type"),
+        (lambda m, a: fitted(m).update(predict=1), "not fitted state"),
+        (lambda m, a: fitted(m).update(n_neighbors_=10**12), "too many"),
+        (lambda m, a: fitted(m).update(n_features_in_=10**12), "do not match"),
+        (lambda m, a: fitted(m).update(_codes_=fitted(m)["classes_"]), "labels"),
+        (lambda m, a: fitted(m).pop("_embedded_"), "_embedded_"),
+    ],
+)
+def test_a_hostile_file_is_refused(saved, change, message):
+    rewrite(saved, change)
+    with pytest.raises(ValueError, match=message):
+        fastml.load(saved)
+
+
+def test_an_edit_breaks_the_checksum_and_compression_is_refused(saved):
+    rewrite(saved, lambda m, a: fitted(m).update(n_neighbors_=2), sign=False)
+    with pytest.raises(ValueError, match="checksum"):
+        fastml.load(saved)
+    rewrite(saved, lambda m, a: None, compression=zipfile.ZIP_DEFLATED)
+    with pytest.raises(ValueError, match="compressed"):
+        fastml.load(saved)

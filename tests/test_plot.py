@@ -1,0 +1,44 @@
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+
+import fastml
+from fastml import plot
+
+
+@pytest.fixture(autouse=True)
+def no_window():
+    matplotlib.use("Agg")
+    yield
+    pyplot.close("all")
+
+
+def test_ellipses_lie_at_the_learned_distance(iris):
+    X, y = iris[0][:, :2], iris[1]
+    model = fastml.LMNN().fit(X, y)
+    patches = plot.equidistance(model, X, y, points=X[:3], radius=0.2).patches
+    circle = np.column_stack([np.cos(np.arange(7)), np.sin(np.arange(7))])
+    for centre, ellipse in zip(X[:3], patches, strict=True):
+        assert_allclose(
+            model.pairwise_distances([centre], ellipse.get_patch_transform().transform(circle)), 0.2
+        )
+    assert len(plot.equidistance(fastml.GLML().fit(X, y), X).patches) == 25
+    with pytest.raises(ValueError, match="two features"):
+        plot.equidistance(model, iris[0])
+
+
+def test_embedding_shows_every_row_and_labels_as_typed(iris):
+    X, y = iris[0], np.array(["$\\oops$", "_hidden", "plain"])[iris[1]]
+    raw, learned = plot.embedding(fastml.SBFIML().fit(X, y), X, y)
+    raw.figure.canvas.draw()
+    assert [text.get_text() for text in raw.get_legend().get_texts()] == sorted(set(y))
+    assert sum(len(dots.get_offsets()) for dots in learned.collections) == 150
+
+
+def test_convergence(iris):
+    model = fastml.NCA().fit(*iris)
+    assert_allclose(plot.convergence(model).lines[0].get_ydata(), model.objective_history_)
+    with pytest.raises(TypeError, match="does not iterate"):
+        plot.convergence(fastml.GLML().fit(*iris))
