@@ -9,7 +9,10 @@
 
 INLINE double short_dot(const real *a, const real *b, int64_t n) {
     vec sum = v_set(0);
-    EACH_VECTOR(i, n) sum = v_fma(v_read(a + i, n - i), v_read(b + i, n - i), sum);
+    int64_t i = 0;
+    for (; i + 4 * LANES <= n; i += 4 * LANES)
+        for (int k = 0; k < 4; k++) sum = v_fma(v_load(a + i + k * LANES), v_load(b + i + k * LANES), sum);
+    for (; i < n; i += LANES) sum = v_fma(v_read(a + i, n - i), v_read(b + i, n - i), sum);
     return v_sum(sum);
 }
 
@@ -24,33 +27,66 @@ INLINE double residual_square(const real *a, const real *b, double along, int64_
 }
 
 /* The eigenvalues are (t +- sqrt(t^2 + 4 g)) / 2, with t = |a|^2 - |b|^2 and
- * g = |a|^2 |b|^2 - (a . b)^2. Their product is -g, so r follows from the one that is
- * larger in size, which does not cancel. Where g does, it is |a|^2 |b across a|^2. */
-INLINE double feasibility(const real *a, const real *b, double aa, double bb, int64_t width) {
-    if (bb == 0) return 0;
-    if (aa == 0) return INFINITY;
+ * g = |a|^2 |b|^2 - (a . b)^2, so r falls as the "tension" t |t| / g rises. Where g cancels,
+ * it is found again as |a|^2 |b across a|^2. */
+INLINE double tension(const real *a, const real *b, double aa, double bb, int64_t width) {
     const double ab = short_dot(a, b, width), t = aa - bb;
     double g = aa * bb - ab * ab;
-    if (g < BY_TYPE(0.25, 1e-3) * aa * bb) {
-        g = aa * residual_square(a, b, ab / aa, width);
-        if (g <= ROUNDING * ROUNDING * aa * bb) return t >= -ROUNDING * aa ? 0 : INFINITY;
+    if (g <= BY_TYPE(0.25, 1e-3) * aa * bb) {
+        g = aa > 0 ? aa * residual_square(a, b, ab / aa, width) : 0;
+        if (g <= ROUNDING * ROUNDING * aa * bb) return t >= -ROUNDING * aa ? INFINITY : -INFINITY;
     }
-    const double larger = (fabs(t) + sqrt(t * t + 4 * g)) / 2;
-    const double sides[2] = {g, larger * larger};
-    return sides[t < 0] / sides[t >= 0];
+    return t * fabs(t) / g;
 }
 
-/* The least r over n consecutive vectors b, whose squared norms are given. */
-static double least_feasibility(const void *to_target, const void *to_impostors,
-                                const double *impostor_squares, int64_t n, int64_t width) {
-    const double aa = short_dot(to_target, to_target, width);
-    double least = INFINITY;
-    for (int64_t l = 0; l < n; l++) {
-        const real *b = (const real *)to_impostors + l * width;
-        const double r = feasibility(to_target, b, aa, impostor_squares[l], width);
-        least = r < least ? r : least;
+/* The eigenvalues' product is -g, so r follows from the one that is larger in size. */
+INLINE double ratio_at(double tension) {
+    const double larger = (sqrt(fabs(tension)) + sqrt(fabs(tension) + 4)) / 2;
+    const double ratios[2] = {larger * larger, 1 / (larger * larger)};
+    return ratios[tension > 0];
+}
+
+static double feasibility(const void *a, const void *b, int64_t width) {
+    return ratio_at(tension(a, b, short_dot(a, a, width), short_dot(b, b, width), width));
+}
+
+/* out = x - y, and its squared length */
+INLINE real difference(const real *x, const real *y, int64_t width, real *out) {
+    vec sum = v_set(0);
+    EACH_VECTOR(i, width) {
+        const vec gap = v_sub(v_read(x + i, width - i), v_read(y + i, width - i));
+        v_write(out + i, width - i, gap);
+        sum = v_fma(gap, gap, sum);
     }
-    return least;
+    return v_sum(sum);
+}
+
+/* For each of row i's targets, the least r over its impostors; 0 for an index of -1. The
+ * scratch holds (n_impostors + 1) (width + 1) values. */
+static void least_feasibility(const void *rows, int64_t width, int64_t i, const int64_t *targets,
+                              int64_t n_targets, const int64_t *impostors, int64_t n_impostors,
+                              void *scratch, double *out) {
+    const real *x = rows;
+    real *a = scratch, *b = a + width, *squares = b + n_impostors * width;
+    int64_t count = 0;
+    for (int64_t l = 0; l < n_impostors; l++)
+        if (impostors[l] >= 0) {
+            squares[count] =
+                difference(x + i * width, x + impostors[l] * width, width, b + count * width);
+            count++;
+        }
+    for (int64_t j = 0; j < n_targets; j++) {
+        out[j] = INFINITY;
+        if (targets[j] < 0) continue;
+        const double aa = difference(x + i * width, x + targets[j] * width, width, a);
+        double worst = -INFINITY;
+        for (int64_t l = 0; l < count; l++) {
+            const double found = tension(a, b + l * width, aa, squares[l], width);
+            worst = found > worst ? found : worst;
+        }
+        out[j] = worst;
+    }
+    for (int64_t j = 0; j < n_targets; j++) out[j] = ratio_at(out[j]);
 }
 
 #endif

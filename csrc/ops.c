@@ -26,5 +26,6 @@ const fm_ops FM_TABLE = {
     .exp_sum = exp_sum,
     .entropy_rate = entropy_rate,
     .softmax_weights = softmax_weights,
+    .feasibility = feasibility,
     .least_feasibility = least_feasibility,
 };

@@ -76,8 +76,10 @@ typedef struct {
                             const void *shifts, const void *factors, void *out);
 
     /* feasibility.h */
-    double (*least_feasibility)(const void *to_target, const void *to_impostors,
-                                const double *impostor_squares, int64_t n, int64_t width);
+    double (*feasibility)(const void *a, const void *b, int64_t width);
+    void (*least_feasibility)(const void *rows, int64_t width, int64_t i, const int64_t *targets,
+                              int64_t n_targets, const int64_t *impostors, int64_t n_impostors,
+                              void *scratch, double *out);
 } fm_ops;
 
 /* The levels that this processor can run are numbered from 0, slowest first. */

@@ -17,7 +17,7 @@ MAX_ROWS = 2**31 - 1  # row indices are 32-bit inside a triplet graph
 
 def stored(X: Rows) -> Array:
     """The values that a dense or sparse matrix holds."""
-    return np.ascontiguousarray(X.data if sparse.issparse(X) else X)
+    return np.ascontiguousarray(X if isinstance(X, np.ndarray) else X.data)
 
 
 def magnitude(X: Rows) -> float:

@@ -29,6 +29,4 @@ cdef double fisher_distance(const floating* p, const floating* q, Py_ssize_t n) 
 
 
 cdef double feasibility_ratio(const floating* a, const floating* b, Py_ssize_t n) noexcept nogil:
-    cdef const fm_ops* ops = ops_for(sizeof(floating))
-    cdef double square = ops.dot(b, b, n)
-    return ops.least_feasibility(a, b, &square, 1, n)
+    return ops_for(sizeof(floating)).feasibility(a, b, n)

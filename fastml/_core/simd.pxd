@@ -56,8 +56,10 @@ cdef extern from "ops.h" nogil:
         void (*softmax_weights)(
             const void*, int64_t, double, double, const void*, const void*, void*
         ) noexcept nogil
-        double (*least_feasibility)(
-            const void*, const void*, const double*, int64_t, int64_t
+        double (*feasibility)(const void*, const void*, int64_t) noexcept nogil
+        void (*least_feasibility)(
+            const void*, int64_t, int64_t, const int64_t*, int64_t, const int64_t*, int64_t,
+            void*, double*
         ) noexcept nogil
 
 

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
+from fastml._checks import magnitude
 from fastml._core import search
 from fastml._engine.distances import sparse_squared_distances
 from fastml._engine.packing import Bounds, PackedRows
@@ -64,8 +65,9 @@ class RowIndex:
     def query(self, queries: Array, k: int) -> tuple[Array, Array]:
         """The k nearest rows to each query: unsquared distances, then indices."""
         far = 1e37 if self.rows.dtype == np.float32 else 1e150
-        with np.errstate(over="ignore"):
-            queries = divided(queries.astype(np.float64), self.unit).clip(-far, far)
+        if self.unit != 1 or magnitude(queries) > far:
+            with np.errstate(over="ignore"):
+                queries = (queries.astype(np.float64) / self.unit).clip(-far, far)
         queries = queries.astype(self.rows.dtype, copy=False)
         packed = self.bounds.pack(self._bounded(queries))
         squared, found = self._search(packed, queries, self.ids, k, None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from fastml._checks import magnitude
+from fastml._checks import magnitude, stored
 from fastml._core.products import product
 from fastml._threads import active_threads
 from fastml._typing import Array, Rows
@@ -103,13 +103,16 @@ class Scaler:
         """The scaled rows. One too far out to square is moved in; it is still far."""
         far = 1e15 if X.dtype == np.float32 else 1e100
         with np.errstate(over="ignore"):
-            shifted = X if self.shift is None else dense(X) - self.shift
-            scaled = scale_columns(shifted, self.factors)
+            if self.shift is None:
+                scaled = scale_columns(X, self.factors)
+            else:
+                scaled = dense(X) - self.shift
+                scaled *= self.factors
         if self.mixing is not None:
             scaled = product(
                 scaled.clip(-far, far).astype(np.float64), self.mixing, active_threads()
             )
-        values = scaled.data if sparse.issparse(scaled) else scaled
-        if not magnitude(values) < far:
+        if not magnitude(scaled) < far:
+            values = stored(scaled)
             np.clip(values, -far, far, out=values)
         return scaled.astype(X.dtype, copy=False)

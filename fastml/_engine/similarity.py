@@ -53,7 +53,11 @@ class SimilarityMap:
 
     def __call__(self, X: Rows, first_row: int | Array = 0) -> Rows:
         """The features of the user's rows, which errors number from or by `first_row`."""
-        return self.of_scaled(X if self.scaler is None else self.scaler(X), first_row)
+        return self.of_scaled(self.scale(X), first_row)
+
+    def scale(self, X: Rows) -> Rows:
+        """The user's rows, in the anchors' units."""
+        return X if self.scaler is None else self.scaler(X)
 
     def of_scaled(self, X: Rows, first_row: int | Array = 0) -> Rows:
         """The features of rows that the scaler has seen."""
@@ -134,11 +138,11 @@ def calibrate(similarity: Similarity, X: Rows, anchors: Rows) -> Array:
 def _directions(X: Rows) -> Rows:
     """Unit rows, with one more axis that only the origin uses: it is at right angles to all."""
     norms = np.sqrt(squared_norms(X.astype(np.float64, copy=False)))
-    at_origin = (norms == 0).astype(X.dtype)[:, None]
-    unit = scale_rows(X, 1 / np.where(norms > 0, norms, 1))
+    at_origin = (norms == 0).astype(X.dtype)
+    unit = scale_rows(X, 1 / (norms + at_origin))
     if sparse.issparse(X):
-        return sparse.csr_array(sparse.hstack([unit, sparse.csr_array(at_origin)]))
-    return np.hstack([unit, at_origin])
+        return sparse.csr_array(sparse.hstack([unit, sparse.csr_array(at_origin[:, None])]))
+    return np.concatenate([unit, at_origin[:, None]], axis=1)
 
 
 def _to_distributions(S: Rows, first_row: int | Array) -> Rows:

@@ -148,8 +148,7 @@ class AnchorLearner(Weighted, Iterative, Transformer):
             )
         anchors.count_anchors(train, self.similarity, self.anchors, "auto")  # checks X's shape
         self._require_memory(train, m)
-        scaled = train.X if mapping.scaler is None else mapping.scaler(train.X)
-        return AnchoredRows(train, mapping.scaler, scaled, mapping.anchors)
+        return AnchoredRows(train, mapping.scaler, mapping.scale(train.X), mapping.anchors)
 
     def _check_state(self) -> None:
         check_map(self._map_, self.components_, self.n_features_in_)

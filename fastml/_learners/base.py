@@ -105,7 +105,19 @@ class Estimator(BaseEstimator):
         rows, labels = validate_data(self, X, y, **inputs.ARRAY_OPTIONS)
         return inputs.tidy(rows), *inputs.encode_labels(labels)
 
+    def _is_plain(self, X: Table) -> bool:
+        """Whether X is a float array of the right shape, for a model without feature names."""
+        return (
+            type(X) is np.ndarray
+            and X.dtype.kind == "f"
+            and X.shape[1:] == (getattr(self, "n_features_in_", None),)
+            and len(X) > 0
+            and not hasattr(self, "feature_names_in_")
+        )
+
     def _check_rows(self, X: Table) -> Rows:
+        if self._is_plain(X):  # scikit-learn's checks would take longer than one prediction
+            return inputs.tidy(X)
         check_is_fitted(self)
         inputs.check_structure(X)
         rows = inputs.tidy(check_array(X, input_name="X", estimator=self, **inputs.ARRAY_OPTIONS))

@@ -1,6 +1,6 @@
 """The classifier's default learner: several SBFIML maps, mixed into one Fisher metric."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -9,25 +9,25 @@ from fastml._engine import anchored, views
 from fastml._engine.anchored import AnchoredRows, Method
 from fastml._engine.objective import embed, to_points
 from fastml._engine.pullback import pullback
-from fastml._engine.similarity import Similarity, SimilarityMap
+from fastml._engine.similarity import GAUSSIAN, Similarity, SimilarityMap
 from fastml._engine.solvers import Stopping
 from fastml._engine.training import TrainingSet
 from fastml._engine.triplets import Loss
 from fastml._learners import anchors
-from fastml._learners.anchor_base import mapped
 from fastml._learners.base import Transformer
+from fastml._memory import pieces, require_memory
 from fastml._storage.shapes import check_map
 from fastml._typing import Array, Rows, Seed
 
-# Each member is a similarity and its margin.
-_PLAIN = (
-    (Similarity("gaussian", 0.5), 0.03),
-    (Similarity("entropy"), 0.003),
-    (Similarity("angular"), 0.003),
-)
-_WHITENED = ((Similarity("gaussian", 0.5), 0.03), (Similarity("entropy"), 0.01))
+# A map and its weighted A = L'. The members of one view share a scaler and anchors.
+Member: TypeAlias = tuple[SimilarityMap, Array]
+
+# Each view's similarities and margins. The first is Gaussian, and lends its distances.
+_NARROW, _ENTROPY = Similarity("gaussian", bandwidth=0.5), Similarity("entropy", perplexity=0.9)
+_PLAIN = {_NARROW: 0.03, _ENTROPY: 0.003, Similarity("angular"): 0.003}
+_WHITENED = {_NARROW: 0.03, _ENTROPY: 0.01}
 _LEAST_SHARE = 0.1  # a view that earns less is not fitted
-_IMPOSTORS, _PASSES = 15, 2
+_TARGETS, _IMPOSTORS, _PASSES = 10, 15, 2
 _STOPPING = Stopping(max_iter=25, tol=1e-3)  # stopping early is part of the method
 
 
@@ -46,59 +46,80 @@ class FisherMixture(Transformer):
 
     def _learn(self, train: TrainingSet, earlier: dict[str, Any]) -> None:
         rng, n = check_random_state(self.random_state), len(train)
-        n_anchors = min(n, anchors.AUTO_ANCHORS)
-        k = min(n_anchors, max(12, min(2 * len(np.unique(train.codes)), 64)))
-        anchors.require_fit_memory(float(n) * n_anchors + 6.0 * n * k, n, n_anchors, k, 25 * n)
+        m = min(n, anchors.AUTO_ANCHORS)
+        k = min(m, max(12, min(2 * len(np.unique(train.codes)), 64)))
+        anchors.require_fit_memory(n * (m + 20.0 * k), n, m, k, n * (_TARGETS + _IMPOSTORS))
         plain, whitened, lean = views.choose_views(train, rng)
-        self._members_: list[tuple[SimilarityMap, Array]] = []
-        weights = []
-        for scaler, members, share in ((plain, _PLAIN, 1 - lean), (whitened, _WHITENED, lean)):
+        self._views_: list[list[Member]] = []
+        for scaler, margins, share in ((plain, _PLAIN, 1 - lean), (whitened, _WHITENED, lean)):
             if share > _LEAST_SHARE:
-                rows = anchors.choose_anchors(train, "gaussian", "random", n_anchors, scaler, rng)
-                weights += self._fit_view(rows[0], members, share, k, rng)
-        for (_, L), weight in zip(self._members_, weights, strict=True):
-            L *= weight / sum(weights)
+                rows = anchors.choose_anchors(train, "gaussian", "random", m, scaler, rng)[0]
+                self._views_.append(_fit_view(rows, margins, share, k, rng))
+        total = sum(A[0].sum() for _, A in self._members())
+        for _, A in self._members():
+            A /= total
 
-    def _fit_view(
-        self,
-        rows: AnchoredRows,
-        members: tuple[tuple[Similarity, float], ...],
-        share: float,
-        k: int,
-        rng: np.random.RandomState,
-    ) -> list[float]:
-        """Add the members, and return weights that give each an equal part of `share`."""
-        train, weights = rows.train, []
-        n_targets = int(np.clip(np.median(np.bincount(train.codes)[train.codes]) // 3, 1, 10))
-        triplets = train.classes.neighbors(rows.scaled, n_targets, _IMPOSTORS)
-        for similarity, margin in members:
-            method = Method(
-                Loss("fisher", margin), n_targets, _IMPOSTORS, _PASSES, "lbfgs", _STOPPING
-            )
-            mapping = rows.similarity_map(similarity, normalized=True)
-            F = rows.features(mapping, np.float32)[0]
-            start = anchored.initial_map(F, triplets[0], k, method, rng)
-            A = anchored.learn(F, train, triplets, start, method)[0].point
-            spread = to_points(embed(F, A), "fisher").var(axis=0, dtype=np.float64).sum()
-            del F
-            self._members_.append(
-                (mapping, np.ascontiguousarray(A.T / A.sum(axis=1, dtype=np.float64)))
-            )
-            # A member that has collapsed to a point must not have its rounding magnified.
-            weights.append(share / len(members) / max(float(spread), (margin / 100) ** 2))
-        return weights
+    def _members(self) -> list[Member]:
+        return [member for view in self._views_ for member in view]
 
     def _embed(self, X: Rows) -> Array:
-        return to_points(np.hstack([mapped(*member, X) for member in self._members_]), "fisher")
+        n, width = X.shape[0], self._embedded_width()
+        require_memory(8.0 * n * width, "Mapping these rows", "Pass fewer rows at a time.")
+        Z = np.empty((n, width), X.dtype)
+        for piece in pieces(n, len(self._views_[0][0][1])):
+            parts = [part for view in self._views_ for part in _through(view, X[piece])]
+            np.concatenate(parts, axis=1, out=Z[piece])
+        return to_points(Z, "fisher")
 
     def _tensors(self, X: Rows) -> Array:
-        return sum(
-            (pullback(*member, X) for member in self._members_[1:]), pullback(*self._members_[0], X)
-        )
+        parts = (pullback(mapping, A.T, X) for mapping, A in self._members())
+        return sum(parts, next(parts))
 
     def _embedded_width(self) -> int:
-        return sum(len(L) for _, L in self._members_)
+        return sum(A.shape[1] for _, A in self._members())
 
     def _check_state(self) -> None:
-        for mapping, L in self._members_:
-            check_map(mapping, L, self.n_features_in_)
+        for view in self._views_:
+            for mapping, A in view:
+                check_map(mapping, A.T, self.n_features_in_)
+                if view[0][0].kind not in GAUSSIAN or A.shape != self._views_[0][0][1].shape:
+                    raise ValueError("the maps of its mixture do not match")
+
+
+def _fit_view(
+    rows: AnchoredRows,
+    margins: dict[Similarity, float],
+    share: float,
+    k: int,
+    rng: np.random.RandomState,
+) -> list[Member]:
+    """Members, weighted so that each has an equal part of `share` in the squared distances."""
+    train, members = rows.train, []
+    n_targets = int(np.clip(np.median(np.bincount(train.codes)[train.codes]) // 3, 1, _TARGETS))
+    triplets = train.classes.neighbors(rows.scaled, n_targets, _IMPOSTORS)
+    for similarity, margin in margins.items():
+        method = Method(Loss("fisher", margin), n_targets, _IMPOSTORS, _PASSES, "lbfgs", _STOPPING)
+        mapping = rows.similarity_map(similarity, normalized=True)
+        F = rows.features(mapping, np.float32)[0]
+        start = anchored.initial_map(F, triplets[0], k, method, rng)
+        A = anchored.learn(F, train, triplets, start, method)[0].point
+        spread = to_points(embed(F, A), "fisher").var(axis=0, dtype=np.float64).sum()
+        del F
+        # A member that has collapsed to a point must not have its rounding magnified.
+        weight = share / len(margins) / max(float(spread), (margin / 100) ** 2)
+        members.append((mapping, weight * (A / A.sum(axis=1, dtype=np.float64, keepdims=True))))
+    return members
+
+
+def _through(view: list[Member], X: Rows) -> list[Array]:
+    """Each member's weighted distributions for the rows."""
+    first = view[0][0]
+    scaled = first.scale(X)
+    squared = first.squared_distances(scaled)
+    return [
+        embed(
+            f.of_squared(squared.copy()) if f.kind in GAUSSIAN else f.of_scaled(scaled),
+            A.astype(X.dtype, copy=False),
+        )
+        for f, A in view
+    ]

@@ -1,0 +1,1 @@
+"""Benchmarks: `bench.speed` for time and memory, `bench.tables` for accuracy."""

@@ -1,0 +1,72 @@
+"""Timing a call, or a fit in a process of its own, and judging the result independently."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.neighbors import KNeighborsClassifier
+
+from bench.data import Split
+
+
+def best_time(work: Callable[[], Any], repeats: int = 3) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def isolated_fit(
+    split: Split,
+    name: str,
+    settings: dict[str, Any],
+    python: str = sys.executable,
+    timeout: float | None = None,
+    judge: Callable[[np.ndarray], float] | None = None,
+) -> dict[str, float] | None:
+    """Time, peak memory, iterations, 3-NN accuracy and `judge`'s objective; None on a timeout."""
+    with tempfile.TemporaryDirectory() as folder:
+        data, result = Path(folder, "data.npz"), Path(folder, "result.npz")
+        np.savez(data, **split._asdict())
+        worker = Path(__file__).with_name("worker.py")
+        command = [python, "-W", "ignore", worker, data, result, name, json.dumps(settings)]
+        try:
+            subprocess.run(command, check=True, timeout=timeout)
+        except subprocess.TimeoutExpired:
+            return None
+        found = dict(np.load(result))
+    Z, Z_test = (found.pop(part).astype(np.float64) for part in ("Z", "Z_test"))
+    found["accuracy"] = KNeighborsClassifier(3).fit(Z, split.y).score(Z_test, split.y_test)
+    if judge:
+        found["objective"] = judge(Z)
+    return {key: float(value) for key, value in found.items()}
+
+
+def lmnn_objective(split: Split, power: int) -> Callable[[np.ndarray], float]:
+    """LMNN's objective at k = 3 and mu = 0.5 over all triplets, in plain NumPy."""
+    X, y = split.X, split.y
+    targets = np.empty((len(y), 3), int)
+    for label in np.unique(y):
+        rows = np.flatnonzero(y == label)
+        D = cdist(X[rows], X[rows], "sqeuclidean") + np.diag(np.full(len(rows), np.inf))
+        targets[rows] = rows[np.argsort(D, axis=1, kind="stable")[:, :3]]
+
+    def objective(Z: np.ndarray) -> float:
+        total, norms = 0.0, np.sum(Z**2, axis=1)
+        for rows in np.array_split(np.arange(len(y)), 1 + len(y) // 200):
+            D = norms[rows, None] + norms - 2 * Z[rows] @ Z.T
+            near = np.take_along_axis(D, targets[rows], 1)
+            i, other = np.nonzero((y[rows, None] != y) & (near.max(axis=1, keepdims=True) + 1 > D))
+            total += near.sum() + np.sum(np.maximum(1 + near[i] - D[i, other, None], 0) ** power)
+        return total / 2
+
+    return objective

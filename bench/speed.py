@@ -1,0 +1,103 @@
+"""Run every speed benchmark, print the tables of docs/benchmarks.md, and draw its chart."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from argparse import ArgumentParser
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+import fastml
+from bench import peers, scale, small
+from bench.report import duration, print_table, remembered
+
+ROOT = Path(__file__).parent.parent
+PARTS = ("kernels", "peers", "scale", "small")
+
+
+def measure_kernels(folder: Path) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "kernels.json")
+        command = [sys.executable, "-m", "pytest", "-q", ROOT / "bench", f"--datasets={folder}"]
+        subprocess.run([*command, f"--benchmark-json={path}"], check=True, stdout=sys.stderr)
+        found: dict[str, Any] = {}
+        for run in json.loads(path.read_text())["benchmarks"]:
+            found.setdefault(run["group"], run["extra_info"])[run["params"]["side"]] = run["stats"][
+                "min"
+            ]
+    return found
+
+
+def report_kernels(folder: Path) -> None:
+    found = remembered("speed/kernels", measure_kernels, folder)
+    products = {dtype: found.pop(dtype) for dtype in ("float32", "float64")}
+    rate = {
+        dtype: p["multiplications"] / min(p["ours"], p["baseline"]) for dtype, p in products.items()
+    }
+
+    def row(name: str, case: dict[str, Any]) -> list[str]:
+        share = case["multiplications"] / case["ours"] / rate[case["dtype"]]
+        times = case["ours"], case["baseline"]
+        return [
+            name,
+            *map(duration, times),
+            f"{times[1] / times[0]:.2f}x",
+            f"{share:.0%}" if share else "",
+        ]
+
+    header = ["Work; baseline", "fastml", "Baseline", "Speed-up", "Share of the product rate"]
+    print_table("Kernels", header, (row(*item) for item in found.items()))
+    print(
+        "\nProduct rate:",
+        *(f"{2e-9 * value:.0f} GFLOP/s in {dtype}" for dtype, value in rate.items()),
+    )
+
+
+def draw(results: dict[str, Any], path: Path) -> None:
+    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
+    ax = figure.subplots()
+    for who, marker in zip(("fastml", *peers.PEERS), "osD^", strict=True):
+        fits = [result["fits"][who] for result in results.values()]
+        finished = [(fit["seconds"], at) for at, fit in enumerate(fits) if fit]
+        (dots,) = ax.plot(*zip(*finished, strict=True), marker, label=who, markersize=7)
+        for at in (at for at, fit in enumerate(fits) if not fit):
+            lane = at + (0.14 if who == "mlpack" else -0.14)
+            ax.plot(peers.PATIENCE[who], lane, ">", color=dots.get_color(), fillstyle="none")
+    labels = [
+        f"{name}, {result['shape'][0]} x {result['shape'][1]}" for name, result in results.items()
+    ]
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set(xscale="log", xlabel="seconds to fit LMNN (hollow arrows: stopped, unfinished)")
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.invert_yaxis()
+    ax.grid(alpha=0.3)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--datasets", type=Path, required=True)
+    parser.add_argument(
+        "--peers", type=Path, default=ROOT / ".venv-peers", help="their environment"
+    )
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    options = parser.parse_args()
+    fastml.show_config()
+    print(*(f"{name} {version(name)}" for name in ("numpy", "scipy", "scikit-learn", "faiss-cpu")))
+    if "kernels" in options.only:
+        report_kernels(options.datasets)
+    if "peers" in options.only:
+        draw(peers.report(options.datasets, options.peers), ROOT / "docs" / "images" / "speed.png")
+    if "scale" in options.only:
+        scale.report(options.datasets)
+    if "small" in options.only:
+        small.report(options.datasets)
+
+
+if __name__ == "__main__":
+    main()
