@@ -15,7 +15,7 @@ PEERS = {
     "pylmnn": "pylmnn.LargeMarginNearestNeighbor",
     "mlpack": "mlpack",
 }
-PATIENCE = {"metric-learn": 45, "pylmnn": 400, "mlpack": 45}  # seconds
+PATIENCE = {"metric-learn": 30, "pylmnn": 400, "mlpack": 30}  # seconds
 SQUARED = "fastml, squared hinge"
 
 
@@ -48,7 +48,8 @@ def report(folder: Path, peers: Path) -> dict[str, Any]:
     def cell(who: str, fit: dict[str, float] | None) -> str:
         if fit is None:
             return f"over {PATIENCE[who]} s"
-        return f"{duration(fit['seconds'])}, {fit['mebibytes']:.0f} MiB<br>{fit['objective']:,.0f}, {fit['accuracy']:.1%}"
+        cost = f"{duration(fit['seconds'])}, {fit['mebibytes']:.0f} MiB"
+        return f"{cost}<br>{fit['objective']:,.0f}, {fit['accuracy']:.1%}"
 
     print_table(
         "LMNN: time and peak memory; objective and test accuracy",

@@ -43,7 +43,7 @@ def angular_kernel(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
 
 
 def searched(model: Any, grid: Any) -> GridSearchCV:
-    return GridSearchCV(model, grid, cv=INNER)
+    return GridSearchCV(model, grid, cv=INNER, refit=False)
 
 
 class TunedSVM(ClassifierMixin, BaseEstimator):
@@ -69,7 +69,10 @@ class TunedSVM(ClassifierMixin, BaseEstimator):
                 {f"estimator__{key}": values for key, values in grid.items()} for grid in grids
             ]
             search = searched(OneVsRestClassifier(SVC(max_iter=200_000)), named)
-        self.model_ = make_pipeline(StandardScaler(), search).fit(X, y)
+        # The search sees at most 3000 rows; the winner is fitted to them all.
+        scaler, some = StandardScaler().fit(X), np.random.default_rng(0).permutation(len(y))[:3000]
+        best = search.fit(scaler.transform(X[some]), y[some]).best_params_
+        self.model_ = make_pipeline(scaler, search.estimator.set_params(**best)).fit(X, y)
         return self
 
     def predict(self, X: np.ndarray) -> np.ndarray:
@@ -102,7 +105,7 @@ UNTUNED = {
     "RBF SVM, searched": TunedSVM("rbf"),
     "MetricKNNClassifier()": fastml.MetricKNNClassifier(),
 }
-DEFAULTS = {
+DEFAULTS = {"Euclidean": UNTUNED["Euclidean 1-NN"]} | {
     name: knn(getattr(fastml, name)())
     for name in ("SBFIML", "Chi2LMNN", "SBMML", "KML", "LMNN", "FBLMNN", "NCA", "GLML", "PLML")
 }
@@ -114,5 +117,5 @@ def fb_lmnn_methods(standardize: bool) -> dict[str, Any]:
         "LMNN": knn(fastml.LMNN(5, standardize=standardize), 5),
         "LMNN, 5 passes": knn(fastml.LMNN(5, n_passes=5, standardize=standardize), 5),
         "FB-LMNN": knn(fastml.FBLMNN(5, standardize=standardize), 5),
-        "SVM": TunedSVM(),
+        "RBF SVM": TunedSVM("rbf"),
     }

@@ -50,7 +50,8 @@ def measure_nca(folder: Path) -> dict[str, Any]:
             "fastml.compat.NeighborhoodComponentsAnalysis",
             "fastml.NCA",
         ):
-            label = f"{name} 3000 x {X.shape[1]}|`{path.removesuffix('.NeighborhoodComponentsAnalysis')}`"
+            library = path.removesuffix(".NeighborhoodComponentsAnalysis")
+            label = f"{name} 3000 x {X.shape[1]}|`{library}`"
             found[label] = isolated_fit(split, path, {"max_iter": 20, "tol": 0.0})
     letter = data.standardized_split(folder, "letter")
     return found | {

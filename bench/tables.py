@@ -66,11 +66,10 @@ def table(
     cells = np.char.mod("%.1f", np.vstack([ours, ours.mean(axis=0)]))
     footer = []
     if published:
-        theirs = np.array([PAPER[name] for name in sets])
+        theirs = np.array([PAPER[name][: ours.shape[1]] for name in sets])
         cells = np.char.add(cells, np.char.mod(" (%.1f)", np.vstack([theirs, theirs.mean(axis=0)])))
-        footer = [
-            ["Points", *np.sum([[m["points"] for m in result] for result in results], axis=0)]
-        ]
+        points = np.sum([[m["points"] for m in result] for result in results], axis=0)
+        footer = [["Points", *points]] if len(points) > 1 else []
     rows = [[name, *row] for name, row in zip([*sets, "**Mean**"], cells, strict=True)]
     print_table(title, ["Set", *(method["name"] for method in results[0])], rows + footer)
 
@@ -84,7 +83,9 @@ def main() -> None:
     warnings.simplefilter("ignore")  # of fits that reach max_iter, here and in the workers
     os.environ["PYTHONWARNINGS"] = "ignore"
     if "table1" in options.only:
-        table(folder, "Table 1", dict.fromkeys(small, protocols.TABLE_1), repeats=5, published=True)
+        alone = dict.fromkeys(small, {"SBFIML": protocols.TABLE_1["SBFIML"]})  # noqa: RUF024
+        table(folder, "SBFIML", alone, repeats=5, published=True)
+        table(folder, "Table 1", dict.fromkeys(small, protocols.TABLE_1), published=True)
     if "table2" in options.only:
         table(
             folder,
@@ -100,9 +101,9 @@ def main() -> None:
         }
         table(folder, "FB-LMNN", sets)
     if "defaults" in options.only:
-        table(folder, "Defaults", dict.fromkeys(small, protocols.DEFAULTS), repeats=2)
+        table(folder, "Defaults", dict.fromkeys(small, protocols.DEFAULTS))
     if "untuned" in options.only:
-        table(folder, "No tuning", dict.fromkeys(small, protocols.UNTUNED), repeats=5)
+        table(folder, "No tuning", dict.fromkeys(small, protocols.UNTUNED), repeats=3)
         table(folder, "Other sets", dict.fromkeys(TABLE_2 + EXTRAS, protocols.UNTUNED), folds=3)
 
 

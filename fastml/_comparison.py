@@ -168,7 +168,7 @@ def compare(
             if test == "mcnemar"
             else paired_t_test(scores[i] - scores[j], float(overlap))
         )
-    return Comparison(list(named), scores, seconds, p_values, test, alpha)
+    return Comparison(list(named), scores, seconds, p_values, test, float(alpha))
 
 
 def _named(estimators: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
@@ -202,7 +202,8 @@ def _fit_and_test(
 ) -> tuple[Array, float]:
     """Which test rows are classified correctly, and the seconds that it took."""
     train, held = split
-    parts = [getattr(X, "iloc", X)[rows] for rows in split]
+    by_position: Any = getattr(X, "iloc", X)
+    parts = [by_position[rows] for rows in split]
     if get_tags(model).input_tags.pairwise:  # the columns are rows too
         parts = [getattr(part, "iloc", part)[:, train] for part in parts]
     began = time.perf_counter()

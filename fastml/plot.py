@@ -41,7 +41,7 @@ def equidistance(
 
     Parameters
     ----------
-    metric : fitted learner or callable
+    metric : fitted learner, MetricKNNClassifier or callable
         A learner with `metric_tensor`, or a function from points (m, 2) to tensors (m, 2, 2).
     X : array-like of shape (n, 2)
         The rows to show.
@@ -65,6 +65,7 @@ def equidistance(
     if points is None:
         chosen = _spread_out(rows, 25)
         points = X.iloc[chosen] if hasattr(X, "iloc") else rows[chosen]
+    metric, points = _unwrapped(metric, points)
     tensors = getattr(metric, "metric_tensor", metric)(points)
     ax = ax or pyplot.subplots(layout="constrained")[1]
     _scatter(ax, rows, y)
@@ -88,7 +89,7 @@ def embedding(
 
     Parameters
     ----------
-    learner : fitted learner
+    learner : fitted learner or MetricKNNClassifier
         One with `transform`.
     X : array-like of shape (n, n_features)
         The rows.
@@ -102,6 +103,7 @@ def embedding(
     pair of matplotlib Axes
         The raw view and the learned one.
     """
+    learner, X = _unwrapped(learner, X)
     if not hasattr(learner, "transform"):
         raise TypeError(f"{type(learner).__name__} has no transform. Try plot.equidistance.")
     spaces = {"Raw": X, type(learner).__name__: learner.transform(X)}
@@ -121,7 +123,7 @@ def convergence(learner: Any, *, ax: Axes | None = None) -> Axes:
 
     Parameters
     ----------
-    learner : fitted learner
+    learner : fitted learner or MetricKNNClassifier
         One with `objective_history_`.
     ax : matplotlib Axes, optional
         Where to draw.
@@ -131,15 +133,22 @@ def convergence(learner: Any, *, ax: Axes | None = None) -> Axes:
     matplotlib Axes
     """
     check_is_fitted(learner)
+    learner = getattr(learner, "learner_", learner)
     if not hasattr(learner, "objective_history_"):
-        raise TypeError(f"{type(learner).__name__} does not iterate, so it has no history to plot.")
+        raise TypeError(f"{type(learner).__name__} has no objective_history_ to plot.")
     history = learner.objective_history_
     ax = ax or pyplot.subplots(layout="constrained")[1]
     ax.plot(history, label=type(learner).__name__)
-    ax.set(xlabel="iteration", ylabel="objective", yscale="log" if history.min() > 0 else "linear")
+    steep = 0 < 20 * history.min() < history.max()
+    ax.set(xlabel="iteration", ylabel="objective", yscale="log" if steep else "linear")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend()
     return ax
+
+
+def _unwrapped(model: Any, X: Table) -> tuple[Any, Table]:
+    """A classifier's learner, with rows that the classifier has checked; or the model itself."""
+    return (model.learner_, model._check_rows(X)) if hasattr(model, "learner_") else (model, X)
 
 
 def _scatter(ax: Axes, rows: Array, y: ArrayLike | None, legend: bool = True) -> None:

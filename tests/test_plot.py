@@ -40,5 +40,13 @@ def test_embedding_shows_every_row_and_labels_as_typed(iris):
 def test_convergence(iris):
     model = fastml.NCA().fit(*iris)
     assert_allclose(plot.convergence(model).lines[0].get_ydata(), model.objective_history_)
-    with pytest.raises(TypeError, match="does not iterate"):
+    with pytest.raises(TypeError, match="no objective_history_"):
         plot.convergence(fastml.GLML().fit(*iris))
+
+
+def test_a_classifier_shows_its_learner(iris):
+    X, y = iris[0][:, :2], iris[1]
+    model = fastml.MetricKNNClassifier(fastml.LMNN()).fit(X, y)
+    assert plot.embedding(model, X)[1].get_title() == "LMNN"
+    assert plot.equidistance(model, X).patches
+    assert plot.convergence(model).lines

@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from fastml._cli import values
-from fastml._cli.table import Sheet, clean_name, parse
+from fastml._cli.table import Sheet, clean_name, looks_numeric, parse
 from fastml._cli.text import read_text
 from fastml._typing import Array, Table
 
@@ -35,6 +35,8 @@ def for_model(options: Namespace, model: Any) -> Table:
     if known:
         sheet.require(names, "which the model needs")
         return _frame(sheet, names, options, "").set_axis(known, axis=1)
+    if all(map(looks_numeric, kept)) and kept != [str(at) for at in range(len(kept))]:
+        raise ValueError("The table's first row holds numbers. Add a header row of column names.")
     if len(kept) != model.n_features_in_:
         raise ValueError(
             f"The model has {model.n_features_in_} unnamed features, but the table has "

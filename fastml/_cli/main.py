@@ -107,11 +107,10 @@ def _parser() -> ArgumentParser:
         add = sub.add_argument
         add(
             "--ignore",
-            action="extend",
-            nargs="+",
+            action="append",
             default=[],
             metavar="COLUMN",
-            help="columns to leave out",
+            help="a column to leave out; may be repeated",
         )
         add(
             "--decimal",

@@ -49,5 +49,5 @@ def classifier(name: str, n_neighbors: int | str, seed: int, settings: Sequence[
 def _value(text: str) -> Any:
     try:
         return ast.literal_eval(text.title() if text in ("true", "false", "none") else text)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         return text

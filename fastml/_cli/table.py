@@ -2,6 +2,7 @@
 
 import csv
 import difflib
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -12,6 +13,7 @@ MAX_CELLS = 50 * 10**6
 
 _DELIMITERS = "\t;,|"  # in order of preference: a comma may be a decimal mark
 _SAMPLE_ROWS = 200
+_NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?").fullmatch
 
 
 class Layout(NamedTuple):
@@ -48,6 +50,11 @@ class Sheet(NamedTuple):
 def clean_name(name: str) -> str:
     """A column's name, whichever way its accents and spaces were stored."""
     return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def looks_numeric(cell: str) -> bool:
+    """Whether a cell is a number under some convention."""
+    return bool(_NUMERIC(cell))
 
 
 def parse(text: str, expected: Collection[str]) -> Sheet:
@@ -90,6 +97,7 @@ def parse(text: str, expected: Collection[str]) -> Sheet:
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
     if len(cells) < 2:
         raise ValueError("The table has no rows of data under its header.")
+    _check_quotes(cells, layout.delimiter)
     return _named(cells, layout.delimiter, len(header))
 
 
@@ -112,14 +120,38 @@ def _layout(text: str, delimiter: str, expected: set[str]) -> Layout:
     usual, regular = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
     # Titles are narrower than the table; the header may lack a name or two.
     wide = [at for at, row in enumerate(rows) if len(row) >= max(min(usual, 2), usual / 2)]
-
-    def merit(at: int) -> tuple[int, bool, int]:
-        found = len(expected.intersection(rows[at]))
-        return found, len(rows[at]) >= usual - (not found), -at
-
-    header = max(wide, key=merit, default=0)
-    found = merit(header)[0] if wide else 0
+    header = _header_among(wide, rows, usual, expected) if wide else 0
+    found = len(expected.intersection(rows[header])) if wide else 0
     return Layout(found, regular, -_DELIMITERS.index(delimiter), delimiter, header)
+
+
+def _header_among(wide: list[int], rows: list[list[str]], usual: int, expected: set[str]) -> int:
+    """The row with the expected names or, failing that, the last before the numbers begin."""
+    numeric = [at for at in wide if len(rows[at]) >= usual and any(map(looks_numeric, rows[at]))]
+    by_shape = max((at for at in wide if numeric and at < numeric[0]), default=wide[0])
+
+    def names_in(at: int) -> int:
+        # A cell that recurs below is a label or a title's word, and a number is data.
+        below = {cell for row in rows[at + 1 :] if row != rows[at] for cell in row}
+        names = expected.intersection(rows[at]) - below
+        return sum(at == by_shape or not looks_numeric(name) for name in names)
+
+    early = [
+        at for at in wide if at <= max(numeric[:1], default=at) and expected.intersection(rows[at])
+    ]
+    best = max(early, key=names_in, default=by_shape)
+    return best if names_in(best) else by_shape
+
+
+def _check_quotes(cells: Any, delimiter: str) -> None:
+    """Refuse a cell that seems to hold whole rows, as two stray quotes would make it."""
+    for _, column in cells.iloc[1:].items():
+        for row, cell in column.items() if "\n" in "".join(column.tolist()) else ():
+            if "\n" in cell and cell.count(delimiter) >= max(1, cells.shape[1] - 1):
+                raise ValueError(
+                    f"Row {row} opens a quote that runs on over the rows below it. Remove the "
+                    "stray quote, or the line breaks in that cell."
+                )
 
 
 def _named(cells: Any, delimiter: str, header_width: int) -> Sheet:

@@ -10,17 +10,14 @@ from fastml._engine.distances import inner_products
 from fastml._engine.objective import embed
 from fastml._engine.scaling import (
     column_moments,
+    column_range,
     dense,
-    divided,
-    safe_unit,
     scale_columns,
 )
-from fastml._memory import pieces
 from fastml._threads import active_threads
 from fastml._typing import Array, Rows
 
 SMALL = 2**22  # values that are cheap to hold densely, whatever the input's format
-WIDEST_WHITENED = 4096
 
 
 def dense_rank(X: Rows, n_components: int) -> int:
@@ -39,13 +36,13 @@ def dense_rank(X: Rows, n_components: int) -> int:
 class Coordinates:
     """Rows C = (X - mean) B of about unit scale, so that L = (B A)' for a map A of them.
 
-    B scales the columns or, for more columns than rows, is a basis of the rows' span: what
-    lies outside it changes no training distance. That basis is X' `mixture`.
+    B scales the columns by `factors`. With more columns than rows it then keeps only the
+    rows' span, outside which no training distance changes; `scaled`' `mixture` is its basis.
     """
 
     values: Rows
     factors: Array
-    X: Rows = None
+    scaled: Rows = None
     mixture: Array | None = None
 
     @classmethod
@@ -53,81 +50,44 @@ class Coordinates:
         """Choose coordinates for learning `n_components` outputs."""
         X = X.astype(np.float64, copy=False)
         mean, spread = column_moments(X)
-        rank = dense_rank(X, n_components)
-        if 0 < rank < X.shape[1]:
-            return cls._of_span(X if sparse.issparse(X) else X - mean)
-        # Columns of more than the median spread shrink to it. Levelling the others too would
-        # blow up those that hardly vary, such as an image's corners.
-        varies = spread > 1e-300
+        rank, varies = dense_rank(X, n_components), spread > 1e-300
+        if rank == X.shape[1]:
+            # Level the columns. The range keeps one that is seldom used, such as an image's
+            # corner, from being blown up.
+            least, greatest = column_range(X)
+            factors = varies / np.maximum(spread, greatest / 8 - least / 8).clip(1e-300)
+            values = dense(X) - mean
+            values *= factors
+            return cls(values, factors)
+        # Wide rows, such as word counts, keep their proportions, unless a column dwarfs the rest.
         typical = np.median(spread[varies]) if varies.any() else 1.0
-        factors = varies / np.maximum(spread, typical)
-        if not rank:
-            return cls(scale_columns(X, factors), factors)
-        values = dense(X) - mean
-        values *= factors
-        return cls(values, factors)
+        factors = varies / np.maximum(spread / 100, typical)
+        scaled = scale_columns(X if sparse.issparse(X) else X - mean, factors)
+        return cls._of_span(scaled, factors) if rank else cls(scaled, factors)
 
     @classmethod
-    def _of_span(cls, X: Rows) -> "Coordinates":
-        unit = safe_unit(X)
-        X = divided(X, unit)
-        gram = inner_products(X, X) if sparse.issparse(X) else X @ X.T
+    def _of_span(cls, scaled: Rows, factors: Array) -> "Coordinates":
+        gram = inner_products(scaled, scaled) if sparse.issparse(scaled) else scaled @ scaled.T
         gram -= gram.mean(axis=0)
         gram -= gram.mean(axis=1, keepdims=True)
         squares, vectors = linalg.eigh(gram, driver="evd")
         squares, vectors = squares[::-1], vectors[:, ::-1] - vectors[:, ::-1].mean(axis=0)
-        lengths = np.sqrt(np.where(squares > 1e-12 * squares[0], squares, 0))
-        spread = np.sqrt(np.sum(lengths**2) / X.shape[0] / X.shape[1]) or 1.0
+        lengths = np.sqrt(np.where(squares > 1e-13 * squares[0], squares, 0))
         mixture = np.ascontiguousarray(vectors / np.where(lengths > 0, lengths, np.inf))
-        factors = np.full(len(lengths), 1 / (spread * unit))
-        return cls(np.ascontiguousarray(vectors * (lengths / spread)), factors, X, mixture)
+        return cls(np.ascontiguousarray(vectors * lengths), factors, scaled, mixture)
 
     def to_components(self, A: Array) -> Array:
         """L, of shape (n_components, n_features)."""
-        A = A * self.factors[:, None]
-        return np.ascontiguousarray(
-            (A if self.mixture is None else self.X.T @ (self.mixture @ A)).T
-        )
+        if self.mixture is not None:
+            A = self.scaled.T @ (self.mixture @ A)
+        return np.ascontiguousarray(A.T * self.factors)
 
     def from_components(self, L: Array) -> Array:
         """The A that embeds the training rows as L does."""
-        A = L.T if self.mixture is None else self.mixture.T @ (self.X @ L.T)
-        return np.ascontiguousarray(A / np.where(self.factors > 0, self.factors, np.inf)[:, None])
-
-
-class Whitening:
-    """A change of variable W = R A under which the targets' differences are about white.
-
-    It speeds up the solver and moves neither the start nor the optimum.
-    """
-
-    RIDGE = 0.05
-
-    def __init__(self, values: Rows, targets: Array) -> None:
-        self.values, self.R, self.inverse = values, None, None
-        n, d = values.shape
-        if sparse.issparse(values) or d > WIDEST_WHITENED:
-            return
-        scatter, every = np.zeros((d, d)), 1 + n // max(2000, 8 * d)
-        rows, others = np.arange(0, n, every), targets[::every]
-        for piece in pieces(len(rows), d * targets.shape[1]):
-            row, column = np.nonzero(others[piece] >= 0)
-            gaps = values[rows[piece][row]] - values[others[piece][row, column]]
-            scatter += cross_product(gaps, gaps, active_threads()) / (len(rows) * targets.shape[1])
-        diagonal = scatter.diagonal()
-        scatter[np.diag_indices(d)] += self.RIDGE * (diagonal + (diagonal.mean() or 1))
-        self.R = np.ascontiguousarray(linalg.cholesky(scatter, check_finite=False))
-        self.inverse = np.ascontiguousarray(linalg.lapack.dtrtri(self.R)[0])
-        self.values = embed(values, self.inverse)
-
-    def to_variable(self, A: Array) -> Array:
-        """W for the map A."""
-        return A if self.R is None else embed(self.R, A)
-
-    def to_map(self, W: Array) -> Array:
-        """A for the variable W, in float64."""
-        W = W.astype(np.float64)
-        return W if self.inverse is None else embed(self.inverse, W)
+        A = (L / np.where(self.factors > 0, self.factors, np.inf)).T
+        if self.mixture is not None:
+            A = self.mixture.T @ (self.scaled @ A)
+        return np.ascontiguousarray(A)
 
 
 def by_variance(values: Rows, A: Array) -> Array:

@@ -6,7 +6,7 @@ from scipy import sparse
 from fastml._checks import magnitude
 from fastml._core import pairwise as core
 from fastml._engine.packing import centre_of, pack_columns, pack_rows
-from fastml._engine.scaling import dense, divided, power_of_two, squared_norms
+from fastml._engine.scaling import dense, divided, power_of_two, scale_columns, squared_norms
 from fastml._memory import pieces, require_memory
 from fastml._threads import active_threads
 from fastml._typing import Array, Rows
@@ -54,8 +54,15 @@ def inner_products(X: Rows, Y: Rows) -> Array:
 def sparse_squared_distances(X: Rows, Y: Rows) -> Array:
     """Squared Euclidean distances where one or both sets are sparse, summed in float64."""
     X, Y = X.astype(np.float64, copy=False), Y.astype(np.float64, copy=False)
+    # A column with no zeros may have a large offset, such as a timestamp's, and would cancel.
+    n, d = Y.shape
+    full = np.bincount(Y.indices, minlength=d) == n if sparse.issparse(Y) else Y.all(axis=0)
+    if full.any():
+        X_full, Y_full = (np.ascontiguousarray(dense(M[:, np.flatnonzero(full)])) for M in (X, Y))
+        X, Y = scale_columns(X, ~full), scale_columns(Y, ~full)
     squared = inner_products(X, Y)
     squared *= -2
     squared += squared_norms(X)[:, None]
     squared += squared_norms(Y)
-    return np.maximum(squared, 0, out=squared)
+    np.maximum(squared, 0, out=squared)
+    return squared + DistancesTo(Y_full)(X_full) if full.any() else squared

@@ -7,13 +7,13 @@ import numpy as np
 from fastml._core import pairwise
 from fastml._core.lbfgs import Curvature
 from fastml._engine import solvers
-from fastml._engine.coordinates import Whitening
 from fastml._engine.impostors import Census, ImpostorSearch
 from fastml._engine.objective import Features, TripletObjective, embed
 from fastml._engine.solvers import Lazy, Solution, Stopping
 from fastml._engine.triplets import Loss, fixed_graph
+from fastml._engine.whitening import Whitening
 from fastml._threads import active_threads
-from fastml._typing import Array, Rows
+from fastml._typing import Array
 
 FIRST_ROUND = 4  # iterations before the second search
 MOST_HALVINGS = 12  # of a step that raised the true objective
@@ -22,16 +22,18 @@ MOST_HALVINGS = 12  # of a step that raised the true objective
 class Pass:
     """The problem with its targets fixed, in whitened variables of the fastest safe type."""
 
-    def __init__(self, values: Rows, targets: Array, start: Array, stopping: Stopping) -> None:
-        self.targets, self.stopping = targets, stopping
-        self.whitening = Whitening(values, targets)
+    def __init__(
+        self, whitening: Whitening, targets: Array, start: Array, stopping: Stopping
+    ) -> None:
+        self.whitening, self.targets, self.stopping = whitening, targets, stopping
+        W = whitening.to_variable(start)
         # float32 must resolve the tolerance, and neighbours that are far from the centre.
-        Z = embed(values, start)
+        Z = self._embedded(W)
         near = pairwise.listed(Z, targets, active_threads()).mean()
         coarse = stopping.tol >= 1e-6 and near * len(Z) > 1e-7 * np.vdot(Z, Z)
         dtype = np.float32 if coarse else np.float64
         self.features = Features(self.whitening.values.astype(dtype, copy=False))
-        self.start = self.whitening.to_variable(start).astype(dtype)
+        self.start = W.astype(dtype)
 
     def with_fixed_impostors(self, impostors: Array, weights: Array, loss: Loss) -> Solution:
         """Minimize over the given triplets."""

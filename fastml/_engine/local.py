@@ -89,15 +89,18 @@ class ClassGaussians:
     log_scales: Array  # half of each precision's log determinant
 
     @classmethod
-    def of(cls, X: Array, codes: Array, weights: Array, shrinkage: float) -> "ClassGaussians":
-        """Fit each covariance, shrunk towards the mean variance of all the rows."""
+    def of(
+        cls, X: Array, codes: Array, weights: Array, shrinkage: Callable[[Array], float]
+    ) -> "ClassGaussians":
+        """Fit each class's covariance, moved by `shrinkage` of its rows towards one sphere."""
         sphere = (X.var(axis=0).mean() or 1) * np.eye(X.shape[1])
         means, precisions = [], []
         for code in np.unique(codes):
             rows, shares = X[codes == code], weights[codes == code] / weights[codes == code].sum()
             means.append(shares @ rows)
             scatter = (rows - means[-1]).T * shares @ (rows - means[-1])
-            precisions.append(np.linalg.inv((1 - shrinkage) * scatter + shrinkage * sphere))
+            share = shrinkage(rows)
+            precisions.append(np.linalg.inv((1 - share) * scatter + share * sphere))
         return cls(np.array(means), np.array(precisions), np.linalg.slogdet(precisions)[1] / 2)
 
     def bias(self, X: Array) -> Array:

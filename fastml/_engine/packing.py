@@ -62,7 +62,7 @@ class Bounds:
         self.centre = centre_of(X)
         centred = X - self.centre
         self.scale = power_of_two(magnitude(centred))
-        self.unit = self.scale**2
+        self.unit = min(self.scale * self.scale, 1e308)
         self.rows = self._pack_centred(centred)
         self.columns = pack_columns(self.rows)
 

@@ -17,8 +17,8 @@ class TrainingSet:
     """Rows sorted by class and, within a class, by a fixed projection.
 
     The order in which a user lists the rows then decides nothing but ties. Rows of weight 0
-    are left out. If at least half of the rows are copies of others, most targets would be
-    copies too and teach nothing, so the copies are merged into weights.
+    are left out. If half of the rows, or two thirds of a class, are copies of others, most
+    targets would be copies too and teach nothing, so all copies are merged into weights.
     """
 
     X: Rows
@@ -28,7 +28,9 @@ class TrainingSet:
     position: Array  # for each of the user's rows, its index here, or -1
 
     @classmethod
-    def of(cls, X: Rows, codes: Array, weights: Array | None = None) -> "TrainingSet":
+    def of(
+        cls, X: Rows, codes: Array, weights: Array | None = None, always_merge: bool = False
+    ) -> "TrainingSet":
         """Arrange checked rows, their class codes and their weights."""
         weights = np.ones(len(codes)) if weights is None else weights
         kept = np.flatnonzero(weights)
@@ -37,6 +39,8 @@ class TrainingSet:
         order = np.lexsort((keys, codes[kept]))
         origin, rows, keys = kept[order], rows[order], keys[order]
         first = _first_copies(rows, keys, codes[origin])
+        if not (always_merge or _mostly_copies(first, codes[origin])):
+            first[:] = True
         position = np.full(len(codes), -1)
         position[origin] = group = np.cumsum(first) - 1
         merged = np.bincount(group, weights[origin])
@@ -85,15 +89,19 @@ def _projection(X: Rows) -> Array:
 
 
 def _first_copies(X: Rows, keys: Array, codes: Array) -> Array:
-    """Which sorted rows to keep: all of them, or the first of each run of copies."""
-    n = len(codes)
-    first = np.ones(n, bool)
+    """Whether each sorted row differs from the one before it."""
+    first = np.ones(len(codes), bool)
     repeats = 1 + np.flatnonzero((keys[1:] == keys[:-1]) & (codes[1:] == codes[:-1]))
-    if 2 * len(repeats) < n:
-        return first
     for piece in pieces(len(repeats), 1 if sparse.issparse(X) else X.shape[1]):
         rows = repeats[piece]
         first[rows] = squared_norms(X[rows] != X[rows - 1]) > 0
-    # With one distinct row in each class, the copies are the only targets there are.
-    worthwhile = 2 * first.sum() <= n and np.bincount(codes[first]).max() > 1
-    return first if worthwhile else np.ones(n, bool)
+    return first
+
+
+def _mostly_copies(first: Array, codes: Array) -> bool:
+    sizes, distinct = np.bincount(codes), np.bincount(codes, first)
+    if distinct.max() < 2:  # the copies are the only targets there are
+        return False
+    return 2 * distinct.sum() <= len(codes) or bool(
+        np.any((distinct > 1) & (3 * distinct <= sizes))
+    )

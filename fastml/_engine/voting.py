@@ -30,12 +30,12 @@ def without(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:
     return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
 
 
-def choose_size(index: Index, embedded: Array, codes: Array, order: Array, weights: str) -> int:
+def choose_size(index: Index, embedded: Array, codes: Array, weights: str) -> int:
     """The largest vote that is not clearly worse than the best, on rows left out of their own.
 
     The metric was fitted to these rows, which flatters small votes: hence the lean to large.
     """
-    judges = order[:: 1 + len(order) // _MOST_JUDGES]
+    judges = np.arange(0, len(codes), 1 + len(codes) // _MOST_JUDGES)
     typical_class = np.median(np.bincount(codes)[codes])
     sizes = [k for k in _SIZES if k == 1 or k < min(typical_class, len(codes) - 1)]
     if len(sizes) == 1:

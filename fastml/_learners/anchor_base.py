@@ -1,5 +1,6 @@
 """The fit that SBFIML, Chi2LMNN, SBMML and KML share."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import Tags, check_random_state
 
+from fastml._checks import is_count
 from fastml._core.lbfgs import inner
 from fastml._engine import anchored
 from fastml._engine.anchored import AnchoredRows, Method
@@ -111,12 +113,8 @@ class AnchorLearner(Weighted, Iterative, Transformer):
 
     def _learn(self, train: TrainingSet, earlier: dict[str, Any]) -> None:
         rng = check_random_state(self.random_state)
-        if earlier:
-            mapping = earlier["_map_"]
-            rows, order = self._anchored_as_before(train, earlier), np.arange(len(mapping.rates))
-        else:
-            rows, order = self._anchored(train, rng)
-            mapping = rows.similarity_map(self._similarity(), self._distance != "sqeuclidean")
+        rows, order = self._as_before(train, earlier) if earlier else self._anchored(train, rng)
+        mapping = rows.similarity_map(self._similarity(), self._distance != "sqeuclidean")
         penalty = self._penalty(rows, mapping)
         dtype = np.float32 if self.tol >= 1e-7 or self.tol == 0 else np.float64
         F, (unit, _) = rows.features(mapping, dtype)
@@ -131,6 +129,12 @@ class AnchorLearner(Weighted, Iterative, Transformer):
                 k = self._count_components(train, F.shape[1])
                 start = anchored.initial_map(F, triplets[0], k, method, rng)
             solution, graph = anchored.learn(F, train, triplets, start, method)
+        if mapping.normalized and min(start.shape) < 2:
+            warnings.warn(
+                "With one anchor or one component, every row has the same distribution and "
+                "nothing is learned. Raise n_anchors or n_components to at least 2.",
+                stacklevel=4,
+            )
         del F
         A = solution.point.astype(np.float64)
         A /= A.sum(axis=1, keepdims=True) if method.on_simplex else unit
@@ -139,16 +143,23 @@ class AnchorLearner(Weighted, Iterative, Transformer):
         value = graph.evaluate(to_points(Z, self._distance), method.loss, active_threads())
         self._record(solution, value + (0 if penalty is None else inner(A, embed(penalty, A))))
 
-    def _anchored_as_before(self, train: TrainingSet, earlier: dict[str, Any]) -> AnchoredRows:
+    def _as_before(self, train: TrainingSet, earlier: dict[str, Any]) -> tuple[AnchoredRows, Array]:
+        """The rows with an earlier fit's scaling and anchors."""
         mapping, (k, m) = earlier["_map_"], earlier["components_"].shape
-        if mapping.kind != self.similarity or k != self._count_components(train, m):
+        asked = anchors.count_anchors(train, self.similarity, self.anchors, self.n_anchors)
+        other_anchors = is_count(self.n_anchors) and asked != m
+        if (
+            other_anchors
+            or mapping.kind != self.similarity
+            or k != self._count_components(train, m)
+        ):
             raise ValueError(
-                "warm_start keeps the earlier similarity and n_components, but one has changed. "
-                "Set warm_start=False to start afresh."
+                "warm_start keeps the earlier similarity, n_anchors and n_components, but one has "
+                "changed. Set warm_start=False to start afresh."
             )
-        anchors.count_anchors(train, self.similarity, self.anchors, "auto")  # checks X's shape
         self._require_memory(train, m)
-        return AnchoredRows(train, mapping.scaler, mapping.scale(train.X), mapping.anchors)
+        rows = AnchoredRows(train, mapping.scaler, mapping.scale(train.X), mapping.anchors)
+        return rows, np.arange(m)
 
     def _check_state(self) -> None:
         check_map(self._map_, self.components_, self.n_features_in_)

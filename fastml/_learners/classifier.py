@@ -40,7 +40,7 @@ class MetricKNNClassifier(ClassifierMixin, Estimator):
         default is the best that fastml has, and may improve from release to release: a
         mixture of SBFIML maps that needs neither scaling nor tuning.
     n_neighbors : int or "auto", default="auto"
-        The size of the vote. "auto" picks up to 15, by leaving training rows out in turn.
+        The size of the vote. "auto" picks up to 15 distinct rows, by leave-one-out accuracy.
     weights : {"linear", "uniform", "distance"}, default="linear"
         A vote falls linearly with distance, to 0 at the first row that has none; or all are
         equal; or each is one over its distance.
@@ -114,13 +114,17 @@ class MetricKNNClassifier(ClassifierMixin, Estimator):
             self.learner_ = learner.fit(rows if ours else X, self.classes_[self._codes_])
             self._embedded_ = self._embed(X, rows)
             if isinstance(self.n_neighbors, str):
-                order = TrainingSet.of(rows, self._codes_).origin
-                self.n_neighbors_ = voting.choose_size(
-                    self._index(), self._embedded_, self._codes_, order, self.weights
-                )
+                self.n_neighbors_ = self._choose_size(rows)
             else:
                 self.n_neighbors_ = int(self.n_neighbors)
         return self
+
+    def _choose_size(self, rows: Rows) -> int:
+        # A row left out must take its copies with it; the vote then grows to make room for them.
+        distinct = TrainingSet.of(rows, self._codes_, always_merge=True)
+        embedded = self._embedded_[distinct.origin]
+        size = voting.choose_size(self._new_index(embedded), embedded, distinct.codes, self.weights)
+        return size * (len(self._codes_) // len(distinct))
 
     def _check_size(self, n_neighbors: int, spare: int = 0) -> None:
         COUNT.check("n_neighbors", n_neighbors)
@@ -137,15 +141,15 @@ class MetricKNNClassifier(ClassifierMixin, Estimator):
                 as_floats("The learner's output", dense(self.learner_.transform(X)))
             )
 
-    def _index(self) -> Index:
-        build = self.learner_._index if isinstance(self.learner_, MetricLearner) else RowIndex
-        return self._derived(lambda: build(self._embedded_))
+    def _new_index(self, embedded: Array) -> Index:
+        ours = isinstance(self.learner_, MetricLearner)
+        return self.learner_._index(embedded) if ours else RowIndex(embedded)
 
     def _search(self, queries: Array, k: int) -> tuple[Array, Array]:
         require_memory(
             48.0 * len(queries) * k, "This search", "Pass fewer rows, or lower n_neighbors."
         )
-        distances, found = self._index().query(queries, k)
+        distances, found = self._derived(lambda: self._new_index(self._embedded_)).query(queries, k)
         return finite_result(distances), found
 
     def kneighbors(

@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
+from sklearn.covariance import ledoit_wolf_shrinkage
 
 from fastml._engine.local import ClassGaussians
 from fastml._engine.training import TrainingSet
 from fastml._learners.local import LocalLearner
-from fastml._learners.parameters import NON_NEGATIVE, RULES, number
+from fastml._learners.parameters import AUTO, NON_NEGATIVE, RULES, number
 from fastml._storage.shapes import expect
 from fastml._typing import Array
 
@@ -22,9 +23,9 @@ class GLML(LocalLearner):
 
     Parameters
     ----------
-    shrinkage : float, default=0.05
+    shrinkage : float or "auto", default="auto"
         How far each class's covariance moves towards a sphere, from 1e-9 to 1. It lets a class
-        have fewer rows than features.
+        have fewer rows than features. "auto" is Ledoit and Wolf's estimate for each class.
     ridge : float, default=1.0
         The multiple of the identity.
     standardize : bool or "auto", default="auto"
@@ -39,16 +40,16 @@ class GLML(LocalLearner):
     """
 
     _rules = RULES | {
-        "shrinkage": number(lambda value: 1e-9 <= value <= 1, "from 1e-9 to 1"),
+        "shrinkage": AUTO | number(lambda value: 1e-9 <= value <= 1, "from 1e-9 to 1"),
         "ridge": NON_NEGATIVE,
     }
-    shrinkage: float
+    shrinkage: float | str
     ridge: float
 
     def __init__(
         self,
         *,
-        shrinkage: float = 0.05,
+        shrinkage: float | str = "auto",
         ridge: float = 1.0,
         standardize: bool | str = "auto",
         n_threads: int | None = None,
@@ -58,8 +59,14 @@ class GLML(LocalLearner):
     def _learn(self, train: TrainingSet, earlier: dict[str, Any]) -> None:
         n_matrices = 3 * len(np.unique(train.codes)) + 10
         X = self._coordinates(train, n_matrices, "Reduce the features first, with PCA for example.")
-        self._gaussians_ = ClassGaussians.of(X, train.codes, train.weights, self.shrinkage)
+        self._gaussians_ = ClassGaussians.of(X, train.codes, train.weights, self._shrinkage)
         self._ridge_ = float(self.ridge)
+
+    def _shrinkage(self, rows: Array) -> float:
+        if not isinstance(self.shrinkage, str):
+            return self.shrinkage
+        # Too little lets the metric fit noise so well that it does worse than chance.
+        return max(ledoit_wolf_shrinkage(rows), 1 / len(rows), 0.02) if len(rows) > 2 else 1.0
 
     def _metrics_at(self, points: Array) -> Array:
         return self._gaussians_.metrics(points) + self._ridge_ * np.eye(points.shape[1])

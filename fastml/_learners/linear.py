@@ -7,12 +7,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._engine.coordinates import WIDEST_WHITENED, Coordinates, by_variance, dense_rank
+from fastml._engine.coordinates import Coordinates, by_variance, dense_rank
 from fastml._engine.objective import embed
 from fastml._engine.pullback import empty_tensors
 from fastml._engine.scaling import Scaler, scale_columns
 from fastml._engine.solvers import Lazy, Solution, Stopping
 from fastml._engine.training import TrainingSet
+from fastml._engine.whitening import WIDEST
 from fastml._learners import starts
 from fastml._learners.base import Iterative, Transformer
 from fastml._learners.parameters import BOOLEAN, RULES
@@ -50,11 +51,13 @@ class LinearLearner(Iterative, Transformer):
 
     def _learn(self, train: TrainingSet, earlier: dict[str, Any]) -> None:
         X, (n, d) = train.X, train.X.shape
-        init = earlier.get("components_", self.init)
+        init = self.init
+        if earlier:
+            init = starts.resumed(earlier["components_"], X, self.n_components)
         k = starts.count_outputs(self.n_components, init, n, d)
         rank = dense_rank(X, k)
         require_memory(
-            28.0 * n * rank + 32.0 * min(rank, max(WIDEST_WHITENED, k)) ** 2 + 40.0 * n * k
+            28.0 * n * rank + 32.0 * min(rank, max(WIDEST, k)) ** 2 + 40.0 * n * k
             + 140.0 * (rank or d) * k + 24.0 * d * k + self._triplet_bytes(n),
             f"A fit of {n:,} rows and {d:,} features with {k:,} components",
             "Lower n_components, n_impostors or max_impostors.",

@@ -12,6 +12,7 @@ from fastml._engine.objective import embed
 from fastml._engine.solvers import Solution, Stopping
 from fastml._engine.training import TrainingSet
 from fastml._engine.triplets import Loss, feasibility, row_weights
+from fastml._engine.whitening import Whitening
 from fastml._learners.base import Weighted
 from fastml._learners.linear import LinearLearner
 from fastml._learners.parameters import COUNT, NONE
@@ -43,7 +44,7 @@ class LMNN(Weighted, LinearLearner):
     init : str or array of shape (n_components, n_features), default="auto"
         "identity", "pca", "lda" or "random", each scaled to suit the margin. "auto" is the
         identity at full rank, LDA for fewer components than classes, and else PCA; like
-        those, it first shrinks columns of more than the median spread. An array is used as is.
+        those, it first brings the columns to a similar spread. An array is used as it is.
     standardize : bool, default=False
         Pick the first targets among standardized rows. L still applies to raw ones.
     max_impostors : int, default=4_000_000
@@ -137,9 +138,11 @@ class LMNN(Weighted, LinearLearner):
             Z = embed(values, start) if number else X
             targets, impostors = classes.neighbors(Z, self.n_neighbors, self.n_impostors or 0)
             weights = self._target_weights(train, Z, targets)
+            whitening = Whitening(values, targets)
             if not (number or warm):
+                start = whitening.tame(start)
                 start = start * balanced_scale(embed(values, start), classes, targets, loss)
-            problem = Pass(values, targets, start, stopping)
+            problem = Pass(whitening, targets, start, stopping)
             if self.n_impostors:
                 solution = problem.with_fixed_impostors(impostors, weights, loss)
             else:

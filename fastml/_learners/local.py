@@ -8,6 +8,7 @@ from fastml._engine.scaling import column_moments
 from fastml._engine.training import TrainingSet
 from fastml._learners.anchors import make_scaler
 from fastml._learners.base import MetricLearner
+from fastml._learners.inputs import finite_result
 from fastml._memory import pieces, require_memory
 from fastml._storage.shapes import check_scaler, expect
 from fastml._typing import Array, Rows
@@ -44,7 +45,8 @@ class LocalLearner(MetricLearner):
 
     def _between(self, A: Array, B: Array) -> Array:
         require_memory(12.0 * len(A) * len(B), "This matrix", "Pass fewer rows at a time.")
-        return self._index(B).distances(A).astype(A.dtype, copy=False)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return finite_result(self._index(B).distances(A).astype(A.dtype, copy=False))
 
     def _tensors(self, X: Rows) -> Array:
         tensors = empty_tensors(X)

@@ -39,6 +39,7 @@ class FisherMixture(Transformer):
     """
 
     _distance = "fisher"
+    n_neighbors = 3  # the fewest targets that a class should offer without a warning
     random_state: Seed
 
     def __init__(self, *, random_state: Seed = None, n_threads: int | None = None) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from fastml._engine import solvers
 from fastml._engine.nca import SoftNeighborLoss
 from fastml._engine.objective import Features, embed
+from fastml._engine.packing import centre_of
 from fastml._engine.solvers import Solution, Stopping
 from fastml._engine.training import TrainingSet
 from fastml._learners.linear import LinearLearner
@@ -25,7 +26,7 @@ class NCA(LinearLearner):
     n_components : int, optional
         The rows of L. By default, the lesser of n_features and n_samples.
     init : str or array of shape (n_components, n_features), default="auto"
-        As in `LMNN`. A named start is scaled so that its outputs have mean variance 1.
+        As in `LMNN`. A named start is scaled so that its outputs vary by about 1.
     standardize : bool, default=False
         Start from standardized rows. L still applies to raw ones.
     max_iter : int, default=200
@@ -69,7 +70,9 @@ class NCA(LinearLearner):
         stopping: Stopping,
     ) -> Solution:
         if not warm:
-            start = start / (np.sqrt(np.var(embed(values, start), axis=0).mean()) or 1)
+            Z = embed(values, start)
+            sizes = np.mean((Z - centre_of(Z)) ** 2, axis=1)
+            start = start / np.sqrt(np.median(sizes) or sizes.mean() or 1)
         loss = SoftNeighborLoss(Features(values), train.classes, allow_float32=True)
         solution = solvers.descend(solvers.lbfgs(loss, start), stopping, floor=len(train))
         solution.history[-1] = loss.exact_value(solution.point)

@@ -92,6 +92,8 @@ class PLML(Iterative, LocalLearner):
         if earlier:
             self._span_, self._anchors_ = earlier["_span_"], earlier["_anchors_"]
             X = self._span_(train.X)
+            if len(self._anchors_) != min(self.n_anchors, len(earlier["_rows_"])):
+                raise ValueError("warm_start keeps the earlier anchors, but n_anchors has changed.")
         else:
             n, d = train.X.shape
             n_matrices = self.n_anchors * (20 + 3 * n / min(n, d))

@@ -71,7 +71,7 @@ class SBFIML(SimplexLearner):
     tol : float, default=3e-3
         A pass ends when an iteration lowers the objective by less than this share.
     warm_start : bool, default=False
-        Start from the earlier fit, keeping its anchors, widths and scaling.
+        Start from the earlier fit, keeping its anchors and scaling.
     callback : callable, optional
         Called as ``callback(iteration, objective)``; returning True stops the fit.
     verbose : bool, default=False

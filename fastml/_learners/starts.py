@@ -10,7 +10,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from fastml._checks import as_matrix
 from fastml._engine.coordinates import Coordinates
-from fastml._engine.scaling import divided, safe_unit
+from fastml._engine.scaling import column_moments, divided, safe_unit
 from fastml._typing import Array, Rows
 
 _LDA_SPARSE_RANK = 256  # sparse rows are reduced to this many directions before LDA
@@ -31,6 +31,20 @@ def count_outputs(n_components: int | None, init: Any, n_rows: int, n_features: 
     return count
 
 
+def resumed(L: Array, X: Rows, n_components: int | None) -> Array:
+    """An earlier fit's map, as a start. What is zero in a map stays zero, so that is filled in.
+
+    It is zero for a column that was constant, and short of rows if there were few.
+    """
+    spread = column_moments(X)[1]
+    missing = max(0, min(X.shape) - len(L)) if n_components is None else 0
+    if not (missing or np.any(spread[~L.any(axis=0)])):
+        return L
+    L = np.pad(L, ((0, missing), (0, 0)))
+    noise = np.random.default_rng(0).standard_normal(L.shape) / np.where(spread > 0, spread, np.inf)
+    return L + 0.3 * np.sqrt(np.mean((L * spread) ** 2)) * noise
+
+
 def initial_map(
     init: Any, space: Coordinates, codes: Array, shape: tuple[int, int], rng: np.random.RandomState
 ) -> Array:
@@ -46,7 +60,11 @@ def initial_map(
     if init == "random":
         return rng.standard_normal((rank, k)) / np.sqrt(k)
     if init == "identity":
-        A = np.eye(rank, k) if rank < d and k >= rank else space.from_components(np.eye(k, d))
+        if rank < d and k >= rank:
+            return np.eye(rank, k)
+        L = np.zeros(shape)
+        L[np.arange(k), np.argsort(space.factors == 0, kind="stable")[:k]] = 1  # constant ones last
+        A = space.from_components(L)
         return divided(A, safe_unit(A))
     A = _principal_axes(values, k, rng)
     if init == "lda":

@@ -51,7 +51,7 @@ def write(path: str | os.PathLike[str], model: Any, arrays: list[Array]) -> None
             archive.writestr(zipfile.ZipInfo(f"{number}.npy"), member)
 
 
-def read(stream: BinaryIO) -> tuple[Any, list[Array]]:
+def read(stream: BinaryIO) -> tuple[Any, dict[int, Array]]:
     """The tree and the arrays. No size in the file is believed beyond the file's own length."""
     size = os.fstat(stream.fileno()).st_size
     require_memory(3.0 * size, "Loading this model", "Load it on a larger machine.")
@@ -72,7 +72,7 @@ def read(stream: BinaryIO) -> tuple[Any, list[Array]]:
         members = [archive.read(f"{number}.npy") for number in range(len(entries) - 1)]
     if _digest(manifest["model"], members) != manifest["sha256"]:
         raise ValueError("its contents do not match their checksum")
-    return manifest["model"], [_array(member) for member in members]
+    return manifest["model"], dict(enumerate(map(_array, members)))
 
 
 def _array(member: bytes) -> Array:

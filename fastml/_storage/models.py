@@ -82,10 +82,12 @@ def _encode_object(value: Any, arrays: list[Array]) -> dict[str, Any]:
     if not dataclasses.is_dataclass(value):
         fitted = {name: item for name, item in vars(value).items() if is_fitted_name(name)}
     name = type(value).__name__
-    return {"class": name, "parameters": parameters, "fitted": _encode_all(fitted, arrays)}
+    tree = {"class": name, "parameters": parameters, "fitted": _encode_all(fitted, arrays)}
+    output = getattr(value, "_sklearn_output_config", {}).get("transform")  # from set_output
+    return tree | {"output": output} if output else tree
 
 
-def decode(tree: Any, arrays: list[Array], classes: Mapping[str, type]) -> Any:
+def decode(tree: Any, arrays: dict[int, Array], classes: Mapping[str, type]) -> Any:
     """Rebuild a value. Nothing but the given classes is ever constructed."""
 
     def again(branch: Any) -> Any:
@@ -99,14 +101,16 @@ def decode(tree: Any, arrays: list[Array], classes: Mapping[str, type]) -> Any:
         case {"dict": dict(items)}:
             return {name: again(item) for name, item in items.items()}
         case {"array": int(number)}:
-            return arrays[number]
+            return arrays.pop(number)  # once, so that a small file cannot name a large model
         case {"objects": list(items)}:
-            return np.array(again(items), dtype=object)
+            cells = [
+                cell for item in items for cell in (item if isinstance(item, list) else [item])
+            ]
+            if any(isinstance(cell, list | dict) for cell in cells):
+                raise ValueError("an array of labels holds something else")
+            return np.array(items, dtype=object)
         case {"csr": list(parts)}:
-            *contents, shape = again(parts)
-            matrix = sparse.csr_array(tuple(contents), shape=shape)
-            matrix.check_format(full_check=True)
-            return matrix
+            return _csr(*again(parts))
         case {"class": str(name), "parameters": dict(parameters), "fitted": dict(fitted)}:
             if name not in classes:
                 raise ValueError(f"it holds a {name[:50]!r}, which this fastml does not have")
@@ -114,7 +118,20 @@ def decode(tree: Any, arrays: list[Array], classes: Mapping[str, type]) -> Any:
                 raise ValueError("it sets an attribute that is not fitted state")
             value = classes[name](**again({"dict": parameters}))
             vars(value).update(again({"dict": fitted}))
+            if tree.get("output") in ("pandas", "polars"):
+                value.set_output(transform=tree["output"])
             return value
         case dict():
             raise ValueError("it holds a value of an unknown kind")
     return tree
+
+
+def _csr(values: Any, columns: Any, starts: Any, shape: Any) -> Any:
+    flat = all(
+        isinstance(part, np.ndarray) and part.ndim == 1 for part in (values, columns, starts)
+    )
+    if not flat or len(shape) != 2 or len(starts) != shape[0] + 1:
+        raise ValueError("a sparse matrix's parts do not match")
+    matrix = sparse.csr_array((values, columns, starts), shape=shape)
+    matrix.check_format(full_check=True)
+    return matrix

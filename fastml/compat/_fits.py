@@ -65,7 +65,7 @@ def count_outputs(
         return count
     one_of(*starts).check("init, unless it is an array,", init)
     if n_components is not None and not 0 < n_components <= n_features:
-        raise ValueError(f"Invalid n_components={n_components}: X has {n_features} features.")
+        raise ValueError(f"Invalid n_components={n_components}: X allows 1 to {n_features}.")
     return n_components or n_features
 
 

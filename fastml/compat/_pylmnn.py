@@ -97,6 +97,8 @@ class LargeMarginNearestNeighbor(TransformerMixin, _fits.Adapter):
                 self.n_components, self.init, rows.shape[1], ("pca", "identity")
             )
             init = self.init
+            if isinstance(init, str) and init == "pca":  # which has no more axes than rows
+                k = _fits.count_outputs(self.n_components, init, min(rows.shape), ("pca",))
             if self.warm_start and hasattr(self, "components_"):
                 init = self.components_
                 k = _fits.count_outputs(None, init, rows.shape[1], ())
@@ -104,7 +106,7 @@ class LargeMarginNearestNeighbor(TransformerMixin, _fits.Adapter):
             self.n_neighbors_ = min(self.n_neighbors, smallest - 1)
             if self.n_neighbors_ < self.n_neighbors:
                 warnings.warn(
-                    f"A class of {smallest} rows lowers `n_neighbors_` to {smallest - 1}.",
+                    f"A small class lowers `n_neighbors_` to {smallest - 1}.",
                     stacklevel=2,
                 )
             self.random_state_ = check_random_state(self.random_state)

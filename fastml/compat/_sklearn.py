@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml._learners.inputs import encode_labels
-from fastml._learners.parameters import COUNT, RULES
+from fastml._learners.parameters import COUNT, RULES, Rule, one_of
 from fastml._typing import Array, Seed, Table
 from fastml.compat import _fits
 
@@ -71,7 +71,8 @@ class NeighborhoodComponentsAnalysis(
 
     def fit(self, X: Table, y: ArrayLike) -> Self:
         """Learn the map from rows X, of shape (n_samples, n_features), and their classes y."""
-        rules = RULES | {"max_iter": COUNT}
+        array = Rule(lambda value: isinstance(value, np.ndarray), "a NumPy array")
+        rules = RULES | {"max_iter": COUNT, "init": one_of(*_fits.STARTS) | array}
         try:
             for name in rules.keys() & self.get_params().keys():
                 rules[name].check(f"The {name!r} parameter", getattr(self, name))

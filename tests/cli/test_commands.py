@@ -43,7 +43,8 @@ def rows(text):
 
 def test_compare_takes_every_method(run):
     status, out, err = run(
-        f"compare t.csv --target kind --folds 2 --repeats 1 --json --plot c.png --methods {' '.join(NAMES)}"
+        "compare t.csv --target kind --folds 2 --repeats 1 --json --plot c.png "
+        f"--methods {' '.join(NAMES)}"
     )
     methods = json.loads(out)["methods"]
     assert (status, err) == (0, "")
@@ -80,9 +81,7 @@ def test_predict_matches_columns_by_name_and_keeps_labels_as_text(run, table):
 
 
 def test_transform_is_the_librarys(run, table):
-    run(
-        "fit t.csv --target kind --output m --method LMNN --set n_components=2 --set init=pca --seed 3"
-    )
+    run("fit t.csv --target kind --output m --method LMNN --set n_components=2 --set init=pca")
     assert run("transform m t.csv --output z.csv") == (0, "", "")
     expected = fastml.LMNN(n_components=2, init="pca", standardize=True).fit_transform(
         table[list("abcd")], table.kind
@@ -95,6 +94,8 @@ def test_a_learner_saved_from_python(run, iris):
     assert "--ignore" in run("transform m t.csv")[2]
     assert len(rows(run("transform m t.csv --ignore kind")[1])) == 151
     assert "fastml transform" in run("predict m t.csv")[2]
+    np.savetxt("bare.csv", iris[0], delimiter=",")
+    assert "header row" in run("transform m bare.csv")[2]
 
 
 def test_progress_shows_on_a_terminal(run, monkeypatch):

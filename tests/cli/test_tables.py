@@ -45,6 +45,7 @@ SAME = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "titles": "Survey, spring\nkind\n\nof 2020,,\n" + CLEAN,
+    "a title that names the target": "Target,kind\nFlowers,May 2020,lab\n" + CLEAN,
     "excel's hint": "sep=;\n" + COMMAS,
     "empty rows": CLEAN.replace("\n", "\n,,\n  \n\n"),
     "empty columns": "," + CLEAN.replace("\n", ",,\n,"),
@@ -74,6 +75,8 @@ def test_tables_as_people_save_them(read, content):
         (CLEAN.replace("30,NA", "30,"), "'kind', row 3: the label is empty"),
         (CLEAN.replace("30", "3,0"), "Row 3 has more cells"),
         (CLEAN.replace("30", '"30'), "unclosed quote"),
+        (CLEAN.replace("NA", '"NA'), "Row 3 opens a quote"),
+        ("Data,,\nsource,lab 4,\n" + CLEAN.replace("kind", "y"), "has: 'größe', 'mass', 'y'"),
         (CLEAN.replace("mass", "größe"), "2 columns named 'größe'"),
         (CLEAN.replace("größe", ""), "--ignore 'column 1'"),
         (CLEAN.replace("kind", "Kind"), "Did you mean 'Kind'.*'größe', 'mass', 'Kind'"),
@@ -121,3 +124,14 @@ def test_without_pandas(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(ImportError, match="pip install pandas"):
         read(CLEAN)
+
+
+@pytest.mark.parametrize("target", ["007", "NA", "1.5", "30"])
+def test_a_row_of_data_is_never_taken_for_the_header(read, target):
+    with pytest.raises(ValueError, match="has: 'größe', 'mass', 'kind'"):
+        read(CLEAN, target=target)
+
+
+def test_numbers_as_column_names_under_a_title(read):
+    X, _ = read("Sales,by,year\n2020,2021,kind\n1,2,a\n3,4,a\n")
+    assert list(X.columns) == ["2020", "2021"]

@@ -88,6 +88,9 @@ def test_the_deprecated_k():
 def test_wide_rows_keep_the_originals_shape(kind):
     rows, labels = X[55:63], y[55:63]
     assert kind(init="identity", max_iter=5).fit(rows, labels).components_.shape == (13, 13)
+    assert len(kind(max_iter=5).fit(rows, labels).components_) == (
+        8 if kind is LargeMarginNearestNeighbor else 13
+    )
     assert kind(n_components=2, max_iter=5).fit(rows, labels).transform(X).shape == (178, 2)
 
 

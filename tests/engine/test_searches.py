@@ -43,8 +43,10 @@ def test_local_metrics(rng, simd_level):
         check(index.query(queries, min(n, 4)), D, min(n, 4))
 
 
-def test_sparse_rows_by_class(rng):
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_sparse_rows_by_class(rng, offset):
     X, y = rng.integers(3, size=(80, 6)).astype(float), np.repeat([0, 1, 2], [50, 28, 2])
+    X[:, 2] += offset
     found = Classes(y, np.arange(80)).neighbors(sparse.csr_array(X), 3, 3)
     assert_array_equal(found, reference.class_neighbors(X, y, 3, 3))
 

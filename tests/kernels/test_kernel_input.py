@@ -99,5 +99,7 @@ def test_a_result_too_large_for_memory():
 
 
 def test_importing_loads_no_scikit_learn():
-    code = "import sys, fastml.kernels as k; k.project_simplex([1]); sys.exit('sklearn' in sys.modules)"
+    code = (
+        "import sys, fastml.kernels as k; k.chi2_distances([[1]]); exit('sklearn' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -171,3 +171,17 @@ def test_faiss_finds_the_same_neighbours(wine):
     index.add((rows - centre).astype(np.float32))
     found = index.search((queries - centre).astype(np.float32), 3)[1]
     assert_array_equal(found, model.kneighbors(X[1::2], 3, return_distance=False))
+
+
+def test_a_warm_start_takes_a_new_width_but_not_new_anchors(wine):
+    X, y = wine
+    model = SBFIML(warm_start=True).fit(X, y).set_params(bandwidth=2).fit(X, y)
+    S = reference.gaussian_similarities(X, X, 2, X)
+    assert_allclose(model.distributions(X), S / S.sum(axis=1, keepdims=True) @ model.components_.T)
+    with pytest.raises(ValueError, match="n_anchors"):
+        model.set_params(n_anchors=50).fit(X, y)
+
+
+def test_one_component_gets_a_warning(wine):
+    with pytest.warns(UserWarning, match="nothing is learned"):
+        SBFIML(n_components=1).fit(*wine)

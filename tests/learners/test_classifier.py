@@ -61,3 +61,17 @@ def test_mistakes_are_named(iris):
         MetricKNNClassifier("lmnn").fit(*iris)
     with pytest.raises(ValueError, match="n_neighbors=150"):
         MetricKNNClassifier(EUCLIDEAN).fit(*iris).kneighbors(n_neighbors=150)
+
+
+def test_copies_do_not_shrink_the_vote(rng):
+    x = rng.random((300, 1))
+    y = (x[:, 0] > 0.5) ^ (rng.random(300) < 0.2)
+    once, twice = (
+        MetricKNNClassifier(EUCLIDEAN).fit(np.repeat(x, n, 0), np.repeat(y, n)) for n in (1, 2)
+    )
+    assert_allclose(twice.predict_proba(x + 1e-3), once.predict_proba(x + 1e-3))
+
+
+def test_the_default_warns_of_a_tiny_class(iris):
+    with pytest.warns(UserWarning, match=r"9 \(1\)"):
+        MetricKNNClassifier().fit(iris[0], np.append(9, iris[1][1:]))

@@ -162,3 +162,43 @@ def test_nca_does_as_well_as_scikit_learns(wine):
 def test_mistakes_are_named(settings, message, wine):
     with pytest.raises(ValueError, match=message):
         LMNN(**settings).fit(*wine)
+
+
+@pytest.mark.parametrize("kind", [LMNN, FBLMNN, NCA])
+def test_the_useful_column_may_have_small_units(kind, rng):
+    X, y = rng.normal(size=(300, 5)), np.arange(300) % 2
+    X[:, 0] = (0.2 * X[:, 0] + 2 * y) * 1e-4
+    assert one_nn(kind()).fit(X[:200], y[:200]).score(X[200:], y[200:]) == 1
+
+
+@pytest.mark.parametrize("wild", [1e2, 1e4, 999_999])
+def test_one_wild_row_does_not_stop_lmnn_short(wild, wine):
+    X, y = wine
+    # A map that is blind to the wild row's direction bounds the optimum from above.
+    blind = LMNN().fit(X - X.mean(axis=1, keepdims=True), y).components_ @ (np.eye(13) - 1 / 13)
+    X[0] = wild
+    model = LMNN().fit(X, y)
+    assert model.objective_ < reference.lmnn_objective(X @ blind.T, y, model.targets_)
+    assert_allclose(model.objective_, LMNN(init=blind, tol=1e-7).fit(X, y).objective_, rtol=0.02)
+
+
+@pytest.mark.parametrize("kind", [LMNN, NCA])
+def test_one_huge_column_among_wide_rows(kind, wine, rng):
+    X, y = np.hstack([wine[0], rng.normal(size=(178, 200)) * ([0.1] * 199 + [1e7])]), wine[1]
+    assert np.linalg.matrix_rank(kind().fit(X, y).transform(X)) > 5
+    assert one_nn(kind(standardize=True)).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.6
+
+
+@pytest.mark.filterwarnings("ignore:Some classes")
+def test_a_warm_start_is_not_trapped_by_what_the_earlier_rows_lacked(wine):
+    X, y = wine
+    for earlier in ((X * (np.arange(13) < 5), y), (X[::20], y[::20])):
+        model = LMNN(warm_start=True).fit(*earlier).fit(X, y)
+        assert_allclose(model.objective_, LMNN().fit(X, y).objective_, rtol=5e-3)
+
+
+def test_an_oversampled_class_does_not_target_its_own_copies(wine):
+    rows = np.append(np.arange(178), np.tile(np.arange(40), 3))
+    X, y = wine[0][rows], wine[1][rows]
+    targets = LMNN().fit(X, y).targets_
+    assert np.all(rows[targets] != rows[:, None])

@@ -1,6 +1,8 @@
 import cvxpy as cp
 import numpy as np
+import pytest
 import reference
+from catalogue import one_nn
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
@@ -55,3 +57,9 @@ def test_plml_reports_its_objective_and_lends_a_query_the_nearest_rows_metric(wi
     assert_allclose(model.objective_, loss + model.alpha * np.sum(M**2))
     assert np.abs(D - D.T).max() > 0.01
     assert_allclose(model.metric_tensor(X + 0.01), model.metric_tensor(X))
+
+
+@pytest.mark.parametrize("n_noise", [20, 200])
+def test_glml_copes_with_more_features_than_a_class_has_rows(n_noise, wine, rng):
+    X, y = np.hstack([wine[0], rng.normal(size=(178, n_noise))]), wine[1]
+    assert one_nn(GLML()).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.7

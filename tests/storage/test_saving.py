@@ -146,10 +146,24 @@ def fitted(manifest):
         (lambda m, a: a.__setitem__(0, header("<f8", (2**30, 2**30))), "shape does not match"),
         (lambda m, a: a.__setitem__(0, header("<U0", (2**30,))), "type"),
         (lambda m, a: a.__setitem__(0, header("|O", (1,)) + bytes(8)), "type"),
+        (
+            lambda m, a: fitted(m).update(
+                x_={"csr": [[1.0], {"tuple": [[0], [0]]}, [1], [10**10, 1]]}
+            ),
+            "parts",
+        ),
+        (lambda m, a: fitted(m).update(x_={"csr": [10**10, 1, None]}), "damaged"),
+        (lambda m, a: fitted(m).update(x_={"objects": [{"array": 0}] * 9}), "something else"),
+        (lambda m, a: fitted(m).update(x_={"array": 0}), "lacks 0"),
         (lambda m, a: fitted(m).update(predict=1), "not fitted state"),
         (lambda m, a: fitted(m).update(n_neighbors_=10**12), "too many"),
         (lambda m, a: fitted(m).update(n_features_in_=10**12), "do not match"),
-        (lambda m, a: fitted(m).update(_codes_=fitted(m)["classes_"]), "labels"),
+        (
+            lambda m, a: fitted(m).update(
+                _codes_=fitted(m)["classes_"], classes_=fitted(m)["_codes_"]
+            ),
+            "labels",
+        ),
         (lambda m, a: fitted(m).pop("_embedded_"), "_embedded_"),
     ],
 )
@@ -166,3 +180,8 @@ def test_an_edit_breaks_the_checksum_and_compression_is_refused(saved):
     rewrite(saved, lambda m, a: None, compression=zipfile.ZIP_DEFLATED)
     with pytest.raises(ValueError, match="compressed"):
         fastml.load(saved)
+
+
+def test_set_output_is_saved(iris, path):
+    fastml.LMNN().set_output(transform="pandas").fit(*iris).save(path)
+    assert isinstance(fastml.load(path).transform(iris[0]), pd.DataFrame)

@@ -1,0 +1,62 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+from fastml._cli.main import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def examples(page):
+    """The page's Python blocks and `fastml` commands, in order."""
+    for language, code in EXAMPLES.findall(page.read_text("utf-8")):
+        if language == "python":
+            yield code
+        else:
+            yield from (
+                shlex.split(line, comments=True)[1:]
+                for line in code.splitlines()
+                if line.startswith("fastml ")
+            )
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    matplotlib.use("Agg")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name
+)
+def test_a_pages_examples_run(page):
+    names = {}
+    for example in examples(page):
+        if isinstance(example, str):
+            exec(compile(example, page.name, "exec"), names)
+        else:
+            assert main(example) == 0
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_runs_and_writes_its_file(script, tmp_path):
+    runpy.run_path(str(script))
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_links_lead_to_files():
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    ]
+    assert links
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
