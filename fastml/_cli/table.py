@@ -38,8 +38,9 @@ class Sheet(NamedTuple):
         real = list(self.cells.columns)
         for name in names:
             if name not in real:
-                close = difflib.get_close_matches(name, real, 1)
-                hint = f" Did you mean {close[0]!r}?" if close else ""
+                folded = {column.casefold(): column for column in real}
+                close = difflib.get_close_matches(name.casefold(), folded, 1)
+                hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
                 shown = real if len(real) <= 60 else [*real[:40], "...", *real[-10:]]
                 raise ValueError(
                     f"The table has no column {name!r} ({why}).{hint} Its header has: "

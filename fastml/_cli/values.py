@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -109,4 +110,15 @@ def labels(sheet: Sheet, name: str) -> Array:
             f"Column {name!r} has {distinct} different values in {len(cells)} rows, like an "
             "identifier or a measurement. Give --target a column of class labels."
         )
+    alike: dict[str, str] = {}
+    for label in dict.fromkeys(cells):
+        first = alike.setdefault(
+            " ".join(unicodedata.normalize("NFKC", label).casefold().split()), label
+        )
+        if first != label:
+            warnings.warn(
+                f"{first!r} and {label!r} in column {name!r} count as different classes. If they "
+                "are one, type them alike.",
+                stacklevel=2,
+            )
     return np.array(cells, dtype=object)

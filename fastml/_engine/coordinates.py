@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from fastml._core.products import cross_product
 from fastml._engine.distances import inner_products
@@ -70,7 +70,7 @@ class Coordinates:
         gram = inner_products(scaled, scaled) if sparse.issparse(scaled) else scaled @ scaled.T
         gram -= gram.mean(axis=0)
         gram -= gram.mean(axis=1, keepdims=True)
-        squares, vectors = linalg.eigh(gram, driver="evd")
+        squares, vectors = np.linalg.eigh(gram)
         squares, vectors = squares[::-1], vectors[:, ::-1] - vectors[:, ::-1].mean(axis=0)
         lengths = np.sqrt(np.where(squares > 1e-13 * squares[0], squares, 0))
         mixture = np.ascontiguousarray(vectors / np.where(lengths > 0, lengths, np.inf))
@@ -94,5 +94,5 @@ def by_variance(values: Rows, A: Array) -> Array:
     """The same metric, rotated so that its outputs are uncorrelated and of falling variance."""
     Z = embed(values, A)
     Z -= Z.mean(axis=0)
-    rotation = linalg.eigh(cross_product(Z, Z, active_threads()), driver="evd")[1]
+    rotation = np.linalg.eigh(cross_product(Z, Z, active_threads()))[1]
     return embed(A, np.ascontiguousarray(rotation[:, ::-1]))

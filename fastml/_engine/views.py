@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import sparse, special
 
 from fastml._core import pairwise
 from fastml._core.products import cross_product
@@ -47,7 +47,7 @@ def _whitening(X: Array, codes: Array) -> Array:
     starts, sizes = np.unique(codes, return_index=True, return_counts=True)[1:]
     means = np.add.reduceat(X, starts, dtype=np.float64) / sizes[:, None]
     gaps = X - np.repeat(means, sizes, axis=0)
-    variances, axes = linalg.eigh(cross_product(gaps, gaps, active_threads()) / n, driver="evd")
+    variances, axes = np.linalg.eigh(cross_product(gaps, gaps, active_threads()) / n)
     ridge = max(d / n, 1e-3) * variances.mean() + 1e-9 * X.var(dtype=np.float64)
     return np.ascontiguousarray(axes / np.sqrt(variances.clip(0) + (ridge or 1)))
 

@@ -103,6 +103,8 @@ class Estimator(BaseEstimator):
         """The checked rows, the classes, and each row's index among them."""
         inputs.check_structure(X)
         rows, labels = validate_data(self, X, y, **inputs.ARRAY_OPTIONS)
+        if names := inputs.column_names(X):
+            self.feature_names_in_ = np.array(names, dtype=object)
         return inputs.tidy(rows), *inputs.encode_labels(labels)
 
     def _is_plain(self, X: Table) -> bool:
@@ -120,10 +122,14 @@ class Estimator(BaseEstimator):
             return inputs.tidy(X)
         check_is_fitted(self)
         inputs.check_structure(X)
+        names, known = inputs.column_names(X), list(getattr(self, "feature_names_in_", []))
+        if names and names != known:  # scikit-learn has the words for most mismatches
+            validate_data(self, X, reset=False, skip_check_array=True)
+            if known:
+                raise ValueError(f"X must have the columns {known}, in the same order as in fit.")
         rows = inputs.tidy(check_array(X, input_name="X", estimator=self, **inputs.ARRAY_OPTIONS))
-        validate_data(
-            self, X if hasattr(X, "columns") else rows, reset=False, skip_check_array=True
-        )
+        if not names:
+            validate_data(self, rows, reset=False, skip_check_array=True)
         return rows
 
 

@@ -111,8 +111,8 @@ class LargeMarginNearestNeighbor(TransformerMixin, _fits.Adapter):
                 )
             self.random_state_ = check_random_state(self.random_state)
             learner = _Watched(
-                self.n_neighbors_, push_weight=self.weight_push_loss, loss="squared_hinge", init=init,
-                max_iter=self.max_iter, tol=self.tol, random_state=self.random_state_,
+                self.n_neighbors_, push_weight=self.weight_push_loss, loss="squared_hinge",
+                init=init, max_iter=self.max_iter, tol=self.tol, random_state=self.random_state_,
             )  # fmt: skip
             learner.watcher, learner.n_outputs = self.callback, k
             self.components_ = _fits.fit_lmnn(learner, rows, codes, k)

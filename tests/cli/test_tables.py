@@ -135,3 +135,10 @@ def test_a_row_of_data_is_never_taken_for_the_header(read, target):
 def test_numbers_as_column_names_under_a_title(read):
     X, _ = read("Sales,by,year\n2020,2021,kind\n1,2,a\n3,4,a\n")
     assert list(X.columns) == ["2020", "2021"]
+
+
+@pytest.mark.parametrize("slip", ["King penguin", "king\u00a0penguin"])
+def test_labels_that_look_alike_stay_apart_with_a_warning(read, slip):
+    with pytest.warns(UserWarning, match="different classes"):
+        _, y = read("a,kind\n" + "1,king penguin\n" * 3 + f"2,{slip}\n")
+    assert y[-1] == slip

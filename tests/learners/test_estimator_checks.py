@@ -1,6 +1,9 @@
 import pytest
 from catalogue import LEARNERS
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    parametrize_with_checks,
+)
 
 import fastml
 from fastml import compat
@@ -19,3 +22,8 @@ from fastml import compat
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:Some classes")
+def test_column_names_as_in_scikit_learn(learner):
+    check_dataframe_column_names_consistency(type(learner).__name__, learner)
