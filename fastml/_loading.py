@@ -7,8 +7,8 @@ from typing import Any
 from fastml._engine.local import ClassGaussians, RowSpan
 from fastml._engine.scaling import Scaler
 from fastml._engine.similarity import SimilarityMap
-from fastml._learners.base import Estimator
 from fastml._learners.classifier import MetricKNNClassifier
+from fastml._learners.estimator import Estimator
 from fastml._learners.glml import GLML
 from fastml._learners.lmnn import FBLMNN, LMNN
 from fastml._learners.mixture import FisherMixture

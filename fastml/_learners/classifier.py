@@ -13,7 +13,8 @@ from fastml._engine import voting
 from fastml._engine.neighbors import Index, RowIndex
 from fastml._engine.scaling import dense
 from fastml._engine.training import TrainingSet
-from fastml._learners.base import Estimator, MetricLearner
+from fastml._learners.base import MetricLearner
+from fastml._learners.estimator import Estimator
 from fastml._learners.inputs import finite_result
 from fastml._learners.mixture import FisherMixture
 from fastml._learners.parameters import AUTO, COUNT, NONE, Rule, one_of
