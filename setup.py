@@ -46,6 +46,7 @@ class BuildExtensions(build_ext):
             print("fastml: a universal binary has baseline SIMD only; set ARCHFLAGS")
         elif target.endswith(("x86_64", "amd64")):
             levels["avx2"] = ["/arch:AVX2"] if msvc else ["-mavx2", "-mfma"]
+            levels["avx512"] = ["/arch:AVX512"] if msvc else ["-mavx512f", "-mfma"]
         elif target.endswith(("aarch64", "arm64")):
             levels["neon"] = []
         extension.sources.append("csrc/dispatch.c")

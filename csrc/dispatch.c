@@ -7,7 +7,7 @@
 
 extern const fm_ops fm_baseline_32, fm_baseline_64;
 #if defined(FM_HAS_AVX2)
-extern const fm_ops fm_avx2_32, fm_avx2_64;
+extern const fm_ops fm_avx2_32, fm_avx2_64, fm_avx512_32, fm_avx512_64;
 #elif defined(FM_HAS_NEON)
 extern const fm_ops fm_neon_32, fm_neon_64;
 #endif
@@ -19,6 +19,7 @@ static const struct {
     {"baseline", &fm_baseline_32, &fm_baseline_64},
 #if defined(FM_HAS_AVX2)
     {"avx2", &fm_avx2_32, &fm_avx2_64},
+    {"avx512", &fm_avx512_32, &fm_avx512_64},
 #elif defined(FM_HAS_NEON)
     {"neon", &fm_neon_32, &fm_neon_64},
 #endif
@@ -26,14 +27,18 @@ static const struct {
 
 int fm_level_count(void) {
 #if defined(FM_HAS_AVX2) && defined(_MSC_VER)
-    const int fma_and_xsave = 1 << 12 | 1 << 27, avx2 = 1 << 5, vector_state = 6;
+    const int fma_and_xsave = 1 << 12 | 1 << 27, avx2 = 1 << 5, avx512f = 1 << 16;
+    const unsigned ymm_state = 0x06, zmm_state = 0xe6; /* the registers that the system saves */
     int basic[4], extended[4];
     __cpuid(basic, 1);
     __cpuidex(extended, 7, 0);
-    return 1 + ((basic[2] & fma_and_xsave) == fma_and_xsave && (extended[1] & avx2) &&
-                (_xgetbv(0) & vector_state) == vector_state);
+    if ((basic[2] & fma_and_xsave) != fma_and_xsave || !(extended[1] & avx2) ||
+        (_xgetbv(0) & ymm_state) != ymm_state)
+        return 1;
+    return 2 + ((extended[1] & avx512f) && (_xgetbv(0) & zmm_state) == zmm_state);
 #elif defined(FM_HAS_AVX2)
-    return 1 + (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 1;
+    return 2 + !!__builtin_cpu_supports("avx512f");
 #else
     return sizeof levels / sizeof levels[0]; /* every aarch64 processor has NEON */
 #endif

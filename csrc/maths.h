@@ -10,10 +10,13 @@
 #define NEGLIGIBLE BY_TYPE(1e-18f, 1e-150)
 #define LOG_NEGLIGIBLE BY_TYPE(-41.4f, -345.0)
 
+/* Horner's rule on the even and the odd terms apart, which halves the chain. n is odd. */
 INLINE vec v_polynomial(vec x, const real *highest_first, int n) {
-    vec total = v_set(highest_first[0]);
-    for (int i = 1; i < n; i++) total = v_fma(total, x, v_set(highest_first[i]));
-    return total;
+    const vec square = v_mul(x, x);
+    vec even = v_set(highest_first[0]), odd = v_set(highest_first[1]);
+    for (int i = 2; i < n; i += 2) even = v_fma(even, square, v_set(highest_first[i]));
+    for (int i = 3; i < n; i += 2) odd = v_fma(odd, square, v_set(highest_first[i]));
+    return v_fma(odd, x, even);
 }
 
 /* exp(x) for x <= 0, as 2^n exp(r) with |r| <= log(2) / 2. */

@@ -11,6 +11,27 @@ INLINE vec v_contrast(vec p, vec q) {
     return v_div(v_sub(p, q), v_max(v_add(p, q), v_set(REAL_MIN)));
 }
 
+/* The vectors of columns whose sums, for a whole strip, fit in the registers. */
+#define ACROSS (LANES == PANEL ? 3 : 2)
+
+INLINE void block_of(const int height, const int across, const real *const *row, const real *norm,
+                     const real *panels, const real *panel_norms, int64_t column, int64_t width,
+                     real *out, int64_t stride) {
+    const real *panel = panels + column / PANEL * PANEL * width + column % PANEL;
+    const int64_t next = LANES == PANEL ? PANEL * width : LANES;
+    vec sum[FM_STRIP][ACROSS], features[ACROSS];
+    for (int r = 0; r < height; r++)
+        for (int v = 0; v < across; v++)
+            sum[r][v] = v_add(v_set(norm[r]), v_load(panel_norms + column + v * LANES));
+    for (int64_t k = 0; k < width; k++, panel += PANEL) {
+        for (int v = 0; v < across; v++) features[v] = v_load(panel + v * next);
+        for (int r = 0; r < height; r++)
+            for (int v = 0; v < across; v++) sum[r][v] = v_fma(v_set(row[r][k]), features[v], sum[r][v]);
+    }
+    for (int r = 0; r < height; r++)
+        for (int v = 0; v < across; v++) v_store(out + r * stride + column + v * LANES, sum[r][v]);
+}
+
 INLINE void strip_of(const int height, const real *rows, const real *norms, int64_t n_rows,
                      const real *panels, const real *panel_norms, int64_t n_columns,
                      int64_t width, real *out, int64_t stride) {
@@ -20,30 +41,15 @@ INLINE void strip_of(const int height, const real *rows, const real *norms, int6
         row[r] = rows + at_most(r, n_rows - 1) * width;
         norm[r] = norms[at_most(r, n_rows - 1)];
     }
-    for (int64_t column = 0; column < n_columns; column += 2 * LANES) {
-        const real *panel = panels + column / PANEL * PANEL * width + column % PANEL;
-        vec left[FM_STRIP], right[FM_STRIP];
-        for (int r = 0; r < height; r++) {
-            left[r] = v_add(v_set(norm[r]), v_load(panel_norms + column));
-            right[r] = v_add(v_set(norm[r]), v_load(panel_norms + column + LANES));
-        }
-        for (int64_t k = 0; k < width; k++, panel += PANEL) {
-            const vec first = v_load(panel), second = v_load(panel + LANES);
-            for (int r = 0; r < height; r++) {
-                const vec value = v_set(row[r][k]);
-                left[r] = v_fma(value, first, left[r]);
-                right[r] = v_fma(value, second, right[r]);
-            }
-        }
-        for (int r = 0; r < height; r++) {
-            v_store(out + r * stride + column, left[r]);
-            v_store(out + r * stride + column + LANES, right[r]);
-        }
-    }
+    int64_t column = 0;
+    for (; column + (ACROSS - 1) * LANES < n_columns; column += ACROSS * LANES)
+        block_of(height, ACROSS, row, norm, panels, panel_norms, column, width, out, stride);
+    for (; column < n_columns; column += LANES)
+        block_of(height, 1, row, norm, panels, panel_norms, column, width, out, stride);
 }
 
 /* |x|^2 + |y|^2 - 2 x . y for up to FM_STRIP rows x and whole panels of rows y. A panel
- * holds -2 y for PANEL rows, feature by feature, so twelve sums stay in registers. */
+ * holds -2 y for PANEL rows, feature by feature, so a strip's sums stay in registers. */
 static void strip_distances(const void *rows, const void *norms, int64_t n_rows,
                             const void *panels, const void *panel_norms, int64_t n_columns,
                             int64_t width, void *out, int64_t stride) {

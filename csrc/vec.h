@@ -1,7 +1,7 @@
 /* One vector of `real`, for whichever instruction set this object is built for.
  *
- * FM_BITS (32 or 64) picks the type, and FM_AVX2 or FM_NEON the instruction set.
- * With neither, x86-64 gets SSE2 and any other processor gets one lane.
+ * FM_BITS (32 or 64) picks the type, and FM_AVX512, FM_AVX2 or FM_NEON the instruction set.
+ * With none, x86-64 gets SSE2 and any other processor gets one lane.
  */
 #ifndef FM_VEC_H
 #define FM_VEC_H
@@ -34,9 +34,17 @@ INLINE int lowest_bit(uint64_t word) { unsigned long at; _BitScanForward64(&at, 
 INLINE int lowest_bit(uint64_t word) { return __builtin_ctzll(word); }
 #endif
 
-#if defined(FM_AVX2) || defined(__SSE2__) || defined(_M_X64)
+#if defined(FM_AVX512) || defined(FM_AVX2) || defined(__SSE2__) || defined(_M_X64)
 #include <immintrin.h>
-#ifdef FM_AVX2
+#if defined(FM_AVX512)
+typedef BY_TYPE(__m512, __m512d) vec;
+#define OP(name) BY_TYPE(_mm512_##name##_ps, _mm512_##name##_pd)
+#define v_fma OP(fmadd)
+#define v_less(a, b) BY_TYPE(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ))
+#define v_to_exponent(a) \
+    BY_TYPE(_mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(a), MANTISSA_BITS)), \
+            _mm512_castsi512_pd(_mm512_slli_epi64(_mm512_castpd_si512(a), MANTISSA_BITS)))
+#elif defined(FM_AVX2)
 typedef BY_TYPE(__m256, __m256d) vec;
 #define OP(name) BY_TYPE(_mm256_##name##_ps, _mm256_##name##_pd)
 #define v_fma OP(fmadd)
@@ -57,7 +65,6 @@ typedef BY_TYPE(__m128, __m128d) vec;
             _mm_castsi128_pd(_mm_slli_epi64(_mm_castpd_si128(a), MANTISSA_BITS)))
 #define FOLD_TO_128(a) (a)
 #endif
-typedef vec mask;
 #define v_set(x) OP(set1)((real)(x))
 #define v_load OP(loadu)
 #define v_store OP(storeu)
@@ -68,6 +75,14 @@ typedef vec mask;
 #define v_min OP(min)
 #define v_max OP(max)
 #define v_sqrt OP(sqrt)
+#ifdef FM_AVX512
+typedef BY_TYPE(__mmask16, __mmask8) mask;
+#define v_bits(m) (m)
+#define v_keep OP(maskz_mov)
+#define v_select(m, a, b) OP(mask_blend)(m, b, a)
+#define v_sum OP(reduce_add)
+#else
+typedef vec mask;
 #define v_bits OP(movemask)
 #define v_keep OP(and)
 #define v_select(m, a, b) OP(or)(OP(and)(m, a), OP(andnot)(m, b))
@@ -81,6 +96,7 @@ INLINE real v_sum(vec a) {
     return _mm_cvtsd_f64(_mm_add_sd(half, _mm_unpackhi_pd(half, half)));
 #endif
 }
+#endif
 
 #elif defined(FM_NEON)
 #include <arm_neon.h>
@@ -140,10 +156,27 @@ INLINE vec v_to_exponent(vec a) {
 #endif
 
 #define LANES ((int64_t)(sizeof(vec) / sizeof(real)))
-#define LANES_AT_MOST 8
 #define EACH_VECTOR(at, n) for (int64_t at = 0; at < (n); at += LANES)
 
 /* The functions below finish a row: `left` values remain, and it may be under LANES. */
+
+#ifdef FM_AVX512
+INLINE mask v_first(int64_t left) { return (mask)((1u << left) - 1); }
+
+INLINE vec v_read_or(const real *from, int64_t left, vec fill) {
+    return left >= LANES ? v_load(from) : OP(mask_loadu)(fill, v_first(left), from);
+}
+
+INLINE vec v_read(const real *from, int64_t left) { return v_read_or(from, left, v_set(0)); }
+
+INLINE void v_write(real *to, int64_t left, vec a) {
+    if (left >= LANES) v_store(to, a);
+    else OP(mask_storeu)(to, v_first(left), a);
+}
+
+#define v_least OP(reduce_min)
+#else
+#define LANES_AT_MOST 8
 
 INLINE mask v_first(int64_t left) {
     static const real lane[] = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -185,6 +218,7 @@ INLINE real v_least(vec a) {
     for (int64_t i = 1; i < LANES; i++) lanes[0] = lanes[i] < lanes[0] ? lanes[i] : lanes[0];
     return lanes[0];
 }
+#endif
 
 INLINE real v_greatest(vec a) { return -v_least(v_sub(v_set(0), a)); }
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-# Either side of each vector width (2, 4, 8), panel (8, 16), mask word (64) and run (1024).
+# Either side of each vector width (2 to 16), panel (8, 16), mask word (64) and run (1024).
 WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 1023, 1024, 1025]
 # Either side of a strip (6), a panel, a block of edges (32) and the tile sizes (48 to 240).
 HEIGHTS = [0, 1, 2, 5, 6, 7, 15, 16, 17, 31, 32, 33, 47, 48, 49, 95, 96, 97, 239, 240, 241, 577]

@@ -31,7 +31,10 @@ def pack_columns(rows: PackedRows) -> PackedColumns:
     (n, d), dtype = rows.values.shape, rows.values.dtype
     per_panel = PANEL_BYTES // dtype.itemsize
     whole, rest = divmod(n, per_panel)
-    panels = np.zeros((whole + bool(rest), d, per_panel), dtype)
+    # A panel's feature is one cache line: a load that straddles two costs twice as much.
+    room = np.zeros(((whole + bool(rest)) * d + 1) * per_panel, dtype)
+    skip = -room.ctypes.data % PANEL_BYTES // dtype.itemsize
+    panels = room[skip : skip - per_panel].reshape(whole + bool(rest), d, per_panel)
     blocks = rows.values[: n - rest].reshape(whole, per_panel, d)
     np.multiply(blocks.transpose(0, 2, 1), -2, out=panels[:whole])
     panels[whole:, :, :rest] = -2 * rows.values[n - rest :].T
