@@ -62,12 +62,13 @@ INLINE real difference(const real *x, const real *y, int64_t width, real *out) {
 }
 
 /* For each of row i's targets, the least r over its impostors; 0 for an index of -1. The
- * scratch holds (n_impostors + 1) (width + 1) values. */
+ * scratch holds (n_impostors + 1) (width + 1) values, and 64 bytes more. */
 static void least_feasibility(const void *rows, int64_t width, int64_t i, const int64_t *targets,
                               int64_t n_targets, const int64_t *impostors, int64_t n_impostors,
                               void *scratch, double *out) {
     const real *x = rows;
-    real *a = scratch, *b = a + width, *squares = b + n_impostors * width;
+    real *a = (real *)(((uintptr_t)scratch + 63) & ~(uintptr_t)63); /* on a cache line */
+    real *b = a + width, *squares = b + n_impostors * width;
     int64_t count = 0;
     for (int64_t l = 0; l < n_impostors; l++)
         if (impostors[l] >= 0) {

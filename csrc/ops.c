@@ -1,5 +1,6 @@
 /* Compiled once for each floating type and instruction set; FM_TABLE names the result. */
 #include "feasibility.h"
+#include "product.h"
 #include "rows.h"
 #include "simplex.h"
 #include "softmax.h"
@@ -11,6 +12,7 @@ const fm_ops FM_TABLE = {
     .select_below = select_below,
     .pair_distance = pair_distance,
     .chi2_row = chi2_row,
+    .narrow_product = NARROW_PRODUCT,
     .triplet_loss = triplet_loss,
     .triplet_gradient = triplet_gradient,
     .extent = extent,

@@ -51,6 +51,10 @@ typedef struct {
     double (*pair_distance)(fm_distance distance, const void *a, const void *b, int64_t width);
     void (*chi2_row)(const void *row, const void *others, int64_t n, int64_t width, void *out);
 
+    /* product.h; NULL at some levels */
+    void (*narrow_product)(const void *a, int64_t stride, int64_t step, const void *b,
+                           int64_t height, int64_t depth, int64_t width, void *out);
+
     /* triplets.h */
     double (*triplet_loss)(const fm_triplets *graph, int64_t first, int64_t last);
     void (*triplet_gradient)(const fm_triplets *graph, int64_t first, int64_t last);

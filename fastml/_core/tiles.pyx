@@ -32,7 +32,7 @@ cdef class Sweep(Job):
         self.ops = ops_for(size)
         # A tile's columns stay in the second-level cache.
         self.width = 48 * max(1, min(MAX_TILE // 48, 5000 // max(1, self.rows.columns * size)))
-        self.height = FM_STRIP * min(MAX_TILE // FM_STRIP, 1 + self.rows.rows // (8 * FM_STRIP))
+        self.height = FM_STRIP * min(MAX_TILE // FM_STRIP, 1 + self.rows.rows // (40 * FM_STRIP))
         return 0
 
     cdef int all_pairs(self, int n_threads) except -1:

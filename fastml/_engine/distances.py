@@ -5,7 +5,7 @@ from scipy import sparse
 
 from fastml._checks import magnitude
 from fastml._core import pairwise as core
-from fastml._engine.packing import centre_of, pack_columns, pack_rows
+from fastml._engine.packing import PackedRows, centre_of, pack_columns, pack_rows
 from fastml._engine.scaling import dense, divided, power_of_two, scale_columns, squared_norms
 from fastml._memory import pieces, require_memory
 from fastml._threads import active_threads
@@ -16,12 +16,18 @@ class DistancesTo:
     """Euclidean distances to fixed dense rows, which are packed once."""
 
     def __init__(self, columns: Array) -> None:
-        self.exact = columns
-        self.centre = centre_of(columns)
-        self.packed = pack_columns(pack_rows(columns - self.centre))
+        self.exact, self.centre = columns, centre_of(columns)
+        # Centring costs copies, and only spares pairs from being measured a second time. With
+        # an offset of the rows' spread, or 8 times that in float64, those pairs are few.
+        spread = np.median(squared_norms(columns[:: 1 + len(columns) // 64] - self.centre))
+        self.is_offset = self.centre @ self.centre > spread * (1 if columns.itemsize == 4 else 64)
+        self.packed = pack_columns(self._pack(columns))
+
+    def _pack(self, X: Array) -> PackedRows:
+        return pack_rows(X - self.centre if self.is_offset else X)
 
     def __call__(self, X: Array, form: str = "sqeuclidean") -> Array:
-        rows = pack_rows(X - self.centre)
+        rows = self._pack(X)
         return core.from_products(rows, self.packed, X, self.exact, form, active_threads())
 
 

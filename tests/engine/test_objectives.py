@@ -19,7 +19,11 @@ def check_gradient(rng, function, x):
     assert_allclose(np.vdot(function(x)[1], direction), expected, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (31, 33, 2), (1025, 5, 9), (4100, 400, 3)])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 1, 1), (31, 33, 2), (1025, 5, 9), (4100, 400, 3), (47, 1100, 128), (49, 1, 129)]
+    + [(13, 7, k) for k in (*reference.WIDTHS[:-3], 23, 24, 25, 47, 48, 49)],
+)
 def test_products(rng, dtype, shape):
     n, d, k = shape
     F, A, dZ = (rng.random(size).astype(dtype) for size in ((n, d), (d, k), (n, k)))
