@@ -1,6 +1,5 @@
 """The second stage: a large-margin linear map of the similarities."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -141,27 +140,6 @@ def learn(
         points = to_points(features.embed(start), distance)
         triplets = train.classes.neighbors(points, method.n_neighbors, method.n_impostors, distance)
     return solution, graph
-
-
-def learn_along(
-    margins: Sequence[float],
-    F: Rows,
-    train: TrainingSet,
-    triplets: tuple[Array, Array],
-    start: Array,
-    method: Method,
-) -> Iterator[tuple[Solution, TripletGraph]]:
-    """`learn` at each of some falling margins, from the last map shrunk to suit the next."""
-    for step, margin in enumerate(margins):
-        if step:
-            ratio = margin / margins[step - 1]
-            shrink = F.dtype.type(ratio if method.loss.distance == "fisher" else ratio**0.5)
-            centre = (start.mean(axis=0) + 0.1 / start.shape[1]) / 1.1 if method.on_simplex else 0
-            start = centre + shrink * (start - centre)
-        at_margin = method._replace(loss=method.loss._replace(margin=margin))
-        solution, graph = learn(F, train, triplets, start, at_margin)
-        yield solution, graph
-        start = solution.point
 
 
 def _solve(loss: objective.Objective, start: Array, method: Method) -> Solution:

@@ -38,14 +38,25 @@ def score_margins(
     F, units = fold.rows.features(mapping, np.float32)
     queries = units.convert(mapping(held_out.X, held_out.origin)).astype(np.float32)
     triplets = fold.triplets or fold.rows.first_triplets(similarity.kind, F, method)
-    rng, scores = np.random.RandomState(fold.seed), np.empty((len(margins), 2))
-    start = anchored.initial_map(F, triplets[0], fold.n_components, method, rng)
-    path = anchored.learn_along(margins, F, train, triplets, start, method)
-    for step, (solution, _) in enumerate(path):
-        A = solution.point
+    scores, A = np.empty((len(margins), 2)), None
+    for step, margin in enumerate(margins):
+        method = method._replace(loss=method.loss._replace(margin=margin))
+        if A is None:
+            rng = np.random.RandomState(fold.seed)
+            A = anchored.initial_map(F, triplets[0], fold.n_components, method, rng)
+        else:
+            A = _contracted(A, margin / margins[step - 1], method)
+        A = anchored.learn(F, train, triplets, A, method)[0].point
         index = RowIndex(to_points(embed(F, A), distance), distance)
         near = index.query(to_points(embed(queries, A), distance), min(_VOTERS, len(train)))[1]
         right = train.codes[near] == held_out.codes[:, None]
         by_row = np.column_stack([right[:, 0], right.mean(axis=1)])
         scores[step] = np.average(by_row, axis=0, weights=held_out.weights)
     return scores
+
+
+def _contracted(A: Array, ratio: float, method: Method) -> Array:
+    """A map whose distances are about `ratio` times those of A, to suit a smaller margin."""
+    shrink = A.dtype.type(ratio if method.loss.distance == "fisher" else ratio**0.5)
+    centre = (A.mean(axis=0) + 0.1 / A.shape[1]) / 1.1 if method.on_simplex else 0
+    return centre + shrink * (A - centre)

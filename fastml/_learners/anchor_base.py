@@ -1,7 +1,7 @@
 """The fit that SBFIML, Chi2LMNN, SBMML and KML share."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -111,9 +111,7 @@ class AnchorLearner(Weighted, Iterative, Transformer):
         """K, if the objective has a term tr(L K L')."""
         return None
 
-    def _learn(
-        self, train: TrainingSet, earlier: dict[str, Any], larger_margins: Sequence[float] = ()
-    ) -> None:
+    def _learn(self, train: TrainingSet, earlier: dict[str, Any]) -> None:
         rng = check_random_state(self.random_state)
         rows, order = self._as_before(train, earlier) if earlier else self._anchored(train, rng)
         mapping = rows.similarity_map(self._similarity(), self._distance != "sqeuclidean")
@@ -130,10 +128,7 @@ class AnchorLearner(Weighted, Iterative, Transformer):
             else:
                 k = self._count_components(train, F.shape[1])
                 start = anchored.initial_map(F, triplets[0], k, method, rng)
-            margins = [*larger_margins, self.margin]
-            for solution, graph in anchored.learn_along(margins, F, train, triplets, start, method):  # noqa: B007
-                if solution.status == "stopped":
-                    break
+            solution, graph = anchored.learn(F, train, triplets, start, method)
         if mapping.normalized and min(start.shape) < 2:
             warnings.warn(
                 "With one anchor or one component, every row has the same distribution and "

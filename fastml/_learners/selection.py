@@ -48,8 +48,7 @@ class SBFIMLCV(SimplexLearner):
     """`SBFIML`, with its similarity and margin chosen by 1-NN accuracy on inner folds.
 
     The settings share each fold's anchors, distances and triplets, and each margin starts
-    from the next larger one's map. The best setting is then fitted to all the rows in the
-    same way, so the result can differ from a plain ``SBFIML(**best_params_)``.
+    from the next larger one's map. The best setting is then fitted afresh to all the rows.
 
     Parameters
     ----------
@@ -69,7 +68,7 @@ class SBFIMLCV(SimplexLearner):
     standardize, max_iter, tol, verbose, random_state, n_threads
         As in `SBFIML`.
     warm_start, callback
-        As in `SBFIML`, for the fit to all the rows. A warm start keeps the earlier choice.
+        As in `SBFIML`, for the last fit alone. A warm start keeps the earlier choice.
 
     Attributes
     ----------
@@ -134,18 +133,13 @@ class SBFIMLCV(SimplexLearner):
         learner.set_params(**setting)._check_parameters()
         return learner
 
-    def _learn(
-        self, train: TrainingSet, earlier: dict[str, Any], larger_margins: Sequence[float] = ()
-    ) -> None:
+    def _learn(self, train: TrainingSet, earlier: dict[str, Any]) -> None:
         if earlier:
             self.__dict__.update(earlier)
         else:
             self._choose(train)
-            # The winner was scored at the end of a path, and may do worse without it.
-            larger = {float(m) for m in self.margins if m > self.best_params_["margin"]}
-            larger_margins = sorted(larger, reverse=True)
         final = self._learner_with(self.best_params_)
-        final._learn(train, earlier, larger_margins)
+        final._learn(train, earlier)
         self.__dict__.update(item for item in vars(final).items() if is_fitted_name(item[0]))
 
     def _choose(self, train: TrainingSet) -> None:

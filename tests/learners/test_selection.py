@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import reference
 from catalogue import one_nn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_circles
@@ -17,25 +16,12 @@ def test_rings_need_a_similarity_that_sees_the_radius():
     assert model.best_score_ > 0.97
 
 
-def test_pruning_halves_the_papers_grid(iris):
+def test_pruning_halves_the_papers_grid_and_the_winner_is_a_plain_sbfiml(iris):
     model = SBFIMLCV(random_state=0).fit(*iris)
     assert_array_equal(np.bincount(model.cv_results_["n_folds"]), [0, 14, 7, 3, 4])
-
-
-def test_one_setting_is_a_plain_sbfiml(iris):
-    found = SBFIMLCV(["angular"], [0.02], random_state=0).fit(*iris).components_
-    assert_array_equal(found, SBFIML("angular", margin=0.02, random_state=0).fit(*iris).components_)
-
-
-def test_the_winner_is_reached_through_the_larger_margins(wine):
-    iterations = []
-    model = SBFIMLCV(
-        ["gaussian"], [0.01, 3], random_state=0, callback=lambda i, _: iterations.append(i)
+    assert_array_equal(
+        model.components_, SBFIML(**model.best_params_, random_state=0).fit(*iris).components_
     )
-    D = model.fit(*wine).pairwise_distances(wine[0])
-    assert (model.best_params_["margin"], iterations.count(1)) == (0.01, 2)
-    triplets = reference.class_neighbors(*wine, 3, 10)
-    assert_allclose(model.objective_, reference.triplet_loss(D, *triplets, 0.01))
 
 
 def test_unpruned_scores_are_cross_validated_accuracies(wine):
