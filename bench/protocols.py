@@ -93,6 +93,7 @@ def anchor_methods(**sizes: float) -> dict[str, Any]:
 
 
 TABLE_1 = anchor_methods(n_components=0.1) | {
+    "SBFIML": knn(fastml.SBFIMLCV(n_components=0.1, prune=False)),  # all 112 fits, as in the paper
     "LMNN": knn(fastml.LMNN(standardize=True)),
     "GLML": knn(fastml.GLML()),
     "PLML": knn(fastml.PLML()),
