@@ -28,6 +28,7 @@ _PLAIN = {_NARROW: 0.03, _ENTROPY: 0.003, Similarity("angular"): 0.003}
 _WHITENED = {_NARROW: 0.03, _ENTROPY: 0.01}
 _LEAST_SHARE = 0.1  # a view that earns less is not fitted
 _TARGETS, _IMPOSTORS, _PASSES = 10, 15, 2
+_PULL = 0.1  # a full pull collapses classes that overlap and have several clusters
 _STOPPING = Stopping(max_iter=25, tol=1e-3)  # stopping early is part of the method
 
 
@@ -99,7 +100,8 @@ def _fit_view(
     n_targets = int(np.clip(np.median(np.bincount(train.codes)[train.codes]) // 3, 1, _TARGETS))
     triplets = train.classes.neighbors(rows.scaled, n_targets, _IMPOSTORS)
     for similarity, margin in margins.items():
-        method = Method(Loss("fisher", margin), n_targets, _IMPOSTORS, _PASSES, "lbfgs", _STOPPING)
+        loss = Loss("fisher", margin, _PULL)
+        method = Method(loss, n_targets, _IMPOSTORS, _PASSES, "lbfgs", _STOPPING)
         mapping = rows.similarity_map(similarity, normalized=True)
         F = rows.features(mapping, np.float32)[0]
         start = anchored.initial_map(F, triplets[0], k, method, rng)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_classification
 from sklearn.decomposition import PCA
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
@@ -75,3 +76,12 @@ def test_copies_do_not_shrink_the_vote(rng):
 def test_the_default_warns_of_a_tiny_class(iris):
     with pytest.warns(UserWarning, match=r"9 \(1\)"):
         MetricKNNClassifier().fit(iris[0], np.append(9, iris[1][1:]))
+
+
+def test_the_default_beats_plain_neighbours_on_overlapping_clusters():
+    X, y = make_classification(4000, 32, n_informative=16, n_classes=10, random_state=1)
+    ours, plain = (
+        model.fit(X[:3000], y[:3000]).score(X[3000:], y[3000:])
+        for model in (MetricKNNClassifier(), KNeighborsClassifier(15))
+    )
+    assert ours > plain
