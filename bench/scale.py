@@ -11,7 +11,11 @@ from bench import data
 from bench.measure import best_time, isolated_fit, lmnn_objective
 from bench.report import duration, print_table, remembered
 
-LEARNERS = {"LMNN": {}, "SBFIML": {"random_state": 0}}
+LEARNERS = {
+    "LMNN()": ("LMNN", {}),
+    "SBFIML()": ("SBFIML", {"random_state": 0}),
+    "SBFIML(pull_weight=0.1)": ("SBFIML", {"random_state": 0, "pull_weight": 0.1}),
+}
 
 
 def measure_size(n: int) -> dict[str, Any]:
@@ -22,8 +26,8 @@ def measure_size(n: int) -> dict[str, Any]:
         .fit(split.X, split.y)
         .score(split.X_test, split.y_test),
     }
-    for name, settings in LEARNERS.items():
-        found[name] = [
+    for label, (name, settings) in LEARNERS.items():
+        found[label] = [
             isolated_fit(split, f"fastml.{name}", settings | {"n_threads": k}) for k in (2, 1)
         ]
     return found
@@ -67,7 +71,7 @@ def report(folder: Path) -> None:
             two, one = found[name]
             rows.append(
                 [
-                    f"`{name}()`, {n:,}", duration(two["seconds"]), f"{two['n_iter']:.0f}",
+                    f"`{name}`, {n:,}", duration(two["seconds"]), f"{two['n_iter']:.0f}",
                     f"{two['seconds'] / found['faiss']:.2f} of {duration(found['faiss'])}",
                     f"{two['mebibytes']:.0f} MiB", f"{one['seconds'] / two['seconds']:.2f}x",
                     f"{two['accuracy']:.1%} ({found['euclidean']:.1%})",

@@ -1,6 +1,7 @@
 """Run every speed benchmark, print the tables of docs/benchmarks.md, and draw its chart."""
 
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -26,9 +27,8 @@ def measure_kernels(folder: Path) -> dict[str, Any]:
         subprocess.run([*command, f"--benchmark-json={path}"], check=True, stdout=sys.stderr)
         found: dict[str, Any] = {}
         for run in json.loads(path.read_text())["benchmarks"]:
-            found.setdefault(run["group"], run["extra_info"])[run["params"]["side"]] = run["stats"][
-                "min"
-            ]
+            case, side = found.setdefault(run["group"], run["extra_info"]), run["params"]["side"]
+            case[side] = min(case.get(side, math.inf), run["stats"]["min"])
     return found
 
 

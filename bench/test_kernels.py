@@ -133,8 +133,9 @@ CASES: dict[str, Callable[[Path], Case]] = {
 
 @pytest.mark.parametrize("side", ["ours", "baseline"])
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.benchmark(min_rounds=5, max_time=1.5)
-def test_kernel(benchmark: Any, datasets: Path, name: str, side: str) -> None:
+@pytest.mark.parametrize("turn", range(4))  # far apart, so that a slow spell cannot hit them all
+@pytest.mark.benchmark(min_rounds=2, max_time=0.7)
+def test_kernel(benchmark: Any, datasets: Path, turn: int, name: str, side: str) -> None:
     case = CASES[name](datasets)
     benchmark.group = name
     benchmark.extra_info.update(multiplications=case.multiplications, dtype=case.dtype)

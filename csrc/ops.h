@@ -51,7 +51,8 @@ typedef struct {
     double (*pair_distance)(fm_distance distance, const void *a, const void *b, int64_t width);
     void (*chi2_row)(const void *row, const void *others, int64_t n, int64_t width, void *out);
 
-    /* product.h; NULL at some levels */
+    /* product.h */
+    int64_t narrow_width; /* the most columns at which narrow_product beats BLAS; may be 0 */
     void (*narrow_product)(const void *a, int64_t stride, int64_t step, const void *b,
                            int64_t height, int64_t depth, int64_t width, void *out);
 

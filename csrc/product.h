@@ -8,7 +8,11 @@
 
 #include "tile.h"
 
-#if defined(FM_AVX2) || defined(FM_AVX512)
+#if defined(FM_AVX512) || defined(FM_AVX2)
+#define NARROW_WIDTH (LANES == PANEL ? 768 : 128)
+#else
+#define NARROW_WIDTH 0
+#endif
 
 /* Add to a strip of rows by `across` vectors of columns; the last vector has `left` values. */
 INLINE void add_block(const int across, const real *const *row, int64_t step, int64_t n_rows,
@@ -59,16 +63,10 @@ static void narrow_product(const void *a, int64_t stride, int64_t step, const vo
             for (int r = 0; r < FM_STRIP; r++)
                 row[r] = (const real *)a + (top + at_most(r, n_rows - 1)) * stride + first * step;
             if (step != 1 && n_rows > 2 * PANEL)
-                for (int64_t k = 0; k < n; k++)
-                    _mm_prefetch((const char *)(row[0] + k * step + 2 * PANEL), _MM_HINT_T0);
+                for (int64_t k = 0; k < n; k++) PREFETCH(row[0] + k * step + 2 * PANEL);
             add_strip(row, step, n_rows, (const real *)b + first * width, n, width,
                       (real *)out + top * width);
         }
 }
-
-#define NARROW_PRODUCT narrow_product
-#else
-#define NARROW_PRODUCT NULL /* with short vectors, or on other processors, BLAS does it */
-#endif
 
 #endif

@@ -23,7 +23,7 @@ cdef void multiply(Matrix a, bint transposed, const void* corner, Matrix b, int6
                    int64_t last, int64_t height, void* out) noexcept nogil:
     # out = (`height` rows of a or of its transpose, from `corner`) @ b[first:last]
     cdef const fm_ops* ops = ops_for(a.itemsize)
-    if ops.narrow_product != NULL and b.columns <= 128:
+    if b.columns <= ops.narrow_width:
         ops.narrow_product(corner, 1 if transposed else a.columns, a.columns if transposed else 1,
                            at(b, first), height, last - first, b.columns, out)
     else:

@@ -39,6 +39,7 @@ cdef extern from "ops.h" nogil:
         int64_t (*select_below)(const void*, int64_t, double, const void*, int32_t*) noexcept nogil
         double (*pair_distance)(fm_distance, const void*, const void*, int64_t) noexcept nogil
         void (*chi2_row)(const void*, const void*, int64_t, int64_t, void*) noexcept nogil
+        int64_t narrow_width
         void (*narrow_product)(
             const void*, int64_t, int64_t, const void*, int64_t, int64_t, int64_t, void*
         ) noexcept nogil

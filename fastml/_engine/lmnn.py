@@ -6,6 +6,7 @@ import numpy as np
 
 from fastml._core import pairwise
 from fastml._core.lbfgs import Curvature
+from fastml._core.products import cross_product
 from fastml._engine import solvers
 from fastml._engine.impostors import Census, ImpostorSearch
 from fastml._engine.objective import Features, TripletObjective, embed
@@ -17,6 +18,7 @@ from fastml._typing import Array
 
 FIRST_ROUND = 4  # iterations before the second search
 MOST_HALVINGS = 12  # of a step that raised the true objective
+NARROWING_FROM = 96  # outputs; with fewer, an iteration is cheap anyway
 
 
 class Pass:
@@ -26,6 +28,7 @@ class Pass:
         self, whitening: Whitening, targets: Array, start: Array, stopping: Stopping
     ) -> None:
         self.whitening, self.targets, self.stopping = whitening, targets, stopping
+        self.frozen = np.empty((len(start), 0))  # outputs that are no longer variables
         W = whitening.to_variable(start)
         # float32 must resolve the tolerance, and neighbours that are far from the centre.
         Z = self._embedded(W)
@@ -41,7 +44,7 @@ class Pass:
         steps = solvers.lbfgs(TripletObjective(self.features, graph, loss), self.start)
         W, history, status = solvers.descend(steps, self._limit(0, self.stopping.max_iter))
         history[-1] = graph.evaluate(self._embedded(W), loss, active_threads())
-        return Solution(self.whitening.to_map(W), history, status)
+        return Solution(self._map(W), history, status)
 
     def with_all_impostors(self, search: ImpostorSearch) -> Solution:
         """Minimize over all triplets, in rounds that each end with an exact search.
@@ -71,17 +74,47 @@ class Pass:
                 length *= 2
             elif gained < 0.4 * promised:
                 length = max(2, length // 2)
-        return Solution(self.whitening.to_map(W), history, status)
+            if not status and len(history) > 4 * FIRST_ROUND and W.shape[1] >= NARROWING_FROM:
+                narrow, census = self._narrowed(search, W, census)
+                if narrow is not W:
+                    W, curvature = narrow, Curvature(narrow, solvers.DEPTH)
+                    history[-1] = census.value
+        if self.frozen.size:
+            history[-1] = search.census(self._embedded(np.hstack([W, self.frozen]))).value
+        return Solution(self._map(W), history, status)
 
     def _embedded(self, W: Array) -> Array:
-        return embed(self.whitening.values, W.astype(np.float64))
+        return embed(self.whitening.values, W.astype(np.float64, copy=False))
+
+    def _map(self, W: Array) -> Array:
+        return self.whitening.to_map(np.hstack([W, self.frozen]))
+
+    def _narrowed(self, search: ImpostorSearch, W: Array, census: Census) -> tuple[Array, Census]:
+        """Freeze the outputs that have died out, if they are many and that does no harm.
+
+        The optimum of wide rows has a low rank, and any W with more columns can reach it.
+        Frozen outputs shrink, but not to 0, from which a later pass could never regrow them.
+        """
+        exact = W.astype(np.float64)
+        energy, axes = np.linalg.eigh(cross_product(exact, exact, active_threads()))
+        alive = np.count_nonzero(np.cumsum(energy) > 1e-3 * energy.sum())
+        n_dead = len(energy) - (8 + 3 * alive // 2)
+        if 3 * n_dead < len(energy):
+            return W, census
+        rotated = embed(exact, np.ascontiguousarray(axes))
+        narrow = np.ascontiguousarray(rotated[:, n_dead:], W.dtype)
+        found = search.census(self._embedded(narrow))
+        if found.value > census.value:
+            return W, census
+        self.frozen = np.hstack([rotated[:, :n_dead] / 100, self.frozen])
+        return narrow, found
 
     def _limit(self, done: int, length: int) -> Stopping:
         """The rule for up to `length` more iterations."""
         whole = self.stopping
 
         def monitor(iteration: int, value: float, W: Lazy) -> bool:
-            return whole.monitor(done + iteration, value, lambda: self.whitening.to_map(W()))
+            return whole.monitor(done + iteration, value, lambda: self._map(W()))
 
         return replace(whole, max_iter=min(length, whole.max_iter - done), monitor=monitor)
 

@@ -22,6 +22,7 @@ def check_gradient(rng, function, x):
 @pytest.mark.parametrize(
     "shape",
     [(1, 1, 1), (31, 33, 2), (1025, 5, 9), (4100, 400, 3), (47, 1100, 128), (49, 1, 129)]
+    + [(50, 90, 768), (7, 3, 769)]
     + [(13, 7, k) for k in (*reference.WIDTHS[:-3], 23, 24, 25, 47, 48, 49)],
 )
 def test_products(rng, dtype, shape):

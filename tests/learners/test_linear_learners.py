@@ -41,6 +41,20 @@ def test_a_fixed_number_of_impostors(wine):
     assert_allclose(model.objective_, reference.triplet_loss(D, *triplets, 1, 0.5, 0.5))
 
 
+def test_setting_dead_outputs_aside_keeps_the_optimum(monkeypatch):
+    X, y = make_classification(
+        300, 110, n_informative=6, n_classes=3, n_clusters_per_class=1, class_sep=2, random_state=0
+    )
+    narrowed = LMNN().fit(X, y)
+    monkeypatch.setattr("fastml._engine.lmnn.NARROWING_FROM", 1000)
+    whole = LMNN().fit(X, y)
+    assert narrowed.components_.shape == (110, 110)
+    assert not np.allclose(narrowed.components_, whole.components_)
+    assert_allclose(narrowed.objective_, whole.objective_, rtol=5e-3)
+    exact = reference.lmnn_objective(narrowed.transform(X), y, narrowed.targets_)
+    assert_allclose(narrowed.objective_, exact, rtol=1e-10)
+
+
 def sdp_optimum(X, y, targets, weights, power):
     M = cp.Variable((X.shape[1],) * 2, PSD=True)
     outer = np.einsum("ija,ijb->ijab", X[:, None] - X, X[:, None] - X).reshape(len(X), len(X), -1)
