@@ -58,6 +58,16 @@ cdef class Curvature:
             self.newest, self.count = slot, min(self.count + 1, self.steps.rows - 1)
             self.inverse[slot], self.scale = 1 / sy, sy / yy
 
+    def projected(self, axes):
+        """The same memory for the variables x @ axes, where the axes are orthonormal columns."""
+        zero = np.zeros((self.like.rows, axes.shape[1]), self.arrays.dtype)
+        other, slots = Curvature(zero, self.steps.rows - 1), self.steps.rows
+        for age in range(self.count - 1, -1, -1):
+            pair = self.arrays[:, (self.newest - age + slots) % slots]
+            s, y = pair.reshape(2, self.like.rows, -1) @ axes.astype(zero.dtype)
+            other.record(zero, s, zero, y)
+        return other
+
     def direction(self, gradient):
         """-H gradient, with H the estimate of the inverse Hessian."""
         cdef const fm_ops* ops = ops_for(self.like.itemsize)

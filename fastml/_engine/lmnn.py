@@ -75,10 +75,8 @@ class Pass:
             elif gained < 0.4 * promised:
                 length = max(2, length // 2)
             if not status and len(history) > 4 * FIRST_ROUND and W.shape[1] >= NARROWING_FROM:
-                narrow, census = self._narrowed(search, W, census)
-                if narrow is not W:
-                    W, curvature = narrow, Curvature(narrow, solvers.DEPTH)
-                    history[-1] = census.value
+                W, census, curvature = self._narrowed(search, W, census, curvature)
+                history[-1] = census.value
         if self.frozen.size:
             history[-1] = search.census(self._embedded(np.hstack([W, self.frozen]))).value
         return Solution(self._map(W), history, status)
@@ -89,7 +87,9 @@ class Pass:
     def _map(self, W: Array) -> Array:
         return self.whitening.to_map(np.hstack([W, self.frozen]))
 
-    def _narrowed(self, search: ImpostorSearch, W: Array, census: Census) -> tuple[Array, Census]:
+    def _narrowed(
+        self, search: ImpostorSearch, W: Array, census: Census, curvature: Curvature
+    ) -> tuple[Array, Census, Curvature]:
         """Freeze the outputs that have died out, if they are many and that does no harm.
 
         The optimum of wide rows has a low rank, and any W with more columns can reach it.
@@ -97,17 +97,17 @@ class Pass:
         """
         exact = W.astype(np.float64)
         energy, axes = np.linalg.eigh(cross_product(exact, exact, active_threads()))
-        alive = np.count_nonzero(np.cumsum(energy) > 1e-3 * energy.sum())
+        alive = np.count_nonzero(np.cumsum(energy) > 1e-2 * energy.sum())
         n_dead = len(energy) - (8 + 3 * alive // 2)
         if 3 * n_dead < len(energy):
-            return W, census
+            return W, census, curvature
         rotated = embed(exact, np.ascontiguousarray(axes))
         narrow = np.ascontiguousarray(rotated[:, n_dead:], W.dtype)
         found = search.census(self._embedded(narrow))
         if found.value > census.value:
-            return W, census
+            return W, census, curvature
         self.frozen = np.hstack([rotated[:, :n_dead] / 100, self.frozen])
-        return narrow, found
+        return narrow, found, curvature.projected(axes[:, n_dead:])
 
     def _limit(self, done: int, length: int) -> Stopping:
         """The rule for up to `length` more iterations."""

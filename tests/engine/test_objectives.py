@@ -4,6 +4,7 @@ import reference
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 
+from fastml._core.lbfgs import Curvature
 from fastml._core.local import balance_spectra
 from fastml._engine import objective, plml, solvers
 from fastml._engine.nca import SoftNeighborLoss
@@ -91,6 +92,18 @@ def test_lbfgs_finds_scipys_minimum(rng, simd_level):
     assert found.status == "converged"
     assert_allclose(found.point, oracle.x, atol=1e-5)
     assert len(found.history) < 2 * oracle.nit
+
+
+@pytest.mark.parametrize("n_steps", [0, 2, 7])
+def test_curvature_follows_its_variables_into_a_subspace(rng, n_steps):
+    axes, zero = np.linalg.qr(rng.normal(size=(6, 4)))[0], np.zeros((5, 4))
+    wide, narrow = Curvature(zero @ axes.T, 3), Curvature(zero, 3)
+    for step in rng.normal(size=(n_steps, 5, 4)):
+        pairs = zero, step, zero, step * rng.uniform(1, 9, step.shape)
+        narrow.record(*pairs)
+        wide.record(*(part @ axes.T for part in pairs))
+    gradient = rng.normal(size=(5, 4))
+    assert_allclose(wide.projected(axes).direction(gradient), narrow.direction(gradient))
 
 
 def test_projected_subgradient_finds_the_projection(rng):
