@@ -27,11 +27,15 @@ INLINE void add_block(const int across, const real *const *row, int64_t step, in
             for (int v = 0; v < across; v++)
                 sum[r][v] = v_fma(v_set(row[r][k * step]), values[v], sum[r][v]);
     }
+    /* Were `sum` indexed by a loop of unknown length, it would not stay in registers. */
+    real block[FM_STRIP][ACROSS][LANES];
     for (int r = 0; r < FM_STRIP; r++)
-        for (int v = 0; v < across && r < n_rows; v++) {
+        for (int v = 0; v < across; v++) v_store(block[r][v], sum[r][v]);
+    for (int r = 0; r < at_most(n_rows, FM_STRIP); r++)
+        for (int v = 0; v < across; v++) {
             const int64_t n = v + 1 < across ? LANES : left;
             real *to = out + r * width + v * LANES;
-            v_write(to, n, v_add(sum[r][v], v_read(to, n)));
+            v_write(to, n, v_add(v_load(block[r][v]), v_read(to, n)));
         }
 }
 
@@ -49,13 +53,12 @@ INLINE void add_strip(const real *const *row, int64_t step, int64_t n_rows, cons
     }
 }
 
-/* out (height, width) = a b, for b (depth, width), where a[i][k] is at i * stride + k * step. */
+/* out (height, width) += a b, for b (depth, width), where a[i][k] is at i * stride + k * step. */
 static void narrow_product(const void *a, int64_t stride, int64_t step, const void *b,
                            int64_t height, int64_t depth, int64_t width, void *out) {
     /* A slab of b stays in the second-level cache. A transposed a is read in more streams
      * than the processor can follow, so its slabs are thin and are fetched ahead by hand. */
     const int64_t slab = step == 1 ? 1 + (1 << 18) / (width * (int64_t)sizeof(real)) : 48;
-    memset(out, 0, height * width * sizeof(real));
     for (int64_t first = 0; first < depth; first += slab)
         for (int64_t top = 0; top < height; top += FM_STRIP) {
             const int64_t n_rows = height - top, n = at_most(slab, depth - first);

@@ -30,7 +30,7 @@ cdef class Distances(Job):
             for j in range(n):
                 self.ops.combine(1, at(self.rows, top + j), -1, at(self.queries, q), d,
                                  gaps + j * d)
-            gemm(sizeof(double), False, n, d, d, gaps, d, at(self.tensors, q), d, 0, mapped, d)
+            gemm(sizeof(double), False, n, d, d, gaps, d, at(self.tensors, q), False, mapped)
             for j in range(n):
                 (<double*>at(self.out, q, top))[j] = max(
                     self.ops.dot(gaps + j * d, mapped + j * d, d), 0.0
@@ -76,7 +76,7 @@ cdef class Balance(Job):
             balance(values, d)
             for r in range(d):
                 self.ops.combine(values[r], vectors + r * d, 0, vectors + r * d, d, work + r * d)
-            gemm(sizeof(double), True, d, d, d, vectors, d, work, d, 0, at(self.tensors, q), d)
+            gemm(sizeof(double), True, d, d, d, vectors, d, work, False, at(self.tensors, q))
 
 
 cdef void balance(double* values, int64_t d) noexcept nogil:

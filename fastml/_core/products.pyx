@@ -9,7 +9,7 @@ from libc.string cimport memset
 from fastml._core.blas cimport gemm, product_nanoseconds
 from fastml._core.matrix cimport Matrix, at, get, readable, writable
 from fastml._core.parallel cimport Job
-from fastml._core.simd cimport fm_ops, ops_for
+from fastml._core.simd cimport ops_for
 
 import numpy as np
 
@@ -19,18 +19,6 @@ cdef int64_t even_blocks(int64_t size, int64_t longest) noexcept:
     return 1 if size < 32 else 2 * ((size + 2 * longest - 1) // (2 * longest))
 
 
-cdef void multiply(Matrix a, bint transposed, const void* corner, Matrix b, int64_t first,
-                   int64_t last, int64_t height, void* out) noexcept nogil:
-    # out = (`height` rows of a or of its transpose, from `corner`) @ b[first:last]
-    cdef const fm_ops* ops = ops_for(a.itemsize)
-    if b.columns <= ops.narrow_width:
-        ops.narrow_product(corner, 1 if transposed else a.columns, a.columns if transposed else 1,
-                           at(b, first), height, last - first, b.columns, out)
-    else:
-        gemm(a.itemsize, transposed, height, b.columns, last - first, corner, a.columns,
-             at(b, first), b.columns, 0, out, b.columns)
-
-
 cdef class Product(Job):
     cdef Matrix a, b, out
     cdef int64_t n_blocks
@@ -38,8 +26,8 @@ cdef class Product(Job):
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
         cdef int64_t top = self.a.rows * first // self.n_blocks
         cdef int64_t bottom = self.a.rows * last // self.n_blocks
-        multiply(self.a, False, at(self.a, top), self.b, 0, self.b.rows, bottom - top,
-                 at(self.out, top))
+        gemm(self.a.itemsize, False, bottom - top, self.b.columns, self.b.rows,
+             at(self.a, top), self.a.columns, self.b.data, False, at(self.out, top))
 
 
 def product(a, b, int n_threads):
@@ -70,8 +58,9 @@ cdef class CrossProduct(Job):
             right = self.a.columns * (band + 1) // self.n_bands
             top = self.a.rows * chunk // self.n_chunks
             bottom = self.a.rows * (chunk + 1) // self.n_chunks
-            multiply(self.a, True, at(self.a, top, left), self.b, top, bottom, right - left,
-                     at(self.parts, chunk * self.a.columns + left))
+            gemm(self.a.itemsize, True, right - left, self.b.columns, bottom - top,
+                 at(self.a, top, left), self.a.columns, at(self.b, top), False,
+                 at(self.parts, chunk * self.a.columns + left))
 
 
 def cross_product(a, b, int n_threads):

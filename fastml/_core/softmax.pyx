@@ -7,6 +7,7 @@ dZ_i = 2 sum_j (W_ij + W_ji) (z_i - z_j). Rows must be sorted by class.
 
 from libc.math cimport INFINITY, exp
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from fastml._core.blas cimport gemm
 from fastml._core.matrix cimport Matrix, at, get, put, readable, writable
@@ -62,6 +63,8 @@ cdef class Sums(Softmax):
 
 
 cdef class Forces(Softmax):
+    """W_ij + W_ji is symmetric, so each pair is weighed once and acts on both of its rows."""
+
     cdef Matrix shift, factors, tiles, points, totals
 
     cdef void take(self, int64_t i, int64_t left, int64_t n, const void* squared, bint same,
@@ -74,10 +77,16 @@ cdef class Forces(Softmax):
         )
 
     cdef void finish(self, const Tile* tile) noexcept nogil:
-        gemm(self.rows.itemsize, False, tile.bottom - tile.top, self.points.columns,
-             tile.right - tile.left, at(self.tiles, tile.thread * self.height), self.width,
-             at(self.points, tile.left), self.points.columns,
-             1, at(self.totals, tile.top), self.points.columns)
+        cdef int64_t size = self.rows.itemsize, width = self.points.columns, i
+        cdef int64_t down = tile.bottom - tile.top, across = tile.right - tile.left
+        cdef void* weights = at(self.tiles, tile.thread * self.height)
+        if tile.top == tile.left:  # only the pairs above the diagonal were visited
+            for i in range(down):
+                memset(at(self.tiles, tile.thread * self.height + i), 0, (i + 1) * size)
+        gemm(size, False, down, width, across, weights, self.tiles.columns,
+             at(self.points, tile.left), True, at(self.totals, tile.top))
+        gemm(size, True, across, width, down, weights, self.tiles.columns,
+             at(self.points, tile.top), True, at(self.totals, tile.left))
 
 
 def nca(rows, columns, class_start, class_end, bint with_gradient, int n_threads):
@@ -99,9 +108,10 @@ def nca(rows, columns, class_start, class_end, bint with_gradient, int n_threads
     factors[np.abs(factors) < 1e-18] = 0  # or their products would be subnormal, and slow
     points = np.column_stack([Z, np.ones(len(Z), Z.dtype)])  # the last column sums the weights
     totals = np.zeros_like(points)
-    tiles = np.empty((max(n_threads, 1) * second.height, second.width), Z.dtype)
+    second.width = min(second.width, 96)  # so that a tile's weights stay near the core
+    tiles = np.empty((max(n_threads, 1) * second.width, second.width), Z.dtype)
     second.shift, second.factors = readable(shift), readable(factors)
     second.points, second.totals, second.tiles = readable(points), writable(totals), writable(tiles)
-    second.all_pairs(n_threads)
-    width = Z.shape[1]
+    n, width = Z.shape
+    second.later_pairs(np.arange(1, n + 1, dtype=np.int64), np.full(n, n, np.int64), n_threads)
     return float(missed.sum()), 2 * (totals[:, width:] * Z - totals[:, :width])
