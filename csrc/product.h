@@ -8,10 +8,12 @@
 
 #include "tile.h"
 
-#if defined(FM_AVX512) || defined(FM_AVX2)
-#define NARROW_WIDTH (LANES == PANEL ? 768 : 128)
+#if defined(FM_AVX512)
+#define NARROW_WIDTH 768
+#elif defined(FM_AVX2)
+#define NARROW_WIDTH 128
 #else
-#define NARROW_WIDTH 0
+#define NARROW_WIDTH 0 /* with short vectors, or on other processors, BLAS does it all */
 #endif
 
 /* Add to a strip of rows by `across` vectors of columns; the last vector has `left` values. */

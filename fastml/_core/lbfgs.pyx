@@ -60,11 +60,12 @@ cdef class Curvature:
 
     def projected(self, axes):
         """The same memory for the variables x @ axes, where the axes are orthonormal columns."""
-        zero = np.zeros((self.like.rows, axes.shape[1]), self.arrays.dtype)
+        axes = axes.astype(self.arrays.dtype)
+        zero = np.zeros((self.like.rows, axes.shape[1]), axes.dtype)
         other, slots = Curvature(zero, self.steps.rows - 1), self.steps.rows
         for age in range(self.count - 1, -1, -1):
             pair = self.arrays[:, (self.newest - age + slots) % slots]
-            s, y = pair.reshape(2, self.like.rows, -1) @ axes.astype(zero.dtype)
+            s, y = pair.reshape(2, self.like.rows, -1) @ axes
             other.record(zero, s, zero, y)
         return other
 
