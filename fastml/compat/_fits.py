@@ -69,6 +69,13 @@ def count_outputs(
     return n_components or n_features
 
 
+def resolve_auto(init: Any, X: Array, codes: Array, k: int) -> Any:
+    """`init`, with "auto" replaced by the start that the originals pick for k outputs."""
+    if not (isinstance(init, str) and init == "auto"):
+        return init
+    return "lda" if k <= codes.max() else "pca" if k < min(X.shape) else "identity"
+
+
 def fit_lmnn(learner: LMNN, X: Array, codes: Array, n_outputs: int) -> Array:
     """Fit quietly, and pad L with zeros to the shape that the originals give it."""
     if isinstance(learner.init, str) and n_outputs < min(X.shape):
@@ -109,8 +116,7 @@ def nca_start(init: Any, X: Array, codes: Array, k: int, rng: np.random.RandomSt
     require_memory(250.0 * k * d, f"Learning a {k:,} x {d:,} map", "Lower n_components.")
     if isinstance(init, np.ndarray):
         return init
-    if init == "auto":
-        init = "lda" if k <= codes.max() else "pca" if k < min(X.shape) else "identity"
+    init = resolve_auto(init, X, codes, k)
     if init == "lda":
         return LinearDiscriminantAnalysis(n_components=k).fit(X, codes).scalings_.T[:k]
     if init == "pca":

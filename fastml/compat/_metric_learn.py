@@ -166,8 +166,9 @@ class LMNN(Mahalanobis):
                 raise ValueError(
                     f"n_neighbors={self.n_neighbors} exceeds a class of {sizes.min()} rows."
                 )
+            init = _fits.resolve_auto(self.init, rows, codes, k)
             learner = lmnn.LMNN(
-                self.n_neighbors, push_weight=max(1 - self.regularization, 1e-9), init=self.init,
+                self.n_neighbors, push_weight=max(1 - self.regularization, 1e-9), init=init,
                 max_iter=self.max_iter, random_state=self.random_state,
             )  # fmt: skip
             self.components_ = _fits.fit_lmnn(learner, rows, codes, k)

@@ -79,6 +79,20 @@ def test_a_preprocessor_looks_rows_up(kind, preprocessor):
         model.transform([999])
 
 
+@metric_learn
+@pytest.mark.parametrize(
+    ("width", "n_components", "start"),
+    [(13, 2, "lda"), (2, 2, "lda"), (13, 5, "pca"), (13, 13, "identity")],
+)
+def test_auto_picks_the_originals_start(kind, width, n_components, start):
+    rows = load_wine().data[:, :width]
+    auto, named = (
+        kind(init=init, n_components=n_components, max_iter=3, random_state=0).fit(rows, y)
+        for init in ("auto", start)
+    )
+    assert_allclose(auto.components_, named.components_)
+
+
 def test_the_deprecated_k():
     with pytest.warns(FutureWarning):
         assert clone(LMNN(k=2)).n_neighbors == 2
