@@ -1,4 +1,6 @@
 /* Compiled once for each floating type and instruction set; FM_TABLE names the result. */
+#include "adam.h"
+#include "choice.h"
 #include "feasibility.h"
 #include "product.h"
 #include "rows.h"
@@ -29,6 +31,9 @@ const fm_ops FM_TABLE = {
     .exp_sum = exp_sum,
     .entropy_rate = entropy_rate,
     .softmax_weights = softmax_weights,
+    .choice_odds = choice_odds,
+    .choice_slopes = choice_slopes,
+    .adam_update = adam_update,
     .feasibility = feasibility,
     .least_feasibility = least_feasibility,
 };

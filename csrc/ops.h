@@ -41,6 +41,21 @@ typedef struct {
     void *chain;           /* the same, for FM_FISHER alone */
 } fm_triplets;
 
+/* A query picks one of n candidates with probability proportional to weight exp(-distance).
+ * Group 1 is the query's class, and group 0 the rest: everyone, unless `by_class`. */
+typedef struct {
+    int64_t n;
+    const void *weight, *target; /* (n,); a target is a class's number, or a real value */
+    int by_class, squared;
+    double own_class;
+    void *distance; /* (n,); squared on entry */
+
+    void *odds;                /* (n,): weight exp(its group's least distance - distance) */
+    double least[2], total[2]; /* each group's least distance, and the sum of its odds */
+    double class_weight;       /* the weight of group 1 */
+    double moment; /* by class, group 1's sum of weight distance; else the sum of odds target */
+} fm_choice;
+
 typedef struct {
     /* tile.h */
     void (*strip_distances)(const void *rows, const void *norms, int64_t n_rows,
@@ -79,6 +94,14 @@ typedef struct {
     double (*entropy_rate)(const void *squared, int64_t n, double entropy);
     void (*softmax_weights)(const void *squared, int64_t n, double shift, double factor,
                             const void *shifts, const void *factors, void *out);
+
+    /* choice.h */
+    void (*choice_odds)(fm_choice *choice);
+    double (*choice_slopes)(const fm_choice *choice, const double *factor);
+
+    /* adam.h */
+    void (*adam_update)(const void *gradient, int64_t n, const double *decay, double rate,
+                        double floor, void *mean, void *square, void *point);
 
     /* feasibility.h */
     double (*feasibility)(const void *a, const void *b, int64_t width);

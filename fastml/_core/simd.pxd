@@ -31,6 +31,18 @@ cdef extern from "ops.h" nogil:
         void* weight
         void* chain
 
+    ctypedef struct fm_choice:
+        int64_t n
+        const void* weight
+        const void* target
+        bint by_class, squared
+        double own_class
+        void* distance
+        void* odds
+        double least[2]
+        double total[2]
+        double class_weight, moment
+
     ctypedef struct fm_ops:
         void (*strip_distances)(
             const void*, const void*, int64_t, const void*, const void*, int64_t, int64_t, void*,
@@ -59,6 +71,11 @@ cdef extern from "ops.h" nogil:
         double (*entropy_rate)(const void*, int64_t, double) noexcept nogil
         void (*softmax_weights)(
             const void*, int64_t, double, double, const void*, const void*, void*
+        ) noexcept nogil
+        void (*choice_odds)(fm_choice*) noexcept nogil
+        double (*choice_slopes)(const fm_choice*, const double*) noexcept nogil
+        void (*adam_update)(
+            const void*, int64_t, const double*, double, double, void*, void*, void*
         ) noexcept nogil
         double (*feasibility)(const void*, const void*, int64_t) noexcept nogil
         void (*least_feasibility)(

@@ -1,0 +1,1 @@
+"""Losses, solvers, and judging by held-out rows."""
