@@ -1,0 +1,3 @@
+from fastml._typing import Array
+
+def sweep(M: Array, duals: Array, P: Array, penalty: Array, n_threads: int) -> None: ...
