@@ -1,0 +1,35 @@
+"""What a fitted model answers, as plain data to hold a later release to."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+METHODS = (
+    "predict",
+    "predict_proba",
+    "kneighbors",
+    "transform",
+    "distributions",
+    "pairwise_distances",
+    "metric_tensor",
+)
+
+
+def plain(value):
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return np.asarray(value).tolist()
+
+
+def in_form(rows, form):
+    """Rows as an "array", a "frame", "sparse" or in "float32"."""
+    rows = np.array(rows, np.float32 if form == "float32" else np.float64)
+    if form == "frame":
+        return pd.DataFrame(rows, columns=list("abcé"))
+    return sparse.csr_array(rows) if form == "sparse" else rows
+
+
+def answers(model, queries, methods=METHODS):
+    return {name: plain(getattr(model, name)(queries)) for name in methods if hasattr(model, name)}
