@@ -4,9 +4,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 NATIVE := setup.py $(wildcard csrc/* fastml/*.p[xy][dx] fastml/_core/*.p[xy][dx])
+NATIVE_TESTS := kernels search optimize maps
 DATASETS ?= datasets
 
-.PHONY: demo test lint sanitize bench tables clean
+.PHONY: demo test lint sanitize docs bench tables clean
 
 demo: $(VENV)/.built
 	$(BIN)/fastml compare --neighbors 1
@@ -19,6 +20,7 @@ lint: $(VENV)/.built $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint fastml
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # A second build, with bounds checks, ASan and UBSan. It needs GCC on Linux.
 sanitize: $(VENV)/.built $(VENV)/.tools
@@ -26,7 +28,10 @@ sanitize: $(VENV)/.built $(VENV)/.tools
 		--build-lib build/sanitize/lib
 	cd build/sanitize/lib && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-		$(abspath $(BIN))/python -m pytest --capture=sys $(CURDIR)/tests/kernels $(CURDIR)/tests/engine
+		$(abspath $(BIN))/python -m pytest --capture=sys $(addprefix $(CURDIR)/tests/,$(NATIVE_TESTS))
+
+docs: $(VENV)/.built $(VENV)/.tools
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --doctree-dir build/doctrees docs build/site
 
 bench: $(VENV)/.built $(VENV)/.tools
 	$(BIN)/python -m bench.speed --datasets $(DATASETS)

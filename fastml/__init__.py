@@ -3,72 +3,48 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastml._version import __version__
+from fastml._registry import EXPORTS, SUBMODULES
+from fastml._storage.legacy import module_paths
+from fastml._version import __version__ as __version__
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # what `__getattr__` loads, for editors and type checkers
+    from fastml import base as base
     from fastml import compat as compat
     from fastml import geometry as geometry
     from fastml import kernels as kernels
     from fastml import plot as plot
-    from fastml._comparison import compare
-    from fastml._config import get_include, show_config
-    from fastml._learners.classifier import MetricKNNClassifier
-    from fastml._learners.glml import GLML
-    from fastml._learners.lmnn import FBLMNN, LMNN
-    from fastml._learners.nca import NCA
-    from fastml._learners.plml import PLML
-    from fastml._learners.proximity import KML, SBMML
-    from fastml._learners.selection import SBFIMLCV
-    from fastml._learners.simplex import SBFIML, Chi2LMNN
-    from fastml._loading import load
+    from fastml._anchor.chi2_lmnn import Chi2LMNN as Chi2LMNN
+    from fastml._anchor.kml import KML as KML
+    from fastml._anchor.sbfiml import SBFIML as SBFIML
+    from fastml._anchor.sbfiml_cv import SBFIMLCV as SBFIMLCV
+    from fastml._anchor.sbmml import SBMML as SBMML
+    from fastml._auto.metric import AutoMetric as AutoMetric
+    from fastml._data.tuples import Pairs as Pairs
+    from fastml._data.tuples import Quadruplets as Quadruplets
+    from fastml._data.tuples import Triplets as Triplets
+    from fastml._evaluation.comparison import compare as compare
+    from fastml._linear.fblmnn import FBLMNN as FBLMNN
+    from fastml._linear.lmnn.estimator import LMNN as LMNN
+    from fastml._linear.nca import NCA as NCA
+    from fastml._loading import load as load
+    from fastml._local.glml import GLML as GLML
+    from fastml._local.plml.estimator import PLML as PLML
+    from fastml._neighbors.classifier import MetricKNNClassifier as MetricKNNClassifier
+    from fastml._runtime.config import get_include as get_include
+    from fastml._runtime.config import show_config as show_config
+else:
+    __all__ = [*sorted(EXPORTS), "__version__"]
 
-__all__ = [
-    "FBLMNN",
-    "GLML",
-    "KML",
-    "LMNN",
-    "NCA",
-    "PLML",
-    "SBFIML",
-    "SBFIMLCV",
-    "SBMML",
-    "Chi2LMNN",
-    "MetricKNNClassifier",
-    "__version__",
-    "compare",
-    "get_include",
-    "load",
-    "show_config",
-]
-
-# Names load on first use, so that the kernels need not wait for scikit-learn.
-_MODULES = ("compat", "geometry", "kernels", "plot")
-_HOMES = {
-    "Chi2LMNN": "_learners.simplex",
-    "FBLMNN": "_learners.lmnn",
-    "GLML": "_learners.glml",
-    "KML": "_learners.proximity",
-    "LMNN": "_learners.lmnn",
-    "MetricKNNClassifier": "_learners.classifier",
-    "NCA": "_learners.nca",
-    "PLML": "_learners.plml",
-    "SBFIML": "_learners.simplex",
-    "SBFIMLCV": "_learners.selection",
-    "SBMML": "_learners.proximity",
-    "compare": "_comparison",
-    "get_include": "_config",
-    "load": "_loading",
-    "show_config": "_config",
-}
+module_paths.register()
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
+    if name in SUBMODULES:
         return import_module(f"fastml.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"fastml.{_HOMES[name]}"), name)
+    if name in EXPORTS:
+        return getattr(import_module(f"fastml.{EXPORTS[name]}"), name)
     raise AttributeError(f"module 'fastml' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return [*sorted(EXPORTS), "__version__"]

@@ -4,29 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fastml._engine.local import ClassGaussians, RowSpan
-from fastml._engine.scaling import Scaler
-from fastml._engine.similarity import SimilarityMap
-from fastml._learners.classifier import MetricKNNClassifier
-from fastml._learners.estimator import Estimator
-from fastml._learners.glml import GLML
-from fastml._learners.lmnn import FBLMNN, LMNN
-from fastml._learners.mixture import FisherMixture
-from fastml._learners.nca import NCA
-from fastml._learners.plml import PLML
-from fastml._learners.proximity import KML, SBMML
-from fastml._learners.selection import SBFIMLCV
-from fastml._learners.simplex import SBFIML, Chi2LMNN
+from fastml._estimator import Estimator, MissingLearnerError, find_class
 from fastml._storage import archive, models
-
-_CLASSES = {
-    saved.__name__: saved
-    for saved in (
-        *(SBFIML, SBFIMLCV, Chi2LMNN, SBMML, KML, LMNN, FBLMNN, NCA, GLML, PLML),
-        *(MetricKNNClassifier, FisherMixture),
-        *(Scaler, SimilarityMap, RowSpan, ClassGaussians),
-    )
-}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -45,15 +24,16 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     ValueError
-        If the file is not a model, is damaged, or has a newer format.
+        If the file is not a model, is damaged, has a newer format, or holds a learner from
+        outside fastml whose class has not been imported.
     """
     with Path(path).open("rb") as stream:
         try:
-            model = models.decode(*archive.read(stream), _CLASSES)
+            model = models.read(stream, find_class)
             if not isinstance(model, Estimator):
                 raise ValueError("it holds no estimator")
             model._check_loaded()
-        except archive.NewerFormatError as error:
+        except (archive.NewerFormatError, MissingLearnerError) as error:
             raise ValueError(f"{path} {error}") from None
         except MemoryError:
             raise

@@ -6,11 +6,11 @@ For a learned map, use the learner's `metric_tensor`.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._checks import as_floats, as_matrix_pair
-from fastml._engine.pullback import pullback
-from fastml._engine.scaling import Scaler
-from fastml._engine.similarity import SimilarityMap
-from fastml._threads import threads
+from fastml._data.checks import as_floats, as_matrix_pair
+from fastml._maps.anchor import pullback
+from fastml._maps.scaler import Scaler
+from fastml._maps.similarity import Angular, Gaussian
+from fastml._runtime.threads import threads
 from fastml._typing import Array
 
 __all__ = ["fisher_matrix", "fisher_pullback", "proximity_pullback"]
@@ -98,5 +98,6 @@ def _unlearned(
         widths = np.asarray(width, np.float64)
         if widths.shape not in ((), (len(points),)) or not np.all(widths > 1e-300):
             raise ValueError("width must be one positive number, or one for each anchor.")
-        rates, scaler = np.ones(len(points)) / widths, Scaler.uniform(rows.shape[1])
-        return pullback(SimilarityMap(similarity, normalized, scaler, points, rates), None, rows)
+        rates = np.ones(len(points)) / widths
+        fitted = Gaussian(points, rates) if similarity == "gaussian" else Angular(points)
+        return pullback(rows, fitted, normalized=normalized, scaler=Scaler.uniform(rows.shape[1]))

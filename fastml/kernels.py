@@ -10,11 +10,14 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml import _checks
 from fastml._core import graph, rows
-from fastml._engine import distances, neighbors, objective, triplets
-from fastml._memory import require_memory
-from fastml._threads import active_threads, threads
+from fastml._data import checks
+from fastml._data.products import Features
+from fastml._optimize import objective, triplets
+from fastml._runtime.memory import require_memory
+from fastml._runtime.threads import active_threads, threads
+from fastml._search import distances
+from fastml._search.classes import ClassSearch
 from fastml._typing import Array
 
 __all__ = [
@@ -47,10 +50,10 @@ def project_simplex(V: ArrayLike, axis: int = -1, *, n_threads: int | None = Non
         The projections.
     """
     with threads(n_threads):
-        vectors = np.moveaxis(_checks.as_floats("V", V), axis, -1)
+        vectors = np.moveaxis(checks.as_floats("V", V), axis, -1)
         if vectors.shape[-1] == 0:
             raise ValueError("V is empty along the axis of projection: no such vector sums to 1.")
-        flat = _checks.as_matrix("V", vectors.reshape(-1, vectors.shape[-1]))
+        flat = checks.as_matrix("V", vectors.reshape(-1, vectors.shape[-1]))
         projected = rows.project_simplex(flat, active_threads())
         return np.moveaxis(projected.reshape(vectors.shape), -1, axis)
 
@@ -77,7 +80,7 @@ def fisher_distances(
         Distances from 0 to pi.
     """
     with threads(n_threads):
-        pair = _checks.as_matrix_pair(("P", "Q"), P, P if Q is None else Q, non_negative=True)
+        pair = checks.as_matrix_pair(("P", "Q"), P, P if Q is None else Q, non_negative=True)
         for name, matrix in zip("PQ", pair, strict=True):
             sums = matrix.sum(axis=1, dtype=np.float64)
             if len(wrong := np.flatnonzero(np.abs(sums - 1) > 1e-4)):
@@ -110,8 +113,8 @@ def chi2_distances(
         The distances.
     """
     with threads(n_threads):
-        A, B = _checks.as_matrix_pair(("P", "Q"), P, P if Q is None else Q, non_negative=True)
-        if max(_checks.magnitude(A), _checks.magnitude(B)) > np.finfo(A.dtype).max / 2 / A.shape[1]:
+        A, B = checks.as_matrix_pair(("P", "Q"), P, P if Q is None else Q, non_negative=True)
+        if max(checks.magnitude(A), checks.magnitude(B)) > np.finfo(A.dtype).max / 2 / A.shape[1]:
             raise ValueError(f"P or Q is too large to add up in {A.dtype}. Scale both down.")
         return distances.pairwise(A, B, "chi2")
 
@@ -142,13 +145,13 @@ def class_neighbors(
         The same, from the other classes.
     """
     with threads(n_threads):
-        matrix, labels = _checks.as_matrix("X", X), np.asarray(y)
+        matrix, labels = checks.as_matrix("X", X), np.asarray(y)
         if labels.shape != (len(matrix),):
             raise ValueError(f"y must have shape ({len(matrix)},), not {labels.shape}.")
         if np.any(labels != labels):
             raise ValueError("y contains NaN.")
         for name, count in (("n_targets", n_targets), ("n_impostors", n_impostors)):
-            if not _checks.is_count(count, least=0):
+            if not checks.is_count(count, least=0):
                 raise ValueError(f"{name} must be a non-negative integer, not {count!r}.")
         require_memory(
             32.0 * len(matrix) * (n_targets + n_impostors),
@@ -157,7 +160,7 @@ def class_neighbors(
         )
         codes = np.unique(labels, return_inverse=True)[1]
         order = np.argsort(codes, kind="stable")
-        classes = neighbors.Classes(codes[order], order)
+        classes = ClassSearch(codes[order], order)
         targets, impostors = classes.neighbors(matrix[order], n_targets, n_impostors)
         unsort, original = np.argsort(order), np.append(order, -1)
         return original[targets[unsort]], original[impostors[unsort]]
@@ -209,22 +212,22 @@ def triplet_loss_grad(
     if not (isinstance(distance, str) and distance in graph.DISTANCES):
         raise ValueError(f"distance must be one of {sorted(graph.DISTANCES)}, not {distance!r}.")
     for name, value in (("margin", margin), ("pull_weight", pull_weight)):
-        if not (_checks.is_number(value) and value >= 0):
+        if not (checks.is_number(value) and value >= 0):
             raise ValueError(f"{name} must be a finite number, at least 0, not {value!r}.")
     with threads(n_threads):
-        mapping, features = _checks.as_matrix_pair(
+        mapping, features = checks.as_matrix_pair(
             ("L", "X"), L, X, non_negative=distance != "sqeuclidean"
         )
         n = len(features)
         require_memory(2.0 * n * mapping[:, 0].nbytes, "X @ L.T", "Pass fewer rows of X or L.")
         edges = triplets.fixed_graph(
-            _checks.as_row_indices("targets", targets, n),
-            _checks.as_row_indices("impostors", impostors, n),
+            checks.as_row_indices("targets", targets, n),
+            checks.as_row_indices("impostors", impostors, n),
         )
         loss = triplets.Loss(distance, margin, pull=pull_weight)
-        evaluate = objective.TripletObjective(objective.Features(features), edges, loss)
+        evaluate = objective.TripletObjective(Features(features), edges, loss)
         value, gradient = evaluate(np.ascontiguousarray(mapping.T))
-        if not (np.isfinite(value) and np.isfinite(_checks.magnitude(gradient))):
+        if not (np.isfinite(value) and np.isfinite(checks.magnitude(gradient))):
             raise ValueError(f"The loss overflows {features.dtype}. Scale X or L down.")
         return value, np.ascontiguousarray(gradient.T)
 
@@ -261,14 +264,14 @@ def feasibility_weights(
     ndarray of shape (n, n_targets)
         The weights, not normalized; 0 where the target is -1.
     """
-    if not (_checks.is_number(max_weight) and max_weight > 0):
+    if not (checks.is_number(max_weight) and max_weight > 0):
         raise ValueError(f"max_weight must be a finite number above 0, not {max_weight!r}.")
     with threads(n_threads):
-        matrix = _checks.as_matrix("X", X)
+        matrix = checks.as_matrix("X", X)
         weights = triplets.feasibility(
             matrix,
-            _checks.as_row_indices("targets", targets, len(matrix)),
-            _checks.as_row_indices("impostors", impostors, len(matrix)),
+            checks.as_row_indices("targets", targets, len(matrix)),
+            checks.as_row_indices("impostors", impostors, len(matrix)),
             max_weight,
         )
         return weights.astype(matrix.dtype, copy=False)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._engine.scaling import dense
+from fastml._data.scaling import dense
 from fastml._typing import Array, Table
 
 try:

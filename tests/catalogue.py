@@ -6,19 +6,30 @@ import pytest
 from sklearn.base import clone
 
 import fastml
+from fastml._registry import METHODS
 
-LEARNERS = [
-    fastml.SBFIML(random_state=0),
-    fastml.Chi2LMNN(random_state=0),
-    fastml.SBMML(random_state=0),
-    fastml.KML(random_state=0),
-    fastml.SBFIMLCV([("gaussian", 0.5), ("entropy", 0.9)], [0.01, 0.03], cv=2, random_state=0),
-    fastml.LMNN(random_state=0),
-    fastml.FBLMNN(3, n_passes=2, random_state=0),
-    fastml.NCA(random_state=0),
-    fastml.GLML(),
-    fastml.PLML(5, random_state=0),
-]
+# Settings that keep a learner's tests quick. Any other has its defaults.
+QUICK = {
+    "SBFIMLCV": {
+        "similarities": [("gaussian", 0.5), ("entropy", 0.9)],
+        "margins": [0.01, 0.03],
+        "cv": 2,
+    },
+    "FBLMNN": {"n_neighbors": 3, "n_passes": 2},
+    "PLML": {"n_anchors": 5},
+}
+
+
+def seeded(name):
+    learner = getattr(fastml, name)(**QUICK.get(name, {}))
+    return learner.set_params(random_state=0) if takes("random_state")(learner) else learner
+
+
+def takes(parameter):
+    return lambda learner: parameter in learner.get_params()
+
+
+LEARNERS = [seeded(name) for name in METHODS]
 
 
 def each(having=lambda learner: True, default=False):
@@ -34,12 +45,13 @@ def each(having=lambda learner: True, default=False):
     return fixture
 
 
-def takes(parameter):
-    return lambda learner: parameter in learner.get_params()
-
-
 def one_nn(learner):
     return fastml.MetricKNNClassifier(learner, 1)
+
+
+def held_out_accuracy(model, X, y):
+    """Fit the even rows and score the odd ones. 1-NN gets all of its own rows right."""
+    return model.fit(X[::2], y[::2]).score(X[1::2], y[1::2])
 
 
 def peak_megabytes(work):

@@ -73,3 +73,8 @@ def test_show_config_and_forcing_a_simd_level():
 def test_every_public_name_loads():
     assert all(hasattr(fastml, name) for name in fastml.__all__)
     assert not hasattr(fastml, "FisherMixture")
+
+
+def test_type_checkers_are_shown_every_public_name():
+    source = Path(fastml.__file__).read_text()
+    assert [name for name in fastml.__all__ if f"import {name} as {name}\n" not in source] == []

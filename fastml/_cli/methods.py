@@ -5,22 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import fastml
+from fastml._registry import METHODS
 
 BASELINE = "euclidean"
-# Each name's learner, and the settings that suit raw columns. "auto" is the classifier's own.
-_LEARNERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "sbfiml": ("SBFIML", {}),
-    "sbfimlcv": ("SBFIMLCV", {}),
-    "lmnn": ("LMNN", {"standardize": True}),
-    "fblmnn": ("FBLMNN", {"standardize": True}),
-    "nca": ("NCA", {"standardize": True}),
-    "chi2lmnn": ("Chi2LMNN", {}),
-    "sbmml": ("SBMML", {}),
-    "kml": ("KML", {}),
-    "glml": ("GLML", {}),
-    "plml": ("PLML", {}),
-}
-NAMES = ("auto", *_LEARNERS)
+_CLASS_NAMES = {name.lower(): name for name in METHODS}
+NAMES = ("auto", *_CLASS_NAMES)
 
 
 def classifier(name: str, n_neighbors: int | str, seed: int, settings: Sequence[str] = ()) -> Any:
@@ -31,8 +20,8 @@ def classifier(name: str, n_neighbors: int | str, seed: int, settings: Sequence[
 
         learner = StandardScaler()
     elif name != "auto":
-        class_name, suited = _LEARNERS[name]
-        learner = getattr(fastml, class_name)(**suited)
+        class_name = _CLASS_NAMES[name]
+        learner = getattr(fastml, class_name)(**METHODS[class_name].for_tables)
     for setting in settings:
         if learner is None:
             raise ValueError("The auto method has nothing to --set. Pick another with --method.")

@@ -4,10 +4,10 @@ from fastml._typing import Array
 
 def nearest(
     rows: Any,
-    columns: Any,
+    bounds: Any,
     exact_rows: Array,
     exact_columns: Array,
-    unit: float,
+    *,
     ids: Array,
     k: int,
     chi2: bool,
@@ -15,15 +15,14 @@ def nearest(
     ranges: tuple[Array, Array] | None = None,
 ) -> tuple[Array, Array]: ...
 def impostors(
-    rows: Any,
-    columns: Any,
+    bounds: Any,
     exact: Array,
-    unit: float,
+    *,
     ranges: tuple[Array, Array],
     thresholds: Array,
     weights: Array,
     squared: bool,
-    skin: float,
+    reach: float,
     offsets: Array,
     n_threads: int,
 ) -> tuple[Array, Array, Array]: ...

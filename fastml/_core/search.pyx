@@ -84,15 +84,15 @@ cdef class Nearest(Filter):
             self.offer(j, i, distance)
 
 
-def nearest(rows, columns, exact_rows, exact_columns, double unit, ids, int64_t k, bint chi2,
-            int n_threads, ranges=None):
+def nearest(rows, bounds, exact_rows, exact_columns, *, ids, int64_t k, bint chi2, int n_threads,
+            ranges=None):
     """The k nearest columns of each row: squared (or chi-squared) distances, and their ids.
 
     Ties go to the lower id, and missing neighbours are (inf, -1). With `ranges`, the rows
     are the columns, and only the pairs inside those ranges count (see Sweep.later_pairs).
     """
     cdef Nearest job = Nearest()
-    job.prepare(rows, columns, exact_rows, exact_columns, unit)
+    job.prepare(rows, bounds.columns, exact_rows, exact_columns, bounds.unit)
     if len(ids) != job.n_columns:
         raise ValueError("A search needs an id for each column.")
     distances = np.full((job.rows.rows, k), np.inf)
@@ -144,16 +144,16 @@ cdef class Impostors(Filter):
             self.offer(j, i, distance)
 
 
-def impostors(rows, columns, exact, double unit, ranges, thresholds, weights, bint squared,
-              double skin, offsets, int n_threads):
+def impostors(bounds, exact, *, ranges, thresholds, weights, bint squared, double reach, offsets,
+              int n_threads):
     """Sum each row's hinge over all pairs in `ranges`, and list the rows that come near.
 
     Row i pays weights[i, t] for each unit by which another row's squared distance falls short
-    of thresholds[i, t]. Those within `skin` times its greatest threshold are counted, and as
+    of thresholds[i, t]. Those within `reach` times its greatest threshold are counted, and as
     many as fit go to slots[offsets[i]:offsets[i + 1]]. Returns hinge, counts and slots.
     """
     cdef Impostors job = Impostors()
-    job.prepare(rows, columns, exact, exact, unit)
+    job.prepare(bounds.rows, bounds.columns, exact, exact, bounds.unit)
     n = job.rows.rows
     if not n == len(thresholds) == len(offsets) - 1 or weights.shape != thresholds.shape:
         raise ValueError("An impostor search needs an entry for each row.")
@@ -162,9 +162,9 @@ def impostors(rows, columns, exact, double unit, ranges, thresholds, weights, bi
         np.maximum(radius, column, out=radius)
     hinge, counts, slots = np.zeros(n), np.zeros(n, np.int64), np.empty(offsets[n], np.int32)
     job.thresholds, job.weights, job.squared, job.offsets = thresholds, weights, squared, offsets
-    job.radius, job.reach = radius, skin * radius
+    job.radius, job.reach = radius, reach * radius
     job.hinge, job.counts, job.slots = hinge, counts, slots
-    job.limit = job.column_limit = np.minimum(skin * radius / unit, 1e38).astype(np.float32)
+    job.limit = job.column_limit = (reach * radius / bounds.unit).clip(max=1e38).astype(np.float32)
     job.later_pairs(ranges[0], ranges[1], n_threads)
     return hinge, counts, slots
 

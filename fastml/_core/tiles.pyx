@@ -21,7 +21,7 @@ cdef class Sweep(Job):
         """Called after a tile's last row."""
 
     cdef int attach(self, rows, columns) except -1:
-        """Take packed rows and columns (see _engine/packing.py), and size the tiles."""
+        """Take packed rows and columns (see _search/packing.py), and size the tiles."""
         self.rows = readable(rows.values)
         cdef int64_t size = self.rows.itemsize, panel = FM_PANEL_BYTES // size
         self.n_columns = columns.n_rows

@@ -1,1 +1,1 @@
-"""Losses, solvers, and judging by held-out rows."""
+"""Losses, and the solvers that minimize them."""

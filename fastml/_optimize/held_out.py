@@ -11,11 +11,10 @@ import numpy as np
 from scipy import sparse
 
 from fastml._core import search
-from fastml._engine.distances import sparse_squared_distances
-from fastml._engine.neighbors import Index, RowIndex
-from fastml._engine.voting import without
-from fastml._memory import pieces
-from fastml._threads import active_threads
+from fastml._runtime.memory import pieces
+from fastml._runtime.threads import active_threads
+from fastml._search.distances import sparse_squared_distances
+from fastml._search.index import Index, RowIndex, without
 from fastml._typing import Array, Rows
 
 _VOTERS = 5

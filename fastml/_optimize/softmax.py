@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._core import sampled_softmax
-from fastml._engine.objective import Features
-from fastml._engine.packing import centre_of, pack_columns, pack_rows
-from fastml._threads import active_threads
+from fastml._data.products import Features
+from fastml._runtime.threads import active_threads
+from fastml._search.packing import centre_of, pack_columns, pack_rows
 from fastml._typing import Array
 
 _FLOAT32_WHOLE_NUMBERS = 2**24

@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 from fastml._core.adam import update
-from fastml._engine.solvers import Steps
-from fastml._threads import active_threads
+from fastml._optimize.solvers import Steps
+from fastml._runtime.threads import active_threads
 from fastml._typing import Array
 
 # The value and the gradient at a point, on a batch drawn with the generator.

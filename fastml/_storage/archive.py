@@ -6,21 +6,29 @@ import math
 import os
 import zipfile
 from io import BytesIO
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from fastml._memory import require_memory
+from fastml._runtime.memory import require_memory
 from fastml._storage.files import replacing
 from fastml._typing import Array
 from fastml._version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "model.json"
 
 
 class NewerFormatError(ValueError):
     """The file is from a later release."""
+
+
+class Contents(NamedTuple):
+    """A file's format version, its JSON tree, and the arrays that the tree refers to."""
+
+    version: int
+    tree: Any
+    arrays: dict[int, Array]
 
 
 def _digest(model: Any, members: list[bytes]) -> str:
@@ -35,7 +43,7 @@ def write(path: str | os.PathLike[str], model: Any, arrays: list[Array]) -> None
     members = []
     for array in arrays:
         buffer = BytesIO()
-        np.lib.format.write_array(buffer, np.ascontiguousarray(array), (1, 0), allow_pickle=False)
+        np.lib.format.write_array(buffer, np.asarray(array, order="C"), (1, 0), allow_pickle=False)
         members.append(buffer.getvalue())
     manifest = {
         "format": "fastml",
@@ -51,8 +59,8 @@ def write(path: str | os.PathLike[str], model: Any, arrays: list[Array]) -> None
             archive.writestr(zipfile.ZipInfo(f"{number}.npy"), member)
 
 
-def read(stream: BinaryIO) -> tuple[Any, dict[int, Array]]:
-    """The tree and the arrays. No size in the file is believed beyond the file's own length."""
+def read(stream: BinaryIO) -> Contents:
+    """What a file holds. No size in it is believed beyond the file's own length."""
     size = os.fstat(stream.fileno()).st_size
     require_memory(3.0 * size, "Loading this model", "Load it on a larger machine.")
     with zipfile.ZipFile(stream) as archive:
@@ -72,7 +80,8 @@ def read(stream: BinaryIO) -> tuple[Any, dict[int, Array]]:
         members = [archive.read(f"{number}.npy") for number in range(len(entries) - 1)]
     if _digest(manifest["model"], members) != manifest["sha256"]:
         raise ValueError("its contents do not match their checksum")
-    return manifest["model"], dict(enumerate(map(_array, members)))
+    arrays = dict(enumerate(map(_array, members)))
+    return Contents(manifest["format_version"], manifest["model"], arrays)
 
 
 def _array(member: bytes) -> Array:

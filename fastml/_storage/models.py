@@ -1,137 +1,99 @@
-"""Models as JSON trees with arrays beside them. docs/saving.md describes the format.
+"""Estimators to and from files."""
 
-Class names, parameter names, fitted attributes and the fields of their dataclasses are all
-part of that format: renaming one needs a new format version and a migration here.
-"""
-
-import dataclasses
 import os
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable
+from functools import partial
 from inspect import signature
-from typing import Any
+from typing import Any, BinaryIO
 
-import numpy as np
-from scipy import sparse
-
-from fastml._storage import archive
-from fastml._typing import Array
+from fastml._runtime.notices import warn
+from fastml._storage import archive, state
+from fastml._storage.legacy import format_1
+from fastml._storage.tree import Reader, Writer
 
 # These steer only a fit, so a model is whole without them.
 _FIT_ONLY = ("callback", "cv", "random_state")
 
 
-def is_fitted_name(name: str) -> bool:
-    """Whether an estimator's attribute is fitted state, public or private."""
-    return name.endswith("_") and not name.startswith("__")
-
-
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator."""
-    arrays: list[Array] = []
-    archive.write(path, _encode(model, arrays, "model"), arrays)
+    writer = Writer(_write_estimator)
+    archive.write(path, writer.write(model, "model"), writer.arrays)
 
 
-def _encode(value: Any, arrays: list[Array], name: str) -> Any:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, list | tuple):
-        items = [_encode(item, arrays, name) for item in value]
-        return items if isinstance(value, list) else {"tuple": items}
-    if isinstance(value, dict):
-        return {"dict": _encode_all(value, arrays)}
-    if sparse.issparse(value):
-        matrix = sparse.csr_array(value)
-        parts = [matrix.data, matrix.indices, matrix.indptr, matrix.shape]
-        return {"csr": _encode(parts, arrays, name)}
-    if hasattr(value, "__array__"):
-        array = np.asarray(value)
-        if array.dtype.kind in "OT":
-            return {"objects": _encode(array.tolist(), arrays, name)}
-        arrays.append(array)
-        return {"array": len(arrays) - 1}
-    if type(value).__module__.startswith("fastml._"):
-        return _encode_object(value, arrays)
-    what = "a callable" if callable(value) else f"a {type(value).__name__}"
-    raise ValueError(
-        f"Cannot save this model: its {name} is {what}, and a model file holds no code, only "
-        "arrays, JSON and fastml's own classes. Use a built-in choice, or pickle the model."
-    )
+def read(stream: BinaryIO, find_class: Callable[[str], type]) -> Any:
+    """What a file holds. No estimator is constructed but those that `find_class` gives."""
+    version, tree, arrays = archive.read(stream)
+    read_object = _read_format_1 if version == 1 else _read_estimator
+    return Reader(partial(read_object, find_class), arrays).read(tree)
 
 
-def _encode_all(values: Mapping[str, Any], arrays: list[Array]) -> dict[str, Any]:
-    return {name: _encode(value, arrays, name) for name, value in values.items()}
+def _write_estimator(writer: Writer, model: Any, name: str) -> dict[str, Any]:
+    if isinstance(model, type) or not hasattr(type(model), "_saved_name"):
+        what = "a callable" if callable(model) else f"a {type(model).__name__}"
+        raise ValueError(
+            f"Cannot save this model: its {name} is {what}, and a model file holds no code, only "
+            "arrays, JSON and fastml's own classes. Use a built-in choice, or pickle the model."
+        )
+    captured = state.capture(model)
+    for private in filter(state.is_fitted_name, captured["other"]):
+        raise ValueError(
+            f"Cannot save this model: a file holds a {type(model).__name__}'s map and public "
+            f"attributes, and {private} is neither. Give it a public name, or pickle the model."
+        )
+    return {
+        "estimator": model._saved_name,
+        "parameters": _write_parameters(writer, type(model), captured["parameters"]),
+        "attributes": writer.write_all(captured["attributes"]),
+        "stored": writer.write_all(captured["stored"]),
+        "output": captured["other"].get("_sklearn_output_config", {}).get("transform"),
+    }
 
 
-def _encode_object(value: Any, arrays: list[Array]) -> dict[str, Any]:
-    parameters, fitted = {}, {}
-    for name, declared in signature(type(value)).parameters.items():
+def _write_parameters(writer: Writer, kind: type, parameters: dict[str, Any]) -> dict[str, Any]:
+    trees = {}
+    for name, value in parameters.items():
         try:
-            parameters[name] = _encode(getattr(value, name), arrays, name)
+            trees[name] = writer.write(value, name)
         except ValueError:
             if name not in _FIT_ONLY:
                 raise
-            parameters[name] = declared.default
-            warnings.warn(
-                f"{name} is not plain data, so it is saved as {declared.default!r}. The fitted "
-                "model is not affected.",
-                stacklevel=2,
+            trees[name] = default = signature(kind).parameters[name].default
+            warn(
+                f"{name} is not plain data, so it is saved as {default!r}. The fitted model is "
+                "not affected."
             )
-    if not dataclasses.is_dataclass(value):
-        fitted = {name: item for name, item in vars(value).items() if is_fitted_name(name)}
-    name = type(value).__name__
-    tree = {"class": name, "parameters": parameters, "fitted": _encode_all(fitted, arrays)}
-    output = getattr(value, "_sklearn_output_config", {}).get("transform")  # from set_output
-    return tree | {"output": output} if output else tree
+    return trees
 
 
-def decode(tree: Any, arrays: dict[int, Array], classes: Mapping[str, type]) -> Any:
-    """Rebuild a value. Nothing but the given classes is ever constructed."""
-
-    def again(branch: Any) -> Any:
-        return decode(branch, arrays, classes)
-
-    match tree:
-        case list():
-            return [again(item) for item in tree]
-        case {"tuple": list(items)}:
-            return tuple(again(items))
-        case {"dict": dict(items)}:
-            return {name: again(item) for name, item in items.items()}
-        case {"array": int(number)}:
-            return arrays.pop(number)  # once, so that a small file cannot name a large model
-        case {"objects": list(items)}:
-            cells = [
-                cell for item in items for cell in (item if isinstance(item, list) else [item])
-            ]
-            if any(isinstance(cell, list | dict) for cell in cells):
-                raise ValueError("an array of labels holds something else")
-            return np.array(items, dtype=object)
-        case {"csr": list(parts)}:
-            return _csr(*again(parts))
-        case {"class": str(name), "parameters": dict(parameters), "fitted": dict(fitted)}:
-            if name not in classes:
-                raise ValueError(f"it holds a {name[:50]!r}, which this fastml does not have")
-            if not all(map(is_fitted_name, fitted)):
-                raise ValueError("it sets an attribute that is not fitted state")
-            value = classes[name](**again({"dict": parameters}))
-            vars(value).update(again({"dict": fitted}))
-            if tree.get("output") in ("pandas", "polars"):
-                value.set_output(transform=tree["output"])
-            return value
-        case dict():
-            raise ValueError("it holds a value of an unknown kind")
-    return tree
+def _read_estimator(find_class: Callable[[str], type], reader: Reader, tree: Any) -> Any:
+    if "estimator" not in tree:
+        raise ValueError("it holds a value of an unknown kind")
+    kind = find_class(tree["estimator"])  # first, since its module brings the maps that it uses
+    parts = {part: reader.read_all(tree[part]) for part in ("parameters", "attributes", "stored")}
+    _check_names(kind, parts["parameters"], parts["attributes"])
+    versioned = parts | {"format_version": archive.FORMAT_VERSION, "other": {}}
+    return _estimator(kind, versioned, tree["output"])
 
 
-def _csr(values: Any, columns: Any, starts: Any, shape: Any) -> Any:
-    flat = all(
-        isinstance(part, np.ndarray) and part.ndim == 1 for part in (values, columns, starts)
-    )
-    if not flat or len(shape) != 2 or len(starts) != shape[0] + 1:
-        raise ValueError("a sparse matrix's parts do not match")
-    matrix = sparse.csr_array((values, columns, starts), shape=shape)
-    matrix.check_format(full_check=True)
-    return matrix
+def _read_format_1(find_class: Callable[[str], type], reader: Reader, tree: Any) -> Any:
+    """Format 1 holds the same attributes as a pickle of its time, and migrates as one does."""
+    name, parameters, fitted = format_1.unpack(tree)
+    if name in format_1.PARTS:
+        return format_1.Part(reader.read_all(parameters))
+    kind = find_class(name)
+    _check_names(kind, parameters, fitted)
+    return _estimator(kind, reader.read_all(parameters | fitted), tree.get("output"))
+
+
+def _check_names(kind: type, parameters: dict[str, Any], fitted: dict[str, Any]) -> None:
+    if not parameters.keys() <= signature(kind).parameters.keys():
+        raise ValueError(f"it sets a parameter that this fastml's {kind.__name__} does not have")
+    if not all(state.is_fitted_name(name) for name in fitted):
+        raise ValueError("it sets an attribute that is not fitted state")
+
+
+def _estimator(kind: type, saved: state.State, output: Any) -> Any:
+    model: Any = object.__new__(kind)
+    state.restore(model, saved)
+    return model.set_output(transform=output) if output in ("pandas", "polars") else model

@@ -13,15 +13,16 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml._checks import as_matrix
-from fastml._engine.nca import SoftNeighborLoss
-from fastml._engine.neighbors import Classes
-from fastml._engine.objective import Features
-from fastml._learners import inputs
-from fastml._learners.lmnn import LMNN
-from fastml._learners.parameters import one_of
-from fastml._memory import require_memory
-from fastml._threads import threads
+from fastml._data import inputs
+from fastml._data.checks import as_matrix
+from fastml._data.parameters import one_of
+from fastml._data.products import Features
+from fastml._linear.lmnn.estimator import LMNN
+from fastml._optimize.soft_neighbors import SoftNeighborLoss
+from fastml._runtime.memory import require_memory
+from fastml._runtime.notices import silenced
+from fastml._runtime.threads import threads
+from fastml._search.classes import ClassSearch
 from fastml._typing import Array
 
 STARTS = ("auto", "pca", "lda", "identity", "random")
@@ -81,7 +82,7 @@ def fit_lmnn(learner: LMNN, X: Array, codes: Array, n_outputs: int) -> Array:
     if isinstance(learner.init, str) and n_outputs < min(X.shape):
         learner.set_params(n_components=n_outputs)
     require_memory(8.0 * n_outputs * X.shape[1], "components_", "Lower n_components.")
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    with silenced():
         L = learner.fit(X, codes).components_
     return np.pad(L, ((0, n_outputs - len(L)), (0, 0)))
 
@@ -98,7 +99,7 @@ def fit_nca(
     order = np.argsort(codes, kind="stable")
     with threads(None):
         features = Features(inputs.tidy(X[order].astype(np.float64, copy=False)))
-        loss = SoftNeighborLoss(features, Classes(codes[order], order), allow_float32=False)
+        loss = SoftNeighborLoss(features, ClassSearch(codes[order], order), allow_float32=False)
 
         def objective(flat: Array) -> tuple[float, Array]:
             value, gradient = loss(np.ascontiguousarray(flat.reshape(start.shape).T))

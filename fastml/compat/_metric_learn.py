@@ -11,7 +11,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastml._learners import lmnn
+from fastml._linear.lmnn import estimator as lmnn
 from fastml._typing import Array, Seed, Table
 from fastml.compat import _fits
 

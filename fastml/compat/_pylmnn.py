@@ -12,9 +12,9 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastml._learners.inputs import encode_labels
-from fastml._learners.lmnn import LMNN
-from fastml._learners.parameters import CALLABLE, NONE, one_of
+from fastml._data.parameters import CALLABLE, NONE, one_of
+from fastml._data.supervision import encode_labels
+from fastml._linear.lmnn.estimator import LMNN
 from fastml._typing import Array, Seed, Table
 from fastml.compat import _fits
 

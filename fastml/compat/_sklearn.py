@@ -9,8 +9,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastml._learners.inputs import encode_labels
-from fastml._learners.parameters import COUNT, RULES, Rule, one_of
+from fastml._data.parameters import BOOLEAN, CALLABLE, COUNT, NON_NEGATIVE, NONE, SIZE, Rule, one_of
+from fastml._data.supervision import encode_labels
 from fastml._typing import Array, Seed, Table
 from fastml.compat import _fits
 
@@ -72,10 +72,18 @@ class NeighborhoodComponentsAnalysis(
     def fit(self, X: Table, y: ArrayLike) -> Self:
         """Learn the map from rows X, of shape (n_samples, n_features), and their classes y."""
         array = Rule(lambda value: isinstance(value, np.ndarray), "a NumPy array")
-        rules = RULES | {"max_iter": COUNT, "init": one_of(*_fits.STARTS) | array}
+        rules = {
+            "n_components": COUNT | NONE,
+            "init": one_of(*_fits.STARTS) | array,
+            "warm_start": BOOLEAN,
+            "max_iter": COUNT,
+            "tol": NON_NEGATIVE,
+            "callback": CALLABLE | NONE,
+            "verbose": BOOLEAN | SIZE,
+        }
         try:
-            for name in rules.keys() & self.get_params().keys():
-                rules[name].check(f"The {name!r} parameter", getattr(self, name))
+            for name, rule in rules.items():
+                rule.check(f"The {name!r} parameter", getattr(self, name))
         except ValueError as error:
             raise InvalidParameterError(*error.args) from None
         with self._fitting():

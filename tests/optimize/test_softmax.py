@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 from fastml._core.sampled_softmax import LOSSES
 from fastml._optimize.softmax import Sample, SampledLoss, SoftVote, batch_loss, softmax_terms
-from fastml._threads import threads
+from fastml._runtime.threads import threads
 
 each_loss = pytest.mark.parametrize("loss", LOSSES)
 each_distance = pytest.mark.parametrize("squared", [True, False])

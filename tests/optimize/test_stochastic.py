@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastml._engine.solvers import Stopping, descend
+from fastml._optimize.solvers import Stopping, descend
 from fastml._optimize.stochastic import Adam, adam, falling_rates, stream_rates
 
 

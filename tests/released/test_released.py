@@ -89,7 +89,7 @@ def test_a_released_model_gives_its_outputs_and_survives_another_pickling(path):
     assert type(clone(model)) is type(model)
 
 
-@pytest.mark.parametrize("path", RELEASE.glob("*.fastml"), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(RELEASE.glob("*.fastml")), ids=lambda path: path.name)
 def test_a_released_file_can_be_saved_again(path, tmp_path):
     fastml.load(path).save(tmp_path / "again")
     assert_as_released(fastml.load(tmp_path / "again"), EXPECTED[path.stem])

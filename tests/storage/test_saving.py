@@ -1,6 +1,9 @@
 import errno
 import json
 import os
+import pickle
+import pickletools
+import shutil
 import zipfile
 from io import BytesIO
 from pathlib import Path
@@ -17,7 +20,7 @@ from sklearn.exceptions import NotFittedError
 import fastml
 from fastml._storage import archive
 
-RELEASED = Path(__file__).parent / "format_1"
+FORMAT_1 = Path(__file__).parent / "format_1"
 learner = each(default=True)
 
 
@@ -51,10 +54,10 @@ def test_a_saved_model_is_whole(learner, form, iris, path):
     assert_equal(*({name: getattr(m.learner_, name) for name in public} for m in (loaded, model)))
 
 
-@pytest.mark.parametrize("name", json.loads((RELEASED / "expected.json").read_text())["distances"])
+@pytest.mark.parametrize("name", json.loads((FORMAT_1 / "expected.json").read_text())["distances"])
 def test_released_models_still_open(name):
-    expected = json.loads((RELEASED / "expected.json").read_text())
-    model = fastml.load(RELEASED / f"{name}.fastml")
+    expected = json.loads((FORMAT_1 / "expected.json").read_text())
+    model = fastml.load(FORMAT_1 / f"{name}.fastml")
     assert type(model).__name__ == name.split("-")[0]
     if hasattr(model, "predict"):
         assert list(model.predict(expected["queries"])) == expected["labels"]
@@ -62,6 +65,42 @@ def test_released_models_still_open(name):
     else:
         found = model.pairwise_distances(expected["queries"])
     assert_allclose(found, expected["distances"][name], rtol=1e-6, atol=1e-9)
+
+
+def test_a_pickle_names_only_public_paths(learner, iris):
+    model = one_nn(learner).fit(*iris)
+    model.predict(iris[0])  # which fills the caches
+    words = [word for _, word, _ in pickletools.genops(pickle.dumps(model)) if type(word) is str]
+    assert {word for word in words if word.startswith(("fastml", "_"))} <= {
+        "fastml",
+        "_reconstruct",
+        "_frombuffer",
+    }
+
+
+def test_a_pickle_keeps_what_was_attached_and_refuses_a_newer_state(iris):
+    model = fastml.LMNN().fit(*iris)
+    model.note = "mine"
+    assert pickle.loads(pickle.dumps(model)).note == "mine"
+    with pytest.raises(ValueError, match="Upgrade fastml"):
+        fastml.LMNN().__setstate__(model.__getstate__() | {"format_version": 3})
+
+
+def test_a_read_only_file_is_not_replaced(saved, iris):
+    before = saved.read_bytes()
+    saved.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        fastml.LMNN().fit(*iris).save(saved)
+    assert saved.read_bytes() == before
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid(), reason="needs root")
+def test_the_owner_group_and_mode_are_kept(saved, iris):
+    os.chown(saved, 1234, 5678)
+    saved.chmod(0o640)
+    fastml.LMNN().fit(*iris).save(saved)
+    after = saved.stat()
+    assert (after.st_uid, after.st_gid, after.st_mode & 0o777) == (1234, 5678, 0o640)
 
 
 def test_what_cannot_be_saved_is_refused_and_the_earlier_file_stays(saved, iris):
@@ -134,14 +173,20 @@ def header(descr, shape):
 
 
 def fitted(manifest):
-    return manifest["model"]["fitted"]
+    return manifest["model"]["attributes"]
+
+
+def fitted_map(manifest):
+    return fitted(manifest)["learner_"]["stored"]["map"]
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m, a: m.update(format_version=2), "newer"),
-        (lambda m, a: m["model"].update({"class": "os.system"}), "does not have"),
+        (lambda m, a: m.update(format_version=3), "newer"),
+        (lambda m, a: m["model"].update({"estimator": "system"}), "does not have"),
+        (lambda m, a: m["model"].update({"estimator": "os:system"}), "Import that class first"),
+        (lambda m, a: m["model"]["parameters"].update(fit=1), "sets a parameter"),
         (lambda m, a: m.update(model=[1]), "no estimator"),
         (lambda m, a: a.__setitem__(0, header("<f8", (2**30, 2**30))), "shape does not match"),
         (lambda m, a: a.__setitem__(0, header("<U0", (2**30,))), "type"),
@@ -158,19 +203,33 @@ def fitted(manifest):
         (lambda m, a: fitted(m).update(predict=1), "not fitted state"),
         (lambda m, a: fitted(m).update(n_neighbors_=10**12), "too many"),
         (lambda m, a: fitted(m).update(n_features_in_=10**12), "do not match"),
-        (
-            lambda m, a: fitted(m).update(
-                _codes_=fitted(m)["classes_"], classes_=fitted(m)["_codes_"]
-            ),
-            "labels",
-        ),
-        (lambda m, a: fitted(m).pop("_embedded_"), "_embedded_"),
+        (lambda m, a: fitted_map(m).update(tag="shell"), "does not have"),
+        (lambda m, a: fitted_map(m)["fields"].update(extra=1), "not known"),
+        (lambda m, a: fitted_map(m)["fields"].update(scaler=None, similarity=[]), "wrong kind"),
+        (lambda m, a: fitted_map(m)["fields"].update(distance="l1"), "distance is unknown"),
+        (lambda m, a: fitted_map(m)["fields"].pop("components"), "components"),
     ],
 )
 def test_a_hostile_file_is_refused(saved, change, message):
     rewrite(saved, change)
     with pytest.raises(ValueError, match=message):
         fastml.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda old: old.update({"class": "os.system"}), "does not have"),
+        (lambda old: old["fitted"].update(predict=1), "not fitted state"),
+        (lambda old: old["fitted"].update(components_=[[1.0]]), "components"),
+        (lambda old: old["fitted"]["_map_"]["parameters"].update(kind="shell"), "unknown"),
+    ],
+)
+def test_a_hostile_file_of_format_1_is_refused(path, change, message):
+    shutil.copy(FORMAT_1 / "SBFIML.fastml", path)
+    rewrite(path, lambda manifest, members: change(manifest["model"]))
+    with pytest.raises(ValueError, match=message):
+        fastml.load(path)
 
 
 def test_an_edit_breaks_the_checksum_and_compression_is_refused(saved):

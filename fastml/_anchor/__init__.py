@@ -1,0 +1,1 @@
+"""Learners that map a row's similarities to some anchors."""

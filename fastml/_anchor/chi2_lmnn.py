@@ -1,0 +1,51 @@
+"""Large-margin learning of a chi-squared distance."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastml._anchor.learner import AnchorLearner, WithDistributions
+from fastml._typing import Seed
+
+
+class Chi2LMNN(AnchorLearner, WithDistributions):
+    """Large-margin learning of a chi-squared distance (Kedem et al., 2012).
+
+    This is `SBFIML`, with its parameters and attributes, but for the distance:
+    ``chi2 = sum((p - q)**2 / (p + q)) / 2``. The objective uses chi2, which is a squared
+    length, and `pairwise_distances` its square root. `transform` returns ``L p``.
+
+    Parameters
+    ----------
+    similarity : str or callable, default="gaussian"
+        As in `SBFIML`. Use "histogram" for rows that are already counts.
+    margin : float, default=1e-4
+        How much more chi2 than a target an impostor must have.
+    """
+
+    _distance = "chi2"
+
+    def __init__(
+        self,
+        similarity: str | Callable[[Any, Any], Any] = "gaussian",
+        *,
+        bandwidth: float = 0.5,
+        perplexity: float = 0.9,
+        n_anchors: int | float | str = "auto",
+        anchors: Any = "random",
+        n_components: int | float | str = "auto",
+        n_neighbors: int = 3,
+        n_impostors: int = 10,
+        margin: float = 1e-4,
+        pull_weight: float = 1.0,
+        n_passes: int = 1,
+        solver: str = "lbfgs",
+        standardize: bool | str = "auto",
+        max_iter: int = 500,
+        tol: float = 3e-3,
+        warm_start: bool = False,
+        callback: Callable[[int, float], Any] | None = None,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self._store_parameters(locals())

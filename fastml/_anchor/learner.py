@@ -1,0 +1,204 @@
+"""The fit that SBFIML, Chi2LMNN, SBMML and KML share."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import Tags, check_random_state
+
+from fastml._anchor import problem
+from fastml._anchor.placement import AnchoredRows, Placement, resolve_count
+from fastml._anchor.problem import Settings
+from fastml._anchor.similarities import SimilarityChoice, choose_similarity
+from fastml._core.lbfgs import inner
+from fastml._data.checks import is_count
+from fastml._data.parameters import (
+    ARRAY,
+    AUTO,
+    BOOLEAN,
+    CALLABLE,
+    COUNT,
+    FRACTION,
+    NON_NEGATIVE,
+    POSITIVE,
+    number,
+    one_of,
+)
+from fastml._data.products import embed
+from fastml._data.supervision import Labels, training_set
+from fastml._data.training import TrainingSet
+from fastml._iterative import Iterative
+from fastml._maps.anchor import AnchorMap
+from fastml._maps.similarity import Similarity
+from fastml._optimize.objective import to_points
+from fastml._optimize.solvers import Stopping
+from fastml._optimize.triplets import Loss
+from fastml._runtime.notices import warn
+from fastml._runtime.threads import active_threads, threads
+from fastml._typing import Array, Rows, Seed, Table
+from fastml.base import Transformer, Weighted, WithComponents
+
+
+class WithDistributions(Transformer):
+    """A learner whose map takes distributions to distributions."""
+
+    def distributions(self, X: Table) -> Array:
+        """Map rows to their learned distributions, ``L p``.
+
+        Parameters
+        ----------
+        X : array-like or CSR matrix of shape (n, n_features)
+            Rows, in the form that `fit` took.
+
+        Returns
+        -------
+        ndarray of shape (n, n_components)
+            Non-negative rows that sum to 1.
+        """
+        with threads(self.n_threads):
+            rows = self._check_rows(X)
+            return self._apply(self._map_.mapped, rows)
+
+
+class AnchorLearner(Weighted, Iterative, WithComponents, Transformer):
+    """A large-margin linear map of the similarities to some anchors.
+
+    A subclass chooses the `_distance`, and lists its parameters.
+    """
+
+    parameter_rules = {
+        "similarity": one_of("gaussian", "entropy", "angular", "precomputed", "histogram")
+        | CALLABLE,
+        "bandwidth": POSITIVE,
+        "perplexity": number(lambda value: 0 < value < 1, "above 0 and under 1"),
+        "n_anchors": AUTO | COUNT | FRACTION,
+        "anchors": one_of("random", "kmeans") | ARRAY,
+        "n_components": AUTO | COUNT | FRACTION,
+        "n_neighbors": COUNT,
+        "n_impostors": COUNT,
+        "margin": POSITIVE,
+        "pull_weight": NON_NEGATIVE,
+        "n_passes": COUNT,
+        "solver": one_of("lbfgs", "subgradient"),
+        "standardize": BOOLEAN | AUTO,
+    }
+    _distance: ClassVar[str] = "sqeuclidean"
+    similarity: str | Callable[[Any, Any], Any]
+    n_anchors: int | float | str
+    anchors: Any
+    n_components: int | float | str
+    n_neighbors: int
+    n_impostors: int
+    margin: float
+    pull_weight: float
+    n_passes: int
+    solver: str
+    standardize: bool | str
+    random_state: Seed
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        choice = self._choice()
+        tags.input_tags.pairwise = choice.is_pairwise
+        tags.input_tags.positive_only = choice.is_given and self._distance != "sqeuclidean"
+        return tags
+
+    def _choice(self) -> SimilarityChoice:
+        return choose_similarity(self.similarity, self.__dict__)
+
+    def _placement(self) -> Placement:
+        return Placement(self.anchors, self.n_anchors, self.standardize)
+
+    def _settings(self, stopping: Stopping) -> Settings:
+        return Settings(
+            Loss(self._distance, self.margin, self.pull_weight),
+            n_neighbors=self.n_neighbors,
+            n_impostors=self.n_impostors,
+            n_passes=self.n_passes,
+            solver=self.solver,
+            stopping=stopping,
+        )
+
+    def _penalty(self, rows: AnchoredRows, similarity: Similarity) -> Array | None:
+        """K, if the objective has a term tr(L K L')."""
+        return None
+
+    def learn_map(self, X: Rows, y: Labels) -> AnchorMap:
+        return self._learn_from(training_set(X, y, self.n_neighbors))
+
+    def _learn_from(self, train: TrainingSet) -> AnchorMap:
+        rng, choice = check_random_state(self.random_state), self._choice()
+        earlier: AnchorMap | None = getattr(self, "_map_", None)
+        rows = self._as_before(train, earlier) if earlier else self._anchored(train, rng)
+        similarity = choice.calibrate(rows.scaled, rows.anchors)
+        penalty = self._penalty(rows, similarity)
+        with self._stopping() as stopping:
+            settings, dtype = self._settings(stopping), stopping.dtype
+            F, (unit, _) = rows.features(similarity, settings.on_simplex, dtype)
+            if penalty is not None:
+                settings = settings._replace(penalty=(penalty / unit**2).astype(dtype))
+            counts = self.n_neighbors, self.n_impostors
+            triplets = choice.first_triplets(rows, F, self._distance, *counts)
+            if earlier:
+                start: Array = np.ascontiguousarray(earlier.components.T * unit, dtype)
+            else:
+                k = self._count_components(train, F.shape[1])
+                start = problem.initial_map(F, triplets[0], k, settings, rng)
+            solution, graph = problem.learn(F, train, triplets, start, settings)
+        del F
+        if settings.on_simplex and min(start.shape) < 2:
+            warn(
+                "With one anchor or one component, every row has the same distribution and "
+                "nothing is learned. Raise n_anchors or n_components to at least 2."
+            )
+        A = solution.point.astype(np.float64)
+        A /= A.sum(axis=1, keepdims=True) if settings.on_simplex else unit
+        fitted = AnchorMap(rows.scaler, similarity, A.T, self._distance)
+        Z = fitted.mapped(train.X.astype(np.float64, copy=False), train.origin)
+        value = graph.evaluate(to_points(Z, self._distance), settings.loss, active_threads())
+        self._record(solution, value + (0 if penalty is None else inner(A, embed(penalty, A))))
+        return fitted.reordered(np.arange(len(A)) if rows.user_order is None else rows.user_order)
+
+    def _anchored(self, train: TrainingSet, rng: np.random.RandomState) -> AnchoredRows:
+        """Choose the anchors, once it is known that a fit with them can be held."""
+        choice, placement = self._choice(), self._placement()
+        self._require_memory(train, choice.count_anchors(train, placement))
+        return choice.place_anchors(train, placement, rng)
+
+    def _as_before(self, train: TrainingSet, earlier: AnchorMap) -> AnchoredRows:
+        """The rows with an earlier fit's scaling and anchors."""
+        choice, (k, m) = self._choice(), earlier.components.shape
+        asked = choice.count_anchors(train, self._placement())
+        if (
+            (is_count(self.n_anchors) and asked != m)
+            or not isinstance(earlier.similarity, choice.fits_as)
+            or k != self._count_components(train, m)
+        ):
+            raise ValueError(
+                "warm_start keeps the earlier similarity, n_anchors and n_components, but one has "
+                "changed. Set warm_start=False to start afresh."
+            )
+        self._require_memory(train, m)
+        scaled = earlier.scale(train.X)
+        return AnchoredRows(train, earlier.scaler, scaled, earlier.similarity.anchors)
+
+    def _count_components(self, train: TrainingSet, n_anchors: int) -> int:
+        auto = self._choice().auto_components(len(np.unique(train.codes)))
+        count = resolve_count(self.n_components, n_anchors, min(auto, n_anchors))
+        if count > n_anchors:
+            raise ValueError(
+                f"n_components={count} is more than the {n_anchors} anchors. Lower it."
+            )
+        return count if is_count(self.n_components) else max(count, 2)  # one bin tells nothing
+
+    def _require_memory(self, train: TrainingSet, n_anchors: int) -> None:
+        n, stays_sparse = len(train), sparse.issparse(train.X) and self._choice().is_given
+        problem.require_fit_memory(
+            n_rows=n,
+            n_anchors=n_anchors,
+            n_components=self._count_components(train, n_anchors),
+            # A sparse value has an index too, and the matrix is also held transposed.
+            n_feature_values=4 * train.X.nnz if stays_sparse else n * n_anchors,
+            n_edges=n * (self.n_neighbors + self.n_impostors),
+        )

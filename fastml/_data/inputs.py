@@ -1,0 +1,45 @@
+"""Turning what users pass as X into what the engine trusts."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml._data.checks import MAX_ROWS, as_floats, check_values
+from fastml._typing import Rows, Table
+
+# For scikit-learn's validate_data; `tidy` does the rest.
+ARRAY_OPTIONS: dict[str, Any] = {
+    "accept_sparse": "csr",
+    "dtype": [np.float64, np.float32],
+    "ensure_all_finite": False,
+}
+
+
+def check_structure(X: Table) -> None:
+    """Refuse a sparse matrix whose indices point outside it, before anything follows them."""
+    if sparse.issparse(X) and hasattr(X, "check_format"):
+        try:
+            X.copy().check_format(full_check=True)
+        except ValueError as error:
+            raise ValueError(f"X is a malformed sparse matrix: {error}.") from error
+
+
+def column_names(X: Table) -> list[str]:
+    """A data frame's names, if all are strings. scikit-learn 1.6 misses those of polars 2."""
+    names = list(getattr(X, "columns", []))
+    return names if all(isinstance(name, str) for name in names) else []
+
+
+def tidy(X: Rows) -> Rows:
+    """A validated X as a finite C-ordered array, or a CSR array without repeated entries."""
+    if sparse.issparse(X):
+        X = sparse.csr_array(X, copy=True)
+        X.data = as_floats("X", X.data)
+        X.sum_duplicates()
+    else:
+        X = as_floats("X", X)
+    if max(X.shape) > MAX_ROWS:
+        raise ValueError(f"X may have at most {MAX_ROWS} rows and columns.")
+    check_values("X", X)
+    return X

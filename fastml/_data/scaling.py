@@ -1,0 +1,76 @@
+"""Bringing rows to a scale at which their squares neither overflow nor vanish."""
+
+import math
+
+import numpy as np
+from scipy import sparse
+
+from fastml._data.checks import magnitude
+from fastml._typing import Array, Rows
+
+
+def power_of_two(size: float) -> float:
+    """A power of two within a factor of two of `size`; dividing by it rounds nothing."""
+    return math.ldexp(1, math.frexp(size)[1] - 1) if size > 0 else 1.0
+
+
+def safe_unit(X: Rows) -> float:
+    """What to divide X by before taking fourth powers of it: 1, unless X is extreme."""
+    size, bound = magnitude(X), 1e4 if X.dtype == np.float32 else 1e30
+    return 1.0 if 1 / bound < size < bound else power_of_two(size)
+
+
+def divided(X: Rows, unit: float) -> Rows:
+    """X / unit, which is X itself for a unit of 1."""
+    return X if unit == 1 else X / X.dtype.type(unit)
+
+
+def dense(X: Rows) -> Array:
+    """A small piece of a matrix, as an array."""
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def column_range(X: Rows) -> tuple[Array, Array]:
+    """Each column's least and greatest value, in float64."""
+    least, greatest = dense(X.min(axis=0)), dense(X.max(axis=0))
+    return least.ravel().astype(np.float64), greatest.ravel().astype(np.float64)
+
+
+def scale_columns(X: Rows, factors: Array) -> Rows:
+    """X with each column multiplied by its factor, in X's type and format."""
+    if not sparse.issparse(X):
+        return (X * factors).astype(X.dtype, copy=False)
+    values = (X.data * factors[X.indices]).astype(X.dtype, copy=False)
+    return sparse.csr_array((values, X.indices, X.indptr), shape=X.shape)
+
+
+def scale_rows(X: Rows, factors: Array) -> Rows:
+    """X with each row multiplied by its factor, in X's type and format."""
+    if not sparse.issparse(X):
+        return (X * factors[:, None]).astype(X.dtype, copy=False)
+    values = (X.data * np.repeat(factors, np.diff(X.indptr))).astype(X.dtype, copy=False)
+    return sparse.csr_array((values, X.indices, X.indptr), shape=X.shape)
+
+
+def squared_norms(X: Rows) -> Array:
+    """Each row's squared length."""
+    return X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X)
+
+
+def column_moments(X: Rows) -> tuple[Array, Array]:
+    """Each column's mean and standard deviation, which is 0 if only rounding varies it."""
+    least, greatest = column_range(X)
+    size = np.maximum(np.maximum(-least, greatest), 1e-300)
+    n, d = X.shape
+    if sparse.issparse(X):
+        values = X.data / size[X.indices]
+        mean = np.bincount(X.indices, values, d) / n
+        n_zeros = n - np.bincount(X.indices, minlength=d)
+        squares = np.bincount(X.indices, (values - mean[X.indices]) ** 2, d) + n_zeros * mean**2
+    else:
+        values = X / size
+        mean = values.mean(axis=0)
+        values -= mean
+        squares = np.einsum("ij,ij->j", values, values)
+    varies = greatest / size - least / size > 4 * np.finfo(X.dtype).eps
+    return np.where(varies, mean * size, least), np.sqrt(squares / n) * size * varies

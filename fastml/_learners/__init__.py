@@ -1,1 +1,0 @@
-"""The scikit-learn estimators: parameters, validation and fitted state."""

@@ -1,0 +1,1 @@
+"""Learners of one linear map, for the distance |L (x - y)|."""

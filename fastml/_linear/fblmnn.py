@@ -1,0 +1,66 @@
+"""Feasibility-based LMNN."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastml._data.parameters import POSITIVE
+from fastml._data.training import TrainingSet
+from fastml._linear.lmnn.estimator import LMNN
+from fastml._optimize.triplets import feasibility
+from fastml._runtime.notices import warn
+from fastml._search.classes import ClassSearch
+from fastml._typing import Array, Rows, Seed
+
+
+class FBLMNN(LMNN):
+    """Feasibility-based LMNN (Hosseini and Hammer, 2016).
+
+    This is `LMNN`, with its parameters and attributes, but both terms weight each target by
+    how easily a metric can put it nearer than the row's `n_neighbors` nearest impostors (see
+    `kernels.feasibility_weights`). The weights are scaled to mean 1 and found again in each
+    pass. In `target_weights_`, one near 0 marks a target that was judged infeasible.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        The targets of each row, and the impostors that judge them.
+    max_weight : float, default=100.0
+        The ceiling on a weight, before the scaling.
+    n_passes : int, default=5
+        The passes.
+    """
+
+    parameter_rules = {"max_weight": POSITIVE}
+    max_weight: float
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        max_weight: float = 100.0,
+        n_components: int | None = None,
+        n_impostors: int | None = None,
+        push_weight: float = 0.5,
+        loss: str = "hinge",
+        n_passes: int = 5,
+        init: Any = "auto",
+        standardize: bool = False,
+        max_impostors: int = 4_000_000,
+        max_iter: int = 1000,
+        tol: float = 3e-5,
+        warm_start: bool = False,
+        callback: Callable[[int, float], Any] | None = None,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def _target_weights(self, train: TrainingSet, Z: Rows, targets: Array) -> Array:
+        impostors = ClassSearch.of(train).neighbors(Z, 0, self.n_neighbors)[1]
+        ratios = feasibility(Z, targets, impostors, self.max_weight)
+        weights = super()._target_weights(train, Z, targets)
+        if not ratios.any():
+            warn("Every target was judged infeasible, so this pass weights them all alike.")
+            return weights
+        return weights * ratios / ratios[targets >= 0].mean()

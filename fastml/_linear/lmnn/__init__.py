@@ -1,0 +1,1 @@
+"""LMNN: the estimator, its rounds of descent, and its impostors."""

@@ -1,0 +1,98 @@
+"""LMNN's loss over all triplets, and the working set that stands for them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._core import pairwise, search
+from fastml._core.graph import TripletGraph
+from fastml._optimize.triplets import Loss
+from fastml._runtime.threads import active_threads
+from fastml._search.classes import ClassSearch
+from fastml._search.distances import DistancesTo
+from fastml._search.packing import Bounds
+from fastml._typing import Array
+
+REACH = 1.25  # the working set reaches this multiple of each row's squared radius
+LEAST_SLOTS = 16  # a row's share of the working set, however tight the budget
+
+
+class Violations(NamedTuple):
+    """One exact search: the true loss, and the impostors that it found."""
+
+    value: float
+    slots: Array
+    offsets: Array
+    counts: Array
+
+    @property
+    def sampled(self) -> bool:
+        """Whether more than a few of the impostors found had to be left out."""
+        return bool(np.minimum(self.counts, np.diff(self.offsets)).sum() < 0.9 * self.counts.sum())
+
+
+class ImpostorSearch:
+    """Exact searches for the rows that violate a margin, or nearly do.
+
+    About `budget` impostors are kept. A row with more than its share keeps a uniform sample,
+    each standing for several; the loss that a search reports still counts them all.
+    """
+
+    def __init__(
+        self, classes: ClassSearch, targets: Array, weights: Array, loss: Loss, budget: int
+    ) -> None:
+        self.classes, self.targets, self.weights, self.loss = classes, targets, weights, loss
+        self.budget = budget
+        self.others = len(targets) - (classes.end - classes.start)
+        self.demand = np.ones(len(targets))
+
+    def find(self, Z: Array) -> Violations:
+        """Search float64 embedded rows."""
+        lengths = pairwise.listed(Z, self.targets, active_threads())
+        thresholds = (lengths + self.loss.margin) * (self.weights > 0)
+        shares = LEAST_SLOTS + self.demand * (self.budget / self.demand.sum())
+        offsets = np.append(0, np.cumsum(np.minimum(shares, self.others).astype(np.int64)))
+        bounds = Bounds(Z)
+        hinge, counts, slots = search.impostors(
+            bounds,
+            Z,
+            ranges=self.classes.other_class,
+            thresholds=thresholds,
+            weights=self.weights,
+            squared=self.loss.squared,
+            reach=REACH,
+            offsets=offsets,
+            n_threads=active_threads(),
+        )
+        self.demand = counts + (counts.mean() + 1) / 4
+        value = self.loss.pull * np.vdot(self.weights, lengths) + self.loss.push * hinge.sum()
+        return Violations(float(value), slots, offsets, counts)
+
+    def working_set(self, violations: Violations) -> TripletGraph:
+        """The triplets that a search found."""
+        kept = np.minimum(violations.counts, np.diff(violations.offsets))
+        shares = violations.counts / np.maximum(kept, 1)
+        starts = violations.offsets[:-1]
+        return TripletGraph(self.targets, self.weights, violations.slots, starts, kept, shares)
+
+
+def balanced_scale(Z: Array, classes: ClassSearch, targets: Array, loss: Loss) -> float:
+    """About the factor on Z that minimizes the plain-hinge loss, from a sample of the rows.
+
+    Scaling squared distances by s, the loss has slope pull sum(D_ij) - push sum(g), over the
+    triplets whose gap g = D_il - D_ij is under margin / s.
+    """
+    lengths = pairwise.listed(Z, targets, active_threads())
+    typical = lengths[targets >= 0].mean() or np.var(Z, axis=0).sum() or 1.0
+    n = len(Z)
+    rows = np.arange(0, n, 1 + n // max(48, n // 128))
+    every = 1 + n // 8192
+    far = DistancesTo(np.ascontiguousarray(Z[::every]))(Z[rows])
+    far[classes.codes[rows, None] == classes.codes[::every]] = np.inf
+    k = min(64, far.shape[1])
+    far = search.least(far, np.arange(far.shape[1], dtype=np.int64), k, active_threads())[0]
+    gaps = (far[:, None, :] - lengths[rows, :, None])[targets[rows] >= 0]
+    gaps = np.sort(gaps[(gaps > 0) & (gaps < np.inf)])
+    enough = np.searchsorted(every * loss.push * np.cumsum(gaps), loss.pull * lengths[rows].sum())
+    gap = gaps[min(enough, len(gaps) - 1)] if len(gaps) else typical
+    return float(np.sqrt(loss.margin / max(gap, 1e-3 * typical)))

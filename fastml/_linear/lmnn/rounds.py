@@ -1,0 +1,131 @@
+"""One pass of LMNN: L-BFGS on a working set, judged by exact searches."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastml._core import pairwise
+from fastml._core.lbfgs import Curvature
+from fastml._core.products import cross_product
+from fastml._data.products import Features, embed
+from fastml._linear.lmnn.impostors import ImpostorSearch, Violations
+from fastml._linear.lmnn.whitening import Whitening
+from fastml._optimize import solvers
+from fastml._optimize.objective import TripletObjective
+from fastml._optimize.solvers import Lazy, Solution, Stopping
+from fastml._optimize.triplets import Loss, fixed_graph
+from fastml._runtime.threads import active_threads
+from fastml._typing import Array
+
+FIRST_ROUND = 4  # iterations before the second search
+MOST_HALVINGS = 12  # of a step that raised the true objective
+NARROWING_FROM = 96  # outputs; with fewer, an iteration is cheap anyway
+
+
+class Pass:
+    """The problem with its targets fixed, in whitened variables of the fastest safe type."""
+
+    def __init__(
+        self, whitening: Whitening, targets: Array, start: Array, stopping: Stopping
+    ) -> None:
+        self.whitening, self.targets, self.stopping = whitening, targets, stopping
+        self.frozen = np.empty((len(start), 0))  # outputs that are no longer variables
+        W = whitening.to_variable(start)
+        # float32 must also resolve neighbours that are far from the centre.
+        Z = self._embedded(W)
+        near = pairwise.listed(Z, targets, active_threads()).mean()
+        dtype = stopping.dtype if near * len(Z) > 1e-7 * np.vdot(Z, Z) else np.float64
+        self.features = Features(self.whitening.values.astype(dtype, copy=False))
+        self.start: Array = W.astype(dtype)
+
+    def with_fixed_impostors(self, impostors: Array, weights: Array, loss: Loss) -> Solution:
+        """Minimize over the given triplets."""
+        graph = fixed_graph(self.targets, impostors, weights)
+        steps = solvers.lbfgs(TripletObjective(self.features, graph, loss), self.start)
+        W, history, status = solvers.descend(steps, self._limit(0, self.stopping.max_iter))
+        history[-1] = graph.evaluate(self._embedded(W), loss, active_threads())
+        return Solution(self._map(W), history, status)
+
+    def with_all_impostors(self, search: ImpostorSearch) -> Solution:
+        """Minimize over all triplets, in rounds that each end with an exact search.
+
+        Like a trust region, a round grows longer while the working set keeps its promises.
+        """
+        W, length, status = self.start, FIRST_ROUND, ""
+        violations = search.find(self._embedded(W))
+        history, curvature = [violations.value], Curvature(W, solvers.DEPTH)
+        while not status:
+            model = TripletObjective(self.features, search.working_set(violations), search.loss)
+            limit = self._limit(len(history) - 1, length)
+            trial, values, outcome = solvers.descend(solvers.lbfgs(model, W, curvature), limit)
+            del model  # before the next working set takes its memory
+            W, violations = self._step(search, W, violations, trial)
+            promised, gained = values[0] - values[-1], history[-1] - violations.value
+            history += [history[-1]] * (len(values) - 1)
+            history[-1] = violations.value
+            slack = solvers.WINDOW * self.stopping.tol * violations.value
+            if outcome == "stopped" or (outcome == "converged" and promised - gained <= slack):
+                status = outcome
+            elif len(history) > self.stopping.max_iter:
+                status = "max_iter"
+            elif gained <= 0 or (violations.sampled and gained <= slack):
+                status = "converged"  # what is left is rounding, or the sample's noise
+            elif gained > 0.75 * promised:
+                length *= 2
+            elif gained < 0.4 * promised:
+                length = max(2, length // 2)
+            if not status and len(history) > 4 * FIRST_ROUND and W.shape[1] >= NARROWING_FROM:
+                W, violations, curvature = self._narrowed(search, W, violations, curvature)
+                history[-1] = violations.value
+        if self.frozen.size:
+            history[-1] = search.find(self._embedded(np.hstack([W, self.frozen]))).value
+        return Solution(self._map(W), history, status)
+
+    def _embedded(self, W: Array) -> Array:
+        return embed(self.whitening.values, W.astype(np.float64, copy=False))
+
+    def _map(self, W: Array) -> Array:
+        return self.whitening.to_map(np.hstack([W, self.frozen]))
+
+    def _narrowed(
+        self, search: ImpostorSearch, W: Array, violations: Violations, curvature: Curvature
+    ) -> tuple[Array, Violations, Curvature]:
+        """Freeze the outputs that have died out, if they are many and that does no harm.
+
+        The optimum of wide rows has a low rank, and any W with more columns can reach it.
+        Frozen outputs shrink, but not to 0, from which a later pass could never regrow them.
+        """
+        exact = W.astype(np.float64)
+        energy, axes = np.linalg.eigh(cross_product(exact, exact, active_threads()))
+        alive = np.count_nonzero(np.cumsum(energy) > 1e-2 * energy.sum())
+        n_dead = len(energy) - (8 + 3 * alive // 2)
+        if 3 * n_dead < len(energy):
+            return W, violations, curvature
+        rotated = embed(exact, np.ascontiguousarray(axes))
+        narrow = np.ascontiguousarray(rotated[:, n_dead:], W.dtype)
+        found = search.find(self._embedded(narrow))
+        if found.value > violations.value:
+            return W, violations, curvature
+        self.frozen = np.hstack([rotated[:, :n_dead] / 100, self.frozen])
+        return narrow, found, curvature.projected(axes[:, n_dead:])
+
+    def _limit(self, done: int, length: int) -> Stopping:
+        """The rule for up to `length` more iterations."""
+        whole = self.stopping
+
+        def monitor(iteration: int, value: float, W: Lazy) -> bool:
+            return whole.monitor(done + iteration, value, lambda: self._map(W()))
+
+        return replace(whole, max_iter=min(length, whole.max_iter - done), monitor=monitor)
+
+    def _step(
+        self, search: ImpostorSearch, W: Array, violations: Violations, trial: Array
+    ) -> tuple[Array, Violations]:
+        """Go as far towards `trial` as lowers the true objective."""
+        # A sample's mistake does not shrink with the step, as a missing impostor's does.
+        for _ in range(0 if trial is W else 3 if violations.sampled else MOST_HALVINGS):
+            found = search.find(self._embedded(trial))
+            if found.value < violations.value:
+                return trial, found
+            trial = W + (trial - W) / 2
+        return W, violations

@@ -1,0 +1,71 @@
+"""LMNN's preconditioner."""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from fastml._core import pairwise
+from fastml._core.products import cross_product
+from fastml._data.products import embed
+from fastml._runtime.memory import pieces
+from fastml._runtime.threads import active_threads
+from fastml._typing import Array, Rows
+
+WIDEST = 4096  # beyond this many columns, the factorization costs more than it saves
+_RIDGE = 0.05
+_OUTLYING = 1e3  # times the median squared distance to a target
+
+
+class Whitening:
+    """A change of variable W = R A under which the targets' differences are about white.
+
+    It speeds up the solver and does not move the optimum.
+    """
+
+    def __init__(self, values: Rows, targets: Array) -> None:
+        self.values = values
+        self.R: Array | None = None
+        self.inverse: Array | None = None
+        self._inlier_R: Array | None = None
+        if sparse.issparse(values) or values.shape[1] > WIDEST:
+            return
+        lengths = pairwise.listed(values, targets, active_threads())
+        outlying = lengths > _OUTLYING * np.median(lengths[lengths > 0] if lengths.any() else 0)
+        # The ridge comes from the ordinary rows, or one outlier would make it swamp them.
+        scatter = _scatter(values, targets, (targets >= 0) & ~outlying)
+        diagonal = scatter.diagonal()
+        scatter += np.diag(_RIDGE * (diagonal + (diagonal.mean() or 1)))
+        if outlying.any():
+            self._inlier_R = _factor(scatter)
+            scatter += _scatter(values, targets, outlying)
+            scatter += np.diag(1e-13 * scatter.diagonal())
+        self.R = _factor(scatter)
+        self.inverse = np.ascontiguousarray(linalg.lapack.dtrtri(self.R)[0])
+        self.values = embed(values, self.inverse)
+
+    def shrink_outliers(self, A: Array) -> Array:
+        """A start, shrunk along the directions in which outlying rows lie. Most data has none."""
+        return A if self._inlier_R is None else self.to_map(embed(self._inlier_R, A))
+
+    def to_variable(self, A: Array) -> Array:
+        """W for the map A."""
+        return A if self.R is None else embed(self.R, A)
+
+    def to_map(self, W: Array) -> Array:
+        """A for the variable W, in float64."""
+        W = W.astype(np.float64)
+        return W if self.inverse is None else embed(self.inverse, W)
+
+
+def _scatter(values: Array, targets: Array, chosen: Array) -> Array:
+    """The sum of outer products of the chosen targets' differences, over the number of targets."""
+    rows, others, d = np.nonzero(chosen)[0], targets[chosen], values.shape[1]
+    total = np.zeros((d, d))
+    for piece in pieces(len(rows), d):
+        gaps = values.take(rows[piece], axis=0)
+        gaps -= values.take(others[piece], axis=0)
+        total += cross_product(gaps, gaps, active_threads())
+    return total / targets.size
+
+
+def _factor(matrix: Array) -> Array:
+    return np.ascontiguousarray(linalg.cholesky(matrix, check_finite=False))

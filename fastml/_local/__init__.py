@@ -1,0 +1,1 @@
+"""Learners of a metric that differs from query to query."""

@@ -1,0 +1,82 @@
+"""Generative local metric learning."""
+
+import numpy as np
+from sklearn.covariance import ledoit_wolf_shrinkage
+
+from fastml._data.parameters import AUTO, BOOLEAN, NON_NEGATIVE, number
+from fastml._data.supervision import Labels, training_set
+from fastml._local.span import fit_span, require_local_memory
+from fastml._maps.local import GenerativeMap
+from fastml._typing import Array, Rows
+from fastml.base import Learner
+
+
+class GLML(Learner):
+    """Generative local metric learning (Noh, Zhang and Lee, 2010).
+
+    A Gaussian is fitted to each class. At a query, their Hessians give the matrix B of the
+    nearest-neighbour rule's finite-sample bias, and the metric is the M of determinant 1
+    with ``tr(inv(M) B) = 0``, plus a multiple of the identity. Distances are measured under
+    the query's metric, so they are not symmetric, and there is no `transform`.
+
+    Parameters
+    ----------
+    shrinkage : float or "auto", default="auto"
+        How far each class's covariance moves towards a sphere, from 1e-9 to 1. It lets a class
+        have fewer rows than features. "auto" is Ledoit and Wolf's estimate for each class.
+    ridge : float, default=1.0
+        The multiple of the identity.
+    standardize : bool or "auto", default="auto"
+        "auto" standardizes dense features only.
+    n_threads : int, optional
+        By default, every core that the process may use.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The width of X.
+    """
+
+    parameter_rules = {
+        "shrinkage": AUTO | number(lambda value: 1e-9 <= value <= 1, "from 1e-9 to 1"),
+        "ridge": NON_NEGATIVE,
+        "standardize": BOOLEAN | AUTO,
+    }
+    shrinkage: float | str
+    ridge: float
+    standardize: bool | str
+
+    def __init__(
+        self,
+        *,
+        shrinkage: float | str = "auto",
+        ridge: float = 1.0,
+        standardize: bool | str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def learn_map(self, X: Rows, y: Labels) -> GenerativeMap:
+        train = training_set(X, y)
+        codes, advice = np.unique(train.codes), "Reduce the features first, with PCA for example."
+        require_local_memory("GLML", train.X, n_matrices=3 * len(codes) + 10, advice=advice)
+        span = fit_span(train.X, self.standardize)
+        points = span.transform(train.X)
+        sphere = (points.var(axis=0).mean() or 1) * np.eye(points.shape[1])
+        means, precisions = [], []
+        for code in codes:
+            rows, weights = points[train.codes == code], train.weights[train.codes == code]
+            shares = weights / weights.sum()
+            means.append(shares @ rows)
+            scatter = (rows - means[-1]).T * shares @ (rows - means[-1])
+            shrinkage = self._shrinkage(rows)
+            precisions.append(np.linalg.inv((1 - shrinkage) * scatter + shrinkage * sphere))
+        log_scales = np.linalg.slogdet(precisions)[1] / 2
+        ridge = float(self.ridge)
+        return GenerativeMap(span, np.array(means), np.array(precisions), log_scales, ridge)
+
+    def _shrinkage(self, rows: Array) -> float:
+        if not isinstance(self.shrinkage, str):
+            return self.shrinkage
+        # Too little lets the metric fit noise so well that it does worse than chance.
+        return max(ledoit_wolf_shrinkage(rows), 1 / len(rows), 0.02) if len(rows) > 2 else 1.0

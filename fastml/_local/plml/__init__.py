@@ -1,0 +1,1 @@
+"""PLML: the estimator, and its two stages."""

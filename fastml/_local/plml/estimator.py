@@ -1,0 +1,117 @@
+"""Parametric local metric learning."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.utils import check_random_state
+
+from fastml._data.clusters import cluster_centres
+from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NON_NEGATIVE
+from fastml._data.supervision import Labels, training_set
+from fastml._iterative import Iterative
+from fastml._local.plml import stages
+from fastml._local.span import fit_span, require_local_memory
+from fastml._maps.local import BlendedMap
+from fastml._typing import Rows, Seed
+from fastml.base import WithComponents
+
+
+class PLML(Iterative, WithComponents):
+    """Parametric local metric learning (Wang, Woznica and Kalousis, 2012).
+
+    Row i's metric is ``sum_b W_ib M_b``, over k-means anchors U. First the weights W, rows on
+    the simplex, minimize ``|X - W U|**2 + locality tr(W G) + smoothness tr(W' D W)``, with G the
+    squared distances to the anchors and D a neighbour graph's Laplacian. Then the M_b minimize
+    ``alpha sum |M_b|**2 + pull_weight sum(D_ij) + sum(max(0, 1 + D_ij - D_il))``, with D squared
+    distances under row i's metric. Rows are first scaled to a total variance of 1.
+
+    A query takes the weights of its nearest training row. Distances are not symmetric, and
+    there is no `transform`.
+
+    Parameters
+    ----------
+    n_anchors : int, default=20
+        The anchors, if there are as many distinct rows.
+    locality, smoothness : float, default=1.0 and 100.0
+        The first stage's weights.
+    alpha, pull_weight : float, default=0.1 and 1.0
+        The second stage's.
+    n_neighbors, n_impostors, standardize, max_iter, tol
+        As in `SBFIML`.
+    warm_start : bool, default=False
+        Start from the earlier fit's anchors, scaling and metrics.
+    callback, verbose, random_state, n_threads
+        As in `SBFIML`.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_anchors, r, r)
+        Factors with ``M_b = L_b' L_b``, in scaled coordinates; r is n_features, or the rank of
+        fewer rows. `metric_tensor` gives metrics in the units of X.
+    objective_, objective_history_, n_iter_, converged_
+        The second stage's, as in `SBFIML`.
+    """
+
+    parameter_rules = {
+        "n_anchors": COUNT,
+        "locality": NON_NEGATIVE,
+        "smoothness": NON_NEGATIVE,
+        "alpha": NON_NEGATIVE,
+        "pull_weight": NON_NEGATIVE,
+        "n_neighbors": COUNT,
+        "n_impostors": COUNT,
+        "standardize": BOOLEAN | AUTO,
+    }
+    n_anchors: int
+    locality: float
+    smoothness: float
+    alpha: float
+    pull_weight: float
+    n_neighbors: int
+    n_impostors: int
+    standardize: bool | str
+    random_state: Seed
+
+    def __init__(
+        self,
+        n_anchors: int = 20,
+        *,
+        locality: float = 1.0,
+        smoothness: float = 100.0,
+        alpha: float = 0.1,
+        pull_weight: float = 1.0,
+        n_neighbors: int = 3,
+        n_impostors: int = 10,
+        standardize: bool | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-3,
+        warm_start: bool = False,
+        callback: Callable[[int, float], Any] | None = None,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def learn_map(self, X: Rows, y: Labels) -> BlendedMap:
+        train = training_set(X, y, self.n_neighbors)
+        earlier: BlendedMap | None = getattr(self, "_map_", None)
+        if earlier:
+            span, anchors, start = earlier.span, earlier.anchors, earlier.components
+            if len(anchors) != min(self.n_anchors, len(earlier.rows)):
+                raise ValueError("warm_start keeps the earlier anchors, but n_anchors has changed.")
+            points = span.transform(train.X)
+        else:
+            n, d = train.X.shape
+            solver, embeddings = 20, 3 * n / min(n, d)  # for each anchor, in square matrices
+            advice = "Lower n_anchors, or reduce the features."
+            require_local_memory("PLML", train.X, self.n_anchors * (solver + embeddings), advice)
+            span, start = fit_span(train.X, self.standardize), None
+            points, rng = span.transform(train.X), check_random_state(self.random_state)
+            anchors = cluster_centres(points, min(self.n_anchors, n), rng)
+        weights = stages.anchor_weights(points, anchors, self.locality, self.smoothness)
+        bases = stages.Bases(points, train, weights, self.n_neighbors, self.n_impostors)
+        with self._stopping() as stopping:
+            solution = bases.solve(self.alpha, self.pull_weight, start, stopping)
+        self._record(solution, solution.history[-1])
+        return BlendedMap(span, anchors, solution.point, points, weights)

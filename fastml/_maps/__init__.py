@@ -1,0 +1,1 @@
+"""Fitted maps: what a fit returns, and all that a model stores."""

@@ -1,0 +1,93 @@
+"""What every fitted map can do."""
+
+import numpy as np
+
+from fastml._maps.stored import Stored
+from fastml._runtime.memory import require_memory
+from fastml._search import distances
+from fastml._search.index import Index, RowIndex
+from fastml._typing import Array, Rows
+
+DISTANCES = ("sqeuclidean", "fisher", "chi2")
+
+
+class Map(Stored):
+    """Takes checked rows to points, between which it measures the learned distance.
+
+    Its `distance` is "sqeuclidean" for Euclidean points, "fisher" for square roots of
+    distributions, or "chi2" for distributions. What it measures is never squared.
+    """
+
+    distance: str = "sqeuclidean"
+
+    @property
+    def n_outputs(self) -> int:
+        """The width of a point."""
+        raise NotImplementedError
+
+    def transform(self, X: Rows) -> Array:
+        """The rows' points, in X's type."""
+        raise NotImplementedError
+
+    def tensors(self, X: Rows) -> Array:
+        """At each row, the G under which a small step v has the length sqrt(v' G v)."""
+        raise NotImplementedError
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
+        raise NotImplementedError
+
+    def pairwise(self, A: Array, B: Array) -> Array:
+        """The distance from every point of A to every point of B."""
+        if self.distance == "chi2":
+            squared = distances.pairwise(A, B, "chi2")
+            return np.sqrt(squared, out=squared)
+        return distances.pairwise(A, B, "fisher" if self.distance == "fisher" else "euclidean")
+
+    def paired(self, A: Array, B: Array) -> Array:
+        """The distance from each point of A to the same row of B."""
+        return distances.paired(A, B, self.distance)
+
+    def index(self, points: Array) -> Index:
+        """A search among these points."""
+        return RowIndex(points, self.distance)
+
+
+class Encoder(Stored):
+    """Prepares the user's columns for a map."""
+
+    @property
+    def n_outputs(self) -> int:
+        """The columns that it makes."""
+        raise NotImplementedError
+
+    def transform(self, X: Rows) -> Rows:
+        """The encoded rows, which may be sparse."""
+        raise NotImplementedError
+
+    def pull_back(self, X: Rows, tensors: Array) -> Array:
+        """J' G J at each row, for tensors G of the encoded rows and the encoding's Jacobian J."""
+        raise NotImplementedError
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
+        raise NotImplementedError
+
+
+def empty_tensors(X: Rows) -> Array:
+    """Room for a (d, d) tensor at each row."""
+    (n, d), dtype = X.shape, X.dtype
+    result, float64_scratch = n * d * d * dtype.itemsize, 3 * d * d * 8
+    require_memory(
+        result + float64_scratch,
+        f"A {d:,} x {d:,} tensor at each of {n:,} rows",
+        "Pass fewer rows at a time.",
+    )
+    return np.empty((n, d, d), dtype)
+
+
+def empty_points(X: Rows, width: int) -> Array:
+    """Room for a point for each row."""
+    n, dtype = X.shape[0], X.dtype
+    require_memory(n * width * dtype.itemsize, f"Mapping {n:,} rows", "Pass fewer rows at a time.")
+    return np.empty((n, width), dtype)

@@ -1,0 +1,1 @@
+"""Predictions from the nearest training rows."""

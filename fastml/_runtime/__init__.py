@@ -1,0 +1,1 @@
+"""The process: threads, memory, workers and warnings."""

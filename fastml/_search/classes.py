@@ -1,0 +1,72 @@
+"""Neighbours inside and outside a row's class."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from fastml._core import search
+from fastml._data.scaling import divided, safe_unit
+from fastml._data.training import TrainingSet
+from fastml._runtime.memory import pieces
+from fastml._runtime.threads import active_threads
+from fastml._search.distances import sparse_squared_distances
+from fastml._search.index import RowIndex
+from fastml._typing import Array, Rows
+
+
+class ClassSearch:
+    """Each row's targets and impostors, for rows that are sorted by class.
+
+    Parameters
+    ----------
+    codes : ndarray of shape (n,)
+        Each row's class, never falling.
+    ranks : ndarray of shape (n,)
+        Distinct non-negative integers. Of two equally near rows, the lower rank wins.
+    """
+
+    def __init__(self, codes: Array, ranks: Array) -> None:
+        n = len(codes)
+        self.codes, self.ranks = codes, ranks.astype(np.int64, copy=False)
+        self.start = np.searchsorted(codes, codes).astype(np.int64, copy=False)
+        self.end = np.searchsorted(codes, codes, side="right").astype(np.int64, copy=False)
+        # Each pair belongs to its earlier row, so both kinds of pair are ranges of columns.
+        self.same_class = np.arange(1, n + 1, dtype=np.int64), self.end
+        self.other_class = self.end, np.full(n, n, np.int64)
+        self._position = np.full(ranks.max(initial=0) + 2, -1, np.int64)  # the last is for -1
+        self._position[ranks] = np.arange(n)
+
+    @classmethod
+    def of(cls, train: TrainingSet) -> "ClassSearch":
+        """The search among training rows, with ties going to the one that the user listed first."""
+        return cls(train.codes, train.origin)
+
+    def neighbors(
+        self, X: Rows, n_targets: int, n_impostors: int, distance: str = "sqeuclidean"
+    ) -> tuple[Array, Array]:
+        """Each row's nearest rows in its class and in the others; -1 where there are too few."""
+        if sparse.issparse(X) or not len(X):
+            X = divided(X, safe_unit(X))
+            return self.neighbors_by(
+                lambda piece: sparse_squared_distances(X[piece], X), n_targets, n_impostors
+            )
+        index = RowIndex(X, distance)
+        targets = index.among_themselves(self.same_class, self.ranks, n_targets)
+        impostors = index.among_themselves(self.other_class, self.ranks, n_impostors)
+        return self._position[targets], self._position[impostors]
+
+    def neighbors_by(
+        self, distances: Callable[[slice], Array], n_targets: int, n_impostors: int
+    ) -> tuple[Array, Array]:
+        """The same, from a function that measures a slice of the rows against them all."""
+        n = len(self.codes)
+        targets, impostors = (np.empty((n, k), np.int64) for k in (n_targets, n_impostors))
+        for piece in pieces(n, n):
+            block = distances(piece)
+            np.fill_diagonal(block[:, piece], np.inf)
+            same = self.codes[piece, None] == self.codes
+            for found, allowed in ((targets, same), (impostors, ~same)):
+                masked = np.ascontiguousarray(np.where(allowed, block, np.inf))
+                found[piece] = search.least(masked, self.ranks, found.shape[1], active_threads())[1]
+        return self._position[targets], self._position[impostors]

@@ -1,0 +1,115 @@
+"""Exact nearest neighbours of queries among rows, behind one interface."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from fastml._core import local, search
+from fastml._data.checks import magnitude
+from fastml._data.scaling import divided, safe_unit
+from fastml._runtime.memory import pieces
+from fastml._runtime.threads import active_threads
+from fastml._search.distances import from_chords
+from fastml._search.packing import Bounds, PackedRows
+from fastml._typing import Array
+
+
+class Index(Protocol):
+    """Embedded training rows, ready to be searched under a learned distance."""
+
+    def query(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """The k nearest rows to each embedded query: distances, then indices."""
+
+
+class RowIndex:
+    """A search by "sqeuclidean", "chi2" or "fisher" (on square roots) distance.
+
+    Chi-squared shares the Euclidean tile loop: it is at least half of |sqrt(p) - sqrt(q)|^2.
+    """
+
+    def __init__(self, rows: Array, distance: str = "sqeuclidean") -> None:
+        self.distance, self.chi2 = distance, distance == "chi2"
+        self.unit = safe_unit(rows) if distance == "sqeuclidean" else 1.0
+        self.rows = divided(rows, self.unit)
+        self.bounds = Bounds(self._bounded(self.rows))
+        self.ids = np.arange(len(rows), dtype=np.int64)
+
+    def _bounded(self, rows: Array) -> Array:
+        # Just under half, to allow for the rounding of the distance itself.
+        return np.sqrt(rows, dtype=np.float64) * 0.707 if self.chi2 else rows
+
+    def _search(
+        self,
+        packed: PackedRows,
+        rows: Array,
+        ids: Array,
+        k: int,
+        ranges: tuple[Array, Array] | None,
+    ) -> tuple[Array, Array]:
+        return search.nearest(
+            packed,
+            self.bounds,
+            rows,
+            self.rows,
+            ids=ids,
+            k=k,
+            chi2=self.chi2,
+            n_threads=active_threads(),
+            ranges=ranges,
+        )
+
+    def query(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """The k nearest rows to each query: unsquared distances, then indices."""
+        far = 1e37 if self.rows.dtype == np.float32 else 1e150
+        if self.unit != 1 or magnitude(queries) > far:
+            with np.errstate(over="ignore"):
+                queries = (queries.astype(np.float64) / self.unit).clip(-far, far)
+        queries = queries.astype(self.rows.dtype, copy=False)
+        packed = self.bounds.pack(self._bounded(queries))
+        squared, found = self._search(packed, queries, self.ids, k, None)
+        return from_chords(np.sqrt(squared) * self.unit, self.distance), found
+
+    def among_themselves(self, ranges: tuple[Array, Array], ids: Array, k: int) -> Array:
+        """The ids of each row's k nearest, over the pairs (i, j) with j in row i's range."""
+        return self._search(self.bounds.rows, self.rows, ids, k, ranges)[1]
+
+
+@dataclass
+class LocalIndex:
+    """Rows searched under each query's own metric, which `tensors` gives for a few queries."""
+
+    rows: Array
+    tensors: Callable[[Array], Array]
+
+    def _pieces(self, queries: Array) -> list[slice]:
+        n, d = self.rows.shape
+        return list(pieces(len(queries), max(n, d * d // 4)))
+
+    def _squared(self, queries: Array) -> Array:
+        queries = queries.astype(np.float64, copy=False)
+        return local.local_distances(queries, self.tensors(queries), self.rows, active_threads())
+
+    def distances(self, queries: Array) -> Array:
+        """From every query to every row."""
+        out = np.empty((len(queries), len(self.rows)))
+        for piece in self._pieces(queries):
+            np.sqrt(self._squared(queries[piece]), out=out[piece])
+        return out
+
+    def query(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """The k nearest rows to each query: distances, then indices."""
+        ids = np.arange(len(self.rows), dtype=np.int64)
+        found = [
+            search.least(self._squared(queries[piece]), ids, k, active_threads())
+            for piece in self._pieces(queries)
+        ]
+        squared, neighbors = map(np.vstack, zip(*found, strict=True))
+        return np.sqrt(squared), neighbors
+
+
+def without(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:
+    """Training rows' neighbours, less one: the row itself, or the last if copies crowd it out."""
+    others = np.argsort(found == rows[:, None], axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)

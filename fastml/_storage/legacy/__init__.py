@@ -1,0 +1,1 @@
+"""All that is known of earlier releases' private names. Nothing else may mention them."""

@@ -1,0 +1,63 @@
+import numpy as np
+import pandas as pd
+import pytest
+from catalogue import one_nn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_circles
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+
+from fastml import SBFIML, SBFIMLCV
+
+
+def test_rings_need_a_similarity_that_sees_the_radius():
+    X, y = make_circles(150, noise=0.05, factor=0.5, random_state=0)
+    model = SBFIMLCV(["angular", ("gaussian", 0.25)], [0.01], random_state=0).fit(X, y)
+    assert model.best_params_ == {"similarity": "gaussian", "bandwidth": 0.25, "margin": 0.01}
+    assert model.best_score_ > 0.97
+
+
+def test_pruning_halves_the_papers_grid_and_the_winner_is_a_plain_sbfiml(iris):
+    model = SBFIMLCV(random_state=0).fit(*iris)
+    assert_array_equal(np.bincount(model.cv_results_["n_folds"]), [0, 14, 7, 3, 4])
+    assert_array_equal(
+        model.components_, SBFIML(**model.best_params_, random_state=0).fit(*iris).components_
+    )
+
+
+def test_unpruned_scores_are_cross_validated_accuracies(wine):
+    X, y, folds = wine[0][:, :4], wine[1], StratifiedKFold(4, shuffle=True, random_state=0)
+    model = SBFIMLCV(["gaussian", "angular"], [0.1, 0.01], cv=folds, prune=False, random_state=0)
+    results = model.fit(X, y).cv_results_
+    expected = [
+        cross_val_score(one_nn(SBFIML(**setting, random_state=0)), X, y, cv=folds).mean()
+        for setting in results["params"]
+    ]
+    assert_array_equal(results["n_folds"], 4)
+    assert_allclose(results["mean_test_score"], expected, atol=0.04)
+    assert model.best_score_ == results["mean_test_score"].max()
+
+
+def test_margins_alone_on_precomputed_similarities(wine):
+    model = one_nn(SBFIMLCV(["precomputed"], [0.1, 0.01], random_state=0))
+    assert cross_val_score(model, rbf_kernel(wine[0]), wine[1], cv=3).mean() > 0.93
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"similarities": ["precomputed", "gaussian"]}, "stand alone"),
+        ({"similarities": [("entropy", 2)]}, "perplexity"),
+        ({"margins": []}, "margins"),
+        ({"cv": []}, "at least one split"),
+    ],
+)
+def test_mistakes_are_named(settings, message, iris):
+    with pytest.raises(ValueError, match=message):
+        SBFIMLCV(**settings).fit(*iris)
+
+
+def test_a_warm_refit_takes_the_new_column_names(iris):
+    first, second = (pd.DataFrame(iris[0], columns=list(names)) for names in ("abcd", "wxyz"))
+    model = SBFIMLCV(["gaussian"], [0.1], warm_start=True).fit(first, iris[1]).fit(second, iris[1])
+    assert len(model.transform(second)) == 150

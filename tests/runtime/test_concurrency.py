@@ -1,0 +1,133 @@
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import joblib
+import pytest
+from catalogue import one_nn
+from distributed import Client, LocalCluster
+from numpy.testing import assert_array_equal
+from sklearn.datasets import make_classification
+from sklearn.dummy import DummyClassifier
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import fastml
+from fastml._runtime.jobs import distribute
+from fastml._runtime.threads import active_threads
+
+X, y = make_classification(900, 10, random_state=0)
+posix = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and signals")
+
+
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+
+def test_overlapping_fits_restore_blas():
+    """The fit that took the limit leaves first, and its thread lives on."""
+    first_in, second_in, first_out = (threading.Event() for _ in range(3))
+
+    def fit(arrived, wait_for):
+        def pause(iteration, objective):
+            arrived.set()
+            assert wait_for.wait(60)
+
+        return fastml.LMNN(callback=pause).fit(X, y).components_
+
+    before = blas_threads()
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(fit, first_in, second_in)
+        assert first_in.wait(60)
+        second = pool.submit(fit, second_in, first_out)
+        first.result()
+        first_out.set()
+        assert_array_equal(first.result(), second.result())
+        assert blas_threads() == before
+
+
+def fit_lmnn():
+    return fastml.LMNN(n_threads=2).fit(X, y).components_
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fit_in_a_forked_child():
+    expected = fit_lmnn()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(fit_lmnn).get(60), expected)
+
+
+@posix
+def test_ctrl_c_ends_a_search_that_would_take_hours():
+    code = """if True:
+        import numpy as np, signal, fastml.kernels as kernels
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        X = np.random.default_rng(0).random((2_000_000, 16), np.float32)
+        signal.alarm(3)
+        kernels.class_neighbors(X, np.zeros(len(X)), 1, 0)
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert done.returncode == -signal.SIGINT
+    assert "KeyboardInterrupt" in done.stderr
+
+
+def test_the_default_thread_count_follows_openmps():
+    with threadpool_limits(1, "openmp"):
+        assert active_threads() == 1
+
+
+def test_a_nested_parallel_grid_search(raw_wine):
+    pipeline = make_pipeline(StandardScaler(), one_nn(fastml.LMNN()))
+    search = GridSearchCV(
+        pipeline, {"metricknnclassifier__learner__n_neighbors": [1, 3]}, cv=2, n_jobs=2
+    )
+    assert cross_val_score(search, *raw_wine, cv=2, n_jobs=2).mean() > 0.9
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
+def test_workers_share_the_cores(backend):
+    with joblib.parallel_config(backend):
+        counts = list(distribute(active_threads, [()] * 4, n_jobs=2))
+    assert max(counts) <= max(1, joblib.cpu_count() // 2)
+
+
+def test_dask_workers_give_the_local_results_without_oversubscribing(iris):
+    client_pid, share = os.getpid(), max(1, joblib.cpu_count() // 2)
+
+    class Spy(DummyClassifier):
+        def fit(self, X, y):
+            assert os.getpid() != client_pid
+            assert (
+                max(active_threads(), *(pool["num_threads"] for pool in threadpool_info())) <= share
+            )
+            return super().fit(X, y)
+
+    def results(n_jobs, *spies):
+        chosen = fastml.SBFIMLCV(random_state=0, n_jobs=n_jobs).fit(*iris)
+        models = [one_nn(fastml.SBFIML(random_state=0)), one_nn(fastml.LMNN()), *spies]
+        scores = fastml.compare(models, *iris, cv=3, n_repeats=1, n_jobs=n_jobs).scores
+        return chosen.components_, chosen.cv_results_["mean_test_score"], scores[:2]
+
+    # Dask's own default of one OpenMP thread would hide a fault, so lift it.
+    generous = {
+        f"distributed.nanny.pre-spawn-environ.{name}_NUM_THREADS": 8 for name in ("OMP", "OPENBLAS")
+    }
+    with (
+        dask.config.set(generous),
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        ) as cluster,
+        Client(cluster),
+        joblib.parallel_config("dask"),
+    ):
+        remote = results(-1, Spy())
+    for found, expected in zip(remote, results(None), strict=True):
+        assert_array_equal(found, expected)

@@ -1,0 +1,125 @@
+"""The shared behavioural suite: the forms that the same data can take."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from catalogue import held_out_accuracy, one_nn, peak_megabytes
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+
+import fastml
+
+
+def test_float32_stays_float32(learner_or_default, wine):
+    X, y = wine[0].astype(np.float32), wine[1]
+    model = one_nn(learner_or_default).fit(X, y)
+    D = model.learner_.pairwise_distances(X)
+    assert D.dtype == model.learner_.metric_tensor(X[:2]).dtype == np.float32
+    assert model.kneighbors(X)[0].dtype == np.float32
+    assert_allclose(D, model.learner_.pairwise_distances(wine[0]), atol=2e-3 * D.max())
+
+
+def test_any_array_gives_the_same_model(learner, rng, tmp_path):
+    y = np.arange(40) % 2
+    X = (rng.random((40, 12)) < 0.3 + 0.3 * y[:, None]).astype(float)
+    expected = learner.fit(X, y).pairwise_distances(X)
+    np.save(tmp_path / "X.npy", X)
+    mapped, strided = np.load(tmp_path / "X.npy", mmap_mode="r"), np.repeat(X, 2, axis=1)[:, ::2]
+    spelled_out = X.astype(X.dtype.newbyteorder("<")), X.astype(">f8")  # as loadmat's are
+    for form in (X.astype(np.uint8), X > 0, X.tolist(), X.copy("F"), strided, mapped, *spelled_out):
+        assert_array_equal(learner.fit(form, y).pairwise_distances(form), expected)
+        assert_array_equal(form, X)
+
+
+@pytest.mark.parametrize("width", [8, 200])
+def test_sparse_as_dense(learner, rng, width):
+    y = np.arange(60) % 2
+    X = (rng.random((60, width)) + y[:, None]) * (rng.random((60, width)) < 0.6)
+    learner.set_params(standardize=False)
+    expected = learner.fit(X, y).pairwise_distances(X)
+    assert_allclose(learner.pairwise_distances(sparse.csr_matrix(X)), expected, atol=1e-6)
+    found = learner.fit(sparse.csr_matrix(X), y).pairwise_distances(sparse.coo_array(X))
+    assert np.corrcoef(found.ravel(), expected.ravel())[0, 1] > 0.98
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        fastml.SBFIML(),
+        fastml.SBFIML("angular"),
+        fastml.Chi2LMNN("histogram", n_components=4),
+        fastml.KML("linear"),
+        fastml.LMNN(n_components=3, max_impostors=50_000),
+        fastml.FBLMNN(n_components=3, n_passes=1, n_impostors=5),
+        fastml.NCA(5),
+        None,
+    ],
+    ids=repr,
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_large_sparse_matrix_is_never_dense(learner, rng):
+    n, d = 2400, 30_000  # 576 MB if it were
+    y = np.arange(n) % 3
+    words = np.hstack(
+        [rng.integers(d, size=(n, 5)), rng.integers(12, size=(n, 10)) + 12 * y[:, None]]
+    )
+    X = sparse.csr_array((np.ones(words.size), words.ravel(), np.arange(n + 1) * 15), (n, d))
+    model = one_nn(learner).set_params(random_state=0)
+    assert peak_megabytes(lambda: model.fit(X[200:], y[200:])) < 250
+    assert model.score(X[:200], y[:200]) > 0.95
+
+
+def test_a_malformed_sparse_matrix(learner, iris):
+    X = sparse.csr_array(iris[0])
+    X.indices[5] = 10**6
+    with pytest.raises(ValueError, match="malformed"):
+        learner.fit(X, iris[1])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["b", "a", "c"], [-7, 0, -1], pd.Categorical(["x", "z", "y"]), pd.array([3, 1, 2], "Int64")],
+)
+def test_labels_come_back_as_given(learner_or_default, iris, labels):
+    y = pd.Series(labels)[iris[1]]
+    found = one_nn(learner_or_default).fit(iris[0], y).predict(iris[0])
+    assert_array_equal(found, np.asarray(y), strict=True)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_frames_keep_their_names(learner_or_default, iris, library):
+    frame = library.DataFrame(dict(zip("abcd", iris[0].T, strict=True)))
+    model = one_nn(learner_or_default).fit(frame, iris[1])
+    assert list(model.feature_names_in_) == list("abcd")
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame[list("dcba")])
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_set_output(transformer, iris, library):
+    frame = library.DataFrame(dict(zip("abcd", iris[0].T, strict=True)))
+    transformer.set_params(n_components=2).set_output(transform=library.__name__)
+    Z, prefix = transformer.fit_transform(frame, iris[1]), type(transformer).__name__.lower()
+    assert isinstance(Z, library.DataFrame)
+    assert list(Z.columns) == [f"{prefix}0", f"{prefix}1"]
+    assert isinstance(transformer.pairwise_distances(frame), np.ndarray)
+    assert held_out_accuracy(one_nn(transformer), frame, iris[1]) > 0.88
+
+
+def test_a_weight_of_zero_removes_a_row(weighted, iris):
+    X, y = iris
+    kept = np.arange(150) % 5 > 0
+    without = clone(weighted).fit(X[kept], y[kept]).pairwise_distances(X)
+    assert_allclose(
+        weighted.fit(X, y, sample_weight=kept).pairwise_distances(X), without, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    "weights", [np.ones(3), -np.ones(150), np.zeros(150), np.full(150, np.nan)]
+)
+def test_bad_weights(weighted, iris, weights):
+    with pytest.raises(ValueError, match="sample_weight"):
+        weighted.fit(*iris, sample_weight=weights)
