@@ -7,6 +7,7 @@ from typing import Any
 from sphinx.application import Sphinx
 
 import fastml
+from fastml._registry import SUBMODULES
 
 project = html_title = "fastml"
 release = fastml.__version__
@@ -30,8 +31,8 @@ def write_reference(app: Sphinx) -> None:
     folder.mkdir(exist_ok=True)
     for stale in folder.iterdir():
         stale.unlink()
-    for name in {*fastml.__all__, *fastml._MODULES} - {"__version__"}:
-        if name in fastml._MODULES:
+    for name in {*fastml.__all__, *SUBMODULES} - {"__version__"}:
+        if name in SUBMODULES:
             directive = f".. automodule:: fastml.{name}\n   :members:"
         elif isinstance(getattr(fastml, name), type):
             directive = f".. autoclass:: fastml.{name}\n   :members:\n   :inherited-members:"
