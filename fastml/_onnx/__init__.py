@@ -1,0 +1,1 @@
+"""Export of a fitted map as an ONNX graph."""

@@ -1,0 +1,121 @@
+"""Each kind of fitted map as a graph: what its `transform` does, in ONNX's operators."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastml._data.scaling import scale_rows, squared_norms
+from fastml._maps.anchor import AnchorMap
+from fastml._maps.composite import EncodedMap, StackedMap
+from fastml._maps.linear import LinearMap
+from fastml._maps.map import Map
+from fastml._maps.scaler import Scaler
+from fastml._maps.similarity import Angular, DotProduct, Gaussian, GivenColumns
+from fastml._onnx.graph import Graph, Tensor, side_by_side
+from fastml._storage.files import replacing
+from fastml._typing import Rows
+
+_TINY = 1e-300  # stands in for a divisor of 0
+
+
+def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str]) -> None:
+    """Write the map's `transform` as an ONNX file."""
+    # Distances from inner products cancel, and need float64. A product alone does not.
+    graph = Graph(np.float32 if isinstance(fitted, LinearMap) else np.float64)
+    model = graph.model(apply(fitted, graph.input), n_inputs, fitted.n_outputs)
+    with replacing(path) as stream:
+        stream.write(model.SerializeToString())
+
+
+def apply(part: Any, X: Tensor) -> Tensor:
+    """A map's points, an encoder's columns or a similarity's values, for the rows X."""
+    if type(part) not in GRAPHS:
+        raise ValueError(f"This model holds a {part.tag}, which has no ONNX graph. Use transform.")
+    return GRAPHS[type(part)](part, X)
+
+
+def _linear(part: LinearMap, X: Tensor) -> Tensor:
+    return X @ part.components.T
+
+
+def _anchor(part: AnchorMap, X: Tensor) -> Tensor:
+    if part.scaler is not None:
+        X = apply(part.scaler, X)
+    if not part.normalized:
+        features = apply(part.similarity, X)
+    elif isinstance(part.similarity, Gaussian):  # far from every anchor, each value underflows
+        features = _exponents(part.similarity, X).op("Softmax", axis=1)
+    else:
+        features = apply(part.similarity, X) + _TINY  # where all are 0, none is nearer
+        features = features / features.row_sums()
+    Z = features @ part.components.T
+    return Z.op("Max", 0).op("Sqrt") if part.distance == "fisher" else Z
+
+
+def _stacked(part: StackedMap, X: Tensor) -> Tensor:
+    Z = side_by_side([apply(m, X) * w for m, w in zip(part.members, part.weights, strict=True)])
+    return Z if part.centre is None else Z - part.centre
+
+
+def _encoded(part: EncodedMap, X: Tensor) -> Tensor:
+    return apply(part.inner, apply(part.encoder, X))
+
+
+def _scaler(part: Scaler, X: Tensor) -> Tensor:
+    X = (X if part.shift is None else X - part.shift) * part.factors
+    return X if part.mixing is None else X @ part.mixing
+
+
+def _gaussian(part: Gaussian, X: Tensor) -> Tensor:
+    return _exponents(part, X).op("Exp")
+
+
+def _angular(part: Angular, X: Tensor) -> Tensor:
+    lengths = np.sqrt(squared_norms(part.anchors.astype(np.float64)))
+    directions = scale_rows(part.anchors.astype(np.float64), 1 / np.maximum(lengths, _TINY))
+    length = X.squared_norms().op("Sqrt")
+    # The origin is at right angles to everything but itself.
+    both_at_origin = (1 - length.op("Sign")) * (lengths == 0)
+    cosines = ((X / length.op("Max", _TINY)) @ directions.T + both_at_origin).op("Clip", -1, 1)
+    # onnxruntime's inverse functions are float32 only. Unlike acos, atan loses nothing by that.
+    half_tangents = ((1 - cosines) / (1 + cosines)).op("Sqrt").cast(np.float32)
+    half_angles = half_tangents.op("Atan").cast(X.graph.dtype)
+    return (1 - half_angles * (2 / np.pi)).op("Max", 0)
+
+
+def _dot_product(part: DotProduct, X: Tensor) -> Tensor:
+    products = (X @ part.anchors.T) * part.rates
+    return products if part.degree == 1 else (1 + products) ** part.degree
+
+
+def _given(part: GivenColumns, X: Tensor) -> Tensor:
+    return X.columns(part.anchors)
+
+
+def _exponents(part: Gaussian, X: Tensor) -> Tensor:
+    return _squared_distances(X, part.anchors) * -part.rates
+
+
+def _squared_distances(X: Tensor, points: Rows) -> Tensor:
+    """|x|^2 - 2 x . z + |z|^2, about the points' mean so that little cancels."""
+    points = points.astype(np.float64)
+    if isinstance(points, np.ndarray):
+        centre = points.mean(axis=0)
+        X, points = X - centre, points - centre
+    return (X.squared_norms() + X @ (-2 * points.T) + squared_norms(points)).op("Max", 0)
+
+
+# By exact type, since a subclass may transform in a way of its own.
+GRAPHS: dict[type, Callable[[Any, Tensor], Tensor]] = {
+    LinearMap: _linear,
+    AnchorMap: _anchor,
+    StackedMap: _stacked,
+    EncodedMap: _encoded,
+    Scaler: _scaler,
+    Gaussian: _gaussian,
+    Angular: _angular,
+    DotProduct: _dot_product,
+    GivenColumns: _given,
+}

@@ -1,0 +1,97 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.exceptions import NotFittedError
+
+import fastml
+from fastml._maps.stored import _BY_TAG
+from fastml._onnx import graph, maps
+from fastml._registry import ESTIMATORS
+
+TRANSFORMERS = [name for name in ESTIMATORS if hasattr(getattr(fastml, name), "transform")]
+
+
+@pytest.fixture
+def agree(tmp_path):
+    """Check a learner's graph against its own transform, in float64, of the same float32 rows."""
+
+    def agree(learner, queries):
+        path = tmp_path / "model.onnx"
+        learner.to_onnx(path)
+        onnx.checker.check_model(path, full_check=True)
+        queries = queries.astype(np.float32)
+        (found,) = onnxruntime.InferenceSession(path).run(["Z"], {"X": queries})
+        expected = learner.transform(queries.astype(np.float64))
+        assert found.dtype == np.float32
+        assert np.ptp(expected, axis=0).max() > 1e-3 * np.abs(expected).max()
+        assert_allclose(found, expected, rtol=0, atol=1e-6 * np.abs(expected).max())
+
+    return agree
+
+
+def quick(name, **settings):
+    learner = getattr(fastml, name)(**settings)
+    short = {"random_state": 0, "max_iter": 5, "cv": 2, "margins": [0.01]}
+    return learner.set_params(**{k: v for k, v in short.items() if k in learner.get_params()})
+
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_every_transformer(name, raw_wine, agree):
+    X, y = raw_wine
+    agree(quick(name).fit(X[::2], y[::2]), X)
+
+
+@pytest.mark.parametrize("pack", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("name", "similarity"),
+    [
+        *(("SBFIML", similarity) for similarity in ("gaussian", "entropy", "angular")),
+        *(("SBMML", similarity) for similarity in ("gaussian", "angular", "linear", "polynomial")),
+    ],
+)
+def test_every_similarity_near_and_far(name, similarity, pack, iris, agree):
+    X, y = iris
+    X[0] = 0
+    learner = quick(name, similarity=similarity, n_anchors=150, standardize=False).fit(pack(X), y)
+    agree(learner, X)
+    agree(learner, np.vstack([X[:5], -X[:5], 1e4 * X[:5]]))
+
+
+def test_precomputed_similarities(iris, agree):
+    X, y = iris
+    S = np.exp(-cdist(X, X))
+    agree(quick("SBFIML", similarity="precomputed", n_anchors=30).fit(S, y), S)
+
+
+def test_rows_far_from_the_origin(iris, agree):
+    X, y = iris
+    X = (X + 1e5).astype(np.float32).astype(np.float64)
+    agree(quick("SBFIML", standardize=False).fit(X, y), X)
+
+
+def test_every_kind_of_map_has_a_graph():
+    ours = {tag: kind for tag, kind in _BY_TAG.items() if kind.__module__.startswith("fastml.")}
+    lacking = {tag for tag, kind in ours.items() if kind not in maps.GRAPHS}
+    of_local_metrics = {"blended", "generative", "span"}  # whose learners have no transform
+    assert lacking - of_local_metrics == {"callable similarity"}
+
+
+def test_a_refusal_leaves_the_earlier_file(iris, tmp_path, monkeypatch):
+    path = tmp_path / "model.onnx"
+    path.write_text("earlier")
+    with pytest.raises(NotFittedError):
+        fastml.LMNN().to_onnx(path)
+    custom = quick("SBMML", similarity=lambda X, anchors: X @ anchors.T).fit(*iris)
+    with pytest.raises(ValueError, match="callable similarity"):
+        custom.to_onnx(path)
+    monkeypatch.setattr(graph, "MAX_BYTES", 10)
+    with pytest.raises(ValueError, match="fewer components"):
+        quick("LMNN").fit(*iris).to_onnx(path)
+    assert path.read_text() == "earlier"
