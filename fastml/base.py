@@ -4,6 +4,7 @@ A learner subclasses `LinearLearner`, and writes `learn_map` to return a `Linear
 validation, `transform`, distances, tensors, saving, and a place in the neighbour estimators.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -196,6 +197,22 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         """
         with threads(self.n_threads):
             return self._points(X)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write `transform` as an ONNX graph, to serve without Python. Needs the onnx extra.
+
+        The graph takes "X", float32 of shape (n, n_features), and gives "Z", float32 of shape
+        (n, n_components). It does not check its input.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file. An earlier one is replaced only once the new one is whole.
+        """
+        from fastml._onnx.maps import export
+
+        check_is_fitted(self)
+        export(self._map_, self.n_features_in_, path)
 
 
 class WithComponents(Learner):
