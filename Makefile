@@ -5,15 +5,20 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 NATIVE := setup.py $(wildcard csrc/* fastml/*.p[xy][dx] fastml/_core/*.p[xy][dx])
 NATIVE_TESTS := kernels search optimize maps
+PEERS ?= .venv-peers
 DATASETS ?= datasets
 
-.PHONY: demo test lint sanitize docs bench tables clean
+.PHONY: demo test parity lint sanitize docs bench tables clean
 
 demo: $(VENV)/.built
 	$(BIN)/fastml compare --neighbors 1
 
 test: $(VENV)/.built $(VENV)/.tools
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# The adapters beside metric-learn and pylmnn themselves, which need an old stack.
+parity: $(VENV)/.built $(VENV)/.tools $(PEERS)/.ready
+	FASTML_PEERS=$(abspath $(PEERS))/bin/python $(BIN)/python -m pytest tests/compat
 
 lint: $(VENV)/.built $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -33,11 +38,12 @@ sanitize: $(VENV)/.built $(VENV)/.tools
 docs: $(VENV)/.built $(VENV)/.tools
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --doctree-dir build/doctrees docs build/site
 
-bench: $(VENV)/.built $(VENV)/.tools
-	$(BIN)/python -m bench.speed --datasets $(DATASETS)
+# ONLY=NAME runs one table, in a minute or two; `--help` lists the names.
+bench: $(VENV)/.built $(VENV)/.tools $(PEERS)/.ready
+	$(BIN)/python -m bench.speed --datasets $(DATASETS) --peers $(PEERS) $(if $(ONLY),--only $(ONLY))
 
 tables: $(VENV)/.built $(VENV)/.tools
-	$(BIN)/python -m bench.tables --datasets $(DATASETS)
+	$(BIN)/python -m bench.tables --datasets $(DATASETS) $(if $(ONLY),--only $(ONLY))
 
 clean:
 	rm -rf build dist wheelhouse *.egg-info $(VENV)/.built
@@ -45,6 +51,11 @@ clean:
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(PEERS)/.ready: bench/peers.txt
+	python3.11 -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip --quiet --disable-pip-version-check install --requirement $<
+	@touch $@
 
 $(VENV)/.built: pyproject.toml $(NATIVE) | $(BIN)/python
 	@echo "Building fastml in $(VENV), which takes a minute or two..."

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from catalogue import held_out_accuracy, one_nn, peak_megabytes
+from catalogue import one_nn, peak_megabytes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -105,7 +105,9 @@ def test_set_output(transformer, iris, library):
     assert isinstance(Z, library.DataFrame)
     assert list(Z.columns) == [f"{prefix}0", f"{prefix}1"]
     assert isinstance(transformer.pairwise_distances(frame), np.ndarray)
-    assert held_out_accuracy(one_nn(transformer), frame, iris[1]) > 0.88
+    on_frames = one_nn(transformer).fit(frame[::2], iris[1][::2]).kneighbors(frame[1::2])
+    on_arrays = one_nn(transformer.set_output(transform="default")).fit(iris[0][::2], iris[1][::2])
+    assert_array_equal(on_frames, on_arrays.kneighbors(iris[0][1::2]))
 
 
 def test_a_weight_of_zero_removes_a_row(weighted, iris):
