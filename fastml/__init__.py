@@ -23,9 +23,18 @@ if TYPE_CHECKING:  # what `__getattr__` loads, for editors and type checkers
     from fastml._data.tuples import Quadruplets as Quadruplets
     from fastml._data.tuples import Triplets as Triplets
     from fastml._evaluation.comparison import compare as compare
+    from fastml._linear.covariance import Covariance as Covariance
     from fastml._linear.fblmnn import FBLMNN as FBLMNN
+    from fastml._linear.itml import ITML as ITML
+    from fastml._linear.lfda import LFDA as LFDA
     from fastml._linear.lmnn.estimator import LMNN as LMNN
+    from fastml._linear.lsml import LSML as LSML
+    from fastml._linear.mlkr import MLKR as MLKR
+    from fastml._linear.mmc import MMC as MMC
     from fastml._linear.nca import NCA as NCA
+    from fastml._linear.rca import RCA as RCA
+    from fastml._linear.scml import SCML as SCML
+    from fastml._linear.sdml import SDML as SDML
     from fastml._loading import load as load
     from fastml._local.glml import GLML as GLML
     from fastml._local.plml.estimator import PLML as PLML

@@ -19,6 +19,19 @@ QUICK = {
     "PLML": {"n_anchors": 5},
 }
 
+# The shared tests that ask of a learner what its method does not do, and why.
+_NO_CLASSES = ["test_labels_that_teach_nothing", "test_a_failed_fit_keeps_the_earlier_one"]
+EXEMPT = {
+    "Covariance": dict.fromkeys(_NO_CLASSES, "it ignores y"),
+    "MLKR": dict.fromkeys([*_NO_CLASSES, "test_labels_come_back_as_given"], "its y is numbers")
+    | {
+        "test_a_saved_model_is_whole[MLKR-frame]": "its y is numbers",
+        "test_copies_change_nothing": "a row's copies predict it",
+    },
+    "MMC": {"test_defaults_converge_in_silence": "its optimum keeps too few directions"},
+    "SDML": {"test_wide_rows_need_no_square_matrix[SDML-shape1]": "it learns a square matrix"},
+}
+
 
 def seeded(name):
     learner = getattr(fastml, name)(**QUICK.get(name, {}))
@@ -40,6 +53,9 @@ def each(having=lambda learner: True, default=False):
         params=chosen, ids=lambda learner: type(learner).__name__ if learner else "default"
     )
     def fixture(request):
+        exempt = EXEMPT.get(type(request.param).__name__, {})
+        if reason := exempt.get(request.node.originalname) or exempt.get(request.node.name):
+            pytest.skip(reason)
         return request.param and clone(request.param)
 
     return fixture

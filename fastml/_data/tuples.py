@@ -1,12 +1,12 @@
 """Supervision by pairs, triplets and quadruplets of row numbers, and drawing them from labels."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._typing import Array
+from fastml._typing import Array, Rows
 
 
 def _frozen(values: Array, dtype: type) -> Array:
@@ -169,6 +169,20 @@ class Quadruplets(Tuples):
     size: ClassVar[int] = 4
 
 
+AnyTuples = TypeVar("AnyTuples", bound=Tuples)
+
+
+def on_named_rows(X: Rows, tuples: AnyTuples) -> tuple[Rows, AnyTuples]:
+    """The rows that tuples of some weight name, and those tuples, renumbered to suit."""
+    if not tuples.weights.all():
+        tuples = tuples.subset(tuples.weights > 0)
+    named = np.bincount(tuples.indices.ravel(), minlength=X.shape[0]) > 0
+    if named.all():
+        return X, tuples
+    renumbered = (np.cumsum(named) - 1)[tuples.indices]
+    return X[np.flatnonzero(named)], type(tuples)(renumbered, *tuples._arrays()[1:])
+
+
 def draw_partners(codes: Array, count: int, *, same: bool, rng: np.random.RandomState) -> Array:
     """Distinct pairs of rows, (count, 2), drawn evenly from those of one class or of two.
 
@@ -218,3 +232,26 @@ def neighbor_triplets(targets: Array, impostors: Array) -> Triplets:
     if not len(row):
         raise ValueError("Triplets need two rows of one class, and a row of another.")
     return Triplets(np.column_stack([row, targets[row, target], impostors[row, impostor]]))
+
+
+def as_quadruplets(tuples: Tuples, rng: np.random.RandomState) -> Quadruplets:
+    """Any tuples, as comparisons. Each pair is set against a random one of the other kind."""
+    if not isinstance(tuples, Pairs):
+        members = [0, 1, 0, 2] if tuples.size == 3 else [0, 1, 2, 3]
+        return Quadruplets(tuples.indices[:, members], tuples.weights)
+    kinds = [
+        np.flatnonzero(kind & (tuples.weights > 0)) for kind in (tuples.similar, ~tuples.similar)
+    ]
+    if not all(map(len, kinds)):
+        raise ValueError("To compare pairs, some must match and some must not.")
+    near, far = (np.resize(rng.permutation(kind), max(map(len, kinds))) for kind in kinds)
+    weights = tuples.weights[near] * tuples.weights[far]
+    return Quadruplets(np.hstack([tuples.indices[near], tuples.indices[far]]), weights)
+
+
+def number_rows(formed: Array) -> tuple[Array, Array]:
+    """The distinct rows of a float array (..., d), and each one's number among them (...)."""
+    rows = np.add(formed.reshape(-1, formed.shape[-1]), 0, order="C")  # -0.0 becomes 0.0
+    as_bytes = rows.view(np.dtype((np.void, rows[0].nbytes))).ravel()
+    _, first, numbers = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return rows[first], numbers.reshape(formed.shape[:-1])

@@ -1,0 +1,33 @@
+"""What Covariance, RCA and LFDA share."""
+
+from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NONE, number
+from fastml._linear import starts
+from fastml._linear.frame import Frame
+from fastml._linear.scatter import leading
+from fastml._maps.linear import LinearMap
+from fastml._typing import Array, Rows
+from fastml.base import LinearLearner
+
+
+class ClosedForm(LinearLearner):
+    """Learns L from shrunk scatter matrices, with no solver."""
+
+    parameter_rules = {
+        "n_components": COUNT | NONE,
+        "shrinkage": AUTO | number(lambda value: 0 <= value <= 1, "from 0 to 1"),
+        "standardize": BOOLEAN,
+    }
+    n_components: int | None
+    shrinkage: float | str
+    standardize: bool
+
+    def _axes(self, values: Array, groups: Array, shrinkage: float | None) -> tuple[Array, float]:
+        """The axes for centred rows, best first, and the shrinkage, which is chosen if None."""
+        raise NotImplementedError
+
+    def _solve(self, X: Rows, groups: Array) -> LinearMap:
+        count = starts.count_outputs(self.n_components, "auto", *X.shape)
+        frame = Frame.of(X, standardize=self.standardize)
+        given = None if isinstance(self.shrinkage, str) else float(self.shrinkage)
+        axes, self.shrinkage_ = self._axes(frame.values, groups, given)
+        return frame.to_map(leading(axes, count))
