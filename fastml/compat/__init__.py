@@ -4,14 +4,45 @@ Each keeps its original's parameters, defaults, methods, fitted attributes, exce
 objective. docs/migrating.md lists the differences.
 """
 
-from fastml.compat._metric_learn import LMNN, NCA, PreprocessorError
 from fastml.compat._pylmnn import LargeMarginNearestNeighbor
 from fastml.compat._sklearn import NeighborhoodComponentsAnalysis
+from fastml.compat.constraints import Constraints, wrap_pairs
+from fastml.compat.covariance import Covariance
+from fastml.compat.exceptions import NonPSDError, PreprocessorError
+from fastml.compat.itml import ITML, ITML_Supervised
+from fastml.compat.lfda import LFDA
+from fastml.compat.lmnn import LMNN
+from fastml.compat.lsml import LSML, LSML_Supervised
+from fastml.compat.mlkr import MLKR
+from fastml.compat.mmc import MMC, MMC_Supervised
+from fastml.compat.nca import NCA
+from fastml.compat.rca import RCA, RCA_Supervised
+from fastml.compat.scml import SCML, SCML_Supervised
+from fastml.compat.sdml import SDML, SDML_Supervised
 
+__version__ = "0.7.0"  # the metric-learn that these stand in for
 __all__ = [
+    "ITML",
+    "LFDA",
     "LMNN",
+    "LSML",
+    "MLKR",
+    "MMC",
     "NCA",
+    "RCA",
+    "SCML",
+    "SDML",
+    "Constraints",
+    "Covariance",
+    "ITML_Supervised",
+    "LSML_Supervised",
     "LargeMarginNearestNeighbor",
+    "MMC_Supervised",
     "NeighborhoodComponentsAnalysis",
+    "NonPSDError",
     "PreprocessorError",
+    "RCA_Supervised",
+    "SCML_Supervised",
+    "SDML_Supervised",
+    "wrap_pairs",
 ]

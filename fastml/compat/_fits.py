@@ -1,4 +1,4 @@
-"""The two fits behind the adapters, with the conventions that the originals share."""
+"""The conventions that the originals share, and the fits behind the LMNNs and NCAs."""
 
 import time
 import warnings
@@ -17,13 +17,14 @@ from fastml._data import inputs
 from fastml._data.checks import as_matrix
 from fastml._data.parameters import one_of
 from fastml._data.products import Features
+from fastml._data.scaling import column_moments
 from fastml._linear.lmnn.estimator import LMNN
 from fastml._optimize.soft_neighbors import SoftNeighborLoss
 from fastml._runtime.memory import require_memory
 from fastml._runtime.notices import silenced
 from fastml._runtime.threads import threads
 from fastml._search.classes import ClassSearch
-from fastml._typing import Array
+from fastml._typing import Array, Rows
 
 STARTS = ("auto", "pca", "lda", "identity", "random")
 
@@ -31,14 +32,23 @@ STARTS = ("auto", "pca", "lda", "identity", "random")
 class Adapter(BaseEstimator):
     """What the adapters' fits share."""
 
-    verbose: bool | int
+    verbose: bool | int = False
+
+    def _store_parameters(self, arguments: dict[str, Any], **successors: str) -> None:
+        """Store a constructor's `locals()`. A deprecated name hands its value to its successor."""
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+        for old, new in successors.items():
+            if not isinstance(arguments[old], str):
+                setattr(self, new, renamed(old, arguments[old], new, None))
+                setattr(self, old, "deprecated")
 
     @contextmanager
     def _fitting(self) -> Iterator[None]:
         """Keep the earlier fit if this one fails, and report the time if asked to."""
         before, began = dict(vars(self)), time.perf_counter()
         try:
-            yield
+            with threads(None):
+                yield
         except BaseException:
             self.__dict__ = before
             raise
@@ -50,6 +60,29 @@ class Adapter(BaseEstimator):
         if self.verbose and not converged:
             message = f"[{type(self).__name__}] did not converge within max_iter."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def renamed(old_name: str, old: Any, name: str, value: Any) -> Any:
+    """A parameter's value, which its deprecated name overrides."""
+    if isinstance(old, str):
+        return value
+    warnings.warn(f"{old_name} is deprecated: use {name}.", FutureWarning, stacklevel=3)
+    return old
+
+
+def centred(X: Array) -> Array:
+    """The rows less their mean, with a constant column at exactly 0."""
+    return np.ascontiguousarray(X - column_moments(X)[0])
+
+
+def mapped(adapter: Any, rows: Rows) -> Array:
+    """Checked rows times L'. Column names are ignored, and users may have set L themselves."""
+    if rows.shape[1] != (width := adapter.components_.shape[1]):
+        raise ValueError(
+            f"X has {rows.shape[1]} features, but {type(adapter).__name__} is expecting {width} "
+            "features as input."
+        )
+    return rows @ adapter.components_.T
 
 
 def count_outputs(
@@ -68,6 +101,16 @@ def count_outputs(
     if n_components is not None and not 0 < n_components <= n_features:
         raise ValueError(f"Invalid n_components={n_components}: X allows 1 to {n_features}.")
     return n_components or n_features
+
+
+def check_outputs(
+    n_components: int | None, init: Any, n_features: int, starts: tuple[str, ...]
+) -> int:
+    """The same for metric-learn, which does not take `n_components` from an array."""
+    k = count_outputs(n_components, init, n_features, starts)
+    if k != (n_components or n_features):
+        raise ValueError(f"init has {k} rows, so n_components must be {k} too.")
+    return k
 
 
 def resolve_auto(init: Any, X: Array, codes: Array, k: int) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 from sklearn.base import TransformerMixin
-from sklearn.utils import Tags, check_random_state, check_scalar
+from sklearn.utils import Tags, check_array, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml._data.parameters import CALLABLE, NONE, one_of
@@ -59,7 +59,7 @@ class LargeMarginNearestNeighbor(TransformerMixin, _fits.Adapter):
         random_state: Seed = None,
         n_jobs: int = 1,
     ) -> None:
-        self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
+        self._store_parameters(locals())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -132,7 +132,7 @@ class LargeMarginNearestNeighbor(TransformerMixin, _fits.Adapter):
     def transform(self, X: Table) -> Array:
         """Map rows of shape (n, n_features) to shape (n, n_components)."""
         check_is_fitted(self)
-        return np.dot(validate_data(self, X, reset=False), self.components_.T)
+        return _fits.mapped(self, check_array(X, estimator=self))
 
 
 class _Watched(LMNN):
