@@ -1,6 +1,5 @@
-"""Comparing classifiers on the same splits."""
+"""Comparing estimators on the same splits."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -8,14 +7,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import clone, is_classifier
-from sklearn.model_selection import RepeatedStratifiedKFold, check_cv
-from sklearn.utils import column_or_1d, get_tags, indexable
+from sklearn.base import is_regressor
+from sklearn.utils import column_or_1d, indexable
 from tqdm import tqdm
 
-from fastml._data.checks import is_count
 from fastml._data.parameters import COUNT, number, one_of
+from fastml._evaluation.retrieval import RETRIEVAL_SCORES
 from fastml._evaluation.significance import mcnemar_test, paired_t_test
+from fastml._evaluation.trials import Scoring, Split, make_splits
 from fastml._runtime.jobs import distribute
 from fastml._typing import Array, Seed, Table
 
@@ -29,15 +28,17 @@ class Comparison:
     Attributes
     ----------
     names : list of str
-        The classifiers, in the order of every array's first axis.
-    scores, seconds : ndarray of shape (n_classifiers, n_splits)
-        The accuracy on each split, and the time taken to fit and predict.
-    p_values : ndarray of shape (n_classifiers, n_classifiers)
+        The estimators, in the order of every array's first axis.
+    scores, seconds : ndarray of shape (n_estimators, n_splits)
+        The score on each split, and the time taken to fit and to score.
+    p_values : ndarray of shape (n_estimators, n_estimators)
         Each pair's two-sided p-value.
     test : str
-        The test behind them.
+        The test behind them; "none", with p-values of NaN, if no test applies.
     alpha : float
         The p-value under which a difference counts.
+    scoring : str
+        The score's name. Higher is always better.
     """
 
     names: list[str]
@@ -46,6 +47,7 @@ class Comparison:
     p_values: Array
     test: str
     alpha: float
+    scoring: str = "accuracy"
 
     @property
     def outcomes(self) -> Array:
@@ -55,26 +57,33 @@ class Comparison:
 
     @property
     def points(self) -> Array:
-        """The SBFIML paper's score: 1 for each win over another classifier, 0.5 for each tie."""
+        """The SBFIML paper's score: 1 for each win over another estimator, 0.5 for each tie."""
         return (len(self.names) - 1 + self.outcomes.sum(axis=1)) / 2
 
     def to_dict(self) -> dict[str, Any]:
-        """Summarize as plain data for JSON. "p_value" and "outcome" are against the first."""
+        """Summarize as plain data for JSON.
+
+        A method's mean is under "score", and under "accuracy" too if it is that. Its "p_value"
+        and "outcome" are against the first method.
+        """
         verdicts = {1: "better", 0: "tie", -1: "worse"}
+        keys = ["accuracy", "score"] if self.scoring == "accuracy" else ["score"]
+        tested = self.test in TESTS
         methods = [
             {
                 "name": name,
-                "accuracy": float(self.scores[i].mean()),
+                **dict.fromkeys(keys, float(self.scores[i].mean())),
                 "std": float(self.scores[i].std()),
                 "seconds": float(self.seconds[i].mean()),
-                "p_value": float(self.p_values[i, 0]),
-                "outcome": verdicts[self.outcomes[i, 0]],
+                "p_value": float(self.p_values[i, 0]) if tested else None,
+                "outcome": verdicts[self.outcomes[i, 0]] if tested else "not tested",
                 "points": float(self.points[i]),
                 "scores": self.scores[i].tolist(),
             }
             for i, name in enumerate(self.names)
         ]
         return {
+            "scoring": self.scoring,
             "test": self.test,
             "alpha": self.alpha,
             "baseline": self.names[0],
@@ -83,17 +92,23 @@ class Comparison:
 
     def __str__(self) -> str:
         width = max(map(len, ["method", *self.names]))
-        lines = [f"{'method':<{width}}  accuracy  spread  seconds  points  against {self.names[0]}"]
+        digits = max(8, len(self.scoring))
+        form = ".2%" if self.scoring in ("accuracy", *RETRIEVAL_SCORES) else ".4g"
+        lines = [
+            f"{'method':<{width}}  {self.scoring:>{digits}}  spread  seconds  points  "
+            f"against {self.names[0]}"
+        ]
         for i, row in enumerate(self.to_dict()["methods"]):
-            verdict = f"  {row['outcome']} (p = {row['p_value']:.2g})" if i else ""
+            p_value = "" if row["p_value"] is None else f" (p = {row['p_value']:.2g})"
+            verdict = f"  {row['outcome']}{p_value}" if i else ""
             lines.append(
-                f"{row['name']:<{width}}  {row['accuracy']:8.2%}  {row['std']:6.2%}  "
+                f"{row['name']:<{width}}  {row['score']:{digits}{form}}  {row['std']:6{form}}  "
                 f"{row['seconds']:7.3f}  {row['points']:6.1f}{verdict}"
             )
         n_splits = self.scores.shape[1]
         splits = f"{n_splits} split{'s' * (n_splits > 1)}"
-        footer = f"Means over {splits}; {TESTS[self.test]} at {self.alpha}."
-        return "\n".join([*lines, footer])
+        test = f"{TESTS[self.test]} at {self.alpha}" if self.test in TESTS else "a test needs more"
+        return "\n".join([*lines, f"Means over {splits}; {test}."])
 
 
 def compare(
@@ -108,86 +123,115 @@ def compare(
     n_jobs: int | None = None,
     random_state: Seed = 0,
     verbose: bool = False,
+    scoring: Any = None,
+    groups: ArrayLike | None = None,
 ) -> Comparison:
-    """Score classifiers on the same splits, and test each pair for a difference.
+    """Score estimators on the same splits, and test each pair for a difference.
 
     Parameters
     ----------
-    estimators : mapping of names to classifiers, or a sequence of classifiers or of such pairs
-        Any scikit-learn classifiers. Each is cloned for each split.
+    estimators : mapping of names to estimators, or a sequence of estimators or of such pairs
+        Any scikit-learn classifiers, or regressors; for a retrieval score, transformers. Each
+        is cloned for each split.
     X : array-like of shape (n_samples, n_features)
         The rows.
     y : array-like of shape (n_samples,)
-        Their classes.
+        Their classes, or real values for regressors.
     cv : int, splitter or iterable of splits, default=10
-        A number of shuffled, stratified folds; or ``[(train, test)]`` for a fixed split.
+        A number of shuffled folds, stratified for classes unless there are groups; or
+        ``[(train, test)]`` for a fixed split.
     n_repeats : int, default=5
         How often to repeat a number of folds.
     test : {"auto", "t", "corrected_t", "mcnemar"}, default="auto"
         "t" is the paper's paired t-test, which overstates significance because the splits
-        overlap; "corrected_t" allows for that. "mcnemar" needs each row to be tested at most
-        once. "auto" is "mcnemar" for one split and "t" for more.
+        overlap; "corrected_t" allows for that. "mcnemar" is for accuracy, and needs each row to
+        be tested at most once. "auto" is "t" for several splits; for one, it is "mcnemar" or,
+        with another score, no test.
     alpha : float, default=0.05
         The p-value under which a difference counts.
     n_jobs : int, optional
         joblib's workers. Any backend works, Dask's included.
     random_state : int or RandomState, default=0
-        Shuffles the folds. The classifiers keep their own seeds.
+        Shuffles the folds. The estimators keep their own seeds.
     verbose : bool, default=False
         Show a progress bar.
+    scoring : str or callable, optional
+        Any scikit-learn scorer; by default accuracy, or R² for regressors. With
+        "precision_at_1", "r_precision" or "map_at_r", the held-out rows are transformed and
+        search one another, as in `retrieval_scores`.
+    groups : array-like of shape (n_samples,), optional
+        Rows of one group stay on one side of each split. ``groups=y`` holds out whole classes.
 
     Returns
     -------
     Comparison
         With `names`, `scores`, `seconds`, `p_values`, `outcomes`, `points` and `to_dict()`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.preprocessing import Normalizer
+    >>> from fastml import LMNN, compare
+    >>> metrics = {"cosine": Normalizer(), "learned": LMNN(standardize=True)}
+    >>> found = compare(metrics, *load_wine(return_X_y=True), cv=3, scoring="map_at_r")
+    >>> found.to_dict()["methods"][1]["outcome"]
+    'better'
     """
     named = _named(estimators)
+    measure = Scoring.of(scoring, named)
     COUNT.check("n_repeats", n_repeats)
     one_of("auto", *TESTS).check("test", test)
     number(lambda value: 0 < value < 1, "between 0 and 1").check("alpha", alpha)
-    if is_count(cv):
-        cv = RepeatedStratifiedKFold(n_splits=cv, n_repeats=n_repeats, random_state=random_state)
-    X, labels = indexable(X if hasattr(X, "shape") else np.asarray(X), column_or_1d(y))
-    rows = np.arange(len(labels))
-    splits = [(rows[train], rows[held]) for train, held in check_cv(cv).split(X, labels)]
-    test = _choose_test(test, splits)
+    groups = None if groups is None else column_or_1d(groups)
+    X, targets, _ = indexable(X if hasattr(X, "shape") else np.asarray(X), column_or_1d(y), groups)
+    stratify = not any(map(is_regressor, named.values()))
+    splits = make_splits(
+        cv, X, targets, groups, n_repeats=n_repeats, stratify=stratify, seed=random_state
+    )
+    measure.check_classes(targets, splits, grouped=groups is not None)
+    test = _choose_test(test, splits, measure)
 
-    calls = [(model, X, labels, split) for model in named.values() for split in splits]
-    running = distribute(_fit_and_test, calls, n_jobs)
-    results = list(tqdm(running, "fits", len(calls), leave=False, disable=not verbose))
-    by_model = [results[at : at + len(splits)] for at in range(0, len(calls), len(splits))]
-    scores = np.array([[right.mean() for right, _ in model] for model in by_model])
-    seconds = np.array([[taken for _, taken in model] for model in by_model])
-    pooled = [np.concatenate([right for right, _ in model]) for model in by_model]
+    calls = [(model, X, targets, split) for model in named.values() for split in splits]
+    running = distribute(measure.run, calls, n_jobs)
+    trials = list(tqdm(running, "fits", len(calls), leave=False, disable=not verbose))
+    by_model = [trials[at : at + len(splits)] for at in range(0, len(calls), len(splits))]
+    scores = np.array([[trial.score for trial in model] for model in by_model])
+    seconds = np.array([[trial.seconds for trial in model] for model in by_model])
+    if not np.isfinite(scores).all():
+        model, split = np.argwhere(~np.isfinite(scores))[0]
+        raise ValueError(
+            f"{list(named)[model]} has no finite {measure.name} on split {split}. "
+            "Does the split hold out enough rows, and of every class?"
+        )
 
     overlap = np.mean([len(held) / len(train) for train, held in splits]) * (test == "corrected_t")
-    p_values = np.ones((len(named), len(named)))
+    p_values = np.full((len(named), len(named)), 1.0 if test in TESTS else np.nan)
     for i, j in combinations(range(len(named)), 2):
-        p_values[i, j] = p_values[j, i] = (
-            mcnemar_test(pooled[i], pooled[j])
-            if test == "mcnemar"
-            else paired_t_test(scores[i] - scores[j], float(overlap))
-        )
-    return Comparison(list(named), scores, seconds, p_values, test, float(alpha))
+        if test == "mcnemar":
+            right = (np.concatenate([trial.right for trial in by_model[k]]) for k in (i, j))
+            p_values[i, j] = p_values[j, i] = mcnemar_test(*right)
+        elif test in TESTS:
+            p_values[i, j] = p_values[j, i] = paired_t_test(scores[i] - scores[j], float(overlap))
+    return Comparison(list(named), scores, seconds, p_values, test, float(alpha), measure.name)
 
 
 def _named(estimators: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for item in estimators.items() if isinstance(estimators, Mapping) else estimators:
         name, model = item if isinstance(item, tuple) else (type(item).__name__, item)
-        if not (hasattr(model, "get_params") and is_classifier(model)):
-            raise TypeError(f"{name} is not a classifier. Put a learner in MetricKNNClassifier.")
+        if not hasattr(model, "get_params"):
+            raise TypeError(f"{name} is not a classifier, a regressor or a transformer.")
         named[f"{name} #{len(named) + 1}" if str(name) in named else str(name)] = model
     if not named:
-        raise ValueError("estimators is empty: give at least one classifier.")
+        raise ValueError("estimators is empty: give at least one.")
     return named
 
 
-def _choose_test(test: str, splits: list[tuple[Array, Array]]) -> str:
-    if not splits or not all(len(train) and len(held) for train, held in splits):
-        raise ValueError("cv must give at least one split, with rows on both sides of each.")
+def _choose_test(test: str, splits: list[Split], measure: Scoring) -> str:
     if test == "auto":
-        return "t" if len(splits) > 1 else "mcnemar"
+        return "t" if len(splits) > 1 else "mcnemar" if measure.is_accuracy else "none"
+    if test == "mcnemar" and not measure.is_accuracy:
+        raise ValueError(f"McNemar's test is for accuracy, not for {measure.name}.")
     if test == "mcnemar" and np.bincount(np.concatenate([held for _, held in splits])).max() > 1:
         raise ValueError(
             "McNemar's test needs each row to be tested at most once: use n_repeats=1."
@@ -195,17 +239,3 @@ def _choose_test(test: str, splits: list[tuple[Array, Array]]) -> str:
     if test != "mcnemar" and len(splits) < 2:
         raise ValueError('A t-test needs at least two splits. Use test="mcnemar" for one.')
     return test
-
-
-def _fit_and_test(
-    model: Any, X: Table, y: Array, split: tuple[Array, Array]
-) -> tuple[Array, float]:
-    """Which test rows are classified correctly, and the seconds that it took."""
-    train, held = split
-    by_position: Any = getattr(X, "iloc", X)
-    parts = [by_position[rows] for rows in split]
-    if get_tags(model).input_tags.pairwise:  # the columns are rows too
-        parts = [getattr(part, "iloc", part)[:, train] for part in parts]
-    began = time.perf_counter()
-    predicted = clone(model).fit(parts[0], y[train]).predict(parts[1])
-    return np.ravel(predicted) == y[held], time.perf_counter() - began

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import stdtrit
 
 from fastml._core import search
 from fastml._runtime.memory import pieces
@@ -20,9 +21,12 @@ from fastml._typing import Array, Rows
 _VOTERS = 5
 _DEPTH = 50  # the most neighbours that a row's average precision reads
 _MOST_QUERIES = 2000
-# A fit that memorizes draws each class of its own rows together, which raises the precision of
-# a search among them whatever happens to new rows. So there precision only settles close calls.
-_PRECISION_AMONG_FITTED_ROWS = 0.05
+_ROWS_WORTH_A_CLASS = 20  # as evidence, however many it has
+_CONFIDENCE_IN_CLASSES = 0.975
+# What average precision counts for beside accuracy: for held-out classes, for held-out rows among
+# themselves, and for those among the fitted rows. A fit that memorizes draws each class of its own
+# rows together, which raises the last whatever happens to new rows; so it only settles close calls.
+_FOR_CLASSES, _FOR_ROWS, _AMONG_FITTED = 1.0, 0.25, 0.05
 
 
 class Split(NamedTuple):
@@ -62,16 +66,21 @@ def split_off(
 def folds(codes: Array, seed: int, generalize: str = "rows", enough: int = 500) -> list[Split]:
     """As few of four folds as hold out `enough` rows between them."""
     splits = _deal(codes, seed, generalize, 4, _MOST_QUERIES)
-    return splits[: 1 + np.searchsorted(np.cumsum([len(s.held) for s in splits]), enough)]
+    evidence = [
+        _ROWS_WORTH_A_CLASS * len(np.unique(codes[held])) if by_class else len(held)
+        for _, held, by_class in splits
+    ]
+    return splits[: 1 + np.searchsorted(np.cumsum(evidence), enough)]
 
 
 class Scores(NamedTuple):
-    """For each held-out row: whether its neighbours' vote is right, and its average precision."""
+    """For each held-out row, or class: whether the neighbours' vote is right, and the AP@R."""
 
     right: Array
     precisions: Array
     weights: Array
     by_class: bool
+    precision_weight: float = _AMONG_FITTED
 
     @property
     def accuracy(self) -> float:
@@ -86,7 +95,7 @@ class Scores(NamedTuple):
     @property
     def merits(self) -> Array:
         """Both in one number for each row."""
-        return self.right + (1 if self.by_class else _PRECISION_AMONG_FITTED_ROWS) * self.precisions
+        return self.right + self.precision_weight * self.precisions
 
 
 def average_precisions(hits: Array, n_relevant: Array) -> Array:
@@ -96,8 +105,7 @@ def average_precisions(hits: Array, n_relevant: Array) -> Array:
     return (counted * (counted.cumsum(axis=1) / ranks)).sum(axis=1) / n_relevant
 
 
-def nearest_sparse(rows: Rows, queries: Rows, k: int) -> tuple[Array, Array]:
-    """The k nearest rows to each query where either is sparse: distances, then indices."""
+def _nearest_sparse(rows: Rows, queries: Rows, k: int) -> tuple[Array, Array]:
     ids = np.arange(rows.shape[0], dtype=np.int64)
     parts = [
         search.least(sparse_squared_distances(queries[piece], rows), ids, k, active_threads())
@@ -107,43 +115,72 @@ def nearest_sparse(rows: Rows, queries: Rows, k: int) -> tuple[Array, Array]:
     return np.sqrt(squared), found
 
 
+def searcher(
+    rows: Rows, index: Callable[[Array], Index] = RowIndex
+) -> Callable[[Rows, int], tuple[Array, Array]]:
+    """A function from queries and k to the distances and numbers of their nearest rows."""
+    return partial(_nearest_sparse, rows) if sparse.issparse(rows) else index(rows).query
+
+
 class Judge:
-    """Scores embeddings. Held-out rows search all the others; held-out classes, one another."""
+    """Scores embeddings by one split.
+
+    Held-out rows get their vote from all other rows, and their precision from one another if
+    they are enough. Held-out classes get both from one another.
+    """
 
     def __init__(self, codes: Array, split: Split, weights: Array | None = None) -> None:
-        self.split = split
-        self.searched = split.held if split.by_class else slice(None)
-        self.codes = codes[self.searched]
-        queries = np.arange(len(split.held)) if split.by_class else split.held
-        self.queries = queries[:: 1 + (len(queries) - 1) // _MOST_QUERIES]
-        weights = np.ones(len(codes)) if weights is None else weights
-        self.weights = weights[self.searched][self.queries]
-        classmates = np.bincount(self.codes)[self.codes[self.queries]] - 1
-        self.n_relevant = np.minimum(classmates, _DEPTH)
-        self.n_voters = 1 if split.by_class else int(min(_VOTERS, np.median(classmates)))
+        self.codes, self.split, held = codes, split, split.held
+        self.queries = held[:: 1 + (len(held) - 1) // _MOST_QUERIES]
+        self.wanted = codes[self.queries]
+        self.weights = np.ones(len(self.queries)) if weights is None else weights[self.queries]
+        among_all, among_held = (np.bincount(c)[self.wanted] - 1 for c in (codes, codes[held]))
+        self.apart = split.by_class or bool(np.median(among_held) >= 2)
+        self.n_relevant = (among_held if self.apart else among_all).clip(1, _DEPTH)
+        self.n_voters = 1 if split.by_class else int(min(_VOTERS, np.median(among_all)))
+
+    def _nearest(
+        self, Z: Rows, index: Callable[[Array], Index], apart: bool, k: int
+    ) -> tuple[Array, Array]:
+        """The distances and classes of each query's k nearest other rows, held-out if `apart`."""
+        rows = self.split.held if apart else np.arange(len(self.codes))
+        query = searcher(Z[rows] if apart else Z, index)
+        found = query(Z[self.queries], int(min(k + 1, len(rows))))
+        distances, nearest = without(np.searchsorted(rows, self.queries), *found)
+        return distances, self.codes[rows[nearest]]
 
     def __call__(self, Z: Rows, index: Callable[[Array], Index] = RowIndex) -> Scores:
         """Score Z, which embeds all the rows, by the search that `index` builds."""
-        Z = Z[self.searched]
-        query = partial(nearest_sparse, Z) if sparse.issparse(Z) else index(Z).query
-        k = min(max(self.n_relevant.max(), self.n_voters + 1) + 1, len(self.codes))
-        distances, found = without(self.queries, *query(Z[self.queries], int(k)))
-        near, wanted = self.codes[found], self.codes[self.queries]
-        # Votes fall to 0 at the first row left out; each voter then counts its class's votes.
-        voters = near[:, : self.n_voters]
-        edge = distances[:, : self.n_voters + 1].max(axis=1, keepdims=True)
-        votes = edge - distances[:, : self.n_voters]
-        votes[~votes.any(axis=1)] = 1
-        totals = ((voters[:, :, None] == voters[:, None, :]) * votes[:, None, :]).sum(axis=2)
-        right = voters[np.arange(len(voters)), totals.argmax(axis=1)] == wanted
-        precisions = average_precisions(near == wanted[:, None], self.n_relevant)
-        return Scores(right.astype(float), precisions, self.weights, self.split.by_class)
+        depth = max(self.n_relevant.max(), self.n_voters + 1)
+        distances, near = self._nearest(Z, index, self.apart, depth)
+        precisions = average_precisions(near == self.wanted[:, None], self.n_relevant)
+        if self.apart and not self.split.by_class:
+            distances, near = self._nearest(Z, index, False, self.n_voters + 1)
+        right = (_winners(distances, near, self.n_voters) == self.wanted).astype(float)
+        if not self.split.by_class:
+            worth = _FOR_ROWS if self.apart else _AMONG_FITTED
+            return Scores(right, precisions, self.weights, False, worth)
+        # A class's rows succeed or fail together, so the class is the unit of evidence.
+        classes = np.unique(self.wanted, return_inverse=True)[1]
+        weights = np.bincount(classes, self.weights)
+        right, precisions = (np.bincount(classes, self.weights * v) for v in (right, precisions))
+        return Scores(right / weights, precisions / weights, weights, True, _FOR_CLASSES)
+
+
+def _winners(distances: Array, codes: Array, k: int) -> Array:
+    """The class that wins each vote of k rows, whose weights fall to 0 at the first left out."""
+    voters, votes = codes[:, :k], distances[:, : k + 1].max(axis=1)[:, None] - distances[:, :k]
+    votes[~votes.any(axis=1)] = 1
+    # Each voter counts its own class's votes, which needs no column for every class.
+    totals = ((voters[:, :, None] == voters[:, None, :]) * votes[:, None, :]).sum(axis=2)
+    return voters[np.arange(len(voters)), totals.argmax(axis=1)]
 
 
 def pooled(scores: Sequence[Scores]) -> Scores:
     """One candidate's scores on several folds, as one."""
     right, precisions, weights = (np.concatenate([s[part] for s in scores]) for part in range(3))
-    return Scores(right, precisions, weights, scores[0].by_class)
+    worth = min(s.precision_weight for s in scores)
+    return Scores(right, precisions, weights, scores[0].by_class, worth)
 
 
 def mean_and_error(values: Array, weights: Array) -> tuple[float, float]:
@@ -153,11 +190,15 @@ def mean_and_error(values: Array, weights: Array) -> tuple[float, float]:
     return float(mean), float(np.sqrt(((shares * (values - mean)) ** 2).sum()))
 
 
-def gain(scores: Scores, plain: Scores) -> float:
-    """How much better a candidate is than the plain metric: 0 unless by a standard error."""
+def gain(scores: Scores, plain: Scores, errors: float = 1.0) -> float:
+    """How much better a candidate is: 0 unless by some standard errors, and about as accurate."""
     mean, error = mean_and_error(scores.merits - plain.merits, plain.weights)
+    if scores.by_class:  # classes are few, and the next ones may be unlike them
+        error *= stdtrit(max(len(plain.weights) - 1, 1), _CONFIDENCE_IN_CLASSES)
+    # The more that precision can be trusted, the more of a fall in accuracy is put down to chance.
     rise, rise_error = mean_and_error(scores.right - plain.right, plain.weights)
-    return mean if mean > error and rise >= -rise_error * scores.by_class else 0.0
+    slack = 2 * (scores.precision_weight - _AMONG_FITTED) * rise_error
+    return mean if mean > errors * error and rise >= -slack else 0.0
 
 
 def choose(candidates: Sequence[Scores]) -> int:

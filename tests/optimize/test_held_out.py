@@ -8,8 +8,8 @@ from fastml._optimize.held_out import Best, Judge, Scores, choose, folds, pooled
 
 
 def scores(n_right, precision=0.5, by_class=False):
-    right = np.arange(400) < n_right
-    return Scores(right.astype(float), np.full(400, precision), np.ones(400), by_class)
+    right, worth = np.arange(400) < n_right, 1.0 if by_class else 0.05
+    return Scores(right.astype(float), np.full(400, precision), np.ones(400), by_class, worth)
 
 
 @pytest.mark.parametrize("size", [2, 3, 5, 40])
@@ -47,20 +47,27 @@ def test_nothing_is_held_out_of_too_little(codes):
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("generalize", ["rows", "classes"])
-def test_scores_match_a_loop_over_the_rows(rng, generalize, container):
-    codes = rng.integers(12, size=200)
-    Z = rng.normal(size=(12, 4))[codes] + rng.normal(size=(200, 4))
+@pytest.mark.parametrize("n_classes", [10, 25])
+def test_scores_match_a_loop_over_the_rows(rng, generalize, container, n_classes):
+    codes = rng.permutation(200) % n_classes
+    Z = rng.normal(size=(n_classes, 4))[codes] + rng.normal(size=(200, 4))
     split = split_off(codes, 1, generalize)
     found = Judge(codes, split)(container(Z))
-    for at, row in enumerate(split.held):
-        others = np.setdiff1d(split.held if split.by_class else np.arange(200), row)
+
+    def neighbors(row, apart):
+        others = np.setdiff1d(split.held if apart else np.arange(200), row)
         distances = cdist(Z[[row]], Z[others])[0]
-        near, distances = codes[others[distances.argsort()]], np.sort(distances)
-        k, R = 1 if split.by_class else 5, (near == codes[row]).sum()
-        winner = np.bincount(near[:k], distances[k] - distances[:k]).argmax()
-        ranks = 1 + np.flatnonzero(near[:R] == codes[row])
-        assert found.right[at] == (winner == codes[row])
-        assert_allclose(found.precisions[at], sum((i + 1) / r for i, r in enumerate(ranks)) / R)
+        return codes[others[distances.argsort()]], np.sort(distances)
+
+    right, precisions, k = [], [], 1 if split.by_class else 5
+    for row in split.held:
+        near, distances = neighbors(row, split.by_class)
+        right.append(np.bincount(near[:k], distances[k] - distances[:k]).argmax() == codes[row])
+        hits = neighbors(row, split.by_class or n_classes == 10)[0] == codes[row]
+        ranks = 1 + np.flatnonzero(hits[: hits.sum()])
+        precisions.append(sum((i + 1) / rank for i, rank in enumerate(ranks)) / hits.sum())
+    assert_allclose([found.accuracy, found.precision], [np.mean(right), np.mean(precisions)])
+    assert len(found.right) == (len(set(codes[split.held])) if split.by_class else 50)
 
 
 def test_weights_and_folds_are_pooled():

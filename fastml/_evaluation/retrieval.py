@@ -1,0 +1,103 @@
+"""How well a search finds the rows of a query's class."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.utils import check_array
+
+from fastml._data import inputs
+from fastml._data.supervision import Labels
+from fastml._optimize.held_out import average_precisions, searcher
+from fastml._runtime.memory import pieces
+from fastml._runtime.threads import threads
+from fastml._search.index import without
+from fastml._typing import Rows, Table
+
+RETRIEVAL_SCORES = ("precision_at_1", "r_precision", "map_at_r")
+
+
+def retrieval_scores(
+    Z: Table,
+    y: ArrayLike,
+    queries: Table | None = None,
+    query_labels: ArrayLike | None = None,
+    *,
+    n_threads: int | None = None,
+) -> dict[str, float]:
+    """Score an exact Euclidean search by the classes of the rows that it finds.
+
+    The scores are those of Musgrave et al. (2020). R is the number of rows that share a query's
+    class; a query with none is left out. Of two equally near rows, the earlier comes first.
+
+    Parameters
+    ----------
+    Z : array-like or CSR matrix of shape (n, d)
+        The rows to search. For cosine similarity, scale them to unit length.
+    y : array-like of shape (n,)
+        Their classes.
+    queries : array-like or CSR matrix of shape (m, d), optional
+        By default, each row of Z searches the others.
+    query_labels : array-like of shape (m,), optional
+        The queries' classes.
+    n_threads : int, optional
+        By default, one for each core.
+
+    Returns
+    -------
+    dict of str to float
+        Means over the queries, from 0 to 1. "precision_at_1" is whether the nearest row is of
+        the query's class, and "r_precision" the share of the nearest R that are. "map_at_r"
+        counts each of those by the precision up to its rank, and so rewards their order too.
+
+    Examples
+    --------
+    >>> from fastml import retrieval_scores
+    >>> retrieval_scores([[0], [1], [3], [7]], ["a", "a", "b", "b"])
+    {'precision_at_1': 0.75, 'r_precision': 0.75, 'map_at_r': 0.75}
+    """
+    if (queries is None) != (query_labels is None):
+        raise ValueError("Give both queries and query_labels, or neither.")
+    with threads(n_threads):
+        rows = _checked("Z", Z)
+        labels = _labels("Z and y", y, rows)
+        sizes = np.bincount(labels.codes)
+        if query_labels is None:
+            asking, wanted, n_relevant = rows, labels.codes, sizes[labels.codes] - 1
+        else:
+            asking = _checked("queries", queries)
+            if asking.shape[1] != rows.shape[1]:
+                raise ValueError(
+                    f"Z has {rows.shape[1]} columns, but queries has {asking.shape[1]}."
+                )
+            asked = _labels("queries and query_labels", query_labels, asking)
+            code_of = {label: code for code, label in enumerate(labels.classes.tolist())}
+            wanted = np.array([code_of.get(c, -1) for c in asked.classes.tolist()])[asked.codes]
+            n_relevant = np.append(sizes, 0)[wanted]
+            if sparse.issparse(asking) and not sparse.issparse(rows):
+                asking = asking.toarray()
+        # In the order of R, so that one large class does not deepen every search.
+        scored = np.argsort(n_relevant, kind="stable")[np.count_nonzero(n_relevant == 0) :]
+        if not len(scored):
+            raise ValueError("No query has a row of its own class to find.")
+        query, totals, finds_itself = searcher(rows), np.zeros(3), query_labels is None
+        for piece in pieces(len(scored), 8 * int(sizes.max())):
+            batch = scored[piece]
+            R = n_relevant[batch]
+            found = query(asking[batch], int(R[-1]) + finds_itself)
+            nearest = (without(batch, *found) if finds_itself else found)[1]
+            hits = labels.codes[nearest] == wanted[batch, None]
+            within_r = hits.cumsum(axis=1)[np.arange(len(batch)), R - 1]
+            totals += hits[:, 0].sum(), (within_r / R).sum(), average_precisions(hits, R).sum()
+    return dict(zip(RETRIEVAL_SCORES, (totals / len(scored)).tolist(), strict=True))
+
+
+def _checked(name: str, X: Table) -> Rows:
+    inputs.check_structure(X)
+    options = inputs.ARRAY_OPTIONS | {"ensure_all_finite": True}
+    return inputs.tidy(check_array(X, input_name=name, **options))
+
+
+def _labels(names: str, y: ArrayLike, rows: Rows) -> Labels:
+    if np.shape(y)[:1] != rows.shape[:1]:
+        raise ValueError(f"{names} must be equally long, not {rows.shape} and {np.shape(y)}.")
+    return Labels.of(y, rows.shape[0])
