@@ -1,0 +1,249 @@
+"""The contrastive metric, as an estimator."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fastml._data.checks import is_count
+from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NON_NEGATIVE, NONE, Rule, number, one_of
+from fastml._data.supervision import Labels, read_supervision, training_set
+from fastml._data.tuples import Pairs
+from fastml._iterative import Iterative
+from fastml._linear.contrastive.matches import Classmates, Matches, Partners
+from fastml._linear.contrastive.problem import USUAL_PENALTY, Problem, Settings, choose_penalty
+from fastml._linear.contrastive.stream import Stream
+from fastml._linear.principal import has_equal_lengths
+from fastml._maps.cosine import CosineMap
+from fastml._maps.linear import LinearMap
+from fastml._maps.stored import expect_part
+from fastml._optimize.solvers import Solution
+from fastml._typing import Array, Rows, Seed, Table
+from fastml.base import LinearLearner
+
+_WIDE = 100  # columns, among which a row's length says little beside its direction
+
+
+class ContrastiveMetric(Iterative, LinearLearner):
+    """A linear adapter for embeddings, by the supervised contrastive loss (Khosla et al., 2020).
+
+    A row maps to ``u = normalize(L (x - mean))``, and picks another with a probability
+    proportional to ``exp(u . u' / temperature)``. Its term is the mean of -log probability over
+    its classmates. The fit minimizes the sum of the terms plus ``penalty * |L - I|**2``, in
+    units that give a typical row length 1.
+
+    `fit` takes labels or `Pairs`. Each row of a similar pair should pick the other, from all the
+    rows that any pair names; a dissimilar pair makes sure that a batch holds that rival.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The rows of L; the leading principal axes then take the place of I. By default L is
+        square, up to 4096 dense or 1024 sparse columns. Wider rows get one output for each of
+        up to 2048 training rows, and else 256.
+    penalty : float or "auto", default="auto"
+        The pull towards the plain metric. "auto" chooses from 0.3 to 100 on held-out rows, and
+        keeps the plain metric unless one is clearly better.
+    temperature : float, default=0.1
+        Lower values attend to the nearest rivals.
+    normalize : bool or "auto", default="auto"
+        Scale the outputs to length 1, so that L2, cosine and inner-product indexes all agree.
+        The plain metric is then the cosine. "auto" does so for rows that are of equal length,
+        or at least 100 wide. Without it, ``-|u - u'|**2 / 2`` replaces ``u . u'``.
+    generalize : {"rows", "classes"}, default="rows"
+        Whether queries will belong to the training classes or to others. That is what gets
+        held out.
+    standardize : bool, default=False
+        Take the plain metric to be that of standardized columns. L still applies to raw ones.
+    max_queries : int, "auto" or None, default="auto"
+        The most rows of one step. If that is all of them, as with None, the solver is L-BFGS.
+        Otherwise it is Adam, for 8 passes of at most 250 batches, and rows pick within their
+        batch. "auto" is all of up to 512 rows, and else 256.
+    max_iter : int, default=200
+        The most iterations of L-BFGS, or passes of Adam.
+    tol : float, default=1e-4
+        L-BFGS ends when an iteration gains less than this share of the objective.
+    warm_start, callback, verbose, random_state, n_threads
+        As in `LMNN`.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        L.
+    penalty_ : float
+        The penalty used; infinite if the plain metric was kept.
+    objective_, objective_error_ : float
+        The objective among all the training rows, and its standard error. That is 0 up to
+        200,000 rows; beyond them, 2000 terms are sampled.
+    objective_history_, n_iter_, converged_
+        As in `SBFIML`. Adam's values are estimates from its batches.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from fastml import ContrastiveMetric, retrieval_scores
+    >>> X, y = load_digits(return_X_y=True)
+    >>> metric = ContrastiveMetric(16, normalize=True, random_state=0).fit(X[::2], y[::2])
+    >>> before = retrieval_scores(X[1::2], y[1::2])
+    >>> after = retrieval_scores(metric.transform(X[1::2]), y[1::2])
+    >>> after["map_at_r"] > before["map_at_r"] + 0.2
+    True
+    """
+
+    learns_from = (Labels, Pairs)
+    parameter_rules = {
+        "n_components": COUNT | NONE,
+        "penalty": NON_NEGATIVE | AUTO,
+        "temperature": number(lambda value: 1e-3 <= value <= 1e3, "from 0.001 to 1000"),
+        "normalize": BOOLEAN | AUTO,
+        "generalize": one_of("rows", "classes"),
+        "standardize": BOOLEAN,
+        "max_queries": Rule(lambda value: is_count(value, 4), "an integer from 4") | AUTO | NONE,
+    }
+    _stored = {"map": "_map_", "stream": "_stream_"}
+    n_components: int | None
+    penalty: Any
+    temperature: float
+    normalize: bool | str
+    generalize: str
+    standardize: bool
+    max_queries: Any
+    random_state: Seed
+    _stream_: Stream
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        penalty: float | str = "auto",
+        temperature: float = 0.1,
+        normalize: bool | str = "auto",
+        generalize: str = "rows",
+        standardize: bool = False,
+        max_queries: int | str | None = "auto",
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        callback: Callable[[int, float], Any] | None = None,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def _settings(self, X: Rows) -> Settings:
+        normalize = self.normalize
+        if normalize == "auto":
+            normalize = X.shape[1] >= _WIDE or has_equal_lengths(X)
+        return Settings(
+            self.n_components,
+            float(self.temperature),
+            bool(normalize),
+            self.standardize,
+            self.max_queries,
+            check_random_state(self.random_state).randint(2**31 - 1),
+        )
+
+    def _penalty(self, X: Rows, matches: Matches, settings: Settings) -> float:
+        if self.penalty != "auto":
+            return float(self.penalty)
+        trials = matches.trials(settings.seed, self.generalize)
+        return choose_penalty(X, trials, settings) if trials else math.inf
+
+    def learn_map(self, X: Rows, y: Labels | Pairs) -> LinearMap:
+        X, matches = _matches(X, y)
+        settings = self._settings(X)
+        frame = settings.frame(X)
+        self.penalty_ = self._penalty(X, matches, settings)
+        with self._stopping() as stopping:
+            problem = Problem.of(frame, X, matches, settings, self.penalty_, stopping.dtype)
+            if self.penalty_ == math.inf:
+                about_zero = replace(frame, mean=0 * frame.mean) if settings.normalize else frame
+                problem = Problem.of(about_zero, X, matches, settings)
+                objective, self.objective_error_ = problem.objective(problem.origin)
+                solution = Solution(problem.origin, [objective] * 2, "converged")  # a step of 0
+            else:
+                solution = problem.solve(self._start(problem), stopping)
+                objective, self.objective_error_ = problem.objective(solution.point)
+        self._record(solution, objective)
+        self._stream_ = Stream(frame.mean, frame.factors, float(matches.weights.sum()))
+        return problem.to_map(solution.point)
+
+    def _start(self, problem: Problem) -> Array:
+        if not hasattr(self, "_map_"):
+            return problem.origin
+        frame, earlier = problem.frame, self.components_
+        if len(earlier) != (len(frame.mean) if frame.square else frame.origin.shape[1]):
+            raise ValueError(
+                f"warm_start needs n_components={len(earlier)}, as in the earlier fit."
+            )
+        return frame.from_components(earlier)
+
+    def partial_fit(self, X: Table, y: Any) -> Self:
+        """Learn from one more batch of a stream, in one pass of Adam.
+
+        Rows pick only within their batch, so it needs several classes, with some classmates;
+        any class may be new. The first batch, or an earlier `fit`, fixes the mean and the map
+        that the penalty pulls towards. Nothing is held out: ``penalty="auto"`` is that fit's
+        choice, or else 3 for ``generalize="rows"`` and 30 for "classes".
+
+        Parameters
+        ----------
+        X : array-like or CSR matrix of shape (n_samples, n_features)
+            The batch's rows.
+        y : array-like of shape (n_samples,), or Pairs
+            Their classes, or pairs of them.
+
+        Returns
+        -------
+        self
+            Its `objective_` is that of this batch.
+        """
+        resume = hasattr(self, "_stream_")
+        with self._fitting(resume):
+            rows = self._check_rows(X) if resume else self._check_training_rows(X)
+            name = type(self).__name__
+            X, matches = _matches(
+                rows, read_supervision(y, None, rows.shape[0], self.learns_from, name)
+            )
+            settings = self._settings(X)
+            if resume:
+                settings = settings._replace(normalize=isinstance(self._map_, CosineMap))
+                stream, earlier = self._stream_, self._map_
+            else:
+                frame = settings.frame(X, stream=True)
+                stream, earlier = Stream(frame.mean, frame.factors), frame.plain(False)
+            penalty = (
+                getattr(self, "penalty_", math.inf) if self.penalty == "auto" else self.penalty
+            )
+            self.penalty_ = float(
+                USUAL_PENALTY[self.generalize] if penalty == math.inf else penalty
+            )
+            self._stream_, problem, A = stream.after(X, matches, earlier, settings, self.penalty_)
+            objective, self.objective_error_ = problem.objective(A)
+            history = [*getattr(self, "objective_history_", [objective]), objective]
+            self._record(Solution(A, history, "converged"), objective)
+            self._adopt(problem.to_map(A), rows)
+        return self
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if hasattr(self, "_stream_"):
+            expect_part("stream", self._stream_, Stream, self.n_features_in_)
+
+
+def _matches(X: Rows, y: Any) -> tuple[Rows, Matches]:
+    """The rows that the supervision speaks of, and what it says."""
+    if isinstance(y, Labels):
+        train = training_set(X, y)
+        return train.X, Classmates(train.codes, train.weights, train.copies)
+    # A row cannot pick itself, nor be its own rival.
+    counts = (y.weights > 0) & (y.indices[:, 0] != y.indices[:, 1])
+    if not y.similar[counts].any():
+        raise ValueError("ContrastiveMetric needs a similar pair of two different rows.")
+    rows, indices = np.unique(y.indices[counts].ravel(), return_inverse=True)
+    pairs = Pairs(indices.reshape(-1, 2), y.similar[counts], y.weights[counts])
+    return X[rows], Partners(pairs, len(rows))

@@ -1,0 +1,148 @@
+"""Which rows should pick which, from classes or from pairs: in batches, and held out."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from fastml._data.pair_folds import linked_groups
+from fastml._data.tuples import Pairs
+from fastml._optimize.held_out import Judge, Scores, folds
+from fastml._search.distances import paired
+from fastml._typing import Array
+
+_RUN = 4  # classmates that stay together, where a random batch would seldom hold two
+
+
+class Batch(NamedTuple):
+    """Some rows, of which the `queries` should pick those that offer what they want."""
+
+    rows: Array
+    offered: Array
+    copies: Array  # how many of the user's rows each stands for
+    queries: Array  # positions in `rows`
+    wanted: Array
+    weights: Array
+
+
+class Trial(NamedTuple):
+    """What a fit may see, and a judge of its embedding of all the rows."""
+
+    rows: Array
+    matches: "Matches"
+    judge: Callable[[Array], Scores]
+
+
+@dataclass
+class Classmates:
+    """Each row should pick the others of its class."""
+
+    codes: Array
+    weights: Array
+    copies: Array
+
+    def __len__(self) -> int:
+        """The queries."""
+        return len(self.codes)
+
+    def batch(self, rows: Array | None = None) -> Batch:
+        """These queries, or all, among one another."""
+        rows = np.arange(len(self)) if rows is None else rows
+        codes, everyone = self.codes[rows], np.arange(len(rows))
+        return Batch(rows, codes, self.copies[rows], everyone, codes, self.weights[rows])
+
+    def shuffled(self, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """One pass over the queries, at most `size` at a time."""
+        n, order = len(self), rng.permutation(len(self))
+        if np.median(np.bincount(self.codes)[self.codes]) * size < 2 * n:
+            order = order[np.argsort(self.codes[order], kind="stable")]
+            runs = rng.permutation(n // _RUN + 2)[(np.arange(n) + rng.integers(_RUN)) // _RUN]
+            order = order[np.argsort(runs, kind="stable")]
+        return map(self.batch, np.array_split(order, -(-n // size)))
+
+    def subset(self, rows: Array) -> Self:
+        """The same, for some of the rows."""
+        return type(self)(self.codes[rows], self.weights[rows], self.copies[rows])
+
+    def trials(self, seed: int, generalize: str) -> list[Trial]:
+        """A few ways to hold out rows or classes."""
+        return [
+            Trial(split.fitted, self.subset(split.fitted), Judge(self.codes, split, self.weights))
+            for split in folds(self.codes, seed, generalize)
+        ]
+
+
+@dataclass
+class Partners:
+    """Each row of a similar pair should pick the other. A dissimilar pair gives a rival."""
+
+    pairs: Pairs
+    n_rows: int
+
+    @cached_property
+    def ends(self) -> Array:
+        """Each query and its partner: the similar pairs, in both directions."""
+        similar = self.pairs.indices[self.pairs.similar]
+        return np.vstack([similar, similar[:, ::-1]])
+
+    @cached_property
+    def weights(self) -> Array:
+        """The queries' weights."""
+        return np.tile(self.pairs.weights[self.pairs.similar], 2)
+
+    @cached_property
+    def _rivals(self) -> sparse.csr_array:
+        apart = self.pairs.indices[~self.pairs.similar]
+        cells = apart.ravel(), apart[:, ::-1].ravel()
+        return sparse.csr_array((np.ones(apart.size, bool), cells), (self.n_rows, self.n_rows))
+
+    def __len__(self) -> int:
+        """The queries."""
+        return len(self.ends)
+
+    def _batch(self, queries: Array, rows: Array) -> Batch:
+        asking, wanted = np.searchsorted(rows, self.ends[queries].T)
+        places = np.arange(len(rows))
+        return Batch(rows, places, np.ones(len(rows)), asking, wanted, self.weights[queries])
+
+    def batch(self) -> Batch:
+        """All the queries, among all the rows."""
+        return self._batch(np.arange(len(self)), np.arange(self.n_rows))
+
+    def shuffled(self, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """One pass over the queries, each among the batch's rows and some of their rivals."""
+        m = len(self) // 2
+        for pairs in np.array_split(rng.permutation(m), -(-m // max(size // 2, 1))):
+            rows = self.ends[pairs].ravel()
+            rivals = rng.permutation(self._rivals[rows].indices)[: len(rows)]
+            yield self._batch(np.append(pairs, pairs + m), np.union1d(rows, rivals))
+
+    def trials(self, seed: int, generalize: str) -> list[Trial]:
+        """A few ways to hold out rows, or whole chains of matches, with every pair they are in."""
+        pairs, trials = self.pairs, []
+        things = linked_groups(pairs.indices[pairs.similar], self.n_rows)
+        for split in folds(things, seed, generalize):
+            seen = np.isin(pairs.indices, split.held).sum(axis=1) == 0
+            if pairs.similar[seen].any():
+                indices = np.searchsorted(split.fitted, pairs.indices[seen])
+                known = Pairs(indices, pairs.similar[seen], pairs.weights[seen])
+                judge = partial(_judge_pairs, pairs.subset(~seen))
+                trials.append(Trial(split.fitted, Partners(known, len(split.fitted)), judge))
+        return trials
+
+
+Matches: TypeAlias = Classmates | Partners
+
+
+def _judge_pairs(pairs: Pairs, Z: Array) -> Scores:
+    """For each match, the share of non-matches that are farther apart: their mean is the AUC."""
+    matches, apart = pairs.indices[pairs.similar], pairs.indices[~pairs.similar]
+    if len(apart) < len(matches):  # the rows of two different matches stand in
+        strangers = np.column_stack([matches[:, 0], np.roll(matches[:, 1], len(matches) // 2)])
+        apart = np.vstack([apart, strangers])
+    near, far = (paired(Z[ends[:, 0]], Z[ends[:, 1]], "sqeuclidean") for ends in (matches, apart))
+    beaten = 1 - np.searchsorted(np.sort(far), near, side="right") / len(far)
+    return Scores(beaten, beaten, pairs.weights[pairs.similar], False)

@@ -1,0 +1,227 @@
+"""The contrastive objective of a linear map, its solvers, and the choice of its penalty."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml._core.lbfgs import advance, inner
+from fastml._data.products import Features, embed
+from fastml._linear.contrastive.matches import Batch, Matches, Trial
+from fastml._linear.principal import Principal
+from fastml._maps.cosine import to_unit_length
+from fastml._maps.linear import LinearMap
+from fastml._optimize.held_out import Best, Scores, mean_and_error, pooled
+from fastml._optimize.softmax import Sample, softmax_terms
+from fastml._optimize.solvers import Solution, Stopping, descend, lbfgs
+from fastml._optimize.stochastic import Adam, SampledObjective, adam, falling_rates
+from fastml._runtime.memory import pieces
+from fastml._typing import Array, Rows
+
+PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
+USUAL_PENALTY = {"rows": 3.0, "classes": 30.0}  # for a stream, which holds nothing out
+
+_MOST_EXACT_QUERIES, _BATCH = 512, 256  # for max_queries="auto"
+_PASSES, _STEPS_IN_A_PASS = 8, (8, 250)  # of a sampled fit
+_EXACT_OBJECTIVE_ROWS, _SAMPLED_TERMS = 200_000, 2000
+
+
+class Settings(NamedTuple):
+    """All that defines a fit but its penalty."""
+
+    n_components: int | None = None
+    temperature: float = 0.1
+    normalize: bool = True
+    standardize: bool = False
+    max_queries: Any = "auto"
+    seed: int = 0
+
+    def frame(self, X: Rows, stream: bool = False) -> Principal:
+        """The coordinates in which to learn."""
+        return Principal.of(
+            X, self.n_components, self.seed, standardize=self.standardize, stream=stream
+        )
+
+
+@dataclass
+class Problem:
+    """Minimize the sum of the queries' terms, plus penalty |A - origin|^2."""
+
+    frame: Principal
+    values: Rows
+    offset: Array | None
+    origin: Array
+    matches: Matches
+    settings: Settings
+    penalty: float
+
+    @classmethod
+    def of(
+        cls,
+        frame: Principal,
+        X: Rows,
+        matches: Matches,
+        settings: Settings,
+        penalty: float = 0.0,
+        dtype: Any = np.float32,
+    ) -> "Problem":
+        """The problem of some rows, in the coordinates of `frame`."""
+        values, offset = frame.values(X, dtype)
+        return cls(frame, values, offset, frame.origin.astype(dtype), matches, settings, penalty)
+
+    @property
+    def batch_size(self) -> int:
+        """The most queries of one step."""
+        if self.settings.max_queries == "auto":
+            return len(self.matches) if len(self.matches) <= _MOST_EXACT_QUERIES else _BATCH
+        return self.settings.max_queries or len(self.matches)
+
+    @property
+    def rate(self) -> float:
+        """Adam's. It moves all entries alike, so a step grows with the outputs and a row's sum."""
+        row_sum = abs(self.values[:_BATCH]).sum(axis=1).mean()
+        return 0.2 / math.sqrt(self.origin.shape[1]) / max(1, row_sum / 16)
+
+    def to_map(self, A: Array) -> LinearMap:
+        """The map of raw rows."""
+        return self.frame.to_map(A, self.settings.normalize)
+
+    def _embed(self, features: Features, A: Array) -> tuple[Array, Array]:
+        """Points, and the lengths by which they were divided.
+
+        exp(u . u' / T) is proportional to exp(-|u - u'|^2 / 2T), which serves any length.
+        """
+        Z = features.embed(A)
+        if self.offset is not None:
+            Z -= self.offset @ A
+        lengths = to_unit_length(Z) if self.settings.normalize else np.ones(len(Z), Z.dtype)
+        root = math.sqrt(2 * self.settings.temperature)
+        Z /= root
+        return Z, lengths * root
+
+    def _terms(self, Z: Array, batch: Batch, with_gradient: bool) -> tuple[Array, Array, Array]:
+        return softmax_terms(
+            "contrastive",
+            Sample(Z[batch.queries], batch.wanted, batch.weights),
+            Sample(Z, batch.offered, batch.copies),
+            own=batch.queries,
+            copies=batch.copies[batch.queries] - 1,
+            with_gradient=with_gradient,
+        )
+
+    def evaluate(self, A: Array, batch: Batch) -> tuple[float, Array]:
+        """The objective over the queries' total weight, and its gradient, as a batch shows them."""
+        features = Features(self.values[batch.rows])
+        Z, lengths = self._embed(features, A)
+        terms, by_queries, dZ = self._terms(Z, batch, with_gradient=True)
+        dZ += _summed_by_row(by_queries, batch.queries, len(Z))
+        if self.settings.normalize:  # only the part across a point moves it
+            dZ -= Z * (2 * self.settings.temperature * np.einsum("ij,ij->i", dZ, Z))[:, None]
+        weight, total = float(batch.weights.sum()), float(self.matches.weights.sum())
+        # Near the centre a direction is all noise, and its gradient must not swamp the rest.
+        dZ /= (np.maximum(lengths, 1e-3 * np.median(lengths)) * weight)[:, None]
+        gradient = features.gather(dZ)
+        if self.offset is not None:
+            gradient -= np.outer(self.offset, dZ.sum(axis=0))
+        # Each row of a batch stands for several rivals.
+        terms += (terms > 0) * math.log(self.values.shape[0] / len(Z))
+        drift, pull = advance(A, -1, self.origin), self.penalty / total
+        value = (batch.weights * terms).sum() / weight + pull * inner(drift, drift)
+        return float(value), advance(gradient, 2 * pull, drift)
+
+    def sampled(self) -> SampledObjective:
+        """The objective on one batch after another. It rescales its point, in place.
+
+        With unit points the terms ignore A's scale, which noisy steps would inflate. So A takes
+        the scale that the penalty likes best.
+        """
+        batches: Iterator[Batch] | None = None
+
+        def objective(A: Array, rng: np.random.Generator) -> tuple[float, Array]:
+            nonlocal batches
+            if batches is None:
+                passes = (self.matches.shuffled(self.batch_size, rng) for _ in count())
+                batches = chain.from_iterable(passes)
+            if self.settings.normalize and (along := inner(A, self.origin)) > 0:
+                A *= along / inner(A, A)
+            return self.evaluate(A, next(batches))
+
+        return objective
+
+    def solve(self, start: Array, stopping: Stopping, brief: bool = False) -> Solution:
+        """L-BFGS if a step may use every query, and else a few passes of Adam."""
+        start, n_batches = start.astype(self.origin.dtype), len(self.matches) / self.batch_size
+        total = float(self.matches.weights.sum())
+        if n_batches <= 1:
+            everyone = self.matches.batch()
+            steps = lbfgs(lambda A: self.evaluate(A, everyone), start)
+            stopping = replace(stopping, max_iter=6) if brief else stopping
+        else:
+            length = int(np.clip(math.ceil(n_batches), *_STEPS_IN_A_PASS))
+            passes = min(stopping.max_iter, 2 if brief else _PASSES)
+            rates = falling_rates(self.rate, passes * length)
+            steps = adam(self.sampled(), Adam(start, self.settings.seed), rates, length)
+            stopping = replace(stopping, tol=-math.inf)
+        return descend(((A, total * value) for A, value in steps), stopping, floor=total)
+
+    def objective(self, A: Array) -> tuple[float, float]:
+        """The objective among all the rows, and its standard error if its terms are a sample."""
+        A, batch = A.astype(self.origin.dtype), self.matches.batch()
+        Z = np.empty((len(batch.rows), A.shape[1]), A.dtype)
+        for piece in pieces(*Z.shape):
+            Z[piece] = self._embed(Features(self.values[piece]), A)[0]
+        total = batch.weights.sum()
+        exact = len(self.matches) <= _EXACT_OBJECTIVE_ROWS or self.settings.max_queries is None
+        if not exact:
+            rng = np.random.default_rng(self.settings.seed)
+            drawn = rng.choice(len(self.matches), _SAMPLED_TERMS, replace=False)
+            batch = Batch(*batch[:3], *(part[drawn] for part in batch[3:]))
+        mean, error = mean_and_error(self._terms(Z, batch, with_gradient=False)[0], batch.weights)
+        drift = advance(A, -1, self.origin)
+        penalty = self.penalty * inner(drift, drift)
+        return float(total * mean + penalty), 0.0 if exact else float(total * error)
+
+
+def _summed_by_row(values: Array, rows: Array, n_rows: int) -> Array:
+    if np.array_equal(rows, np.arange(n_rows)):
+        return values
+    incidence = sparse.csr_array(
+        (np.ones(len(rows), values.dtype), (rows, np.arange(len(rows)))), (n_rows, len(rows))
+    )
+    return embed(incidence, values)
+
+
+def trial_problem(X: Rows, trial: Trial, settings: Settings, penalty: float = 0.0) -> Problem:
+    """The problem of what a trial lets a fit see."""
+    rows = X[trial.rows]
+    return Problem.of(settings.frame(rows), rows, trial.matches, settings, penalty)
+
+
+def penalty_path(problem: Problem) -> Iterator[tuple[float, LinearMap]]:
+    """Brief fits at falling penalties, each from the one before."""
+    A = problem.origin
+    # Turning all k outputs away from the origin costs about k times the penalty, so few need more.
+    scale = 1 if problem.frame.axes is None else max(1, len(A) // A.shape[1])
+    for penalty in (round(scale * each, 1) for each in PENALTIES):
+        A = replace(problem, penalty=penalty).solve(A, Stopping(_PASSES, 1e-4), brief=True).point
+        yield penalty, problem.to_map(A)
+
+
+def choose_penalty(X: Rows, trials: list[Trial], settings: Settings) -> float:
+    """The penalty that serves held-out rows best: infinite if none beats the plain metric."""
+    problems = [trial_problem(X, trial, settings) for trial in trials]
+
+    def score(maps: list[LinearMap]) -> Scores:
+        return pooled(
+            [t.judge(fitted.transform(X)) for t, fitted in zip(trials, maps, strict=True)]
+        )
+
+    best = Best(score([problem.frame.plain(settings.normalize) for problem in problems]), 2)
+    for stage in zip(*map(penalty_path, problems), strict=True):
+        if best.offer(score([fitted for _, fitted in stage]), stage[0][0]):
+            break
+    return math.inf if best.payload is None else best.payload

@@ -1,0 +1,68 @@
+"""What a contrastive fit keeps between the batches of a stream."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastml._data.checks import is_count, is_number
+from fastml._linear.contrastive.matches import Matches
+from fastml._linear.contrastive.problem import Problem, Settings
+from fastml._linear.principal import Principal
+from fastml._maps.linear import LinearMap
+from fastml._maps.stored import Stored, expect
+from fastml._optimize.stochastic import Adam, stream_rates
+from fastml._typing import Array, Rows
+
+_RATE = 0.5  # of a whole fit's, since a stream's rate never falls to 0
+
+
+@dataclass(eq=False)
+class Stream(
+    Stored,
+    tag="contrastive stream",
+    fields=("mean", "factors", "weight", "n_steps", "origin", "moments"),
+):
+    """The rows' frame, the weight of the queries so far, and Adam's state once it has any."""
+
+    mean: Array
+    factors: Array
+    weight: float = 0.0
+    n_steps: int = 0
+    origin: Array | None = None
+    moments: Array | None = None
+
+    def after(
+        self, X: Rows, matches: Matches, earlier: LinearMap, settings: Settings, penalty: float
+    ) -> tuple["Stream", Problem, Array]:
+        """The next state, the batch's problem, and the point that one pass over it leads to."""
+        frame = Principal(self.mean, self.factors, None, np.empty(0))
+        optimizer = Adam(frame.from_components(earlier.components).astype(np.float32), 0)
+        optimizer.rng = np.random.default_rng([settings.seed, self.n_steps])
+        frame.origin = optimizer.point.copy() if self.origin is None else self.origin
+        if self.moments is not None:
+            optimizer.n_steps = self.n_steps
+            optimizer.mean, optimizer.square = self.moments.copy()
+        # The penalty is set against all the terms so far, of which this batch has a share.
+        added = float(matches.weights.sum())
+        share = added / (self.weight + added)
+        problem = Problem.of(frame, X, matches, settings, penalty * share)
+        n_steps = -(-len(matches) // problem.batch_size)
+        optimizer.run(problem.sampled(), stream_rates(_RATE * problem.rate, self.n_steps, n_steps))
+        state = replace(
+            self,
+            weight=self.weight + added,
+            n_steps=optimizer.n_steps,
+            origin=frame.origin,
+            moments=np.array([optimizer.mean, optimizer.square]),
+        )
+        return state, problem, optimizer.point
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
+        expect("mean", self.mean, n_inputs)
+        expect("factors", self.factors, n_inputs)
+        if not (is_number(self.weight) and self.weight >= 0 and is_count(self.n_steps, 0)):
+            raise ValueError("its stream's counts are out of range")
+        if self.origin is not None:
+            expect("origin", self.origin, n_inputs, None)
+            expect("moments", self.moments, 2, *self.origin.shape)

@@ -1,0 +1,149 @@
+"""Rows along their principal axes, in which the identity is still the plain metric."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import linalg, sparse
+from sklearn.utils.extmath import randomized_svd
+
+from fastml._data.products import Features, embed
+from fastml._data.scaling import column_moments, dense, power_of_two, scale_columns, squared_norms
+from fastml._linear.coordinates import Coordinates
+from fastml._maps.cosine import CosineMap
+from fastml._maps.linear import LinearMap
+from fastml._runtime.memory import pieces, require_memory
+from fastml._typing import Array, Rows
+
+_WIDEST_DENSE, _WIDEST_SPARSE = 4096, 1024  # columns that get a square map
+_LONGEST_SPAN = 2048  # wider rows are learned in their span, if they are this few
+_WIDE_OUTPUTS = 256  # or else with this many outputs, unless the user says
+_MOST_FOR_AXES = 20_000  # rows
+
+
+def thinned(X: Rows, most: int) -> Rows:
+    """A copy of evenly spaced rows."""
+    return X[np.arange(0, X.shape[0], -(-X.shape[0] // most))]
+
+
+def typical_length(centred: Array) -> float:
+    """A length that a few far rows do not change."""
+    sizes = squared_norms(centred)
+    return float(np.sqrt(np.median(sizes) or sizes.mean() or 1))
+
+
+def is_narrow(X: Rows) -> bool:
+    """Whether a square map of these columns is affordable."""
+    return X.shape[1] <= (_WIDEST_SPARSE if sparse.issparse(X) else _WIDEST_DENSE)
+
+
+def has_equal_lengths(X: Rows) -> bool:
+    """Whether the rows were scaled to one length, as embeddings and TF-IDF usually are."""
+    sample = thinned(X, 1000).astype(np.float64)
+    sample /= abs(sample).max() or 1
+    low, high = np.sqrt(np.quantile(squared_norms(sample), [0.05, 0.95]))
+    # Beside the rows' spread, since a large offset makes any lengths look alike.
+    return bool(high - low < 0.02 * np.linalg.norm(column_moments(sample)[1]))
+
+
+@dataclass
+class Principal:
+    """Coordinates ((X - mean) * factors) @ axes, in which a typical row has length 1.
+
+    A map A of them starts from `origin`, which keeps the leading ones. Rows that are both many
+    and wide, and those of a stream, keep their own columns: `axes` is None, and `origin` has them.
+    """
+
+    mean: Array
+    factors: Array
+    axes: Array | None
+    origin: Array
+    square: bool = False  # whether a map keeps, unchanged, what lies outside the axes
+
+    @classmethod
+    def of(
+        cls,
+        X: Rows,
+        n_components: int | None,
+        seed: int,
+        *,
+        standardize: bool = False,
+        stream: bool = False,
+    ) -> Self:
+        """Find the axes, for a map with `n_components` outputs or else as many as can be had."""
+        n, d = X.shape
+        if n_components is not None and n_components > d:
+            raise ValueError(
+                f"n_components={n_components} is more than the {d} features. Lower it."
+            )
+        narrow = is_narrow(X)
+        rotated = not stream and (narrow or n <= _LONGEST_SPAN)
+        rank = min(n, d)
+        k = n_components or (rank if rotated else d if narrow else min(rank, _WIDE_OUTPUTS))
+        width = rank if rotated else k
+        require_memory(
+            8 * width * (2 * n + 6 * d),
+            f"A metric of rank {width:,} on {n:,} rows and {d:,} features",
+            "Lower n_components, or reduce the features first.",
+        )
+        sample = thinned(X, _MOST_FOR_AXES).astype(np.float64)
+        mean, spread = column_moments(sample)
+        unit = np.maximum(spread, 1e-300) if standardize else power_of_two(spread.max())
+        factors = (spread > 1e-300 if standardize else np.ones(d)) / unit
+        if narrow or not sparse.issparse(X):
+            scaled = (dense(sample) - mean) * factors
+            typical = typical_length(scaled)
+        else:
+            scaled = scale_columns(sample, factors)
+            typical = float(np.linalg.norm(spread * factors) or 1)
+        factors /= typical
+        if narrow and stream and n_components is None:
+            return cls(mean, factors, None, np.eye(d))
+        if narrow and (stream or n > d):
+            axes = linalg.eigh(Features(scaled).gather(scaled), driver="evd")[1][:, ::-1]
+        elif rotated:
+            axes = Coordinates.of_span(scaled, np.ones(d)).to_components(np.eye(n)).T
+        else:
+            axes = randomized_svd(scaled, min(k, rank), n_iter=2, random_state=seed)[2].T
+        # The sign of an axis is rounding's choice, and would otherwise differ between machines.
+        axes = axes * np.where(np.sin(np.arange(1, d + 1) ** 2) @ axes < 0, -1, 1)
+        if not rotated:
+            origin = np.pad(axes[:, :k], ((0, 0), (0, max(0, k - axes.shape[1]))))
+            return cls(mean, factors, None, np.ascontiguousarray(origin))
+        square = narrow and n_components is None
+        return cls(mean, factors, np.ascontiguousarray(axes), np.eye(rank, k), square)
+
+    def values(self, X: Rows, dtype: Any = np.float32) -> tuple[Rows, Array | None]:
+        """The coordinates of some rows and, if those are still sparse, what to take off them."""
+        axes = None if self.axes is None else self.axes.astype(dtype)
+        if sparse.issparse(X) and not is_narrow(X):
+            scaled = scale_columns(X, self.factors).astype(dtype)
+            offset = (self.mean * self.factors).astype(dtype)
+            return (scaled, offset) if axes is None else (embed(scaled, axes) - offset @ axes, None)
+        values = np.empty((X.shape[0], len(self.origin)), dtype)
+        for piece in pieces(*X.shape):
+            scaled = ((dense(X[piece]) - self.mean) * self.factors).astype(dtype)
+            values[piece] = scaled if axes is None else embed(scaled, axes)
+        return values, None
+
+    def to_map(self, A: Array, normalize: bool) -> LinearMap:
+        """The map of raw rows that A is of these coordinates."""
+        A = A.astype(np.float64)
+        if self.axes is not None and self.square:
+            turned = embed(embed(self.axes, A - self.origin), np.ascontiguousarray(self.axes.T))
+            A = turned + np.eye(len(turned))
+        elif self.axes is not None:
+            A = embed(self.axes, A)
+        L = np.ascontiguousarray(A.T * self.factors)
+        return CosineMap(L, L @ self.mean) if normalize else LinearMap(L)
+
+    def from_components(self, L: Array) -> Array:
+        """The A of `to_map`, as nearly as these coordinates allow."""
+        A = (L / np.where(self.factors > 0, self.factors, np.inf)).T
+        if self.axes is not None:
+            A = self.axes.T @ (A @ self.axes if self.square else A)
+        return np.ascontiguousarray(A)
+
+    def plain(self, normalize: bool) -> LinearMap:
+        """No learning: the Euclidean distance along the leading axes, or the cosine about 0."""
+        return replace(self, mean=np.zeros_like(self.mean)).to_map(self.origin, normalize)

@@ -1,0 +1,67 @@
+"""One map after another, and the map that changes nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastml._data.scaling import dense
+from fastml._maps.map import Map, empty_points, empty_tensors
+from fastml._maps.stored import expect_part
+from fastml._runtime.memory import pieces
+from fastml._typing import Array, Rows
+
+
+@dataclass(eq=False)
+class IdentityMap(Map, tag="identity", fields=("width",)):
+    """The rows as they are: the plain metric, where a map is called for."""
+
+    width: int
+
+    @property
+    def n_outputs(self) -> int:
+        return self.width
+
+    def transform(self, X: Rows) -> Array:
+        return np.array(dense(X))
+
+    def tensors(self, X: Rows) -> Array:
+        tensors = empty_tensors(X)
+        tensors[:] = np.eye(self.width)
+        return tensors
+
+    def check(self, n_inputs: int) -> None:
+        if type(self.width) is not int or self.width != n_inputs:
+            raise ValueError("its width is wrong")
+
+
+@dataclass(eq=False)
+class ChainedMap(Map, tag="chained", fields=("first", "second")):
+    """A Euclidean map of another's points."""
+
+    first: Map
+    second: Map
+
+    @property
+    def n_outputs(self) -> int:
+        return self.second.n_outputs
+
+    def transform(self, X: Rows) -> Array:
+        points = empty_points(X, self.n_outputs)
+        for piece in pieces(len(points), self.first.n_outputs):
+            points[piece] = self.second.transform(self.first.transform(X[piece]))
+        return points
+
+    def tensors(self, X: Rows) -> Array:
+        """By central differences, for rows of about unit scale: maps keep no Jacobians."""
+        tensors, steps = empty_tensors(X), 1e-6 * np.eye(X.shape[1])
+        for i in range(len(tensors)):
+            row = dense(X[i : i + 1]).astype(np.float64)
+            slopes = (self.transform(row + steps) - self.transform(row - steps)) / 2e-6
+            tensors[i] = slopes @ slopes.T
+        return tensors
+
+    def check(self, n_inputs: int) -> None:
+        expect_part("first map", self.first, Map, n_inputs)
+        expect_part("second map", self.second, Map, self.first.n_outputs)
+        if self.second.distance != self.distance:
+            raise ValueError("its chain does not end in a Euclidean map")

@@ -1,0 +1,50 @@
+"""x -> the direction of L x - c."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastml._data.scaling import dense
+from fastml._maps.linear import LinearMap
+from fastml._maps.map import empty_tensors
+from fastml._maps.stored import expect
+from fastml._runtime.memory import pieces
+from fastml._typing import Array, Rows
+
+
+def to_unit_length(Z: Array) -> Array:
+    """Scale the rows to length 1, in place, and return their lengths. A row of zeros stays so."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", Z, Z))
+    # Measure again, without squaring, the rows whose squares overflow or vanish.
+    if (extreme := ~((lengths > 1e-15) & (lengths < np.inf))).any():
+        lengths[extreme] = np.hypot.reduce(Z[extreme], axis=1, initial=0)
+    lengths[lengths == 0] = 1
+    Z /= lengths[:, None]
+    return lengths
+
+
+@dataclass(eq=False)
+class CosineMap(LinearMap, tag="cosine", fields=("components", "centre")):
+    """Between unit rows, the Euclidean distance ranks as the cosine does."""
+
+    centre: Array
+
+    def transform(self, X: Rows) -> Array:
+        Z = super().transform(X)
+        Z -= self.centre
+        to_unit_length(Z)
+        return Z
+
+    def tensors(self, X: Rows) -> Array:
+        """L' (I - u u') L / |z|^2, for z = L x - c and its direction u."""
+        tensors, M = empty_tensors(X), self.mahalanobis_matrix()
+        for piece in pieces(len(tensors), M.size):
+            Z = dense(X[piece]).astype(np.float64) @ self.components.T - self.centre
+            lengths = to_unit_length(Z)[:, None, None]
+            along = Z @ self.components
+            tensors[piece] = (M - along[:, :, None] * along[:, None]) / lengths / lengths
+        return tensors
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        expect("centre", self.centre, self.n_outputs)
