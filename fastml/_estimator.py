@@ -140,10 +140,23 @@ class Estimator(BaseEstimator):
     def _check_training_rows(self, X: Table) -> Rows:
         """The checked rows of a fit, whose width and column names are noted."""
         inputs.check_structure(X)
-        rows = validate_data(self, X, **inputs.ARRAY_OPTIONS)
+        rows = check_array(X, input_name="X", estimator=self, **inputs.ARRAY_OPTIONS)
+        self._note_columns(X)
+        return inputs.tidy(rows)
+
+    def _note_columns(self, X: Table) -> None:
+        """Keep the width and the column names of a fit's rows, whatever their cells hold."""
+        validate_data(self, X, skip_check_array=True)
         if names := inputs.column_names(X):
             self.feature_names_in_ = np.array(names, dtype=object)
-        return inputs.tidy(rows)
+
+    def _check_columns(self, X: Table) -> None:
+        """Refuse rows whose width or column names are not those of the fit."""
+        names, known = inputs.column_names(X), list(getattr(self, "feature_names_in_", []))
+        if not names or names != known:  # scikit-learn has the words for most mismatches
+            validate_data(self, X, reset=False, skip_check_array=True)
+            if names and known:
+                raise ValueError(f"X must have the columns {known}, in the same order as in fit.")
 
     def _is_plain(self, X: Table) -> bool:
         """Whether X is a float array of the right shape, for a model without feature names."""
@@ -160,12 +173,9 @@ class Estimator(BaseEstimator):
             return inputs.tidy(X)
         check_is_fitted(self)
         inputs.check_structure(X)
-        names, known = inputs.column_names(X), list(getattr(self, "feature_names_in_", []))
-        if names and names != known:  # scikit-learn has the words for most mismatches
-            validate_data(self, X, reset=False, skip_check_array=True)
-            if known:
-                raise ValueError(f"X must have the columns {known}, in the same order as in fit.")
+        if has_names := bool(inputs.column_names(X)):
+            self._check_columns(X)
         rows = inputs.tidy(check_array(X, input_name="X", estimator=self, **inputs.ARRAY_OPTIONS))
-        if not names:
-            validate_data(self, rows, reset=False, skip_check_array=True)
+        if not has_names:
+            self._check_columns(rows)
         return rows

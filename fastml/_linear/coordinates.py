@@ -63,10 +63,10 @@ class Coordinates:
         typical = np.median(spread[varies]) if varies.any() else 1.0
         factors = varies / np.maximum(spread / 100, typical)
         scaled = scale_columns(X if sparse.issparse(X) else X - mean, factors)
-        return cls._of_span(scaled, factors) if rank else cls(scaled, factors)
+        return cls.of_span(scaled, factors) if rank else cls(scaled, factors)
 
     @classmethod
-    def _of_span(cls, scaled: Rows, factors: Array) -> "Coordinates":
+    def of_span(cls, scaled: Rows, factors: Array) -> "Coordinates":
         gram = inner_products(scaled, scaled) if sparse.issparse(scaled) else scaled @ scaled.T
         gram -= gram.mean(axis=0)
         gram -= gram.mean(axis=1, keepdims=True)

@@ -60,7 +60,7 @@ class Frame:
             values = dense(X) - mean
             values *= factors
             return cls(values, np.diag(factors), unit)
-        span = Coordinates._of_span(
+        span = Coordinates.of_span(
             scale_columns(X if sparse.issparse(X) else X - mean, factors), factors
         )
         return cls(span.values, span.to_components(np.eye(rank)).T, unit)

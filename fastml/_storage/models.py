@@ -6,6 +6,8 @@ from functools import partial
 from inspect import signature
 from typing import Any, BinaryIO
 
+from sklearn.frozen import FrozenEstimator
+
 from fastml._runtime.notices import warn
 from fastml._storage import archive, state
 from fastml._storage.legacy import format_1
@@ -29,6 +31,8 @@ def read(stream: BinaryIO, find_class: Callable[[str], type]) -> Any:
 
 
 def _write_estimator(writer: Writer, model: Any, name: str) -> dict[str, Any]:
+    if isinstance(model, FrozenEstimator):
+        return {"frozen": writer.write(model.estimator, name)}
     if isinstance(model, type) or not hasattr(type(model), "_saved_name"):
         what = "a callable" if callable(model) else f"a {type(model).__name__}"
         raise ValueError(
@@ -67,6 +71,8 @@ def _write_parameters(writer: Writer, kind: type, parameters: dict[str, Any]) ->
 
 
 def _read_estimator(find_class: Callable[[str], type], reader: Reader, tree: Any) -> Any:
+    if "frozen" in tree:
+        return FrozenEstimator(reader.read(tree["frozen"]))
     if "estimator" not in tree:
         raise ValueError("it holds a value of an unknown kind")
     kind = find_class(tree["estimator"])  # first, since its module brings the maps that it uses
