@@ -1,6 +1,7 @@
 """Sparse compositional metric learning."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from fastml._linear.from_tuples import Descent, FromTuples
 from fastml._linear.scatter import scatter
 from fastml._maps.scaler import Scaler
 from fastml._optimize.edges import Edges
-from fastml._optimize.solvers import Solution, Steps, lbfgs
+from fastml._optimize.solvers import WINDOW, Solution, Steps, lbfgs
 from fastml._runtime.threads import active_threads
 from fastml._search.classes import ClassSearch
 from fastml._search.index import RowIndex
@@ -37,6 +38,8 @@ from fastml._typing import Array, Rows, Seed
 BASES_PER_FEATURE = 10
 _REGION_ROWS = 50
 _RIDGE = 0.01  # of the mean variance of a region's near differences
+_BLURS = 0.5 * 0.2 ** np.arange(10)  # half-widths of the hinge's rounded corner, in margins
+_SETTLED = 1e-3  # a window's gain, as a share of the bound's surplus, that ends a blur
 _NEGLIGIBLE = 10 ** np.linspace(-1, -8, 8)  # shares of the largest weight
 
 
@@ -93,6 +96,7 @@ class CompositionLoss:
         useful = squares > 1e-18 * squares.max()
         self.leverage = np.divide(1, squares, out=np.zeros_like(squares), where=useful)
         self.bases, self.beta = bases * np.sqrt(self.leverage)[:, None], beta
+        self.latest = np.empty(0), np.inf
 
     def weights(self, s: Array) -> Array:
         """W."""
@@ -108,27 +112,50 @@ class CompositionLoss:
         values, vectors = np.linalg.eigh(cross_product(scaled, scaled, active_threads()))
         return np.ascontiguousarray(vectors * np.sqrt(values.clip(0)))
 
-    def _value(self, s: Array) -> tuple[float, Array]:
-        mean, slopes = hinge(self.edges.squared_lengths(self.map(s)), self.rivals, self.shares)
-        return mean + self.beta * self.weights(s).sum(), slopes
-
-    def __call__(self, s: Array) -> tuple[float, Array]:
-        value, slopes = self._value(s)
-        return value, 2 * s * (
-            _quadratic_forms(self.bases, self.edges.scatter(slopes)) + self.beta * self.leverage
+    def _values(self, s: Array, blur: float = 0.0) -> tuple[float, float, Array]:
+        """The objective, its smooth bound, and the bound's slope by each edge's length."""
+        lengths, penalty = (
+            self.edges.squared_lengths(self.map(s)),
+            self.beta * self.weights(s).sum(),
         )
+        mean, bound, slopes = hinge(lengths, self.rivals, self.shares, blur)
+        return mean + penalty, bound + penalty, slopes
+
+    def __call__(self, s: Array, blur: float) -> tuple[float, Array]:
+        """The smooth bound and its gradient. The objective itself is left in `latest`."""
+        value, bound, slopes = self._values(s, blur)
+        self.latest = s, value
+        by_square = _quadratic_forms(self.bases, self.edges.scatter(slopes))
+        return bound, 2 * s * (by_square + self.beta * self.leverage)
 
     def steps(self, start: Array | None = None) -> Steps:
-        """Improving s. By default all bases start alike, with edges a few margins long."""
-        even = np.sqrt(5 / len(self.bases)) * (self.leverage > 0)
-        return lbfgs(self, even if start is None else start)
+        """Improving s. By default all bases start alike, with edges a few margins long.
+
+        L-BFGS jams at the hinges' corners, so it descends a smooth bound, which is tightened
+        whenever it overstates the objective by more than the last steps gained.
+        """
+        s = np.sqrt(5 / len(self.bases)) * (self.leverage > 0) if start is None else start
+        best = np.inf
+        for blur in _BLURS:
+            bounds = []
+            for point, bound in lbfgs(partial(self, blur=blur), s):
+                s, value = (
+                    self.latest if self.latest[0] is point else (point, self._values(point)[0])
+                )
+                if value < best:
+                    yield s, (best := value)
+                bounds.append(bound)
+                if len(bounds) > WINDOW and bounds[-1 - WINDOW] - bound < _SETTLED * (
+                    bound - value
+                ):
+                    break
 
     def pruned(self, solution: Solution) -> Solution:
-        """With the small entries of s at 0, as many as cost nothing: descent only nears 0."""
+        """With s at 0 wherever that costs next to nothing: descent alone only nears 0."""
         s, (*earlier, value), status = solution
         for share in _NEGLIGIBLE:
             trial = s * (s * s > share * np.max(s * s))
-            if (trial_value := self._value(trial)[0]) <= value:
+            if (trial_value := self._values(trial)[0]) <= value * (1 + 1e-6):
                 return Solution(trial, [*earlier, trial_value], status)
         return solution
 
@@ -153,10 +180,8 @@ class SCML(FromTuples):
         for each feature.
     beta : float, default=1e-4
         The penalty. A basis has length 1 in units of the compared pairs' root mean square.
-    n_components, standardize, max_iter
+    n_components, standardize, max_iter, tol
         As in `ITML`.
-    tol : float, default=1e-3
-        The fit ends when an iteration gains less than this share of the objective.
     warm_start : bool, default=False
         Resume from the earlier fit, with the bases that it kept.
     callback, verbose, random_state, n_threads
@@ -206,7 +231,7 @@ class SCML(FromTuples):
         beta: float = 1e-4,
         standardize: bool = False,
         max_iter: int = 500,
-        tol: float = 1e-3,
+        tol: float = 1e-4,
         warm_start: bool = False,
         callback: Callable[[int, float], Any] | None = None,
         verbose: bool | int = False,
