@@ -1,4 +1,4 @@
-"""Splitting pairs so that no row, and nothing known to match it, is on both sides."""
+"""Splitting pairs so that no row is on both sides."""
 
 from collections.abc import Iterator
 
@@ -19,20 +19,26 @@ def linked_groups(ends: Array, n_rows: int) -> Array:
     return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
+def _most_in_one(groups: Array, ends: Array) -> int:
+    return int(np.bincount(groups[ends[:, 0]]).max(initial=0))
+
+
 def pair_folds(
     pairs: Pairs, n_rows: int, n_folds: int, rng: np.random.RandomState
 ) -> Iterator[tuple[Array, Array]]:
     """Masks of the pairs to fit on and to hold out. Both kinds of pair are in every first mask.
 
-    Rows joined by a chain of matches are one thing, and things are dealt into folds. A pair
-    with one row in the fold and one outside belongs to neither side. That spares most
-    non-matches from ever being held out, so few pairs are dealt again, up to three times.
+    Rows joined by a chain of matches are one thing. Things are dealt into folds or, if there
+    are too few to go round, rows are. A pair with one row in the fold and one outside belongs to
+    neither side. Most non-matches are such, so a small set is dealt again, up to three times.
     """
-    things = linked_groups(pairs.indices[pairs.similar], n_rows)
-    clusters = linked_groups(pairs.indices, n_rows)
+    matches = pairs.indices[pairs.similar]
+    things, clusters = linked_groups(matches, n_rows), linked_groups(pairs.indices, n_rows)
     # If the pairs fall apart into small clusters, dealing those loses no pair.
-    if np.bincount(clusters[pairs.indices[:, 0]]).max() * n_folds <= len(pairs):
+    if _most_in_one(clusters, pairs.indices) * n_folds <= len(pairs):
         things = clusters
+    elif 1.5 * n_folds * _most_in_one(things, matches) > len(matches):
+        things = np.arange(n_rows)
     ends, seen = things[pairs.indices], np.zeros(len(pairs), bool)
     sizes = np.bincount(ends[pairs.similar, 0], minlength=things.max() + 1)
     kinds = pairs.similar, ~pairs.similar
