@@ -23,6 +23,8 @@ if TYPE_CHECKING:  # what `__getattr__` loads, for editors and type checkers
     from fastml._data.tuples import Quadruplets as Quadruplets
     from fastml._data.tuples import Triplets as Triplets
     from fastml._evaluation.comparison import compare as compare
+    from fastml._evaluation.retrieval import retrieval_scores as retrieval_scores
+    from fastml._linear.contrastive.estimator import ContrastiveMetric as ContrastiveMetric
     from fastml._linear.covariance import Covariance as Covariance
     from fastml._linear.fblmnn import FBLMNN as FBLMNN
     from fastml._linear.itml import ITML as ITML
@@ -39,6 +41,7 @@ if TYPE_CHECKING:  # what `__getattr__` loads, for editors and type checkers
     from fastml._local.glml import GLML as GLML
     from fastml._local.plml.estimator import PLML as PLML
     from fastml._neighbors.classifier import MetricKNNClassifier as MetricKNNClassifier
+    from fastml._neighbors.pairs import PairClassifier as PairClassifier
     from fastml._runtime.config import get_include as get_include
     from fastml._runtime.config import show_config as show_config
 else:

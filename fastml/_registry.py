@@ -32,6 +32,7 @@ METHODS = {
     "LFDA": Method("_linear.lfda", _STANDARDIZED),
     "MLKR": Method("_linear.mlkr"),
     "Covariance": Method("_linear.covariance"),
+    "ContrastiveMetric": Method("_linear.contrastive.estimator", _STANDARDIZED),
     "Chi2LMNN": Method("_anchor.chi2_lmnn"),
     "SBMML": Method("_anchor.sbmml"),
     "KML": Method("_anchor.kml"),
@@ -41,6 +42,7 @@ METHODS = {
 ESTIMATORS = {name: method.module for name, method in METHODS.items()} | {
     "AutoMetric": "_auto.metric",
     "MetricKNNClassifier": "_neighbors.classifier",
+    "PairClassifier": "_neighbors.pairs",
 }
 EXPORTS = ESTIMATORS | {
     "Pairs": "_data.tuples",
@@ -49,6 +51,7 @@ EXPORTS = ESTIMATORS | {
     "compare": "_evaluation.comparison",
     "get_include": "_runtime.config",
     "load": "_loading",
+    "retrieval_scores": "_evaluation.retrieval",
     "show_config": "_runtime.config",
 }
 SUBMODULES = ("base", "compat", "geometry", "kernels", "plot")
