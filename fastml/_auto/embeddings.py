@@ -2,7 +2,7 @@
 
 Each candidate is fitted without some rows, or whole classes, and judged by them. The linear
 ones whiten the spread within classes, or are contrastive. For new rows of known classes there is
-also the plain metric beside a Fisher one, between a kernel model's class probabilities.
+also a linear metric beside a Fisher one, between a kernel model's class probabilities.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,6 @@ import numpy as np
 from scipy import linalg, sparse
 
 from fastml._auto import shares
-from fastml._data.products import Features
 from fastml._data.scaling import column_moments, power_of_two
 from fastml._linear.contrastive.matches import Classmates
 from fastml._linear.contrastive.problem import Problem, Settings
@@ -25,6 +24,7 @@ from fastml._linear.principal import (
     thinned,
     typical_length,
 )
+from fastml._linear.scatter import scatter
 from fastml._maps.chained import ChainedMap, IdentityMap
 from fastml._maps.composite import EncodedMap, StackedMap
 from fastml._maps.cosine import CosineMap
@@ -78,6 +78,7 @@ class Candidates:
     seed: int
     _frames: dict[bool, Principal] = field(default_factory=dict)
     _spreads: dict[bool, tuple[Array, Array]] = field(default_factory=dict)
+    _maps: dict["Recipe", Map] = field(default_factory=dict)
     _solutions: dict[float, Array] = field(default_factory=dict)
 
     def frame(self, standardize: bool) -> Principal:
@@ -91,7 +92,7 @@ class Candidates:
     def plain(self) -> Map:
         """The Euclidean metric; for wide sparse rows, as much of it as a dense map can hold."""
         if sparse.issparse(self.X) and not is_narrow(self.X):
-            return self.frame(False).plain(normalize=False)
+            return self.frame(False).plain(normalize=has_equal_lengths(self.X))
         return IdentityMap(self.X.shape[1])
 
     def centred(self, standardize: bool, normalize: bool) -> Map:
@@ -107,8 +108,7 @@ class Candidates:
             members = sparse.csr_array((self.weights, (self.codes, np.arange(n))))
             means = members @ values / members.sum(axis=1).clip(1e-300)[:, None]
             residuals = (values - means[self.codes]) * np.sqrt(self.weights)[:, None]
-            within = Features(residuals).gather(residuals)
-            self._spreads[standardize] = linalg.eigh(within, driver="evd")
+            self._spreads[standardize] = linalg.eigh(scatter(residuals), driver="evd")
         variances, axes = self._spreads[standardize]
         scaled = axes / np.sqrt(1 + variances.clip(0) / (shrinkage * variances.mean() + 1e-30))
         return frame.to_map(scaled @ axes.T, normalize)
@@ -137,14 +137,19 @@ class Candidates:
             self._solutions[ridge] = self.kernel_model.solve(ridge)
         return self._solutions[ridge]
 
-    def stacked(self, ridge: float, sharpness: float, weight: float) -> Map:
-        """The plain metric beside the Fisher one."""
+    def stacked(self, linear: "Recipe", ridge: float, sharpness: float, weight: float) -> Map:
+        """A linear metric beside the Fisher one."""
         fisher = self.kernel_model.to_map(self.coefficients(ridge), sharpness)
-        return StackedMap([self.plain(), fisher], np.array([1, weight]) / np.hypot(1, weight))
+        return StackedMap([self._made(linear), fisher], np.array([1, weight]) / np.hypot(1, weight))
+
+    def _made(self, recipe: "Recipe") -> Map:
+        if recipe not in self._maps:
+            self._maps[recipe] = recipe(self)
+        return self._maps[recipe]
 
     def fit(self, recipe: "Recipe") -> Map:
         """The recipe's map, with `n_components` outputs and, unless they are unit rows, centred."""
-        fitted, k = recipe(self), self.n_components
+        fitted, k = self._made(recipe), self.n_components
         if isinstance(fitted, CosineMap) and k in (None, fitted.n_outputs):
             return fitted
         Z = fitted.transform(thinned(self.X, 500 if k is None else 5000))
@@ -176,8 +181,8 @@ def fit_embedding(
     if splits:
         contest = Contest(X, codes, weights, splits, n_components, seed)
         recipe = contest.winner(generalize, one_unit)
-        scores = (contest.scores(each).accuracy for each in (Candidates.plain, recipe))
-        outcome = (*scores, contest.rehearsal(recipe))
+        plain = pooled([judge(X) for judge in contest.judges])
+        outcome = plain.accuracy, contest.scores(recipe).accuracy, contest.rehearsal(recipe)
         del contest  # its kernels are as large as the next
     fitted = Candidates(X, codes, weights, n_components, seed).fit(recipe)
     return Adapted(EncodedMap(scaler, fitted), *outcome)
@@ -223,10 +228,9 @@ class Contest:
         if not with_shares:
             return linear
         ridge, sharpness = self._kernel_settings()
-        heavy, light = (
-            partial(Candidates.stacked, ridge=ridge, sharpness=_SHARPER * sharpness, weight=weight)
-            for weight in _SHARE_WEIGHTS
-        )
+        base = linear if self.beats(linear, Candidates.plain, errors=3) else Candidates.plain
+        settings = {"linear": base, "ridge": ridge, "sharpness": _SHARPER * sharpness}
+        heavy, light = (partial(Candidates.stacked, **settings, weight=w) for w in _SHARE_WEIGHTS)
         stacked = light if self.beats(light, heavy, errors=2) else heavy
         wins = self.beats(stacked, Candidates.plain, errors=0)
         wins = wins and not self.beats(linear, stacked, errors=2)
@@ -245,6 +249,8 @@ class Contest:
                 ]
         if normalize and thorough:
             recipes += [partial(Candidates.contrastive, penalty=each) for each in _PENALTIES]
+        elif normalize and sparse.issparse(self.X):  # a kernel cannot weigh the words
+            recipes.append(partial(Candidates.contrastive, penalty=_PENALTIES[-1]))
         return recipes
 
     def _kernel_settings(self) -> tuple[float, float]:
@@ -254,10 +260,16 @@ class Contest:
             for side, split in zip(self.sides, self.splits, strict=True)
         ]
         held = np.concatenate([split.held for split in self.splits])
-        by_ridge = [np.vstack(scores) for scores in zip(*by_split, strict=True)]
+        by_ridge = dict(
+            zip(shares.RIDGES, map(np.vstack, zip(*by_split, strict=True)), strict=True)
+        )
         codes, weights = self.codes[held], self.weights[held]
-        best = np.argmin([shares.squared_error(scores, codes, weights) for scores in by_ridge])
-        return shares.RIDGES[best], shares.calibrate(by_ridge[best], codes, weights)
+        errors = {
+            ridge: handicap * shares.squared_error(by_ridge[ridge], codes, weights)
+            for ridge, handicap in shares.RIDGES.items()
+        }
+        best = min(errors, key=errors.__getitem__)
+        return best, shares.calibrate(by_ridge[best], codes, weights)
 
     def rehearsal(self, recipe: Recipe) -> tuple[Array, Array, Array, Array]:
         """The first split's points. Held-out classes lend half of their rows to be found."""

@@ -15,7 +15,9 @@ from fastml._maps.similarity import Gaussian
 from fastml._typing import Array, Rows
 
 MOST_CLASSES = 2048  # each is an output
-RIDGES = (0.01, 0.1, 1.0)
+# Each ridge, and a factor on its held-out error. That error favours the least ridge even where
+# the next one classifies a little better.
+RIDGES = {0.01: 1.1, 0.1: 1.0, 1.0: 1.0}
 _MOST_ANCHORS = 6000
 _RATE = 1.0  # for rows whose typical distance from their mean is 1
 _SHARPNESS_RANGE = (1.0, 100.0)

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn.utils.extmath import randomized_svd
 
-from fastml._data.products import Features, embed
+from fastml._data.products import embed
 from fastml._data.scaling import column_moments, dense, power_of_two, scale_columns, squared_norms
 from fastml._linear.coordinates import Coordinates
+from fastml._linear.scatter import leading, scatter
 from fastml._maps.cosine import CosineMap
 from fastml._maps.linear import LinearMap
 from fastml._runtime.memory import pieces, require_memory
@@ -100,7 +101,7 @@ class Principal:
         if narrow and stream and n_components is None:
             return cls(mean, factors, None, np.eye(d))
         if narrow and (stream or n > d):
-            axes = linalg.eigh(Features(scaled).gather(scaled), driver="evd")[1][:, ::-1]
+            axes = linalg.eigh(scatter(scaled), driver="evd")[1][:, ::-1]
         elif rotated:
             axes = Coordinates.of_span(scaled, np.ones(d)).to_components(np.eye(n)).T
         else:
@@ -108,10 +109,19 @@ class Principal:
         # The sign of an axis is rounding's choice, and would otherwise differ between machines.
         axes = axes * np.where(np.sin(np.arange(1, d + 1) ** 2) @ axes < 0, -1, 1)
         if not rotated:
-            origin = np.pad(axes[:, :k], ((0, 0), (0, max(0, k - axes.shape[1]))))
-            return cls(mean, factors, None, np.ascontiguousarray(origin))
+            return cls(mean, factors, None, np.ascontiguousarray(leading(axes, k)))
         square = narrow and n_components is None
         return cls(mean, factors, np.ascontiguousarray(axes), np.eye(rank, k), square)
+
+    @property
+    def compression(self) -> int:
+        """Dense coordinates for each output.
+
+        A map of unit rows can leave the origin altogether for a penalty of 1 on each output, so
+        one with few outputs needs this many times the penalty.
+        """
+        rank, n_outputs = self.origin.shape
+        return max(1, rank // n_outputs) if rank <= _WIDEST_DENSE else 1
 
     def values(self, X: Rows, dtype: Any = np.float32) -> tuple[Rows, Array | None]:
         """The coordinates of some rows and, if those are still sparse, what to take off them."""

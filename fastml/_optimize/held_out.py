@@ -125,7 +125,7 @@ def searcher(
 class Judge:
     """Scores embeddings by one split.
 
-    Held-out rows get their vote from all other rows, and their precision from one another if
+    Held-out rows get their vote from the fitted ones, and their precision from one another if
     they are enough. Held-out classes get both from one another.
     """
 
@@ -134,19 +134,21 @@ class Judge:
         self.queries = held[:: 1 + (len(held) - 1) // _MOST_QUERIES]
         self.wanted = codes[self.queries]
         self.weights = np.ones(len(self.queries)) if weights is None else weights[self.queries]
-        among_all, among_held = (np.bincount(c)[self.wanted] - 1 for c in (codes, codes[held]))
+        among_held = np.bincount(codes[held])[self.wanted] - 1
+        among_fitted = np.bincount(codes[split.fitted], minlength=codes.max() + 1)[self.wanted]
         self.apart = split.by_class or bool(np.median(among_held) >= 2)
-        self.n_relevant = (among_held if self.apart else among_all).clip(1, _DEPTH)
-        self.n_voters = 1 if split.by_class else int(min(_VOTERS, np.median(among_all)))
+        self.n_relevant = (among_held if self.apart else among_fitted).clip(1, _DEPTH)
+        self.n_voters = 1 if split.by_class else int(min(_VOTERS, np.median(among_fitted)))
 
     def _nearest(
         self, Z: Rows, index: Callable[[Array], Index], apart: bool, k: int
     ) -> tuple[Array, Array]:
-        """The distances and classes of each query's k nearest other rows, held-out if `apart`."""
-        rows = self.split.held if apart else np.arange(len(self.codes))
-        query = searcher(Z[rows] if apart else Z, index)
-        found = query(Z[self.queries], int(min(k + 1, len(rows))))
-        distances, nearest = without(np.searchsorted(rows, self.queries), *found)
+        """The distances and classes of each query's k nearest fitted rows, or held-out ones."""
+        rows = self.split.held if apart else self.split.fitted
+        query = searcher(Z[rows], index)
+        distances, nearest = query(Z[self.queries], int(min(k + apart, len(rows))))
+        if apart:
+            distances, nearest = without(np.searchsorted(rows, self.queries), distances, nearest)
         return distances, self.codes[rows[nearest]]
 
     def __call__(self, Z: Rows, index: Callable[[Array], Index] = RowIndex) -> Scores:

@@ -55,7 +55,7 @@ def test_scores_match_a_loop_over_the_rows(rng, generalize, container, n_classes
     found = Judge(codes, split)(container(Z))
 
     def neighbors(row, apart):
-        others = np.setdiff1d(split.held if apart else np.arange(200), row)
+        others = np.setdiff1d(split.held if apart else split.fitted, row)
         distances = cdist(Z[[row]], Z[others])[0]
         return codes[others[distances.argsort()]], np.sort(distances)
 

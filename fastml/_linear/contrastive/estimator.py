@@ -45,8 +45,8 @@ class ContrastiveMetric(Iterative, LinearLearner):
         square, up to 4096 dense or 1024 sparse columns. Wider rows get one output for each of
         up to 2048 training rows, and else 256.
     penalty : float or "auto", default="auto"
-        The pull towards the plain metric. "auto" chooses from 0.3 to 100 on held-out rows, and
-        keeps the plain metric unless one is clearly better.
+        The pull towards the plain metric. "auto" chooses on held-out rows from 0.3 to 100, times
+        the columns for each output, and keeps the plain metric unless one is clearly better.
     temperature : float, default=0.1
         Lower values attend to the nearest rivals.
     normalize : bool or "auto", default="auto"
@@ -188,7 +188,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
         Rows pick only within their batch, so it needs several classes, with some classmates;
         any class may be new. The first batch, or an earlier `fit`, fixes the mean and the map
         that the penalty pulls towards. Nothing is held out: ``penalty="auto"`` is that fit's
-        choice, or else 3 for ``generalize="rows"`` and 30 for "classes".
+        choice, or else 3 for ``generalize="rows"`` and 30 for "classes", scaled as it would be.
 
         Parameters
         ----------
@@ -212,17 +212,15 @@ class ContrastiveMetric(Iterative, LinearLearner):
             settings = self._settings(X)
             if resume:
                 settings = settings._replace(normalize=isinstance(self._map_, CosineMap))
-                stream, earlier = self._stream_, self._map_
+                stream, frame = self._stream_, self._stream_.frame(self.components_)
             else:
                 frame = settings.frame(X, stream=True)
-                stream, earlier = Stream(frame.mean, frame.factors), frame.plain(False)
-            penalty = (
-                getattr(self, "penalty_", math.inf) if self.penalty == "auto" else self.penalty
-            )
-            self.penalty_ = float(
-                USUAL_PENALTY[self.generalize] if penalty == math.inf else penalty
-            )
-            self._stream_, problem, A = stream.after(X, matches, earlier, settings, self.penalty_)
+                stream = Stream(frame.mean, frame.factors)
+            if self.penalty != "auto":
+                self.penalty_ = float(self.penalty)
+            elif getattr(self, "penalty_", math.inf) == math.inf:
+                self.penalty_ = USUAL_PENALTY[self.generalize] * frame.compression
+            self._stream_, problem, A = stream.after(X, matches, frame, settings, self.penalty_)
             objective, self.objective_error_ = problem.objective(A)
             history = [*getattr(self, "objective_history_", [objective]), objective]
             self._record(Solution(A, history, "converged"), objective)

@@ -204,8 +204,7 @@ def trial_problem(X: Rows, trial: Trial, settings: Settings, penalty: float = 0.
 def penalty_path(problem: Problem) -> Iterator[tuple[float, LinearMap]]:
     """Brief fits at falling penalties, each from the one before."""
     A = problem.origin
-    # Turning all k outputs away from the origin costs about k times the penalty, so few need more.
-    scale = 1 if problem.frame.axes is None else max(1, len(A) // A.shape[1])
+    scale = problem.frame.compression
     for penalty in (round(scale * each, 1) for each in PENALTIES):
         A = replace(problem, penalty=penalty).solve(A, Stopping(_PASSES, 1e-4), brief=True).point
         yield penalty, problem.to_map(A)

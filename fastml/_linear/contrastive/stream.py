@@ -8,7 +8,6 @@ from fastml._data.checks import is_count, is_number
 from fastml._linear.contrastive.matches import Matches
 from fastml._linear.contrastive.problem import Problem, Settings
 from fastml._linear.principal import Principal
-from fastml._maps.linear import LinearMap
 from fastml._maps.stored import Stored, expect
 from fastml._optimize.stochastic import Adam, stream_rates
 from fastml._typing import Array, Rows
@@ -31,14 +30,19 @@ class Stream(
     origin: Array | None = None
     moments: Array | None = None
 
-    def after(
-        self, X: Rows, matches: Matches, earlier: LinearMap, settings: Settings, penalty: float
-    ) -> tuple["Stream", Problem, Array]:
-        """The next state, the batch's problem, and the point that one pass over it leads to."""
+    def frame(self, components: Array) -> Principal:
+        """The stream's coordinates, with the map so far as their origin."""
         frame = Principal(self.mean, self.factors, None, np.empty(0))
-        optimizer = Adam(frame.from_components(earlier.components).astype(np.float32), 0)
+        return replace(frame, origin=frame.from_components(components))
+
+    def after(
+        self, X: Rows, matches: Matches, frame: Principal, settings: Settings, penalty: float
+    ) -> tuple["Stream", Problem, Array]:
+        """The next state, the batch's problem, and where one pass leads from the frame's origin."""
+        optimizer = Adam(frame.origin.astype(np.float32), 0)
         optimizer.rng = np.random.default_rng([settings.seed, self.n_steps])
-        frame.origin = optimizer.point.copy() if self.origin is None else self.origin
+        # The penalty pulls towards the map with which the stream began.
+        frame = frame if self.origin is None else replace(frame, origin=self.origin)
         if self.moments is not None:
             optimizer.n_steps = self.n_steps
             optimizer.mean, optimizer.square = self.moments.copy()
