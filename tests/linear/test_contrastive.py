@@ -53,7 +53,8 @@ def classmates(codes):
 @pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize("supervision", ["labels", "pairs"])
 def test_the_fit_is_the_minimum_that_scipy_finds(rng, normalize, supervision):
-    X, y = topics(rng, 6, 5, width=5)
+    y = np.repeat(np.arange(6), 5)
+    X = rng.normal(size=(6, 5))[y] + rng.uniform(0.3, 0.6, 5) * rng.normal(size=(30, 5))
     wanted = classmates(y)
     if supervision == "pairs":
         ends = np.column_stack([np.arange(29), np.arange(1, 30)])

@@ -51,7 +51,8 @@ class Stream(
         share = added / (self.weight + added)
         problem = Problem.of(frame, X, matches, settings, penalty * share)
         n_steps = -(-len(matches) // problem.batch_size)
-        optimizer.run(problem.sampled(), stream_rates(_RATE * problem.rate, self.n_steps, n_steps))
+        rate = _RATE * problem.rate / frame.compression**0.5
+        optimizer.run(problem.sampled(), stream_rates(rate, self.n_steps, n_steps))
         state = replace(
             self,
             weight=self.weight + added,
