@@ -169,6 +169,9 @@ class Quadruplets(Tuples):
     size: ClassVar[int] = 4
 
 
+for _public in (Pairs, Triplets, Quadruplets):
+    _public.__module__ = "fastml"  # the path that pickles name
+
 AnyTuples = TypeVar("AnyTuples", bound=Tuples)
 
 

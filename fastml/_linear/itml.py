@@ -11,10 +11,12 @@ from fastml._data.tuples import Pairs, draw_partners
 from fastml._linear.frame import Frame
 from fastml._linear.from_tuples import Descent, FromTuples
 from fastml._optimize.edges import EdgeLoss, Edges, near_identity, whitened_lbfgs
-from fastml._optimize.solvers import Steps
+from fastml._optimize.solvers import Steps, Stopping, descend
 from fastml._typing import Array, Rows, Seed
 
 _BOUND_SAMPLE = 10_000  # pairs of rows from which the default bounds are read
+_SOFT = 30  # the greatest gamma that needs no approach
+_ROUGHLY = Stopping(max_iter=200, tol=1e-5)
 _DISTANCES = list_of(number(lambda value: 1e-150 < value < 1e150, "above 0"))
 _BOUNDS = Rule(
     lambda value: _DISTANCES.accepts(value) and len(value) == 2, "two positive distances"
@@ -49,9 +51,20 @@ def itml_steps(X: Array, pairs: Pairs, bounds: Array, gamma: float, start: Array
     edges, limits = Edges(X, pairs.indices), np.where(pairs.similar, bounds[0], bounds[1])
     # No metric parts two equal rows: their term is an infinite constant.
     weights = gamma * pairs.weights * (edges.squared_lengths() > 1e-24 * limits)
-    objective = near_identity(edges.objective(slack_loss(limits, pairs.similar, weights)))
-    curvature = np.eye(len(start)) + edges.scatter(weights * pairs.similar / limits)
-    return whitened_lbfgs(objective, start, curvature)
+    identity, pull = np.eye(len(start)), edges.scatter(weights * pairs.similar / limits)
+
+    def steps(share: float, point: Array) -> Steps:
+        loss = slack_loss(limits, pairs.similar, share * weights)
+        return whitened_lbfgs(near_identity(edges.objective(loss)), point, identity + share * pull)
+
+    # Stiff bounds make a narrow valley, which is best entered from the optima of softer ones.
+    share, point = _SOFT / max(weights.mean(), _SOFT), start
+    if share < 1:
+        yield (best := next(steps(1, start)))
+        while share < 1:
+            point, share = descend(steps(share, point), _ROUGHLY).point, share * 10
+        start = min(best, next(steps(1, point)), key=lambda step: step[1])[0]
+    yield from steps(1, start)
 
 
 class ITML(FromTuples):

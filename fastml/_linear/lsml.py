@@ -74,8 +74,8 @@ class LSML(FromTuples):
     >>> from fastml import LSML, Quadruplets
     >>> X = [[0, 0], [9, 1], [1, 4], [8, 4]]
     >>> lsml = LSML().fit(X, Quadruplets([[0, 1, 0, 2], [2, 3, 1, 3]]))
-    >>> bool(lsml.feature_importances_[1] > lsml.feature_importances_[0])
-    True
+    >>> lsml.get_mahalanobis_matrix().diagonal().round(1)
+    array([0.4, 1.6])
     """
 
     learns_from = (Labels, Quadruplets, Triplets, Pairs)

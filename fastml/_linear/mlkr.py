@@ -25,7 +25,7 @@ from fastml.base import LinearLearner
 
 # A start's typical squared length. From much more, each row sees only its nearest neighbour,
 # and the gradient says little.
-_START_SIZE = 4.0
+_START_SIZE = 8.0
 _AS_GOOD_AS_ZERO = 1e-3  # of the error of predicting the mean
 _FLOAT32_REACH = 1e4  # under this squared length, float32 gets an exponent right to a thousandth
 

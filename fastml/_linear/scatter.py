@@ -1,7 +1,7 @@
 """Scatter matrices, their shrinkage and their whitening: what the closed forms share."""
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from fastml._core.products import cross_product
 from fastml._data.products import embed
@@ -21,8 +21,8 @@ def scatter(rows: Array) -> Array:
 
 def group_means(X: Array, groups: Array) -> Array:
     """The mean row of each group. Groups are numbered from 0, and none is empty."""
-    n, sizes = len(X), np.bincount(groups)
-    return embed(sparse.csr_array((1 / sizes[groups], (groups, np.arange(n)))), X)
+    sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
+    return np.add.reduceat(X[order], np.cumsum(sizes) - sizes) / sizes[:, None]
 
 
 def likeliest_shrinkage(residuals: Array, groups: Array) -> float:
@@ -34,7 +34,7 @@ def likeliest_shrinkage(residuals: Array, groups: Array) -> float:
     """
     sizes = np.bincount(groups)
     freedom, judges = len(groups) - len(sizes) - 1, np.flatnonzero(sizes[groups] > 1)
-    values, vectors = linalg.eigh(scatter(residuals), driver="evd")
+    values, vectors = np.linalg.eigh(scatter(residuals))
     if freedom < 1 or values[-1] <= 0:
         return 1.0
     if len(judges) > _MOST_JUDGES:  # picked by their size, so that their order decides nothing
@@ -65,7 +65,7 @@ def whitening(covariance: Array, shrinkage: float, variances: Array) -> Array:
     shrunk = (1 - shrinkage) * covariance + np.diag(ridge)
     spread = np.sqrt(variances + ridge)
     factors = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)[:, None]
-    values, vectors = linalg.eigh(factors * shrunk * factors.T, driver="evd")
+    values, vectors = np.linalg.eigh(factors * shrunk * factors.T)
     kept = values > max(_FLAT * values[-1], _FLAT**2)
     A = factors * vectors[:, kept] / np.sqrt(values[kept])
     if 0 < kept.sum() < np.count_nonzero(spread):  # levelling has tilted the null space

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
 from sklearn.base import ClassifierMixin, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -36,8 +37,8 @@ _RATE = Rule(
 )
 
 
-def _is_frozen(learner: Any) -> bool:
-    return type(learner).__name__ == "FrozenEstimator"
+def _is_learner(value: Any) -> bool:
+    return isinstance(value.estimator if isinstance(value, FrozenEstimator) else value, Learner)
 
 
 def _distances(learner: Any, X: Rows, ends: Array) -> Array:
@@ -110,14 +111,7 @@ class PairClassifier(ClassifierMixin, Estimator):
 
     _stored = {"logistic": "_logistic_"}
     parameter_rules = {
-        "learner": NONE
-        | Rule(
-            lambda value: (
-                isinstance(value, Learner)
-                or (_is_frozen(value) and hasattr(value, "paired_distances"))
-            ),
-            "a fastml learner",
-        ),
+        "learner": NONE | Rule(_is_learner, "a fastml learner"),
         "threshold": one_of("accuracy", "f1") | number(lambda value: value >= 0, "from 0") | _RATE,
         "cv": Rule(lambda value: is_count(value, least=2), "an integer from 2"),
     }
@@ -163,7 +157,10 @@ class PairClassifier(ClassifierMixin, Estimator):
                 raise ValueError("A threshold needs both pairs that match and pairs that do not.")
             rng = check_random_state(0 if self.random_state is None else self.random_state)
             learner = AutoMetric() if self.learner is None else clone(self.learner)
-            if not _is_frozen(learner) and getattr(learner, "random_state", 0) is None:
+            if (
+                not isinstance(learner, FrozenEstimator)
+                and getattr(learner, "random_state", 0) is None
+            ):
                 learner.set_params(random_state=rng.randint(2**31 - 1))
             self.learner_ = clone(learner).fit(rows, pairs)
             distances, judged = self._held_out(learner, rows, pairs, rng)
@@ -176,7 +173,7 @@ class PairClassifier(ClassifierMixin, Estimator):
             rows = self._check_training_rows(X)
             y.check_rows(rows.shape[0])
             self.classes_ = np.array([False, True])
-            vars(self).pop("feature_names_in_", None)  # pairs to predict have no names
+            self.__dict__.pop("feature_names_in_", None)  # pairs to predict have no names
             return rows, y
         formed = _check_pairs(X)
         labels = Labels.of(y, len(formed))
@@ -193,7 +190,7 @@ class PairClassifier(ClassifierMixin, Estimator):
     ) -> tuple[Array, Pairs]:
         """Distances like those that new pairs will have under `learner_`, and their pairs."""
         fitted_distances = _distances(self.learner_, X, pairs.indices)
-        if _is_frozen(learner) or not learner.learns_from:
+        if isinstance(learner, FrozenEstimator) or not learner.learns_from:
             return fitted_distances, pairs
         distances, positions = [], []
         for fitted, held in pair_folds(pairs, X.shape[0], self.cv, rng):

@@ -1,7 +1,6 @@
 """The conventions that the originals share, and the fits behind the LMNNs and NCAs."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,11 +16,10 @@ from fastml._data import inputs
 from fastml._data.checks import as_matrix
 from fastml._data.parameters import one_of
 from fastml._data.products import Features
-from fastml._data.scaling import column_moments
 from fastml._linear.lmnn.estimator import LMNN
 from fastml._optimize.soft_neighbors import SoftNeighborLoss
 from fastml._runtime.memory import require_memory
-from fastml._runtime.notices import silenced
+from fastml._runtime.notices import silenced, warn
 from fastml._runtime.threads import threads
 from fastml._search.classes import ClassSearch
 from fastml._typing import Array, Rows
@@ -59,20 +57,22 @@ class Adapter(BaseEstimator):
         """The originals warn of an early stop only when verbose."""
         if self.verbose and not converged:
             message = f"[{type(self).__name__}] did not converge within max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
 
 
 def renamed(old_name: str, old: Any, name: str, value: Any) -> Any:
     """A parameter's value, which its deprecated name overrides."""
     if isinstance(old, str):
         return value
-    warnings.warn(f"{old_name} is deprecated: use {name}.", FutureWarning, stacklevel=3)
+    warn(f"{old_name} is deprecated: use {name}.", FutureWarning)
     return old
 
 
 def centred(X: Array) -> Array:
     """The rows less their mean, with a constant column at exactly 0."""
-    return np.ascontiguousarray(X - column_moments(X)[0])
+    rows = np.subtract(X, X[0], order="C")
+    rows -= np.einsum("ij->j", rows) / len(rows)
+    return rows
 
 
 def mapped(adapter: Any, rows: Rows) -> Array:

@@ -1,6 +1,5 @@
 """metric-learn's `prior` and `init` matrices, and the descent that starts from one."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from fastml._linear.frame import metric_root
 from fastml._linear.from_tuples import AS_GOOD_AS_ZERO
 from fastml._linear.scatter import leading
 from fastml._optimize.solvers import Solution, Steps, Stopping, descend
+from fastml._runtime.notices import warn
 from fastml._typing import Array
 from fastml.compat import _fits
 from fastml.compat.exceptions import NonPSDError
@@ -44,7 +44,7 @@ def prior_root(
     if rank < d and definite:
         raise np.linalg.LinAlgError(f"The {name} must be invertible, and this {what} is not.")
     if rank < d:
-        warnings.warn(f"The {what} in `{name}` is singular, and so is the start.", stacklevel=5)
+        warn(f"The {what} in `{name}` is singular, and so is the start.")
     return np.ascontiguousarray(leading(root, d))
 
 

@@ -12,9 +12,12 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastml._data.checks import as_matrix
 from fastml._typing import Array, Table
 from fastml.compat._fits import Adapter, mapped
 from fastml.compat.exceptions import PreprocessorError
+
+_NO_Y = "no_validation"  # scikit-learn's word for it
 
 
 def _distance(L: Array, u: ArrayLike, v: ArrayLike, squared: bool = False) -> float:
@@ -23,6 +26,14 @@ def _distance(L: Array, u: ArrayLike, v: ArrayLike, squared: bool = False) -> fl
         raise ValueError("The metric takes two 1-D rows.")
     gap = np.dot(L, first - second)
     return np.dot(gap, gap) if squared else np.sqrt(np.dot(gap, gap))
+
+
+def _is_plain(X: Table, y: Any) -> bool:
+    """Whether X is float64 rows enough for a fit, and y is absent or an integer for each."""
+    if not (type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2):
+        return False
+    labelled = type(y) is np.ndarray and y.dtype.kind == "i" and y.shape == (len(X),)
+    return len(X) > 1 and X.size > 0 and (labelled or y is _NO_Y)
 
 
 class BaseMetricLearner(Adapter):
@@ -51,9 +62,13 @@ class BaseMetricLearner(Adapter):
         except Exception as error:
             raise PreprocessorError(f"The preprocessor raised {error!r}.") from error
 
-    def _training_rows(self, X: Table, y: Any = "no_validation", **options: Any) -> Any:
+    def _training_rows(self, X: Table, y: Any = _NO_Y, **options: Any) -> Any:
         """A fit's checked rows and, if it is given, its y."""
         self._set_preprocessor()
+        if _is_plain(X, y):  # scikit-learn's checks would take as long as a small closed form
+            self.__dict__.pop("feature_names_in_", None)
+            rows, self.n_features_in_ = as_matrix("X", X), X.shape[1]
+            return rows if y is _NO_Y else (rows, y)
         return validate_data(
             self, self._formed(X), y, dtype=np.float64, order="C", ensure_min_samples=2, **options
         )

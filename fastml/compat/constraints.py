@@ -1,6 +1,5 @@
 """metric-learn's ways to draw tuples from labels."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array, check_random_state
 
 from fastml._data.tuples import draw_partners, neighbor_triplets
+from fastml._runtime.notices import warn
 from fastml._runtime.threads import threads
 from fastml._search.classes import ClassSearch
 from fastml._typing import Array, Seed
@@ -54,10 +54,9 @@ class Constraints:
         (rows, codes), rng = self._known(), check_random_state(random_state)
         near, far = (rows[draw_partners(codes, count, same=s, rng=rng)] for s in (True, False))
         if (fewest := min(len(near), len(far))) < count:
-            warnings.warn(
+            warn(
                 f"The labels allow {len(near)} matching and {len(far)} other pairs, of the "
-                f"{count} of each that were asked for.",
-                stacklevel=2,
+                f"{count} of each that were asked for."
             )
         if same_length:
             near, far = near[:fewest], far[:fewest]
@@ -75,7 +74,7 @@ class Constraints:
         ):
             if wanted > available:
                 message = f"{name}={wanted}, but the rows of one class get only {available}."
-                warnings.warn(message, stacklevel=2)
+                warn(message)
         with threads(None):
             found = ClassSearch(codes, rows).neighbors(
                 values[rows], min(k_genuine, len(rows)), min(k_impostor, len(rows))

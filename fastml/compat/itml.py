@@ -15,7 +15,7 @@ from fastml._typing import Array, Seed, Table
 from fastml.compat._priors import run, under_prior
 from fastml.compat._tuples import PairLearner, PairTwin
 
-_HARD = 1e6  # a gamma that stands in for infinity
+_HARD = 1e5  # a gamma that stands in for infinity
 
 
 class _Solver:

@@ -1,6 +1,5 @@
 """metric-learn's RCA and RCA_Supervised."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastml._linear.rca import rca_map
 from fastml._linear.scatter import leading
+from fastml._runtime.notices import warn
 from fastml._typing import Array, Seed, Table
 from fastml.compat._fits import centred, count_outputs
 from fastml.compat._tuples import Twin
@@ -49,10 +49,9 @@ class RCA(Twin):
             raise ValueError("No chunk has two rows.")
         axes = rca_map(centred(X), chunks, 0.0)[0]
         if axes.shape[1] < k:
-            warnings.warn(
+            warn(
                 f"The chunks vary in {axes.shape[1]} of the {X.shape[1]} directions, and the "
-                "metric ignores the others. fastml.RCA shrinks the covariance instead.",
-                stacklevel=3,
+                "metric ignores the others. fastml.RCA shrinks the covariance instead."
             )
         self.components_ = leading(axes, k).T
 

@@ -55,7 +55,7 @@ def seeded(learner):
     return clone(learner).set_params(**{"random_state": 0} if takes_seed else {})
 
 
-@pytest.mark.parametrize(("prior", "gamma"), [(np.eye(4), 1.0), (PRIOR, 0.1)])
+@pytest.mark.parametrize(("prior", "gamma"), [(np.eye(4), 1.0), (PRIOR, 0.1), (PRIOR, 1e3)])
 def test_itml_reaches_the_optimum_with_explicit_slack(prior, gamma):
     M, slack = cp.Variable((4, 4), PSD=True), cp.Variable(60)
     ratio = slack / np.where(PAIRS.similar, 1.5**2, 8**2)
