@@ -86,7 +86,7 @@ class Candidates:
     def contrastive(self, penalty: float) -> Map:
         """A short fit of `ContrastiveMetric`, which is enough at a high penalty."""
         problem = replace(self._problem, penalty=penalty)
-        return problem.to_map(problem.solve(problem.origin, Stopping(4, 0.0)).point)
+        return problem.to_map(problem.solve(problem.origin, Stopping(2, 0.0)).point)
 
     @cached_property
     def kernel_model(self) -> shares.KernelModel:

@@ -26,7 +26,6 @@ cdef enum Loss:
 cdef enum:
     BAND_VALUES = 1 << 20  # stays in the last-level cache
     BAND_STEP = 48  # rows; fewer would not pay for reading the candidates
-    BLOCK = 96  # rows of either gradient in one task
 
 LOSSES = ("contrastive", "miss", "log_share", "squared_error")
 
@@ -60,7 +59,7 @@ cdef class Choices(Sweep):
         self.arrays = band, own_weights, np.empty_like(own_weights)
         self.band, self.odds = writable(band, -1, -1, size), writable(self.arrays[2])
         self.weights = writable(own_weights, -1, n, size)
-        self.height = 24
+        self.height = 24 if self.rows.columns <= 128 else 48
         return 0
 
     cdef int sweep_band(self, int64_t first, int n_threads) except -1:
@@ -156,12 +155,14 @@ cdef class Gradients(Job):
 
     cdef Terms terms
     cdef Matrix candidates, by_queries, by_candidates, column_sums
-    cdef int64_t n_query_blocks
+    cdef int64_t n_query_blocks, block
 
     cdef int add_band(self, int n_threads) except -1:
         cdef int64_t height = self.terms.rows.rows, n = self.candidates.rows
-        self.n_query_blocks = (height + BAND_STEP - 1) // BAND_STEP
-        cdef int64_t n_items = self.n_query_blocks + (n + BLOCK - 1) // BLOCK
+        # BLAS copies the other operand for every block, so wide rows take longer blocks.
+        self.block = 64 if self.candidates.columns <= 128 else 256
+        self.n_query_blocks = (height + self.block - 1) // self.block
+        cdef int64_t n_items = self.n_query_blocks + (n + self.block - 1) // self.block
         cdef double cost = product_nanoseconds(
             self.candidates.itemsize, 2.0 * height * n * self.candidates.columns
         )
@@ -179,8 +180,8 @@ cdef class Gradients(Job):
                 gemm(size, False, count, width, n, at(band, top), band.columns,
                      self.candidates.data, False, at(self.by_queries, self.terms.first + top))
             else:
-                top = (item - self.n_query_blocks) * BLOCK
-                count, sums = min(<int64_t>BLOCK, n - top), at(self.column_sums, 0, top)
+                top = (item - self.n_query_blocks) * self.block
+                count, sums = min(self.block, n - top), at(self.column_sums, 0, top)
                 gemm(size, True, count, width, queries.rows, at(band, 0, top), band.columns,
                      queries.data, True, at(self.by_candidates, top))
                 for i in range(queries.rows):

@@ -60,7 +60,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
         Take the plain metric to be that of standardized columns. L still applies to raw ones.
     max_queries : int, "auto" or None, default="auto"
         The most rows of one step. If that is all of them, as with None, the solver is L-BFGS.
-        Otherwise it is Adam, for 8 passes of at most 250 batches, and rows pick within their
+        Otherwise it is Adam, for 4 passes of 15 to 500 batches, and rows pick within their
         batch. "auto" is all of up to 512 rows, and else 256.
     max_iter : int, default=200
         The most iterations of L-BFGS, or passes of Adam.

@@ -26,7 +26,7 @@ PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 USUAL_PENALTY = {"rows": 3.0, "classes": 30.0}  # for a stream, which holds nothing out
 
 _MOST_EXACT_QUERIES, _BATCH = 512, 256  # for max_queries="auto"
-_PASSES, _STEPS_IN_A_PASS = 8, (8, 250)  # of a sampled fit
+_PASSES, _STEPS_IN_A_PASS = 4, (15, 500)  # of a sampled fit
 _EXACT_OBJECTIVE_ROWS, _SAMPLED_TERMS = 200_000, 2000
 
 
@@ -123,7 +123,7 @@ class Problem:
             dZ -= Z * (2 * self.settings.temperature * np.einsum("ij,ij->i", dZ, Z))[:, None]
         weight, total = float(batch.weights.sum()), float(self.matches.weights.sum())
         # Near the centre a direction is all noise, and its gradient must not swamp the rest.
-        dZ /= (np.maximum(lengths, 1e-3 * np.median(lengths)) * weight)[:, None]
+        dZ /= (np.maximum(lengths, 1e-6 * lengths.mean()) * weight)[:, None]
         gradient = features.gather(dZ)
         if self.offset is not None:
             gradient -= np.outer(self.offset, dZ.sum(axis=0))
@@ -162,7 +162,7 @@ class Problem:
             stopping = replace(stopping, max_iter=6) if brief else stopping
         else:
             length = int(np.clip(math.ceil(n_batches), *_STEPS_IN_A_PASS))
-            passes = min(stopping.max_iter, 2 if brief else _PASSES)
+            passes = min(stopping.max_iter, 1 if brief else _PASSES)
             rates = falling_rates(self.rate, passes * length)
             steps = adam(self.sampled(), Adam(start, self.settings.seed), rates, length)
             stopping = replace(stopping, tol=-math.inf)
