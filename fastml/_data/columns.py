@@ -1,0 +1,197 @@
+"""Reading any table as a matrix: numbers, dates as seconds, categories as codes, gaps as NaN."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date, timedelta
+from numbers import Real
+from typing import Any, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from fastml._data import inputs
+from fastml._data.checks import as_floats, magnitude
+from fastml._data.scaling import dense
+from fastml._typing import Array, Rows, Table
+
+# For each column, the texts of its levels, or None if it holds numbers.
+Categories: TypeAlias = list[Array | None]
+
+OTHER_LEVEL = -1  # the code of a level that is unseen, or was too rare to keep
+_LEVELS_IN_ALL, _FEWEST_LEVELS, _MOST_LEVELS = 1024, 16, 256
+_GAP_TEXTS = frozenset({"None", "nan", "NaN", "<NA>", "NaT"})
+
+
+def as_table(X: Table) -> Any:
+    """A data frame or a sparse matrix as it is, and anything else as a two-dimensional array."""
+    if sparse.issparse(X) or (_frame(X) is not None and 0 not in X.shape):
+        inputs.check_structure(X)
+        return X
+    # From a list, NumPy would turn the numbers and gaps beside a text into texts.
+    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
+        X = np.array(X, dtype=object)
+    return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+
+
+def take_rows(table: Any, rows: Array) -> Any:
+    """Some rows of a table. Only they are read from a memory-mapped array."""
+    if sparse.issparse(table):
+        return sparse.csr_array(table)[rows]
+    return table[rows] if (frame := _frame(table)) is None else frame[rows, :].to_native()
+
+
+def find_categories(table: Any, declared: Any) -> Categories:
+    """The commonest levels of each column that holds text, or else that `declared` lists."""
+    names = _names(table)
+    chosen = None if isinstance(declared, str) else _positions(declared, names)
+    if not chosen and _is_numeric(table):
+        return [None] * len(names)
+    columns = _columns(table)
+    if chosen is None:
+        chosen = {j for j, column in enumerate(columns) if _is_text(column)}
+    most = int(np.clip(_LEVELS_IN_ALL // max(len(chosen), 1), _FEWEST_LEVELS, _MOST_LEVELS))
+    categories: Categories = [None] * len(names)
+    for j in chosen:
+        with _naming(names[j]):
+            categories[j] = _commonest(_texts(columns[j]), most)
+    return categories
+
+
+def read_table(table: Any, categories: Categories) -> Rows:
+    """A table of the right width as floats, among which only a dense matrix may have NaN."""
+    if all(levels is None for levels in categories) and _is_numeric(table):
+        if sparse.issparse(table):
+            return inputs.tidy(check_array(table, **inputs.ARRAY_OPTIONS))
+        matrix = as_floats("X", np.asarray(table))
+    else:
+        matrix = np.empty(table.shape)
+        for j, (name, column) in enumerate(zip(_names(table), _columns(table), strict=True)):
+            with _naming(name):
+                levels = categories[j]
+                matrix[:, j] = _numbers(column) if levels is None else _codes(column, levels)
+    if np.isnan(magnitude(matrix)) and np.isinf(matrix).any():
+        row, j = np.argwhere(np.isinf(matrix))[0]
+        raise ValueError(
+            f"X contains infinity (see row {row}, column {_names(table)[j]!r}). Write a gap as NaN."
+        )
+    return matrix
+
+
+def _frame(table: Any) -> Any:
+    if isinstance(table, np.ndarray) or not nw.dependencies.is_into_dataframe(table):
+        return None
+    return nw.from_native(table, eager_only=True)
+
+
+def _names(table: Any) -> list[Any]:
+    frame = _frame(table)
+    return list(range(table.shape[1])) if frame is None else frame.columns
+
+
+def _is_numeric(table: Any) -> bool:
+    """Whether NumPy reads the whole table as numbers."""
+    if (frame := _frame(table)) is None:
+        return table.dtype.kind in "fiub"
+    kinds = frame.schema.dtypes()
+    return all(kind.is_numeric() for kind in kinds) and np.asarray(table).dtype.kind in "fiu"
+
+
+def _columns(table: Any) -> list[Any]:
+    frame = _frame(table)
+    return list(dense(table).T if frame is None else frame.iter_columns())
+
+
+def _positions(declared: Any, names: Sequence[Any]) -> set[int]:
+    """The columns that a mask, some positions or some names pick."""
+    picks = np.asarray([] if declared is None else declared)
+    if picks.dtype.kind == "b" and picks.shape == (len(names),):
+        return set(np.flatnonzero(picks).tolist())
+    known = range(len(names)) if picks.dtype.kind in "iu" else names
+    if picks.ndim != 1 or picks.dtype.kind == "b":
+        raise ValueError(f"As a mask, categorical_features needs the shape ({len(names)},).")
+    if unknown := [pick for pick in picks.tolist() if pick not in known]:
+        raise ValueError(f"categorical_features lists {unknown}, but X has no such columns.")
+    return {known.index(pick) for pick in picks.tolist()}
+
+
+@contextmanager
+def _naming(column: Any) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"Column {column!r} of X cannot be read: {error}") from error
+
+
+def _cells(column: Any) -> list[Any]:
+    return column.tolist() if isinstance(column, np.ndarray) else column.to_list()
+
+
+def _is_text(column: Any) -> bool:
+    if isinstance(column, nw.Series) and column.dtype != nw.Object and column.dtype != nw.String:
+        return column.dtype in (nw.Categorical, nw.Enum)
+    if isinstance(column, np.ndarray) and column.dtype.kind in "fiub":
+        return False
+    texts = {cell for cell in _cells(column) if isinstance(cell, str | bytes)}
+    try:  # measurements that were left as text are no levels
+        return bool(texts) and all([float(text).is_integer() for text in texts])  # noqa: C419
+    except ValueError:
+        return True
+
+
+def _is_gap(cell: Any) -> bool:
+    return not isinstance(cell, str) and str(cell) in _GAP_TEXTS
+
+
+def _text(cell: Any) -> str | None:
+    """A level's name. 3.0 is "3", since one gap makes a column of integers one of floats."""
+    if _is_gap(cell):
+        return None
+    is_whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
+    return str(int(cell) if is_whole else cell)
+
+
+def _texts(column: Any) -> list[str | None]:
+    cells = _cells(column)
+    text_of = {cell: _text(cell) for cell in set(cells)}
+    return [text_of[cell] for cell in cells]
+
+
+def _commonest(texts: list[str | None], most: int) -> Array:
+    counts = Counter(text for text in texts if text is not None)
+    # Among many levels, one that occurs once is more like an id than a kind of row.
+    least = 1 if len(counts) <= _FEWEST_LEVELS else 2
+    ranked = sorted(counts, key=lambda text: (-counts[text], text))[:most]
+    return np.array(sorted(text for text in ranked if counts[text] >= least), dtype=object)
+
+
+def _codes(column: Any, levels: Array) -> list[float]:
+    code_of = {None: np.nan} | {text: code for code, text in enumerate(levels.tolist())}
+    return [code_of.get(text, OTHER_LEVEL) for text in _texts(column)]
+
+
+def _numbers(column: Any) -> Array:
+    if isinstance(column, nw.Series) and getattr(column.dtype, "time_zone", None):
+        column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    values = column if isinstance(column, np.ndarray) else column.to_numpy()
+    if values.dtype.kind in "fiub":
+        return values
+    if values.dtype.kind in "mM":
+        elapsed = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+        return elapsed / np.timedelta64(1, "s")
+    return np.array([_number(cell) for cell in values.tolist()])
+
+
+def _number(cell: Any) -> float:
+    if isinstance(cell, Real) or not (_is_gap(cell) or isinstance(cell, date | timedelta)):
+        return float(cell)
+    if _is_gap(cell):
+        return np.nan
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
+    offset = cell.utcoffset() if hasattr(cell, "utcoffset") else None
+    naive = cell if offset is None else cell.replace(tzinfo=None) - offset
+    return float((np.datetime64(naive) - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
