@@ -7,7 +7,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import FunctionTransformer
 
-from fastml import MetricKNNClassifier, kernels
+from fastml import MetricKNNClassifier
 
 EUCLIDEAN = FunctionTransformer()
 
@@ -30,18 +30,14 @@ def test_linear_votes_fall_to_zero_at_the_next_row():
 def test_the_vote_is_large_for_noisy_labels_and_small_for_fine_detail(rng):
     x = np.linspace(0, 1, 600)[:, None]
     noisy, fine = (x[:, 0] > 0.5) ^ (rng.random(600) < 0.2), np.arange(600) // 3 % 2
-    assert MetricKNNClassifier(EUCLIDEAN).fit(x, noisy).n_neighbors_ == 15
-    assert MetricKNNClassifier(EUCLIDEAN).fit(x + fine[:, None] / 2000, fine).n_neighbors_ <= 3
+    model = MetricKNNClassifier(EUCLIDEAN, weights="linear")
+    assert model.fit(x, noisy).n_neighbors_ == 15
+    assert model.fit(x + fine[:, None] / 2000, fine).n_neighbors_ <= 3
 
 
-def test_the_default_is_a_repeatable_fisher_metric(raw_wine):
+def test_the_default_is_repeatable(raw_wine):
     X, y = raw_wine
     learner, again = (MetricKNNClassifier().fit(X, y).learner_ for _ in range(2))
-    assert_allclose(
-        kernels.fisher_distances(learner.transform(X) ** 2),
-        learner.pairwise_distances(X),
-        atol=1e-9,
-    )
     assert_array_equal(again.transform(X), learner.transform(X))
     assert np.any(
         MetricKNNClassifier(random_state=1).fit(X, y).learner_.transform(X) != learner.transform(X)
@@ -64,11 +60,13 @@ def test_mistakes_are_named(iris):
         MetricKNNClassifier(EUCLIDEAN).fit(*iris).kneighbors(n_neighbors=150)
 
 
-def test_copies_do_not_shrink_the_vote(rng):
+@pytest.mark.parametrize("weights", ["auto", "linear"])
+def test_copies_do_not_shrink_the_vote(rng, weights):
     x = rng.random((300, 1))
     y = (x[:, 0] > 0.5) ^ (rng.random(300) < 0.2)
     once, twice = (
-        MetricKNNClassifier(EUCLIDEAN).fit(np.repeat(x, n, 0), np.repeat(y, n)) for n in (1, 2)
+        MetricKNNClassifier(EUCLIDEAN, weights=weights).fit(np.repeat(x, n, 0), np.repeat(y, n))
+        for n in (1, 2)
     )
     assert_allclose(twice.predict_proba(x + 1e-3), once.predict_proba(x + 1e-3))
 

@@ -37,9 +37,11 @@ def unpack(tree: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
 
 def migrate(attributes: dict[str, Any], kind: type) -> dict[str, Any]:
     """The state of an estimator of this class, which may be a user's subclass."""
-    rest, stored = dict(attributes), {}
+    rest = dict(attributes)
+    stored: dict[str, Any] = {}
     if "_embedded_" in rest:
-        stored = {"points": rest.pop("_embedded_"), "codes": rest.pop("_codes_")}
+        rows = _tagged("indexed rows", points=rest.pop("_embedded_"), targets=rest.pop("_codes_"))
+        stored = {"batches": [rows]}
     elif fitted_map := _pop_map(rest, kind):
         stored = {"map": fitted_map}
     parameters = {name: rest.pop(name) for name in signature(kind).parameters if name in rest}

@@ -1,0 +1,127 @@
+"""A sum of one piecewise-linear curve for each column, fitted so that near rows share a target.
+
+The loss is that of ModernNCA (Ye et al., 2025) for classes, and of kernel regression for values.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml._auto.examples import Examples
+from fastml._maps.composite import EncodedMap
+from fastml._maps.linear import LinearMap
+from fastml._maps.ramps import Ramps
+from fastml._optimize.softmax import SampledLoss
+from fastml._optimize.stochastic import Adam, falling_rates
+from fastml._runtime.memory import pieces
+from fastml._typing import Array
+
+_WIDTH = 32
+_ROWS_PER_RAMP, _FEWEST_RAMPS, _MOST_RAMPS, _RAMPS_IN_ALL = 150, 8, 256, 2048
+_ROWS_PER_STEP, _FEWEST_STEPS, _MOST_STEPS = 20, 150, 1200
+_QUERIES, _CANDIDATES = 256, 1024
+_RATE = 0.08
+_USUAL_COLUMNS = 16  # with more, every step is shortened to move a row as far
+_ROWS_FOR_IMPORTANCES = 2000
+
+
+def fit_additive(examples: Examples, rng: np.random.RandomState) -> EncodedMap:
+    """The map, from batches whose cost does not depend on the number of rows."""
+    X, n = examples.X, len(examples)
+    most_each = int(np.clip(n // _ROWS_PER_RAMP, _FEWEST_RAMPS, _MOST_RAMPS))
+    ramps = Ramps.over_quantiles(X, most_each, _RAMPS_IN_ALL)
+    knots = _Knots.of(ramps)
+    loss = SampledLoss(
+        "log_share" if examples.of_classes else "squared_error",
+        knots.interpolation(X),
+        _drawn_classes(examples.targets, rng) if examples.of_classes else examples.targets[:, 0],
+        examples.weights,
+        n_queries=_QUERIES,
+        n_candidates=_CANDIDATES,
+        squared=False,
+    )
+
+    def objective(A: Array, generator: np.random.Generator) -> tuple[float, Array]:
+        value, gradient = loss(knots.values(A), generator)
+        return value, knots.gradient_by_ramps(gradient)
+
+    variance = ramps.transform(X[:_ROWS_FOR_IMPORTANCES]).var(axis=0).sum() or 1.0
+    start = rng.standard_normal((ramps.n_outputs, _WIDTH)) * 0.5 / np.sqrt(variance)
+    optimizer = Adam(start.astype(np.float32), rng.randint(2**31))
+    n_steps = int(np.clip(n // _ROWS_PER_STEP, _FEWEST_STEPS, _MOST_STEPS))
+    optimizer.run(
+        objective, falling_rates(_RATE * min(1, (_USUAL_COLUMNS / variance) ** 0.5), n_steps)
+    )
+    return EncodedMap(ramps, LinearMap(optimizer.point.astype(np.float64).T))
+
+
+def additive_effects(fitted: EncodedMap, X: Array, sources: Array, n_columns: int) -> Array:
+    """The variance of each of the table's columns' curve."""
+    ramps, linear = fitted.encoder, fitted.inner
+    assert isinstance(ramps, Ramps) and isinstance(linear, LinearMap)
+    F, origins = ramps.transform(X[:_ROWS_FOR_IMPORTANCES]), sources[ramps.columns]
+    curves = (F[:, origins == j] @ linear.components.T[origins == j] for j in range(n_columns))
+    return np.array([curve.var(axis=0).sum() for curve in curves])
+
+
+class _Knots(NamedTuple):
+    """The same curves by their values at the ramps' tops, between two of which each cell lies.
+
+    A step then costs the same however many ramps there are. Adam still moves the ramps' slopes,
+    which keeps the curves smooth.
+    """
+
+    ramps: Ramps
+    heights: Array
+    first: Array  # for each ramp, the first of its column
+    end: Array  # and one past the last
+
+    @classmethod
+    def of(cls, ramps: Ramps) -> "_Knots":
+        heights = ((ramps.highs - ramps.lows) * ramps.slopes).astype(np.float32)[:, None]
+        first, end = (
+            np.searchsorted(ramps.columns, ramps.columns, side) for side in ("left", "right")
+        )
+        return cls(ramps, heights, first, end)
+
+    def values(self, A: Array) -> Array:
+        """The curves at the knots, for the ramps' coefficients A."""
+        rises = self.heights * A
+        totals = np.cumsum(rises, axis=0)
+        return totals - (totals - rises)[self.first]
+
+    def gradient_by_ramps(self, by_values: Array) -> Array:
+        """The transpose of `values`."""
+        totals = np.cumsum(by_values, axis=0)
+        return self.heights * (totals[self.end - 1] - totals + by_values)
+
+    def interpolation(self, X: Array) -> sparse.csr_array:
+        """The sparse H for which H @ values(A) is ramps(X) @ A."""
+        lows, highs = self.ramps.lows, self.ramps.highs
+        starts, blocks = np.unique(self.first), []
+        for piece in pieces(len(X), 4 * len(starts)):
+            cells = X[piece][:, self.ramps.columns[starts]]
+            ramp = np.column_stack(
+                [
+                    start + np.searchsorted(highs[start : self.end[start] - 1], column)
+                    for start, column in zip(starts, cells.T, strict=True)
+                ]
+            )
+            risen = ((cells - lows[ramp]) / np.maximum(highs - lows, 1e-300)[ramp]).clip(0, 1)
+            shares = np.dstack([(1 - risen) * (ramp > starts), risen]).astype(np.float32)
+            knots = np.dstack([np.maximum(ramp - 1, 0), ramp]).astype(np.int32)
+            row_starts = np.arange(0, shares.size + 1, 2 * len(starts), dtype=np.int32)
+            block = sparse.csr_array(
+                (shares.ravel(), knots.ravel(), row_starts), (len(cells), len(lows))
+            )
+            block.eliminate_zeros()
+            blocks.append(block)
+        return sparse.csr_array(sparse.vstack(blocks))
+
+
+def _drawn_classes(shares: sparse.csr_array, rng: np.random.RandomState) -> Array:
+    """One class for each row, drawn by its shares, which sum to 1."""
+    n = shares.shape[0]
+    drawn = np.searchsorted(np.cumsum(shares.data), np.arange(n) + rng.uniform(size=n))
+    return shares.indices[drawn.clip(shares.indptr[:-1], shares.indptr[1:] - 1)].astype(np.int64)

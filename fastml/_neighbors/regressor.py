@@ -1,0 +1,132 @@
+"""Nearest-neighbour regression under a learned metric."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._data.supervision import Values
+from fastml._neighbors.base import NeighborsEstimator, count_rows
+from fastml._runtime.threads import threads
+from fastml._typing import Array, Seed, Table
+
+
+class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
+    """Learn a metric, then predict a value from the similarity to training rows under it.
+
+    With its defaults it takes any table, with text, dates and gaps, and needs neither scaling
+    nor tuning.
+
+    Parameters
+    ----------
+    learner : estimator, optional
+        A fastml learner of real values, by itself, frozen or last in a pipeline; or any
+        transformer after which distances are Euclidean. The default is `AutoMetric`, which may
+        improve from release to release.
+    n_neighbors : int or "auto", default="auto"
+        How many rows are averaged. "auto" chooses it on rows that are left out of their own.
+    weights : {"auto", "linear", "uniform", "distance"}, default="auto"
+        With `n_neighbors="auto"`, "auto" is a weighting that is fitted for the least squared
+        error; with a number it is "linear". The others are as in `MetricKNNClassifier`.
+    random_state : int or RandomState, optional
+        The seed of a learner that has none of its own. The default learner's is 0 without it.
+    n_threads : int, optional
+        By default, every core that the process may use.
+
+    Attributes
+    ----------
+    learner_ : estimator
+        The fitted copy of the learner.
+    n_neighbors_ : int
+        How many rows are averaged.
+    targets_ : ndarray of shape (n_samples_fit_,)
+        Each indexed row's value.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each input column's share in the metric, if the learner has them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from fastml import MetricKNNRegressor
+    >>> X, y = make_friedman1(400, random_state=0)
+    >>> model = MetricKNNRegressor().fit(X[:300], y[:300])
+    >>> model.score(X[300:], y[300:]) > 0.9
+    True
+    """
+
+    _target = "values"
+
+    def __init__(
+        self,
+        learner: Any = None,
+        n_neighbors: int | str = "auto",
+        *,
+        weights: str = "auto",
+        random_state: Seed = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    @property
+    def targets_(self) -> Array:
+        """Each indexed row's value."""
+        return np.concatenate([batch.targets for batch in self._batches_])
+
+    def fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the metric and index the training rows.
+
+        Parameters
+        ----------
+        X : array-like, CSR matrix or data frame of shape (n_samples, n_features)
+            The training rows, in the form that the learner takes.
+        y : array-like of shape (n_samples,)
+            Their values.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many rows each counts for: in the mean, and for a learner that takes weights.
+
+        Returns
+        -------
+        self
+        """
+        earlier = getattr(self, "learner_", None)
+        with self._fitting():
+            target = Values.of(y, count_rows(X), sample_weight)
+            weights = None if sample_weight is None else target.weights
+            self._fit_rows(X, target.values, target.values, weights, earlier)
+        return self
+
+    def add(self, X: Table, y: ArrayLike) -> Self:
+        """Index more rows under the fitted metric. Nothing is learned again.
+
+        Parameters
+        ----------
+        X : array-like, CSR matrix or data frame of shape (n, n_features)
+            The rows, in the form that `fit` took. They are numbered after those indexed so far.
+        y : array-like of shape (n,)
+            Their values.
+
+        Returns
+        -------
+        self
+        """
+        check_is_fitted(self)
+        self._batches_ = self._with_rows(X, Values.of(y, count_rows(X)).values, self._batches_)
+        return self
+
+    def predict(self, X: Table | None) -> Array:
+        """Find each row's value.
+
+        Parameters
+        ----------
+        X : array-like, CSR matrix or data frame of shape (n, n_features), or None
+            The queries. None is the training rows, each without itself.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The values.
+        """
+        with threads(self.n_threads):
+            return np.concatenate([values[:, 0] for values in self._votes(X)])
