@@ -255,6 +255,8 @@ def as_quadruplets(tuples: Tuples, rng: np.random.RandomState) -> Quadruplets:
 def number_rows(formed: Array) -> tuple[Array, Array]:
     """The distinct rows of a float array (..., d), and each one's number among them (...)."""
     rows = np.add(formed.reshape(-1, formed.shape[-1]), 0, order="C")  # -0.0 becomes 0.0
-    as_bytes = rows.view(np.dtype((np.void, rows[0].nbytes))).ravel()
-    _, first, numbers = np.unique(as_bytes, return_index=True, return_inverse=True)
+    order = np.argsort(rows.view(np.dtype((np.void, rows[0].nbytes))).ravel())  # by their bytes
+    rows, numbers = rows[order], np.empty_like(order)
+    first = np.append(True, (rows[1:] != rows[:-1]).any(axis=1))
+    numbers[order] = np.cumsum(first) - 1
     return rows[first], numbers.reshape(formed.shape[:-1])

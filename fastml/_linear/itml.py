@@ -89,6 +89,9 @@ class ITML(FromTuples):
         ``20 * n_classes**2`` and ``5 * n_samples``, up to 200,000.
     standardize : bool, default=False
         Take the plain metric to be that of standardized rows. L still applies to raw ones.
+    early_stopping : bool, default=False
+        With classes, run as many iterations as did best by the neighbours of held-out rows. If
+        none clearly beat the plain metric, that is kept, and `n_iter_` is 0.
     max_iter : int, default=500
         The most iterations.
     tol : float, default=1e-4
@@ -129,6 +132,7 @@ class ITML(FromTuples):
         prior: Any = "identity",
         n_constraints: int | str = "auto",
         standardize: bool = False,
+        early_stopping: bool = False,
         max_iter: int = 500,
         tol: float = 1e-4,
         warm_start: bool = False,

@@ -57,7 +57,7 @@ class LSML(FromTuples):
     gamma : float, default=10.0
         The weight of each squared residual, in units of the pairs' mean squared distance under
         the prior. Lower it if the fit memorizes.
-    n_components, prior, n_constraints, standardize, max_iter, tol
+    n_components, prior, n_constraints, standardize, early_stopping, max_iter, tol
         As in `ITML`.
     warm_start, callback, verbose, random_state, n_threads
         As in `LMNN`.
@@ -91,6 +91,7 @@ class LSML(FromTuples):
         prior: Any = "identity",
         n_constraints: int | str = "auto",
         standardize: bool = False,
+        early_stopping: bool = False,
         max_iter: int = 500,
         tol: float = 1e-4,
         warm_start: bool = False,

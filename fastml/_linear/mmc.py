@@ -83,7 +83,7 @@ class MMC(FromTuples):
     ----------
     diagonal : bool, default=False
         Learn only a weight for each column.
-    n_components, n_constraints, standardize, max_iter, tol
+    n_components, n_constraints, standardize, early_stopping, max_iter, tol
         As in `ITML`.
     warm_start, callback, verbose, random_state, n_threads
         As in `LMNN`.
@@ -116,6 +116,7 @@ class MMC(FromTuples):
         diagonal: bool = False,
         n_constraints: int | str = "auto",
         standardize: bool = False,
+        early_stopping: bool = False,
         max_iter: int = 500,
         tol: float = 1e-4,
         warm_start: bool = False,

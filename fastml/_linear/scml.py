@@ -27,6 +27,7 @@ from fastml._data.tuples import (
 from fastml._linear.frame import Frame
 from fastml._linear.from_tuples import Descent, FromTuples
 from fastml._linear.scatter import scatter
+from fastml._maps.linear import LinearMap
 from fastml._maps.scaler import Scaler
 from fastml._optimize.edges import Edges
 from fastml._optimize.solvers import WINDOW, Solution, Steps, lbfgs
@@ -180,7 +181,7 @@ class SCML(FromTuples):
         for each feature.
     beta : float, default=1e-4
         The penalty. A basis has length 1 in units of the compared pairs' root mean square.
-    n_components, standardize, max_iter, tol
+    n_components, standardize, early_stopping, max_iter, tol
         As in `ITML`.
     warm_start : bool, default=False
         Resume from the earlier fit, with the bases that it kept.
@@ -230,6 +231,7 @@ class SCML(FromTuples):
         bases: Any = "auto",
         beta: float = 1e-4,
         standardize: bool = False,
+        early_stopping: bool = False,
         max_iter: int = 500,
         tol: float = 1e-4,
         warm_start: bool = False,
@@ -271,3 +273,9 @@ class SCML(FromTuples):
 
         start = loss.variable(self.weights_) if resume else None
         return Descent(frame, loss.steps(start), loss.map, finish=finish)
+
+    def _keep_plain(self, descent: Descent, X: Rows) -> LinearMap:
+        plain = super()._keep_plain(descent, X)
+        self.bases_ = plain.components[plain.components.any(axis=1)]
+        self.weights_ = np.ones(len(self.bases_))
+        return plain

@@ -87,7 +87,7 @@ class SDML(FromTuples):
         minimum, which is an error. "auto" is half of the largest that is always safe.
     sparsity : float, default=0.01
         The weight of the penalty.
-    n_components, prior, n_constraints, standardize, max_iter, tol
+    n_components, prior, n_constraints, standardize, early_stopping, max_iter, tol
         As in `ITML`, but the prior must be invertible.
     warm_start, callback, verbose, random_state, n_threads
         As in `LMNN`.
@@ -124,6 +124,7 @@ class SDML(FromTuples):
         prior: Any = "identity",
         n_constraints: int | str = "auto",
         standardize: bool = False,
+        early_stopping: bool = False,
         max_iter: int = 500,
         tol: float = 1e-6,
         warm_start: bool = False,
