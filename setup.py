@@ -96,7 +96,7 @@ setup(
                 ".".join(path.with_suffix("").parts),
                 [path.as_posix()],
                 include_dirs=["csrc"],
-                depends=c_files if path.stem == "simd" else ["csrc/ops.h"],
+                depends=c_files if path.stem == "simd" else ["csrc/ops.h", "csrc/team.h"],
             )
             for path in sorted(Path("fastml").rglob("*.pyx"))
         ],

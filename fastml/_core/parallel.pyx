@@ -1,33 +1,158 @@
-"""The one OpenMP loop. Every threaded kernel is a Job that it runs."""
+"""The one parallel loop. Every threaded kernel is a Job that it runs.
+
+An OpenMP region ends only when all its threads arrive, so one that has lost its core would stall
+every loop. Here the region never ends. Its threads are helpers, which claim tasks beside the
+caller; the caller waits only for tasks that were claimed, and does the rest itself.
+"""
 
 from cpython.exc cimport PyErr_CheckSignals
-from cython.parallel cimport prange, threadid
+from cpython.pythread cimport (
+    WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_release_lock,
+    PyThread_type_lock,
+)
+from cython.parallel cimport parallel, threadid
+from libc.stdlib cimport calloc
+
+import _thread
+import threading
 
 
-cdef extern from *:
-    """
-    #ifdef _OPENMP
-    #include <omp.h>
-    #define FM_OPENMP _OPENMP
-    #else
-    #define FM_OPENMP 0
-    #define omp_get_max_threads() 1
-    #endif
-    """
+cdef extern from "team.h" nogil:
     int FM_OPENMP
     int omp_get_max_threads()
+    int omp_get_num_threads()
+    double omp_get_wtime()
+    void fm_yield()
+    int64_t fm_load(int64_t*)
+    void fm_add(int64_t*, int64_t)
+    bint fm_swap(int64_t*, int64_t, int64_t)
+
+cdef extern from "pythread.h" nogil:
+    int PyThread_acquire_lock_timed(PyThread_type_lock, long long microseconds, int interruptible)
 
 
 OPENMP = FM_OPENMP  # the standard's date, or 0
 
-# In nanoseconds: a task outweighs its scheduling, a job outweighs waking the threads, and a
-# parallel region ends soon enough for Ctrl-C, which arrives only between regions.
-cdef double TASK = 1e4, SERIAL_JOB = 4e4, REGION = 5e7
+# In nanoseconds: a task outweighs its claim, a job outweighs sharing it, and a batch of tasks
+# ends soon enough for Ctrl-C, which arrives only between batches.
+cdef double TASK = 4e3, SERIAL_JOB = 1.2e4, BATCH = 5e7
+# In seconds: an idle helper stays awake for the next job, a wait that outlasts the tasks by so
+# much is a stall, and a job this long gains from helpers even so.
+cdef double AWAKE = 3e-3, STALL = 1e-3, LONG_JOB = 3e-2
+cdef double STALLS_TO_REST = 12  # after a stall, short jobs run alone for this many times as long
+cdef int64_t FRONT = 1, BACK = 2**31  # the two cursors share one word
+
+cdef dict idle_teams = {}  # by size
+cdef object prepare_helper = lambda: None
 
 
 def openmp_threads():
     """The thread count that OMP_NUM_THREADS or threadpoolctl has set."""
     return omp_get_max_threads()
+
+
+def on_helper_start(function):
+    """Have each new helper call this first."""
+    global prepare_helper
+    prepare_helper = function
+
+
+def forget_teams():
+    """For a forked child, in which the helpers do not exist."""
+    idle_teams.clear()
+
+
+cdef struct Helper:
+    int64_t is_asleep
+    PyThread_type_lock alarm
+
+
+cdef class Team:
+    """Helpers for one caller at a time. They last as long as the process."""
+
+    cdef int n_helpers
+    cdef Helper* helpers  # the last is the caller, whose alarm never rings
+    cdef double rest_until
+    # The batch. A helper may read it only while it holds a claim.
+    cdef void* job
+    cdef int64_t first_task, grain, n_items
+    cdef int64_t cursors, n_unfinished
+
+    def __init__(self, int n_helpers):
+        self.n_helpers = n_helpers
+        self.helpers = <Helper*>calloc(n_helpers + 1, sizeof(Helper))
+        if not self.helpers:
+            raise MemoryError
+        for h in range(n_helpers + 1):
+            self.helpers[h].alarm = PyThread_allocate_lock()
+            if not self.helpers[h].alarm:
+                raise MemoryError
+            PyThread_acquire_lock(self.helpers[h].alarm, WAIT_LOCK)
+        # No helper needs the GIL after this, so none can hold up the interpreter's exit.
+        prepared = threading.Event()
+        _thread.start_new_thread(self.host, (prepared, []))
+        prepared.wait()
+
+    def host(self, prepared, arrivals):
+        with nogil, parallel(num_threads=self.n_helpers):
+            with gil:
+                try:
+                    prepare_helper()
+                finally:
+                    arrivals.append(threadid())
+                    if len(arrivals) == omp_get_num_threads():
+                        prepared.set()
+            self.serve(threadid())
+
+    cdef void serve(self, int h) noexcept nogil:
+        cdef double last_busy = 0
+        while True:
+            if self.do_task(BACK, h + 1):
+                last_busy = omp_get_wtime()
+            elif omp_get_wtime() - last_busy < AWAKE:
+                fm_yield()
+            else:
+                fm_add(&self.helpers[h].is_asleep, 1)
+                PyThread_acquire_lock(self.helpers[h].alarm, WAIT_LOCK)
+                last_busy = omp_get_wtime()
+
+    cdef bint do_task(self, int64_t end, int thread) noexcept nogil:
+        # The caller claims from the front and helpers from the back, so that from one job to the
+        # next, a row tends to stay in the same core's cache.
+        cdef int64_t cursors, front, back, first
+        while True:
+            cursors = fm_load(&self.cursors)
+            front, back = cursors % BACK, cursors // BACK
+            if front >= back:
+                return False
+            if fm_swap(&self.cursors, cursors, cursors + 1 if end == FRONT else cursors - BACK):
+                break
+        first = (self.first_task + (front if end == FRONT else back - 1)) * self.grain
+        (<Job>self.job).work(first, min(first + self.grain, self.n_items), thread)
+        fm_add(&self.n_unfinished, -1)
+        return True
+
+    cdef void share(self, int64_t first_task, int64_t n_tasks) noexcept nogil:
+        cdef int h
+        cdef int64_t n_done = 0
+        cdef double began, patience, waited
+        self.first_task = first_task
+        fm_add(&self.n_unfinished, n_tasks)
+        fm_add(&self.cursors, n_tasks * BACK - fm_load(&self.cursors))
+        for h in range(min(self.n_helpers, n_tasks - 1)):
+            if fm_swap(&self.helpers[h].is_asleep, 1, 0):
+                PyThread_release_lock(self.helpers[h].alarm)
+        began = omp_get_wtime()
+        while self.do_task(FRONT, 0):
+            n_done += 1
+        patience = 2e-4 + 2 * (omp_get_wtime() - began) / max(n_done, 1)
+        began, waited = omp_get_wtime(), 0
+        while fm_load(&self.n_unfinished):
+            waited = omp_get_wtime() - began
+            if waited > patience:  # the helper may be waiting for this very core
+                PyThread_acquire_lock_timed(self.helpers[self.n_helpers].alarm, 50, 0)
+        if waited > patience + STALL:
+            self.rest_until = omp_get_wtime() + STALLS_TO_REST * min(waited, LONG_JOB)
 
 
 cdef class Job:
@@ -40,19 +165,28 @@ cdef class Job:
         """Do all items, without the GIL. The cost is a rough guess."""
         cdef double cost = max(item_nanoseconds, 1.0)
         cdef int64_t grain = 1 + <int64_t>(TASK / cost), n_tasks = (n_items + grain - 1) // grain
-        cdef int64_t per_region = max(n_threads, 1) * (1 + <int64_t>(REGION / (grain * cost)))
+        cdef int64_t per_batch = max(n_threads, 1) * (1 + <int64_t>(BATCH / (grain * cost)))
         cdef int64_t task, first = 0, last
-        cdef bint serial = n_threads < 2 or n_tasks < 2 or n_items * cost < SERIAL_JOB
-        while first < n_tasks:
-            last = min(first + per_region, n_tasks)
-            if serial:
-                with nogil:
-                    for task in range(first, last):
-                        self.work(task * grain, min((task + 1) * grain, n_items), 0)
-            else:
-                for task in prange(first, last, nogil=True, schedule="dynamic",
-                                   num_threads=n_threads):
-                    self.work(task * grain, min((task + 1) * grain, n_items), threadid())
-            first = last
-            PyErr_CheckSignals()
+        cdef bint is_short = n_items * cost < 1e9 * LONG_JOB
+        cdef Team team = None
+        cdef list idle
+        if FM_OPENMP and n_threads > 1 and n_tasks > 1 and n_items * cost > SERIAL_JOB:
+            idle = idle_teams.setdefault(n_threads, [])
+            team = idle.pop() if idle else Team(n_threads - 1)
+            team.job, team.grain, team.n_items = <void*>self, grain, n_items
+        try:
+            while first < n_tasks:
+                last = min(first + per_batch, n_tasks)
+                if team is None or (is_short and omp_get_wtime() < team.rest_until):
+                    with nogil:
+                        for task in range(first, last):
+                            self.work(task * grain, min((task + 1) * grain, n_items), 0)
+                else:
+                    with nogil:
+                        team.share(first, last - first)
+                first = last
+                PyErr_CheckSignals()
+        finally:
+            if team is not None:
+                idle.append(team)
         return 0

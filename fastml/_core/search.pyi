@@ -12,13 +12,15 @@ def nearest(
     k: int,
     chi2: bool,
     n_threads: int,
-    ranges: tuple[Array, Array] | None = None,
+    ranges: list[tuple[Array, Array]] | None = None,
 ) -> tuple[Array, Array]: ...
 def impostors(
+    rows: Any,
     bounds: Any,
-    exact: Array,
+    exact_rows: Array,
+    exact_columns: Array,
     *,
-    ranges: tuple[Array, Array],
+    ranges: list[tuple[Array, Array]],
     thresholds: Array,
     weights: Array,
     squared: bool,

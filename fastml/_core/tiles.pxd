@@ -17,10 +17,11 @@ cdef class Sweep(Job):
     cdef Matrix rows, norms, panels, panel_norms
     cdef int64_t n_columns, height, width, round_first, round_last, n_blocks
     cdef const int64_t[::1] first_column, last_column
-    cdef bint each_pair_once
+    cdef bint each_pair_once, is_ranged
 
     cdef int attach(self, rows, columns) except -1
     cdef int all_pairs(self, int n_threads) except -1
+    cdef int set_ranges(self, first_column, last_column) except -1
     cdef int later_pairs(self, first_column, last_column, int n_threads) except -1
     cdef void do_tile(self, int64_t row_block, int64_t column_block, int thread) noexcept nogil
     cdef void visit(self, int64_t i, int64_t left, int64_t right, void* squared,

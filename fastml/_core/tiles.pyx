@@ -36,7 +36,10 @@ cdef class Sweep(Job):
         return 0
 
     cdef int all_pairs(self, int n_threads) except -1:
-        """Visit every row against every column. Only what belongs to the row may change."""
+        """Visit every row against every column, or against its range if ranges are set.
+
+        Only what belongs to the row may change.
+        """
         cdef int64_t n_blocks = (self.n_columns + self.width - 1) // self.width
         cdef double cost = tile_nanoseconds(self)
         cdef int64_t step = 1 + <int64_t>(2e7 / cost)
@@ -48,16 +51,22 @@ cdef class Sweep(Job):
                      cost * (self.round_last - self.round_first), n_threads)
         return 0
 
+    cdef int set_ranges(self, first_column, last_column) except -1:
+        """Limit row i to columns first_column[i] .. last_column[i]. Neither bound may fall."""
+        if not len(first_column) == len(last_column) == self.rows.rows:
+            raise ValueError("A sweep needs a range of columns for each row.")
+        self.first_column, self.last_column, self.is_ranged = first_column, last_column, True
+        return 0
+
     cdef int later_pairs(self, first_column, last_column, int n_threads) except -1:
         """Visit row i against rows first_column[i] .. last_column[i] of the same set.
 
-        Both bounds must never fall, and the first must exceed i. What belongs to either row
-        may change: round r takes the tiles (I, J) with I + J = r modulo the number of
-        blocks, and no two of those share a block.
+        The first bound must exceed i. What belongs to either row may change: round r takes the
+        tiles (I, J) with I + J = r modulo the number of blocks, and no two share a block.
         """
-        self.first_column, self.last_column = first_column, last_column
-        if not len(first_column) == len(last_column) == self.rows.rows == self.n_columns:
-            raise ValueError("A sweep over pairs needs a range of columns for each row.")
+        self.set_ranges(first_column, last_column)
+        if self.rows.rows != self.n_columns:
+            raise ValueError("A sweep over pairs needs the same rows as columns.")
         self.width = min(self.width, 48 * (1 + self.n_columns // (12 * 48)))
         self.each_pair_once, self.height = True, self.width
         self.n_blocks = (self.n_columns + self.width - 1) // self.width
@@ -92,7 +101,7 @@ cdef class Sweep(Job):
         cdef int64_t left = tile.left, right = tile.right
         while bottom < tile.bottom:
             top, bottom = bottom, min(bottom + FM_STRIP, tile.bottom)
-            if self.each_pair_once:
+            if self.is_ranged:
                 origin = max(tile.left, self.first_column[top] // panel * panel)
                 right = min(tile.right, self.last_column[bottom - 1])
                 if origin >= right:
@@ -103,7 +112,7 @@ cdef class Sweep(Job):
                 right - origin, self.rows.columns, strip.data, MAX_TILE,
             )
             for i in range(top, bottom):
-                if self.each_pair_once:
+                if self.is_ranged:
                     left = max(tile.left, self.first_column[i])
                     right = min(tile.right, self.last_column[i])
                 if left < right:

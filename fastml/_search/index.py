@@ -46,7 +46,7 @@ class RowIndex:
         rows: Array,
         ids: Array,
         k: int,
-        ranges: tuple[Array, Array] | None,
+        ranges: list[tuple[Array, Array]] | None,
     ) -> tuple[Array, Array]:
         return search.nearest(
             packed,
@@ -73,7 +73,7 @@ class RowIndex:
 
     def among_themselves(self, ranges: tuple[Array, Array], ids: Array, k: int) -> Array:
         """The ids of each row's k nearest, over the pairs (i, j) with j in row i's range."""
-        return self._search(self.bounds.rows, self.rows, ids, k, ranges)[1]
+        return self._search(self.bounds.rows, self.rows, ids, k, [ranges])[1]
 
 
 @dataclass

@@ -54,9 +54,11 @@ class ImpostorSearch:
         offsets = np.append(0, np.cumsum(np.minimum(shares, self.others).astype(np.int64)))
         bounds = Bounds(Z)
         hinge, counts, slots = search.impostors(
+            bounds.rows,
             bounds,
             Z,
-            ranges=self.classes.other_class,
+            Z,
+            ranges=[self.classes.other_class],
             thresholds=thresholds,
             weights=self.weights,
             squared=self.loss.squared,
