@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import effective_n_jobs
+from sklearn.utils.parallel import Parallel, delayed  # these carry its configuration along
 from threadpoolctl import threadpool_limits
 
 from fastml._runtime.threads import active_threads, threads
