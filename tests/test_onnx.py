@@ -76,8 +76,38 @@ def test_rows_far_from_the_origin(iris, agree):
     agree(quick("SBFIML", standardize=False).fit(X, y), X)
 
 
+@pytest.mark.parametrize("n_components", [None, 2])
+@pytest.mark.parametrize("target", ["classes", "values"])
+def test_a_table_with_gaps_and_stray_values(target, n_components, rng, agree):
+    X = rng.normal(size=(300, 5))
+    y = np.abs(X[:, 0]) + np.sign(X[:, 1]) * X[:, 2]
+    X[::9, 2] = np.nan
+    learner = quick("AutoMetric", n_components=n_components)
+    learner.fit(X[:200], (y > 0.8 if target == "classes" else y)[:200])
+    X[-1, 0], X[-2, 1] = np.nan, 1e6
+    agree(learner, X)
+
+
+@pytest.mark.parametrize("generalize", ["rows", "classes"])
+@pytest.mark.parametrize("pack", [np.asarray, sparse.csr_array])
+def test_embeddings(generalize, pack, rng, agree):
+    y = np.arange(320) % 40
+    X = rng.normal(size=(40, 24))[y] + rng.normal(size=(320, 24)) * np.geomspace(0.3, 5, 24)
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    agree(quick("AutoMetric", generalize=generalize).fit(pack(X[:240]), y[:240]), X)
+
+
+def test_categories_are_refused(iris, tmp_path):
+    X, y = iris
+    learner = quick("AutoMetric", categorical_features=[0]).fit(X.round(), y)
+    with pytest.raises(ValueError, match="categorical columns"):
+        learner.to_onnx(tmp_path / "model.onnx")
+
+
 def test_every_kind_of_map_has_a_graph():
-    ours = {tag: kind for tag, kind in _BY_TAG.items() if kind.__module__.startswith("fastml.")}
+    ours = {
+        tag: kind for tag, kind in _BY_TAG.items() if kind.__module__.startswith("fastml._maps.")
+    }
     lacking = {tag for tag, kind in ours.items() if kind not in maps.GRAPHS}
     of_local_metrics = {"blended", "generative", "span"}  # whose learners have no transform
     assert lacking - of_local_metrics == {"callable similarity"}

@@ -8,10 +8,16 @@ import numpy as np
 
 from fastml._data.scaling import scale_rows, squared_norms
 from fastml._maps.anchor import AnchorMap
+from fastml._maps.chained import ChainedMap, IdentityMap
+from fastml._maps.columns import GAP, ColumnEncoder
 from fastml._maps.composite import EncodedMap, StackedMap
+from fastml._maps.cosine import CosineMap
+from fastml._maps.estimate import EstimateMap, KernelSum
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
+from fastml._maps.ramps import Ramps
 from fastml._maps.scaler import Scaler
+from fastml._maps.shares import ShareMap
 from fastml._maps.similarity import Angular, DotProduct, Gaussian, GivenColumns
 from fastml._onnx.graph import Graph, Tensor, side_by_side
 from fastml._storage.files import replacing
@@ -23,7 +29,7 @@ _TINY = 1e-300  # stands in for a divisor of 0
 def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str]) -> None:
     """Write the map's `transform` as an ONNX file."""
     # Distances from inner products cancel, and need float64. A product alone does not.
-    graph = Graph(np.float32 if isinstance(fitted, LinearMap) else np.float64)
+    graph = Graph(np.float32 if type(fitted) is LinearMap else np.float64)
     model = graph.model(apply(fitted, graph.input), n_inputs, fitted.n_outputs)
     with replacing(path) as stream:
         stream.write(model.SerializeToString())
@@ -38,6 +44,35 @@ def apply(part: Any, X: Tensor) -> Tensor:
 
 def _linear(part: LinearMap, X: Tensor) -> Tensor:
     return X @ part.components.T
+
+
+def _identity(part: IdentityMap, X: Tensor) -> Tensor:
+    return X
+
+
+def _cosine(part: CosineMap, X: Tensor) -> Tensor:
+    Z = _linear(part, X) - part.centre
+    return Z / Z.squared_norms().op("Sqrt").op("Max", _TINY)
+
+
+def _shares(part: ShareMap, X: Tensor) -> Tensor:
+    return _root_shares(apply(part.similarity, X) @ part.coefficients)
+
+
+def _estimate(part: EstimateMap, X: Tensor) -> Tensor:
+    intercepts = X.columns([0]) * 0 + part.intercepts  # for each row, even with no terms
+    scores = intercepts.op("Sum", *(apply(term, X) for term in part.terms))
+    return _root_shares(scores) if part.of_classes else scores
+
+
+def _kernel_sum(part: KernelSum, X: Tensor) -> Tensor:
+    X = X if part.ramps is None else apply(part.ramps, X)
+    X = X if part.projection is None else X @ part.projection
+    squared = _squared_distances(X * part.rate, part.anchors)
+    if part.shape == "gaussian":
+        return (squared * -1).op("Exp") @ part.coefficients
+    distances = squared.op("Sqrt")
+    return ((1 + distances) * (distances * -1).op("Exp")) @ part.coefficients
 
 
 def _anchor(part: AnchorMap, X: Tensor) -> Tensor:
@@ -59,6 +94,10 @@ def _stacked(part: StackedMap, X: Tensor) -> Tensor:
     return Z if part.centre is None else Z - part.centre
 
 
+def _chained(part: ChainedMap, X: Tensor) -> Tensor:
+    return apply(part.second, apply(part.first, X))
+
+
 def _encoded(part: EncodedMap, X: Tensor) -> Tensor:
     return apply(part.inner, apply(part.encoder, X))
 
@@ -66,6 +105,30 @@ def _encoded(part: EncodedMap, X: Tensor) -> Tensor:
 def _scaler(part: Scaler, X: Tensor) -> Tensor:
     X = (X if part.shift is None else X - part.shift) * part.factors
     return X if part.mixing is None else X @ part.mixing
+
+
+def _columns(part: ColumnEncoder, X: Tensor) -> Tensor:
+    if (part.flag_codes != GAP).any():
+        raise ValueError(
+            "This model has categorical columns, and a graph takes only numbers. Use transform, "
+            "or encode those columns as numbers before the fit."
+        )
+    # A gap alone is unequal to itself. At this opset, onnxruntime's IsNaN takes no float64.
+    present = X.op("Equal", X)
+    scaled = (X.columns(part.numbers) - part.shift) * part.factors
+    scaled = present.columns(part.numbers).op("Where", scaled, part.fill)
+    if part.knee is not None:
+        inner = scaled.op("Clip", -part.knee, part.knee)
+        excess = scaled - inner
+        scaled = inner + excess / (1 + excess.op("Abs") / part.knee)
+    if not len(part.flag_columns):
+        return scaled
+    return side_by_side([scaled, 1 - present.columns(part.flag_columns).cast(X.graph.dtype)])
+
+
+def _ramps(part: Ramps, X: Tensor) -> Tensor:
+    clipped = X.columns(part.columns).op("Max", part.lows).op("Min", part.highs)
+    return (clipped - part.lows) * part.slopes
 
 
 def _gaussian(part: Gaussian, X: Tensor) -> Tensor:
@@ -94,6 +157,10 @@ def _given(part: GivenColumns, X: Tensor) -> Tensor:
     return X.columns(part.anchors)
 
 
+def _root_shares(logits: Tensor) -> Tensor:
+    return logits.op("Softmax", axis=1).op("Sqrt")
+
+
 def _exponents(part: Gaussian, X: Tensor) -> Tensor:
     return _squared_distances(X, part.anchors) * -part.rates
 
@@ -110,10 +177,18 @@ def _squared_distances(X: Tensor, points: Rows) -> Tensor:
 # By exact type, since a subclass may transform in a way of its own.
 GRAPHS: dict[type, Callable[[Any, Tensor], Tensor]] = {
     LinearMap: _linear,
+    IdentityMap: _identity,
+    CosineMap: _cosine,
+    ShareMap: _shares,
+    EstimateMap: _estimate,
+    KernelSum: _kernel_sum,
     AnchorMap: _anchor,
     StackedMap: _stacked,
+    ChainedMap: _chained,
     EncodedMap: _encoded,
     Scaler: _scaler,
+    ColumnEncoder: _columns,
+    Ramps: _ramps,
     Gaussian: _gaussian,
     Angular: _angular,
     DotProduct: _dot_product,
