@@ -1,10 +1,11 @@
-"""The classifiers that the command line knows by name."""
+"""The methods that the command line knows by name."""
 
 import ast
 from collections.abc import Sequence
 from typing import Any
 
 import fastml
+from fastml._cli.data import Labelled, column_faults, require_numbers
 from fastml._registry import METHODS
 
 BASELINE = "euclidean"
@@ -12,27 +13,81 @@ _CLASS_NAMES = {name.lower(): name for name in METHODS}
 NAMES = ("auto", *_CLASS_NAMES)
 
 
-def classifier(name: str, n_neighbors: int | str, seed: int, settings: Sequence[str] = ()) -> Any:
-    """The named method, with NAME=VALUE `settings` for its learner."""
-    learner = None
-    if name == BASELINE:
-        from sklearn.preprocessing import StandardScaler
+def suited_to(table: Labelled) -> list[str]:
+    """The methods to compare when none is named."""
+    classic = not table.regress and not column_faults(table.X)
+    return ["sbfiml", "lmnn", "fblmnn", "auto"] if classic else ["auto"]
 
-        learner = StandardScaler()
-    elif name != "auto":
-        class_name = _CLASS_NAMES[name]
-        learner = getattr(fastml, class_name)(**METHODS[class_name].for_tables)
+
+def check_suited(name: str, table: Labelled) -> None:
+    """Refuse a table that the method cannot learn from."""
+    if name not in _CLASS_NAMES:
+        return
+    require_numbers(table.X, name, "The auto method takes these; or --ignore them.")
+    if not _learns(name, table.regress):
+        able = ", ".join(["auto", *(n for n in _CLASS_NAMES if _learns(n, table.regress))])
+        kind = "amounts" if table.regress else "classes"
+        raise ValueError(f"{name} does not learn from {kind}. These do: {able}.")
+
+
+def _learns(name: str, regress: bool) -> bool:
+    from fastml.base import Labels, Values
+
+    kinds = getattr(fastml, _CLASS_NAMES[name]).learns_from
+    return not kinds or (Values if regress else Labels) in kinds
+
+
+def learner(name: str, settings: Sequence[str] = ()) -> Any:
+    """The named method, with NAME=VALUE `settings`."""
+    if name == BASELINE:
+        return _plain_encoder()
+    if name == "auto":
+        method = fastml.AutoMetric()
+    else:
+        method = getattr(fastml, _CLASS_NAMES[name])(**METHODS[_CLASS_NAMES[name]].for_tables)
     for setting in settings:
-        if learner is None:
-            raise ValueError("The auto method has nothing to --set. Pick another with --method.")
         parameter, equals, text = setting.partition("=")
-        if not equals or parameter not in learner.get_params():
+        if not equals or parameter not in method.get_params():
             raise ValueError(
-                f"Cannot --set {setting!r}: write NAME=VALUE, where {name}'s names are "
-                f"{', '.join(learner.get_params())}."
+                f"Cannot --set {setting!r}: write NAME=VALUE, where the names for --method {name} "
+                f"are {', '.join(method.get_params())}."
             )
-        learner.set_params(**{parameter: _value(text)})
-    return fastml.MetricKNNClassifier(learner, n_neighbors, random_state=seed)
+        method.set_params(**{parameter: _value(text)})
+    return method
+
+
+def searcher(method: Any, table: Labelled, seed: int) -> Any:
+    """A method as a transformer, for the scores of a search."""
+    if table.regress:
+        raise ValueError("A search is scored by classes, not amounts. Choose another --scoring.")
+    if not hasattr(method, "transform"):
+        raise ValueError(f"{type(method).__name__} has no space to search. Leave it out.")
+    unseeded = getattr(method, "random_state", 0) is None
+    return method.set_params(random_state=seed) if unseeded else method
+
+
+def predictor(method: Any, table: Labelled, n_neighbors: int | str, seed: int) -> Any:
+    """The nearest neighbours' vote, or their mean, under a method's metric."""
+    kind = fastml.MetricKNNRegressor if table.regress else fastml.MetricKNNClassifier
+    if isinstance(method, fastml.AutoMetric):
+        method.set_params(target="values" if table.regress else "classes")
+    return kind(method, n_neighbors, random_state=seed)
+
+
+def _plain_encoder() -> Any:
+    """No learning: numbers standardized, with the mean in each gap, and categories one-hot."""
+    from sklearn.compose import make_column_selector, make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    return make_column_transformer(
+        (
+            make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler()),
+            make_column_selector(dtype_include="number"),
+        ),
+        remainder=OneHotEncoder(handle_unknown="ignore", max_categories=100, sparse_output=False),
+    )
 
 
 def _value(text: str) -> Any:

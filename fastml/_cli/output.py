@@ -1,15 +1,30 @@
-"""What the commands write: CSV, and the comparison's chart."""
+"""What the commands write: messages, tables, and the comparison's chart."""
 
 import csv
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from io import TextIOWrapper
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from fastml._cli.values import is_plain_number
 from fastml._storage.files import replacing
+from fastml._typing import Array
+
+_BLOCK = 1024  # rows
+_LONGEST_CELL = 32_767  # characters, in Excel
+
+
+def say(kind: str, message: object) -> None:
+    """Write an error or a warning, as one line."""
+    print(f"fastml: {kind}: {printable(message)}", file=sys.stderr)
+
+
+def printable(message: object) -> str:
+    """One line, in which a table's text cannot steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(str(message).split()))
 
 
 def as_text(cell: Any) -> Any:
@@ -18,16 +33,56 @@ def as_text(cell: Any) -> Any:
     return f"'{cell}" if risky and not is_plain_number(cell) else cell
 
 
-def write_csv(path: str | None, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Write UTF-8 CSV to a file, all at once, or to standard output."""
+def write_table(path: str | None, columns: Mapping[str, Sequence[Any] | Array]) -> None:
+    """Write a workbook or UTF-8 CSV to a file, all at once; or CSV to standard output."""
+    write = _write_workbook if path and path.lower().endswith(".xlsx") else _write_csv
     with replacing(path) if path else nullcontext(sys.stdout.buffer) as stream:
-        text = TextIOWrapper(stream, "utf-8", newline="")
-        try:
-            writer = csv.writer(text, lineterminator="\n")
-            writer.writerow(header)
-            writer.writerows(map(as_text, row) for row in rows)
-        finally:
-            text.detach()
+        write(stream, columns)
+
+
+def _rows(columns: Mapping[str, Sequence[Any] | Array]) -> Iterator[Sequence[Any]]:
+    """The header and then each row, as Python's own numbers and strings."""
+    yield list(columns)
+    for start in range(0, len(next(iter(columns.values()))), _BLOCK):
+        blocks = (column[start : start + _BLOCK] for column in columns.values())
+        yield from zip(*(b if isinstance(b, Sequence) else b.tolist() for b in blocks), strict=True)
+
+
+def _write_csv(stream: BinaryIO, columns: Mapping[str, Sequence[Any] | Array]) -> None:
+    text = TextIOWrapper(stream, "utf-8", newline="")
+    try:
+        csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in _rows(columns))
+    finally:
+        text.detach()
+
+
+def _write_workbook(stream: BinaryIO, columns: Mapping[str, Sequence[Any] | Array]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    from openpyxl.xml.constants import MAX_COLUMN, MAX_ROW
+
+    if len(columns) > MAX_COLUMN or len(next(iter(columns.values()))) >= MAX_ROW:
+        raise ValueError("The result has more rows or columns than a sheet holds. Write a .csv.")
+    for name, column in columns.items():
+        texts = (cell for cell in chain([name], column) if isinstance(cell, str))
+        if any(len(text) > _LONGEST_CELL or ILLEGAL_CHARACTERS_RE.search(text) for text in texts):
+            raise ValueError(
+                f"Column {name!r} has a control character, or a longer text than a workbook's "
+                "cell holds. Write a .csv."
+            )
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def stored(value: Any) -> Any:
+        cell = WriteOnlyCell(sheet, value)
+        if isinstance(value, str):
+            cell.data_type = "s"  # not a formula, whatever it starts with
+        return cell
+
+    for row in _rows(columns):
+        sheet.append([stored(value) for value in row])
+    book.save(stream)
 
 
 def check_destination(path: str | None, *sources: str | None) -> None:
@@ -52,19 +107,23 @@ def chart_format(path: str) -> str:
     return suffix[1:]
 
 
-def write_chart(path: str, summary: dict[str, Any]) -> None:
-    """Draw each method's accuracy on each split, and its mean."""
+def write_chart(path: str, comparison: Any) -> None:
+    """Draw each method's score on each split, and its mean."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
 
-    methods = summary["methods"]
-    figure = Figure(figsize=(6.5, 1.2 + 0.45 * len(methods)), layout="constrained")
+    names, means = comparison.names, comparison.scores.mean(axis=1)
+    figure = Figure(figsize=(6.5, 1.2 + 0.45 * len(names)), layout="constrained")
     ax = figure.subplots()
-    for at, method in enumerate(methods):
-        scores = [100 * score for score in method["scores"]]
+    for at, scores in enumerate(comparison.scores):
         ax.plot(scores, [at] * len(scores), "o", color="C0", alpha=0.3)
-        ax.plot(100 * method["accuracy"], at, "|", color="black", markersize=18, markeredgewidth=2)
-    ax.axvline(100 * methods[0]["accuracy"], color="grey", linestyle=":")
-    ax.set_yticks(range(len(methods)), [method["name"] for method in methods])
-    ax.set(xlabel="accuracy (%) on each split, and its mean", ylim=(len(methods) - 0.5, -0.5))
+    ax.plot(means, range(len(names)), "|", color="black", markersize=18, markeredgewidth=2)
+    ax.axvline(means[0], color="grey", linestyle=":")
+    ax.set_yticks(range(len(names)), names)
+    ax.set(
+        xlabel=f"{comparison.scoring} on each split, and its mean", ylim=(len(names) - 0.5, -0.5)
+    )
+    if comparison.scoring == "accuracy":
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
     with replacing(path) as stream:
         figure.savefig(stream, format=chart_format(path), dpi=150)

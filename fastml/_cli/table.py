@@ -1,51 +1,64 @@
-"""From a table's text to named columns of cells, as they were typed."""
+"""From rows of cells to named columns: finding the header."""
 
-import csv
 import difflib
 import re
 import unicodedata
+import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
-from io import StringIO
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
 
-MAX_CELLS = 50 * 10**6
+from fastml._cli import limits
+from fastml._typing import Array
 
-_DELIMITERS = "\t;,|"  # in order of preference: a comma may be a decimal mark
-_SAMPLE_ROWS = 200
-_NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?").fullmatch
+HEADER_WITHIN = 200  # rows
 
-
-class Layout(NamedTuple):
-    """One reading of a table's first rows. The greater is the more convincing."""
-
-    names_found: int
-    regular_rows: int
-    preference: int
-    delimiter: str
-    header_row: int
+looks_numeric = re.compile(r"[-+\u2212]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?").fullmatch
 
 
-class Sheet(NamedTuple):
-    """A table's cells, as strings in a data frame whose index is the spreadsheet's row number."""
+@dataclass
+class Sheet:
+    """A table's columns: cells as they were typed, or an array where the file stores numbers."""
 
-    cells: Any
-    delimiter: str
-    unnamed: list[str]  # the stand-in names of columns that have values but no heading
+    columns: dict[str, Sequence[str] | Array]
+    rows: Sequence[int]  # each row's number, as a spreadsheet shows it
+    usual_mark: str | None = "."  # the decimal mark, if no cell shows one
+    header_row: int | None = None  # where the names were found, if the format does not say
+    unnamed: Collection[str] = ()  # stand-in names, of columns with values but no heading
+    categorical: Collection[str] = ()  # columns that the file declares to be categories
+    target: str | None = None  # the column that the format sets aside for labels
+    omits_zeros: bool = False  # whether a column of zeros goes unmentioned
+    hint: str = ""  # where else a missing column might be
 
-    def require(self, names: Collection[str], why: str) -> None:
-        """Raise, listing the real columns, unless all of `names` are among them."""
-        real = list(self.cells.columns)
-        for name in names:
-            if name not in real:
-                folded = {column.casefold(): column for column in real}
-                close = difflib.get_close_matches(name.casefold(), folded, 1)
-                hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
-                shown = real if len(real) <= 60 else [*real[:40], "...", *real[-10:]]
-                raise ValueError(
-                    f"The table has no column {name!r} ({why}).{hint} Its header has: "
-                    f"{', '.join(map(repr, shown))}."
-                )
+    def text(self, name: str) -> Sequence[str]:
+        """A column's cells as text."""
+        cells = self.columns[name]
+        return cells if isinstance(cells, Sequence) else [as_cell(number) for number in cells]
+
+    def find(self, names: Sequence[str], why: str) -> list[str]:
+        """The columns with these names, in any letter case. The error lists the real ones."""
+        wanted = [clean_name(name) for name in names]
+        spare: dict[str, list[str]] = {}
+        for column in self.columns.keys() - set(wanted):
+            spare.setdefault(column.casefold(), []).append(column)
+        for at, name in enumerate(wanted):
+            if name not in self.columns and len(spare.get(name.casefold(), [])) == 1:
+                wanted[at] = spare.pop(name.casefold())[0]
+        if missing := [name for name in wanted if name not in self.columns]:
+            close = difflib.get_close_matches(missing[0].casefold(), spare, 1)
+            guess = f" Did you mean {min(spare[close[0]])!r}?" if close else ""
+            raise ValueError(
+                f"The table has no column {listed(missing)} ({why}).{guess} Its header has: "
+                f"{listed(list(self.columns))}.{self.hint}"
+            )
+        return wanted
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names in quotes, without the middle of a very long list."""
+    shown = [repr(name) for name in names]
+    return ", ".join(shown if len(shown) <= 60 else [*shown[:40], "...", *shown[-10:]])
 
 
 def clean_name(name: str) -> str:
@@ -53,81 +66,107 @@ def clean_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
-def looks_numeric(cell: str) -> bool:
-    """Whether a cell is a number under some convention."""
-    return bool(_NUMERIC(cell))
+def folded(text: str) -> str:
+    """What is left of a text when case and spacing are set aside."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def parse(text: str, expected: Collection[str]) -> Sheet:
-    """Split text into cells, under the header row that best matches the `expected` names."""
-    try:
-        import pandas as pd
-    except ImportError:
-        raise ImportError("Reading a table needs pandas: run `pip install pandas`.") from None
-    if not text.strip():
-        raise ValueError("The table is empty. It needs a header row and some rows of data.")
-    layout = max(_layout(text, delimiter, set(expected)) for delimiter in _DELIMITERS)
-    lines = text.split("\n")
-    width = 1 + max(line.count(layout.delimiter) for line in lines)
-    if width * len(lines) > MAX_CELLS or width > MAX_CELLS // 1000:
-        raise ValueError(
-            f"The table has {len(lines):,} rows of up to {width:,} cells, and the command line "
-            f"reads {MAX_CELLS:,} cells in {MAX_CELLS // 1000:,} columns. Use fastml from Python."
-        )
-    del lines
-    # A quoted line break spreads one row over lines, so leave room for a header that has them.
-    header = [*_records(text, layout.delimiter), []][layout.header_row]
-    width = max(width, len(header)) + 1
-    try:
-        cells = pd.read_csv(
-            StringIO(layout.delimiter * (width - 1) + "\n" + text), sep=layout.delimiter,
-            header=None, dtype=object, na_filter=False, skip_blank_lines=False,
-            skipinitialspace=True, low_memory=False,
-        ).iloc[1 + layout.header_row :]  # fmt: skip
-    except pd.errors.ParserError as error:
-        reason = str(error).split("error: ")[-1].strip()
-        raise ValueError(
-            f"The table has an unclosed quote or an overlong row ({reason})."
-        ) from None
-    cells = pd.DataFrame(
-        {at: [cell.strip() for cell in column.tolist()] for at, column in cells.items()},
-        index=cells.index,
-        dtype=object,
-    )
-    filled = cells.to_numpy() != ""
-    cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
-    if len(cells) < 2:
+def as_cell(value: object, mark: str = ".") -> str:
+    """A stored value as a person would type it."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, str):
+        return value.strip()
+    return str(value).removesuffix(".0").replace(".", mark)
+
+
+def unique_names(names: Sequence[str], advice: str = "") -> Sequence[str]:
+    """The names, provided that no two are alike."""
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise ValueError(
+                f"The header has {count} columns named {name!r}. Give each column a name of its "
+                f"own.{advice}"
+            )
+    return names
+
+
+def under_header(records: Iterator[list[str]], expected: Collection[str]) -> Sheet:
+    """The columns under the row that best matches the `expected` names."""
+    head = list(islice(records, HEADER_WITHIN))
+    start = _header_position(head, set(expected))
+    rows, filled = _filled(islice(chain(head, records), start, None), start + 1)
+    if len(rows) < 2:
         raise ValueError("The table has no rows of data under its header.")
-    _check_quotes(cells, layout.delimiter)
-    return _named(cells, layout.delimiter, len(header))
+    headings, header_row = [clean_name(cell) for cell in filled.pop(0)], rows.pop(0)
+    for row, record in zip(rows, filled, strict=True):
+        if any(record[len(headings) :]):
+            raise ValueError(
+                f"Row {row} has more cells than the header's {len(headings)}. Put quotes around "
+                "any cell that contains the delimiter, or name the extra column."
+            )
+    cells = _columns(rows, filled, len(headings), needed=_reach(headings))
+    kept = [at for at, heading in enumerate(headings) if heading or any(cells[at])]
+    hint = " If the table has no header, add --no-header."
+    names = unique_names([headings[at] or f"column {at + 1}" for at in kept], hint)
+    return Sheet(
+        {name: cells[at] for name, at in zip(names, kept, strict=True)},
+        rows,
+        header_row=header_row,
+        unnamed=[name for name, at in zip(names, kept, strict=True) if not headings[at]],
+        hint=hint if any(map(looks_numeric, headings)) else "",
+    )
 
 
-def _records(text: str, delimiter: str) -> list[list[str]]:
-    records: list[list[str]] = []
-    reader = csv.reader(StringIO(text[: 2**23]), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for record in reader:
-            records.append(record)
-            if len(records) >= _SAMPLE_ROWS:
-                break
-    except csv.Error:
-        pass  # judge by the rows before the fault, which pandas will report
-    return records
+def numbered(records: Iterator[list[str]]) -> Sheet:
+    """The columns of a table with no header, named 1, 2 and so on."""
+    rows, filled = _filled(records, 1)
+    width = max(map(len, filled))
+    cells = _columns(rows, filled, width, needed=max(map(_reach, filled)))
+    return Sheet({str(at + 1): column for at, column in enumerate(cells)}, rows)
 
 
-def _layout(text: str, delimiter: str, expected: set[str]) -> Layout:
-    rows = [[clean_name(cell) for cell in row if cell.strip()] for row in _records(text, delimiter)]
+def _filled(records: Iterable[list[str]], first: int) -> tuple[list[int], list[list[str]]]:
+    """The numbers and the cells of the rows that are not empty."""
+    rows, filled = [], []
+    for row, record in enumerate(records, first):
+        if any(record):
+            rows.append(row)
+            filled.append(record)
+    if not rows:
+        raise ValueError("The table is empty. It needs a header row and some rows of data.")
+    return rows, filled
+
+
+def _reach(record: list[str]) -> int:
+    """How many cells a row has, up to its last filled one."""
+    return next((at for at in range(len(record), 0, -1) if record[at - 1]), 0)
+
+
+def _columns(
+    rows: list[int], records: list[list[str]], width: int, needed: int
+) -> list[tuple[str, ...]]:
+    limits.check_cells(len(rows) * width, width)
+    short = [row for row, record in zip(rows, records, strict=True) if len(record) < needed]
+    if short:
+        warnings.warn(
+            f"Row {short[0]} has fewer than the table's {needed} cells ({len(short)} such in all). "
+            "The last columns count as empty there.",
+            stacklevel=2,
+        )
+    columns = list(islice(zip_longest(*records, fillvalue=""), width))
+    return columns + [("",) * len(rows)] * (width - len(columns))
+
+
+def _header_position(head: list[list[str]], expected: set[str]) -> int:
+    """The row with the expected names or, failing that, the last before the numbers begin."""
+    rows = [[clean_name(cell) for cell in record if cell] for record in head]
     widths = Counter(len(row) for row in rows if len(row) > 1)
-    usual, regular = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
+    usual = max(widths, key=lambda width: (widths[width], width), default=1)
     # Titles are narrower than the table; the header may lack a name or two.
     wide = [at for at, row in enumerate(rows) if len(row) >= max(min(usual, 2), usual / 2)]
-    header = _header_among(wide, rows, usual, expected) if wide else 0
-    found = len(expected.intersection(rows[header])) if wide else 0
-    return Layout(found, regular, -_DELIMITERS.index(delimiter), delimiter, header)
-
-
-def _header_among(wide: list[int], rows: list[list[str]], usual: int, expected: set[str]) -> int:
-    """The row with the expected names or, failing that, the last before the numbers begin."""
+    if not wide:
+        return 0
     numeric = [at for at in wide if len(rows[at]) >= usual and any(map(looks_numeric, rows[at]))]
     by_shape = max((at for at in wide if numeric and at < numeric[0]), default=wide[0])
 
@@ -142,34 +181,3 @@ def _header_among(wide: list[int], rows: list[list[str]], usual: int, expected: 
     ]
     best = max(early, key=names_in, default=by_shape)
     return best if names_in(best) else by_shape
-
-
-def _check_quotes(cells: Any, delimiter: str) -> None:
-    """Refuse a cell that seems to hold whole rows, as two stray quotes would make it."""
-    for _, column in cells.iloc[1:].items():
-        for row, cell in column.items() if "\n" in "".join(column.tolist()) else ():
-            if "\n" in cell and cell.count(delimiter) >= max(1, cells.shape[1] - 1):
-                raise ValueError(
-                    f"Row {row} opens a quote that runs on over the rows below it. Remove the "
-                    "stray quote, or the line breaks in that cell."
-                )
-
-
-def _named(cells: Any, delimiter: str, header_width: int) -> Sheet:
-    """Name the columns after the first row."""
-    headings: Sequence[str] = [clean_name(cell) for cell in cells.iloc[0]]
-    for at in cells.columns[cells.columns >= header_width]:
-        row = cells.index[cells[at] != ""][0]
-        raise ValueError(
-            f"Row {row} has more cells than the header's {header_width}. Put quotes around any "
-            f"cell that contains {delimiter!r}, or name the extra column."
-        )
-    names = [name or f"column {at + 1}" for at, name in zip(cells.columns, headings, strict=True)]
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
-        raise ValueError(
-            f"The header, in row {cells.index[0]}, has {count} columns named {name!r}. Give the "
-            "table a first row with a different name for each column."
-        )
-    unnamed = [name for name, heading in zip(names, headings, strict=True) if not heading]
-    return Sheet(cells.iloc[1:].set_axis(names, axis=1), delimiter, unnamed)

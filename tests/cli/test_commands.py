@@ -3,9 +3,11 @@ import json
 import shlex
 import subprocess
 import sys
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -42,13 +44,14 @@ def rows(text):
 
 
 def test_compare_takes_every_method(run):
+    names = [name for name in NAMES if name != "mlkr"]  # which is for amounts
     status, out, err = run(
         "compare t.csv --target kind --folds 2 --repeats 1 --json --plot c.png "
-        f"--methods {' '.join(NAMES)}"
+        f"--methods {' '.join(names)}"
     )
     methods = json.loads(out)["methods"]
     assert (status, err) == (0, "")
-    assert [method["name"] for method in methods] == ["euclidean", *NAMES]
+    assert [method["name"] for method in methods] == ["euclidean", *names]
     assert min(method["accuracy"] for method in methods) > 0.88
     assert Path("c.png").read_bytes().startswith(b"\x89PNG")
 
@@ -111,6 +114,9 @@ def test_progress_shows_on_a_terminal(run, monkeypatch):
         ("compare --target kind", "need a TABLE"),
         ("compare t.csv --target knid", "'a', 'b', 'c', 'd', 'kind'"),
         ("compare t.csv --target kind --methods svm", "lmnn"),
+        ("compare t.csv --target kind --methods mlkr", "does not learn from classes"),
+        ("compare t.csv --target kind --methods glml --scoring map_at_r", "no space to search"),
+        ("compare t.csv --target kind --scoring best", "'best'"),
         ("compare t.csv --target kind --folds 51", "--folds"),
         ("compare t.csv --target kind --plot c.txt", ".png"),
         ("compare missing.csv --target kind", "missing.csv"),
@@ -129,3 +135,159 @@ def test_an_error_is_one_line(run, command, message):
     assert (out, err.count("\n")) == ("", 1)
     assert message in err
     assert [path.name for path in Path().iterdir()] == ["t.csv"]
+
+
+@pytest.fixture
+def mixed(table, rng):
+    """A table whose class is in a text column, and whose amount is in a column with gaps."""
+    size = rng.normal(size=150).round(2)
+    frame = pd.DataFrame(
+        {
+            "ref": [f"{at:03}" if at else "=A1" for at in range(150)],
+            "noise": rng.normal(size=150).round(2),
+            "size": np.where(np.arange(150) % 30, size, np.nan),
+            "colour": rng.choice(["red", "Green"], 150),
+            "price": (100 + 30 * size).round(),
+        }
+    )
+    frame["ripe"] = np.where(frame.colour == "red", "yes", "no")
+    frame.to_csv("mixed.csv", index=False)
+    return frame
+
+
+RIPENESS = "mixed.csv --target ripe --ignore ref --ignore price"
+PRICE = "mixed.csv --target price --regress --ignore ref --ignore ripe"
+
+
+def test_fit_says_what_it_read_and_what_matters(run, mixed):
+    status, out, err = run(f"fit {RIPENESS} --output m")
+    scores = fastml.load("m").learner_.validation_scores_
+    lines = out.splitlines()
+    assert (status, err) == (0, "")
+    assert lines[:3] == [
+        "mixed.csv: 150 rows, 3 features, 5 gaps, 2 classes",
+        "Read as categories: 'colour'",
+        f"Held-out accuracy: {scores['chosen']:.2%}, against {scores['plain']:.2%} for the plain "
+        "metric",
+    ]
+    assert lines[4].endswith("%  colour")
+
+
+def test_other_methods_name_every_column_at_fault(run, mixed):
+    for command in f"fit {RIPENESS} --output m --method nca", f"compare {RIPENESS} --methods nca":
+        assert "'size' has a gap in row 2; 'colour' is text. The auto" in run(command)[2]
+    assert (
+        "These do: auto" in run(f"compare {PRICE} --ignore size --ignore colour --methods nca")[2]
+    )
+
+
+def test_probabilities_and_kept_columns(run, mixed):
+    run(f"fit {RIPENESS} --output m")
+    expected = fastml.load("m").predict_proba(mixed[["noise", "size", "colour"]])
+    mixed.assign(colour=mixed.colour.str.upper()).to_csv("new.csv", index=False)
+    status, out, err = run("predict m new.csv --probabilities --keep ref --keep size")
+    header, *found = rows(out)
+    assert (status, err) == (0, "")
+    assert header == ["ref", "size", "prediction", "probability_no", "probability_yes"]
+    assert [row[:2] for row in found[:2]] == [["'=A1", ""], ["001", str(mixed["size"][1])]]
+    assert_allclose(np.array(found)[:, 3:].astype(float), expected, atol=1e-6)
+
+    run("predict m new.csv --probabilities --keep ref --output out.xlsx")
+    cells = list(openpyxl.load_workbook("out.xlsx").active)
+    assert [(row[0].value, row[0].data_type) for row in cells[1:3]] == [("=A1", "s"), ("001", "s")]
+    assert_allclose([row[3].value for row in cells[1:]], expected[:, 1], atol=1e-6)
+
+    Path("one.csv").write_text("noise,size,colour\n0,,blue\n")
+    status, out, err = run("predict m one.csv")
+    assert (status, len(rows(out))) == (0, 2)
+    assert "row 2: 'blue' is not a category" in err
+
+
+def test_regression(run, mixed):
+    result = json.loads(run(f"compare {PRICE} --folds 2 --repeats 1 --json")[1])
+    assert [method["name"] for method in result["methods"]] == ["euclidean", "auto"]
+    assert result["guess"]["name"] == "mean"
+    assert -0.2 < result["guess"]["score"] <= 0 < 0.8 < min(result["methods"][1]["scores"])
+    assert run(f"fit {PRICE} --ignore size --ignore colour --output m --method mlkr")[0] == 0
+    run(f"fit {PRICE} --output m")
+    found = pd.read_csv(StringIO(run("predict m mixed.csv --neighbors 1")[1]))
+    assert np.median(abs(found.prediction - mixed.price)) < 5
+    assert list(found.label_1) == list(mixed.price[found.neighbor_1 - 1])
+    assert "--probabilities" in run("predict m mixed.csv --probabilities")[2]
+
+
+def test_a_search_score_is_the_librarys(run, table):
+    found = json.loads(
+        run("compare t.csv --target kind --methods nca --scoring map_at_r --json")[1]
+    )
+    learner, X = fastml.NCA(standardize=True, random_state=0), table[list("abcd")]
+    expected = fastml.compare([learner], X, table.kind, cv=5, n_repeats=3, scoring="map_at_r")
+    assert_allclose(found["methods"][1]["scores"], expected.scores[0])
+
+
+def test_the_positive_class(run, table):
+    table.assign(kind=["+1"] * 100 + ["-1"] * 50).to_csv("two.csv", index=False)
+    out = run("compare two.csv --target kind --methods euclidean --scoring f1 --repeats 1")[1]
+    assert "majority scores 0.8." in out  # a precision of 2 / 3 and a recall of 1
+    assert out.endswith("is '+1'.\n")
+
+
+def test_groups_keep_copies_of_a_row_out_of_its_test(run, rng):
+    frame = pd.DataFrame(rng.normal(size=(60, 3))).add_prefix("x")
+    frame = frame.assign(kind=list("aab") * 20, patient=range(60))
+    pd.concat([frame] * 4).to_csv("visits.csv", index=False)
+    command = "compare visits.csv --target kind --methods euclidean --neighbors 1 --repeats 1"
+    assert "majority scores 66.67%" in run(f"{command} --ignore patient")[1]
+    leaky, grouped = (
+        json.loads(run(f"{command} --json --scoring balanced_accuracy {option} patient")[1])
+        for option in ("--ignore", "--group")
+    )
+    assert (grouped["features"], grouped["guess"]["score"]) == (3, 0.5)
+    assert (
+        np.mean(grouped["methods"][0]["scores"])
+        < 0.7
+        < 0.95
+        < np.mean(leaky["methods"][0]["scores"])
+    )
+
+
+def test_add_indexes_a_new_class(run, table):
+    table[:100].to_csv("old.csv", index=False)
+    table[100:].to_excel("new.xlsx", index=False)
+    run("fit old.csv --target kind --output m --method lmnn --neighbors 1")
+    before = run("transform m t.csv")
+    assert run("add m new.xlsx --target kind --output m") == (
+        0,
+        "Saved m: 50 rows more, 150 in all. New classes: '-1'.\n",
+        "",
+    )
+    assert rows(run("predict m t.csv --neighbors 1")[1])[-1][:3] == ["-1", "150", "-1"]
+    assert run("transform m t.csv") == before
+
+
+def test_add_to_a_model_whose_classes_are_numbers(run, iris):
+    fastml.MetricKNNClassifier(fastml.LMNN(), 1).fit(*iris).save("m")
+    Path("new.csv").write_text("a,b,c,d,y\n9,9,9,9,7\n1,1,1,1,2\n")
+    assert run("add m new.csv --target y --output m")[0] == 0
+    assert list(fastml.load("m").classes_) == [0, 1, 2, 7]
+    assert "not of the same kind" in run("add m t.csv --target kind --output m")[2]
+
+
+def test_new_rows_with_no_header_or_with_columns_left_out(run, table):
+    table[["kind", *"abcd"]].to_csv("bare.csv", header=False, index=False)
+    table[list("abcd")].to_csv("unlabelled.csv", header=False, index=False)
+    run("fit bare.csv --no-header --target 1 --output m --method lmnn")
+    expected = run("predict m bare.csv --no-header")
+    assert len(rows(expected[1])) == 151
+    assert run("predict m unlabelled.csv --no-header") == expected
+    assert "--no-header" in run("predict m unlabelled.csv")[2]
+
+    Path("train").write_text("1 1:1\n1 1:1.1\n2 5:1\n2 5:1.1\n")
+    Path("test").write_text("0 5:0.9 9:4\n")
+    run("fit train --output m --method nca --neighbors 1")
+    assert run("predict m test") == (0, "prediction\n2\n", "")
+
+
+def test_without_the_cli_extra(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    assert "cli extra" in run("compare t.csv --target kind")[2]

@@ -1,31 +1,13 @@
 import gzip
-import sys
-from argparse import Namespace
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastml._cli import data, text
+from fastml._cli import limits
 
 CLEAN = "größe,mass,kind\n1.5,2000,007\n-0.25,30,NA\n3,4.5,007\n1e3,.5,NA\n"
 COMMAS = CLEAN.replace(",", ";").replace(".", ",")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        path = tmp_path / "table.csv"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        defaults = {
-            "table": str(path),
-            "target": "kind",
-            "ignore": [],
-            "decimal": None,
-            "encoding": None,
-        }
-        return data.labelled(Namespace(**defaults | options))
-
-    return read
 
 
 SAME = {
@@ -50,11 +32,12 @@ SAME = {
     "empty rows": CLEAN.replace("\n", "\n,,\n  \n\n"),
     "empty columns": "," + CLEAN.replace("\n", ",,\n,"),
     "spaces": CLEAN.replace(",", " , ").replace("\n", " \n"),
+    "a title that the comma splits best": "# a, b, c\n" * 9 + COMMAS,
     "gzip": gzip.compress(COMMAS.encode("utf-16"), mtime=0),
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252")
+@pytest.mark.filterwarnings("ignore:The table was read as")
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
 def test_tables_as_people_save_them(read, content):
     X, y = read(content)
@@ -66,20 +49,24 @@ def test_tables_as_people_save_them(read, content):
     ("content", "message"),
     [
         (CLEAN.replace("30", "heavy"), "'mass', row 3: 'heavy' is text.*--ignore 'mass'"),
-        ("Title\n\n" + CLEAN.replace("30", ""), "'mass', row 5: the cell is empty"),
-        (CLEAN.replace("30", "nan"), "row 3: 'nan' is text"),
+        ("Title\n\n" + CLEAN.replace("30", "inf"), "'mass', row 5: 'inf' is text"),
+        ("a,kind\n$5,x\n$6,x\n", "row 2: '.5' is not a plain number"),
+        ("a,kind\n5%,x\n6 kg,x\n", "row 2: '5%' is not a plain number"),
+        ("a,kind\n2020-01-31,x\n1/2/2020,x\n", "row 2: '2020-01-31' is a date"),
+        ("a,b,c,d,e,kind\n" + "1,1,1,1,1,x\n" * 3 + "-,-,-,-,-,x", "'a'.*'b'.*'c'.*'d', 'e' too"),
         (CLEAN.replace("30", "3_0"), "row 3: '3_0' is text"),
         (CLEAN.replace("30", "1e999"), "row 3: the number is too large"),
         (CLEAN.replace("2000", '"2,000"'), "row 2: '2,000' is ambiguous.*--decimal"),
         (CLEAN.replace("30", '"3,5"'), "row 3: '3,5' does not use the table's decimal mark"),
         (CLEAN.replace("30,NA", "30,"), "'kind', row 3: the label is empty"),
         (CLEAN.replace("30", "3,0"), "Row 3 has more cells"),
-        (CLEAN.replace("30", '"30'), "unclosed quote"),
+        (CLEAN.replace("30", '"30'), "Row 3 opens a quote"),
+        (CLEAN.replace(".5,NA", '.5,"NA'), "Row 5 has an unclosed quote"),
         (CLEAN.replace("NA", '"NA'), "Row 3 opens a quote"),
         ("Data,,\nsource,lab 4,\n" + CLEAN.replace("kind", "y"), "has: 'größe', 'mass', 'y'"),
         (CLEAN.replace("mass", "größe"), "2 columns named 'größe'"),
         (CLEAN.replace("größe", ""), "--ignore 'column 1'"),
-        (CLEAN.replace("kind", "Kind"), "Did you mean 'Kind'.*'größe', 'mass', 'Kind'"),
+        (CLEAN.replace("kind", "Kinds"), "Did you mean 'Kinds'.*'größe', 'mass', 'Kinds'"),
         (CLEAN.replace("30,NA", "30,x"), "identifier or a measurement"),
         ("kind\na\na\n", "no feature columns"),
         ("a,kind\n", "no rows"),
@@ -99,31 +86,26 @@ def test_an_ambiguous_number_waits_for_the_decimal_option(read):
     table = "a;kind\n1.250;x\n2.500;x\n"
     with pytest.raises(ValueError, match="ambiguous"):
         read(table)
-    assert_array_equal(read(table, decimal="point")[0], [[1.25], [2.5]])
-    assert_array_equal(read(table, decimal="comma")[0], [[1250], [2500]])
+    assert_array_equal(read(table, "--decimal point")[0], [[1.25], [2.5]])
+    assert_array_equal(read(table, "--decimal comma")[0], [[1250], [2500]])
 
 
 def test_ignore_and_encoding(read):
-    X, y = read("имя,a,kind\nЯ,1,да\n,2,да\n".encode("cp1251"), encoding="cp1251", ignore=["имя"])
+    X, y = read("имя,a,kind\nЯ,1,да\n,2,да\n".encode("cp1251"), "--encoding cp1251 --ignore имя")
     assert (list(X.columns), list(y)) == (["a"], ["да", "да"])
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_size_limit(read, pack, monkeypatch):
-    monkeypatch.setattr(text, "MAX_BYTES", 10**6)
+    monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
     with pytest.raises(ValueError, match="more than 1 MB"):
         read(pack(b"1,2\n" * 10**6))
 
 
-def test_one_huge_row_among_many_is_refused(read):
-    with pytest.raises(ValueError, match="cells"):
-        read(CLEAN + "\n" * 10**4 + "," * 10**4)
-
-
-def test_without_pandas(read, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pandas", None)
-    with pytest.raises(ImportError, match="pip install pandas"):
-        read(CLEAN)
+def test_a_huge_header_over_many_short_rows_is_refused(read):
+    header = ",".join(f"c{at}" for at in range(10**4)) + ",kind\n"
+    with pytest.raises(ValueError, match="50,000,000 cells"):
+        read(header + "1,2\n" * 10**4)
 
 
 @pytest.mark.parametrize("target", ["007", "NA", "1.5", "30"])
@@ -142,3 +124,136 @@ def test_labels_that_look_alike_stay_apart_with_a_warning(read, slip):
     with pytest.warns(UserWarning, match="different classes"):
         _, y = read("a,kind\n" + "1,king penguin\n" * 3 + f"2,{slip}\n")
     assert y[-1] == slip
+
+
+def test_commas_in_a_quoted_cell_are_not_columns(read, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CELLS", 2000)
+    table = "a,note,kind\n" + "1,,x\n" * 100 + f'2,"{"," * 500}",x\n'
+    assert read(table, "--ignore note")[0].shape == (101, 1)
+
+
+def test_utf_8_is_known_whatever_the_rows_hold(read):
+    rows = "".join(f"\u2212{at}.65,\u2212{at},{'猫é'[at % 2]}\n" for at in range(15))
+    X, y = read("temperature at dawn,height above the sea,kind\n" + rows)
+    assert (X.iloc[1, 0], list(y[:2])) == (-1.65, ["猫", "é"])
+
+
+def test_a_name_in_another_case(read):
+    assert list(read(CLEAN.upper())[0].columns) == ["GRÖSSE", "MASS"]
+    assert list(read("KIND,kind\n1,a\n2,a\n")[0].columns) == ["KIND"]
+
+
+def test_spaces_delimit_only_when_asked(read):
+    X, _ = read("a  b kind\n 1  2 x\n3 4   x\n", "--delimiter space")
+    assert_array_equal(X, [[1, 2], [3, 4]])
+
+
+def test_text_columns_and_gaps(read):
+    table = "town,size,zip,kind\nKöln,1,01,a\n,NA,02,a\nNone,,01,b\nKöln,-99,?,b\n"
+    X, _ = read(table, "--categorical zip --missing -99")
+    assert X.astype(object).fillna("gap").to_dict("list") == {
+        "town": ["Köln", "gap", "None", "Köln"],
+        "size": [1.0, "gap", "gap", "gap"],
+        "zip": ["01", "02", "01", "gap"],
+    }
+    assert list(X.index) == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("a,b,kind\n1,,x\n2,,x\n", "empty, and are left out: 'b'"),
+        ("kind,a,b\nx,1,2\nx,3\n", "Row 3 has fewer"),
+        ("a,kind\nRed,x\nred,x\n", "'Red' and 'red' in column 'a' count as different categories"),
+    ],
+)
+def test_a_table_that_reads_with_a_warning(read, table, message):
+    with pytest.warns(UserWarning, match=message):
+        read(table)
+
+
+HEADLESS = "1.5,2,x,1\n2.5,3,y,1\n3.5,4,x,2\n4.5,5,y,2\n"
+
+
+@pytest.mark.parametrize(
+    ("table", "target"),
+    [
+        (HEADLESS, "1"),
+        (HEADLESS, "4"),
+        (HEADLESS.replace("1.5,2", "1,1"), "4"),
+        (HEADLESS.replace(",1\n", ",one\n"), "one"),
+    ],
+)
+def test_a_table_with_no_header(read, table, target):
+    with pytest.raises(ValueError, match="--no-header"):
+        read(table, target=target)
+    X, y = read(table, "--no-header", target="4")
+    assert (list(X.columns), list(X["3"]), y[-1]) == (["1", "2", "3"], list("xyxy"), "2")
+
+
+@pytest.mark.parametrize(
+    ("header", "target", "options"),
+    [("0,1,2", "2", ""), ("2019,2020,2021", "2021", ""), ("400,450,2", "2", "--header")],
+)
+def test_a_header_of_numbers(read, header, target, options):
+    assert len(read(header + "\n5,6,2\n7,8,2\n", options, target=target)[1]) == 2
+
+
+def one_column(name, cells, labels="ab" * 20):
+    return f"{name},kind\n" + "".join(
+        f"{c},{label}\n" for c, label in zip(cells, labels, strict=True)
+    )
+
+
+SHUFFLED = np.random.default_rng(0).permutation(40)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("rownames", range(1, 41)),
+        ("n", SHUFFLED + 1000),
+        ("n", np.arange(40) ** 3),
+        ("customerID", SHUFFLED // 4 * 977 + SHUFFLED % 3),
+        ("code", [f"A-{at}" for at in SHUFFLED]),
+    ],
+)
+def test_an_identifier_gets_a_warning(read, name, cells):
+    with pytest.warns(UserWarning, match=f"row number or an id.*--ignore '{name}'"):
+        read(one_column(name, cells))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("income", SHUFFLED * 977),
+        ("acid", SHUFFLED // 4 * 977 + SHUFFLED % 3),
+        ("t", np.arange(40) / 7),
+        ("shop id", SHUFFLED % 3),
+    ],
+)
+def test_a_measurement_is_no_identifier(read, name, cells):
+    assert read(one_column(name, cells))[0].shape == (40, 1)
+
+
+def test_whole_numbers_stay_classes_until_a_flag_says_otherwise(read):
+    prices = np.random.default_rng(0).poisson(60, 200)
+    table = one_column("a", [0.5] * 200, prices)
+    with pytest.warns(UserWarning, match="--regress"):
+        assert list(read(table)[1]) == [str(price) for price in prices]
+    assert_array_equal(read(table, "--regress")[1], prices)
+    with pytest.raises(ValueError, match="--regress"):
+        read(one_column("a", [0.5] * 40, SHUFFLED * 10.0))
+
+
+@pytest.mark.filterwarnings("error")
+def test_many_numbered_classes_are_not_amounts(read):
+    assert read(one_column("a", [0.5] * 260, np.arange(260) % 26))[1].dtype == object
+
+
+def test_fractions_are_amounts_unless_they_are_few(read):
+    assert_array_equal(read("a;kind\n0,5;1,250\n1;2,5\n")[1], [1.25, 2.5])
+    assert list(read("a,kind\n1,0.5\n2,0.5\n")[1]) == ["0.5", "0.5"]
+    with pytest.raises(ValueError, match="row 3: the amount is missing"):
+        read("a,kind\n1,0.5\n2,NA\n3,0.7\n")

@@ -1,0 +1,136 @@
+"""The commands' arguments."""
+
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from fastml._cli import commands
+from fastml._cli.delimited import DELIMITERS
+from fastml._cli.methods import BASELINE, NAMES
+from fastml._cli.output import say
+from fastml._cli.values import DECIMAL_MARKS
+from fastml._version import __version__
+
+_TABLE = "a CSV, Excel, Parquet, ARFF or LIBSVM file, or - for standard input"
+
+
+class _Parser(ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)  # or a new option could break a script
+
+    def error(self, message: str) -> NoReturn:
+        say("error", f"{message}. See `{self.prog} --help`.")
+        self.exit(2)
+
+
+def parser() -> ArgumentParser:
+    """The parser of every command. Its result's `run` is the command itself."""
+    top = _Parser(prog="fastml", description="Learn a distance from a labelled table.")
+    top.add_argument("--version", action="version", version=f"fastml {__version__}")
+    choices = top.add_subparsers(required=True, metavar="COMMAND")
+    declarations: dict[Callable[[Namespace], None], Callable[[ArgumentParser], None]] = {
+        commands.compare: _compare,
+        commands.fit: _fit,
+        commands.predict: _predict,
+        commands.transform: _applying,
+        commands.add: _add,
+    }
+    for run, declare in declarations.items():
+        command = choices.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        command.set_defaults(run=run, target=None, group=None)
+        declare(command)
+        _reading(command)
+    return top
+
+
+def _compare(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("table", nargs="?", metavar="TABLE", help=f"{_TABLE} (default: a demonstration)")
+    _learning(command)
+    add(
+        "--methods", nargs="+", type=_method_name, choices=(BASELINE, *NAMES), metavar="NAME",
+        help=f"any of {', '.join(NAMES)} (default: those of sbfiml, lmnn, fblmnn and auto that "
+        "suit the table)",
+    )  # fmt: skip
+    add("--scoring", metavar="NAME", help="a scorer of scikit-learn's (default: accuracy, or r2)")
+    add("--group", metavar="COLUMN", help="keep rows that share this column's value in one fold")
+    add("--folds", type=_count, default=5, metavar="N", help="cross-validation folds (default: 5)")
+    add("--repeats", type=_count, metavar="N", help="rounds of them (default: 3; 1 past 1000 rows)")
+    add("--json", action="store_true", help="print JSON, not a table")
+    add("--plot", metavar="FILE", help="also draw the result, as .png, .svg or .pdf")
+
+
+def _fit(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("table", metavar="TABLE", help=_TABLE)
+    add("--output", required=True, metavar="MODEL", help="where to save the model")
+    _learning(command)
+    add(
+        "--method", type=_method_name, choices=NAMES, default="auto", metavar="NAME",
+        help=f"one of {', '.join(NAMES)} (default: auto)",
+    )  # fmt: skip
+    _repeated(add, "--set", "NAME=VALUE", "a learner's parameter")
+
+
+def _predict(command: ArgumentParser) -> None:
+    add = command.add_argument
+    _applying(command)
+    add("--probabilities", action="store_true", help="also write each class's probability")
+    add("--neighbors", type=_count, metavar="K", help="also list the K nearest training rows")
+
+
+def _add(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", metavar="MODEL", help="a saved model")
+    add("table", metavar="TABLE", help="the new rows, with the model's columns and the target")
+    add("--target", metavar="COLUMN", help="the column of their labels or amounts")
+    add("--output", required=True, metavar="MODEL", help="where to save it; may be the same file")
+
+
+def _learning(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--target", metavar="COLUMN", help="the column to predict")
+    add("--regress", action="store_true", help="the target holds amounts, not classes")
+    _repeated(add, "--categorical", "COLUMN", "a column whose numbers are only codes")
+    add("--neighbors", type=_vote_size, default="auto", metavar="K", help="rows that vote")
+    add("--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)")
+
+
+def _applying(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", metavar="MODEL", help="a saved model")
+    add("table", metavar="TABLE", help="a table with the model's columns")
+    add("--output", metavar="FILE", help="a .csv or .xlsx file (default: CSV on standard output)")
+    _repeated(add, "--keep", "COLUMN", "a column to copy into the output")
+
+
+def _reading(command: ArgumentParser) -> None:
+    add = command.add_argument_group("reading the table").add_argument
+    _repeated(add, "--ignore", "COLUMN", "a column to leave out")
+    _repeated(add, "--missing", "TEXT", "one more way in which the table writes a gap")
+    add(
+        "--header", action=BooleanOptionalAction,
+        help="whether a row names the columns; without one they are 1, 2 and so on",
+    )  # fmt: skip
+    add("--sheet", metavar="NAME", help="a workbook's sheet (default: the first with the columns)")
+    add("--delimiter", choices=DELIMITERS, help="what separates cells, if that is not found")
+    add("--decimal", choices=DECIMAL_MARKS, help="the decimal mark, if the table does not show it")
+    add("--encoding", metavar="NAME", help="the encoding, if not Unicode or Windows-1252")
+
+
+def _repeated(add: Callable[..., object], option: str, value: str, meaning: str) -> None:
+    add(option, action="append", default=[], metavar=value, help=f"{meaning}; may be repeated")
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def _vote_size(text: str) -> int | str:
+    return text if text == "auto" else _count(text)
+
+
+def _method_name(text: str) -> str:
+    return text.lower().replace("-", "").replace("_", "")

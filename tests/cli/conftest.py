@@ -1,0 +1,21 @@
+import shlex
+
+import pytest
+
+from fastml._cli import data
+from fastml._cli.arguments import parser
+
+
+@pytest.fixture
+def read(tmp_path):
+    """The features and the target that the commands take from a file with this content."""
+
+    def read(content, options="", target="kind"):
+        path = tmp_path / "table"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        arguments = ["compare", str(path), *shlex.split(options)]
+        return data.labelled(parser().parse_args(arguments + ["--target", target] * bool(target)))[
+            :2
+        ]
+
+    return read

@@ -1,0 +1,156 @@
+import datetime
+import gzip
+import zipfile
+from io import BytesIO
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import xlwt
+from numpy.testing import assert_array_equal
+
+from fastml._cli import limits
+
+ROWS = [
+    ["size", "town", "paid", "kind"],
+    [1.234, "Köln", True, 1],
+    [None, "St. Ives, UK", False, 2],
+    [3, None, True, 1],
+    [-4.5e-7, "Köln", True, 2],
+]
+FRAME = pd.DataFrame(ROWS[1:], columns=ROWS[0])
+ARFF = """% A comment
+@RELATION sample
+@attribute size integer
+@attribute 'town' string
+@attribute paid {True, False}
+@attribute kind {1,2}
+@data
+1.234,Köln,True,1
+?,'St. Ives, UK',False,2
+{0 3, 1 ?}
+-4.5e-7,Köln,True,2
+"""
+
+
+def written(save):
+    stream = BytesIO()
+    save(stream)
+    return stream.getvalue()
+
+
+def xlsx(**sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    return written(book.save)
+
+
+def xls(rows):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("data")
+    for at, row in enumerate(rows):
+        for column, value in enumerate(row):
+            dated = isinstance(value, datetime.date)
+            sheet.write(at, column, value, xlwt.easyxf(num_format_str="d-mmm-yy" if dated else "0"))
+    return written(book.save)
+
+
+FILES = {
+    "xlsx": xlsx(data=ROWS),
+    "xlsx with a cover and titles": xlsx(cover=[["Report", 2020]], data=[["Title"], [], *ROWS]),
+    "xls": xls(ROWS),
+    "parquet": written(FRAME.set_axis([7, 3, 9, 1]).to_parquet),
+    "arff": ARFF.encode(),
+    "gzipped arff": gzip.compress(ARFF.encode("utf-16")),
+}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("content", FILES.values(), ids=FILES)
+def test_each_format_gives_the_same_table(read, content):
+    X, y = read(content)
+    assert X.astype(object).fillna("gap").to_dict("list") == {
+        "size": [1.234, "gap", 3, -4.5e-7],
+        "town": ["Köln", "St. Ives, UK", "gap", "Köln"],
+        "paid": ["True", "False", "True", "True"],
+    }
+    assert list(y) == ["1", "2", "1", "2"]
+
+
+def test_a_workbooks_numbers_hold_under_either_decimal_mark(read):
+    content = xlsx(data=[["a", "kind"], [1.234, "x"], ["2,5", "x"]])
+    assert_array_equal(read(content, "--decimal comma")[0], [[1.234], [2.5]])
+
+
+@pytest.mark.parametrize("pack", [xls, lambda rows: xlsx(data=rows)])
+def test_a_workbooks_dates_are_not_taken_for_numbers(read, pack):
+    with pytest.raises(ValueError, match=r"row 2: '2020-01-31.*is a date"):
+        read(pack([["a", "kind"], *[[datetime.date(2020, 1, 31), "x"]] * 2]))
+
+
+def test_choosing_a_sheet(read):
+    content = xlsx(first=ROWS, second=ROWS + ROWS[1:])
+    assert [len(read(content, option)[1]) for option in ("", "--sheet second")] == [4, 8]
+    with pytest.raises(ValueError, match=r"no sheet 'third'. It has 'first', 'second'"):
+        read(content, "--sheet third")
+
+
+def test_declared_categories_stay_categories(read):
+    parquet = written(FRAME.assign(code=pd.Categorical(["10", "20"] * 2)).to_parquet)
+    arff = "@relation r\n@attribute code {10,20}\n@attribute y {a}\n@data\n" + "10,a\n20,a\n" * 2
+    for X, _ in (read(parquet), read(arff, target=None)):
+        assert list(X["code"]) == ["10", "20", "10", "20"]
+
+
+def test_libsvm(read):
+    X, y = read("# made up\n+1 1:0.5 7:2 \n-1\n+1 2:-1e-2 # why\n-1 7:3\n", target=None)
+    assert X.to_dict("list") == {"1": [0.5, 0, 0, 0], "2": [0, 0, -0.01, 0], "7": [2, 0, 0, 3]}
+    assert list(y) == ["1", "-1", "1", "-1"]
+
+
+@pytest.mark.parametrize("start", ["PAR1", "2020 10:30\nPAR1", "@relations\nPAR1"])
+def test_text_that_begins_like_another_format(read, start):
+    assert list(read(f"{start},kind\n1,a\n2,a\n")[0]["PAR1"]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (FILES["xlsx"][:-30], "an Excel workbook"),
+        (FILES["xls"][:900], "an Excel workbook"),
+        (FILES["parquet"][:-30], "Parquet"),
+        (ARFF.replace("False,2", "False,3"), "ARFF.*line 9"),
+        ("1 1:1\n2 1:1\n1 1:x\n", "LIBSVM"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_damaged_file_is_named_for_what_it_is(read, content, kind):
+    with pytest.raises(ValueError, match=f"cannot be read as {kind}"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [*FILES.values(), "1 1:1 2:1 3:1\n" * 4, FRAME.to_csv()],
+    ids=[*FILES, "libsvm", "csv"],
+)
+def test_every_format_has_the_cell_limit(read, content, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CELLS", 10)
+    with pytest.raises(ValueError, match="more than 10 cells"):
+        read(content)
+
+
+def test_a_packed_file_is_measured_before_it_is_opened(read, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
+    workbook = BytesIO()
+    with zipfile.ZipFile(workbook, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", "not even XML" * 10**5)
+    frame = pd.DataFrame({"kind": np.zeros(2 * 10**5)})
+    for content in workbook.getvalue(), frame.to_parquet(use_dictionary=False):
+        assert len(content) < limits.MAX_BYTES
+        with pytest.raises(ValueError, match="more than 1 MB when unpacked"):
+            read(content)
