@@ -42,6 +42,7 @@ METHODS = {
 ESTIMATORS = {name: method.module for name, method in METHODS.items()} | {
     "AutoMetric": "_auto.metric",
     "MetricKNNClassifier": "_neighbors.classifier",
+    "MetricKNNRegressor": "_neighbors.regressor",
     "PairClassifier": "_neighbors.pairs",
 }
 EXPORTS = ESTIMATORS | {
