@@ -16,7 +16,14 @@ from fastml._data.tuples import draw_pairs, draw_quadruplets
 
 PARTS = ("peers", "large", "accuracy", "faces")
 SETS = ("wine", "sonar", "wdbc", "balance", "vehicle", "digits", "pendigits")
-LEARNERS = ("Covariance", "RCA", "LFDA", "ITML", "LSML", "SCML", "SDML", "MMC")
+LEARNERS = {
+    **{name: getattr(fastml, name)() for name in ("Covariance", "RCA", "LFDA")},
+    **{
+        name: getattr(fastml, name)(random_state=0)
+        for name in ("ITML", "LSML", "SCML", "SDML", "MMC")
+    },
+    "MMC, stopped early": fastml.MMC(early_stopping=True, random_state=0),
+}
 
 
 def measure_large(folder: Path, name: str, count: int) -> dict[str, float]:
@@ -50,9 +57,7 @@ def report_large(folder: Path) -> None:
 def measure_accuracy(folder: Path, dataset: str) -> dict[str, float]:
     split = data.standardized_split(folder, dataset)
     found = {"Plain": accuracy(split, np.asarray)}
-    for name in LEARNERS:
-        learner = getattr(fastml, name)()
-        learner.set_params(**{"random_state": 0} if hasattr(learner, "random_state") else {})
+    for name, learner in LEARNERS.items():
         found[name] = accuracy(split, learner.fit(split.X, split.y).transform)
     return found
 

@@ -18,7 +18,7 @@ from bench import data, peers
 from bench.report import duration, print_table, remembered
 from fastml import compat
 
-PATIENCE = 45  # seconds
+PATIENCE = 40  # seconds
 
 
 class Case(NamedTuple):

@@ -1,24 +1,26 @@
 """Metric learning for kernel regression."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fastml._data.parameters import ARRAY, BOOLEAN, COUNT, NONE, one_of
+from fastml._data.parameters import ARRAY, AUTO, BOOLEAN, COUNT, NONE, one_of
 from fastml._data.products import Features, embed
 from fastml._data.scaling import column_moments, scale_columns, squared_norms
 from fastml._data.supervision import Values
 from fastml._data.training import TrainingSet
 from fastml._iterative import Iterative
 from fastml._linear import starts
-from fastml._linear.coordinates import Coordinates, by_variance
+from fastml._linear.coordinates import Coordinates, by_variance, dense_rank
 from fastml._maps.linear import LinearMap
 from fastml._maps.scaler import Scaler
-from fastml._optimize.softmax import Sample, batch_loss
-from fastml._optimize.solvers import Solution, Stopping, descend, lbfgs
+from fastml._optimize.held_out import mean_and_error
+from fastml._optimize.softmax import Sample, batch_loss, softmax_terms
+from fastml._optimize.solvers import LBFGS_COPIES, Solution, Stopping, descend, lbfgs
+from fastml._runtime.memory import require_memory
 from fastml._search.packing import centre_of
 from fastml._typing import Array, Rows, Seed
 from fastml.base import LinearLearner
@@ -28,15 +30,21 @@ from fastml.base import LinearLearner
 _START_SIZE = 8.0
 _AS_GOOD_AS_ZERO = 1e-3  # of the error of predicting the mean
 _FLOAT32_REACH = 1e4  # under this squared length, float32 gets an exponent right to a thousandth
+_USUAL_QUERIES = 8192
+_MOST_EXACT_ROWS = 200_000
 
 
 @dataclass
 class RegressionLoss:
-    """The sum of squared leave-one-out errors of Gaussian kernel regression, as a function of A."""
+    """The sum of squared leave-one-out errors of Gaussian kernel regression, as a function of A.
+
+    With `n_queries`, the first rows' errors, each against all rows, stand for the whole sum.
+    """
 
     features: Features
     targets: Array
-    copies: Array | None = None  # how many equal rows each stands for
+    copies: Array  # how many equal rows each stands for
+    n_queries: int | None = None
     allow_float32: bool = False
 
     def __call__(self, A: Array) -> tuple[float, Array]:
@@ -44,26 +52,49 @@ class RegressionLoss:
         Z -= centre_of(Z)
         if self.allow_float32 and squared_norms(Z).max() < _FLOAT32_REACH:
             Z = Z.astype(np.float32)
-        value, dZ = batch_loss("squared_error", Sample(Z, self.targets, self.copies), merged=True)
-        return value, self.features.gather(dZ.astype(np.float64, copy=False))
+        rows = Sample(Z, self.targets, self.copies)
+        value, dZ = batch_loss("squared_error", rows, self.n_queries, merged=True)
+        scale = float(self.copies.sum() / self.copies[: self.n_queries].sum())
+        return scale * value, scale * self.features.gather(dZ.astype(np.float64, copy=False))
+
+    def value_and_error(self, A: Array) -> tuple[float, float]:
+        """The whole sum in float64, and its standard error: 0 unless the rows are too many."""
+        rows, n = Sample(self.features.embed(A), self.targets, self.copies), len(self.targets)
+        own = np.arange(n)
+        if self.n_queries is not None and self.n_queries < n > _MOST_EXACT_ROWS:
+            own = own[-_USUAL_QUERIES:]  # the end is farthest from the queries that were fitted
+        queries = Sample(rows.rows[own], self.targets[own], self.copies[own])
+        terms = softmax_terms(
+            "squared_error",
+            queries,
+            rows,
+            own=own,
+            copies=self.copies[own] - 1,
+            with_gradient=False,
+        )
+        mean, error = mean_and_error(terms.values, self.copies[own])
+        return mean * self.copies.sum(), error * self.copies.sum() * (len(own) < n)
 
 
-def soft_start(values: Rows, A: Array) -> Array:
-    """A, scaled so that each row has many neighbours."""
+def typical_size(values: Rows, A: Array) -> float:
+    """A mapped row's squared distance from the others' centre."""
     Z = embed(values, A)
     sizes = squared_norms(Z - centre_of(Z))
-    return A * np.sqrt(_START_SIZE / (np.median(sizes) or sizes.mean() or 1))
+    return float(np.median(sizes) or sizes.mean() or 1)
 
 
-def regress(X: Rows, y: Array, copies: Array | None, start: Array, stopping: Stopping) -> Solution:
-    """Descend from a start. The last value in the history is exact."""
+def regress(
+    X: Rows, y: Array, copies: Array, start: Array, stopping: Stopping, n_queries: int | None = None
+) -> tuple[Solution, float]:
+    """Descend from a start. The last value is that of all rows, and its standard error follows."""
     mean, spread = (float(moment[0]) for moment in column_moments(y[:, None]))
-    spread = spread or 1.0
-    loss = RegressionLoss(Features(X), (y - mean) / spread, copies, stopping.dtype is np.float32)
+    spread, is_coarse = spread or 1.0, stopping.dtype is np.float32
+    loss = RegressionLoss(Features(X), (y - mean) / spread, copies, n_queries, is_coarse)
     steps = ((A, value * spread**2) for A, value in lbfgs(loss, start))
-    solution = descend(steps, stopping, floor=_AS_GOOD_AS_ZERO * len(y) * spread**2)
-    solution.history[-1] = replace(loss, allow_float32=False)(solution.point)[0] * spread**2
-    return solution
+    solution = descend(steps, stopping, floor=_AS_GOOD_AS_ZERO * copies.sum() * spread**2)
+    value, error = loss.value_and_error(solution.point)
+    solution.history[-1] = value * spread**2
+    return solution, float(error * spread**2)
 
 
 class MLKR(Iterative, LinearLearner):
@@ -80,6 +111,9 @@ class MLKR(Iterative, LinearLearner):
         As in `LMNN`. A named start is scaled so that each row has many neighbours.
     standardize : bool, default=False
         Start from standardized rows. L still applies to raw ones.
+    max_queries : int, "auto" or None, default="auto"
+        Fit the errors of at most this many random rows, each predicted from all the others.
+        "auto" is 8192, and None is all.
     max_iter : int, default=500
         The most iterations.
     tol : float, default=1e-3
@@ -91,6 +125,8 @@ class MLKR(Iterative, LinearLearner):
     ----------
     components_ : ndarray of shape (n_components, n_features)
         L, ordered by the variance of its outputs.
+    objective_error_ : float
+        The standard error of `objective_`, which is exact up to 200,000 rows.
     objective_, objective_history_, n_iter_, converged_
         As in `SBFIML`.
 
@@ -108,10 +144,12 @@ class MLKR(Iterative, LinearLearner):
         "n_components": COUNT | NONE,
         "init": one_of("auto", "identity", "pca", "random") | ARRAY,
         "standardize": BOOLEAN,
+        "max_queries": COUNT | AUTO | NONE,
     }
     n_components: int | None
     init: Any
     standardize: bool
+    max_queries: int | str | None
     random_state: Seed
 
     def __init__(
@@ -120,6 +158,7 @@ class MLKR(Iterative, LinearLearner):
         *,
         init: Any = "auto",
         standardize: bool = False,
+        max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 1e-3,
         warm_start: bool = False,
@@ -138,17 +177,28 @@ class MLKR(Iterative, LinearLearner):
         train, init = TrainingSet.of(X, codes), self.init
         if hasattr(self, "_map_"):
             init = starts.resumed(self.components_, train.X, self.n_components)
-        k = starts.count_outputs(self.n_components, init, *train.X.shape)
+        n, d = train.X.shape
+        k = starts.count_outputs(self.n_components, init, n, d)
+        rank = dense_rank(train.X, k)
+        rows_and_images, solver = 3 * n * rank + 8 * n * k, LBFGS_COPIES * (rank or d) * k
+        require_memory(
+            8 * (rows_and_images + solver + 3 * d * k),
+            f"A fit of {n:,} rows and {d:,} features with {k:,} components",
+            "Lower n_components.",
+        )
         factors = Scaler.for_setting(train.X, self.standardize, keep_scale=True).factors
         space = Coordinates.of(scale_columns(train.X.astype(np.float64, copy=False), factors), k)
         if not isinstance(init, str):
             init = np.asarray(init) / np.where(factors > 0, factors, np.inf)
         rng = check_random_state(self.random_state)
-        one_class = np.zeros(len(train), np.int64)
-        start = starts.initial_map(init, space, one_class, (k, X.shape[1]), rng)
+        one_class = np.zeros(n, np.int64)
+        start = starts.initial_map(init, space, one_class, (k, d), rng)
         if isinstance(init, str):
-            start = soft_start(space.values, start)
+            start = start * np.sqrt(_START_SIZE / typical_size(space.values, start))
+        n_queries = _USUAL_QUERIES if isinstance(self.max_queries, str) else self.max_queries
+        order: Any = rng.permutation(n) if n > (n_queries or n) else slice(None)
+        rows = space.values[order], levels[train.codes[order]], train.weights[order]
         with self._stopping() as stopping:
-            solution = regress(space.values, levels[train.codes], train.weights, start, stopping)
+            solution, self.objective_error_ = regress(*rows, start, stopping, n_queries)
         self._record(solution, solution.history[-1])
         return LinearMap(space.to_components(by_variance(space.values, solution.point)) * factors)

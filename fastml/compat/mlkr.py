@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from fastml._linear.mlkr import regress, soft_start
+from fastml._linear.mlkr import regress, typical_size
 from fastml._optimize.solvers import Stopping
 from fastml._typing import Seed, Table
 from fastml.compat._fits import centred, check_outputs, nca_start
@@ -14,10 +14,11 @@ from fastml.compat.base_metric import Supervised
 
 _STARTS = ("auto", "pca", "identity", "random")
 _TOL = 1e-4
+_SHARPEST = 16  # a typical squared length, beyond which a row sees only its nearest neighbour
 
 
 class MLKR(Supervised):
-    """metric-learn's MLKR, with no n x n array. A named start is rescaled, as in `fastml.MLKR`.
+    """metric-learn's MLKR, with no n x n array. A named start may be scaled down.
 
     Parameters
     ----------
@@ -57,9 +58,11 @@ class MLKR(Supervised):
             start = nca_start(self.init, rows, np.zeros(len(rows), np.int64), k, rng)
             start = np.ascontiguousarray(start.T, np.float64)
             if isinstance(self.init, str):
-                start = soft_start(rows, start)
+                start = start * np.sqrt(min(_SHARPEST / typical_size(rows, start), 1))
             stopping = Stopping(self.max_iter, _TOL if self.tol is None else self.tol)
-            solution = regress(rows, values.astype(np.float64), None, start, stopping)
+            solution = regress(
+                rows, values.astype(np.float64), np.ones(len(rows)), start, stopping
+            )[0]
             self.components_, self.n_iter_ = solution.point.T, max(len(solution.history) - 1, 1)
             self._report(solution.status == "converged")
         return self

@@ -8,6 +8,7 @@ from scipy import linalg, special, stats
 from scipy.spatial.distance import cdist
 
 from fastml import LFDA, MLKR, RCA, Covariance, Pairs
+from fastml._linear import mlkr
 
 
 def within(X, y):
@@ -93,15 +94,26 @@ def test_lfda_matches_the_papers_weight_matrices(embedding, rng):
     assert_allclose(model.get_mahalanobis_matrix(), expected @ expected.T, atol=1e-8)
 
 
-@pytest.mark.parametrize("copies", [1, 3])
-def test_mlkr_reports_the_leave_one_out_error(copies, rng):
+@pytest.mark.parametrize(("copies", "max_queries"), [(1, None), (3, None), (1, 50)])
+def test_mlkr_reports_the_leave_one_out_error(copies, max_queries, rng):
     X = np.tile(rng.normal(size=(80, 3)), (copies, 1))
     y = 100 * np.sin(2 * X[:, 0]) + np.tile(rng.normal(size=80), copies)
-    model = MLKR(2, tol=0.1).fit(X, y)
+    model = MLKR(2, max_queries=max_queries, tol=0.1, random_state=0).fit(X, y)
     exponents = np.where(np.eye(len(X)), -np.inf, -(model.pairwise_distances(X) ** 2))
     errors = special.softmax(exponents, axis=1) @ y - y
     assert_allclose(model.objective_, errors @ errors, rtol=1e-6, atol=1e-9)
     assert model.objective_ < 0.05 * len(y) * y.var()
+    assert model.objective_error_ == 0
+
+
+def test_mlkr_estimates_the_error_of_too_many_rows(rng, monkeypatch):
+    X = rng.normal(size=(1000, 2))
+    y, learner = X[:, 0] + rng.normal(size=1000), MLKR(max_queries=100, random_state=0)
+    exact = learner.fit(X, y).objective_
+    monkeypatch.setattr(mlkr, "_MOST_EXACT_ROWS", 999)
+    monkeypatch.setattr(mlkr, "_USUAL_QUERIES", 300)
+    error = learner.fit(X, y).objective_error_
+    assert 0 < abs(learner.objective_ - exact) < 3 * error < exact / 3
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -161,7 +161,7 @@ def _objectives():
         "LSML": (Edges(rows, fours).objective(residual_loss(QUADRUPLETS.weights)), (4, 4)),
         "MMC": (SpreadRatio(rows, PAIRS), (4, 4)),
         "SCML": (partial(CompositionLoss(rows, QUADRUPLETS, rows[:9], 0.1), blur=0.5), (9,)),
-        "MLKR": (RegressionLoss(Features(rows / 4), X[:, 0], 1.0 + CODES), (4, 2)),
+        "MLKR": (RegressionLoss(Features(rows / 4), X[:, 0], 1.0 + CODES, 30), (4, 2)),
     }
 
 
