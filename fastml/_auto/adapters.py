@@ -13,11 +13,12 @@ from fastml._linear.contrastive.matches import Classmates
 from fastml._linear.contrastive.problem import Problem, Settings
 from fastml._linear.principal import (
     Principal,
+    TurnedMap,
     has_equal_lengths,
     is_narrow,
     thinned,
 )
-from fastml._linear.scatter import scatter
+from fastml._linear.scatter import leading, scatter
 from fastml._maps.chained import ChainedMap, IdentityMap
 from fastml._maps.composite import StackedMap
 from fastml._maps.cosine import CosineMap
@@ -38,6 +39,7 @@ class Candidates:
     weights: Array
     n_components: int | None
     seed: int
+    is_trial: bool = False  # and so its maps need not be stored
     _frames: dict[bool, Principal] = field(default_factory=dict)
     _spreads: dict[bool, tuple[Array, Array]] = field(default_factory=dict)
     _maps: dict["Recipe", Map] = field(default_factory=dict)
@@ -51,16 +53,20 @@ class Candidates:
             )
         return self._frames[standardize]
 
+    def _to_map(self, frame: Principal, A: Array, normalize: bool) -> Map:
+        return (frame.to_trial_map if self.is_trial else frame.to_map)(A, normalize)
+
     def plain(self) -> Map:
         """The Euclidean metric; for wide sparse rows, as much of it as a dense map can hold."""
         if sparse.issparse(self.X) and not is_narrow(self.X):
-            return self.frame(False).plain(normalize=has_equal_lengths(self.X))
+            frame = self.frame(False).about_zero()
+            return frame.to_map(frame.origin, normalize=has_equal_lengths(self.X))
         return IdentityMap(self.X.shape[1])
 
     def centred(self, standardize: bool, normalize: bool) -> Map:
         """A metric that reads no classes."""
         frame = self.frame(standardize)
-        return frame.to_map(frame.origin, normalize)
+        return self._to_map(frame, frame.origin, normalize)
 
     def whitened(self, standardize: bool, normalize: bool, shrinkage: float) -> Map:
         """Shrink each direction by its spread within classes."""
@@ -73,7 +79,7 @@ class Candidates:
             self._spreads[standardize] = linalg.eigh(scatter(residuals), driver="evd")
         variances, axes = self._spreads[standardize]
         scaled = axes / np.sqrt(1 + variances.clip(0) / (shrinkage * variances.mean() + 1e-30))
-        return frame.to_map(scaled @ axes.T, normalize)
+        return self._to_map(frame, scaled @ axes.T, normalize)
 
     @cached_property
     def _problem(self) -> Problem:
@@ -86,7 +92,8 @@ class Candidates:
     def contrastive(self, penalty: float) -> Map:
         """A short fit of `ContrastiveMetric`, which is enough at a high penalty."""
         problem = replace(self._problem, penalty=penalty)
-        return problem.to_map(problem.solve(problem.origin, Stopping(2, 0.0)).point)
+        A = problem.solve(problem.origin, Stopping(2, 0.0)).point
+        return self._to_map(problem.frame, A, normalize=True)
 
     @cached_property
     def kernel_model(self) -> shares.KernelModel:
@@ -112,16 +119,16 @@ class Candidates:
     def fit(self, recipe: "Recipe") -> Map:
         """The recipe's map, with `n_components` outputs and, unless they are unit rows, centred."""
         fitted, k = self._made(recipe), self.n_components
-        if isinstance(fitted, CosineMap) and k in (None, fitted.n_outputs):
+        is_unit = fitted.normalize if isinstance(fitted, TurnedMap) else type(fitted) is CosineMap
+        if is_unit and k in (None, fitted.n_outputs):
             return fitted
         Z = fitted.transform(thinned(self.X, 500 if k is None else 5000))
         centre = Z.mean(axis=0, dtype=np.float64)
         if k is None:
             return StackedMap([fitted], np.ones(1), centre)
-        axes = Principal.of(Z, min(k, Z.shape[1]), self.seed).plain(normalize=False).components
-        axes /= np.linalg.norm(axes[0]) or 1
-        axes = np.pad(axes, ((0, k - len(axes)), (0, 0)))
-        if isinstance(fitted, CosineMap | StackedMap) and k >= FEWEST_FOR_DIRECTIONS:
+        principal = Principal.of(Z, min(k, Z.shape[1]), self.seed)
+        axes = leading(principal.origin if principal.axes is None else principal.axes, k).T.copy()
+        if (is_unit or isinstance(fitted, StackedMap)) and k >= FEWEST_FOR_DIRECTIONS:
             return ChainedMap(fitted, CosineMap(axes, axes @ centre))
         return ChainedMap(fitted, StackedMap([LinearMap(axes)], np.ones(1), axes @ centre))
 

@@ -14,6 +14,7 @@ from scipy import sparse
 from fastml._auto import shares
 from fastml._auto.adapters import FEWEST_FOR_DIRECTIONS, Candidates, Recipe
 from fastml._data.scaling import column_moments, power_of_two
+from fastml._data.training import TrainingSet
 from fastml._linear.principal import (
     has_equal_lengths,
     thinned,
@@ -62,6 +63,8 @@ def fit_embedding(
     X: Rows, codes: Array, weights: Array, *, n_components: int | None, generalize: str, seed: int
 ) -> Adapted:
     """Choose a recipe on held-out rows or classes, and fit it to all the rows."""
+    train = TrainingSet.of(X, codes, weights)
+    X, codes, weights = train.X, train.codes, train.weights
     directional = X.shape[1] >= FEWEST_FOR_DIRECTIONS
     one_unit = sparse.issparse(X) or (directional and has_equal_lengths(X))
     scaler = _to_unit_scale(X)
@@ -94,7 +97,7 @@ class Contest:
         self.X, self.codes, self.weights, self.splits = X, codes, weights, splits
         self.judges = [Judge(codes, split, weights) for split in splits]
         self.sides = [
-            Candidates(X[rows], codes[rows], weights[rows], n_components, seed)
+            Candidates(X[rows], codes[rows], weights[rows], n_components, seed, is_trial=True)
             for rows, _, _ in splits
         ]
         self._scores: dict[Recipe, Scores] = {}

@@ -11,8 +11,9 @@ from fastml._data.products import embed
 from fastml._data.scaling import column_moments, dense, power_of_two, scale_columns, squared_norms
 from fastml._linear.coordinates import Coordinates
 from fastml._linear.scatter import leading, scatter
-from fastml._maps.cosine import CosineMap
+from fastml._maps.cosine import CosineMap, to_unit_length
 from fastml._maps.linear import LinearMap
+from fastml._maps.map import Map
 from fastml._runtime.memory import pieces, require_memory
 from fastml._typing import Array, Rows
 
@@ -147,6 +148,11 @@ class Principal:
         L = np.ascontiguousarray(A.T * self.factors)
         return CosineMap(L, L @ self.mean) if normalize else LinearMap(L)
 
+    def to_trial_map(self, A: Array, normalize: bool) -> Map:
+        """A map with the same distances, which is cheaper to make but cannot be stored."""
+        few_axes = self.square and 2 * len(A) < len(self.mean)
+        return TurnedMap(self, A, normalize) if few_axes else self.to_map(A, normalize)
+
     def from_components(self, L: Array) -> Array:
         """The A of `to_map`, as nearly as these coordinates allow."""
         A = (L / np.where(self.factors > 0, self.factors, np.inf)).T
@@ -154,6 +160,27 @@ class Principal:
             A = self.axes.T @ (A @ self.axes if self.square else A)
         return np.ascontiguousarray(A)
 
-    def plain(self, normalize: bool) -> LinearMap:
-        """No learning: the Euclidean distance along the leading axes, or the cosine about 0."""
-        return replace(self, mean=np.zeros_like(self.mean)).to_map(self.origin, normalize)
+    def about_zero(self) -> Self:
+        """The same axes without the centring, so that the origin's cosine is the plain one."""
+        return replace(self, mean=np.zeros_like(self.mean))
+
+
+@dataclass(eq=False)
+class TurnedMap(Map):
+    """A square map that changes only a few axes, without its matrix."""
+
+    frame: Principal
+    A: Array
+    normalize: bool
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.frame.mean)
+
+    def transform(self, X: Rows) -> Array:
+        frame, axes = self.frame, np.ascontiguousarray(self.frame.axes)
+        Z = (dense(X) - frame.mean) * frame.factors
+        Z += embed(embed(Z, axes), (self.A - frame.origin) @ axes.T)
+        if self.normalize:
+            to_unit_length(Z)
+        return Z.astype(X.dtype)

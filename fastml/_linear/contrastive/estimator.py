@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -161,7 +160,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
         with self._stopping() as stopping:
             problem = Problem.of(frame, X, matches, settings, self.penalty_, stopping.dtype)
             if self.penalty_ == math.inf:
-                about_zero = replace(frame, mean=0 * frame.mean) if settings.normalize else frame
+                about_zero = frame.about_zero() if settings.normalize else frame
                 problem = Problem.of(about_zero, X, matches, settings)
                 objective, self.objective_error_ = problem.objective(problem.origin)
                 solution = Solution(problem.origin, [objective] * 2, "converged")  # a step of 0

@@ -15,6 +15,7 @@ from fastml._linear.contrastive.matches import Batch, Matches, Trial
 from fastml._linear.principal import Principal
 from fastml._maps.cosine import to_unit_length
 from fastml._maps.linear import LinearMap
+from fastml._maps.map import Map
 from fastml._optimize.held_out import Best, Scores, mean_and_error, pooled
 from fastml._optimize.softmax import Sample, softmax_terms
 from fastml._optimize.solvers import Solution, Stopping, descend, lbfgs
@@ -195,31 +196,33 @@ def _summed_by_row(values: Array, rows: Array, n_rows: int) -> Array:
     return embed(incidence, values)
 
 
-def trial_problem(X: Rows, trial: Trial, settings: Settings, penalty: float = 0.0) -> Problem:
-    """The problem of what a trial lets a fit see."""
-    rows = X[trial.rows]
-    return Problem.of(settings.frame(rows), rows, trial.matches, settings, penalty)
-
-
-def penalty_path(problem: Problem) -> Iterator[tuple[float, LinearMap]]:
+def penalty_path(problem: Problem) -> Iterator[tuple[float, Map]]:
     """Brief fits at falling penalties, each from the one before."""
     A = problem.origin
     scale = problem.frame.compression
     for penalty in (round(scale * each, 1) for each in PENALTIES):
         A = replace(problem, penalty=penalty).solve(A, Stopping(_PASSES, 1e-4), brief=True).point
-        yield penalty, problem.to_map(A)
+        yield penalty, problem.frame.to_trial_map(A, problem.settings.normalize)
 
 
 def choose_penalty(X: Rows, trials: list[Trial], settings: Settings) -> float:
     """The penalty that serves held-out rows best: infinite if none beats the plain metric."""
-    problems = [trial_problem(X, trial, settings) for trial in trials]
+    seen = (X[trial.rows] for trial in trials)
+    problems = [
+        Problem.of(settings.frame(rows), rows, trial.matches, settings)
+        for rows, trial in zip(seen, trials, strict=True)
+    ]
 
-    def score(maps: list[LinearMap]) -> Scores:
+    def score(maps: list[Map]) -> Scores:
         return pooled(
             [t.judge(fitted.transform(X)) for t, fitted in zip(trials, maps, strict=True)]
         )
 
-    best = Best(score([problem.frame.plain(settings.normalize) for problem in problems]), 2)
+    frames = [
+        problem.frame.about_zero() if settings.normalize else problem.frame for problem in problems
+    ]
+    plain = [frame.to_trial_map(frame.origin, settings.normalize) for frame in frames]
+    best = Best(score(plain), patience=2)
     for stage in zip(*map(penalty_path, problems), strict=True):
         if best.offer(score([fitted for _, fitted in stage]), stage[0][0]):
             break

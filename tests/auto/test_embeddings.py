@@ -1,0 +1,143 @@
+"""The default, on rows where a learned metric is apt to be worse than none."""
+
+import faiss
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_digits
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import normalize
+
+import fastml
+from fastml import AutoMetric, MetricKNNClassifier, retrieval_scores
+from fastml._auto import shares
+from fastml._auto.embeddings import fit_embedding
+
+
+def blobs(rng, n_classes, size, width, noise, style=0.0):
+    """Training rows and three more of each class. `style` is noise along a few directions."""
+    centres, parts = rng.normal(size=(n_classes, width)), []
+    for count in (size, 3):
+        y = np.repeat(np.arange(n_classes), count)
+        X = centres[y] + noise * rng.normal(size=(len(y), width))
+        X[:, :4] += style * rng.normal(size=(len(y), 4))
+        parts += [normalize(X).astype(np.float32), y]
+    return parts
+
+
+def documents(rng, n_classes, size):
+    """TF-IDF of texts that take a fifth of their words from their class's twenty."""
+    y = np.arange(n_classes * (size + 5)) % n_classes
+    words = np.minimum(rng.zipf(1.3, (len(y), 40)), 3000) - 1
+    words[:, :8] = rng.integers(3000, size=(n_classes, 20))[
+        y[:, None], rng.integers(20, size=(len(y), 8))
+    ]
+    cells = np.repeat(np.arange(len(y)), 40), words.ravel()
+    X = TfidfTransformer().fit_transform(sparse.csr_matrix((np.ones(words.size), cells)))
+    n = n_classes * size
+    return X[:n], y[:n], X[n:], y[n:]
+
+
+def default_and_plain(X, y, queries, labels):
+    models = MetricKNNClassifier(random_state=0), KNeighborsClassifier(1)
+    return [model.fit(X, y).score(queries, labels) for model in models]
+
+
+@pytest.mark.parametrize(
+    "shape", [(100, 5, 384, 2.0), (300, 4, 128, 1.1), (150, 2, 64, 1.0)], ids=str
+)
+def test_many_small_classes_are_no_worse_than_plain(rng, shape):
+    default, plain = default_and_plain(*blobs(rng, *shape))
+    assert default >= plain - 0.01
+
+
+def test_sparse_documents_are_no_worse_than_plain(rng):
+    default, plain = default_and_plain(*documents(rng, 40, 5))
+    assert default >= plain
+
+
+def test_few_embeddings_a_class_beat_the_cosine(rng):
+    default, plain = default_and_plain(*blobs(rng, 50, 5, 48, 0.8, style=4))
+    assert default > plain + 0.15
+
+
+def test_wrong_labels_do_no_more_harm_than_to_a_vote(rng):
+    X, y, queries, labels = blobs(rng, 30, 25, 32, 1.0)
+    y = np.where(rng.random(len(y)) < 0.3, rng.integers(30, size=len(y)), y)
+    plain = KNeighborsClassifier(9).fit(X, y).score(queries, labels)
+    assert default_and_plain(X, y, queries, labels)[0] >= plain - 0.02
+
+
+def test_other_digits_are_found_no_worse_than_by_pixels():
+    X, y = load_digits(return_X_y=True)
+    metric = AutoMetric(generalize="classes", random_state=0).fit(X[y < 5], y[y < 5])
+    learned, raw = (retrieval_scores(Z, y[y > 4]) for Z in (metric.transform(X[y > 4]), X[y > 4]))
+    assert learned == pytest.approx(raw, abs=0.003)
+
+
+@pytest.mark.parametrize("n_components", [None, 20])
+def test_what_classes_share_carries_over_to_new_ones(rng, n_components):
+    X, y, _, _ = blobs(rng, 90, 6, 32, 0.5, style=4)
+    metric = AutoMetric(n_components, generalize="classes", random_state=0)
+    Z = metric.fit(X[y < 60], y[y < 60]).transform(X[y >= 60])
+    learned, raw = (retrieval_scores(rows, y[y >= 60])["map_at_r"] for rows in (Z, X[y >= 60]))
+    assert Z.shape[1] == (n_components or 32)
+    assert learned > raw + 0.3
+    assert metric.validation_scores_["chosen"] > metric.validation_scores_["plain"]
+
+
+@pytest.mark.parametrize("n_components", [None, 2, 16])
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_a_float32_index_finds_the_exact_neighbours(rng, n_components, offset):
+    X, y, queries, _ = blobs(rng, 60, 10, 32, 1.0)
+    metric = AutoMetric(n_components, random_state=0).fit(X + offset, y)
+    Z, Q = metric.transform(X + offset), metric.transform(queries + offset)
+    assert Z.dtype == np.float32
+    index = faiss.IndexFlatL2(Z.shape[1])
+    index.add(Z)
+    assert np.mean(index.search(Q, 5)[1] == cdist(Q, Z).argsort(axis=1)[:, :5]) > 0.99
+
+
+@pytest.mark.parametrize("n_components", [None, 16])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_the_model_ignores_threads_and_survives_saving(rng, tmp_path, n_components, is_sparse):
+    X, y, queries, _ = documents(rng, 15, 5) if is_sparse else blobs(rng, 30, 6, 32, 1.5)
+    one, three = (AutoMetric(n_components, random_state=0, n_threads=n).fit(X, y) for n in (1, 3))
+    three.save(tmp_path / "model")
+    assert_array_equal(fastml.load(tmp_path / "model").transform(queries), one.transform(queries))
+
+
+def test_a_sample_of_anchors_leaves_out_no_class(rng, monkeypatch):
+    monkeypatch.setattr(shares, "_MOST_ANCHORS", 30)
+    codes = np.repeat(np.arange(6), [200, 2, 2, 2, 2, 2])
+    model = shares.KernelModel.of(rng.normal(size=(210, 3)), codes, np.ones(210), 0)
+    assert_array_equal(model.targets.sum(axis=0), [20, 2, 2, 2, 2, 2])
+
+
+def test_a_weight_counts_as_copies_in_the_kernel_model(rng):
+    X, codes, counts = rng.normal(size=(30, 3)), np.arange(30) % 3, rng.integers(1, 4, size=30)
+    weighted = shares.KernelModel.of(X, codes, counts, 0)
+    kernel = np.exp(-cdist(*[np.repeat(X, counts, axis=0)] * 2, "sqeuclidean"))
+    targets = np.eye(3)[np.repeat(codes, counts)]
+    copied = kernel @ np.linalg.solve(kernel + 0.1 * counts.mean() * np.eye(len(kernel)), targets)
+    found = weighted.kernel @ weighted.solve(0.1)
+    assert_allclose(np.repeat(found, counts, axis=0), copied, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "codes", [[0, 0, 1], [0, 1, 2], [0, 0, 1, 1], [0, 0, 2, 2, 5] * 2], ids=str
+)
+@pytest.mark.parametrize("width", [1, 20, 1100])
+@pytest.mark.parametrize("generalize", ["rows", "classes"])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array, np.zeros_like])
+def test_very_little_data_still_gives_a_map(rng, codes, width, generalize, container):
+    X = container(rng.normal(size=(len(codes), width)))
+    for k in (None, min(width, 18)):
+        options = {"n_components": k, "generalize": generalize, "seed": 0}
+        fitted = fit_embedding(X, np.array(codes), np.ones(len(codes)), **options).map
+        fitted.check(width)
+        assert np.isfinite(fitted.transform(X)).all()
+        assert k in (None, fitted.n_outputs)
