@@ -44,7 +44,7 @@ def labelled(options: Namespace) -> Labelled:
     text = {n for n in names if n in declared or values.holds_categories(sheet, n, gaps)}
     regress = options.regress or _is_measurement(sheet, target)
     if not options.header:
-        doubts.check_header(sheet, set(names) - text, target, regress)
+        doubts.check_header(sheet, set(names) - text - gaps, target, regress)
     way_out = " Or add --ignore {name!r}, or --categorical {name!r} if it holds categories."
     X = _without_empty_columns(_frame(sheet, names, text, options, way_out))
     for name in X.columns:

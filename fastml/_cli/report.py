@@ -54,7 +54,8 @@ def of_comparison(
 def of_fit(options: Namespace, table: Labelled, model: Any) -> str:
     """What was read, how well the metric does, and which columns it rests on."""
     lines = [of_table(options.table, table)]
-    if scores := getattr(model.learner_, "validation_scores_", None):
+    scores = getattr(model.learner_, "validation_scores_", {"chosen": np.nan})
+    if np.isfinite(scores["chosen"]):
         scoring = "R2" if table.regress else "accuracy"
         chosen, plain = (_score(scores[metric], scoring) for metric in ("chosen", "plain"))
         lines.append(f"Held-out {scoring}: {chosen}, against {plain} for the plain metric")

@@ -180,6 +180,7 @@ HEADLESS = "1.5,2,x,1\n2.5,3,y,1\n3.5,4,x,2\n4.5,5,y,2\n"
     [
         (HEADLESS, "1"),
         (HEADLESS, "4"),
+        (HEADLESS.replace("1.5", "?"), "1"),
         (HEADLESS.replace("1.5,2", "1,1"), "4"),
         (HEADLESS.replace(",1\n", ",one\n"), "one"),
     ],
