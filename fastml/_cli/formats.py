@@ -21,6 +21,7 @@ from fastml._cli.table import (
     clean_name,
     listed,
     numbered,
+    packed,
     under_header,
     unique_names,
 )
@@ -155,11 +156,11 @@ def _parquet(data: bytes) -> Sheet:
     with _reading("Parquet"):
         table = file.read()
 
-    def cells(column: Any) -> Sequence[str] | Array:
+    def cells(column: Any) -> str | Array:
         whole = types.is_integer(column.type) and not column.null_count
         if whole or types.is_floating(column.type):
             return column.to_numpy()
-        return [as_cell(value) for value in column.to_pylist()]
+        return packed(map(as_cell, column.to_pylist()))
 
     names = unique_names([clean_name(name) for name in table.column_names])
     columns = dict(zip(names, table.columns, strict=True))
@@ -185,7 +186,7 @@ def _arff(text: str) -> Sheet:
         rows = arff.loads(text)["data"]
     names = unique_names([clean_name(name) for name, _ in attributes])
     return Sheet(
-        {name: [as_cell(row[at]) for row in rows] for at, name in enumerate(names)},
+        {name: packed(as_cell(row[at]) for row in rows) for at, name in enumerate(names)},
         _row_numbers(len(rows)),
         categorical=[clean_name(name) for name, kind in attributes if isinstance(kind, list)],
         target=names[-1],

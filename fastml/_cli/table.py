@@ -7,21 +7,25 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, repeat, zip_longest
+from typing import TypeAlias
 
 from fastml._cli import limits
 from fastml._typing import Array
 
 HEADER_WITHIN = 200  # rows
+_BATCH = 256  # rows
+
+Row: TypeAlias = tuple[int, list[str]]  # its number, and its cells
 
 looks_numeric = re.compile(r"[-+\u2212]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?").fullmatch
 
 
 @dataclass
 class Sheet:
-    """A table's columns: cells as they were typed, or an array where the file stores numbers."""
+    """A table's columns: `packed` cells as typed, or an array where the file stores numbers."""
 
-    columns: dict[str, Sequence[str] | Array]
+    columns: dict[str, str | Array]
     rows: Sequence[int]  # each row's number, as a spreadsheet shows it
     usual_mark: str | None = "."  # the decimal mark, if no cell shows one
     header_row: int | None = None  # where the names were found, if the format does not say
@@ -34,7 +38,7 @@ class Sheet:
     def text(self, name: str) -> Sequence[str]:
         """A column's cells as text."""
         cells = self.columns[name]
-        return cells if isinstance(cells, Sequence) else [as_cell(number) for number in cells]
+        return cells.split("\0")[:-1] if isinstance(cells, str) else [as_cell(x) for x in cells]
 
     def find(self, names: Sequence[str], why: str) -> list[str]:
         """The columns with these names, in any letter case. The error lists the real ones."""
@@ -76,7 +80,7 @@ def as_cell(value: object, mark: str = ".") -> str:
     if value is None or value != value:
         return ""
     if isinstance(value, str):
-        return value.strip()
+        return value.replace("\0", "").strip()
     return str(value).removesuffix(".0").replace(".", mark)
 
 
@@ -91,26 +95,37 @@ def unique_names(names: Sequence[str], advice: str = "") -> Sequence[str]:
     return names
 
 
+def packed(cells: Iterable[str]) -> str:
+    """Cells as one string, each ended by a NUL. As separate strings they take eight times more."""
+    return "\0".join([*cells, ""])
+
+
 def under_header(records: Iterator[list[str]], expected: Collection[str]) -> Sheet:
     """The columns under the row that best matches the `expected` names."""
     head = list(islice(records, HEADER_WITHIN))
     start = _header_position(head, set(expected))
-    rows, filled = _filled(islice(chain(head, records), start, None), start + 1)
-    if len(rows) < 2:
+    (header_row, header), body = _first_filled(
+        islice(enumerate(chain(head, records), 1), start, None)
+    )
+    headings = [clean_name(cell) for cell in header]
+
+    def within_header() -> Iterator[Row]:
+        for row, cells in body:
+            if any(cells[len(headings) :]):
+                raise ValueError(
+                    f"Row {row} has more cells than the header's {len(headings)}. Put quotes "
+                    "around any cell that contains the delimiter, or name the extra column."
+                )
+            yield row, cells
+
+    rows, columns = _columns(within_header(), header)
+    if not rows:
         raise ValueError("The table has no rows of data under its header.")
-    headings, header_row = [clean_name(cell) for cell in filled.pop(0)], rows.pop(0)
-    for row, record in zip(rows, filled, strict=True):
-        if any(record[len(headings) :]):
-            raise ValueError(
-                f"Row {row} has more cells than the header's {len(headings)}. Put quotes around "
-                "any cell that contains the delimiter, or name the extra column."
-            )
-    cells = _columns(rows, filled, len(headings), needed=_reach(headings))
-    kept = [at for at, heading in enumerate(headings) if heading or any(cells[at])]
+    kept = [at for at, heading in enumerate(headings) if heading or columns[at].strip("\0")]
     hint = " If the table has no header, add --no-header."
     names = unique_names([headings[at] or f"column {at + 1}" for at in kept], hint)
     return Sheet(
-        {name: cells[at] for name, at in zip(names, kept, strict=True)},
+        {name: columns[at] for name, at in zip(names, kept, strict=True)},
         rows,
         header_row=header_row,
         unnamed=[name for name, at in zip(names, kept, strict=True) if not headings[at]],
@@ -120,42 +135,48 @@ def under_header(records: Iterator[list[str]], expected: Collection[str]) -> She
 
 def numbered(records: Iterator[list[str]]) -> Sheet:
     """The columns of a table with no header, named 1, 2 and so on."""
-    rows, filled = _filled(records, 1)
-    width = max(map(len, filled))
-    cells = _columns(rows, filled, width, needed=max(map(_reach, filled)))
-    return Sheet({str(at + 1): column for at, column in enumerate(cells)}, rows)
+    first, rest = _first_filled(enumerate(records, 1))
+    rows, columns = _columns(chain([first], rest), first[1])
+    return Sheet({str(at): column for at, column in enumerate(columns, 1)}, rows)
 
 
-def _filled(records: Iterable[list[str]], first: int) -> tuple[list[int], list[list[str]]]:
-    """The numbers and the cells of the rows that are not empty."""
-    rows, filled = [], []
-    for row, record in enumerate(records, first):
-        if any(record):
-            rows.append(row)
-            filled.append(record)
-    if not rows:
+def _first_filled(rows: Iterable[Row]) -> tuple[Row, Iterator[Row]]:
+    """The first row that is not empty, and the later ones."""
+    filled = (row for row in rows if any(row[1]))
+    if (first := next(filled, None)) is None:
         raise ValueError("The table is empty. It needs a header row and some rows of data.")
-    return rows, filled
+    return first, filled
 
 
-def _reach(record: list[str]) -> int:
+def _reach(cells: list[str]) -> int:
     """How many cells a row has, up to its last filled one."""
-    return next((at for at in range(len(record), 0, -1) if record[at - 1]), 0)
+    return next((at for at in range(len(cells), 0, -1) if cells[at - 1]), 0)
 
 
-def _columns(
-    rows: list[int], records: list[list[str]], width: int, needed: int
-) -> list[tuple[str, ...]]:
-    limits.check_cells(len(rows) * width, width)
-    short = [row for row, record in zip(rows, records, strict=True) if len(record) < needed]
-    if short:
+def _columns(body: Iterator[Row], first: list[str]) -> tuple[list[int], list[str]]:
+    """The rows' numbers and the packed columns: as many as `first` has cells, or more."""
+    rows: list[int] = []
+    lengths: list[int] = []
+    blocks: list[list[str]] = []
+    reach = _reach(first)
+    while batch := list(islice(body, _BATCH)):
+        numbers, records = zip(*batch, strict=True)
+        reach = max(reach, *map(_reach, records))
+        width = max(reach, len(first))
+        limits.check_cells((len(rows) + len(batch)) * width, width)
+        blocks += [[packed([""] * len(rows))] for _ in range(len(blocks), width)]
+        columns = chain(zip_longest(*records, fillvalue=""), repeat([""] * len(batch)))
+        for block, column in zip(blocks, columns, strict=False):
+            block.append(packed(column))
+        rows += numbers
+        lengths += map(len, records)
+    if short := [row for row, length in zip(rows, lengths, strict=True) if length < reach]:
         warnings.warn(
-            f"Row {short[0]} has fewer than the table's {needed} cells ({len(short)} such in all). "
+            f"Row {short[0]} has fewer than the table's {reach} cells ({len(short)} such in all). "
             "The last columns count as empty there.",
             stacklevel=2,
         )
-    columns = list(islice(zip_longest(*records, fillvalue=""), width))
-    return columns + [("",) * len(rows)] * (width - len(columns))
+    return rows, ["".join(block) for block in blocks]
 
 
 def _header_position(head: list[list[str]], expected: set[str]) -> int:

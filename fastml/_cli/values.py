@@ -62,10 +62,9 @@ def has_fraction(text: str) -> bool:
 
 def holds_categories(sheet: Sheet, name: str, gaps: Collection[str]) -> bool:
     """Whether a column is mostly words. One of mostly numbers must be all numbers."""
-    cells = sheet.columns[name]
-    if name in sheet.categorical or not isinstance(cells, Sequence):
+    if name in sheet.categorical or not isinstance(sheet.columns[name], str):
         return name in sheet.categorical
-    filled = [cell for cell in cells if cell not in gaps]
+    filled = [cell for cell in sheet.text(name) if cell not in gaps]
     sample = filled[:: 1 + len(filled) // _SAMPLE]
     words = [cell for cell in sample if not (_QUANTITY(cell) or _DATE(cell))]
     return 2 * len(words) > len(sample) and 2 * len(set(words)) > len(set(sample))
@@ -95,14 +94,14 @@ def numbers(
     mark = mark or _decimal_mark(sheet, [*names, *witnesses])
     found, faults = {}, {}
     for name in names:
-        cells = sheet.columns[name]
+        column = sheet.columns[name]
         try:
-            if isinstance(cells, Sequence):
-                cells = ["" if cell in gaps else cell.replace("\u2212", "-") for cell in cells]
+            if isinstance(column, str):
+                cells = ["" if c in gaps else c.replace("\u2212", "-") for c in sheet.text(name)]
                 found[name] = np.array(_parsed(cells, mark, stated))
             else:
                 codes = [float(gap) for gap in gaps if is_plain_number(gap)]
-                found[name] = np.where(np.isin(cells, codes), np.nan, cells.astype(float))
+                found[name] = np.where(np.isin(column, codes), np.nan, column.astype(float))
             for at in np.flatnonzero(np.isinf(found[name])):
                 raise _DoubtfulCell(at, "the number is too large. Correct it")
         except _DoubtfulCell as doubt:
@@ -121,8 +120,9 @@ def numbers(
 def _decimal_mark(sheet: Sheet, names: Sequence[str]) -> str | None:
     """The mark that most columns' first telling cell uses, or None if no cell tells."""
     votes = []
-    for cells in (sheet.columns[name] for name in names):
-        if isinstance(cells, Sequence):
+    for name in names:
+        if isinstance(sheet.columns[name], str):
+            cells = sheet.text(name)
             marked = (cell.replace("\u2212", "-") for cell in cells if "." in cell or "," in cell)
             readings = ([mark for mark in ".," if _NUMBER[mark](cell)] for cell in marked)
             votes += next((marks for marks in readings if len(marks) == 1), [])

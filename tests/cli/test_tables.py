@@ -258,3 +258,9 @@ def test_fractions_are_amounts_unless_they_are_few(read):
     assert list(read("a,kind\n1,0.5\n2,0.5\n")[1]) == ["0.5", "0.5"]
     with pytest.raises(ValueError, match="row 3: the amount is missing"):
         read("a,kind\n1,0.5\n2,NA\n3,0.7\n")
+
+
+def test_a_column_that_begins_far_down_stays_in_step(read):
+    with pytest.warns(UserWarning, match="Row 1 has fewer.*600 such"):
+        X, _ = read("a,0.5\n" * 600 + "b,1.5,7\n" * 2, "--no-header", target="1")
+    assert_array_equal(X, [[0.5, np.nan]] * 600 + [[1.5, 7]] * 2)
