@@ -86,11 +86,11 @@ def _placements(Z: Array, pairs: Pairs) -> Array:
     return np.where(pairs.similar, 1 - passed, passed)
 
 
-def _is_better(placements: Array, rival: Array, similar: Array) -> bool:
-    """Whether the AUC exceeds a rival's by more than the standard error of the difference."""
+def _is_better(placements: Array, rival: Array, similar: Array, errors: float) -> bool:
+    """Whether the AUC exceeds a rival's by some standard errors of the difference."""
     rises = placements - rival
     error = np.sqrt(sum(rises[kind].var() / kind.sum() for kind in (similar, ~similar)))
-    return bool(rises[similar].mean() > error)
+    return bool(rises[similar].mean() > errors * error)
 
 
 def _with_strangers(pairs: Pairs, n_rows: int, rng: np.random.RandomState) -> Pairs:
@@ -128,7 +128,7 @@ def _choose(
     pooled = {recipe: np.concatenate(parts) for recipe, parts in placements.items()}
     best = PLAIN
     for recipe, placed in pooled.items():  # the safest come first, and win close calls
-        if _is_better(placed, pooled[best], kinds):
+        if _is_better(placed, pooled[best], kinds, errors=1 if best == PLAIN else 2):
             best = recipe
     return best, float(pooled[PLAIN][kinds].mean()), float(pooled[best][kinds].mean())
 
