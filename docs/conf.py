@@ -13,6 +13,7 @@ project = html_title = "fastml"
 release = fastml.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
+html_static_path, html_css_files = ["_static"], ["site.css"]
 html_show_copyright = html_copy_source = False
 myst_heading_anchors = 4
 default_role = "py:obj"
@@ -31,11 +32,12 @@ def write_reference(app: Sphinx) -> None:
     folder.mkdir(exist_ok=True)
     for stale in folder.iterdir():
         stale.unlink()
+    members = "\n   :members:\n   :inherited-members: BaseException, tuple"
     for name in {*fastml.__all__, *SUBMODULES} - {"__version__"}:
         if name in SUBMODULES:
-            directive = f".. automodule:: fastml.{name}\n   :members:"
+            directive = f".. automodule:: fastml.{name}{members}"
         elif isinstance(getattr(fastml, name), type):
-            directive = f".. autoclass:: fastml.{name}\n   :members:\n   :inherited-members:"
+            directive = f".. autoclass:: fastml.{name}{members}"
         else:
             directive = f".. autofunction:: fastml.{name}"
         (folder / f"{name}.rst").write_text(f"{name}\n{'=' * len(name)}\n\n{directive}\n", "utf-8")
@@ -49,8 +51,10 @@ def begin_with_readme(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] = f"{readme}\n{source[0]}"
 
 
-def is_scikit_learns(app: Sphinx, kind: str, name: str, member: Any, *_: Any) -> bool | None:
-    """Leave out get_params and the like, which scikit-learn documents."""
+def is_left_out(app: Sphinx, kind: str, name: str, member: Any, *_: Any) -> bool | None:
+    """Leave out scikit-learn's methods, and learn_map on every page but that of base."""
+    if name == "learn_map" and app.env.docname != "reference/base":
+        return True
     return str(getattr(member, "__module__", "")).startswith("sklearn") or None
 
 
@@ -66,5 +70,5 @@ def setup(app: Sphinx) -> None:
     """Install the hooks."""
     app.connect("builder-inited", write_reference)
     app.connect("source-read", begin_with_readme)
-    app.connect("autodoc-skip-member", is_scikit_learns)
+    app.connect("autodoc-skip-member", is_left_out)
     app.connect("autodoc-process-docstring", escape_fitted_names, priority=600)  # after napoleon
