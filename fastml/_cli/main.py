@@ -16,6 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     warn_once = cache(partial(say, "warning"))
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # those are for programmers
             warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             options.run(options)
             sys.stdout.flush()
