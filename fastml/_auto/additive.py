@@ -3,25 +3,27 @@
 The loss is that of ModernNCA (Ye et al., 2025) for classes, and of kernel regression for values.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fastml._auto.examples import Examples
+from fastml._data.products import Features
 from fastml._maps.composite import EncodedMap
 from fastml._maps.linear import LinearMap
 from fastml._maps.ramps import Ramps
-from fastml._optimize.softmax import SampledLoss
+from fastml._optimize.softmax import Sample, softmax_terms
 from fastml._optimize.stochastic import Adam, falling_rates
 from fastml._runtime.memory import pieces
 from fastml._typing import Array
 
 _WIDTH = 32
 _ROWS_PER_RAMP, _FEWEST_RAMPS, _MOST_RAMPS, _RAMPS_IN_ALL = 150, 8, 256, 2048
-_ROWS_PER_STEP, _FEWEST_STEPS, _MOST_STEPS = 20, 150, 1200
-_QUERIES, _CANDIDATES = 256, 1024
-_RATE = 0.08
+_STEPS_PER_ROOT = 7  # of the number of rows
+_CANDIDATES, _STEPS_PER_BATCH = 1024, 4
+_RATE, _DECAY = 0.08, 0.05
 _USUAL_COLUMNS = 16  # with more, every step is shortened to move a row as far
 _ROWS_FOR_IMPORTANCES = 2000
 
@@ -32,28 +34,36 @@ def fit_additive(examples: Examples, rng: np.random.RandomState) -> EncodedMap:
     most_each = int(np.clip(n // _ROWS_PER_RAMP, _FEWEST_RAMPS, _MOST_RAMPS))
     ramps = Ramps.over_quantiles(X, most_each, _RAMPS_IN_ALL)
     knots = _Knots.of(ramps)
-    loss = SampledLoss(
-        "log_share" if examples.of_classes else "squared_error",
-        knots.interpolation(X),
-        _drawn_classes(examples.targets, rng) if examples.of_classes else examples.targets[:, 0],
-        examples.weights,
-        n_queries=_QUERIES,
-        n_candidates=_CANDIDATES,
-        squared=False,
+    targets = (
+        _drawn_classes(examples.targets, rng) if examples.of_classes else examples.targets[:, 0]
     )
-
-    def objective(A: Array, generator: np.random.Generator) -> tuple[float, Array]:
-        value, gradient = loss(knots.values(A), generator)
-        return value, knots.gradient_by_ramps(gradient)
-
+    loss = "log_share" if examples.of_classes else "squared_error"
     variance = ramps.transform(X[:_ROWS_FOR_IMPORTANCES]).var(axis=0).sum() or 1.0
     start = rng.standard_normal((ramps.n_outputs, _WIDTH)) * 0.5 / np.sqrt(variance)
     optimizer = Adam(start.astype(np.float32), rng.randint(2**31))
-    n_steps = int(np.clip(n // _ROWS_PER_STEP, _FEWEST_STEPS, _MOST_STEPS))
-    optimizer.run(
-        objective, falling_rates(_RATE * min(1, (_USUAL_COLUMNS / variance) ** 0.5), n_steps)
-    )
+    n_steps = int(_STEPS_PER_ROOT * np.sqrt(n))
+    rates = falling_rates(_RATE * min(1, (_USUAL_COLUMNS / variance) ** 0.5), n_steps)
+    batches = _batches(knots.interpolation(X), optimizer.rng)
+    for rate, (rows, features, own) in zip(rates, batches, strict=False):
+        Z, weights = features.embed(knots.values(optimizer.point)), examples.weights[rows]
+        batch = Sample(Z, targets[rows], weights)
+        queries = Sample(Z[own], batch.targets[own], weights[own] / len(own))
+        _, by_queries, dZ = softmax_terms(loss, queries, batch, own=own, squared=False)
+        dZ[own] += by_queries
+        optimizer.step(knots.gradient_by_ramps(features.gather(dZ)), rate)
+        optimizer.point *= np.float32(1 - _DECAY * rate)
     return EncodedMap(ramps, LinearMap(optimizer.point.astype(np.float64).T))
+
+
+def _batches(
+    H: sparse.csr_array, rng: np.random.Generator
+) -> Iterator[tuple[Array, Features, Array]]:
+    """Random rows, their features, and the queries' places among them: each part in turn."""
+    while True:
+        rows = rng.choice(H.shape[0], min(H.shape[0], _CANDIDATES), replace=False)
+        features = Features(H[rows])
+        for own in np.array_split(np.arange(len(rows)), _STEPS_PER_BATCH):
+            yield rows, features, own
 
 
 def additive_effects(fitted: EncodedMap, X: Array, sources: Array, n_columns: int) -> Array:

@@ -15,35 +15,33 @@ from fastml._maps.ramps import Ramps
 from fastml._typing import Array
 
 _ROUGH, _SMOOTH, _LOCAL = Kernel("matern", 0.87), Kernel("gaussian", 0.47), Kernel("gaussian", 1.18)
-_RAMPS_EACH, _RAMPS_IN_ALL = 8, 320
-_MOST_JUDGED = 2000
+_RAMPS_EACH, _RAMPS_IN_ALL, _WIDEST_WITH_RAMPS = 8, 320, 512
 _EVENNESS = 4  # the pull towards equal shares, in rows' worth of error
 _LEAST_SHARE = 0.05
 _ROWS_FOR_IMPORTANCES, _CELLS_FOR_IMPORTANCES = 300, 100_000
 
 
 class Estimate(NamedTuple):
-    """The map, the last rows' points had each been left out, and the learned view if any."""
+    """The map, the last rows' points had each been left out, and the learned view."""
 
     map: EstimateMap
     left_out: Array
-    machine: MachineFit | None
+    machine: MachineFit
 
 
-def fit_estimate(examples: Examples, *, learn_view: bool, seed: int) -> Estimate:
-    """A rough fit on ramps and a smooth one on the columns; if asked, a local and a learned one."""
+def fit_estimate(examples: Examples, n_judged: int) -> Estimate:
+    """A rough fit on ramps and one under a learned view. Few rows also get two smooth ones."""
     X, weights, targets = examples.X, examples.weights, dense(examples.targets)
     means = np.average(targets, axis=0, weights=weights)
-    Y, n_judged = targets - means, min(len(X), _MOST_JUDGED)
-    is_wide = 2 * X.shape[1] > _RAMPS_IN_ALL
+    Y = targets - means
+    is_wide = X.shape[1] > _WIDEST_WITH_RAMPS
     ramps = None if is_wide else Ramps.over_quantiles(X, _RAMPS_EACH, _RAMPS_IN_ALL)
-    terms = [unfitted_term(X, _ROUGH, ramps), unfitted_term(X, _SMOOTH)]
-    if learn_view:
-        terms.append(unfitted_term(X, _LOCAL))
-    fits, machine = [fit_ridge(term, Y, weights, n_judged) for term in terms], None
-    if learn_view:
-        machine = fit_feature_machine(X, Y, weights, _ROUGH, max(fits[0].ridge, 1e-3), seed)
-        fits.append(machine.fit)
+    terms = [unfitted_term(X, _ROUGH, ramps)]
+    if n_judged == len(X):
+        terms += [unfitted_term(X, _SMOOTH), unfitted_term(X, _LOCAL)]
+    fits = [fit_ridge(term, Y, weights, n_judged) for term in terms]
+    machine = fit_feature_machine(X, Y, weights, _ROUGH, max(fits[0].ridge, 1e-3), n_judged)
+    fits.append(machine.fit)
 
     judged = slice(-n_judged, None)
     guesses = np.array([fit.left_out for fit in fits])

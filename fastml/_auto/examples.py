@@ -9,21 +9,37 @@ from scipy import sparse
 from fastml._data.scaling import dense
 from fastml._data.supervision import Labels, Values
 from fastml._data.training import TrainingSet
+from fastml._runtime.memory import pieces
 from fastml._search.index import RowIndex, without
 from fastml._typing import Array, Rows
 
 _VOTE_SIZES = (1, 3, 8, 20, 50)
+_JITTER = 1e-4  # of the range of a column's bulk
 _HEAVIEST = 100  # times the median weight
 _CLEAR_LEAD = 2  # standard errors
 
 
-def distinct_rows(X: Rows, weights: Array, codes: Array | None = None) -> TrainingSet:
-    """Equal rows merged into weights, within each class if `codes` are given. Gaps are equal."""
-    if isinstance(X, np.ndarray) and np.isnan(X).any():
-        beyond = np.fmax.reduce(X, axis=0, initial=0).astype(np.float64) * 2 + 1
-        X = np.where(np.isnan(X), beyond.clip(max=np.finfo(X.dtype).max).astype(X.dtype), X)
-    codes = np.zeros(len(weights), np.int64) if codes is None else codes
-    return TrainingSet.of(X, codes, weights, always_merge=True)
+def distinct_rows(X: Rows, weights: Array) -> TrainingSet:
+    """Rows merged into weights where they are equal, or differ by a negligible jitter."""
+    cells = X if sparse.issparse(X) else _grid_cells(X)
+    return TrainingSet.of(cells, np.zeros(len(weights), np.int64), weights, always_merge=True)
+
+
+def _grid_cells(X: Array) -> Array:
+    """Each value's step on a fine grid over its column's bulk. Gaps get a step of their own."""
+    cells = np.empty_like(X)
+    for piece in pieces(X.shape[1], len(X)):
+        columns = X[:, piece].T.astype(np.float64, order="C")
+        ranked = np.sort(columns)  # with gaps last
+        last = np.maximum(np.count_nonzero(~np.isnan(columns), axis=1) - 1, 0)[:, None]
+        low, high = (np.take_along_axis(ranked, at, 1) for at in (last // 20, last - last // 20))
+        step = (high / 2 - low / 2) * (2 * _JITTER)
+        with np.errstate(all="ignore"):
+            steps = np.floor((columns - low) / step + 0.382).clip(-1e7, 1e7)
+        steps = np.where(step > 0, steps, columns)
+        beyond = np.fmax.reduce(steps, axis=1, initial=0, keepdims=True).clip(max=1e37) * 2 + 1
+        cells[:, piece] = np.where(np.isnan(columns), beyond, steps).T
+    return cells
 
 
 def capped_weights(weights: Array) -> Array:

@@ -13,12 +13,12 @@ from fastml._maps.estimate import KernelSum
 from fastml._typing import Array
 
 _ROUNDS = 3
-_MOST_DIMENSIONS = 128
+_MOST_ROWS, _MOST_DIMENSIONS = 1500, 128
 _MOST_OUTPUTS = 8
 
 
 class MachineFit(NamedTuple):
-    """A kernel fit under the learned view, and for each half of the rows a view blind to it."""
+    """A kernel fit under the learned view, and any views that were blind to half the rows."""
 
     fit: RidgeFit
     projection: Array
@@ -26,25 +26,39 @@ class MachineFit(NamedTuple):
 
 
 def fit_feature_machine(
-    X: Array, Y: Array, weights: Array, kernel: Kernel, ridge: float, seed: int
+    X: Array, Y: Array, weights: Array, kernel: Kernel, ridge: float, n_judged: int
 ) -> MachineFit:
-    """Learn a view on each half of the rows, judge it on the other, and average the two."""
+    """Learn the view without the last `n_judged` rows.
+
+    If all are judged, each half learns a view for the other to judge, and the two are averaged.
+    """
     n, d = X.shape
     if d <= _MOST_DIMENSIONS:
         basis = np.eye(d)
     else:
-        basis = randomized_svd(X - X.mean(axis=0), _MOST_DIMENSIONS, random_state=seed)[2].T
-    halves = np.arange(n // 2), np.arange(n // 2, n)
+        some = X[:_MOST_ROWS]
+        basis = randomized_svd(some - some.mean(axis=0), _MOST_DIMENSIONS, random_state=0)[2].T
+
+    def learn(rows: Array) -> Array:
+        return _learn(X[rows] @ basis, Y[rows], weights[rows], kernel, ridge)
+
+    def fit(metric: Array, rows: Array, n_last: int, ridge: float | None) -> MachineFit:
+        projection = basis @ _power(metric, 0.5)
+        term = unfitted_term(X[rows], kernel, projection=projection)
+        return MachineFit(fit_ridge(term, Y[rows], weights[rows], n_last, ridge), projection, [])
+
+    everyone = np.arange(n)
+    if n_judged < n:
+        return fit(learn(everyone[: min(n - n_judged, _MOST_ROWS)]), everyone, n_judged, None)
+    halves = everyone[: n // 2], everyone[n // 2 :]
     metrics, blind_views, left_out, chosen = [], [], np.empty_like(Y), None
     for seen, held in (halves, halves[::-1]):
-        metrics.append(_learn(X[seen] @ basis, Y[seen], weights[seen], kernel, ridge))
-        projection, order = basis @ _power(metrics[-1], 0.5), np.concatenate([seen, held])
-        term = unfitted_term(X[order], kernel, projection=projection)
-        _, left_out[held], chosen = fit_ridge(term, Y[order], weights[order], len(held), chosen)
-        blind_views.append((held, projection))
-    projection = basis @ _power(metrics[0] + metrics[1], 0.5)
-    fit = fit_ridge(unfitted_term(X, kernel, projection=projection), Y, weights, 0, chosen)
-    return MachineFit(fit._replace(left_out=left_out), projection, blind_views)
+        metrics.append(learn(seen))
+        blind = fit(metrics[-1], np.concatenate([seen, held]), len(held), chosen)
+        _, left_out[held], chosen = blind.fit
+        blind_views.append((held, blind.projection))
+    final = fit(metrics[0] + metrics[1], everyone, 0, chosen)
+    return MachineFit(final.fit._replace(left_out=left_out), final.projection, blind_views)
 
 
 def input_gradients(term: KernelSum, points: Array) -> Array:

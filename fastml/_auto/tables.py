@@ -15,7 +15,7 @@ from fastml._typing import Array
 
 _FEWEST_ROWS = 8  # to learn anything from
 _MOST_FOR_MACHINE, _WIDEST_ADDITIVE = 1500, 2048
-_MOST_FOR_ESTIMATE, _MOST_ANCHORS, _MOST_CLASSES = 10_000, 4000, 256
+_MOST_FOR_ESTIMATE, _MOST_ANCHORS, _MOST_CLASSES = 8000, 4000, 256
 _HELD_SHARE, _MOST_HELD = 0.2, 2000
 # The estimate's spread over the view's. Beside the plain metric it only breaks ties.
 _ESTIMATE_WEIGHTS, _TIE_BREAK = (0.5, 1.5), 1e-4
@@ -53,16 +53,15 @@ def fit_table(
     is_additive = not is_small and X.shape[1] <= _WIDEST_ADDITIVE
     needs_estimate = n <= _MOST_FOR_ESTIMATE or not is_additive
     if needs_estimate and n >= _FEWEST_ROWS and examples.targets.shape[1] <= _MOST_CLASSES:
-        estimate = fit_estimate(
-            examples[-_MOST_ANCHORS:], learn_view=is_small, seed=rng.randint(2**31)
-        )
+        n_judged = n if is_small else min(n // 3, _MOST_HELD)
+        estimate = fit_estimate(examples[-_MOST_ANCHORS:], n_judged)
     plain, learned = _View(IdentityMap(X.shape[1]), [(held, X)]), None
     effects = [] if estimate is None else [estimate_effects(estimate.map, X, sources, n_columns)]
     if is_additive:
         additive = fit_additive(examples[: held[0]], rng)
         learned = _View(additive, [(held, additive.transform(X))])
         effects.append(additive_effects(additive, X, sources, n_columns))
-    elif estimate is not None and estimate.machine is not None:
+    elif is_small and estimate is not None:
         blind = [(rows, X @ projection) for rows, projection in estimate.machine.blind_views]
         learned = _View(LinearMap(estimate.machine.projection.T), blind)
 

@@ -12,7 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._auto.examples import distinct_rows
 from fastml._auto.metric import AutoMetric
 from fastml._auto.rehearsal import Rehearsal
+from fastml._data.checks import magnitude
 from fastml._data.parameters import AUTO, COUNT, NONE, Rule, number, one_of
+from fastml._data.training import TrainingSet
 from fastml._estimator import Estimator
 from fastml._maps.chained import IdentityMap
 from fastml._maps.map import Map
@@ -120,8 +122,9 @@ class NeighborsEstimator(Estimator):
 
     def _choose_size(self, rows: Rows, batch: Batch) -> int:
         # A row left out must take its copies with it; the vote then grows to make room for them.
-        codes = None if self._n_classes is None else batch.targets
-        distinct = distinct_rows(rows, batch.row_weights, codes).origin
+        codes = np.zeros(len(batch), int) if self._n_classes is None else batch.targets
+        whole = batch.points if np.isnan(magnitude(rows)) else rows  # gaps equal nothing
+        distinct = TrainingSet.of(whole, codes, batch.row_weights, always_merge=True).origin
         points, targets = batch.points[distinct], batch.targets[distinct]
         index = self._metric.index(points)
         size = voting.choose_size(index, points, targets, self.weights, self._n_classes)
@@ -154,7 +157,6 @@ class NeighborsEstimator(Estimator):
         return self.learner_._check_rows(X)
 
     def _points(self, X: Table) -> Array:
-        check_is_fitted(self)
         if isinstance(self.learner_, Learner):
             return self.learner_._apply(self.learner_._map_.transform, self._checked(X))
         self._check_columns(X)
@@ -191,7 +193,8 @@ class NeighborsEstimator(Estimator):
 
     def _votes(self, X: Table | None) -> Iterator[Array]:
         """Class shares or values (n, 1), for a few rows at a time, in the points' type."""
-        check_is_fitted(self)
+        if not hasattr(self, "_batches_"):  # the full check would be a tenth of one prediction
+            check_is_fitted(self)
         _WEIGHTS.check("weights", self.weights)
         k, n_classes, n_fitted = self.n_neighbors_, self._n_classes, len(self._batches_[0])
         soft = self._vote_ if self.weights == "auto" else None

@@ -12,6 +12,7 @@ from fastml._neighbors.voting import MOST_JUDGED
 from fastml._typing import Array
 
 _SIZES = np.array([4, 8, 16, 32, 64, 128, 256])
+_USUAL_SIZE = 64
 _SHARPNESSES = 2.0 ** np.arange(-3, 5.1, 0.5)  # over the usual gap to the tenth neighbour
 _PRIOR_WEIGHTS = np.array([0.002, 0.03, 0.2, 1.0, 5.0])  # in typical rows
 _SHARES = np.linspace(0, 1, 11)
@@ -53,8 +54,11 @@ def calibrate(
     estimate, estimate_only = None, False
     if isinstance(rehearsal, Rehearsal) and rehearsal.estimate is not None:
         estimate, estimate_only = rehearsal.estimate, rehearsal.flatters_votes
-    poll = _poll(batch, indexer, rehearsal, _SIZES[-3 if estimate_only else -1])
-    best = _best_setting(poll, prior, is_real, lean_wide=rehearsal is None)
+    for most in _USUAL_SIZE, _SIZES[-1]:  # a search for many neighbours is slow
+        poll = _poll(batch, indexer, rehearsal, most)
+        best = _best_setting(poll, prior, is_real, lean_wide=rehearsal is None)
+        if best.size < most or estimate_only:
+            break
 
     share = float(estimate is not None)
     if estimate is not None and not estimate_only:

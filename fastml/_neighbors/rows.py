@@ -95,7 +95,9 @@ class Batch(Stored, tag="indexed rows", fields=("points", "targets", "weights", 
             else np.bincount(voter, targets * (weights / totals[voter]))
         )
         stand_in[kept] = kept[first][voter]
-        return kept[first], means, totals, stand_in
+        # Groups are sorted along a line, and a search that nears its query step by step is slow.
+        order = np.random.default_rng(0).permutation(len(first))
+        return kept[first][order], means[order], totals[order], stand_in
 
     def joined(self, later: Self) -> Self:
         """These rows, and then another batch's."""

@@ -8,10 +8,11 @@ from fastml._auto.rehearsal import EstimateColumns
 from fastml._data.checks import is_number
 from fastml._maps.stored import Stored, expect, expect_part
 from fastml._neighbors.rows import Neighbors
-from fastml._neighbors.voting import tally
+from fastml._neighbors.voting import tally, vote
 from fastml._typing import Array
 
-_TRUST_IN_MODEL = 20  # as many copies of a query as this outweigh every other row
+_NEAREST_FEW = 3
+_TRUST_IN_MODEL = 10  # as many copies of a query as this outweigh every other row
 
 
 @dataclass(eq=False)
@@ -61,6 +62,8 @@ class SoftVote(
         totals += self.estimate_share * (fitted_weight * estimated - totals)
         totals += tally(votes - fitted_votes, near.targets, n_classes)
         results = totals / (self.prior_weight + votes.sum(axis=1, keepdims=True))
+        if self.classes is not None and n_classes != len(self.classes):
+            results = self._with_new_classes(results, near)
         return self._towards_copies(results, near, n_classes) if self.copy_radius else results
 
     def _widened(self, shares: Array, n_classes: int | None) -> Array:
@@ -69,6 +72,12 @@ class SoftVote(
         widened = np.zeros((len(shares), n_classes or 1))
         widened[:, self.classes] = shares
         return widened
+
+    def _with_new_classes(self, results: Array, near: Neighbors) -> Array:
+        """The sharpness was set for other classes, so a new one may win among the nearest few."""
+        sharp = vote(near, _NEAREST_FEW, "linear", results.shape[1])
+        sharp[:, self.classes] = 0
+        return sharp + (1 - sharp.sum(axis=1, keepdims=True)).clip(0) * results
 
     def _towards_copies(self, results: Array, near: Neighbors, n_classes: int | None) -> Array:
         """Many copies of the query itself say more about it than any model."""
