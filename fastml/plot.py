@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._data.parameters import COUNT
 from fastml._data.scaling import dense
 from fastml._typing import Array, Table
 
@@ -15,11 +16,11 @@ try:
     from matplotlib import pyplot
     from matplotlib.axes import Axes
     from matplotlib.patches import Ellipse
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
 except ImportError as error:
     raise ImportError("Plotting needs matplotlib: run `pip install matplotlib`.") from error
 
-__all__ = ["convergence", "embedding", "equidistance"]
+__all__ = ["convergence", "embedding", "equidistance", "importances"]
 
 _MARKERS = "os^Dv"  # one for each round of the ten colours
 _LEGEND_LIMIT = 20
@@ -146,9 +147,44 @@ def convergence(learner: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def importances(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
+    """Draw the share of each input column in a metric, the largest at the top.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One with `feature_importances_`: AutoMetric, a linear learner, or a classifier or
+        regressor around one.
+    top : int, default=20
+        The most columns to show.
+    ax : matplotlib Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    check_is_fitted(model)
+    COUNT.check("top", top)
+    if not hasattr(model, "feature_importances_"):
+        name = type(getattr(model, "learner_", model)).__name__
+        raise TypeError(f"This {name} has no importances. AutoMetric and linear learners do.")
+    shares = model.feature_importances_
+    names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(len(shares))])
+    shown = np.argsort(-shares, kind="stable")[:top][::-1]
+    ax = ax or pyplot.subplots(layout="constrained", figsize=(6.4, 1.2 + 0.25 * len(shown)))[1]
+    ax.barh(range(len(shown)), shares[shown])
+    ax.set_yticks(range(len(shown)), [names[j] for j in shown], parse_math=False)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel="Share in the metric", ymargin=0.02)
+    return ax
+
+
 def _unwrapped(model: Any, X: Table) -> tuple[Any, Table]:
-    """A classifier's learner, with rows that the classifier has checked; or the model itself."""
-    return (model.learner_, model._check_rows(X)) if hasattr(model, "learner_") else (model, X)
+    """A classifier's learner, with rows in the form that it was fitted to; or the model itself."""
+    learner = getattr(model, "learner_", model)
+    lost_names = hasattr(model, "feature_names_in_") and not hasattr(learner, "feature_names_in_")
+    return learner, model._check_rows(X) if lost_names else X
 
 
 def _scatter(ax: Axes, rows: Array, y: ArrayLike | None, legend: bool = True) -> None:

@@ -1,5 +1,6 @@
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
@@ -50,3 +51,14 @@ def test_a_classifier_shows_its_learner(iris):
     assert plot.embedding(model, X)[1].get_title() == "LMNN"
     assert plot.equidistance(model, X).patches
     assert plot.convergence(model).lines
+
+
+def test_importances_are_named_bars_with_the_largest_on_top(rng):
+    X = pd.DataFrame(rng.normal(size=(60, 3)), columns=["a", r"$\cost$", "c"])
+    model = fastml.MetricKNNClassifier().fit(X, X.iloc[:, 1] > 0)
+    ax = plot.importances(model, top=2)
+    ax.figure.canvas.draw()
+    assert ax.get_yticklabels()[-1].get_text() == r"$\cost$"
+    assert [bar.get_width() for bar in ax.patches] == sorted(model.feature_importances_)[1:]
+    with pytest.raises(TypeError, match="GLML has no importances"):
+        plot.importances(fastml.GLML().fit(X, X["a"] > 0))
