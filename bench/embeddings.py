@@ -1,6 +1,7 @@
 """Adapters for embeddings, beside cosine, shrinkage LDA and logistic regression.
 
-python -m bench.embeddings --datasets DIR [--only known|few|unseen|speed] [--released PYTHON]
+python -m bench.embeddings --datasets DIR [--only known|few|unseen|traps|speed]
+    [--released PYTHON]
 """
 
 import argparse
@@ -22,12 +23,14 @@ from bench import data, texts
 from bench.data import Split
 from bench.measure import best_time
 from bench.report import duration, print_table, remembered, remembered_rival
+from bench.traps import TRAPS, drawn_from_each_class, few_rows
 
 Transform = Callable[[np.ndarray], np.ndarray]
 SETS = ("banking77", "clinc150", "olivetti32")
 RIVALS = ("Cosine", "Shrinkage LDA", "Logistic regression")
 OURS = ("ContrastiveMetric", "AutoMetric")
 DRAWS = 5
+PLAIN_VOTES = (1, 5, 15)
 UNSEEN_SHARE = 0.35
 PENALTY = 3.0  # of the race against pytorch-metric-learning
 TORCH_SETTINGS = ((256, 0.01), (512, 0.02))  # batch sizes and rates: the best of a search
@@ -42,17 +45,12 @@ print(time.perf_counter() - began)
 """
 
 
-def first_of_each_class(y: np.ndarray, count: int, seed: int) -> np.ndarray:
-    order = np.random.default_rng(seed).permutation(len(y))
-    return np.concatenate([order[y[order] == label][:count] for label in np.unique(y)])
-
-
 def load(folder: Path, name: str, seed: int = 0) -> Split:
     """Unit rows. The faces have no split of their own: five of each person's ten are drawn."""
     if name != "olivetti32":
         return texts.embeddings(folder, name)
     X, y = data.load(folder, name)
-    X, known = normalize(X).astype(np.float32), first_of_each_class(y, 5, seed)
+    X, known = normalize(X).astype(np.float32), drawn_from_each_class(y, 5, seed)
     return Split(X[known], np.delete(X, known, axis=0), y[known], np.delete(y, known))
 
 
@@ -96,9 +94,7 @@ def measure_known(folder: Path, name: str, method: str) -> list[float]:
 def measure_few(folder: Path, name: str, method: str) -> list[float]:
     found = []
     for seed in range(DRAWS):
-        split = load(folder, name, seed)
-        few = first_of_each_class(split.y, 5, seed)
-        found.append(known_classes(split._replace(X=split.X[few], y=split.y[few]), method))
+        found.append(known_classes(few_rows(load(folder, name, seed), 5, seed), method))
     return np.mean(found, axis=0).tolist()
 
 
@@ -135,6 +131,21 @@ def report_accuracy(folder: Path, part: str) -> None:
 
     rows = ([method, *(cell(name, method) for name in names)] for method in RIVALS + OURS)
     print_table(title, ["Method", *names], rows)
+
+
+def measure_trap(folder: Path, name: str) -> list[float]:
+    X, X_test, y, y_test = TRAPS[name](folder)
+    models = [*map(KNeighborsClassifier, PLAIN_VOTES), fastml.MetricKNNClassifier(random_state=0)]
+    return [model.fit(X, y).score(X_test, y_test) for model in models]
+
+
+def report_traps(folder: Path) -> None:
+    rows = []
+    for number, name in enumerate(TRAPS):
+        scores = remembered(f"embeddings/trap-{number}", measure_trap, folder, name)
+        rows.append([name, *(f"{100 * score:.1f}" for score in scores)])
+    header = ["Data", *(f"{k}-NN" for k in PLAIN_VOTES), "`MetricKNNClassifier()`"]
+    print_table("Accuracy where learning can do harm", header, rows)
 
 
 def timed(split: Split, learn: Callable[[], Transform], repeats: int) -> list[float]:
@@ -196,12 +207,14 @@ def report_speed(folder: Path, released: str | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=Path, required=True)
-    parser.add_argument("--only", choices=[*ACCURACY, "speed"])
+    parser.add_argument("--only", choices=[*ACCURACY, "traps", "speed"])
     parser.add_argument("--released", help="a Python with an earlier fastml, to time its default")
     options = parser.parse_args()
-    for part in [options.only] if options.only else [*ACCURACY, "speed"]:
+    for part in [options.only] if options.only else [*ACCURACY, "traps", "speed"]:
         if part == "speed":
             report_speed(options.datasets, options.released)
+        elif part == "traps":
+            report_traps(options.datasets)
         else:
             report_accuracy(options.datasets, part)
 
