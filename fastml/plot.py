@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._auto.metric import AutoMetric
 from fastml._data.parameters import COUNT
 from fastml._data.scaling import dense
 from fastml._typing import Array, Table
@@ -107,7 +108,7 @@ def embedding(
     learner, X = _unwrapped(learner, X)
     if not hasattr(learner, "transform"):
         raise TypeError(f"{type(learner).__name__} has no transform. Try plot.equidistance.")
-    spaces = {"Raw": X, type(learner).__name__: learner.transform(X)}
+    spaces = {"Raw": _as_numbers(learner, X), type(learner).__name__: learner.transform(X)}
     if axes is None:
         axes = tuple(pyplot.subplots(1, 2, figsize=(9, 4), layout="constrained")[1])
     for ax, (title, rows) in zip(axes, spaces.items(), strict=True):
@@ -185,6 +186,15 @@ def _unwrapped(model: Any, X: Table) -> tuple[Any, Table]:
     learner = getattr(model, "learner_", model)
     lost_names = hasattr(model, "feature_names_in_") and not hasattr(learner, "feature_names_in_")
     return learner, model._check_rows(X) if lost_names else X
+
+
+def _as_numbers(learner: Any, X: Table) -> Table:
+    """X itself or, if it has levels or gaps, the columns that AutoMetric makes of it."""
+    if not hasattr(learner, "categories_") or not isinstance(learner, AutoMetric):
+        return X
+    rows = learner._check_rows(X)
+    has_levels = any(levels is not None for levels in learner.categories_)
+    return learner._map_.encoder.transform(rows) if has_levels or np.isnan(rows.sum()) else rows
 
 
 def _scatter(ax: Axes, rows: Array, y: ArrayLike | None, legend: bool = True) -> None:

@@ -62,3 +62,10 @@ def test_importances_are_named_bars_with_the_largest_on_top(rng):
     assert [bar.get_width() for bar in ax.patches] == sorted(model.feature_importances_)[1:]
     with pytest.raises(TypeError, match="GLML has no importances"):
         plot.importances(fastml.GLML().fit(X, X["a"] > 0))
+
+
+def test_a_table_with_text_and_gaps_can_be_seen(rng):
+    X = pd.DataFrame({"size": [np.nan, *rng.random(39)], "colour": ["red", "blue"] * 20})
+    raw, _ = plot.embedding(fastml.MetricKNNClassifier().fit(X, X["colour"]), X)
+    assert np.isfinite(raw.collections[0].get_offsets()).all()
+    assert len(raw.collections[0].get_offsets()) == 40

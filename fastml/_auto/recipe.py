@@ -57,20 +57,22 @@ def fit_recipe(
         return _fit_vectors(X, y, recipe, np.arange(X.shape[1]))
     X = dense(X)
     is_numeric = all(levels is None for levels in categories) and not np.isnan(X).any()
-    one_unit = is_numeric and _share_a_unit(X)
+    are_alike = is_numeric and _are_alike(X)
+    one_unit = (
+        X.shape[1] >= _FEWEST_IN_ONE_UNIT and is_numeric and (are_alike or has_equal_lengths(X))
+    )
     if isinstance(y, Pairs) or (isinstance(y, Labels) and recipe.generalize == "classes"):
-        return _fit_encoded_vectors(X, y, categories, recipe, one_unit)
+        return _fit_encoded_vectors(X, y, categories, recipe, one_unit or are_alike)
     if isinstance(y, Labels) and one_unit and suits_embeddings(X, y.codes):
         return _fit_encoded_vectors(X, y, categories, recipe, one_unit)
     return _fit_columns(X, y, categories, recipe, one_unit)
 
 
-def _share_a_unit(X: Array) -> bool:
-    """Whether the columns are many and alike, as an image's pixels or an embedding's are."""
+def _are_alike(X: Array) -> bool:
+    """Whether no column's range dwarfs the others', as with pixels or an embedding."""
     least, greatest = column_range(X)
     ranges = greatest / 2 - least / 2
-    is_alike = ranges.max() / _RANGE_RATIO < np.quantile(ranges, 0.75)
-    return X.shape[1] >= _FEWEST_IN_ONE_UNIT and (bool(is_alike) or has_equal_lengths(X))
+    return bool(ranges.max() / _RANGE_RATIO < np.quantile(ranges, 0.75, method="lower"))
 
 
 def _fit_columns(

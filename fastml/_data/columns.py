@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -22,6 +22,7 @@ Categories: TypeAlias = list[Array | None]
 
 OTHER_LEVEL = -1  # the code of a level that is unseen, or was too rare to keep
 _LEVELS_IN_ALL, _FEWEST_LEVELS, _MOST_LEVELS = 1024, 16, 256
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _GAP_TEXTS = frozenset({"None", "nan", "NaN", "<NA>", "NaT"})
 
 
@@ -186,12 +187,15 @@ def _numbers(column: Any) -> Array:
 
 
 def _number(cell: Any) -> float:
-    if isinstance(cell, Real) or not (_is_gap(cell) or isinstance(cell, date | timedelta)):
+    if isinstance(cell, Real):
         return float(cell)
     if _is_gap(cell):
         return np.nan
-    if isinstance(cell, timedelta):
-        return cell.total_seconds()
-    offset = cell.utcoffset() if hasattr(cell, "utcoffset") else None
-    naive = cell if offset is None else cell.replace(tzinfo=None) - offset
-    return float((np.datetime64(naive) - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+    cell = getattr(cell, "start_time", cell)  # of a pandas Period
+    if isinstance(cell, time):
+        cell = datetime.combine(_EPOCH, cell)
+    if isinstance(cell, datetime):
+        cell = cell.replace(tzinfo=cell.tzinfo or UTC) - _EPOCH
+    elif isinstance(cell, date):
+        cell = cell - _EPOCH.date()
+    return cell.total_seconds() if isinstance(cell, timedelta) else float(cell)

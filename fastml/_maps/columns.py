@@ -51,7 +51,8 @@ class ColumnEncoder(
         flags += [(j, GAP) for j in np.flatnonzero(has_gaps).tolist()]
         if not (flags or len(numbers)):  # ids alone, which still need a column
             flags = [(0, GAP)]
-        fill, shift, factors = np.reshape([_scale(X[:, j]) for j in numbers], (-1, 3)).T.copy()
+        scales = np.array([_scale(X[:, j]) for j in numbers], float)
+        fill, shift, factors = scales.reshape(-1, 3).T.copy()
         columns, codes = np.reshape(flags, (-1, 2)).T.astype(float, order="C")
         return cls(numbers, fill, shift, factors, _KNEE, columns.astype(np.int64), codes)
 

@@ -1,6 +1,6 @@
 """What the classifier and the regressor share: the fit, the searches, and the vote."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -192,7 +192,7 @@ class NeighborsEstimator(Estimator):
         return points
 
     def _votes(self, X: Table | None) -> Iterator[Array]:
-        """Class shares or values (n, 1), for a few rows at a time, in the points' type."""
+        """Class shares or values (n, 1), for a few rows at a time. Shares have the points' type."""
         if not hasattr(self, "_batches_"):  # the full check would be a tenth of one prediction
             check_is_fitted(self)
         _WEIGHTS.check("weights", self.weights)
@@ -200,16 +200,20 @@ class NeighborsEstimator(Estimator):
         soft = self._vote_ if self.weights == "auto" else None
         if X is None:
             _check_size(1 if soft else k, self.n_samples_fit_, spare=1)
+        parts: Iterable[tuple[Array, Neighbors | None]]
         if soft is None:
-            weights = "linear" if self.weights == "auto" else self.weights
-            for queries, near in self._neighborhoods(X, "weighted", k + 1, n_classes or 1):
-                yield voting.vote(near, k, weights, n_classes).astype(queries.dtype, copy=False)
+            parts = self._neighborhoods(X, "weighted", k + 1, n_classes or 1)
         elif X is None or soft.needs_neighbors or len(self._batches_) > 1:
-            for queries, near in self._neighborhoods(X, "distinct", k, n_classes or 1):
-                yield soft(queries, near, n_fitted, n_classes).astype(queries.dtype, copy=False)
+            parts = self._neighborhoods(X, "distinct", k, n_classes or 1)
         else:
-            queries = self._points(X)
-            yield soft(queries, None, n_fitted, n_classes).astype(queries.dtype, copy=False)
+            parts = [(self._points(X), None)]
+        for queries, near in parts:
+            if soft is not None:
+                results = soft(queries, near, n_fitted, n_classes)
+            elif near is not None:
+                weights = "linear" if self.weights == "auto" else self.weights
+                results = voting.vote(near, k, weights, n_classes)
+            yield results if n_classes is None else results.astype(queries.dtype, copy=False)
 
     def kneighbors(
         self, X: Table | None = None, n_neighbors: int | None = None, return_distance: bool = True

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._auto.examples import capped_weights
-from fastml._auto.rehearsal import Rehearsal, SplitRehearsal
+from fastml._auto.rehearsal import EstimateColumns, Rehearsal, SplitRehearsal
 from fastml._neighbors.rows import Batch, Indexer, Neighbors, Search
 from fastml._neighbors.soft_vote import SoftVote
 from fastml._neighbors.voting import MOST_JUDGED
@@ -15,9 +15,10 @@ _SIZES = np.array([4, 8, 16, 32, 64, 128, 256])
 _USUAL_SIZE = 64
 _SHARPNESSES = 2.0 ** np.arange(-3, 5.1, 0.5)  # over the usual gap to the tenth neighbour
 _PRIOR_WEIGHTS = np.array([0.002, 0.03, 0.2, 1.0, 5.0])  # in typical rows
-_SHARES = np.linspace(0, 1, 11)
+_SHARES = np.linspace(1, 0, 11)
 _NEGLIGIBLE = 0.002  # of the loss
 _MANY_COPIES = 4
+_COPY_RADIUS, _ROWS_FOR_EXTENT = 1e-4, 100  # of the points' extent
 
 
 class _Poll(NamedTuple):
@@ -43,63 +44,73 @@ def calibrate(
     rehearsal: Rehearsal | SplitRehearsal | None,
 ) -> tuple[SoftVote, int]:
     """The vote with the least log loss or squared error, and its size."""
-    voters, row_weights = batch.voters("distinct", indexer), batch.row_weights
+    voters, is_real = batch.voters("distinct", indexer), n_classes is None
     shares = voters.weights / voters.weights.sum()
-    is_real = n_classes is None
-    prior = (
-        np.array([shares @ voters.targets])
-        if is_real
-        else np.bincount(voters.targets, shares, n_classes or 0)
-    )
+    if n_classes is None:
+        prior = np.array([shares @ voters.targets])
+    else:
+        prior = np.bincount(voters.targets, shares, n_classes)
     estimate, estimate_only = None, False
     if isinstance(rehearsal, Rehearsal) and rehearsal.estimate is not None:
         estimate, estimate_only = rehearsal.estimate, rehearsal.flatters_votes
     for most in _USUAL_SIZE, _SIZES[-1]:  # a search for many neighbours is slow
-        poll = _poll(batch, indexer, rehearsal, most)
+        if isinstance(rehearsal, SplitRehearsal):
+            poll = _poll_split(rehearsal, indexer, float(np.median(voters.weights)), most)
+        else:
+            poll = _poll(batch, indexer, rehearsal, most)
         best = _best_setting(poll, prior, is_real, lean_wide=rehearsal is None)
         if best.size < most or estimate_only:
             break
-
-    share = float(estimate is not None)
+    share = float(estimate_only)
     if estimate is not None and not estimate_only:
-        estimated = estimate.read(poll.points)[
-            np.arange(len(poll.truth)), 0 if is_real else poll.truth
-        ]
-        blends = best.guesses + _SHARES[:, None] * (estimated - best.guesses)
-        share = float(_SHARES[::-1][(_losses(blends, poll, is_real) @ poll.weights)[::-1].argmin()])
-
-    present = row_weights[row_weights > 0]
-    copy_weight = float(max(present.min(), np.median(present) / _MANY_COPIES))
-    sample = batch.points[voters.rows[:: 1 + len(voters.rows) // MOST_JUDGED]]
-    has_copies = voters.weights.max() > _MANY_COPIES * copy_weight
-    spread = (
-        np.median(indexer(sample).query(sample[:32], len(sample))[0][:, -1]) if has_copies else 0
-    )
+        share = _estimate_share(estimate, poll, best.guesses)
+    copy_radius, copy_weight = _copies(batch, indexer)
     vote = SoftVote(
         sharpness=best.sharpness,
         prior=prior,
         prior_weight=best.prior_weight,
         estimate=estimate,
         estimate_share=share,
-        copy_radius=float(1e-4 * spread),
+        copy_radius=copy_radius,
         copy_weight=copy_weight,
         doubt=max(0.1 / len(voters.rows), 1e-6),  # n rows cannot prove an error much rarer
         classes=None if n_classes is None else np.arange(n_classes),
     )
-    return vote, best.size
+    # Every class that one row occurs with must have a voice.
+    assert batch.groups is not None
+    most_classes = int(np.bincount(batch.groups[voters.rows]).max())
+    return vote, max(best.size, min(most_classes, len(batch) - 1))
 
 
-def _poll(
-    batch: Batch, indexer: Indexer, rehearsal: Rehearsal | SplitRehearsal | None, k: int
-) -> _Poll:
+def _estimate_share(estimate: EstimateColumns, poll: _Poll, voted: Array) -> float:
+    """The share that the estimate earns beside the vote."""
+    column = poll.truth if estimate.of_classes else 0
+    estimated = estimate.read(poll.points)[np.arange(len(poll.truth)), column]
+    blends = voted + _SHARES[:, None] * (estimated - voted)
+    return float(_SHARES[np.argmin(_losses(blends, poll, not estimate.of_classes) @ poll.weights)])
+
+
+def _copies(batch: Batch, indexer: Indexer) -> tuple[float, float]:
+    """How near a copy is, or 0 if no row has many; and what one copy weighs."""
+    voters, weights = batch.voters("distinct", indexer), batch.row_weights
+    present = weights[weights > 0]
+    weight = float(max(present.min(), np.median(present) / _MANY_COPIES))
+    if voters.weights.max() <= _MANY_COPIES * weight:
+        return 0.0, weight
+    sample = batch.points[voters.rows[:_ROWS_FOR_EXTENT]]
+    farthest = indexer(sample).query(sample, len(sample))[0][:, -1]
+    return float(_COPY_RADIUS * np.median(farthest)), weight
+
+
+def _poll_split(rehearsal: SplitRehearsal, indexer: Indexer, weight: float, k: int) -> _Poll:
+    """The held rows' neighbours among the known ones, which each have some weight."""
+    known = Batch(rehearsal.known, rehearsal.known_codes, np.full(len(rehearsal.known), weight))
+    near = Search([known], "all", indexer).nearest(rehearsal.held, k)
+    return _Poll(near, rehearsal.held_codes, np.ones(len(rehearsal.held)), rehearsal.held)
+
+
+def _poll(batch: Batch, indexer: Indexer, rehearsal: Rehearsal | None, k: int) -> _Poll:
     """Each judged row's neighbours, among which its own copies have no weight."""
-    if isinstance(rehearsal, SplitRehearsal):
-        known = Search([Batch(rehearsal.known, rehearsal.known_codes)], "all", indexer)
-        near = known.nearest(rehearsal.held, k)
-        near = near._replace(
-            weights=near.weights * np.median(batch.voters("distinct", indexer).weights)
-        )
-        return _Poll(near, rehearsal.held_codes, np.ones(len(rehearsal.held)), rehearsal.held)
     assert batch.groups is not None
     voters = batch.voters("distinct", indexer)
     groups = batch.groups[voters.rows]

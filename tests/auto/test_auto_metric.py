@@ -50,6 +50,21 @@ def test_unseen_levels_and_new_gaps_are_predicted(orders):
         assert np.mean(model.predict(changed) == "lost") > 0.9
 
 
+@pytest.mark.parametrize("cells", [[np.nan] * 20, [1.0] * 20, [f"id {i}" for i in range(20)]])
+def test_a_table_that_says_nothing_predicts_the_base_rate(cells, tmp_path):
+    X = pd.DataFrame({"only": cells})
+    MetricKNNClassifier().fit(X, np.arange(20) < 5).save(tmp_path / "model")
+    assert_allclose(fastml.load(tmp_path / "model").predict_proba(X)[:, 1], 0.25, atol=0.03)
+
+
+def test_jittered_copies_count_as_exact_ones(iris, rng):
+    X, y = np.repeat(iris[0], 4, axis=0), np.repeat(iris[1], 4)
+    jittered = X + 1e-8 * rng.normal(size=X.shape)
+    exact, near = (AutoMetric().fit(rows, y).validation_scores_ for rows in (X, jittered))
+    assert near == exact
+    assert near["plain"] < 1
+
+
 def test_neither_units_nor_row_order_change_the_metric(raw_wine, rng):
     X, y = raw_wine
     order, units = rng.permutation(len(y)), 10.0 ** rng.integers(-8, 8, 13)

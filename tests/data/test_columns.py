@@ -1,4 +1,4 @@
-from datetime import UTC, date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 
 import numpy as np
@@ -53,6 +53,11 @@ def test_a_moment_is_the_same_in_any_time_zone():
     moment = datetime(1970, 1, 1, 3, tzinfo=timezone(timedelta(hours=2)))
     for dtype in (None, object):
         assert_array_equal(read(pd.DataFrame({"when": [moment]}, dtype=dtype)), [[3600]])
+
+
+def test_months_and_times_of_day_are_seconds():
+    table = pd.DataFrame({"month": [pd.Period("1970-02")], "opens": [time(9)]})
+    assert_array_equal(read(table), [[31 * 86400, 9 * 3600]])
 
 
 def test_levels_match_by_their_text_whatever_the_type():
