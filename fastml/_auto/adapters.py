@@ -59,8 +59,9 @@ class Candidates:
     def plain(self) -> Map:
         """The Euclidean metric; for wide sparse rows, as much of it as a dense map can hold."""
         if sparse.issparse(self.X) and not is_narrow(self.X):
-            frame = self.frame(False).about_zero()
-            return frame.to_map(frame.origin, normalize=has_equal_lengths(self.X))
+            normalize = has_equal_lengths(self.X)
+            frame = self.frame(False).for_plain_metric(normalize)
+            return frame.to_map(frame.origin, normalize)
         return IdentityMap(self.X.shape[1])
 
     def centred(self, standardize: bool, normalize: bool) -> Map:

@@ -160,9 +160,9 @@ class Principal:
             A = self.axes.T @ (A @ self.axes if self.square else A)
         return np.ascontiguousarray(A)
 
-    def about_zero(self) -> Self:
-        """The same axes without the centring, so that the origin's cosine is the plain one."""
-        return replace(self, mean=np.zeros_like(self.mean))
+    def for_plain_metric(self, normalize: bool) -> Self:
+        """A frame whose origin is the plain metric: the cosine is about 0, not about the mean."""
+        return replace(self, mean=np.zeros_like(self.mean)) if normalize else self
 
 
 @dataclass(eq=False)

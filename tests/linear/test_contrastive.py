@@ -14,7 +14,7 @@ import fastml
 from fastml import ContrastiveMetric, Pairs, retrieval_scores
 from fastml._data.tuples import draw_pairs
 from fastml._linear import principal
-from fastml._linear.contrastive import problem
+from fastml._linear.contrastive import choice, problem
 
 
 def topics(rng, n_classes, size, width=24):
@@ -178,3 +178,24 @@ def test_a_trial_map_has_the_stored_maps_distances(rng, normalize):
     trial, stored = frame.to_trial_map(A, normalize), frame.to_map(A, normalize)
     assert isinstance(trial, principal.TurnedMap)
     assert_allclose(*(cdist(m.transform(X), m.transform(queries)) for m in (trial, stored)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_early_stopping_saves_a_fit_without_a_penalty(rng):
+    y = np.tile(np.arange(40), 8)
+    X = rng.normal(size=(40, 100))[y] + 1.5 * rng.normal(size=(320, 100))
+    free, stopped = (
+        ContrastiveMetric(penalty=0, early_stopping=stop, tol=1e-3).fit(X[:160], y[:160])
+        for stop in (False, True)
+    )
+    plain = map_at_r(None, unit(X[160:]), y[160:])
+    assert map_at_r(free, X[160:], y[160:]) < plain - 0.05
+    assert map_at_r(stopped, X[160:], y[160:]) > plain - 0.01
+
+
+@pytest.mark.parametrize("supervision", ["labels", "pairs"])
+def test_the_penalty_of_many_rows_is_chosen_on_a_sample(rng, monkeypatch, supervision):
+    monkeypatch.setattr(choice, "_MOST_QUERIES", 300)
+    X, y = topics(rng, 500, 3)
+    taught = y if supervision == "labels" else draw_pairs(y, 800, np.random.RandomState(0))
+    assert map_at_r(ContrastiveMetric().fit(X, taught), X, y) > 0.3 + map_at_r(None, X, y)

@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 from sklearn.utils import check_random_state
 
 from fastml._data.checks import is_count
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NON_NEGATIVE, NONE, Rule, number, one_of
 from fastml._data.supervision import Labels, read_supervision, training_set
-from fastml._data.tuples import Pairs
+from fastml._data.tuples import Pairs, on_named_rows
 from fastml._iterative import Iterative
+from fastml._linear.contrastive.choice import USUAL_PENALTY, Trials
 from fastml._linear.contrastive.matches import Classmates, Matches, Partners
-from fastml._linear.contrastive.problem import USUAL_PENALTY, Problem, Settings, choose_penalty
+from fastml._linear.contrastive.problem import Problem, Settings
 from fastml._linear.contrastive.stream import Stream
 from fastml._linear.principal import has_equal_lengths
 from fastml._maps.cosine import CosineMap
 from fastml._maps.linear import LinearMap
 from fastml._maps.stored import expect_part
-from fastml._optimize.solvers import Solution
+from fastml._optimize.solvers import Solution, Stopping
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import LinearLearner
 
@@ -61,6 +62,8 @@ class ContrastiveMetric(Iterative, LinearLearner):
         The most rows of one step. If that is all of them, as with None, the solver is L-BFGS.
         Otherwise it is Adam, for 4 passes of 15 to 500 batches, and rows pick within their
         batch. "auto" is all of up to 512 rows, and else 256.
+    early_stopping : bool, default=False
+        Choose the iterations on held-out rows too. The plain metric is a candidate.
     max_iter : int, default=200
         The most iterations of L-BFGS, or passes of Adam.
     tol : float, default=1e-4
@@ -100,6 +103,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
         "normalize": BOOLEAN | AUTO,
         "generalize": one_of("rows", "classes"),
         "standardize": BOOLEAN,
+        "early_stopping": BOOLEAN,
         "max_queries": Rule(lambda value: is_count(value, 4), "an integer from 4") | AUTO | NONE,
     }
     _stored = {"map": "_map_", "stream": "_stream_"}
@@ -109,6 +113,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
     normalize: bool | str
     generalize: str
     standardize: bool
+    early_stopping: bool
     max_queries: Any
     random_state: Seed
     _stream_: Stream
@@ -123,6 +128,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
         generalize: str = "rows",
         standardize: bool = False,
         max_queries: int | str | None = "auto",
+        early_stopping: bool = False,
         max_iter: int = 200,
         tol: float = 1e-4,
         warm_start: bool = False,
@@ -143,30 +149,39 @@ class ContrastiveMetric(Iterative, LinearLearner):
             bool(normalize),
             self.standardize,
             self.max_queries,
-            check_random_state(self.random_state).randint(2**31 - 1),
+            check_random_state(self.random_state or 0).randint(2**31 - 1),
         )
 
-    def _penalty(self, X: Rows, matches: Matches, settings: Settings) -> float:
-        if self.penalty != "auto":
-            return float(self.penalty)
-        trials = matches.trials(settings.seed, self.generalize)
-        return choose_penalty(X, trials, settings) if trials else math.inf
+    def _choose(
+        self, X: Rows, matches: Matches, settings: Settings, stopping: Stopping
+    ) -> tuple[float, int]:
+        """The penalty, which is infinite for the plain metric, and the most iterations."""
+        if self.penalty != "auto" and not self.early_stopping:
+            return float(self.penalty), self.max_iter
+        trials = Trials(X, matches, settings, self.generalize)
+        penalty = trials.penalty() if self.penalty == "auto" else float(self.penalty)
+        if penalty == math.inf or not self.early_stopping:
+            return penalty, self.max_iter
+        iterations = trials.iterations(penalty, stopping)
+        return penalty if iterations else math.inf, iterations
 
     def learn_map(self, X: Rows, y: Labels | Pairs) -> LinearMap:
         X, matches = _matches(X, y)
         settings = self._settings(X)
         frame = settings.frame(X)
-        self.penalty_ = self._penalty(X, matches, settings)
         with self._stopping() as stopping:
-            problem = Problem.of(frame, X, matches, settings, self.penalty_, stopping.dtype)
+            self.penalty_, max_iter = self._choose(X, matches, settings, stopping)
             if self.penalty_ == math.inf:
-                about_zero = frame.about_zero() if settings.normalize else frame
-                problem = Problem.of(about_zero, X, matches, settings)
+                plain = frame.for_plain_metric(settings.normalize)
+                problem = Problem.of(plain, X, matches, settings)
                 objective, self.objective_error_ = problem.objective(problem.origin)
                 solution = Solution(problem.origin, [objective] * 2, "converged")  # a step of 0
             else:
-                solution = problem.solve(self._start(problem), stopping)
+                problem = Problem.of(frame, X, matches, settings, self.penalty_, stopping.dtype)
+                solution = problem.solve(self._start(problem), replace(stopping, max_iter=max_iter))
                 objective, self.objective_error_ = problem.objective(solution.point)
+        if self.early_stopping and solution.status == "max_iter":  # stopping short is the point
+            solution = solution._replace(status="converged")
         self._record(solution, objective)
         self._stream_ = Stream(frame.mean, frame.factors, float(matches.weights.sum()))
         return problem.to_map(solution.point)
@@ -241,6 +256,5 @@ def _matches(X: Rows, y: Any) -> tuple[Rows, Matches]:
     counts = (y.weights > 0) & (y.indices[:, 0] != y.indices[:, 1])
     if not y.similar[counts].any():
         raise ValueError("ContrastiveMetric needs a similar pair of two different rows.")
-    rows, indices = np.unique(y.indices[counts].ravel(), return_inverse=True)
-    pairs = Pairs(indices.reshape(-1, 2), y.similar[counts], y.weights[counts])
-    return X[rows], Partners(pairs, len(rows))
+    X, pairs = on_named_rows(X, y.subset(counts))
+    return X, Partners(pairs, X.shape[0])

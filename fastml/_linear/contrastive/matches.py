@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._data.pair_folds import linked_groups
-from fastml._data.tuples import Pairs
+from fastml._data.tuples import Pairs, on_named_rows
 from fastml._optimize.held_out import Judge, Scores, folds
 from fastml._search.distances import paired
 from fastml._typing import Array
@@ -54,14 +54,23 @@ class Classmates:
         codes, everyone = self.codes[rows], np.arange(len(rows))
         return Batch(rows, codes, self.copies[rows], everyone, codes, self.weights[rows])
 
+    def _order(self, size: int, rng: np.random.Generator) -> Array:
+        """The rows at random, but such that any `size` in a row include classmates."""
+        n, order = len(self), rng.permutation(len(self))
+        if np.median(np.bincount(self.codes)[self.codes]) * size >= 2 * n:
+            return order
+        order = order[np.argsort(self.codes[order], kind="stable")]
+        runs = rng.permutation(n // _RUN + 2)[(np.arange(n) + rng.integers(_RUN)) // _RUN]
+        return order[np.argsort(runs, kind="stable")]
+
     def shuffled(self, size: int, rng: np.random.Generator) -> Iterator[Batch]:
         """One pass over the queries, at most `size` at a time."""
-        n, order = len(self), rng.permutation(len(self))
-        if np.median(np.bincount(self.codes)[self.codes]) * size < 2 * n:
-            order = order[np.argsort(self.codes[order], kind="stable")]
-            runs = rng.permutation(n // _RUN + 2)[(np.arange(n) + rng.integers(_RUN)) // _RUN]
-            order = order[np.argsort(runs, kind="stable")]
-        return map(self.batch, np.array_split(order, -(-n // size)))
+        return map(self.batch, np.array_split(self._order(size, rng), -(-len(self) // size)))
+
+    def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, Self]:
+        """The rows of `size` queries, and what is known of them."""
+        rows = np.sort(self._order(size, rng)[:size])
+        return rows, self.subset(rows)
 
     def subset(self, rows: Array) -> Self:
         """The same, for some of the rows."""
@@ -119,6 +128,13 @@ class Partners:
             rows = self.ends[pairs].ravel()
             rivals = rng.permutation(self._rivals[rows].indices)[: len(rows)]
             yield self._batch(np.append(pairs, pairs + m), np.union1d(rows, rivals))
+
+    def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, "Partners"]:
+        """The rows of `size` queries and of as many rivals, and what is known of them."""
+        kinds = self.pairs.similar, ~self.pairs.similar
+        drawn = np.concatenate([rng.permutation(np.flatnonzero(k))[: size // 2] for k in kinds])
+        rows, pairs = on_named_rows(np.arange(self.n_rows), self.pairs.subset(drawn))
+        return rows, Partners(pairs, len(rows))
 
     def trials(self, seed: int, generalize: str) -> list[Trial]:
         """A few ways to hold out rows, or whole chains of matches, with every pair they are in."""

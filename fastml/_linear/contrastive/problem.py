@@ -1,4 +1,4 @@
-"""The contrastive objective of a linear map, its solvers, and the choice of its penalty."""
+"""The contrastive objective of a linear map, and its solvers."""
 
 import math
 from collections.abc import Iterator
@@ -11,20 +11,16 @@ from scipy import sparse
 
 from fastml._core.lbfgs import advance, inner
 from fastml._data.products import Features, embed
-from fastml._linear.contrastive.matches import Batch, Matches, Trial
+from fastml._linear.contrastive.matches import Batch, Matches
 from fastml._linear.principal import Principal
 from fastml._maps.cosine import to_unit_length
 from fastml._maps.linear import LinearMap
-from fastml._maps.map import Map
-from fastml._optimize.held_out import Best, Scores, mean_and_error, pooled
+from fastml._optimize.held_out import mean_and_error
 from fastml._optimize.softmax import Sample, softmax_terms
 from fastml._optimize.solvers import Solution, Stopping, descend, lbfgs
 from fastml._optimize.stochastic import Adam, SampledObjective, adam, falling_rates
 from fastml._runtime.memory import pieces
 from fastml._typing import Array, Rows
-
-PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
-USUAL_PENALTY = {"rows": 3.0, "classes": 30.0}  # for a stream, which holds nothing out
 
 _MOST_EXACT_QUERIES, _BATCH = 512, 256  # for max_queries="auto"
 _PASSES, _STEPS_IN_A_PASS = 4, (15, 500)  # of a sampled fit
@@ -153,21 +149,25 @@ class Problem:
 
         return objective
 
-    def solve(self, start: Array, stopping: Stopping, brief: bool = False) -> Solution:
+    def solve(self, start: Array, stopping: Stopping) -> Solution:
         """L-BFGS if a step may use every query, and else a few passes of Adam."""
         start, n_batches = start.astype(self.origin.dtype), len(self.matches) / self.batch_size
         total = float(self.matches.weights.sum())
         if n_batches <= 1:
             everyone = self.matches.batch()
             steps = lbfgs(lambda A: self.evaluate(A, everyone), start)
-            stopping = replace(stopping, max_iter=6) if brief else stopping
         else:
             length = int(np.clip(math.ceil(n_batches), *_STEPS_IN_A_PASS))
-            passes = min(stopping.max_iter, 1 if brief else _PASSES)
+            passes = min(stopping.max_iter, _PASSES)
             rates = falling_rates(self.rate, passes * length)
             steps = adam(self.sampled(), Adam(start, self.settings.seed), rates, length)
             stopping = replace(stopping, tol=-math.inf)
         return descend(((A, total * value) for A, value in steps), stopping, floor=total)
+
+    def solve_briefly(self, start: Array) -> Array:
+        """Enough of a solve to judge a penalty by, from the solution for a nearby one."""
+        is_exact = len(self.matches) <= self.batch_size
+        return self.solve(start, Stopping(6 if is_exact else 1, 0.0)).point
 
     def objective(self, A: Array) -> tuple[float, float]:
         """The objective among all the rows, and its standard error if its terms are a sample."""
@@ -194,36 +194,3 @@ def _summed_by_row(values: Array, rows: Array, n_rows: int) -> Array:
         (np.ones(len(rows), values.dtype), (rows, np.arange(len(rows)))), (n_rows, len(rows))
     )
     return embed(incidence, values)
-
-
-def penalty_path(problem: Problem) -> Iterator[tuple[float, Map]]:
-    """Brief fits at falling penalties, each from the one before."""
-    A = problem.origin
-    scale = problem.frame.compression
-    for penalty in (round(scale * each, 1) for each in PENALTIES):
-        A = replace(problem, penalty=penalty).solve(A, Stopping(_PASSES, 1e-4), brief=True).point
-        yield penalty, problem.frame.to_trial_map(A, problem.settings.normalize)
-
-
-def choose_penalty(X: Rows, trials: list[Trial], settings: Settings) -> float:
-    """The penalty that serves held-out rows best: infinite if none beats the plain metric."""
-    seen = (X[trial.rows] for trial in trials)
-    problems = [
-        Problem.of(settings.frame(rows), rows, trial.matches, settings)
-        for rows, trial in zip(seen, trials, strict=True)
-    ]
-
-    def score(maps: list[Map]) -> Scores:
-        return pooled(
-            [t.judge(fitted.transform(X)) for t, fitted in zip(trials, maps, strict=True)]
-        )
-
-    frames = [
-        problem.frame.about_zero() if settings.normalize else problem.frame for problem in problems
-    ]
-    plain = [frame.to_trial_map(frame.origin, settings.normalize) for frame in frames]
-    best = Best(score(plain), patience=2)
-    for stage in zip(*map(penalty_path, problems), strict=True):
-        if best.offer(score([fitted for _, fitted in stage]), stage[0][0]):
-            break
-    return math.inf if best.payload is None else best.payload

@@ -1,0 +1,79 @@
+"""Choosing the contrastive penalty, and when to stop, on held-out rows or classes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fastml._linear.contrastive.matches import Matches
+from fastml._linear.contrastive.problem import Problem, Settings
+from fastml._linear.principal import Principal
+from fastml._optimize.held_out import Best, Scores, pooled
+from fastml._optimize.solvers import Stopping
+from fastml._typing import Array, Rows
+
+USUAL_PENALTY = {"rows": 3.0, "classes": 30.0}  # for a stream, which holds nothing out
+_PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
+_MOST_QUERIES = 20_000
+
+
+class Trials:
+    """Fits to what a few splits let them see, judged by the rest."""
+
+    def __init__(self, X: Rows, matches: Matches, settings: Settings, generalize: str) -> None:
+        if len(matches) > _MOST_QUERIES:
+            rows, matches = matches.sample(_MOST_QUERIES, np.random.default_rng(settings.seed))
+            X = X[rows]
+        self.X, self.normalize = X, settings.normalize
+        self.problems, self.judges = [], []
+        for rows, seen, judge in matches.trials(settings.seed, generalize):
+            self.problems.append(Problem.of(settings.frame(X[rows]), X[rows], seen, settings))
+            self.judges.append(judge)
+
+    def _scores(self, points: list[Array], frames: list[Principal] | None = None) -> Scores:
+        frames = frames or [problem.frame for problem in self.problems]
+        return pooled(
+            [
+                judge(frame.to_trial_map(A, self.normalize).transform(self.X))
+                for judge, frame, A in zip(self.judges, frames, points, strict=True)
+            ]
+        )
+
+    def _best(self, candidates: Iterator[tuple[float, list[Array]]]) -> float | None:
+        """The setting whose points score best, or None if the plain metric does."""
+        if not self.problems:
+            return None
+        frames = [problem.frame.for_plain_metric(self.normalize) for problem in self.problems]
+        best = Best(self._scores([frame.origin for frame in frames], frames), patience=2)
+        for setting, points in candidates:
+            if best.offer(self._scores(points), setting):
+                break
+        return best.payload
+
+    def penalty(self) -> float:
+        """The best of brief fits at falling penalties, each from the last; infinite for none."""
+
+        def path() -> Iterator[tuple[float, list[Array]]]:
+            points = [problem.origin for problem in self.problems]
+            for penalty in np.round(np.multiply(_PENALTIES, self.problems[0].frame.compression), 1):
+                points = [
+                    replace(problem, penalty=penalty).solve_briefly(A)
+                    for problem, A in zip(self.problems, points, strict=True)
+                ]
+                yield float(penalty), points
+
+        return self._best(path()) or math.inf
+
+    def iterations(self, penalty: float, stopping: Stopping) -> int:
+        """The best of 1, 2, 4 and so on, or 0. Adam's rates depend on it, so each is a new fit."""
+
+        def budgets() -> Iterator[tuple[float, list[Array]]]:
+            for power in range(int(stopping.max_iter).bit_length() + 1):
+                budget = Stopping(min(2**power, stopping.max_iter), stopping.tol)
+                fits = [replace(p, penalty=penalty).solve(p.origin, budget) for p in self.problems]
+                yield budget.max_iter, [fit.point for fit in fits]
+                if all(fit.status == "converged" for fit in fits):
+                    return
+
+        return int(self._best(budgets()) or 0)
