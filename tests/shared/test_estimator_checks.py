@@ -15,6 +15,8 @@ from fastml import compat
         *LEARNERS,
         fastml.SBFIML("angular", solver="subgradient", n_passes=2),
         fastml.SBMML("precomputed"),
+        fastml.AutoMetric(),
+        fastml.MetricKNNRegressor(),
         fastml.MetricKNNClassifier(),
         fastml.MetricKNNClassifier(fastml.LMNN()),
         compat.NeighborhoodComponentsAnalysis(),
