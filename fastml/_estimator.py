@@ -13,6 +13,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml._data import inputs
+from fastml._data.blocks import Blocks, is_out_of_core
 from fastml._data.parameters import COUNT, Rule
 from fastml._registry import ESTIMATORS
 from fastml._runtime.threads import threads
@@ -54,6 +55,8 @@ class Estimator(BaseEstimator):
     # The private fitted attributes, under the stable names by which they are stored.
     _stored: ClassVar[Mapping[str, str]] = {}
     _saved_name: ClassVar[str]
+    # Whether a fit takes a memory-mapped or Dask array as `Blocks`, without loading it.
+    _streams: ClassVar[bool] = False
     n_threads: int | None = None
     n_features_in_: int
 
@@ -139,6 +142,10 @@ class Estimator(BaseEstimator):
 
     def _check_training_rows(self, X: Table) -> Rows:
         """The checked rows of a fit, whose width and column names are noted."""
+        if self._streams and is_out_of_core(X):
+            blocks = Blocks(X)
+            self._note_columns(blocks.source)
+            return blocks
         inputs.check_structure(X)
         rows = check_array(X, input_name="X", estimator=self, **inputs.ARRAY_OPTIONS)
         self._note_columns(X)

@@ -22,7 +22,7 @@ METHODS = {
     "SBFIMLCV": Method("_anchor.sbfiml_cv"),
     "LMNN": Method("_linear.lmnn.estimator", _STANDARDIZED),
     "FBLMNN": Method("_linear.fblmnn", _STANDARDIZED),
-    "NCA": Method("_linear.nca", _STANDARDIZED),
+    "NCA": Method("_linear.nca.estimator", _STANDARDIZED),
     "ITML": Method("_linear.itml", _STANDARDIZED),
     "MMC": Method("_linear.mmc", _STANDARDIZED),
     "SDML": Method("_linear.sdml", _STANDARDIZED),

@@ -15,6 +15,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._data.blocks import is_dask_array, lazily
 from fastml._data.checks import finite_result
 from fastml._data.parameters import Rule
 from fastml._data.scaling import column_moments
@@ -27,6 +28,8 @@ from fastml._runtime.threads import threads
 from fastml._typing import Array, Rows, Table
 
 __all__ = ["Labels", "LinearLearner", "LinearMap", "Rule", "Values"]
+
+_ROWS_FOR_SPREAD = 5000
 
 
 class Learner(Estimator):
@@ -87,8 +90,12 @@ class Learner(Estimator):
                     f"{self.n_features_in_}. Set warm_start=False to start afresh."
                 )
             supervision = read_supervision(y, sample_weight, rows.shape[0], self.learns_from, name)
-            self._adopt(self.learn_map(rows, supervision), rows)
+            self._adopt(self._learn(rows, supervision), rows)
         return self
+
+    def _learn(self, X: Rows, y: Any) -> Map:
+        """`learn_map`, with any choice of settings around it."""
+        return self.learn_map(X, y)
 
     def _adopt(self, fitted: Map, X: Rows) -> None:
         """Keep the map that was learned from X."""
@@ -193,8 +200,15 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         Returns
         -------
         ndarray of shape (n, n_components)
-            The mapped rows, in float32 if X is.
+            The mapped rows, in float32 if X is. A Dask array gives a lazy one.
         """
+        if is_dask_array(X):
+            check_is_fitted(self)
+            self._check_columns(X)
+            like = np.empty(
+                (0, self._map_.n_outputs), np.float32 if X.dtype == "f4" else np.float64
+            )
+            return lazily(self, "transform", X, like)
         with threads(self.n_threads):
             return self._points(X)
 
@@ -277,7 +291,9 @@ class LinearLearner(WithComponents, Transformer):
         except ValueError as error:
             raise ValueError(f"{name} learned a map that cannot be used: {error}") from error
         self._map_ = fitted
-        self.feature_importances_ = fitted.importances(column_moments(X)[1])
+        n = X.shape[0]
+        spaced = X[np.arange(0, n, 1 + n // _ROWS_FOR_SPREAD)]
+        self.feature_importances_ = fitted.importances(column_moments(spaced)[1])
 
     def get_mahalanobis_matrix(self) -> Array:
         """Return ``M = L' L``, so that the squared distance is ``(x - y)' M (x - y)``.

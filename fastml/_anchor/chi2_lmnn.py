@@ -18,8 +18,18 @@ class Chi2LMNN(AnchorLearner, WithDistributions):
     ----------
     similarity : str or callable, default="gaussian"
         As in `SBFIML`. Use "histogram" for rows that are already counts.
+    pull_weight : float, default=1.0
+        As in `SBFIML`, but always a number.
     margin : float, default=1e-4
         How much more chi2 than a target an impostor must have.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastml import Chi2LMNN
+    >>> X, y = load_wine(return_X_y=True)
+    >>> Chi2LMNN("histogram").fit(X, y).pairwise_distances(X[:3], X).shape
+    (3, 178)
     """
 
     _distance = "chi2"
@@ -40,6 +50,8 @@ class Chi2LMNN(AnchorLearner, WithDistributions):
         n_passes: int = 1,
         solver: str = "lbfgs",
         standardize: bool | str = "auto",
+        early_stopping: bool = False,
+        max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 3e-3,
         warm_start: bool = False,

@@ -43,7 +43,7 @@ def score_margins(
     queries = similarity.features(scaled, normalized, held_out.origin)
     queries = units.convert(queries).astype(np.float32)
     counts = settings.n_neighbors, settings.n_impostors
-    triplets = fold.triplets or choice.first_triplets(rows, F, distance, *counts)
+    triplets = fold.triplets or choice.first_triplets(rows, distance, *counts)
     scores, A = np.empty((len(margins), 2)), None
     for step, margin in enumerate(margins):
         settings = settings._replace(loss=settings.loss._replace(margin=margin))

@@ -29,6 +29,14 @@ class KML(AnchorLearner):
         last two are refused unless they are symmetric and PSD among the anchors.
     rkhs_penalty : float, default=0.0
         The weight of ``tr(L K L')`` in the objective, with K the kernel among the anchors.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastml import KML
+    >>> X, y = load_wine(return_X_y=True)
+    >>> KML("polynomial", n_components=4).fit_transform(X, y).shape
+    (178, 4)
     """
 
     parameter_rules = {
@@ -55,6 +63,8 @@ class KML(AnchorLearner):
         n_passes: int = 1,
         solver: str = "lbfgs",
         standardize: bool | str = "auto",
+        early_stopping: bool = False,
+        max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 3e-3,
         warm_start: bool = False,

@@ -8,10 +8,10 @@ from scipy import sparse
 from sklearn.utils import Tags, check_random_state
 
 from fastml._anchor import problem
+from fastml._anchor.fit import AnchorFit
 from fastml._anchor.placement import AnchoredRows, Placement, resolve_count
 from fastml._anchor.problem import Settings
 from fastml._anchor.similarities import SimilarityChoice, choose_similarity
-from fastml._core.lbfgs import inner
 from fastml._data.checks import is_count
 from fastml._data.parameters import (
     ARRAY,
@@ -25,19 +25,25 @@ from fastml._data.parameters import (
     number,
     one_of,
 )
-from fastml._data.products import embed
-from fastml._data.supervision import Labels, training_set
+from fastml._data.population import Population
+from fastml._data.supervision import Labels
 from fastml._data.training import TrainingSet
+from fastml._early_stopping import EarlyStopping
 from fastml._iterative import Iterative
 from fastml._maps.anchor import AnchorMap
-from fastml._maps.similarity import Similarity
-from fastml._optimize.objective import to_points
+from fastml._maps.map import Map
+from fastml._maps.similarity import GivenColumns, Similarity
+from fastml._optimize.overfitting import warn_of_few_rows
 from fastml._optimize.solvers import Stopping
 from fastml._optimize.triplets import Loss
+from fastml._runtime.memory import require_memory
 from fastml._runtime.notices import warn
-from fastml._runtime.threads import active_threads, threads
+from fastml._runtime.threads import threads
+from fastml._sampling import Sampling
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import Transformer, Weighted, WithComponents
+
+_WEAK_PULL = 0.1  # a full pull collapses classes that overlap and have several clusters
 
 
 class WithDistributions(Transformer):
@@ -58,10 +64,15 @@ class WithDistributions(Transformer):
         """
         with threads(self.n_threads):
             rows = self._check_rows(X)
+            if not isinstance(self._map_, AnchorMap):
+                raise ValueError(
+                    "early_stopping kept the plain metric, which has no distributions. "
+                    "Use transform."
+                )
             return self._apply(self._map_.mapped, rows)
 
 
-class AnchorLearner(Weighted, Iterative, WithComponents, Transformer):
+class AnchorLearner(Weighted, EarlyStopping, Sampling, Iterative, WithComponents, Transformer):
     """A large-margin linear map of the similarities to some anchors.
 
     A subclass chooses the `_distance`, and lists its parameters.
@@ -91,7 +102,7 @@ class AnchorLearner(Weighted, Iterative, WithComponents, Transformer):
     n_neighbors: int
     n_impostors: int
     margin: float
-    pull_weight: float
+    pull_weight: Any
     n_passes: int
     solver: str
     standardize: bool | str
@@ -112,7 +123,9 @@ class AnchorLearner(Weighted, Iterative, WithComponents, Transformer):
 
     def _settings(self, stopping: Stopping) -> Settings:
         return Settings(
-            Loss(self._distance, self.margin, self.pull_weight),
+            Loss(
+                self._distance, self.margin, 1.0 if self.pull_weight == "auto" else self.pull_weight
+            ),
             n_neighbors=self.n_neighbors,
             n_impostors=self.n_impostors,
             n_passes=self.n_passes,
@@ -124,41 +137,56 @@ class AnchorLearner(Weighted, Iterative, WithComponents, Transformer):
         """K, if the objective has a term tr(L K L')."""
         return None
 
-    def learn_map(self, X: Rows, y: Labels) -> AnchorMap:
-        return self._learn_from(training_set(X, y, self.n_neighbors))
+    def _most_queries(self) -> int | None:
+        # A precomputed matrix is as large as any search of it.
+        return None if self._choice().is_pairwise else super()._most_queries()
 
-    def _learn_from(self, train: TrainingSet) -> AnchorMap:
-        rng, choice = check_random_state(self.random_state), self._choice()
-        earlier: AnchorMap | None = getattr(self, "_map_", None)
+    def _plain_map(self, train: TrainingSet) -> Map:
+        if not self._choice().is_given:
+            return super()._plain_map(train)
+        d = train.X.shape[1]
+        require_memory(8 * d * d, "The plain metric's components", "Set early_stopping=False.")
+        return AnchorMap(None, GivenColumns(np.arange(d)), np.eye(d), self._distance)
+
+    def learn_map(self, X: Rows, y: Labels) -> AnchorMap:
+        return self._learn_from(*self._arrange(X, y))
+
+    def _learn_from(self, train: TrainingSet, population: Population | None) -> AnchorMap:
+        rng, choice, name = (
+            check_random_state(self.random_state),
+            self._choice(),
+            type(self).__name__,
+        )
+        earlier = getattr(self, "_map_", None)
+        earlier = earlier if isinstance(earlier, AnchorMap) else None  # or the plain metric won
         rows = self._as_before(train, earlier) if earlier else self._anchored(train, rng)
         similarity = choice.calibrate(rows.scaled, rows.anchors)
-        penalty = self._penalty(rows, similarity)
         with self._stopping() as stopping:
-            settings, dtype = self._settings(stopping), stopping.dtype
-            F, (unit, _) = rows.features(similarity, settings.on_simplex, dtype)
-            if penalty is not None:
-                settings = settings._replace(penalty=(penalty / unit**2).astype(dtype))
-            counts = self.n_neighbors, self.n_impostors
-            triplets = choice.first_triplets(rows, F, self._distance, *counts)
-            if earlier:
-                start: Array = np.ascontiguousarray(earlier.components.T * unit, dtype)
-            else:
-                k = self._count_components(train, F.shape[1])
-                start = problem.initial_map(F, triplets[0], k, settings, rng)
-            solution, graph = problem.learn(F, train, triplets, start, settings)
-        del F
-        if settings.on_simplex and min(start.shape) < 2:
+            fit = AnchorFit(rows, choice, similarity, self._settings(stopping))
+            fit.penalize(self._penalty(rows, similarity))
+            k = self._count_components(train, len(similarity))
+            start = fit.start_from(earlier.components) if earlier else fit.fresh_start(k, rng)
+            result = fit.run(start)
+            if (
+                self.pull_weight == "auto"
+                and result.agreement.still_overlaps
+                and not result.stopped
+            ):
+                result = fit.run(start, pull=_WEAK_PULL)
+        if self.pull_weight == "auto":
+            self.pull_weight_ = result.loss.pull
+        if result.map.normalized and min(start.shape) < 2:
             warn(
                 "With one anchor or one component, every row has the same distribution and "
                 "nothing is learned. Raise n_anchors or n_components to at least 2."
             )
-        A = solution.point.astype(np.float64)
-        A /= A.sum(axis=1, keepdims=True) if settings.on_simplex else unit
-        fitted = AnchorMap(rows.scaler, similarity, A.T, self._distance)
-        Z = fitted.mapped(train.X.astype(np.float64, copy=False), train.origin)
-        value = graph.evaluate(to_points(Z, self._distance), settings.loss, active_threads())
-        self._record(solution, value + (0 if penalty is None else inner(A, embed(penalty, A))))
-        return fitted.reordered(np.arange(len(A)) if rows.user_order is None else rows.user_order)
+        elif result.solution.status == "converged":
+            warn_of_few_rows(name, train)
+            result.agreement.warn_of_harm(name)
+        solution, value, self.objective_error_ = fit.objective(result, population)
+        self._record(solution, value)
+        order = np.arange(len(similarity)) if rows.user_order is None else rows.user_order
+        return result.map.reordered(order)
 
     def _anchored(self, train: TrainingSet, rng: np.random.RandomState) -> AnchoredRows:
         """Choose the anchors, once it is known that a fit with them can be held."""

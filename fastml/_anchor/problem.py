@@ -67,21 +67,34 @@ def initial_map(
     )
 
 
+class Learned(NamedTuple):
+    """The last pass's solution and triplets, and the map that picked those, unless it was first."""
+
+    solution: Solution
+    graph: TripletGraph
+    picked_by: Array | None
+
+    @property
+    def point(self) -> Array:
+        """A."""
+        return self.solution.point
+
+
 def learn(
     F: Rows, train: TrainingSet, triplets: tuple[Array, Array], start: Array, settings: Settings
-) -> tuple[Solution, TripletGraph]:
-    """Run every pass. Returns the last one's solution and triplets."""
-    features, distance = Features(F), settings.loss.distance
+) -> Learned:
+    """Run every pass."""
+    features, distance, picked_by = Features(F), settings.loss.distance, None
     for remaining in reversed(range(settings.n_passes)):
         graph = fixed_graph(*triplets, weights_by_target(train.weights, triplets[0]))
         solution = _solve(TripletObjective(features, graph, settings.loss), start, settings)
         if not remaining or solution.status == "stopped":
             break
-        start = solution.point
+        start = picked_by = solution.point
         points = to_points(features.embed(start), distance)
         counts = settings.n_neighbors, settings.n_impostors
         triplets = ClassSearch.of(train).neighbors(points, *counts, distance)
-    return solution, graph
+    return Learned(solution, graph, picked_by)
 
 
 def _solve(loss: objective.Objective, start: Array, settings: Settings) -> Solution:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastml._anchor.learner import AnchorLearner, WithDistributions
+from fastml._data.parameters import AUTO, NON_NEGATIVE
 from fastml._typing import Seed
 
 
@@ -39,14 +40,23 @@ class SBFIML(AnchorLearner, WithDistributions):
         How many of the nearest other-class rows each row pushes away.
     margin : float, default=0.01
         How much farther than a target an impostor must be.
-    pull_weight : float, default=1.0
-        The weight of the distances to the targets.
+    pull_weight : float or "auto", default="auto"
+        The weight of the distances to the targets. "auto" is the paper's 1, unless that leaves
+        the training classes overlapping; then the fit is run again with 0.1.
+        `pull_weight_` says which.
     n_passes : int, default=1
         Each further pass picks targets and impostors again, under the learned metric.
     solver : {"lbfgs", "subgradient"}, default="lbfgs"
         "subgradient" is the paper's projected subgradient method.
     standardize : bool or "auto", default="auto"
         "auto" standardizes dense features only. Sparse ones are never centred.
+    early_stopping : bool, default=False
+        Choose the iterations and the passes by the neighbours of held-out rows, and then fit
+        all the rows. If the plain metric does as well, it is kept: `n_iter_` is 0, `transform`
+        and `components_` are then linear, and there are no `distributions`.
+    max_queries : int, "auto" or None, default="auto"
+        With more rows than this, which for "auto" is 100,000, fit a random sample of so many.
+        None fits them all, as "precomputed" always does.
     max_iter : int, default=500
         The most iterations in a pass.
     tol : float, default=3e-3
@@ -68,14 +78,25 @@ class SBFIML(AnchorLearner, WithDistributions):
         L. Anchors that are training rows keep the rows' order.
     objective_ : float
         The objective at `components_`, in float64, on the last pass's triplets.
+    objective_error_ : float
+        Its standard error, which is 0 unless a fit sampled more than 200,000 rows.
     objective_history_ : ndarray of shape (n_iter_ + 1,)
         The objective at the start of the last pass and after each iteration.
     n_iter_ : int
         The iterations of the last pass.
     converged_ : bool
         Whether that pass met `tol`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastml import SBFIML
+    >>> X, y = load_wine(return_X_y=True)
+    >>> SBFIML(random_state=0).fit_transform(X, y).shape
+    (178, 16)
     """
 
+    parameter_rules = {"pull_weight": AUTO | NON_NEGATIVE}
     _distance = "fisher"
 
     def __init__(
@@ -90,10 +111,12 @@ class SBFIML(AnchorLearner, WithDistributions):
         n_neighbors: int = 3,
         n_impostors: int = 10,
         margin: float = 0.01,
-        pull_weight: float = 1.0,
+        pull_weight: float | str = "auto",
         n_passes: int = 1,
         solver: str = "lbfgs",
         standardize: bool | str = "auto",
+        early_stopping: bool = False,
+        max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 3e-3,
         warm_start: bool = False,

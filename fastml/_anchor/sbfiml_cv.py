@@ -1,10 +1,11 @@
 """SBFIMLCV: choosing the similarity and the margin by cross-validation."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.model_selection import check_cv
+from numpy.typing import ArrayLike
+from sklearn.model_selection import StratifiedGroupKFold, check_cv
 from sklearn.utils import Tags, check_random_state, get_tags
 from tqdm import tqdm
 
@@ -13,16 +14,17 @@ from fastml._anchor.learner import AnchorLearner, WithDistributions
 from fastml._anchor.sbfiml import SBFIML
 from fastml._anchor.similarities import SETTING_OF
 from fastml._data.checks import is_count
-from fastml._data.parameters import BOOLEAN, NONE, POSITIVE, Rule, list_of
-from fastml._data.supervision import Labels, training_set
+from fastml._data.parameters import BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, Rule, list_of
+from fastml._data.supervision import Labels
 from fastml._data.training import TrainingSet
-from fastml._maps.anchor import AnchorMap
+from fastml._maps.map import Map
 from fastml._maps.similarity import Gaussian
 from fastml._optimize.solvers import Stopping
 from fastml._runtime.jobs import distribute
+from fastml._runtime.notices import silenced
 from fastml._search.classes import ClassSearch
 from fastml._storage.state import is_fitted_name
-from fastml._typing import Array, Rows, Seed
+from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import Weighted, WithComponents
 
 _PAPERS_SIMILARITIES = (
@@ -67,11 +69,13 @@ class SBFIMLCV(Weighted, WithComponents, WithDistributions):
         Drop the worse half of the settings after each fold.
     n_jobs : int, optional
         joblib's workers, over which a fold's similarities are spread.
-    n_anchors, anchors, n_components, n_neighbors, n_impostors, pull_weight, n_passes, solver
+    pull_weight : float, default=1.0
+        As in `SBFIML`, but always a number.
+    n_anchors, anchors, n_components, n_neighbors, n_impostors, n_passes, solver, max_queries
         As in `SBFIML`.
     standardize, max_iter, tol, verbose, random_state, n_threads
         As in `SBFIML`.
-    warm_start, callback
+    early_stopping, warm_start, callback
         As in `SBFIML`, for the last fit alone. A warm start keeps the earlier choice.
 
     Attributes
@@ -82,12 +86,22 @@ class SBFIMLCV(Weighted, WithComponents, WithDistributions):
         Its mean accuracy on the inner folds.
     cv_results_ : dict
         For each setting: "params", "mean_test_score", and "n_folds", the number it was scored on.
-    components_, objective_, objective_history_, n_iter_, converged_
+    components_, objective_, objective_error_, objective_history_, n_iter_, converged_
         Those of the last fit.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastml import sorted
+    >>> X, y = load_wine(return_X_y=True)
+    >>> sorted(SBFIMLCV(["angular"], [0.1, 0.01]).fit(X, y).best_params_)
+    ['margin', 'similarity']
     """
 
     _learner: ClassVar[Callable[..., AnchorLearner]] = SBFIML
+    _streams = True
     parameter_rules = {
+        "pull_weight": NON_NEGATIVE,
         "similarities": list_of(Rule(_is_choice, "a similarity, or a (name, setting) pair")),
         "margins": list_of(POSITIVE),
         "prune": BOOLEAN,
@@ -118,6 +132,8 @@ class SBFIMLCV(Weighted, WithComponents, WithDistributions):
         n_passes: int = 1,
         solver: str = "lbfgs",
         standardize: bool | str = "auto",
+        early_stopping: bool = False,
+        max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 3e-3,
         warm_start: bool = False,
@@ -140,14 +156,47 @@ class SBFIMLCV(Weighted, WithComponents, WithDistributions):
         learner.set_params(**setting)._check_parameters()
         return learner
 
-    def learn_map(self, X: Rows, y: Labels) -> AnchorMap:
-        train = training_set(X, y, self._learner_with({}).n_neighbors)
+    def fit(
+        self,
+        X: Table,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Choose the settings, and learn the metric.
+
+        Parameters
+        ----------
+        X : array-like or CSR matrix of shape (n_samples, n_features)
+            The training rows.
+        y : array-like of shape (n_samples,)
+            Their classes.
+        sample_weight : array-like of shape (n_samples,), optional
+            A factor on each row's terms of the objective. A row of weight 0 is left out.
+        groups : array-like of shape (n_samples,), optional
+            For a splitter such as ``GroupKFold``. With a number for `cv`, the folds keep each
+            group whole.
+
+        Returns
+        -------
+        self
+        """
+        self._groups = groups
+        try:
+            return self._fit(X, y, sample_weight)
+        finally:
+            del self._groups
+
+    def learn_map(self, X: Rows, y: Labels) -> Map:
         if not hasattr(self, "_map_"):
-            self._choose(train)
+            first = self._learner_with(_parameters_of(self.similarities[0]))
+            with silenced():  # the last fit gives the same warnings
+                self._choose(first._arrange(X, y)[0])
         winner = self._learner_with(self.best_params_)
         if hasattr(self, "_map_"):
             winner._map_ = self._map_
-        fitted = winner._learn_from(train)
+        fitted = winner._learn(X, y)
         self.__dict__.update(item for item in vars(winner).items() if is_fitted_name(item[0]))
         return fitted
 
@@ -183,7 +232,8 @@ class SBFIMLCV(Weighted, WithComponents, WithDistributions):
 
     def _splits(self, train: TrainingSet, rng: np.random.RandomState) -> list[tuple[Array, Array]]:
         """Pairs of rising indices into `train`."""
-        if is_count(self.cv, least=2):
+        groups = self.__dict__.get("_groups")
+        if is_count(self.cv, least=2) and groups is None:
             # Dealing each class out in turn works however small the class.
             shuffled = np.lexsort((rng.random_sample(len(train)), train.codes))
             hand = np.argsort(shuffled) % self.cv
@@ -192,7 +242,9 @@ class SBFIMLCV(Weighted, WithComponents, WithDistributions):
             ]
         else:
             labels = train.codes[train.position]
-            given = check_cv(self.cv, labels, classifier=True).split(labels[:, None], labels)
+            cv = StratifiedGroupKFold(self.cv) if is_count(self.cv, least=2) else self.cv
+            splitter = check_cv(cv, labels, classifier=True)
+            given = splitter.split(labels[:, None], labels, groups)
             splits = [
                 (np.setdiff1d(train.position[kept], -1), np.setdiff1d(train.position[held], -1))
                 for kept, held in given

@@ -25,8 +25,18 @@ class SBMML(AnchorLearner):
         As in `SBFIML`, or "linear" or "polynomial". Similarities may be of any sign.
     degree : {2, 3, 4}, default=2
         "polynomial" is ``(1 + x . z / c)**degree``, with c the rows' mean squared length.
+    pull_weight : float, default=1.0
+        As in `SBFIML`, but always a number.
     margin : float, default=1.0
         It sets the scale of L and nothing else.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastml import SBMML
+    >>> X, y = load_wine(return_X_y=True)
+    >>> SBMML("angular", n_components=4).fit_transform(X, y).shape
+    (178, 4)
     """
 
     parameter_rules = {
@@ -51,6 +61,8 @@ class SBMML(AnchorLearner):
         n_passes: int = 1,
         solver: str = "lbfgs",
         standardize: bool | str = "auto",
+        early_stopping: bool = False,
+        max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 3e-3,
         warm_start: bool = False,

@@ -52,11 +52,23 @@ class SimilarityChoice:
         """The anchors, in the form of a scaled row."""
         return rows.anchors
 
+    def input_points(self, scaled: Rows, distance: str) -> Rows:
+        """Scaled rows, in the form in which they are compared before any learning."""
+        return scaled
+
+    def input_distance(self, scaled: Rows, distance: str) -> str:
+        """The distance that compares those points, given the learner's."""
+        return "sqeuclidean"
+
     def first_triplets(
-        self, rows: AnchoredRows, F: Rows, distance: str, n_targets: int, n_impostors: int
+        self, rows: AnchoredRows, distance: str, n_targets: int, n_impostors: int
     ) -> tuple[Array, Array]:
         """Targets and impostors in the input space, or in what stands for it."""
-        return ClassSearch.of(rows.train).neighbors(rows.scaled, n_targets, n_impostors)
+        points, compared = (
+            self.input_points(rows.scaled, distance),
+            self.input_distance(rows.scaled, distance),
+        )
+        return ClassSearch.of(rows.train).neighbors(points, n_targets, n_impostors, compared)
 
 
 @dataclass(frozen=True)
@@ -137,13 +149,15 @@ class Histogram(SimilarityChoice):
     ) -> AnchoredRows:
         return AnchoredRows(train, None, train.X, np.arange(train.X.shape[1]))
 
-    def first_triplets(
-        self, rows: AnchoredRows, F: Rows, distance: str, n_targets: int, n_impostors: int
-    ) -> tuple[Array, Array]:
-        search = ClassSearch.of(rows.train)
-        if distance == "fisher" or (distance == "chi2" and sparse.issparse(F)):
-            return search.neighbors(F**0.5, n_targets, n_impostors)
-        return search.neighbors(F, n_targets, n_impostors, distance)
+    def input_points(self, scaled: Rows, distance: str) -> Rows:
+        if distance == "sqeuclidean":
+            return scaled
+        columns = fitted.GivenColumns(np.arange(scaled.shape[1]))
+        shares = columns.distributions(scaled, range(scaled.shape[0]))
+        return shares if self.input_distance(scaled, distance) == "chi2" else shares**0.5
+
+    def input_distance(self, scaled: Rows, distance: str) -> str:
+        return "chi2" if distance == "chi2" and not sparse.issparse(scaled) else "sqeuclidean"
 
 
 class Precomputed(SimilarityChoice):
@@ -170,7 +184,7 @@ class Precomputed(SimilarityChoice):
         return rows.scaled[rows.train.position[rows.anchors]]
 
     def first_triplets(
-        self, rows: AnchoredRows, F: Rows, distance: str, n_targets: int, n_impostors: int
+        self, rows: AnchoredRows, distance: str, n_targets: int, n_impostors: int
     ) -> tuple[Array, Array]:
         S, origin = rows.scaled, rows.train.origin
         own = np.ravel(S[np.arange(len(origin)), origin]) / 2

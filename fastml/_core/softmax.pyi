@@ -2,11 +2,9 @@ from typing import Any
 
 from fastml._typing import Array
 
-def nca(
-    rows: Any,
-    columns: Any,
-    class_start: Array,
-    class_end: Array,
-    with_gradient: bool,
-    n_threads: int,
-) -> tuple[float, Any]: ...
+def add_sums(
+    rows: Any, columns: Any, places: tuple[Array, ...], shift: Array, sums: Array, n_threads: int
+) -> None: ...
+def forces(
+    rows: Any, columns: Any, places: tuple[Array, ...], shift: Array, factors: Array, n_threads: int
+) -> Array: ...

@@ -2,10 +2,10 @@
 
 With p_ij = softmax_j(-D_ij) and p_i its sum over row i's class, the loss is sum(1 - p_i). Its
 derivative by D_ij is W_ij = p_ij ([same class] - p_i), so that
-dZ_i = 2 sum_j (W_ij + W_ji) (z_i - z_j). Rows must be sorted by class.
+dZ_i = 2 sum_j (W_ij + W_ji) (z_i - z_j). Rows and columns must be sorted by class.
 """
 
-from libc.math cimport INFINITY, exp
+from libc.math cimport exp
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -17,13 +17,13 @@ import numpy as np
 
 
 cdef class Softmax(Sweep):
-    cdef const int64_t[::1] class_start, class_end
+    cdef const int64_t[::1] class_start, class_end, own
 
-    cdef int prepare(self, rows, columns, class_start, class_end) except -1:
+    cdef int prepare(self, rows, columns, places) except -1:
         self.attach(rows, columns)
-        if not len(class_start) == len(class_end) == self.rows.rows == self.n_columns:
-            raise ValueError("A softmax needs the bounds of each row's class.")
-        self.class_start, self.class_end = class_start, class_end
+        if any(len(each) != self.rows.rows for each in places):
+            raise ValueError("A softmax needs each row's place among the columns.")
+        self.class_start, self.class_end, self.own = places
         return 0
 
     cdef void take(self, int64_t i, int64_t left, int64_t n, const void* squared, bint same,
@@ -34,8 +34,8 @@ cdef class Softmax(Sweep):
                     const Tile* tile) noexcept nogil:
         cdef int64_t size = self.rows.itemsize, run, start = left, end
         cdef int64_t[3] ends = [self.class_start[i], self.class_end[i], right]
-        if left <= i < right:
-            put(squared, i - left, size, 1e38 if size == 4 else 1e308)
+        if left <= self.own[i] < right:
+            put(squared, self.own[i] - left, size, 1e38 if size == 4 else 1e308)
         for run in range(3):
             end = min(ends[run], right)
             if start < end:
@@ -89,29 +89,31 @@ cdef class Forces(Softmax):
              at(self.points, tile.top), True, at(self.totals, tile.left))
 
 
-def nca(rows, columns, class_start, class_end, bint with_gradient, int n_threads):
-    """The loss, and its gradient by the packed rows or None."""
-    cdef Sums first = Sums()
-    first.prepare(rows, columns, class_start, class_end)
-    shift, sums = np.full(first.rows.rows, INFINITY), np.zeros((first.rows.rows, 2))
-    first.shift, first.sums = shift, sums
-    first.all_pairs(n_threads)
-    total = sums[:, 0] + sums[:, 1]
-    missed, kept = sums.T / total
-    if not with_gradient:
-        return float(missed.sum()), None
+def add_sums(rows, columns, places, shift, sums, int n_threads):
+    """Add exp(shift - D) to each row's sums for the other classes and its own, in place.
 
-    cdef Forces second = Forces()
-    second.prepare(rows, columns, class_start, class_end)
+    `places` has each row's class's first and last column, and its own column or -1. A row's
+    shift falls to its least D, and its sums follow.
+    """
+    cdef Sums job = Sums()
+    job.prepare(rows, columns, places)
+    if shift.shape != (job.rows.rows,) or sums.shape != (job.rows.rows, 2):
+        raise ValueError("A softmax needs a shift and two sums for each row.")
+    job.shift, job.sums = shift, sums
+    job.all_pairs(n_threads)
+
+
+def forces(rows, columns, places, shift, factors, int n_threads):
+    """dZ, for rows that are the columns, where W_ij = factors[same class, i] exp(shift_i - D)."""
+    cdef Forces job = Forces()
+    job.prepare(rows, columns, places)
     Z = rows.values
-    shift, factors = shift.astype(Z.dtype), np.array([-kept / total, missed / total], Z.dtype)
-    factors[np.abs(factors) < 1e-18] = 0  # or their products would be subnormal, and slow
-    points = np.column_stack([Z, np.ones(len(Z), Z.dtype)])  # the last column sums the weights
-    totals = np.zeros_like(points)
-    second.width = min(second.width, 96)  # so that a tile's weights stay near the core
-    tiles = np.empty((max(n_threads, 1) * second.width, second.width), Z.dtype)
-    second.shift, second.factors = readable(shift), readable(factors)
-    second.points, second.totals, second.tiles = readable(points), writable(totals), writable(tiles)
     n, width = Z.shape
-    second.later_pairs(np.arange(1, n + 1, dtype=np.int64), np.full(n, n, np.int64), n_threads)
-    return float(missed.sum()), 2 * (totals[:, width:] * Z - totals[:, :width])
+    points = np.column_stack([Z, np.ones(n, Z.dtype)])  # the last column sums the weights
+    totals = np.zeros_like(points)
+    job.width = min(job.width, 96)  # so that a tile's weights stay near the core
+    tiles = np.empty((max(n_threads, 1) * job.width, job.width), Z.dtype)
+    job.shift, job.factors = readable(shift, 1, n, Z.itemsize), readable(factors, 2, n, Z.itemsize)
+    job.points, job.totals, job.tiles = readable(points), writable(totals), writable(tiles)
+    job.later_pairs(np.arange(1, n + 1, dtype=np.int64), np.full(n, n, np.int64), n_threads)
+    return 2 * (totals[:, width:] * Z - totals[:, :width])

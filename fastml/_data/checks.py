@@ -38,7 +38,7 @@ def as_floats(name: str, value: ArrayLike) -> Array:
     return np.require(array, dtype, ["C", "A"]).view(dtype)
 
 
-def check_values(name: str, X: Rows, *, non_negative: bool = False) -> None:
+def check_values(name: str, X: Rows, *, non_negative: bool = False, first_row: int = 0) -> None:
     """Refuse NaN, infinity and, if asked, negative values, naming the first such row."""
     values = stored(X)
     least, _ = rows.extent(values, active_threads())
@@ -51,7 +51,7 @@ def check_values(name: str, X: Rows, *, non_negative: bool = False) -> None:
     row = np.argwhere(faults)[0, 0]
     if sparse.issparse(X):
         row = np.searchsorted(X.indptr, row, side="right") - 1
-    raise ValueError(f"{problem} (see row {row}).")
+    raise ValueError(f"{problem} (see row {first_row + row}).")
 
 
 def as_matrix(name: str, value: ArrayLike, *, non_negative: bool = False) -> Array:

@@ -31,7 +31,7 @@ def column_names(X: Table) -> list[str]:
     return names if all(isinstance(name, str) for name in names) else []
 
 
-def tidy(X: Rows) -> Rows:
+def tidy(X: Rows, first_row: int = 0) -> Rows:
     """A validated X as a finite C-ordered array, or a CSR array without repeated entries."""
     if sparse.issparse(X):
         X = sparse.csr_array(X, copy=True)
@@ -41,5 +41,5 @@ def tidy(X: Rows) -> Rows:
         X = as_floats("X", X)
     if max(X.shape) > MAX_ROWS:
         raise ValueError(f"X may have at most {MAX_ROWS} rows and columns.")
-    check_values("X", X)
+    check_values("X", X, first_row=first_row)
     return X

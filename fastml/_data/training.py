@@ -9,6 +9,8 @@ from fastml._data.scaling import column_range, squared_norms
 from fastml._runtime.memory import pieces
 from fastml._typing import Array, Rows
 
+_JITTER = 1e-3  # of the usual gap between rows that are sorted next to each other
+
 
 @dataclass
 class TrainingSet:
@@ -17,6 +19,7 @@ class TrainingSet:
     The order in which a user lists the rows then decides nothing but ties. Rows of weight 0
     are left out. If half of the rows, or two thirds of a class, are copies of others, most
     targets would be copies too and teach nothing, so all copies are merged into weights.
+    Dense rows that differ only by a slight jitter count as copies.
     """
 
     X: Rows
@@ -37,8 +40,9 @@ class TrainingSet:
         order = np.lexsort((keys, codes[kept]))
         origin, rows, keys = kept[order], rows[order], keys[order]
         first = _first_copies(rows, keys, codes[origin])
-        if not (always_merge or _mostly_copies(first, codes[origin])):
-            first[:] = True
+        if not always_merge:
+            first &= ~_near_copies(rows, keys, codes[origin])
+            first |= not mostly_copies(first, codes[origin])
         position = np.full(len(codes), -1)
         position[origin] = group = np.cumsum(first) - 1
         merged = np.bincount(group, weights[origin])
@@ -91,7 +95,25 @@ def _first_copies(X: Rows, keys: Array, codes: Array) -> Array:
     return first
 
 
-def _mostly_copies(first: Array, codes: Array) -> bool:
+def _near_copies(X: Rows, keys: Array, codes: Array) -> Array:
+    """Whether each sorted row is far nearer than usual to the one before, in every column."""
+    near, rows = np.zeros(len(codes), bool), 1 + np.flatnonzero(codes[1:] == codes[:-1])
+    if sparse.issparse(X) or not len(rows):
+        return near
+    steps = keys[rows] - keys[rows - 1]
+    suspects = rows[(steps > 0) & (steps <= _JITTER * np.quantile(steps, 0.9))]
+    if 3 * np.bincount(codes[suspects], minlength=codes[-1] + 1).max() < np.bincount(codes).min():
+        return near  # too few to be merged
+    some = rows[:: 1 + len(rows) // 2000]
+    usual = np.quantile(np.abs(X[some] / 2 - X[some - 1] / 2), 0.9, axis=0)
+    for piece in pieces(len(suspects), X.shape[1]):
+        at = suspects[piece]
+        near[at] = np.all(np.abs(X[at] / 2 - X[at - 1] / 2) <= _JITTER * usual, axis=1)
+    return near
+
+
+def mostly_copies(first: Array, codes: Array) -> bool:
+    """Whether to merge, given which rows are the first of their copies."""
     sizes, distinct = np.bincount(codes), np.bincount(codes, first)
     if distinct.max() < 2:  # the copies are the only targets there are
         return False

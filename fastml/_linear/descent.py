@@ -1,53 +1,58 @@
-"""The fit that LMNN, FB-LMNN and NCA share: coordinates, a start, and a descent."""
+"""The fit that LMNN, FB-LMNN and NCA share: their parameters, their start and their record."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fastml._data.parameters import ARRAY, BOOLEAN, COUNT, NONE, one_of
-from fastml._data.scaling import scale_columns
-from fastml._data.supervision import Labels, training_set
+from fastml._data.parameters import ARRAY, AUTO, BOOLEAN, COUNT, NON_NEGATIVE, NONE, one_of
+from fastml._data.population import Population
+from fastml._data.supervision import Labels
 from fastml._data.training import TrainingSet
+from fastml._early_stopping import EarlyStopping
 from fastml._iterative import Iterative
 from fastml._linear import starts
-from fastml._linear.coordinates import Coordinates, by_variance, dense_rank
+from fastml._linear.coordinates import dense_rank
 from fastml._linear.lmnn.whitening import WIDEST
+from fastml._linear.problem import LinearProblem
 from fastml._maps.linear import LinearMap
 from fastml._maps.scaler import Scaler
+from fastml._optimize.overfitting import warn_of_few_rows
 from fastml._optimize.solvers import LBFGS_COPIES, Lazy, Solution, Stopping
 from fastml._runtime.memory import require_memory
-from fastml._typing import Array, Rows, Seed
+from fastml._sampling import Sampling
+from fastml._typing import Rows
 from fastml.base import LinearLearner
 
-
-@dataclass
-class LinearProblem:
-    """The training rows, ready for a descent in the variable A, with Z = values A."""
-
-    train: TrainingSet
-    X: Rows  # the rows under the plain metric
-    values: Rows  # their coordinates
-    start: Array
-    start_is_given: bool  # and so must keep its scale
+# From rows and their classes to a problem. It takes `init`, to start from another L.
+Prepare: TypeAlias = partial[LinearProblem]
 
 
-class LinearDescent(Iterative, LinearLearner):
-    """Learns L from classes. A subclass writes `_minimize`."""
+class LinearDescent(EarlyStopping, Sampling, Iterative, LinearLearner):
+    """Learns L from classes. A subclass writes `_minimize` and `_minimize_by_sampling`."""
 
     parameter_rules = {
         "n_components": COUNT | NONE,
         "init": one_of("auto", "identity", "pca", "lda", "random") | ARRAY,
         "standardize": BOOLEAN,
+        "penalty": AUTO | NON_NEGATIVE,
     }
     n_components: int | None
     init: Any
     standardize: bool
-    random_state: Seed
+    penalty: Any
 
-    def _minimize(self, problem: LinearProblem, stopping: Stopping) -> Solution:
-        """The best A. The last value in its history must be exact."""
+    def _minimize(self, train: TrainingSet, problem: LinearProblem, stopping: Stopping) -> Solution:
+        """The best A for all the rows. The last value in its history must be exact."""
+        raise NotImplementedError
+
+    def _minimize_by_sampling(
+        self, sample: TrainingSet, population: Population, prepare: Prepare, stopping: Stopping
+    ) -> tuple[Solution, float]:
+        """The best L, whose last value is the population's objective, and that value's error."""
         raise NotImplementedError
 
     def _observe(self, iteration: int, components: Lazy) -> None:
@@ -57,35 +62,37 @@ class LinearDescent(Iterative, LinearLearner):
         return 0.0
 
     def learn_map(self, X: Rows, y: Labels) -> LinearMap:
-        train = training_set(X, y, getattr(self, "n_neighbors", 0))
-        X, (n, d) = train.X, train.X.shape
+        train, population = self._arrange(X, y)
+        prepare = self._preparation(train.X)
+        if not self.penalty:
+            warn_of_few_rows(type(self).__name__, train)
+        if population is None:
+            problem = prepare(train.X, train.codes)
+            minimize = partial(self._minimize, train, problem)
+            return self._descend(lambda stopping: (problem.solve(minimize, stopping), 0.0))
+        return self._descend(partial(self._minimize_by_sampling, train, population, prepare))
+
+    def _preparation(self, X: Rows) -> Prepare:
+        """Settle the start, the outputs and the scaling, if a fit can be held."""
         init = self.init
         if hasattr(self, "_map_"):
             init = starts.resumed(self.components_, X, self.n_components)
-        k = starts.count_outputs(self.n_components, init, n, d)
+        k = starts.count_outputs(self.n_components, init, *X.shape)
         self._require_memory(X, k)
-        factors = Scaler.standardizing(X).factors if self.standardize else np.ones(d)
-        if self.standardize:
-            X = scale_columns(X.astype(np.float64, copy=False), factors)
-            if not isinstance(init, str):
-                init = np.asarray(init) / np.where(factors > 0, factors, np.inf)
-        space = Coordinates.of(X, k)
+        factors = Scaler.standardizing(X).factors if self.standardize else np.ones(X.shape[1])
         rng = check_random_state(self.random_state)
-        start = starts.initial_map(init, space, train.codes, (k, d), rng)
-        if not start.any() and space.values.max() > 0:
-            raise ValueError("init maps every row to the same point, from which no fit can move.")
-        problem = LinearProblem(train, X, space.values, start, not isinstance(init, str))
+        return partial(LinearProblem.of, init=init, k=k, factors=factors, rng=rng)
+
+    def _descend(self, solve: Callable[[Stopping], tuple[Solution, float]]) -> LinearMap:
         with self._stopping() as stopping:
 
-            def monitor(iteration: int, value: float, A: Lazy) -> bool:
-                self._observe(iteration, lambda: space.to_components(A()) * factors)
-                return stopping.monitor(iteration, value, A)
+            def monitor(iteration: int, value: float, components: Lazy) -> bool:
+                self._observe(iteration, components)
+                return stopping.monitor(iteration, value, components)
 
-            solution = self._minimize(problem, replace(stopping, monitor=monitor))
+            solution, self.objective_error_ = solve(replace(stopping, monitor=monitor))
         self._record(solution, solution.history[-1])
-        L = space.to_components(by_variance(space.values, solution.point)) * factors
-        largest = np.take_along_axis(L, np.abs(L).argmax(axis=1, keepdims=True), axis=1)
-        return LinearMap(np.where(largest < 0, -L, L))  # a rotation leaves each sign free
+        return LinearMap(solution.point)
 
     def _require_memory(self, X: Rows, k: int) -> None:
         (n, d), rank = X.shape, dense_rank(X, k)

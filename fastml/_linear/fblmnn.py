@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from fastml._data.parameters import POSITIVE
-from fastml._data.training import TrainingSet
+from fastml._data.supervision import Labels
 from fastml._linear.lmnn.estimator import LMNN
 from fastml._optimize.triplets import feasibility
 from fastml._runtime.notices import warn
-from fastml._search.classes import ClassSearch
 from fastml._typing import Array, Rows, Seed
 
 
@@ -28,8 +29,16 @@ class FBLMNN(LMNN):
         The ceiling on a weight, before the scaling.
     n_passes : int, default=5
         The passes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastml import FBLMNN
+    >>> FBLMNN().fit(*load_iris(return_X_y=True)).target_weights_.shape
+    (150, 5)
     """
 
+    learns_from = (Labels,)
     parameter_rules = {"max_weight": POSITIVE}
     max_weight: float
 
@@ -46,6 +55,9 @@ class FBLMNN(LMNN):
         init: Any = "auto",
         standardize: bool = False,
         max_impostors: int = 4_000_000,
+        penalty: float | str = 0.0,
+        early_stopping: bool = False,
+        max_queries: int | str | None = "auto",
         max_iter: int = 1000,
         tol: float = 3e-5,
         warm_start: bool = False,
@@ -56,10 +68,13 @@ class FBLMNN(LMNN):
     ) -> None:
         self._store_parameters(locals())
 
-    def _target_weights(self, train: TrainingSet, Z: Rows, targets: Array) -> Array:
-        impostors = ClassSearch.of(train).neighbors(Z, 0, self.n_neighbors)[1]
-        ratios = feasibility(Z, targets, impostors, self.max_weight)
-        weights = super()._target_weights(train, Z, targets)
+    def _count_listed(self) -> int:
+        return max(self.n_impostors or 0, self.n_neighbors)
+
+    def _target_weights(self, weights: Array, Z: Rows, targets: Array, impostors: Array) -> Array:
+        nearest = np.ascontiguousarray(impostors[:, : self.n_neighbors])
+        ratios = feasibility(Z, targets, nearest, self.max_weight)
+        weights = super()._target_weights(weights, Z, targets, impostors)
         if not ratios.any():
             warn("Every target was judged infeasible, so this pass weights them all alike.")
             return weights

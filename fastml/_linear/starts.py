@@ -73,6 +73,17 @@ def initial_map(
     return np.ascontiguousarray(A)
 
 
+def plain_map(space: Coordinates, k: int, rng: np.random.RandomState) -> tuple[Array, Array]:
+    """The A of the Euclidean distance along k principal axes, and each coordinate's stretch."""
+    values, rank = space.values, space.values.shape[1]
+    is_levelled = space.mixture is None and not sparse.issparse(values)
+    stretch = space.factors / (space.factors.max() or 1) if is_levelled else np.ones(rank)
+    inverse = np.divide(1, stretch, out=np.zeros(rank), where=stretch > 0)
+    plain = values * inverse if is_levelled else values
+    axes = np.eye(rank, k) if k >= rank else _principal_axes(plain, k, rng)
+    return np.ascontiguousarray(axes * inverse[:, None]), stretch
+
+
 def _principal_axes(values: Rows, k: int, rng: np.random.RandomState) -> Array:
     rank = values.shape[1]
     if sparse.issparse(values) or rank > max(1000, 4 * k):
@@ -88,8 +99,8 @@ def _discriminant_axes(values: Rows, codes: Array, rng: np.random.RandomState) -
     if sparse.issparse(values) or 2 * rank > n:  # with few rows for its width, LDA overfits
         basis = _principal_axes(values, max(1, min(_LDA_SPARSE_RANK, rank, n // 2)), rng)
         values = values @ basis
-    first_of_class = np.searchsorted(codes, codes)
-    if not np.any(values != values[first_of_class]):  # no spread within a class to measure by
+    _, first, own = np.unique(codes, return_index=True, return_inverse=True)
+    if not np.any(values != values[first[own]]):  # no spread within a class to measure by
         return np.empty((rank, 0))
     with np.errstate(all="ignore"):
         axes = LinearDiscriminantAnalysis().fit(values, codes).scalings_

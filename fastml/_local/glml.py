@@ -35,6 +35,14 @@ class GLML(Learner):
     ----------
     n_features_in_ : int
         The width of X.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastml import GLML
+    >>> X, y = load_wine(return_X_y=True)
+    >>> GLML().fit(X, y).metric_tensor(X[:2]).shape
+    (2, 13, 13)
     """
 
     parameter_rules = {

@@ -152,12 +152,13 @@ class BlendedMap(
         return RowIndex(self.rows)
 
     @cached_property
-    def _anchor_metrics(self) -> Array:
+    def anchor_metrics(self) -> Array:
+        """Each anchor's L' L."""
         return self.components.transpose(0, 2, 1) @ self.components
 
     def metrics_at(self, points: Array) -> Array:
         nearest = self._row_index.query(points, 1)[1][:, 0]
-        return np.tensordot(self.weights[nearest], self._anchor_metrics, 1)
+        return np.tensordot(self.weights[nearest], self.anchor_metrics, 1)
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)

@@ -29,6 +29,10 @@ class Map(Stored):
         """The rows' points, in X's type."""
         raise NotImplementedError
 
+    def transform_in_float64(self, X: Rows) -> Array:
+        """The same, for an exact objective."""
+        return self.transform(X.astype(np.float64, copy=False))
+
     def tensors(self, X: Rows) -> Array:
         """At each row, the G under which a small step v has the length sqrt(v' G v)."""
         raise NotImplementedError

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fastml._data.scaling import divided, safe_unit
 from fastml._runtime.memory import pieces
 from fastml._runtime.threads import active_threads
 from fastml._search.distances import from_chords
-from fastml._search.packing import Bounds, PackedRows
+from fastml._search.packing import Bounds, best_leading_count
 from fastml._typing import Array
 
 
@@ -33,47 +33,63 @@ class RowIndex:
         self.distance, self.chi2 = distance, distance == "chi2"
         self.unit = safe_unit(rows) if distance == "sqeuclidean" else 1.0
         self.rows = divided(rows, self.unit)
-        self.bounds = Bounds(self._bounded(self.rows))
         self.ids = np.arange(len(rows), dtype=np.int64)
+        self._bounds: dict[int | None, Bounds] = {}  # by the number of leading columns
 
     def _bounded(self, rows: Array) -> Array:
         # Just under half, to allow for the rounding of the distance itself.
         return np.sqrt(rows, dtype=np.float64) * 0.707 if self.chi2 else rows
 
-    def _search(
-        self,
-        packed: PackedRows,
-        rows: Array,
-        ids: Array,
-        k: int,
-        ranges: list[tuple[Array, Array]] | None,
-    ) -> tuple[Array, Array]:
-        return search.nearest(
-            packed,
-            self.bounds,
-            rows,
-            self.rows,
-            ids=ids,
-            k=k,
-            chi2=self.chi2,
-            n_threads=active_threads(),
-            ranges=ranges,
-        )
+    def _bounds_by(self, n_leading: int | None = None) -> Bounds:
+        if n_leading not in self._bounds:
+            self._bounds[n_leading] = Bounds(self._bounded(self.rows), n_leading)
+        return self._bounds[n_leading]
 
-    def query(self, queries: Array, k: int) -> tuple[Array, Array]:
-        """The k nearest rows to each query: unsquared distances, then indices."""
+    def _search(
+        self, queries: Array, ranges: list[tuple[Array, Array]] | None, ids: Array, k: int
+    ) -> tuple[Array, Array]:
         far = 1e37 if self.rows.dtype == np.float32 else 1e150
         if self.unit != 1 or magnitude(queries) > far:
             with np.errstate(over="ignore"):
                 queries = (queries.astype(np.float64) / self.unit).clip(-far, far)
         queries = queries.astype(self.rows.dtype, copy=False)
-        packed = self.bounds.pack(self._bounded(queries))
-        squared, found = self._search(packed, queries, self.ids, k, None)
-        return from_chords(np.sqrt(squared) * self.unit, self.distance), found
+        may_narrow = ranges is None and not self.chi2
+        bounds = self._bounds_by(best_leading_count(self.rows, queries, k) if may_narrow else None)
+        packed = bounds.pack(self._bounded(queries))
+        options: dict[str, Any] = {
+            "ids": ids,
+            "k": k,
+            "chi2": self.chi2,
+            "n_threads": active_threads(),
+        }
+        squared, found = search.nearest(
+            packed, bounds, queries, self.rows, ranges=ranges, **options
+        )
+        return from_chords(np.sqrt(squared, out=squared) * self.unit, self.distance), found
+
+    def query(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """The k nearest rows to each query: unsquared distances, then indices."""
+        return self._search(queries, None, self.ids, k)
+
+    def within(
+        self, queries: Array, ranges: list[tuple[Array, Array]], ids: Array, k: int
+    ) -> tuple[Array, Array]:
+        """The same among each query's ranges of rows, by their `ids`; (inf, -1) pads the rest."""
+        distances, found = self._search(queries, ranges, ids, k)
+        return np.where(found < 0, np.inf, distances), found
 
     def among_themselves(self, ranges: tuple[Array, Array], ids: Array, k: int) -> Array:
         """The ids of each row's k nearest, over the pairs (i, j) with j in row i's range."""
-        return self._search(self.bounds.rows, self.rows, ids, k, [ranges])[1]
+        bounds = self._bounds_by()
+        options: dict[str, Any] = {
+            "ids": ids,
+            "k": k,
+            "chi2": self.chi2,
+            "n_threads": active_threads(),
+        }
+        return search.nearest(
+            bounds.rows, bounds, self.rows, self.rows, ranges=[ranges], **options
+        )[1]
 
 
 @dataclass

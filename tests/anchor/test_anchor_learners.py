@@ -159,7 +159,7 @@ def test_mistakes_are_named(model, message, wine):
 def test_a_fit_too_large_for_memory(rng):
     X, y = rng.normal(size=(600_000, 1)), np.arange(600_000) % 2
     with pytest.raises(MemoryError, match=r"GiB.*Lower n_anchors"):
-        SBFIML(n_anchors=600_000).fit(X, y)
+        SBFIML(n_anchors=600_000, max_queries=None).fit(X, y)
 
 
 def test_faiss_finds_the_same_neighbours(wine):

@@ -5,7 +5,7 @@ from catalogue import one_nn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_circles
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_val_score
 
 from fastml import SBFIML, SBFIMLCV
 
@@ -61,3 +61,12 @@ def test_a_warm_refit_takes_the_new_column_names(iris):
     first, second = (pd.DataFrame(iris[0], columns=list(names)) for names in ("abcd", "wxyz"))
     model = SBFIMLCV(["gaussian"], [0.1], warm_start=True).fit(first, iris[1]).fit(second, iris[1])
     assert len(model.transform(second)) == 150
+
+
+def test_groups_stay_whole(wine, rng):
+    X, y = np.repeat(wine[0][:, 2:5], 2, axis=0), np.repeat(wine[1], 2)
+    X, groups = X + rng.normal(scale=0.02, size=X.shape), np.arange(len(y)) // 2
+    model = SBFIMLCV(["angular"], [0.01], random_state=0)
+    leaky = model.fit(X, y).best_score_
+    for cv in (4, GroupKFold(4)):
+        assert model.set_params(cv=cv).fit(X, y, groups=groups).best_score_ < leaky - 0.1

@@ -8,7 +8,7 @@ from sklearn.datasets import load_breast_cancer, make_classification
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
-from fastml import FBLMNN, LMNN, NCA, kernels
+from fastml import FBLMNN, LMNN, NCA, Triplets, kernels
 
 
 @pytest.mark.parametrize(
@@ -216,3 +216,23 @@ def test_an_oversampled_class_does_not_target_its_own_copies(wine):
     X, y = wine[0][rows], wine[1][rows]
     targets = LMNN().fit(X, y).targets_
     assert np.all(rows[targets] != rows[:, None])
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_listed_triplets_give_the_problem_of_their_labels(loss, iris):
+    X, y = iris
+    targets, impostors = reference.class_neighbors(X, y, 3, 4)
+    listed = [(i, j, k) for i in range(len(y)) for j in targets[i] for k in impostors[i]]
+    by_triplets = LMNN(loss=loss, tol=1e-8).fit(X, Triplets(listed))
+    by_labels = LMNN(loss=loss, n_impostors=4, tol=1e-8).fit(X, y)
+    assert_allclose(by_triplets.objective_, by_labels.objective_, rtol=1e-3)
+    with pytest.raises(TypeError, match="class labels, not from Triplets"):
+        FBLMNN().fit(X, Triplets(listed))
+
+
+def test_ncas_objective_counts_every_copy(rng):
+    X = rng.integers(3, size=(600, 3)).astype(float)
+    y = (X.sum(axis=1) > 3) ^ (rng.random(600) < 0.1)
+    model = NCA().fit(X, y)
+    assert_allclose(model.objective_, reference.nca_loss(model.transform(X), y), rtol=1e-8)
+    assert model.objective_ < 0.25 * 600

@@ -60,6 +60,18 @@ def test_nca(rng, simd_level, scale):
         assert_allclose(coarse[1], gradient, atol=1e-2 * np.abs(gradient).max() + 1e-6)
 
 
+@pytest.mark.parametrize("scale", [0.3, 12])
+def test_nca_with_copies_over_all_pairs_or_the_near_ones(rng, scale):
+    X, y = rng.normal(size=(900, 8)), np.sort(rng.integers(3, size=900))
+    copies, A = rng.choice([1, 3], 900, p=[0.9, 0.1]), scale * np.eye(8)
+    loss = SoftNeighborLoss(Features(X), ClassSearch(y, np.arange(900)), False, copies * 1.0)
+    for step in (A, A + rng.normal(scale=scale / 5, size=A.shape)):
+        expected = reference.nca_loss(np.repeat(X @ step, copies, 0), np.repeat(y, copies))
+        assert_allclose(loss(step)[0], expected, rtol=1e-10)
+        assert (loss._nearest is not None) == (scale > 1)
+        check_gradient(rng, loss, step)
+
+
 def test_plml_bases(rng, simd_level):
     train = TrainingSet.of(rng.normal(size=(40, 3)), np.arange(40) % 2)
     X, W = train.X, np.maximum(rng.normal(size=(40, 4)), 0)

@@ -3,7 +3,7 @@
 import inspect
 
 import fastml
-from fastml._cli.main import _parser
+from fastml._cli import arguments
 
 MODULES = ("compat", "geometry", "kernels", "plot")
 
@@ -33,7 +33,7 @@ def signatures():
 
 def flags():
     """Each command's arguments: whether one is required, its count of values and its choices."""
-    (commands,) = _parser()._subparsers._group_actions
+    (commands,) = arguments.parser()._subparsers._group_actions
     return {
         f"{command} {name}": [action.required, action.nargs, list(action.choices or [])]
         for command, parser in commands.choices.items()

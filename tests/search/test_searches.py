@@ -8,6 +8,7 @@ from fastml._linear.lmnn.impostors import ImpostorSearch
 from fastml._optimize.triplets import Loss
 from fastml._search.classes import ClassSearch
 from fastml._search.index import LocalIndex, RowIndex
+from fastml._search.packing import best_leading_count
 
 
 def check(found, D, k, close=1e-9):
@@ -26,6 +27,28 @@ def test_queries(rng, dtype, distance):
         check(
             found, D if distance == "fisher" else np.sqrt(D), min(n, 3), reference.tolerance(dtype)
         )
+
+
+def test_many_neighbours_with_ties(rng):
+    rows, queries = rng.integers(5, size=(900, 3)) * 1.0, rng.integers(5, size=(9, 3)) * 1.0
+    for k in (2, 31, 32, 900):
+        check(RowIndex(rows).query(queries, k), np.sqrt(reference.sqeuclidean(queries, rows)), k)
+
+
+@pytest.mark.parametrize("n_leading", [1, 5, 15])
+def test_a_bound_from_the_leading_columns_loses_no_neighbour(rng, dtype, n_leading, monkeypatch):
+    rows, queries = (
+        (rng.normal(size=(n, 16)) * 0.7 ** np.arange(16)).astype(dtype) for n in (700, 50)
+    )
+    monkeypatch.setattr("fastml._search.index.best_leading_count", lambda *_: n_leading)
+    check(RowIndex(rows).query(queries, 4), np.sqrt(reference.sqeuclidean(queries, rows)), 4)
+
+
+def test_the_leading_columns_are_used_only_where_the_rest_vary_little(rng):
+    rows = rng.standard_normal((100_000, 32), np.float32)
+    assert best_leading_count(rows, rows[:2000] + 0.1, 3) is None
+    rows[:, 8:] *= 0.01
+    assert best_leading_count(rows, rows[:2000] + 0.1, 3) == 8
 
 
 def test_a_query_too_far_for_float32(rng):

@@ -1,20 +1,28 @@
 """Large-margin nearest neighbour metric learning."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
+from fastml._data.blocks import Blocks
 from fastml._data.parameters import COUNT, FRACTION, NONE, one_of
+from fastml._data.population import Population
 from fastml._data.products import embed
+from fastml._data.supervision import Labels
 from fastml._data.training import TrainingSet
-from fastml._linear.descent import LinearDescent, LinearProblem
-from fastml._linear.lmnn.impostors import LEAST_SLOTS, ImpostorSearch, balanced_scale
-from fastml._linear.lmnn.rounds import Pass
-from fastml._linear.lmnn.whitening import Whitening
+from fastml._data.tuples import Triplets, on_named_rows
+from fastml._linear.descent import LinearDescent, Prepare
+from fastml._linear.lmnn.given import minimize_given
+from fastml._linear.lmnn.impostors import LEAST_SLOTS
+from fastml._linear.lmnn.passes import Settings, run_passes
+from fastml._linear.lmnn.sampled import SampledFit
+from fastml._linear.problem import LinearProblem
+from fastml._maps.linear import LinearMap
+from fastml._optimize.overfitting import Agreement
 from fastml._optimize.solvers import Solution, Stopping
 from fastml._optimize.triplets import EDGE_BYTES, LISTED_EDGE_BYTES, Loss, weights_by_target
-from fastml._search.classes import ClassSearch
 from fastml._typing import Array, Rows, Seed
 from fastml.base import Weighted
 
@@ -26,6 +34,9 @@ class LMNN(Weighted, LinearDescent):
     row of another class, the fit minimizes
     ``(1 - mu) sum(D_ij) + mu sum(max(0, 1 + D_ij - D_il))``. It needs no learning rate, and
     ignores the overall scale of X.
+
+    y is class labels, or `Triplets` (i, j, l), which then are the only terms. The parameters
+    about targets, impostors, passes and sampling do not apply to those.
 
     Parameters
     ----------
@@ -50,6 +61,15 @@ class LMNN(Weighted, LinearDescent):
     max_impostors : int, default=4_000_000
         About the most (row, impostor) pairs held at once, at 30 bytes each. Beyond it, steps
         follow a weighted sample of them; `objective_` still counts them all.
+    penalty : float or "auto", default=0.0
+        Adds ``penalty * n_samples * |L - L0|**2 / |L0|**2``, for the L0 of the plain metric,
+        which is then the start too. "auto" chooses on held-out rows, and sets `penalty_`.
+    early_stopping : bool, default=False
+        Choose the iterations and the passes by the neighbours of held-out rows, and then fit
+        all the rows. If the plain metric does as well, it is kept, and `n_iter_` is 0.
+    max_queries : int, "auto" or None, default="auto"
+        The most rows whose terms a step uses; None is all, and "auto" is 45,000. With more
+        rows, a sample grows up to this size while that lowers the objective.
     max_iter : int, default=1000
         The most iterations in a pass.
     tol : float, default=3e-5
@@ -71,19 +91,34 @@ class LMNN(Weighted, LinearDescent):
     components_ : ndarray of shape (n_components, n_features)
         L, ordered by the variance of its outputs.
     targets_ : ndarray of shape (n_samples, n_neighbors)
-        The last pass's targets, as row indices; -1 where a class is too small.
+        The last pass's targets, as row indices; -1 where a class is too small, and beyond
+        200,000 rows for all but the sample that estimates the objective.
     target_weights_ : ndarray of shape (n_samples, n_neighbors)
         Each target's weight in the objective.
     objective_ : float
         The objective at `components_`, over all of its triplets.
+    objective_error_ : float
+        Its standard error, which is 0 unless a fit sampled more than 200,000 rows.
     objective_history_ : ndarray of shape (n_iter_ + 1,)
         The last pass's objective, from its start, as of the latest exact search.
     n_iter_ : int
         The iterations of the last pass.
     converged_ : bool
         Whether that pass met `tol`.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's share of the squared distance.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastml import LMNN
+    >>> X, y = load_wine(return_X_y=True)
+    >>> LMNN(n_components=2, standardize=True).fit_transform(X, y).shape
+    (178, 2)
     """
 
+    learns_from: ClassVar[tuple[type, ...]] = (Labels, Triplets)
+    _auto_queries = 45_000
     parameter_rules = {
         "n_neighbors": COUNT,
         "n_impostors": COUNT | NONE,
@@ -111,6 +146,9 @@ class LMNN(Weighted, LinearDescent):
         init: Any = "auto",
         standardize: bool = False,
         max_impostors: int = 4_000_000,
+        penalty: float | str = 0.0,
+        early_stopping: bool = False,
+        max_queries: int | str | None = "auto",
         max_iter: int = 1000,
         tol: float = 3e-5,
         warm_start: bool = False,
@@ -126,31 +164,54 @@ class LMNN(Weighted, LinearDescent):
         listed = 2 * self.n_neighbors + (self.n_impostors or 0)
         return LISTED_EDGE_BYTES * n_rows * listed + (0 if self.n_impostors else EDGE_BYTES * held)
 
-    def _target_weights(self, train: TrainingSet, Z: Rows, targets: Array) -> Array:
-        """Each target's weight, given the rows Z in which the targets were picked."""
-        return weights_by_target(train.weights, targets)
+    def _count_listed(self) -> int:
+        """How many of each row's nearest impostors a pass needs."""
+        return self.n_impostors or 0
 
-    def _minimize(self, problem: LinearProblem, stopping: Stopping) -> Solution:
-        train, values, start = problem.train, problem.values, problem.start
-        mu, classes = self.push_weight, ClassSearch.of(train)
-        loss = Loss("sqeuclidean", 1.0, 1 - mu, mu, squared=self.loss == "squared_hinge")
-        for number in range(self.n_passes):
-            Z = embed(values, start) if number else problem.X
-            targets, impostors = classes.neighbors(Z, self.n_neighbors, self.n_impostors or 0)
-            weights = self._target_weights(train, Z, targets)
-            whitening = Whitening(values, targets)
-            if not (number or problem.start_is_given):
-                start = whitening.shrink_outliers(start)
-                start = start * balanced_scale(embed(values, start), classes, targets, loss)
-            this_pass = Pass(whitening, targets, start, stopping)
-            if self.n_impostors:
-                solution = this_pass.with_fixed_impostors(impostors, weights, loss)
-            else:
-                search = ImpostorSearch(classes, targets, weights, loss, self.max_impostors)
-                solution = this_pass.with_all_impostors(search)
-            start = solution.point
-            if solution.status == "stopped":
-                break
-        self.targets_ = train.for_each_input_row(np.append(train.origin, -1)[targets], -1)
-        self.target_weights_ = train.for_each_input_row(weights / train.copies[:, None], 0.0)
+    def _target_weights(self, weights: Array, Z: Rows, targets: Array, impostors: Array) -> Array:
+        """Each target's weight, given the rows' own and the points Z in which it was picked."""
+        return weights_by_target(weights, targets)
+
+    def _settings(self) -> Settings:
+        mu = self.push_weight
+        return Settings(
+            loss=Loss("sqeuclidean", 1.0, 1 - mu, mu, squared=self.loss == "squared_hinge"),
+            n_neighbors=self.n_neighbors,
+            n_impostors=self.n_impostors,
+            n_listed=self._count_listed(),
+            n_passes=self.n_passes,
+            max_impostors=self.max_impostors,
+            penalty=self.penalty,
+            weigh=self._target_weights,
+        )
+
+    def learn_map(self, X: Rows, y: Labels | Triplets) -> LinearMap:
+        if isinstance(y, Labels):
+            return super().learn_map(X, y)
+        if isinstance(self.init, str) and self.init == "lda":
+            raise ValueError('init="lda" needs class labels, not Triplets.')
+        X, triplets = on_named_rows(X[:] if isinstance(X, Blocks) else X, y)
+        problem = self._preparation(X)(X, np.zeros(X.shape[0], np.int64))
+        minimize = partial(minimize_given, problem, triplets, self._settings().loss, self.penalty)
+        return self._descend(lambda stopping: (problem.solve(minimize, stopping), 0.0))
+
+    def _minimize(self, train: TrainingSet, problem: LinearProblem, stopping: Stopping) -> Solution:
+        solution, near = run_passes(train, problem, self._settings(), stopping)
+        self.targets_ = train.for_each_input_row(np.append(train.origin, -1)[near.targets], -1)
+        self.target_weights_ = train.for_each_input_row(near.weights / train.copies[:, None], 0.0)
+        if self.n_passes > 1:  # a pass may pick worse targets than the one before, and so on
+            Z = embed(problem.values, solution.point)
+            Agreement.of(train.codes, problem.X, Z, "sqeuclidean").warn_of_harm(type(self).__name__)
         return solution
+
+    def _minimize_by_sampling(
+        self, sample: TrainingSet, population: Population, prepare: Prepare, stopping: Stopping
+    ) -> tuple[Solution, float]:
+        fit = SampledFit(population, self._settings(), prepare, len(sample))
+        solution, rows = fit.run(stopping), population.evaluated_rows()
+        near = fit.neighborhoods(rows)
+        solution.history[-1], error = fit.objective(solution.point, rows, near)
+        self.targets_ = population.for_each_input_row(rows, near.targets, -1)
+        by_copy = near.weights / population.copies[rows, None]
+        self.target_weights_ = population.for_each_input_row(rows, by_copy, 0.0)
+        return solution, error

@@ -35,7 +35,8 @@ class ImpostorSearch:
     """Exact searches for the rows that violate a margin, or nearly do.
 
     About `budget` impostors are kept. A row with more than its share keeps a uniform sample,
-    each standing for several; the loss that a search reports still counts them all.
+    each standing for several; the loss that a search reports still counts them all. Rows beyond
+    those of `classes` are only targets.
     """
 
     def __init__(
@@ -43,13 +44,15 @@ class ImpostorSearch:
     ) -> None:
         self.classes, self.targets, self.weights, self.loss = classes, targets, weights, loss
         self.budget = budget
-        self.others = len(targets) - (classes.end - classes.start)
-        self.demand = np.ones(len(targets))
+        self.others = len(classes.codes) - (classes.end - classes.start)
+        self.demand = np.ones(len(classes.codes))
 
     def find(self, Z: Array) -> Violations:
         """Search float64 embedded rows."""
         lengths = pairwise.listed(Z, self.targets, active_threads())
-        thresholds = (lengths + self.loss.margin) * (self.weights > 0)
+        m = len(self.demand)
+        weights, Z = self.weights[:m], Z[:m]
+        thresholds = (lengths[:m] + self.loss.margin) * (weights > 0)
         shares = LEAST_SLOTS + self.demand * (self.budget / self.demand.sum())
         offsets = np.append(0, np.cumsum(np.minimum(shares, self.others).astype(np.int64)))
         bounds = Bounds(Z)
@@ -60,7 +63,7 @@ class ImpostorSearch:
             Z,
             ranges=[self.classes.other_class],
             thresholds=thresholds,
-            weights=self.weights,
+            weights=weights,
             squared=self.loss.squared,
             reach=REACH,
             offsets=offsets,
@@ -75,7 +78,9 @@ class ImpostorSearch:
         kept = np.minimum(violations.counts, np.diff(violations.offsets))
         shares = violations.counts / np.maximum(kept, 1)
         starts = violations.offsets[:-1]
-        return TripletGraph(self.targets, self.weights, violations.slots, starts, kept, shares)
+        n_added = len(self.targets) - len(kept)
+        by_row = (np.pad(each, (0, n_added)) for each in (starts, kept, shares))
+        return TripletGraph(self.targets, self.weights, violations.slots, *by_row)
 
 
 def balanced_scale(Z: Array, classes: ClassSearch, targets: Array, loss: Loss) -> float:
@@ -86,10 +91,10 @@ def balanced_scale(Z: Array, classes: ClassSearch, targets: Array, loss: Loss) -
     """
     lengths = pairwise.listed(Z, targets, active_threads())
     typical = lengths[targets >= 0].mean() or np.var(Z, axis=0).sum() or 1.0
-    n = len(Z)
+    n = len(classes.codes)
     rows = np.arange(0, n, 1 + n // max(48, n // 128))
     every = 1 + n // 8192
-    far = DistancesTo(np.ascontiguousarray(Z[::every]))(Z[rows])
+    far = DistancesTo(np.ascontiguousarray(Z[:n:every]))(Z[rows])
     far[classes.codes[rows, None] == classes.codes[::every]] = np.inf
     k = min(64, far.shape[1])
     far = search.least(far, np.arange(far.shape[1], dtype=np.int64), k, active_threads())[0]

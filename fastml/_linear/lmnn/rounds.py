@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from fastml._core import pairwise
+from fastml._core.graph import TripletGraph
 from fastml._core.lbfgs import Curvature
 from fastml._core.products import cross_product
 from fastml._data.products import Features, embed
 from fastml._linear.lmnn.impostors import ImpostorSearch, Violations
 from fastml._linear.lmnn.whitening import Whitening
+from fastml._linear.problem import Penalty
 from fastml._optimize import solvers
-from fastml._optimize.objective import TripletObjective
+from fastml._optimize.objective import Objective, TripletObjective
 from fastml._optimize.solvers import Lazy, Solution, Stopping
 from fastml._optimize.triplets import Loss, fixed_graph
 from fastml._runtime.threads import active_threads
@@ -26,8 +28,14 @@ class Pass:
     """The problem with its targets fixed, in whitened variables of the fastest safe type."""
 
     def __init__(
-        self, whitening: Whitening, targets: Array, start: Array, stopping: Stopping
+        self,
+        whitening: Whitening,
+        targets: Array,
+        start: Array,
+        stopping: Stopping,
+        penalty: Penalty | None = None,
     ) -> None:
+        self.penalty = penalty
         self.whitening, self.targets, self.stopping = whitening, targets, stopping
         self.frozen = np.empty((len(start), 0))  # outputs that are no longer variables
         W = whitening.to_variable(start)
@@ -41,9 +49,11 @@ class Pass:
     def with_fixed_impostors(self, impostors: Array, weights: Array, loss: Loss) -> Solution:
         """Minimize over the given triplets."""
         graph = fixed_graph(self.targets, impostors, weights)
-        steps = solvers.lbfgs(TripletObjective(self.features, graph, loss), self.start)
+        steps = solvers.lbfgs(self._objective(graph, loss), self.start)
         W, history, status = solvers.descend(steps, self._limit(0, self.stopping.max_iter))
-        history[-1] = graph.evaluate(self._embedded(W), loss, active_threads())
+        history[-1] = graph.evaluate(self._embedded(W), loss, active_threads()) + self._penalty_at(
+            W
+        )
         return Solution(self._map(W), history, status)
 
     def with_all_impostors(self, search: ImpostorSearch) -> Solution:
@@ -52,10 +62,10 @@ class Pass:
         Like a trust region, a round grows longer while the working set keeps its promises.
         """
         W, length, status = self.start, FIRST_ROUND, ""
-        violations = search.find(self._embedded(W))
+        violations = self._find(search, W)
         history, curvature = [violations.value], Curvature(W, solvers.DEPTH)
         while not status:
-            model = TripletObjective(self.features, search.working_set(violations), search.loss)
+            model = self._objective(search.working_set(violations), search.loss)
             limit = self._limit(len(history) - 1, length)
             trial, values, outcome = solvers.descend(solvers.lbfgs(model, W, curvature), limit)
             del model  # before the next working set takes its memory
@@ -74,12 +84,31 @@ class Pass:
                 length *= 2
             elif gained < 0.4 * promised:
                 length = max(2, length // 2)
-            if not status and len(history) > 4 * FIRST_ROUND and W.shape[1] >= NARROWING_FROM:
+            may_narrow = W.shape[1] >= NARROWING_FROM and self.penalty is None
+            if may_narrow and not status and len(history) > 4 * FIRST_ROUND:
                 W, violations, curvature = self._narrowed(search, W, violations, curvature)
                 history[-1] = violations.value
         if self.frozen.size:
             history[-1] = search.find(self._embedded(np.hstack([W, self.frozen]))).value
         return Solution(self._map(W), history, status)
+
+    def _objective(self, graph: TripletGraph, loss: Loss) -> Objective:
+        triplets, penalty = TripletObjective(self.features, graph, loss), self.penalty
+        if penalty is None:
+            return triplets
+
+        def evaluate(W: Array) -> tuple[float, Array]:
+            (value, gradient), (extra, by_map) = triplets(W), penalty(self._map(W))
+            return value + extra, gradient + self.whitening.to_variable_gradient(by_map, W.dtype)
+
+        return evaluate
+
+    def _penalty_at(self, W: Array) -> float:
+        return 0.0 if self.penalty is None else self.penalty(self._map(W))[0]
+
+    def _find(self, search: ImpostorSearch, W: Array) -> Violations:
+        found = search.find(self._embedded(W))
+        return found._replace(value=found.value + self._penalty_at(W))
 
     def _embedded(self, W: Array) -> Array:
         return embed(self.whitening.values, W.astype(np.float64, copy=False))
@@ -124,7 +153,7 @@ class Pass:
         """Go as far towards `trial` as lowers the true objective."""
         # A sample's mistake does not shrink with the step, as a missing impostor's does.
         for _ in range(0 if trial is W else 3 if violations.sampled else MOST_HALVINGS):
-            found = search.find(self._embedded(trial))
+            found = self._find(search, trial)
             if found.value < violations.value:
                 return trial, found
             trial = W + (trial - W) / 2

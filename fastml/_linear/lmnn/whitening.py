@@ -50,6 +50,12 @@ class Whitening:
         """W for the map A."""
         return A if self.R is None else embed(self.R, A)
 
+    def to_variable_gradient(self, by_map: Array, dtype: np.dtype) -> Array:
+        """The gradient by W, from that by A."""
+        if self.inverse is not None:
+            by_map = cross_product(self.inverse, by_map, active_threads())
+        return by_map.astype(dtype, copy=False)
+
     def to_map(self, W: Array) -> Array:
         """A for the variable W, in float64."""
         W = W.astype(np.float64)

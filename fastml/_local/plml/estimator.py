@@ -3,20 +3,25 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from sklearn.utils import check_random_state
 
 from fastml._data.clusters import cluster_centres
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NON_NEGATIVE
-from fastml._data.supervision import Labels, training_set
+from fastml._data.supervision import Labels
+from fastml._early_stopping import EarlyStopping
 from fastml._iterative import Iterative
 from fastml._local.plml import stages
 from fastml._local.span import fit_span, require_local_memory
 from fastml._maps.local import BlendedMap
+from fastml._optimize.overfitting import warn_of_few_rows
+from fastml._optimize.triplets import Loss
+from fastml._sampling import Sampling, listed_triplets_objective
 from fastml._typing import Rows, Seed
 from fastml.base import WithComponents
 
 
-class PLML(Iterative, WithComponents):
+class PLML(EarlyStopping, Sampling, Iterative, WithComponents):
     """Parametric local metric learning (Wang, Woznica and Kalousis, 2012).
 
     Row i's metric is ``sum_b W_ib M_b``, over k-means anchors U. First the weights W, rows on
@@ -36,7 +41,7 @@ class PLML(Iterative, WithComponents):
         The first stage's weights.
     alpha, pull_weight : float, default=0.1 and 1.0
         The second stage's.
-    n_neighbors, n_impostors, standardize, max_iter, tol
+    n_neighbors, n_impostors, standardize, early_stopping, max_queries, max_iter, tol
         As in `SBFIML`.
     warm_start : bool, default=False
         Start from the earlier fit's anchors, scaling and metrics.
@@ -48,8 +53,16 @@ class PLML(Iterative, WithComponents):
     components_ : ndarray of shape (n_anchors, r, r)
         Factors with ``M_b = L_b' L_b``, in scaled coordinates; r is n_features, or the rank of
         fewer rows. `metric_tensor` gives metrics in the units of X.
-    objective_, objective_history_, n_iter_, converged_
+    objective_, objective_error_, objective_history_, n_iter_, converged_
         The second stage's, as in `SBFIML`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastml import PLML
+    >>> X, y = load_wine(return_X_y=True)
+    >>> PLML(5, random_state=0).fit(X, y).metric_tensor(X[:2]).shape
+    (2, 13, 13)
     """
 
     parameter_rules = {
@@ -83,6 +96,8 @@ class PLML(Iterative, WithComponents):
         n_neighbors: int = 3,
         n_impostors: int = 10,
         standardize: bool | str = "auto",
+        early_stopping: bool = False,
+        max_queries: int | str | None = "auto",
         max_iter: int = 300,
         tol: float = 1e-3,
         warm_start: bool = False,
@@ -94,9 +109,9 @@ class PLML(Iterative, WithComponents):
         self._store_parameters(locals())
 
     def learn_map(self, X: Rows, y: Labels) -> BlendedMap:
-        train = training_set(X, y, self.n_neighbors)
-        earlier: BlendedMap | None = getattr(self, "_map_", None)
-        if earlier:
+        train, population = self._arrange(X, y)
+        earlier = getattr(self, "_map_", None)
+        if isinstance(earlier, BlendedMap):
             span, anchors, start = earlier.span, earlier.anchors, earlier.components
             if len(anchors) != min(self.n_anchors, len(earlier.rows)):
                 raise ValueError("warm_start keeps the earlier anchors, but n_anchors has changed.")
@@ -113,5 +128,20 @@ class PLML(Iterative, WithComponents):
         bases = stages.Bases(points, train, weights, self.n_neighbors, self.n_impostors)
         with self._stopping() as stopping:
             solution = bases.solve(self.alpha, self.pull_weight, start, stopping)
-        self._record(solution, solution.history[-1])
-        return BlendedMap(span, anchors, solution.point, points, weights)
+        warn_of_few_rows("PLML", train)
+        fitted = BlendedMap(span, anchors, solution.point, points, weights)
+        value, self.objective_error_ = solution.history[-1], 0.0
+        if population is not None:
+            value, self.objective_error_ = listed_triplets_objective(
+                population,
+                fitted,
+                Loss("sqeuclidean", 1.0, self.pull_weight),
+                space=span.transform,
+                distance="sqeuclidean",
+                counts=(self.n_neighbors, self.n_impostors),
+            )
+            value += self.alpha * np.sum(fitted.anchor_metrics**2)
+            share = len(population) / len(train)
+            solution = solution._replace(history=[share * each for each in solution.history])
+        self._record(solution, value)
+        return fitted

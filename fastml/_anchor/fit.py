@@ -1,0 +1,121 @@
+"""One similarity's fit: from the rows' features to a map and its exact objective."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._anchor import problem
+from fastml._anchor.placement import AnchoredRows
+from fastml._anchor.problem import Settings
+from fastml._anchor.similarities import SimilarityChoice
+from fastml._core.lbfgs import inner
+from fastml._data.population import Population
+from fastml._data.products import embed
+from fastml._maps.anchor import AnchorMap
+from fastml._maps.similarity import Similarity
+from fastml._optimize.objective import to_points
+from fastml._optimize.overfitting import Agreement
+from fastml._optimize.solvers import Solution
+from fastml._optimize.triplets import Loss
+from fastml._runtime.threads import active_threads
+from fastml._sampling import listed_triplets_objective
+from fastml._typing import Array, Rows
+
+
+class Result(NamedTuple):
+    """A run's map, and what is known of it on the rows that it was fitted to."""
+
+    map: AnchorMap
+    picked_by: AnchorMap | None  # the map that picked the last triplets, after the first pass
+    loss: Loss
+    solution: Solution
+    value: float  # the loss, in float64
+    agreement: Agreement
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the user's callback ended it."""
+        return self.solution.status == "stopped"
+
+
+class AnchorFit:
+    """The features and first triplets, which runs with different pulls share."""
+
+    def __init__(
+        self,
+        rows: AnchoredRows,
+        choice: SimilarityChoice,
+        similarity: Similarity,
+        settings: Settings,
+    ) -> None:
+        self.rows, self.choice, self.similarity, self.settings = rows, choice, similarity, settings
+        self.F, (self.unit, _) = rows.features(
+            similarity, settings.on_simplex, settings.stopping.dtype
+        )
+        self.counts = settings.n_neighbors, settings.n_impostors
+        self.triplets = choice.first_triplets(rows, settings.loss.distance, *self.counts)
+        self.kernel: Array | None = None
+
+    def penalize(self, K: Array | None) -> None:
+        """Add tr(L K L') to the objective."""
+        if K is not None:
+            self.kernel = K
+            self.settings = self.settings._replace(penalty=(K / self.unit**2).astype(self.F.dtype))
+
+    def start_from(self, L: Array) -> Array:
+        """The variable for an earlier map."""
+        return np.ascontiguousarray(L.T * self.unit, self.F.dtype)
+
+    def fresh_start(self, n_components: int, rng: np.random.RandomState) -> Array:
+        """The paper's start."""
+        return problem.initial_map(self.F, self.triplets[0], n_components, self.settings, rng)
+
+    def run(self, start: Array, pull: float | None = None) -> Result:
+        """Every pass, with the settings' pull or another."""
+        train, loss = self.rows.train, self.settings.loss
+        loss = loss if pull is None else loss._replace(pull=pull)
+        settings = self.settings._replace(loss=loss)
+        solution, graph, picked_by = problem.learn(self.F, train, self.triplets, start, settings)
+        fitted = self._map(solution.point)
+        Z = fitted.mapped(train.X.astype(np.float64, copy=False), train.origin)
+        points = to_points(Z, loss.distance)
+        plain = self.choice.input_points(self.rows.scaled, loss.distance)
+        return Result(
+            fitted,
+            None if picked_by is None else self._map(picked_by),
+            loss,
+            solution,
+            graph.evaluate(points, loss, active_threads()),
+            Agreement.of(train.codes, plain, points, loss.distance),
+        )
+
+    def _map(self, point: Array) -> AnchorMap:
+        A = point.astype(np.float64)
+        A /= A.sum(axis=1, keepdims=True) if self.settings.on_simplex else self.unit
+        return AnchorMap(self.rows.scaler, self.similarity, A.T, self.settings.loss.distance)
+
+    def objective(
+        self, result: Result, population: Population | None
+    ) -> tuple[Solution, float, float]:
+        """The solution, objective and standard error, on the population's scale if there is one."""
+        A = np.ascontiguousarray(result.map.components.T)
+        penalty = 0.0 if self.kernel is None else inner(A, embed(self.kernel, A))
+        if population is None:
+            return result.solution, result.value + penalty, 0.0
+        distance = result.loss.distance
+        if result.picked_by is None:
+            space = partial(_input_points, self.choice, result.map)
+            distance = self.choice.input_distance(self.rows.scaled, distance)
+        else:
+            space = partial(result.picked_by.transform)
+        value, error = listed_triplets_objective(
+            population, result.map, result.loss, space=space, distance=distance, counts=self.counts
+        )
+        share = len(population) / len(self.rows.train)
+        history = [share * each for each in result.solution.history]
+        return result.solution._replace(history=history), value + penalty, error
+
+
+def _input_points(choice: SimilarityChoice, fitted: AnchorMap, X: Rows) -> Rows:
+    return choice.input_points(fitted.scale(X), fitted.distance)

@@ -1,0 +1,1 @@
+"""NCA: the estimator, and its stochastic descent."""
