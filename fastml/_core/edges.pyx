@@ -14,14 +14,46 @@ from fastml._core.simd cimport FM_SQEUCLIDEAN, ops_for
 import numpy as np
 
 
+cdef extern from * nogil:
+    """
+    #if defined(__GNUC__) || defined(__clang__)
+    #define fm_prefetch(address) __builtin_prefetch(address)
+    #else
+    #define fm_prefetch(address) ((void)(address))
+    #endif
+    """
+    void fm_prefetch(const void* address)
+
+
+# Edges lead to random rows, so a large graph waits on memory unless it asks for them early.
+cdef enum:
+    AHEAD = 6
+    CACHE_LINE = 64
+    CACHED = 1 << 22  # bytes of rows, up to which asking costs more than it saves
+    MOST_PREFETCHED = 1024  # bytes of a row, after which the processor has seen the pattern
+
+
+cdef inline int64_t prefetch_until(const Matrix points, int64_t end) noexcept nogil:
+    return end if points.rows * points.columns * points.itemsize > CACHED else 0
+
+
+cdef inline void prefetch_row(const Matrix points, int64_t row) noexcept nogil:
+    cdef int64_t line, size = min(points.columns * points.itemsize, <int64_t>MOST_PREFETCHED)
+    for line in range(1 + size // CACHE_LINE):
+        fm_prefetch(<char*>at(points, row) + min(line * CACHE_LINE, size))
+
+
 cdef class Lengths(Job):
     cdef Matrix points
     cdef const int32_t[:, ::1] ends
     cdef double[::1] out
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
-        cdef int64_t e
+        cdef int64_t e, until = prefetch_until(self.points, self.ends.shape[0] - AHEAD)
         for e in range(first, last):
+            if e < until:
+                prefetch_row(self.points, self.ends[e + AHEAD, 0])
+                prefetch_row(self.points, self.ends[e + AHEAD, 1])
             self.out[e] = self.ops.pair_distance(
                 FM_SQEUCLIDEAN, at(self.points, self.ends[e, 0]), at(self.points, self.ends[e, 1]),
                 self.points.columns,
@@ -36,12 +68,17 @@ cdef class Forces(Job):
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
         cdef int64_t i, slot, width = self.points.columns
+        cdef int64_t until = prefetch_until(self.points, self.edge.shape[0] - 4 * AHEAD)
         cdef double weight, total
         cdef void* force
         for i in range(first, last):
             force, total = at(self.out, i), 0
             memset(force, 0, width * self.out.itemsize)
             for slot in range(self.start[i], self.start[i + 1]):
+                if slot < until:
+                    fm_prefetch(&self.weights[self.edge[slot + 4 * AHEAD]])
+                    if self.weights[self.edge[slot + AHEAD]] != 0:
+                        prefetch_row(self.points, self.other[slot + AHEAD])
                 weight = self.weights[self.edge[slot]]
                 if weight != 0:
                     total += weight

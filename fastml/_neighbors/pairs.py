@@ -26,6 +26,7 @@ from fastml._runtime.threads import threads
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import Learner
 
+_QUANTILES = 21
 _RATE = Rule(
     lambda value: (
         isinstance(value, tuple | list)
@@ -48,6 +49,13 @@ def _distances(learner: Any, X: Rows, ends: Array) -> Array:
         for piece in pieces(len(ends), 1 if sparse.issparse(X) else X.shape[1])
     ]
     return np.concatenate(parts).astype(np.float64)
+
+
+def _translated(distances: Array, source: Array, target: Array) -> Array:
+    """Distances on another scale, on which the quantiles of `source` are those of `target`."""
+    levels = np.linspace(0, 1, _QUANTILES)
+    knots, images = (np.append(0, np.quantile(sample, levels)) for sample in (source, target))
+    return np.interp(distances, knots, images) * np.maximum(distances / (knots[-1] or 1), 1)
 
 
 def _logistic(distances: Array, similar: Array, weights: Array) -> Array:
@@ -197,10 +205,9 @@ class PairClassifier(ClassifierMixin, Estimator):
             with silenced():
                 rehearsal = clone(learner).fit(*on_named_rows(X, pairs.subset(fitted)))
             found = _distances(rehearsal, X, pairs.indices)
-            # Each fit has a scale of its own. The non-matches, which it hardly memorizes, give it.
+            # Each fit has a scale of its own. The non-matches, which it hardly memorizes, show it.
             others = fitted & ~pairs.similar
-            scale = fitted_distances[others].mean() / (found[others].mean() or 1)
-            distances.append(scale * found[held])
+            distances.append(_translated(found[held], found[others], fitted_distances[others]))
             positions.append(np.flatnonzero(held))
         if not positions or len(set(pairs.similar[listed := np.concatenate(positions)])) < 2:
             warn(

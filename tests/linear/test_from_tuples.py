@@ -187,6 +187,15 @@ def test_the_edge_kernels(dtype, width, rng):
         kernels.EdgeGraph(ends, 44)
 
 
+def test_the_edge_kernels_on_rows_that_outgrow_the_cache(rng):
+    Z, ends = rng.normal(size=(3000, 200)), rng.integers(3000, size=(500, 2))
+    graph, weights, expected = kernels.EdgeGraph(ends, 3000), rng.normal(size=500), np.zeros_like(Z)
+    differences = Z[ends[:, 0]] - Z[ends[:, 1]]
+    np.add.at(expected, ends.T, [weights[:, None] * differences * sign for sign in (1, -1)])
+    assert_allclose(graph.squared_lengths(Z, 2), (differences**2).sum(axis=1))
+    assert_allclose(graph.forces(Z, weights, 2), expected, atol=1e-12)
+
+
 @pytest.mark.parametrize("kind", [ITML, MMC, SDML])
 def test_a_weight_counts_copies(kind):
     counts = np.arange(60) % 3
