@@ -27,7 +27,6 @@ from fastml._data.tuples import (
 from fastml._linear.frame import Frame
 from fastml._linear.from_tuples import Descent, FromTuples
 from fastml._linear.scatter import scatter
-from fastml._maps.linear import LinearMap
 from fastml._maps.scaler import Scaler
 from fastml._optimize.edges import Edges
 from fastml._optimize.solvers import WINDOW, Solution, Steps, lbfgs
@@ -273,9 +272,3 @@ class SCML(FromTuples):
 
         start = loss.variable(self.weights_) if resume else None
         return Descent(frame, loss.steps(start), loss.map, finish=finish)
-
-    def _keep_plain(self, descent: Descent, X: Rows) -> LinearMap:
-        plain = super()._keep_plain(descent, X)
-        self.bases_ = plain.components[plain.components.any(axis=1)]
-        self.weights_ = np.ones(len(self.bases_))
-        return plain

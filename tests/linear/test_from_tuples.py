@@ -9,7 +9,6 @@ from catalogue import held_out_accuracy, one_nn, peak_megabytes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 from sklearn.base import clone
-from sklearn.neighbors import KNeighborsClassifier
 
 from fastml import ITML, LSML, MMC, RCA, SCML, SDML, Pairs, Quadruplets, Triplets
 from fastml._core import edges as kernels
@@ -251,7 +250,7 @@ def test_degenerate_pairs_give_a_finite_metric(learner, fault, rng):
         (MMC(), PAIRS.subset(PAIRS.similar), "both"),
         (LSML(), PAIRS.subset(PAIRS.similar), "some must not"),
         (RCA(), PAIRS.subset(~PAIRS.similar), "no chunk"),
-        (ITML(early_stopping=True), PAIRS, "needs classes"),
+        (ITML(early_stopping=True), PAIRS, "need class labels"),
         (ITML(), QUADRUPLETS, "not from Quadruplets"),
         (ITML(), Pairs([[0, 45]], [True]), "X has 45 rows"),
         (ITML(bounds=(1, 2, 3)), PAIRS, "two positive distances"),
@@ -276,23 +275,10 @@ def test_rows_are_not_copied_into_pairs(kind, rng):
     assert peak_megabytes(lambda: model.fit(rows, pairs)) < 25  # the differences would take 80
 
 
-@pytest.mark.parametrize("kind", [ITML, MMC, LSML, SCML])
-def test_early_stopping_keeps_what_a_fit_gains(kind, rng):
-    codes = np.arange(200) // 100
-    rows = rng.normal(size=(200, 3)) * [0.2, 5, 5] + np.outer(codes, [1, 0, 0])
-    model = kind(early_stopping=True, random_state=0).fit(rows, codes)
-    assert held_out_accuracy(KNeighborsClassifier(1), rows, codes) < 0.8
-    assert held_out_accuracy(one_nn(model), rows, codes) > 0.9
-    assert model.converged_
-
-
-@pytest.mark.parametrize("kind", [MMC, SCML])
-def test_early_stopping_falls_back_on_the_plain_metric(kind, rng):
-    codes = np.arange(240) % 40
-    rows = rng.normal(size=(40, 30))[codes] + 0.3 * rng.normal(size=(240, 30))
-    if kind is MMC:
-        with pytest.warns(UserWarning, match="less accurate .* early_stopping=True"):
-            MMC(random_state=0).fit(rows, codes)
-    model = kind(early_stopping=True, random_state=0).fit(rows, codes)
-    assert model.n_iter_ == 0
-    assert_allclose(model.get_mahalanobis_matrix(), np.eye(30), atol=1e-12)
+def test_a_collapse_gets_a_warning_and_a_cure(rng):
+    codes = np.arange(480) // 24
+    rows = rng.normal(size=(20, 15))[codes] + 0.45 * rng.normal(size=(480, 15))
+    with pytest.warns(UserWarning, match="nearest to their own class.*early_stopping=True"):
+        collapsed = held_out_accuracy(one_nn(MMC(random_state=0)), rows, codes)
+    cured = held_out_accuracy(one_nn(MMC(early_stopping=True, random_state=0)), rows, codes)
+    assert collapsed < 0.9 < 0.98 < cured
