@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
-from sklearn.utils import check_random_state
-
 from fastml._data.checks import is_count
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NON_NEGATIVE, NONE, Rule, number, one_of
 from fastml._data.supervision import Labels, read_supervision, training_set
@@ -21,6 +19,7 @@ from fastml._maps.cosine import CosineMap
 from fastml._maps.linear import LinearMap
 from fastml._maps.stored import expect_part
 from fastml._optimize.solvers import Solution, Stopping
+from fastml._sampling import draw_seed
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import LinearLearner
 
@@ -149,7 +148,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
             bool(normalize),
             self.standardize,
             self.max_queries,
-            check_random_state(self.random_state or 0).randint(2**31 - 1),
+            draw_seed(self.random_state),
         )
 
     def _choose(
