@@ -11,6 +11,7 @@ from sklearn.utils import Tags, check_random_state
 from fastml._auto.recipe import Recipe, fit_recipe
 from fastml._auto.rehearsal import Rehearsal, SplitRehearsal
 from fastml._data import columns
+from fastml._data.blocks import is_dask_array
 from fastml._data.checks import check_values
 from fastml._data.parameters import ARRAY, COUNT, NONE, one_of
 from fastml._data.supervision import Labels, Values, check_class_sizes, read_supervision
@@ -118,7 +119,7 @@ class AutoMetric(Weighted, Transformer):
             rng = check_random_state(0 if self.random_state is None else self.random_state)
             supervision = self._read_target(y, sample_weight, table.shape[0])
             sample, supervision = _sampled(supervision, table, rng)
-            if len(sample) < table.shape[0]:
+            if len(sample) < table.shape[0] or is_dask_array(table):
                 table = columns.take_rows(table, sample)
             self.categories_ = columns.find_categories(table, self.categorical_features)
             outcome = fit_recipe(

@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from fastml._data import inputs
+from fastml._data.blocks import Blocks, is_dask_array, is_out_of_core
 from fastml._data.checks import as_floats, magnitude
 from fastml._data.scaling import dense
 from fastml._typing import Array, Rows, Table
@@ -27,7 +28,9 @@ _GAP_TEXTS = frozenset({"None", "nan", "NaN", "<NA>", "NaT"})
 
 
 def as_table(X: Table) -> Any:
-    """A data frame or a sparse matrix as it is, and anything else as a two-dimensional array."""
+    """A frame, a sparse matrix or a Dask array as it is; anything else as a NumPy matrix."""
+    if is_dask_array(X) and is_out_of_core(X):
+        return Blocks(X).source
     if sparse.issparse(X) or (_frame(X) is not None and 0 not in X.shape):
         inputs.check_structure(X)
         return X
@@ -38,7 +41,9 @@ def as_table(X: Table) -> Any:
 
 
 def take_rows(table: Any, rows: Array) -> Any:
-    """Some rows of a table. Only they are read from a memory-mapped array."""
+    """Some rows of a table. Only they are held, of a mapped file or a Dask array."""
+    if is_dask_array(table):
+        return table[rows].compute()
     if sparse.issparse(table):
         return sparse.csr_array(table)[rows]
     return table[rows] if (frame := _frame(table)) is None else frame[rows, :].to_native()

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._auto.examples import distinct_rows
 from fastml._auto.metric import AutoMetric
 from fastml._auto.rehearsal import Rehearsal
+from fastml._data.blocks import is_dask_array, is_out_of_core, lazily
 from fastml._data.checks import magnitude
 from fastml._data.parameters import AUTO, COUNT, NONE, Rule, number, one_of
 from fastml._data.training import TrainingSet
@@ -28,6 +29,7 @@ from fastml._runtime.threads import threads
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import Learner
 
+_MOST_CELLS_LOADED = 2**24
 _WEIGHTS = one_of("auto", "linear", "uniform", "distance")
 _RADIUS = number(lambda value: value >= 0, "from 0 up")
 
@@ -110,7 +112,9 @@ class NeighborsEstimator(Estimator):
 
     def _new_batch(self, X: Table, targets: Array, weights: Array | None) -> tuple[Rows, Batch]:
         """The rows as numbers, by which copies are told, and their batch."""
-        if isinstance(self.learner_, Learner):
+        if is_out_of_core(X) and X.shape[0] * X.shape[1] > _MOST_CELLS_LOADED:
+            rows = points = self._points_in_blocks(X)
+        elif isinstance(self.learner_, Learner):
             rows = self._checked(X)
             points = self.learner_._apply(self.learner_._map_.transform, rows)
         else:
@@ -119,6 +123,16 @@ class NeighborsEstimator(Estimator):
             raise ValueError(f"The learner made {len(points)} points of {len(targets)} rows.")
         groups = distinct_rows(rows, np.ones(len(points))).position
         return rows, Batch(points, targets, weights, groups)
+
+    def _points_in_blocks(self, X: Any) -> Array:
+        if is_dask_array(X):
+            return lazily(self, "_points", X, self._points(X[:1].compute())).compute()
+        return np.concatenate([self._points(X[piece]) for piece in pieces(*X.shape)])
+
+    def _lazily(self, method: str, X: Any, like: Array) -> Any:
+        """A method's results for a Dask array, as a lazy one of rows such as `like`."""
+        self._check_columns(X)
+        return lazily(self, method, X, like)
 
     def _choose_size(self, rows: Rows, batch: Batch) -> int:
         # A row left out must take its copies with it; the vote then grows to make room for them.
@@ -133,9 +147,9 @@ class NeighborsEstimator(Estimator):
     def _calibrate(self, rows: Rows, batch: Batch, rehearsal: Any) -> None:
         indexer = self._metric.index
         is_named = isinstance(self.learner_, Learner) and not isinstance(self.learner_, AutoMetric)
-        if is_named and self._n_classes is not None:
+        if is_named and self._n_classes is not None and rows is not batch.points:
             distinct = batch.voters("distinct", indexer).rows
-            rehearsal = learners.trial_split(self.learner_, rows[distinct], batch.targets[distinct])
+            rehearsal = learners.trial_split(self.learner_, rows, batch.targets, distinct)
         self._vote_, self.n_neighbors_ = calibrate(batch, indexer, self._n_classes, rehearsal)
         if isinstance(rehearsal, Rehearsal) and rehearsal.estimate is not None:
             self._left_out_ = [
@@ -347,6 +361,8 @@ def count_rows(X: Table) -> int:
     if isinstance(X, list | tuple):  # perhaps of texts, for a learner that takes them
         return len(X)
     shape = X.shape if hasattr(X, "shape") else np.asarray(X).shape
+    if is_dask_array(X) and np.isnan(shape).any():
+        shape = X.compute_chunk_sizes().shape
     if not shape:
         raise ValueError(f"Expected a table of rows as X, not {X!r}.")
     return shape[0]

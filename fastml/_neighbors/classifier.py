@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._auto.metric import warn_of_amounts
+from fastml._data.blocks import is_dask_array
 from fastml._data.parameters import NON_NEGATIVE, NONE, Rule, one_of
 from fastml._data.supervision import Labels, encode_labels
 from fastml._maps.stored import expect
@@ -205,9 +206,12 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         Returns
         -------
         ndarray of shape (n, n_classes)
-            Rows that sum to 1, in the order of `classes_`.
+            Rows that sum to 1, in the order of `classes_`. A Dask array gives a lazy one.
         """
         check_is_fitted(self)
+        if is_dask_array(X):
+            dtype = np.float32 if getattr(X, "dtype", None) == "f4" else np.float64
+            return self._lazily("predict_proba", X, np.empty((0, self._n_classes), dtype))
         n_queries = self.n_samples_fit_ if X is None else count_rows(X)
         require_memory(
             16.0 * n_queries * self._n_classes,
@@ -228,8 +232,11 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         Returns
         -------
         ndarray of shape (n,)
-            Labels, as `fit` was given them.
+            Labels, as `fit` was given them. A Dask array gives a lazy one.
         """
+        if is_dask_array(X):
+            check_is_fitted(self)
+            return self._lazily("predict", X, self.classes_)
         with threads(self.n_threads):
             winners = np.concatenate([shares.argmax(axis=1) for shares in self._probabilities(X)])
         return self.classes_[winners]

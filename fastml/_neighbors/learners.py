@@ -85,10 +85,11 @@ def fit_learner(
     return None
 
 
-def trial_split(learner: Learner, X: Rows, codes: Array) -> SplitRehearsal | None:
-    """Fit a copy without some of these distinct rows, where they are few enough to be memorized."""
-    if not _FEWEST_FOR_TRIAL <= len(codes) <= _MOST_FOR_TRIAL:
+def trial_split(learner: Learner, X: Rows, codes: Array, distinct: Array) -> SplitRehearsal | None:
+    """Fit a copy without some of the `distinct` rows, if they are few enough to memorize."""
+    if not _FEWEST_FOR_TRIAL <= len(distinct) <= _MOST_FOR_TRIAL:
         return None
+    X, codes = X[distinct], codes[distinct]
     split = split_off(codes, 0)
     if split is None or get_tags(learner).input_tags.pairwise:
         return None

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._data.blocks import is_dask_array
 from fastml._data.supervision import Values
 from fastml._neighbors.base import NeighborsEstimator, count_rows
 from fastml._runtime.threads import threads
@@ -126,7 +127,10 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         Returns
         -------
         ndarray of shape (n,)
-            The values.
+            The values. A Dask array gives a lazy one.
         """
+        if is_dask_array(X):
+            check_is_fitted(self)
+            return self._lazily("predict", X, np.empty(0))
         with threads(self.n_threads):
             return np.concatenate([values[:, 0] for values in self._votes(X)])

@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +17,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import fastml
 from fastml import MetricKNNClassifier, MetricKNNRegressor
+from fastml._auto import metric
+from fastml._neighbors import base
 
 EUCLIDEAN = FunctionTransformer()
 
@@ -208,3 +211,22 @@ def test_a_refused_addition_changes_nothing(iris):
         with pytest.raises(ValueError, match=message):
             model.add(rows, labels)
     assert (model.n_samples_fit_, len(model.classes_)) == (150, 3)
+
+
+@pytest.mark.parametrize("kind", [MetricKNNClassifier, MetricKNNRegressor])
+def test_rows_in_a_file_or_in_dask_give_the_same_model(kind, iris, tmp_path, monkeypatch):
+    monkeypatch.setattr(base, "_MOST_CELLS_LOADED", 100)
+    monkeypatch.setattr(metric, "_FEWEST_SAMPLED", 100)
+    monkeypatch.setattr(metric, "_MOST_SAMPLED", 100)
+    X, y = iris
+    X[3, 1] = np.nan
+    np.save(tmp_path / "X.npy", X)
+    chunked, expected = da.from_array(X, chunks=(40, 2)), kind().fit(X, y)
+    for rows in chunked, np.load(tmp_path / "X.npy", mmap_mode="r"):
+        assert_allclose(
+            kind().fit(rows, y).kneighbors(X, 3)[0], expected.kneighbors(X, 3)[0], atol=1e-6
+        )
+    for method in {"predict", "predict_proba"} & set(dir(expected)):
+        lazy = getattr(expected, method)(chunked)
+        assert isinstance(lazy, da.Array)
+        assert_allclose(lazy.compute(), getattr(expected, method)(X), atol=1e-6)
