@@ -8,7 +8,7 @@ NATIVE_TESTS := kernels search optimize maps
 PEERS ?= .venv-peers
 DATASETS ?= datasets
 
-.PHONY: demo test parity lint sanitize docs bench tables clean
+.PHONY: demo test parity blas lint sanitize docs bench tables clean
 
 demo: $(VENV)/.built
 	$(BIN)/fastml compare --neighbors 1
@@ -19,6 +19,9 @@ test: $(VENV)/.built $(VENV)/.tools
 # The adapters beside metric-learn and pylmnn themselves, which need an old stack.
 parity: $(VENV)/.built $(VENV)/.tools $(PEERS)/.ready
 	FASTML_PEERS=$(abspath $(PEERS))/bin/python $(BIN)/python -m pytest tests/compat
+
+blas: $(VENV)/.built
+	bash .ci/blas $(BIN)/python
 
 lint: $(VENV)/.built $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -33,26 +33,36 @@ class Agreement(NamedTuple):
     plain: Array  # its nearest row, with no learning
     plain_vote: Array  # the majority of its nearest few
     learned: Array  # its nearest row under the learned metric
+    outvoted: Array  # whether over half of those few agree on another class
 
     @classmethod
     def of(cls, codes: Array, plain: Rows, points: Array, distance: str) -> "Agreement":
         """Measure it, unless the rows are too few to tell or too costly to search."""
         n = len(codes)
         if n <= 3 * _VOTERS or (sparse.issparse(plain) and n > _MOST_SPARSE_ROWS):
-            return cls(*np.ones((3, 1), bool))
+            return cls(*np.ones((3, 1), bool), np.zeros(1, bool))
         queries = np.arange(0, n, 1 + n // _MOST_QUERIES)
         search = searcher(plain)
         voters = codes[without(queries, *search(plain[queries], _VOTERS + 1))[1]]
         support = (voters[:, :, None] == voters[:, None]).sum(axis=2)
         winners = voters[np.arange(len(voters)), support.argmax(axis=1)]
         nearest = without(queries, *RowIndex(points, distance).query(points[queries], 2))[1]
-        return cls(*(np.array([voters[:, 0], winners, codes[nearest[:, 0]]]) == codes[queries]))
+        plain, vote, learned = (
+            np.array([voters[:, 0], winners, codes[nearest[:, 0]]]) == codes[queries]
+        )
+        return cls(plain, vote, learned, ~vote & (2 * support.max(axis=1) > _VOTERS))
 
     @property
     def still_overlaps(self) -> bool:
         """Whether the classes overlap, and the fit could not mend even half of that."""
         before, after = 1 - self.plain.mean(), 1 - self.learned.mean()
         return bool(after > max(0.04, before / 2))
+
+    @property
+    def _has_fitted_noise(self) -> bool:
+        # A wrong label sits alone among agreeing rows, so it misleads the nearest but no vote.
+        is_noisy = self.outvoted.mean() > 0.15 and _leads(self.plain_vote, self.plain, by=0.1)
+        return is_noisy and not _leads(self.plain_vote, self.learned, by=0.03)
 
     def warn_of_harm(self, learner: str) -> None:
         """Warn if the learned points have collapsed, or have fitted noisy labels."""
@@ -62,11 +72,9 @@ class Agreement(NamedTuple):
                 f"nearest to their own class, against {self.plain.mean():.0%} with no learning. "
                 f"{_CURE}"
             )
-        elif _leads(self.plain_vote, self.plain, by=0.1) and not _leads(
-            self.plain_vote, self.learned, by=0.03
-        ):
+        elif self._has_fitted_noise:
             warn(
-                f"{1 - self.plain_vote.mean():.0%} of the labels disagree with their neighbours', "
+                f"{self.outvoted.mean():.0%} of the labels disagree with their neighbours', "
                 f"as noisy ones do, and {learner} has fitted them. {_CURE}"
             )
 

@@ -1,10 +1,7 @@
-import multiprocessing
 import os
 import signal
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import joblib
@@ -25,44 +22,6 @@ from fastml._runtime.threads import active_threads
 
 X, y = make_classification(900, 10, random_state=0)
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and signals")
-
-
-def blas_threads():
-    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-
-
-def test_overlapping_fits_restore_blas():
-    """The fit that took the limit leaves first, and its thread lives on."""
-    first_in, second_in, first_out = (threading.Event() for _ in range(3))
-
-    def fit(arrived, wait_for):
-        def pause(iteration, objective):
-            arrived.set()
-            assert wait_for.wait(60)
-
-        return fastml.LMNN(callback=pause).fit(X, y).components_
-
-    before = blas_threads()
-    with ThreadPoolExecutor(2) as pool:
-        first = pool.submit(fit, first_in, second_in)
-        assert first_in.wait(60)
-        second = pool.submit(fit, second_in, first_out)
-        first.result()
-        first_out.set()
-        assert_array_equal(first.result(), second.result())
-        assert blas_threads() == before
-
-
-def fit_lmnn():
-    return fastml.LMNN(n_threads=2).fit(X, y).components_
-
-
-@posix
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_fit_in_a_forked_child():
-    expected = fit_lmnn()
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert_array_equal(pool.apply_async(fit_lmnn).get(60), expected)
 
 
 @posix
