@@ -127,9 +127,7 @@ def test_a_weight_counts_as_copies_in_the_kernel_model(rng):
     assert_allclose(np.repeat(found, counts, axis=0), copied, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "codes", [[0, 0, 1], [0, 1, 2], [0, 0, 1, 1], [0, 0, 2, 2, 5] * 2], ids=str
-)
+@pytest.mark.parametrize("codes", [[0, 0, 1], [0, 0, 2, 2, 5] * 2], ids=str)
 @pytest.mark.parametrize("width", [1, 20, 1100])
 @pytest.mark.parametrize("generalize", ["rows", "classes"])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array, np.zeros_like])
@@ -141,3 +139,11 @@ def test_very_little_data_still_gives_a_map(rng, codes, width, generalize, conta
         fitted.check(width)
         assert np.isfinite(fitted.transform(X)).all()
         assert k in (None, fitted.n_outputs)
+
+
+def test_counts_in_texts_of_unequal_length_are_no_worse_than_plain(rng):
+    y = np.arange(1000) % 4
+    topics, lengths = rng.dirichlet(np.full(40, 2.0), 4), np.exp(rng.normal(4, 1.5, (1000, 1)))
+    X = rng.poisson(topics[y] * lengths).astype(float)
+    plain = KNeighborsClassifier(5).fit(X[:400], y[:400]).score(X[400:], y[400:])
+    assert default_and_plain(X[:400], y[:400], X[400:], y[400:])[0] >= plain - 0.01

@@ -14,7 +14,7 @@ import fastml
 from fastml import ContrastiveMetric, Pairs, retrieval_scores
 from fastml._data.tuples import draw_pairs
 from fastml._linear import principal
-from fastml._linear.contrastive import choice, problem
+from fastml._linear.contrastive import choice, estimator
 
 
 def topics(rng, n_classes, size, width=24):
@@ -62,7 +62,7 @@ def test_the_fit_is_the_minimum_that_scipy_finds(rng, normalize, supervision):
         wanted = np.diag(y.weights * y.similar, 1) + np.diag(y.weights * y.similar, -1)
     objective, length = dense_objective(X, wanted, 20.0, normalize)
     metric = ContrastiveMetric(penalty=20.0, normalize=normalize, tol=1e-10).fit(X, y)
-    best = minimize(objective, np.eye(5).ravel())
+    best = minimize(objective, np.eye(5).ravel(), method="L-BFGS-B")
     assert_allclose(metric.objective_, objective(metric.components_.T * length), rtol=1e-9)
     assert_allclose(metric.objective_, best.fun, rtol=1e-6)
     assert metric.objective_error_ == 0
@@ -85,12 +85,13 @@ def test_batches_come_close_to_the_exact_fit(rng, n_classes, size):
     assert sampled - exact < 0.05 * (start - exact)
 
 
-def test_a_sampled_objective_comes_with_its_error(rng, monkeypatch):
-    X, y = topics(rng, 10, 250, width=8)
-    metric = ContrastiveMetric(penalty=3.0, random_state=0)
-    exact = metric.fit(X, y).objective_
-    monkeypatch.setattr(problem, "_EXACT_OBJECTIVE_ROWS", 1000)
-    metric.fit(X, y)
+def test_a_sample_of_a_mapped_file_estimates_the_objective(rng, monkeypatch, tmp_path):
+    X, y = topics(rng, 10, 200, width=8)
+    np.save(tmp_path / "rows.npy", X)
+    monkeypatch.setattr(estimator, "EXACT_UP_TO", 600)
+    metric = ContrastiveMetric(penalty=3.0).fit(np.load(tmp_path / "rows.npy", "r"), y)
+    objective, length = dense_objective(X, classmates(y), 3.0, True)
+    exact = objective(metric.components_.T * length)
     assert 0 < abs(metric.objective_ - exact) < 3 * metric.objective_error_ < 0.05 * exact
 
 

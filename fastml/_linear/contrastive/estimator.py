@@ -5,9 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+
 from fastml._data.checks import is_count
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NON_NEGATIVE, NONE, Rule, number, one_of
-from fastml._data.supervision import Labels, read_supervision, training_set
+from fastml._data.population import EXACT_UP_TO
+from fastml._data.supervision import Labels, read_supervision
 from fastml._data.tuples import Pairs, on_named_rows
 from fastml._iterative import Iterative
 from fastml._linear.contrastive.choice import USUAL_PENALTY, Trials
@@ -19,7 +22,7 @@ from fastml._maps.cosine import CosineMap
 from fastml._maps.linear import LinearMap
 from fastml._maps.stored import expect_part
 from fastml._optimize.solvers import Solution, Stopping
-from fastml._sampling import draw_seed
+from fastml._sampling import arrange, draw_seed
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import LinearLearner
 
@@ -60,7 +63,8 @@ class ContrastiveMetric(Iterative, LinearLearner):
     max_queries : int, "auto" or None, default="auto"
         The most rows of one step. If that is all of them, as with None, the solver is L-BFGS.
         Otherwise it is Adam, for 4 passes of 15 to 500 batches, and rows pick within their
-        batch. "auto" is all of up to 512 rows, and else 256.
+        batch. "auto" is all of up to 512 rows, and else 256. Unless it is None, the batches come
+        from a sample of 200,000 labelled rows, and no more of a mapped or Dask array is held.
     early_stopping : bool, default=False
         Choose the iterations on held-out rows too. The plain metric is a candidate.
     max_iter : int, default=200
@@ -105,6 +109,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
         "early_stopping": BOOLEAN,
         "max_queries": Rule(lambda value: is_count(value, 4), "an integer from 4") | AUTO | NONE,
     }
+    _streams = True
     _stored = {"map": "_map_", "stream": "_stream_"}
     n_components: int | None
     penalty: Any
@@ -138,6 +143,20 @@ class ContrastiveMetric(Iterative, LinearLearner):
     ) -> None:
         self._store_parameters(locals())
 
+    def _matches(self, X: Rows, y: Any) -> tuple[Rows, Matches]:
+        """The rows that the supervision speaks of, in memory, and what it says."""
+        if isinstance(y, Labels):
+            most = None if self.max_queries is None else EXACT_UP_TO
+            train, population = arrange(X, y, most, 0, self.random_state)
+            share = len(train) / len(population) if population else 1.0
+            return train.X, Classmates(train.codes, train.weights / share, train.copies, share)
+        # A row cannot pick itself, nor be its own rival.
+        counts = (y.weights > 0) & (y.indices[:, 0] != y.indices[:, 1])
+        if not y.similar[counts].any():
+            raise ValueError("ContrastiveMetric needs a similar pair of two different rows.")
+        rows, pairs = on_named_rows(np.arange(X.shape[0]), y.subset(counts))
+        return X[rows], Partners(pairs, len(rows))
+
     def _settings(self, X: Rows) -> Settings:
         normalize = self.normalize
         if normalize == "auto":
@@ -165,28 +184,38 @@ class ContrastiveMetric(Iterative, LinearLearner):
         return penalty if iterations else math.inf, iterations
 
     def learn_map(self, X: Rows, y: Labels | Pairs) -> LinearMap:
-        X, matches = _matches(X, y)
+        X, matches = self._matches(X, y)
         settings = self._settings(X)
         frame = settings.frame(X)
         with self._stopping() as stopping:
             self.penalty_, max_iter = self._choose(X, matches, settings, stopping)
             if self.penalty_ == math.inf:
-                plain = frame.for_plain_metric(settings.normalize)
-                problem = Problem.of(plain, X, matches, settings)
-                objective, self.objective_error_ = problem.objective(problem.origin)
-                solution = Solution(problem.origin, [objective] * 2, "converged")  # a step of 0
-            else:
-                problem = Problem.of(frame, X, matches, settings, self.penalty_, stopping.dtype)
-                solution = problem.solve(self._start(problem), replace(stopping, max_iter=max_iter))
-                objective, self.objective_error_ = problem.objective(solution.point)
+                return self._keep_plain(
+                    Problem.of(frame.for_plain_metric(settings.normalize), X, matches, settings)
+                )
+            problem = Problem.of(frame, X, matches, settings, self.penalty_, stopping.dtype)
+            solution = problem.solve(self._start(problem), replace(stopping, max_iter=max_iter))
         if self.early_stopping and solution.status == "max_iter":  # stopping short is the point
             solution = solution._replace(status="converged")
+        objective, self.objective_error_ = problem.objective(solution.point)
         self._record(solution, objective)
         self._stream_ = Stream(frame.mean, frame.factors, float(matches.weights.sum()))
         return problem.to_map(solution.point)
 
+    def _keep_plain(self, problem: Problem) -> LinearMap:
+        """The plain metric, in the user's units. A later stream or warm start begins afresh."""
+        vars(self).pop("_stream_", None)
+        objective, self.objective_error_ = problem.objective(problem.origin)
+        # Early stopping chose no iterations. An infinite penalty takes one, which does not move.
+        history = [objective] * (1 if self.early_stopping else 2)
+        self._record(Solution(problem.origin, history, "converged"), objective)
+        frame = problem.frame
+        if not self.standardize:
+            frame = replace(frame, factors=np.ones_like(frame.factors))
+        return frame.to_map(frame.origin, problem.settings.normalize)
+
     def _start(self, problem: Problem) -> Array:
-        if not hasattr(self, "_map_"):
+        if not hasattr(self, "_stream_"):
             return problem.origin
         frame, earlier = problem.frame, self.components_
         if len(earlier) != (len(frame.mean) if frame.square else frame.origin.shape[1]):
@@ -219,9 +248,8 @@ class ContrastiveMetric(Iterative, LinearLearner):
         with self._fitting(resume):
             rows = self._check_rows(X) if resume else self._check_training_rows(X)
             name = type(self).__name__
-            X, matches = _matches(
-                rows, read_supervision(y, None, rows.shape[0], self.learns_from, name)
-            )
+            supervision = read_supervision(y, None, rows.shape[0], self.learns_from, name)
+            X, matches = self._matches(rows, supervision)
             settings = self._settings(X)
             if resume:
                 settings = settings._replace(normalize=isinstance(self._map_, CosineMap))
@@ -237,23 +265,10 @@ class ContrastiveMetric(Iterative, LinearLearner):
             objective, self.objective_error_ = problem.objective(A)
             history = [*getattr(self, "objective_history_", [objective]), objective]
             self._record(Solution(A, history, "converged"), objective)
-            self._adopt(problem.to_map(A), rows)
+            self._adopt(problem.to_map(A), X)
         return self
 
     def _check_state(self) -> None:
         super()._check_state()
         if hasattr(self, "_stream_"):
             expect_part("stream", self._stream_, Stream, self.n_features_in_)
-
-
-def _matches(X: Rows, y: Any) -> tuple[Rows, Matches]:
-    """The rows that the supervision speaks of, and what it says."""
-    if isinstance(y, Labels):
-        train = training_set(X, y)
-        return train.X, Classmates(train.codes, train.weights, train.copies)
-    # A row cannot pick itself, nor be its own rival.
-    counts = (y.weights > 0) & (y.indices[:, 0] != y.indices[:, 1])
-    if not y.similar[counts].any():
-        raise ValueError("ContrastiveMetric needs a similar pair of two different rows.")
-    X, pairs = on_named_rows(X, y.subset(counts))
-    return X, Partners(pairs, X.shape[0])

@@ -43,6 +43,7 @@ class Classmates:
     codes: Array
     weights: Array
     copies: Array
+    share: float = 1.0  # of all the rows, if these are a sample that stands for them
 
     def __len__(self) -> int:
         """The queries."""
@@ -90,6 +91,7 @@ class Partners:
 
     pairs: Pairs
     n_rows: int
+    share = 1.0
 
     @cached_property
     def ends(self) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._core.lbfgs import advance, inner
+from fastml._data.population import EXACT_UP_TO
 from fastml._data.products import Features, embed
 from fastml._linear.contrastive.matches import Batch, Matches
 from fastml._linear.principal import Principal
@@ -24,7 +25,7 @@ from fastml._typing import Array, Rows
 
 _MOST_EXACT_QUERIES, _BATCH = 512, 256  # for max_queries="auto"
 _PASSES, _STEPS_IN_A_PASS = 4, (15, 500)  # of a sampled fit
-_EXACT_OBJECTIVE_ROWS, _SAMPLED_TERMS = 200_000, 2000
+_SAMPLED_TERMS = 2000
 
 
 class Settings(NamedTuple):
@@ -125,7 +126,7 @@ class Problem:
         if self.offset is not None:
             gradient -= np.outer(self.offset, dZ.sum(axis=0))
         # Each row of a batch stands for several rivals.
-        terms += (terms > 0) * math.log(self.values.shape[0] / len(Z))
+        terms += (terms > 0) * math.log(self.values.shape[0] / self.matches.share / len(Z))
         drift, pull = advance(A, -1, self.origin), self.penalty / total
         value = (batch.weights * terms).sum() / weight + pull * inner(drift, drift)
         return float(value), advance(gradient, 2 * pull, drift)
@@ -176,12 +177,17 @@ class Problem:
         for piece in pieces(*Z.shape):
             Z[piece] = self._embed(Features(self.values[piece]), A)[0]
         total = batch.weights.sum()
-        exact = len(self.matches) <= _EXACT_OBJECTIVE_ROWS or self.settings.max_queries is None
+        share = self.matches.share
+        affordable = len(self.matches) <= EXACT_UP_TO or self.settings.max_queries is None
+        exact = affordable and share == 1
         if not exact:
             rng = np.random.default_rng(self.settings.seed)
-            drawn = rng.choice(len(self.matches), _SAMPLED_TERMS, replace=False)
+            drawn = rng.choice(
+                len(self.matches), min(len(self.matches), _SAMPLED_TERMS), replace=False
+            )
             batch = Batch(*batch[:3], *(part[drawn] for part in batch[3:]))
-        mean, error = mean_and_error(self._terms(Z, batch, with_gradient=False)[0], batch.weights)
+        terms = self._terms(Z, batch, with_gradient=False)[0]
+        mean, error = mean_and_error(terms - (terms > 0) * math.log(share), batch.weights)
         drift = advance(A, -1, self.origin)
         penalty = self.penalty * inner(drift, drift)
         return float(total * mean + penalty), 0.0 if exact else float(total * error)
