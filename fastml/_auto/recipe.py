@@ -26,6 +26,7 @@ from fastml._typing import Array, Rows
 
 _WIDEST_MADE_DENSE = 256
 _FEWEST_IN_ONE_UNIT, _RANGE_RATIO = 32, 4
+_MOST_CODES = 16
 _SAMPLE = 2000
 
 
@@ -63,7 +64,9 @@ def fit_recipe(
     )
     if isinstance(y, Pairs) or (isinstance(y, Labels) and recipe.generalize == "classes"):
         return _fit_encoded_vectors(X, y, categories, recipe, one_unit or are_alike)
-    if isinstance(y, Labels) and one_unit and suits_embeddings(X, y.codes):
+    # Rows of flags or codes can have one length too, but they are a table.
+    is_graded = one_unit and len(np.unique(X[:_SAMPLE])) > _MOST_CODES
+    if isinstance(y, Labels) and is_graded and suits_embeddings(X, y.codes):
         return _fit_encoded_vectors(X, y, categories, recipe, one_unit)
     return _fit_columns(X, y, categories, recipe, one_unit)
 

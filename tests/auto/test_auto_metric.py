@@ -87,6 +87,12 @@ def test_rare_flags_do_not_drown_the_numbers(rng):
     assert MetricKNNClassifier().fit(X[:400], y[:400]).score(X[400:], y[400:]) > 0.85
 
 
+def test_one_hot_rows_are_a_table_though_they_have_one_length(rng):
+    levels = rng.integers(3, size=(700, 14))
+    X, y = np.eye(3)[levels].reshape(700, -1), levels[:, 0] == levels[:, 1]
+    assert MetricKNNClassifier().fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.97
+
+
 @pytest.mark.parametrize("n", [300, 1800])
 def test_real_values_among_noise_columns(n, rng):
     X = rng.uniform(-2, 2, (n + 300, 8))
