@@ -53,6 +53,7 @@ def standardized_split(folder: Path, name: str) -> Split:
     return split._replace(X=scale(split.X), X_test=scale(split.X_test))
 
 
+@cache
 def synthetic(n: int, d: int = 32) -> Split:
     """Ten overlapping classes in float32, half of whose features are noise, and 5000 test rows."""
     X, y = datasets.make_classification(

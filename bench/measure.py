@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import FunctionTransformer
 
+import fastml
 from bench.data import Split
 
 
@@ -25,6 +27,16 @@ def best_time(work: Callable[[], Any], repeats: int = 3) -> float:
     return min(times)
 
 
+def three_nn_accuracy(
+    Z: np.ndarray, y: np.ndarray, Z_test: np.ndarray, y_test: np.ndarray
+) -> float:
+    """By scikit-learn or, among more rows than it searches quickly, by fastml's exact search."""
+    model: Any = KNeighborsClassifier(3)
+    if len(y) > 40_000:
+        model = fastml.MetricKNNClassifier(FunctionTransformer(), 3, weights="uniform")
+    return float(model.fit(Z, y).score(Z_test, y_test))
+
+
 def isolated_fit(
     split: Split,
     name: str,
@@ -32,11 +44,15 @@ def isolated_fit(
     python: str = sys.executable,
     timeout: float | None = None,
     judge: Callable[[np.ndarray], float] | None = None,
+    n_fitted: int | None = None,
 ) -> dict[str, float] | None:
-    """Time, peak memory, iterations, 3-NN accuracy and `judge`'s objective; None on a timeout."""
+    """Time, peak memory, iterations, 3-NN accuracy and `judge`'s objective; None on a timeout.
+
+    With `n_fitted`, the fit sees only so many of the rows, and the accuracy still uses them all.
+    """
     with tempfile.TemporaryDirectory() as folder:
         data, result = Path(folder, "data.npz"), Path(folder, "result.npz")
-        np.savez(data, **split._asdict())
+        np.savez(data, **split._asdict(), n_fitted=n_fitted or len(split.y))
         worker = Path(__file__).with_name("worker.py")
         command = [python, "-W", "ignore", worker, data, result, name, json.dumps(settings)]
         try:
@@ -45,7 +61,7 @@ def isolated_fit(
             return None
         found = dict(np.load(result))
     Z, Z_test = (found.pop(part).astype(np.float64) for part in ("Z", "Z_test"))
-    found["accuracy"] = KNeighborsClassifier(3).fit(Z, split.y).score(Z_test, split.y_test)
+    found["accuracy"] = three_nn_accuracy(Z, split.y, Z_test, split.y_test)
     if judge:
         found["objective"] = judge(Z)
     return {key: float(value) for key, value in found.items()}

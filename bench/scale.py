@@ -1,104 +1,159 @@
-"""Large fits: time against an exact search, memory, threads, and the impostor budget."""
+"""Large fits: time against an exact search, memory, accuracy, and prediction."""
 
+import gzip
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import faiss
 import numpy as np
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.frozen import FrozenEstimator
 
+import fastml
 from bench import data
-from bench.measure import best_time, isolated_fit, lmnn_objective
+from bench.measure import best_time, isolated_fit, lmnn_objective, three_nn_accuracy
 from bench.report import duration, print_table, remembered
 
-LEARNERS = {
-    "LMNN()": ("LMNN", {}),
-    "SBFIML()": ("SBFIML", {"random_state": 0}),
-    "SBFIML(pull_weight=0.1)": ("SBFIML", {"random_state": 0, "pull_weight": 0.1}),
-}
+SEEDED = {"random_state": 0}
+SEARCHED_ROWS = 30_000
+FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+LARGE = ("adult", "shuttle", "connect-4", "fars", "sleep", "kddcup")
 
 
-def measure_size(n: int) -> dict[str, Any]:
+def cells(fit: dict[str, float]) -> list[str]:
+    return [duration(fit["seconds"]), f"{fit['mebibytes']:.0f} MiB", f"{fit['accuracy']:.1%}"]
+
+
+def measure_yardsticks(n: int) -> dict[str, float]:
     split = data.synthetic(n)
-    found: dict[str, Any] = {
-        "faiss": best_time(lambda: faiss.knn(split.X, split.X, 13), 2),
-        "euclidean": KNeighborsClassifier(3)
-        .fit(split.X, split.y)
-        .score(split.X_test, split.y_test),
+    return {
+        "faiss": best_time(lambda: faiss.knn(split.X[:SEARCHED_ROWS], split.X, 13), 1),
+        "euclidean": three_nn_accuracy(split.X, split.y, split.X_test, split.y_test),
     }
-    for label, (name, settings) in LEARNERS.items():
-        found[label] = [
-            isolated_fit(split, f"fastml.{name}", settings | {"n_threads": k}) for k in (2, 1)
-        ]
-    return found
 
 
-def measure_budget(budget: int) -> dict[str, float] | None:
-    split = data.synthetic(30_000)
-    return isolated_fit(
-        split, "fastml.LMNN", {"max_impostors": budget}, judge=lmnn_objective(split, 1)
+def measure_fit(n: int, name: str, settings: dict[str, Any], n_fitted: int | None = None) -> Any:
+    return isolated_fit(data.synthetic(n), f"fastml.{name}", SEEDED | settings, n_fitted=n_fitted)
+
+
+def fit_of(n: int, name: str) -> Any:
+    return remembered(f"speed/{name}-{n}", measure_fit, n, name, {})
+
+
+def report_million(folder: Path) -> None:
+    n, rows = 10**6, []
+    yardsticks = remembered(f"speed/yardsticks-{n}", measure_yardsticks, n)
+    for name in ("LMNN", "SBFIML", "NCA", "FBLMNN"):
+        fit = fit_of(n, name)
+        objective = f"{fit['objective'] / n:.4g} ± {fit['objective_error'] / n:.2g}"
+        rows.append(
+            [f"`{name}()`", *cells(fit), f"{fit['seconds'] / yardsticks['faiss']:.2f}", objective]
+        )
+    print_table(
+        f"A million rows. faiss takes {duration(yardsticks['faiss'])}; "
+        f"Euclidean accuracy is {yardsticks['euclidean']:.1%}",
+        ["Fit", "Time", "Process", "Accuracy", "Over faiss's time", "Objective for each row"],
+        rows,
     )
 
 
-def measure_nca(folder: Path) -> dict[str, Any]:
-    found = {}
-    for name in ("pendigits", "splice"):
-        X, y = data.load(folder, name)
-        X, order = (
-            (X - X.mean(axis=0)) / X.std(axis=0),
-            np.random.default_rng(0).permutation(len(y)),
+def report_subsamples(folder: Path) -> None:
+    """Exact fits to subsamples of sizes that take about as long, judged among all the rows."""
+    n, rows = 10**6, []
+    for name, size in (("LMNN", 60_000), ("SBFIML", 120_000), ("NCA", 20_000)):
+        exact = remembered(
+            f"speed/{name}-subsample", measure_fit, n, name, {"max_queries": None}, size
         )
-        split = data.Split(X[order[:3000]], X[order[3000:]], y[order[:3000]], y[order[3000:]])
-        for path in (
-            "sklearn.neighbors.NeighborhoodComponentsAnalysis",
-            "fastml.compat.NeighborhoodComponentsAnalysis",
-            "fastml.NCA",
-        ):
-            library = path.removesuffix(".NeighborhoodComponentsAnalysis")
-            label = f"{name} 3000 x {X.shape[1]}|`{library}`"
-            found[label] = isolated_fit(split, path, {"max_iter": 20, "tol": 0.0})
-    letter = data.standardized_split(folder, "letter")
-    return found | {
-        "letter 16000 x 16, defaults|`fastml.NCA`": isolated_fit(letter, "fastml.NCA", {})
+        rows += [
+            [f"`{name}()`", *cells(fit_of(n, name))],
+            [f"Exact, on {size:,} rows", *cells(exact)],
+        ]
+    print_table("Sampling against a subsample", ["Fit", "Time", "Process", "Accuracy"], rows)
+
+
+def report_growth(folder: Path) -> None:
+    n = 100_000
+    fits = {f"`{name}()`": fit_of(n, name) for name in ("LMNN", "SBFIML", "NCA")}
+    exact = remembered("speed/LMNN-exact", measure_fit, n, "LMNN", {"max_queries": None})
+    print_table(
+        "100,000 rows",
+        ["Fit", "Time", "Process", "Accuracy", "Exact objective for each row"],
+        (
+            [label, *cells(fit), f"{fit['objective'] / n:.4g}"]
+            for label, fit in (fits | {"`LMNN(max_queries=None)`": exact}).items()
+        ),
+    )
+
+
+def measure_predict() -> dict[str, float]:
+    X, queries, y, _ = data.synthetic(10**6)
+    queries, learner = queries[:2000], fastml.LMNN().fit(X[:10_000], y[:10_000])
+    model = fastml.MetricKNNClassifier(FrozenEstimator(learner), 3).fit(X, y)
+    Z, Z_queries = learner.transform(X), learner.transform(queries)
+    times = {
+        "faiss, 2000 queries": best_time(lambda: faiss.knn(Z_queries, Z, 3), 2),
+        "`predict`, 2000 queries": best_time(lambda: model.predict(queries)),
     }
+    for k in (100, 1000, 10_000):
+        times[f"`kneighbors`, 300 queries, k = {k:,}"] = best_time(
+            partial(model.kneighbors, queries[:300], k), 2
+        )
+    return times
 
 
-def report(folder: Path) -> None:
-    rows = []
-    for n in (10_000, 100_000):
-        found = remembered(f"speed/size-{n}", measure_size, n)
-        for name in LEARNERS:
-            two, one = found[name]
-            rows.append(
-                [
-                    f"`{name}`, {n:,}", duration(two["seconds"]), f"{two['n_iter']:.0f}",
-                    f"{two['seconds'] / found['faiss']:.2f} of {duration(found['faiss'])}",
-                    f"{two['mebibytes']:.0f} MiB", f"{one['seconds'] / two['seconds']:.2f}x",
-                    f"{two['accuracy']:.1%} ({found['euclidean']:.1%})",
-                ]
-            )  # fmt: skip
-    header = ["Fit, rows", "Time", "Iterations", "faiss searches", "Process", "2 threads over 1"]
-    print_table("Large fits", [*header, "Accuracy (Euclidean)"], rows)
+def report_predict(folder: Path) -> None:
+    times = remembered("speed/predict-million", measure_predict)
+    rows = ([label, duration(seconds)] for label, seconds in times.items())
+    print_table("Searching a million rows under LMNN", ["Work", "Time"], rows)
 
-    def cells(fit: dict[str, float]) -> list[str]:
-        return [duration(fit["seconds"]), f"{fit['mebibytes']:.0f} MiB", f"{fit['accuracy']:.2%}"]
 
-    budgets = {
-        b: remembered(f"speed/budget-{b}", measure_budget, b) for b in (10**8, 4 * 10**6, 10**5)
-    }
+def report_budget(folder: Path) -> None:
+    def measure(budget: int) -> Any:
+        split = data.synthetic(30_000)
+        return isolated_fit(
+            split, "fastml.LMNN", {"max_impostors": budget}, judge=lmnn_objective(split, 1)
+        )
+
+    fits = {b: remembered(f"speed/budget-{b}", measure, b) for b in (10**8, 4 * 10**6, 10**5)}
     print_table(
         "The cost of sampling impostors, on 30,000 such rows",
         ["`max_impostors`", "Time", "Process", "Accuracy", "Objective"],
-        (
-            [f"{budget:,}", *cells(fit), f"{fit['objective']:,.0f}"]
-            for budget, fit in budgets.items()
-        ),
+        ([f"{budget:,}", *cells(fit), f"{fit['objective']:,.0f}"] for budget, fit in fits.items()),
     )
+
+
+def real_split(folder: Path, name: str) -> data.Split:
+    """Standardized float32 rows with 5000 held out, or Fashion-MNIST's pixels and its own split."""
+    if name == "fashion":
+
+        def read(part: str, header: int) -> np.ndarray:
+            packed = (FASHION / f"{part}-ubyte.gz").read_bytes()
+            return np.frombuffer(gzip.decompress(packed), np.uint8, offset=header)
+
+        images = (read(f"{part}-images-idx3", 16).reshape(-1, 784) for part in ("train", "t10k"))
+        labels = (read(f"{part}-labels-idx1", 8) for part in ("train", "t10k"))
+        return data.Split(*(pixels / np.float32(255) for pixels in images), *labels)
+    X, y = data.load(folder / "large", name)
+    X = ((X - X.mean(axis=0)) / X.std(axis=0).clip(1e-12)).astype(np.float32)
+    held, kept = np.split(np.random.default_rng(0).permutation(len(y)), [5000])
+    return data.Split(X[kept], X[held], y[kept], y[held])
+
+
+def report_real(folder: Path, names: tuple[str, ...] = LARGE) -> None:
+    def measure(name: str, learner: str | None) -> Any:
+        split = real_split(folder, name)
+        if learner is None:
+            return [split.X.shape, three_nn_accuracy(split.X, split.y, split.X_test, split.y_test)]
+        narrow = {"n_components": 32} if name == "fashion" and learner != "SBFIML" else {}
+        return isolated_fit(split, f"fastml.{learner}", SEEDED | narrow)
+
+    learners, rows = ("LMNN", "SBFIML", "NCA"), []
+    for name in names:
+        (n, d), plain = remembered(f"speed/real-{name}", measure, name, None)
+        fits = (remembered(f"speed/real-{name}-{each}", measure, name, each) for each in learners)
+        rows.append(
+            [f"{name} {n:,} x {d}", f"{plain:.1%}", *(", ".join(cells(fit)) for fit in fits)]
+        )
     print_table(
-        "NCA",
-        ["Rows", "Library", "Time", "Process", "Accuracy"],
-        (
-            [*label.split("|"), *cells(fit)]
-            for label, fit in remembered("speed/nca", measure_nca, folder).items()
-        ),
+        "Real sets: time, memory and accuracy", ["Training rows", "Euclidean", *learners], rows
     )

@@ -13,13 +13,12 @@ import fastml
 from bench import data
 from bench.measure import best_time
 from bench.report import duration, print_table, remembered
-
-LEARNERS = ("SBFIML", "Chi2LMNN", "SBMML", "KML", "LMNN", "FBLMNN", "NCA", "GLML", "PLML")
+from fastml._registry import METHODS
 
 
 def measure_fits(folder: Path) -> dict[str, float]:
     X, _, y, _ = data.standardized_split(folder, "vehicle")
-    return {name: best_time(partial(getattr(fastml, name)().fit, X, y)) for name in LEARNERS}
+    return {name: best_time(partial(getattr(fastml, name)().fit, X, y)) for name in METHODS}
 
 
 def measure_search(folder: Path, name: str) -> dict[str, list[float]]:
@@ -65,9 +64,16 @@ def measure_predict(n: int) -> dict[str, float]:
     }
 
 
-def report(folder: Path) -> None:
+def report_fits(folder: Path) -> None:
     fits = remembered("speed/fits", measure_fits, folder)
-    print_table("A default fit on vehicle, 592 x 18", list(fits), [map(duration, fits.values())])
+    print_table(
+        "A default fit on vehicle, 592 x 18",
+        ["Learner", "Time"],
+        ([name, duration(seconds)] for name, seconds in fits.items()),
+    )
+
+
+def report_search(folder: Path) -> None:
     searches = [
         remembered(f"speed/search-{name}", measure_search, folder, name) for name in data.TABLE_1
     ]
@@ -82,6 +88,9 @@ def report(folder: Path) -> None:
             for label, (seconds, accuracy) in means.items()
         ),
     )
+
+
+def report_predict(folder: Path) -> None:
     times = {
         n: remembered(f"speed/predict-{n}", measure_predict, n) for n in (1000, 10_000, 100_000)
     }

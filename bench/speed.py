@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from argparse import ArgumentParser
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 import fastml
-from bench import peers, scale, small
-from bench.report import duration, print_table, remembered
-
-ROOT = Path(__file__).parent.parent
-PARTS = ("kernels", "peers", "scale", "small")
+from bench import nca, peers, scale, small, threads
+from bench.report import ROOT, duration, print_table, remembered
 
 
 def measure_kernels(folder: Path) -> dict[str, Any]:
@@ -80,23 +78,36 @@ def draw(results: dict[str, Any], path: Path) -> None:
 
 
 def main() -> None:
+    def report_peers(folder: Path) -> None:
+        draw(peers.report(folder, options.peers), ROOT / "docs" / "images" / "speed.png")
+
+    tables = {
+        "kernels": report_kernels,
+        "peers": report_peers,
+        "nca": nca.report,
+        "threads": threads.report,
+        "million": scale.report_million,
+        "subsamples": scale.report_subsamples,
+        "growth": scale.report_growth,
+        "search": scale.report_predict,
+        "impostors": scale.report_budget,
+        "large": scale.report_real,
+        "fashion": partial(scale.report_real, names=("fashion",)),
+        "fits": small.report_fits,
+        "settings": small.report_search,
+        "predict": small.report_predict,
+    }
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=Path, required=True)
     parser.add_argument(
         "--peers", type=Path, default=ROOT / ".venv-peers", help="their environment"
     )
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))
     options = parser.parse_args()
     fastml.show_config()
     print(*(f"{name} {version(name)}" for name in ("numpy", "scipy", "scikit-learn", "faiss-cpu")))
-    if "kernels" in options.only:
-        report_kernels(options.datasets)
-    if "peers" in options.only:
-        draw(peers.report(options.datasets, options.peers), ROOT / "docs" / "images" / "speed.png")
-    if "scale" in options.only:
-        scale.report(options.datasets)
-    if "small" in options.only:
-        small.report(options.datasets)
+    for name in options.only:
+        tables[name](options.datasets)
 
 
 if __name__ == "__main__":

@@ -76,7 +76,13 @@ def triplet_loss(folder: Path) -> Case:
 def whole_fit(folder: Path) -> Case:
     split, F, L = pendigits_problem(folder)
     model = fastml.SBFIML(
-        n_anchors=1498, n_components=74, margin=0.001, max_iter=100, tol=0, random_state=0
+        n_anchors=1498,
+        n_components=74,
+        margin=0.001,
+        pull_weight=1.0,
+        max_iter=100,
+        tol=0,
+        random_state=0,
     )
 
     def fit() -> None:

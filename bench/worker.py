@@ -39,17 +39,23 @@ def main(data_path: str, result_path: str, name: str, settings: str) -> None:
     module, _, attribute = name.rpartition(".")
     kind: Any = Mlpack if name == "mlpack" else getattr(import_module(module), attribute)
     data = np.load(data_path)
-    X, y, times, peaks = data["X"], data["y"], [], []
+    X, y, n, times, peaks = data["X"], data["y"], int(data["n_fitted"]), [], []
     while len(times) < 5 and sum(times) < 4:  # the best of a few, where that is cheap
         model = kind(**json.loads(settings))
         began = time.perf_counter()
-        model.fit(X, y)
+        model.fit(X[:n], y[:n])
         times.append(time.perf_counter() - began)
         peaks.append(peak_mebibytes())
     np.savez(
-        result_path, seconds=min(times), mebibytes=peaks[0], n_iter=getattr(model, "n_iter_", 0),
-        Z=model.transform(X), Z_test=model.transform(data["X_test"]),
-    )  # fmt: skip
+        result_path,
+        seconds=min(times),
+        mebibytes=peaks[0],
+        n_iter=getattr(model, "n_iter_", 0),
+        objective=getattr(model, "objective_", 0),
+        objective_error=getattr(model, "objective_error_", 0),
+        Z=model.transform(X),
+        Z_test=model.transform(data["X_test"]),
+    )
 
 
 if __name__ == "__main__":

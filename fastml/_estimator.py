@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml._data import inputs
@@ -147,9 +147,9 @@ class Estimator(BaseEstimator):
             self._note_columns(blocks.source)
             return blocks
         inputs.check_structure(X)
-        rows = check_array(X, input_name="X", estimator=self, **inputs.ARRAY_OPTIONS)
+        rows = inputs.numeric_rows(X, self)
         self._note_columns(X)
-        return inputs.tidy(rows)
+        return rows
 
     def _note_columns(self, X: Table) -> None:
         """Keep the width and the column names of a fit's rows, whatever their cells hold."""
@@ -182,7 +182,7 @@ class Estimator(BaseEstimator):
         inputs.check_structure(X)
         if has_names := bool(inputs.column_names(X)):
             self._check_columns(X)
-        rows = inputs.tidy(check_array(X, input_name="X", estimator=self, **inputs.ARRAY_OPTIONS))
+        rows = inputs.numeric_rows(X, self)
         if not has_names:
             self._check_columns(rows)
         return rows

@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import doctest
 import re
 import runpy
 import shlex
@@ -8,6 +9,7 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+import fastml
 from fastml._cli.main import main
 
 ROOT = Path(__file__).parent.parent
@@ -60,3 +62,10 @@ def test_links_lead_to_files():
     ]
     assert links
     assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("name", [name for name in fastml.__all__ if name[0].isupper()])
+def test_a_public_class_has_an_example_that_runs(name):
+    example = doctest.DocTestParser().get_doctest(getattr(fastml, name).__doc__, {}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert (failed, attempted > 0) == (0, True)

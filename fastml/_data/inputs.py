@@ -1,9 +1,11 @@
 """Turning what users pass as X into what the engine trusts."""
 
+import re
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import check_array
 
 from fastml._data.checks import MAX_ROWS, as_floats, check_values
 from fastml._typing import Rows, Table
@@ -29,6 +31,19 @@ def column_names(X: Table) -> list[str]:
     """A data frame's names, if all are strings. scikit-learn 1.6 misses those of polars 2."""
     names = list(getattr(X, "columns", []))
     return names if all(isinstance(name, str) for name in names) else []
+
+
+def numeric_rows(X: Table, estimator: Any) -> Rows:
+    """What a user passed as checked rows, or an error that says what takes text and gaps."""
+    try:
+        return tidy(check_array(X, input_name="X", estimator=estimator, **ARRAY_OPTIONS))
+    except (ValueError, TypeError) as error:
+        if not re.search("NaN|NAType|could not convert|could not be promoted", str(error)):
+            raise
+        raise ValueError(
+            f"{str(error).rstrip('.')}. {type(estimator).__name__} takes only finite numbers here; "
+            "AutoMetric, and the classifier and regressor by default, take text and gaps."
+        ) from error
 
 
 def tidy(X: Rows, first_row: int = 0) -> Rows:

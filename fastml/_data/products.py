@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from fastml._core import products
 from fastml._runtime.threads import active_threads
@@ -12,7 +11,7 @@ from fastml._typing import Array, Rows
 
 def embed(F: Rows, A: Array) -> Array:
     """F @ A, for dense or sparse F of A's type."""
-    multiply = products.sparse_product if sparse.issparse(F) else products.product
+    multiply = products.product if isinstance(F, np.ndarray) else products.sparse_product
     return multiply(F, A, active_threads())
 
 

@@ -59,7 +59,7 @@ class FBLMNN(LMNN):
         early_stopping: bool = False,
         max_queries: int | str | None = "auto",
         max_iter: int = 1000,
-        tol: float = 3e-5,
+        tol: float = 1e-4,
         warm_start: bool = False,
         callback: Callable[[int, float], Any] | None = None,
         verbose: bool | int = False,

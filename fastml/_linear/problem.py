@@ -42,6 +42,7 @@ class LinearProblem:
     space: Coordinates
     start: Array
     start_is_given: bool  # and so must keep its scale
+    start_is_free: bool  # the user did not even name it
     rng: np.random.RandomState
 
     @classmethod
@@ -57,7 +58,8 @@ class LinearProblem:
         start = starts.initial_map(init, space, codes, (k, X.shape[1]), rng)
         if not start.any() and space.values.max() > 0:
             raise ValueError("init maps every row to the same point, from which no fit can move.")
-        return cls(X, factors, space, start, not isinstance(init, str), rng)
+        is_given = not isinstance(init, str)
+        return cls(X, factors, space, start, is_given, not is_given and init == "auto", rng)
 
     @property
     def values(self) -> Rows:

@@ -46,13 +46,24 @@ def test_setting_dead_outputs_aside_keeps_the_optimum(monkeypatch):
         300, 110, n_informative=6, n_classes=3, n_clusters_per_class=1, class_sep=2, random_state=0
     )
     narrowed = LMNN().fit(X, y)
-    monkeypatch.setattr("fastml._linear.lmnn.rounds.NARROWING_FROM", 1000)
+    monkeypatch.setattr("fastml._linear.lmnn.outputs.NARROWING_FROM", 1000)
     whole = LMNN().fit(X, y)
     assert narrowed.components_.shape == (110, 110)
     assert not np.allclose(narrowed.components_, whole.components_)
     assert_allclose(narrowed.objective_, whole.objective_, rtol=5e-3)
     exact = reference.lmnn_objective(narrowed.transform(X), y, narrowed.targets_)
     assert_allclose(narrowed.objective_, exact, rtol=1e-10)
+
+
+@pytest.mark.parametrize("first_width", [4, 16])
+def test_a_low_rank_start_reaches_the_optimum_even_if_it_is_too_narrow(first_width, monkeypatch):
+    X, y = make_classification(400, 30, n_informative=20, n_clusters_per_class=4, random_state=0)
+    optimum = LMNN(tol=1e-5).fit(X, y).objective_
+    monkeypatch.setattr("fastml._linear.lmnn.outputs.NARROWING_FROM", 2)
+    monkeypatch.setattr("fastml._linear.lmnn.outputs._FIRST_WIDTH", first_width)
+    model = LMNN(tol=1e-5).fit(X, y)
+    assert model.objective_ != optimum
+    assert_allclose(model.objective_, optimum, rtol=5e-3)
 
 
 def sdp_optimum(X, y, targets, weights, power):

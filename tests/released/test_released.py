@@ -23,7 +23,12 @@ RELEASE = Path(__file__).parent / "091aa83"
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 MODELS = sorted(path for path in RELEASE.iterdir() if path.stem in EXPECTED)
 # Defaults that have improved. Passing the released value gives the released behaviour.
-IMPROVED_DEFAULTS = {("fastml.MetricKNNClassifier", "weights"), ("fastml.SBFIML", "pull_weight")}
+IMPROVED_DEFAULTS = {
+    ("fastml.MetricKNNClassifier", "weights"),
+    ("fastml.SBFIML", "pull_weight"),
+    ("fastml.LMNN", "tol"),
+    ("fastml.FBLMNN", "tol"),
+}
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 

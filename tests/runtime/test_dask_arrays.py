@@ -18,7 +18,8 @@ WORKER_BYTES, CHUNK_ROWS, WIDTH, N_CHUNKS = 600e6, 8000, 256, 40  # 655 MB in al
 
 
 def chunk(number):
-    X = np.random.default_rng(number).random((CHUNK_ROWS, WIDTH))
+    X = np.zeros((CHUNK_ROWS, WIDTH))
+    X[:, :16] = np.random.default_rng(number).random((CHUNK_ROWS, 16))
     X[:, :2] += 0.7 * (np.arange(CHUNK_ROWS) % 2)[:, None]
     return X
 

@@ -71,6 +71,14 @@ def test_a_large_sparse_matrix_is_never_dense(learner, rng):
     assert model.score(X[:200], y[:200]) > 0.95
 
 
+@pytest.mark.parametrize("cell", ["tall", None])
+def test_text_and_gaps_are_pointed_to_the_learner_that_takes_them(learner, iris, cell):
+    frame = pd.DataFrame(iris[0]).astype(object)
+    frame.iloc[3, 1] = cell
+    with pytest.raises(ValueError, match="AutoMetric"):
+        learner.fit(frame, iris[1])
+
+
 def test_a_malformed_sparse_matrix(learner, iris):
     X = sparse.csr_array(iris[0])
     X.indices[5] = 10**6

@@ -72,7 +72,7 @@ class LMNN(Weighted, LinearDescent):
         rows, a sample grows up to this size while that lowers the objective.
     max_iter : int, default=1000
         The most iterations in a pass.
-    tol : float, default=3e-5
+    tol : float, default=1e-4
         A pass ends when an iteration lowers the objective by less than this share.
     warm_start : bool, default=False
         Start from the earlier fit's L.
@@ -150,7 +150,7 @@ class LMNN(Weighted, LinearDescent):
         early_stopping: bool = False,
         max_queries: int | str | None = "auto",
         max_iter: int = 1000,
-        tol: float = 3e-5,
+        tol: float = 1e-4,
         warm_start: bool = False,
         callback: Callable[[int, float], Any] | None = None,
         verbose: bool | int = False,

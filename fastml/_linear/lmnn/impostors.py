@@ -47,15 +47,15 @@ class ImpostorSearch:
         self.others = len(classes.codes) - (classes.end - classes.start)
         self.demand = np.ones(len(classes.codes))
 
-    def find(self, Z: Array) -> Violations:
-        """Search float64 embedded rows."""
+    def find(self, Z: Array, n_leading: int | None = None) -> Violations:
+        """Search float64 embedded rows, whose columns after `n_leading` are known to be small."""
         lengths = pairwise.listed(Z, self.targets, active_threads())
         m = len(self.demand)
         weights, Z = self.weights[:m], Z[:m]
         thresholds = (lengths[:m] + self.loss.margin) * (weights > 0)
         shares = LEAST_SLOTS + self.demand * (self.budget / self.demand.sum())
         offsets = np.append(0, np.cumsum(np.minimum(shares, self.others).astype(np.int64)))
-        bounds = Bounds(Z)
+        bounds = Bounds(Z, n_leading)
         hinge, counts, slots = search.impostors(
             bounds.rows,
             bounds,
@@ -78,8 +78,8 @@ class ImpostorSearch:
         kept = np.minimum(violations.counts, np.diff(violations.offsets))
         shares = violations.counts / np.maximum(kept, 1)
         starts = violations.offsets[:-1]
-        n_added = len(self.targets) - len(kept)
-        by_row = (np.pad(each, (0, n_added)) for each in (starts, kept, shares))
+        added = np.zeros(len(self.targets) - len(kept), np.int64)
+        by_row = (np.concatenate([each, added]) for each in (starts, kept, shares))
         return TripletGraph(self.targets, self.weights, violations.slots, *by_row)
 
 

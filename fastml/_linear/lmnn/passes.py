@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fastml._data.products import embed
 from fastml._data.training import TrainingSet
+from fastml._linear.lmnn import outputs
 from fastml._linear.lmnn.impostors import ImpostorSearch, balanced_scale
 from fastml._linear.lmnn.rounds import Pass
 from fastml._linear.lmnn.whitening import Whitening
@@ -14,6 +15,8 @@ from fastml._optimize.solvers import Solution, Stopping
 from fastml._optimize.triplets import Loss
 from fastml._search.classes import ClassSearch
 from fastml._typing import Array, Rows
+
+_LONG_DESCENT = 200  # iterations
 
 
 class Neighborhoods(NamedTuple):
@@ -46,14 +49,17 @@ class Descent:
         self.problem, self.classes, self.settings = problem, classes, settings
         self.point, self.is_fresh = problem.start, True
         self.penalty: Penalty | None = None
+        self.may_freeze = not (settings.penalty or settings.n_impostors)
 
     def run_pass(self, near: Neighborhoods, total_weight: float, stopping: Stopping) -> Solution:
         """Minimize with these targets. `total_weight` is the rows', which scales the penalty."""
         settings, loss = self.settings, self.settings.loss
         whitening = Whitening(self.problem.values, near.targets)
         if self.is_fresh:
-            self._settle_start(whitening, near.targets, total_weight)
-        this_pass = Pass(whitening, near.targets, self.point, stopping, self.penalty)
+            self._settle_start(whitening, near.targets, total_weight, stopping)
+        this_pass = Pass(
+            whitening, near.targets, self.point, stopping, self.penalty, self.may_freeze
+        )
         if settings.n_impostors:
             impostors = near.impostors[:, : settings.n_impostors]
             solution = this_pass.with_fixed_impostors(impostors, near.weights, loss)
@@ -64,7 +70,9 @@ class Descent:
         self.point, self.is_fresh = solution.point, False
         return solution
 
-    def _settle_start(self, whitening: Whitening, targets: Array, total_weight: float) -> None:
+    def _settle_start(
+        self, whitening: Whitening, targets: Array, total_weight: float, stopping: Stopping
+    ) -> None:
         problem, loss = self.problem, self.settings.loss
 
         def scale_of(A: Array) -> float:
@@ -75,7 +83,11 @@ class Descent:
             is_given = problem.start_is_given
             self.point = self.penalty.aligned(self.point) if is_given else self.penalty.origin
         elif not problem.start_is_given:
-            start = whitening.shrink_outliers(self.point)
+            start, n_classes = whitening.shrink_outliers(self.point), self.classes.codes[-1] + 1
+            # A short descent should stay near the plain metric, so it keeps the identity.
+            if self.may_freeze and problem.start_is_free and stopping.max_iter >= _LONG_DESCENT:
+                W = outputs.low_rank_start(whitening, start.shape[1], n_classes)
+                start = start if W is None else whitening.to_map(W)
             self.point = start * scale_of(start)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from fastml._core import pairwise
 from fastml._core.graph import TripletGraph
 from fastml._core.lbfgs import Curvature
-from fastml._core.products import cross_product
 from fastml._data.products import Features, embed
+from fastml._linear.lmnn import outputs
 from fastml._linear.lmnn.impostors import ImpostorSearch, Violations
 from fastml._linear.lmnn.whitening import Whitening
 from fastml._linear.problem import Penalty
@@ -21,7 +21,6 @@ from fastml._typing import Array
 
 FIRST_ROUND = 4  # iterations before the second search
 MOST_HALVINGS = 12  # of a step that raised the true objective
-NARROWING_FROM = 96  # outputs; with fewer, an iteration is cheap anyway
 
 
 class Pass:
@@ -34,11 +33,14 @@ class Pass:
         start: Array,
         stopping: Stopping,
         penalty: Penalty | None = None,
+        may_freeze: bool = False,
     ) -> None:
-        self.penalty = penalty
+        self.penalty, self.may_freeze = penalty, may_freeze
         self.whitening, self.targets, self.stopping = whitening, targets, stopping
         self.frozen = np.empty((len(start), 0))  # outputs that are no longer variables
         W = whitening.to_variable(start)
+        if may_freeze and (narrowing := outputs.without_dead_outputs(W)):
+            _, W, self.frozen = narrowing
         # float32 must also resolve neighbours that are far from the centre.
         Z = self._embedded(W)
         near = pairwise.listed(Z, targets, active_threads()).mean()
@@ -84,12 +86,16 @@ class Pass:
                 length *= 2
             elif gained < 0.4 * promised:
                 length = max(2, length // 2)
-            may_narrow = W.shape[1] >= NARROWING_FROM and self.penalty is None
-            if may_narrow and not status and len(history) > 4 * FIRST_ROUND:
+            if status == "converged" and (wider := outputs.thawed(W, self.frozen)):
+                W, self.frozen = wider
+                violations, curvature = self._find(search, W), Curvature(W, solvers.DEPTH)
+                length, status = 2 * FIRST_ROUND, ""
+            elif self.may_freeze and not status and len(history) > 4 * FIRST_ROUND:
                 W, violations, curvature = self._narrowed(search, W, violations, curvature)
                 history[-1] = violations.value
         if self.frozen.size:
-            history[-1] = search.find(self._embedded(np.hstack([W, self.frozen]))).value
+            whole = self._embedded(np.hstack([W, self.frozen]))
+            history[-1] = search.find(whole, n_leading=W.shape[1]).value
         return Solution(self._map(W), history, status)
 
     def _objective(self, graph: TripletGraph, loss: Loss) -> Objective:
@@ -119,24 +125,15 @@ class Pass:
     def _narrowed(
         self, search: ImpostorSearch, W: Array, violations: Violations, curvature: Curvature
     ) -> tuple[Array, Violations, Curvature]:
-        """Freeze the outputs that have died out, if they are many and that does no harm.
-
-        The optimum of wide rows has a low rank, and any W with more columns can reach it.
-        Frozen outputs shrink, but not to 0, from which a later pass could never regrow them.
-        """
-        exact = W.astype(np.float64)
-        energy, axes = np.linalg.eigh(cross_product(exact, exact, active_threads()))
-        alive = np.count_nonzero(np.cumsum(energy) > 1e-2 * energy.sum())
-        n_dead = len(energy) - (8 + 3 * alive // 2)
-        if 3 * n_dead < len(energy):
+        """Freeze the outputs that have died out, if they are many and that does no harm."""
+        narrowing = outputs.without_dead_outputs(W)
+        if narrowing is None:
             return W, violations, curvature
-        rotated = embed(exact, np.ascontiguousarray(axes))
-        narrow = np.ascontiguousarray(rotated[:, n_dead:], W.dtype)
-        found = search.find(self._embedded(narrow))
+        found = search.find(self._embedded(narrowing.variables))
         if found.value > violations.value:
             return W, violations, curvature
-        self.frozen = np.hstack([rotated[:, :n_dead] / 100, self.frozen])
-        return narrow, found, curvature.projected(axes[:, n_dead:])
+        self.frozen = np.hstack([self.frozen, narrowing.frozen])
+        return narrowing.variables, found, curvature.projected(narrowing.axes)
 
     def _limit(self, done: int, length: int) -> Stopping:
         """The rule for up to `length` more iterations."""
