@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from fastml._auto import shares
 from fastml._linear.contrastive.matches import Classmates
@@ -77,7 +77,7 @@ class Candidates:
             members = sparse.csr_array((self.weights, (self.codes, np.arange(n))))
             means = members @ values / members.sum(axis=1).clip(1e-300)[:, None]
             residuals = (values - means[self.codes]) * np.sqrt(self.weights)[:, None]
-            self._spreads[standardize] = linalg.eigh(scatter(residuals), driver="evd")
+            self._spreads[standardize] = np.linalg.eigh(scatter(residuals))
         variances, axes = self._spreads[standardize]
         scaled = axes / np.sqrt(1 + variances.clip(0) / (shrinkage * variances.mean() + 1e-30))
         return self._to_map(frame, scaled @ axes.T, normalize)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from fastml._data.products import embed
@@ -102,7 +102,7 @@ class Principal:
         if narrow and stream and n_components is None:
             return cls(mean, factors, None, np.eye(d))
         if narrow and (stream or n > d):
-            axes = linalg.eigh(scatter(scaled), driver="evd")[1][:, ::-1]
+            axes = np.linalg.eigh(scatter(scaled))[1][:, ::-1]
         elif rotated:
             axes = Coordinates.of_span(scaled, np.ones(d)).to_components(np.eye(n)).T
         else:

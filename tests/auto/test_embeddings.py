@@ -1,6 +1,5 @@
 """The default, on rows where a learned metric is apt to be worse than none."""
 
-import faiss
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -96,7 +95,7 @@ def test_a_float32_index_finds_the_exact_neighbours(rng, n_components, offset):
     metric = AutoMetric(n_components, random_state=0).fit(X + offset, y)
     Z, Q = metric.transform(X + offset), metric.transform(queries + offset)
     assert Z.dtype == np.float32
-    index = faiss.IndexFlatL2(Z.shape[1])
+    index = pytest.importorskip("faiss").IndexFlatL2(Z.shape[1])
     index.add(Z)
     assert np.mean(index.search(Q, 5)[1] == cdist(Q, Z).argsort(axis=1)[:, :5]) > 0.99
 

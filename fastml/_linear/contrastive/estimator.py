@@ -204,7 +204,8 @@ class ContrastiveMetric(Iterative, LinearLearner):
 
     def _keep_plain(self, problem: Problem) -> LinearMap:
         """The plain metric, in the user's units. A later stream or warm start begins afresh."""
-        vars(self).pop("_stream_", None)
+        if hasattr(self, "_stream_"):
+            del self._stream_
         objective, self.objective_error_ = problem.objective(problem.origin)
         # Early stopping chose no iterations. An infinite penalty takes one, which does not move.
         history = [objective] * (1 if self.early_stopping else 2)
