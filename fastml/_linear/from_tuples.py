@@ -87,7 +87,10 @@ class FromTuples(EarlyStopping, Iterative, LinearLearner):
         starts.count_outputs(self.n_components, "auto", *X.shape)
         rng = check_random_state(self.random_state)
         if not isinstance(y, Labels):
-            return self._descend(self._descent(*on_named_rows(X, y), rng))
+            rows, tuples = on_named_rows(X, y)
+            if rows.shape[0] <= X.shape[1]:  # the metric must reach beyond these few rows' span
+                rows, tuples = X, y
+            return self._descend(self._descent(rows, tuples, rng))
         train, name = training_set(X, y, getattr(self, "n_neighbors", 0)), type(self).__name__
         fitted = self._descend(self._descent(train.X, self._draw(train, rng), rng))
         if self.converged_ and self.n_components is None:

@@ -87,4 +87,6 @@ def discriminants(between: Array, white: Array) -> tuple[Array, Array]:
 
 def leading(axes: Array, count: int) -> Array:
     """The first `count` columns, with zeros for any that are missing."""
-    return np.pad(axes[:, :count], ((0, 0), (0, max(0, count - axes.shape[1]))))
+    kept = np.zeros((len(axes), count))
+    kept[:, : axes.shape[1]] = axes[:, :count]
+    return kept

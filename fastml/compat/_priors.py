@@ -45,7 +45,7 @@ def prior_root(
         raise np.linalg.LinAlgError(f"The {name} must be invertible, and this {what} is not.")
     if rank < d:
         warn(f"The {what} in `{name}` is singular, and so is the start.")
-    return np.ascontiguousarray(leading(root, d))
+    return leading(root, d)
 
 
 def under_prior(given: Any, X: Array, rng: np.random.RandomState) -> tuple[Array, Array]:

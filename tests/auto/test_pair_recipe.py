@@ -56,6 +56,12 @@ def test_the_plain_metric_stands_where_it_is_best(rng):
     assert plain == score > 0.99
 
 
+def test_collinear_columns(rng):
+    X, pairs = things(rng, [0.2, 0.2, 5, 5])
+    X = np.column_stack([X, X[:, 0] - X[:, 2]])
+    assert recipe.fit_pairs(X, pairs, n_components=None, seed=0)[2] > 0.9
+
+
 @pytest.mark.parametrize("similar", [[1, 0], [1, 1], [0, 0]])
 def test_two_pairs_give_the_plain_metric(similar, rng):
     X = rng.normal(size=(3, 2))

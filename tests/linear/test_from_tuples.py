@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from catalogue import held_out_accuracy, one_nn, peak_megabytes
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import null_space
 from scipy.spatial.distance import pdist
 from sklearn.base import clone
 
@@ -202,6 +203,12 @@ def test_a_weight_counts_copies(kind):
     listed = Pairs(PAIRS.indices.repeat(counts, axis=0), PAIRS.similar.repeat(counts))
     first, second = (kind(**TIGHT).fit(X, y).get_mahalanobis_matrix() for y in (weighted, listed))
     assert_allclose(first, second, atol=1e-4)
+
+
+def test_the_prior_stands_where_few_pairs_do_not_reach():
+    pairs = Pairs([[0, 1], [0, 2]], [True, False])
+    M, unseen = ITML().fit(X, pairs).get_mahalanobis_matrix(), null_space(gaps(pairs.indices))
+    assert_allclose(M @ unseen, unseen, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", [LSML, SCML])
