@@ -169,7 +169,7 @@ def _fit_vectors(X: Rows, y: Labels | Pairs, recipe: Recipe, sources: Array) -> 
 
 def _explained(fitted: Map, X: Rows) -> Array:
     """The variance of the points that each column explains by itself."""
-    X = X[:: 1 + X.shape[0] // _SAMPLE]
+    X = X[np.arange(0, X.shape[0], 1 + X.shape[0] // _SAMPLE)]  # a strided view would be refused
     points = fitted.transform(X)
     points -= points.mean(axis=0)
     spread = column_moments(X)[1]

@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import fastml
 from fastml import AutoMetric, MetricKNNClassifier, MetricKNNRegressor, Pairs
-from fastml._auto import metric
+from fastml._auto import metric, recipe
 
 
 @pytest.fixture
@@ -170,3 +170,12 @@ def test_whole_amounts_are_classes_with_a_warning_that_names_the_cure(rng):
     messages = "\n".join(str(warning.message) for warning in caught)
     assert messages.count("use MetricKNNRegressor") == messages.count('target="values"') == 1
     assert AutoMetric(target="values").fit(X, prices).validation_scores_["chosen"] > 0.9
+
+
+def test_importances_from_a_sample_of_the_paired_rows(iris, monkeypatch, rng):
+    monkeypatch.setattr(recipe, "_SAMPLE", 50)
+    X, y = np.column_stack([iris[0], rng.normal(size=150)]), iris[1]
+    indices = rng.integers(150, size=(200, 2))
+    indices = indices[indices[:, 0] != indices[:, 1]]
+    learner = AutoMetric().fit(X, Pairs(indices, y[indices[:, 0]] == y[indices[:, 1]]))
+    assert learner.feature_importances_.argmin() == 4
