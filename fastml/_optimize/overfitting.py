@@ -40,7 +40,8 @@ class Agreement(NamedTuple):
         """Measure it, unless the rows are too few to tell or too costly to search."""
         n = len(codes)
         if n <= 3 * _VOTERS or (sparse.issparse(plain) and n > _MOST_SPARSE_ROWS):
-            return cls(*np.ones((3, 1), bool), np.zeros(1, bool))
+            right = np.ones(1, bool)
+            return cls(right, right, right, ~right)
         queries = np.arange(0, n, 1 + n // _MOST_QUERIES)
         search = searcher(plain)
         voters = codes[without(queries, *search(plain[queries], _VOTERS + 1))[1]]
