@@ -11,10 +11,12 @@ DATASETS ?= datasets
 .PHONY: demo test parity blas lint sanitize docs bench tables clean
 
 demo: $(VENV)/.built
-	$(BIN)/fastml compare --neighbors 1
+	$(BIN)/fastml compare --methods lmnn auto
+	$(BIN)/fastml compare --methods lmnn auto --scoring map_at_r
+	$(BIN)/python -c 'import fastml; fastml.show_config()'
 
 test: $(VENV)/.built $(VENV)/.tools
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses auto $(PYTEST_ARGS)
 
 # The adapters beside metric-learn and pylmnn themselves, which need an old stack.
 parity: $(VENV)/.built $(VENV)/.tools $(PEERS)/.ready
@@ -42,10 +44,10 @@ docs: $(VENV)/.built $(VENV)/.tools
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --doctree-dir build/doctrees docs build/site
 
 # ONLY=NAME runs one table, in a minute or two; `--help` lists the names.
-bench: $(VENV)/.built $(VENV)/.tools $(PEERS)/.ready
+bench: $(VENV)/.bench $(PEERS)/.ready
 	$(BIN)/python -m bench.speed --datasets $(DATASETS) --peers $(PEERS) $(if $(ONLY),--only $(ONLY))
 
-tables: $(VENV)/.built $(VENV)/.tools
+tables: $(VENV)/.bench
 	$(BIN)/python -m bench.tables --datasets $(DATASETS) $(if $(ONLY),--only $(ONLY))
 
 clean:
@@ -60,15 +62,20 @@ $(PEERS)/.ready: bench/peers.txt
 	$(PEERS)/bin/python -m pip --quiet --disable-pip-version-check install --requirement $<
 	@touch $@
 
+$(VENV)/.bench: $(VENV)/.built
+	$(PIP) install --editable '.[bench]'
+	@touch $@
+
 $(VENV)/.built: pyproject.toml $(NATIVE) | $(BIN)/python
 	@echo "Building fastml in $(VENV), which takes a minute or two..."
 	$(PIP) install --editable '.[cli]'
 	@touch $@
 
-# The "test" and "dev" extras, read from pyproject.toml so that fastml is not compiled again.
+# Every extra but "bench", read from pyproject.toml so that fastml is not compiled again.
 $(VENV)/.tools: pyproject.toml | $(BIN)/python
 	$(BIN)/python -c "import tomllib; \
 		extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
+		del extras['bench']; \
 		print(*(r for e in extras.values() for r in e if 'fastml' not in r), sep='\n')" > $@.txt
 	$(PIP) install --requirement $@.txt
 	@touch $@

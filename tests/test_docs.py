@@ -11,6 +11,7 @@ import pytest
 
 import fastml
 from fastml._cli.main import main
+from fastml._maps.stored import _BY_TAG
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -69,3 +70,11 @@ def test_a_public_class_has_an_example_that_runs(name):
     example = doctest.DocTestParser().get_doctest(getattr(fastml, name).__doc__, {}, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert (failed, attempted > 0) == (0, True)
+
+
+def test_the_manual_lists_every_stored_tag_with_its_fields():
+    """So a tag or a field cannot change by accident."""
+    assert all(getattr(fastml, name) for name in fastml.__all__)  # which loads every part
+    page = (ROOT / "docs" / "saving.md").read_text("utf-8").split("| Tag | Fields |")[1]
+    listed = [re.findall("`([^`]+)`", line) for line in page.splitlines() if line[:3] == "| `"]
+    assert listed == [[tag, *kind._stored_names] for tag, kind in sorted(_BY_TAG.items())]
