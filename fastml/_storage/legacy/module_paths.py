@@ -31,6 +31,11 @@ _MOVED = {
     "_learners.proximity": {"KML": "fastml:KML", "SBMML": "fastml:SBMML"},
     "_learners.selection": {"SBFIMLCV": "fastml:SBFIMLCV"},
     "_learners.simplex": {"Chi2LMNN": "fastml:Chi2LMNN", "SBFIML": "fastml:SBFIML"},
+    "compat._metric_learn": {
+        "LMNN": "fastml.compat:LMNN",
+        "NCA": "fastml.compat:NCA",
+        "PreprocessorError": "fastml.compat:PreprocessorError",
+    },
 }
 
 
