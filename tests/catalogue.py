@@ -29,6 +29,7 @@ EXEMPT = {
         "test_copies_change_nothing": "a row's copies predict it",
     },
     "MMC": {"test_defaults_converge_in_silence": "its optimum keeps too few directions"},
+    "NCA": {"test_copies_change_nothing": "a row's copies predict it"},
     "SDML": {"test_wide_rows_need_no_square_matrix[SDML-shape1]": "it learns a square matrix"},
 }
 

@@ -92,7 +92,7 @@ class SBFIMLCV(Weighted, WithComponents, WithDistributions):
     Examples
     --------
     >>> from sklearn.datasets import load_wine
-    >>> from fastml import sorted
+    >>> from fastml import SBFIMLCV
     >>> X, y = load_wine(return_X_y=True)
     >>> sorted(SBFIMLCV(["angular"], [0.1, 0.01]).fit(X, y).best_params_)
     ['margin', 'similarity']

@@ -28,6 +28,8 @@ from fastml._optimize.solvers import Stopping
 from fastml._typing import Array, Rows
 
 FEWEST_FOR_DIRECTIONS = 16  # dimensions; in fewer, a row's length says too much to drop
+_SPARSE_MAP_VALUES = 2**21  # each split and recipe has a dense map of sparse rows
+_FEWEST_SPARSE_AXES = 64
 
 
 @dataclass
@@ -45,11 +47,18 @@ class Candidates:
     _maps: dict["Recipe", Map] = field(default_factory=dict)
     _solutions: dict[float, Array] = field(default_factory=dict)
 
+    @property
+    def _most_axes(self) -> int:
+        n, d = self.X.shape
+        if not sparse.issparse(self.X):
+            return n
+        return max(_SPARSE_MAP_VALUES // d, _FEWEST_SPARSE_AXES, self.n_components or 0)
+
     def frame(self, standardize: bool) -> Principal:
         """The principal axes of the rows, or of their standardized columns."""
         if standardize not in self._frames:
             self._frames[standardize] = Principal.of(
-                self.X, None, self.seed, standardize=standardize
+                self.X, None, self.seed, standardize=standardize, most_axes=self._most_axes
             )
         return self._frames[standardize]
 

@@ -71,17 +71,22 @@ class Principal:
         *,
         standardize: bool = False,
         stream: bool = False,
+        most_axes: int = _LONGEST_SPAN,
     ) -> Self:
-        """Find the axes, for a map with `n_components` outputs or else as many as can be had."""
+        """Find the axes, for a map with `n_components` outputs or else as many as can be had.
+
+        `most_axes` bounds those of rows that are too wide for a square map.
+        """
         n, d = X.shape
         if n_components is not None and n_components > d:
             raise ValueError(
                 f"n_components={n_components} is more than the {d} features. Lower it."
             )
         narrow = is_narrow(X)
-        rotated = not stream and (narrow or n <= _LONGEST_SPAN)
+        rotated = not stream and (narrow or n <= min(most_axes, _LONGEST_SPAN))
         rank = min(n, d)
-        k = n_components or (rank if rotated else d if narrow else min(rank, _WIDE_OUTPUTS))
+        wide_outputs = min(rank, most_axes, _WIDE_OUTPUTS)
+        k = n_components or (rank if rotated else d if narrow else wide_outputs)
         width = rank if rotated else k
         require_memory(
             8 * width * (2 * n + 6 * d),

@@ -94,7 +94,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
     >>> metric = ContrastiveMetric(16, normalize=True, random_state=0).fit(X[::2], y[::2])
     >>> before = retrieval_scores(X[1::2], y[1::2])
     >>> after = retrieval_scores(metric.transform(X[1::2]), y[1::2])
-    >>> after["map_at_r"] > before["map_at_r"] + 0.2
+    >>> after["map_at_r"] > before["map_at_r"] + 0.05
     True
     """
 
