@@ -13,7 +13,7 @@ from fastml._typing import Array, Table
 
 
 class Labelled(NamedTuple):
-    """Rows to learn from. X is a data frame, indexed by the spreadsheet's row numbers."""
+    """Rows to learn from. A file's X is a data frame, indexed by the spreadsheet's row numbers."""
 
     X: Table
     y: Array  # strings for classes, floats for amounts
@@ -63,8 +63,7 @@ def digits(options: Namespace) -> Labelled:
 
     if options.target or options.ignore or options.group or options.categorical or options.regress:
         raise ValueError("Options about columns need a TABLE. Name the file first.")
-    X, y = load_digits(return_X_y=True, as_frame=True)
-    return Labelled(X, y.to_numpy())
+    return Labelled(*load_digits(return_X_y=True))
 
 
 def for_model(options: Namespace, model: Any) -> tuple[Table, Sheet]:
@@ -137,8 +136,17 @@ def as_classes(labels: Array, classes: Array) -> Array:
     return np.array([known[label] for label in labels])
 
 
+def holds_numbers(X: Table) -> Array:
+    """Whether each column is of numbers, and not of categories."""
+    if isinstance(X, np.ndarray):  # the digits, which need no pandas
+        return np.ones(X.shape[1], bool)
+    return np.array([kind.kind != "O" for kind in X.dtypes])
+
+
 def column_faults(X: Table) -> list[str]:
     """What keeps each column from being all numbers."""
+    if isinstance(X, np.ndarray):
+        return []
     return [
         f"{name!r} is text"
         if column.dtype == object

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import fastml
-from fastml._cli.data import Labelled, column_faults, require_numbers
+from fastml._cli.data import Labelled, column_faults, holds_numbers, require_numbers
 from fastml._registry import METHODS
 
 BASELINE = "euclidean"
@@ -76,7 +76,7 @@ def predictor(method: Any, table: Labelled, n_neighbors: int | str, seed: int) -
 
 def _plain_encoder() -> Any:
     """No learning: numbers standardized, with the mean in each gap, and categories one-hot."""
-    from sklearn.compose import make_column_selector, make_column_transformer
+    from sklearn.compose import make_column_transformer
     from sklearn.impute import SimpleImputer
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -84,7 +84,7 @@ def _plain_encoder() -> Any:
     return make_column_transformer(
         (
             make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler()),
-            make_column_selector(dtype_include="number"),
+            holds_numbers,
         ),
         remainder=OneHotEncoder(handle_unknown="ignore", max_categories=100, sparse_output=False),
     )

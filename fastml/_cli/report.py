@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._cli.data import Labelled
+from fastml._cli.data import Labelled, holds_numbers
 from fastml._cli.output import printable
 from fastml._cli.table import listed
 from fastml._typing import Array
@@ -22,15 +22,15 @@ def shape(table: Labelled) -> dict[str, int]:
 def of_table(source: str, table: Labelled) -> str:
     """What was read, so that a misreading shows."""
     facts = [_counted(count, what) for what, count in shape(table).items()]
-    if gaps := int(table.X.isna().to_numpy().sum()):
+    if gaps := int(np.asarray(table.X != table.X).sum()):  # only NaN differs from itself
         facts.insert(2, _counted(gaps, "gaps"))
     if table.regress:
         facts.append(f"amounts from {table.y.min():g} to {table.y.max():g}")
     if table.groups is not None:
         facts.append(_counted(len(set(table.groups)), "groups"))
     lines = [f"{source}: {', '.join(facts)}"]
-    if text := [name for name, kind in table.X.dtypes.items() if kind.kind == "O"]:
-        lines.append(f"Read as categories: {listed(text)}")
+    if (is_text := ~holds_numbers(table.X)).any():
+        lines.append(f"Read as categories: {listed(list(table.X.columns[is_text]))}")
     return "\n".join(lines)
 
 
