@@ -24,7 +24,9 @@ def plain(value):
 
 
 def in_form(rows, form):
-    """Rows as an "array", a "frame", "sparse" or in "float32"."""
+    """Rows as an "array", a "frame", "sparse" or in "float32"; or "mixed" columns, by name."""
+    if form == "mixed":
+        return pd.DataFrame(rows).astype({"amount": float, "day": "datetime64[ns]"})
     rows = np.array(rows, np.float32 if form == "float32" else np.float64)
     if form == "frame":
         return pd.DataFrame(rows, columns=list("abcé"))

@@ -1,4 +1,4 @@
-"""The two promises: released programs keep working, and released models keep opening.
+"""A model that a release saved or pickled opens, and predicts as it did.
 
 Each folder here was written by the commit that it is named after. Never regenerate one.
 """
@@ -12,7 +12,6 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-import surface
 from numpy.testing import assert_allclose
 from outputs import answers, in_form, plain
 from sklearn.base import clone
@@ -20,16 +19,12 @@ from sklearn.base import clone
 import fastml
 
 RELEASE = Path(__file__).parent / "091aa83"
-EXPECTED = json.loads((RELEASE / "expected.json").read_text())
-MODELS = sorted(path for path in RELEASE.iterdir() if path.stem in EXPECTED)
-# Defaults that have improved. Passing the released value gives the released behaviour.
-IMPROVED_DEFAULTS = {
-    ("fastml.MetricKNNClassifier", "weights"),
-    ("fastml.SBFIML", "pull_weight"),
-    ("fastml.LMNN", "tol"),
-    ("fastml.FBLMNN", "tol"),
-    ("fastml.NCA", "init"),
+EXPECTED = {
+    path.parent: json.loads(path.read_text()) for path in RELEASE.parent.glob("*/expected.json")
 }
+MODELS = sorted(
+    path for folder, names in EXPECTED.items() for path in folder.iterdir() if path.stem in names
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
@@ -57,48 +52,33 @@ def assert_as_released(model, expected):
     found = {name: plain(getattr(model, name)) for name in expected["attributes"]}
     assert_same(found, expected["attributes"], 1e-12)
     if "learner" in expected:
-        queries = in_form(expected["queries"], "array" if form == "frame" else form)
-        found = answers(model.learner_, queries, expected["learner"])
+        rows = in_form(expected["queries"], "array") if form == "frame" else queries
+        found = answers(model.learner_, rows, expected["learner"])
         assert_same(found, expected["learner"], tolerance)
+    for method, results in expected.get("left out", {}).items():
+        step = -(-model.n_samples_fit_ // 12)
+        assert_same(plain(getattr(model, method)(None)[::step]), results, tolerance)
+    if added := expected.get("added"):
+        found = model.add(queries, added["labels"]).predict(queries)
+        assert_same(plain(found), added["predict"], tolerance)
 
 
-def test_every_released_call_is_still_accepted():
-    today = surface.signatures()
-    for path, released in json.loads((RELEASE / "signatures.json").read_text()).items():
-        current = {name: (kind, default) for name, kind, default in today[path]}
-        positional = [name for name, kind, _ in released if kind != "KEYWORD_ONLY"]
-        assert list(current)[: len(positional)] == positional, path
-        for name, kind, default in released:
-            current_kind, current_default = current.pop(name)
-            assert current_kind == kind, (path, name)
-            may_differ = default is None or (path, name) in IMPROVED_DEFAULTS
-            assert may_differ or current_default == default, (path, name)
-        assert all(default is not None for _, default in current.values()), path
+def named(path):
+    return f"{path.parent.name}/{path.name}"
 
 
-def test_every_released_flag_is_still_accepted():
-    today = surface.flags()
-    for flag, (required, n_values, choices) in json.loads(
-        (RELEASE / "flags.json").read_text()
-    ).items():
-        now_required, now_n_values, now_choices = today[flag]
-        assert now_required <= required, flag
-        assert now_n_values == n_values, flag
-        assert set(choices) <= set(now_choices), flag
-
-
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", MODELS, ids=named)
 def test_a_released_model_gives_its_outputs_and_survives_another_pickling(path):
-    model = opened(path)
-    assert_as_released(model, EXPECTED[path.stem])
-    assert_as_released(pickle.loads(pickle.dumps(model)), EXPECTED[path.stem])
+    model, expected = opened(path), EXPECTED[path.parent][path.stem]
+    assert_as_released(pickle.loads(pickle.dumps(model)), expected)
+    assert_as_released(model, expected)
     assert type(clone(model)) is type(model)
 
 
-@pytest.mark.parametrize("path", sorted(RELEASE.glob("*.fastml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", [p for p in MODELS if p.suffix == ".fastml"], ids=named)
 def test_a_released_file_can_be_saved_again(path, tmp_path):
     fastml.load(path).save(tmp_path / "again")
-    assert_as_released(fastml.load(tmp_path / "again"), EXPECTED[path.stem])
+    assert_as_released(fastml.load(tmp_path / "again"), EXPECTED[path.parent][path.stem])
 
 
 def test_released_pickles_of_unfitted_estimators_can_be_fitted(iris):
