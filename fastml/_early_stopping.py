@@ -1,8 +1,9 @@
 """Choosing a named learner's penalty, iterations and passes on rows that it has not seen."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,8 +20,11 @@ from fastml._data.training import TrainingSet
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
 from fastml._maps.scaler import Scaler
-from fastml._optimize import held_out
-from fastml._optimize.held_out import Best, Judge, Scores, Split
+from fastml._select.choice import select
+from fastml._select.scores import Scores
+from fastml._select.splits import Split
+from fastml._supervision.targets import Classes
+from fastml._supervision.task import Placement
 from fastml._runtime.memory import require_memory
 from fastml._runtime.notices import silenced
 from fastml._sampling import arrange, draw_seed
@@ -28,8 +32,9 @@ from fastml._storage.state import is_fitted_name
 from fastml._typing import Rows
 from fastml.base import Learner
 
-_MOST_REHEARSED = 12_000  # rows
+_MOST_TRIED = 12_000  # rows
 _PENALTIES = (100.0, 10.0, 1.0, 0.1, 0.0)
+_PATIENCE = 3
 
 
 class EarlyStopping(Learner):
@@ -61,11 +66,11 @@ class EarlyStopping(Learner):
         if not isinstance(y, Labels):
             raise ValueError('early_stopping and penalty="auto" need class labels to judge by.')
         seed = getattr(self, "random_state", None)
-        most = None if get_tags(self).input_tags.pairwise else _MOST_REHEARSED
+        most = None if get_tags(self).input_tags.pairwise else _MOST_TRIED
         with silenced():
             train = arrange(X, y, most, 0, seed)[0]
             plain = self._plain_map(train)
-            chosen = _Rehearsal.of(self, train, y, draw_seed(seed)).choose(plain, picks_penalty)
+            chosen = _Trials(self, train, y, draw_seed(seed)).choose(plain, picks_penalty)
         if chosen is None:
             self._record_no_fit()
             return plain
@@ -93,50 +98,63 @@ class EarlyStopping(Learner):
 
 
 @dataclass
-class _Rehearsal:
+class _Trials:
     """A learner's fits to some of the rows, judged by the rest."""
 
     learner: Any
     train: TrainingSet
     labels: Labels
-    splits: list[Split]
+    seed: int
 
-    @classmethod
-    def of(cls, learner: Any, train: TrainingSet, labels: Labels, seed: int) -> "_Rehearsal":
-        quiet = {"callback": None, "verbose": False, "warm_start": False, "random_state": seed}
-        understudy = clone(learner)
-        understudy.set_params(**{name: quiet[name] for name in quiet.keys() & vars(learner)})
-        return cls(understudy, train, labels, held_out.folds(train.codes, seed))
+    def __post_init__(self) -> None:
+        self.learner = quiet_clone(self.learner, self.seed)
+        self.task = Classes.of(self.train.codes, self.train.weights)
+        self.splits = self.task.splits(self.seed)
+        self._scores: dict[str, tuple[Scores, bool]] = {}
 
     def choose(self, plain: Map, picks_penalty: bool) -> dict[str, Any] | None:
         """The parameters to override, or None if nothing beats the plain metric."""
-        if not self.splits:
+        if not self.splits or not all(map(self._can_fit, self.splits)):
             return None
-        scores = [self._judge(plain, self.train.X, split) for split in self.splits]
-        best, learner = Best(held_out.pooled(scores)), self.learner
+        points = plain.transform(self.train.X)
+        plain_scores = self.task.score([Placement(split, points) for split in self.splits])
+        tried: list[dict[str, Any] | None] = [None]
+
+        def score(overrides: dict[str, Any] | None) -> Scores:
+            return plain_scores if overrides is None else self._fit(overrides)[0]
+
+        def follow(path: Iterable[dict[str, Any]]) -> dict[str, Any] | None:
+            tried.extend(select(chain([None], path), score, _PATIENCE).tried[1:])
+            return select(tried, score).winner
+
         penalty: dict[str, Any] = {}
         if picks_penalty:
-            self._offer(best, ({"penalty": value} for value in _PENALTIES))
-            penalty = dict(best.payload or {"penalty": 0.0})
-        if learner.early_stopping:
-            n_passes = getattr(learner, "n_passes", 1)
-            first_pass = penalty | ({"n_passes": 1} if n_passes > 1 else {})
-            doublings = 2 ** np.arange(int(learner.max_iter).bit_length() + 1)
-            budgets = np.minimum(doublings, learner.max_iter).tolist()
-            self._offer(best, (first_pass | {"max_iter": count} for count in budgets))
-            self._offer(best, (penalty | {"n_passes": count} for count in range(2, n_passes + 1)))
-        return best.payload
+            penalty = follow({"penalty": value} for value in _PENALTIES) or {"penalty": 0.0}
+        if self.learner.early_stopping:
+            n_passes = getattr(self.learner, "n_passes", 1)
+            follow(self._budgets(penalty | ({"n_passes": 1} if n_passes > 1 else {})))
+            follow(penalty | {"n_passes": count} for count in range(2, n_passes + 1))
+        return follow([])
 
-    def _offer(self, best: Best, candidates: Iterable[dict[str, Any]]) -> None:
-        """Try candidates in turn, until they stop improving or more iterations change nothing."""
-        best.idle, best.record = 0, -np.inf
-        for overrides in candidates:
-            fits = [self._fit(overrides, split) for split in self.splits]
-            is_stuck = best.offer(held_out.pooled([scores for scores, _ in fits]), overrides)
-            if is_stuck or ("max_iter" in overrides and all(converged for _, converged in fits)):
+    def _can_fit(self, split: Split) -> bool:
+        return bool(np.bincount(self.train.codes[split.fitted]).max() > 1)
+
+    def _budgets(self, overrides: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """1, 2, 4 and more iterations, until more would change nothing."""
+        for power in range(int(self.learner.max_iter).bit_length() + 1):
+            yield (budget := overrides | {"max_iter": min(2**power, self.learner.max_iter)})
+            if self._fit(budget)[1]:
                 return
 
-    def _fit(self, overrides: dict[str, Any], split: Split) -> tuple[Scores, bool]:
+    def _fit(self, overrides: dict[str, Any]) -> tuple[Scores, bool]:
+        """The scores, and whether every fit converged."""
+        if (key := repr(overrides)) not in self._scores:
+            fits = [self._fit_split(overrides, split) for split in self.splits]
+            placements, converged = zip(*fits, strict=True)
+            self._scores[key] = self.task.score(placements), all(converged)
+        return self._scores[key]
+
+    def _fit_split(self, overrides: dict[str, Any], split: Split) -> tuple[Placement, bool]:
         train, rows, learner = self.train, split.fitted, copy.copy(self.learner)
         X = train.X[:, train.origin[rows]] if get_tags(learner).input_tags.pairwise else train.X
         X = X if sparse.issparse(X) else np.ascontiguousarray(X)
@@ -144,8 +162,13 @@ class _Rehearsal:
         if is_count(getattr(learner, "n_anchors", None)):  # the count may need every row
             learner.n_anchors = min(learner.n_anchors, len(rows))
         y = Labels(self.labels.classes, train.codes[rows], train.weights[rows])
-        return self._judge(learner.learn_map(X[rows], y), X, split), learner.converged_
+        fitted = learner.learn_map(X[rows], y)
+        return Placement(split, fitted.transform(X), index=fitted.index), learner.converged_
 
-    def _judge(self, fitted: Map, X: Rows, split: Split) -> Scores:
-        judge = Judge(self.train.codes, split, self.train.weights)
-        return judge(fitted.transform(X), fitted.index)
+
+def quiet_clone(learner: Any, seed: int) -> Any:
+    """A copy for trial fits: fresh, seeded and silent, in any nested estimator too."""
+    quiet = {"callback": None, "verbose": False, "warm_start": False, "random_state": seed}
+    trial = clone(learner)
+    last_names = {name: name.rpartition("__")[2] for name in trial.get_params()}
+    return trial.set_params(**{n: quiet[last] for n, last in last_names.items() if last in quiet})

@@ -109,6 +109,12 @@ class Learner(Estimator):
         with np.errstate(over="ignore", invalid="ignore"):
             return finite_result(method(rows))
 
+    def _locate(self, rows: Rows) -> tuple[Array, Array | None]:
+        """The points of checked rows, and any estimate of their targets."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            points, estimates = self._map_.locate(rows)
+        return finite_result(points), estimates
+
     def _points(self, X: Table) -> Array:
         rows = self._check_rows(X)
         return self._apply(self._map_.transform, rows)

@@ -1,21 +1,24 @@
-"""Kernel ridge regression, with each judged row's prediction as if it had been left out."""
+"""Kernel ridge regression, with each held row's prediction as if its group had been left out."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from fastml._core.cholesky import factorize
+from fastml._auto.axes import leading_axes
+from fastml._core import cholesky
+from fastml._data.products import embed
 from fastml._maps.estimate import KernelSum, similarities
 from fastml._maps.ramps import Ramps
+from fastml._maps.similarity import DistancesToRows
 from fastml._runtime.threads import active_threads
-from fastml._search.distances import DistancesTo, pairwise
-from fastml._typing import Array
+from fastml._supervision.targets import Targets
+from fastml._typing import Array, Rows
 
-_MOST_IN_FLOAT64 = _MOST_TO_CHOOSE_RIDGE = 1000
+_MOST_IN_FLOAT64 = 1000
 _FIRST_RIDGE, _RIDGE_STEP, _MOST_RIDGE = 0.1, 4.0, 30.0
 _ROWS_FOR_MEDIAN = 200
+_MOST_MIXTURES = 8
 
 
 class Kernel(NamedTuple):
@@ -25,83 +28,95 @@ class Kernel(NamedTuple):
     rate: float
 
 
+ROUGH, SMOOTH, LOCAL = Kernel("matern", 0.87), Kernel("gaussian", 0.47), Kernel("gaussian", 1.18)
+
+
 class RidgeFit(NamedTuple):
-    """A fitted sum of similarities, and its left-out predictions for the last rows."""
+    """A fitted sum of similarities, and its predictions for the held rows, less the mean."""
 
     term: KernelSum
-    left_out: Array
+    guesses: Array
     ridge: float
-
-
-class _Solution(NamedTuple):
     error: float
-    coefficients: Array
-    left_out: Array
 
 
 def unfitted_term(
-    X: Array, kernel: Kernel, ramps: Ramps | None = None, projection: Array | None = None
+    X: Rows, kernel: Kernel, ramps: Ramps | None = None, projection: Array | None = None
 ) -> KernelSum:
     """The similarities to these rows under a view of them, with no coefficients yet."""
-    term = KernelSum(ramps, projection, 1.0, kernel.shape, X, np.empty((len(X), 0)))
+    term = KernelSum(ramps, projection, 1.0, kernel.shape, X, np.empty((X.shape[0], 0)))
     points = term.view(X)
-    distances = pairwise(points[:_ROWS_FOR_MEDIAN], points[:_ROWS_FOR_MEDIAN], "euclidean")
-    median = np.median(distances[distances > 1e-12]) if distances.max() > 1e-12 else 1.0
-    rate = float(kernel.rate / median)
-    dtype = np.float64 if len(X) <= _MOST_IN_FLOAT64 else np.float32
+    some = points[:_ROWS_FOR_MEDIAN].astype(np.float64)
+    distances = DistancesToRows(some)(some, "euclidean")
+    is_apart = distances > 1e-6 * distances.max() + 1e-12
+    rate = float(kernel.rate / (np.median(distances[is_apart]) if is_apart.any() else 1.0))
+    dtype = np.float64 if X.shape[0] <= _MOST_IN_FLOAT64 else np.float32
     return replace(term, rate=rate, anchors=(points * rate).astype(dtype))
 
 
-def fit_ridge(
-    term: KernelSum, Y: Array, weights: Array, n_judged: int, ridge: float | None = None
-) -> RidgeFit:
-    """Fit centred targets. Without a `ridge`, the last `n_judged` rows choose one."""
-    K = similarities(term.shape, DistancesTo(term.anchors), term.anchors)
-    Y, solution = Y.astype(K.dtype), None
-    if ridge is None:
-        # The best ridge is a ratio of noise to signal, which some of the rows can tell.
-        some = slice(-_MOST_TO_CHOOSE_RIDGE, None)
-        ridge, solution = _choose_ridge(K[some, some], Y[some], weights[some], n_judged)
-    if len(K) > _MOST_TO_CHOOSE_RIDGE or solution is None:
-        while (solution := _solve(K, Y, ridge / weights, weights, n_judged)) is None:
-            ridge *= _RIDGE_STEP
-    fitted = replace(term, coefficients=solution.coefficients)
-    return RidgeFit(fitted, solution.left_out.astype(np.float64), ridge)
+class KernelRidge:
+    """The fits of some rows' targets by a term whose anchors they are. The last are held out.
 
-
-def _choose_ridge(
-    K: Array, Y: Array, weights: Array, n_judged: int
-) -> tuple[float, _Solution | None]:
-    """Walk downhill from the first ridge."""
-    ridge, least = _FIRST_RIDGE, 1e-6 if K.dtype == np.float64 else 3e-4
-    best = _solve(K, Y, ridge / weights, weights, n_judged)
-    for step in (1 / _RIDGE_STEP, _RIDGE_STEP):
-        while best is not None and least <= ridge * step <= _MOST_RIDGE:
-            tried = _solve(K, Y, ridge * step / weights, weights, n_judged)
-            if tried is None or tried.error > 0.999 * best.error:
-                break
-            ridge, best = ridge * step, tried
-        if ridge != _FIRST_RIDGE:
-            break
-    return ridge, best
-
-
-def _solve(K: Array, Y: Array, ridges: Array, weights: Array, n_judged: int) -> _Solution | None:
-    """Solve (K + diag(ridges)) a = Y, unless rounding makes that matrix indefinite.
-
-    Left out, row i has the residual a_i / inverse_ii. The inverse's last block is that of the
-    Cholesky factor's last block, so judging the last rows alone costs little.
+    In an open split those are fitted too, and predicted without their groups. Otherwise they
+    are only predicted.
     """
-    substitute, invert = lapack.get_lapack_funcs(("potrs", "trtri"), (K,))
-    system = K.copy()
-    system[np.diag_indices(len(K))] += ridges.clip(max=1e20)
-    if (factor := factorize(system, active_threads())) is None:
-        return None
-    coefficients = np.ascontiguousarray(substitute(factor, Y, lower=True)[0])
-    if not n_judged:
-        return _Solution(0.0, coefficients, Y[:0])
-    last = slice(-n_judged, None)
-    inverse = invert(factor[last, last], lower=True, overwrite_c=True)[0]
-    residuals = coefficients[last] / np.einsum("ij,ij->j", inverse, inverse)[:, None]
-    error = float(weights[last] @ (residuals**2).sum(axis=1))
-    return _Solution(error, coefficients, Y[last] - residuals)
+
+    def __init__(
+        self, term: KernelSum, task: Targets, rows: Array, n_held: int, is_open: bool = True
+    ) -> None:
+        self.term, self.held = term, slice(len(rows) - n_held, None)
+        self.fitted = slice(None if is_open else self.held.start)
+        self.kernel = similarities(term.shape, DistancesToRows(term.anchors), term.anchors)
+        self.Y = (task.matrix(rows) - task.mean(task.capped_weights)).astype(self.kernel.dtype)
+        self.weights, self.groups = task.capped_weights[rows], task.group_codes[rows[self.held]]
+
+    def best(self) -> RidgeFit:
+        """Walk downhill from the first ridge."""
+        best, least = self.solve(_FIRST_RIDGE), 1e-6 if self.Y.dtype == np.float64 else 3e-4
+        first = best.ridge
+        for step in (1 / _RIDGE_STEP, _RIDGE_STEP):
+            while least <= best.ridge * step <= _MOST_RIDGE:
+                tried = self.solve(best.ridge * step)
+                if not tried.error < 0.999 * best.error:
+                    break
+                best = tried
+            if best.ridge != first:
+                break
+        return best
+
+    def solve(self, ridge: float) -> RidgeFit:
+        """Solve (K + ridge / weights) a = Y, with a larger ridge if rounding spoils that matrix."""
+        fitted, held, n_threads = self.fitted, self.held, active_threads()
+        system = self.kernel[fitted, fitted].copy()
+        system[np.diag_indices(len(system))] += (ridge / self.weights[fitted]).clip(max=1e20)
+        if (factor := cholesky.factorize(system, n_threads)) is None:
+            return self.solve(ridge * _RIDGE_STEP)
+        coefficients = np.zeros_like(self.Y)
+        coefficients[fitted] = cholesky.solve(factor, self.Y[fitted], n_threads)
+        if fitted.stop is None and len(self.groups):
+            root = cholesky.inverse_root(factor, len(self.groups), n_threads)
+            guesses = self.Y[held] - _left_out_residuals(root, coefficients[held], self.groups)
+        else:
+            guesses = embed(self.kernel[held], coefficients) if len(self.groups) else self.Y[:0]
+        error = float(self.weights[held] @ ((guesses - self.Y[held]) ** 2).sum(axis=1))
+        term = replace(self.term, coefficients=coefficients)
+        return RidgeFit(term, guesses.astype(np.float64), ridge, error)
+
+
+def _left_out_residuals(root: Array, coefficients: Array, groups: Array) -> Array:
+    """Left out, a group g has the residuals inverse[g, g]^-1 a[g]. That inverse is root root'."""
+    residuals = coefficients / np.einsum("ij,ij->i", root, root)[:, None]
+    sizes, order = np.bincount(groups)[groups], np.argsort(groups, kind="stable")
+    for size in np.unique(sizes[sizes > 1]):
+        members = order[sizes[order] == size].reshape(-1, size)
+        rows = root[members].astype(np.float64)
+        residuals[members] = np.linalg.solve(rows @ rows.transpose(0, 2, 1), coefficients[members])
+    return residuals
+
+
+def input_gradients(term: KernelSum, points: Rows) -> Array:
+    """Gradients by the term's ramps or columns, for the few mixtures of outputs that vary most."""
+    coefficients = term.coefficients
+    mixed, squares = leading_axes(coefficients, _MOST_MIXTURES)
+    mixed = mixed[:, squares >= 1e-5 * squares[0]]  # class shares have one mixture too many
+    return term.unprojected(term.gradients(points, embed(coefficients, mixed.astype(points.dtype, "C"))))

@@ -1,4 +1,4 @@
-"""Cholesky's factorization, by blocks that do not depend on the thread count.
+"""Cholesky's factorization and its solves, by blocks that do not depend on the thread count.
 
 A symmetric matrix is the same in either order, so LAPACK works on it in place, by columns. BLAS
 must be held to one thread while this runs.
@@ -10,13 +10,16 @@ from scipy.linalg.cython_blas cimport dgemm, dtrsm, sgemm, strsm
 from scipy.linalg.cython_lapack cimport dpotrf, spotrf
 
 from fastml._core.blas cimport product_nanoseconds
-from fastml._core.matrix cimport Matrix, at, writable
+from fastml._core.matrix cimport Matrix, at, readable, writable
 from fastml._core.parallel cimport Job
+
+import numpy as np
 
 
 cdef enum:
     BLOCK = 128
     TILE = 384
+    SIDES = 96
 
 
 cdef class Panel(Job):
@@ -98,3 +101,59 @@ def factorize(matrix, int n_threads):
             return None
         panel.sweep(left + panel.width, True, n_threads)
     return matrix.T
+
+
+cdef class Substitution(Job):
+    """Triangular solves with the factor from its row `corner` on. Items are blocks of sides."""
+
+    cdef Matrix factor, sides
+    cdef int corner, per_block
+    cdef bint is_identity
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t item, block, n_blocks = (self.sides.rows - 1) // self.per_block + 1
+        for item in range(first, last):
+            # An identity's later columns start with more zeros, so long and short ones alternate.
+            block = item // 2 if item % 2 == 0 else n_blocks - 1 - item // 2
+            self.substitute(b"N", block * self.per_block)
+            if not self.is_identity:
+                self.substitute(b"T", block * self.per_block)
+
+    cdef void substitute(self, char* form, int top) noexcept nogil:
+        cdef int skip = top if self.is_identity else 0
+        cdef int n = self.factor.rows, stride = self.sides.columns, size = stride - skip
+        cdef int count = min(self.per_block, self.sides.rows - top)
+        cdef void* lower = at(self.factor, self.corner + skip, self.corner + skip)
+        cdef void* out = at(self.sides, top, skip)
+        cdef double one = 1
+        cdef float one32 = 1
+        if self.factor.itemsize == 4:
+            strsm(b"L", b"L", form, b"N", &size, &count, &one32, <float*>lower, &n, <float*>out,
+                  &stride)
+        else:
+            dtrsm(b"L", b"L", form, b"N", &size, &count, &one, <double*>lower, &n, <double*>out,
+                  &stride)
+
+
+cdef substituted(factor, sides, bint is_identity, int n_threads):
+    cdef Substitution job = Substitution()
+    by_columns = factor.T
+    job.factor = readable(by_columns, len(factor), len(factor))
+    job.sides = writable(sides, -1, -1, job.factor.itemsize)
+    job.corner, job.is_identity = job.factor.rows - job.sides.columns, is_identity
+    if job.corner < 0 or (job.corner and not is_identity):
+        raise ValueError("A solve needs a side as long as its factor.")
+    job.per_block = SIDES if job.sides.rows > 2 * SIDES else max(16, (job.sides.rows + 1) // 2)
+    cost = product_nanoseconds(job.factor.itemsize, job.sides.columns ** 2.0 * job.per_block / 2)
+    job.run((job.sides.rows + job.per_block - 1) // job.per_block, cost, n_threads)
+    return sides
+
+
+def solve(factor, sides, int n_threads):
+    """X with L L' X = sides, for the L that `factorize` gave."""
+    return substituted(factor, np.array(sides.T, order="C"), False, n_threads).T.copy()
+
+
+def inverse_root(factor, int n_last, int n_threads):
+    """W for which W W' is the last n_last rows and columns of the inverse of L L'."""
+    return substituted(factor, np.eye(n_last, dtype=factor.dtype), True, n_threads)

@@ -9,7 +9,7 @@ from scipy import sparse
 from fastml._data import inputs
 from fastml._data.supervision import Labels
 from fastml._data.turns import check_array
-from fastml._optimize.held_out import average_precisions, searcher
+from fastml._supervision.voting import average_precisions, searcher
 from fastml._runtime.memory import pieces
 from fastml._runtime.threads import threads
 from fastml._search.index import Index, RowIndex, without

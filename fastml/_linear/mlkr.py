@@ -19,7 +19,7 @@ from fastml._linear.coordinates import dense_rank
 from fastml._linear.problem import LinearProblem
 from fastml._maps.linear import LinearMap
 from fastml._maps.scaler import Scaler
-from fastml._optimize.held_out import mean_and_error
+from fastml._select.scores import mean_and_error
 from fastml._optimize.softmax import FLOAT32_REACH, Sample, batch_loss, softmax_terms
 from fastml._optimize.solvers import LBFGS_COPIES, Solution, Stopping, descend, lbfgs
 from fastml._runtime.memory import require_memory

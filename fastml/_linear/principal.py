@@ -182,6 +182,9 @@ class TurnedMap(Map):
     def n_outputs(self) -> int:
         return len(self.frame.mean)
 
+    def storable(self) -> Map:
+        return self.frame.to_map(self.A, self.normalize)
+
     def transform(self, X: Rows) -> Array:
         frame, axes = self.frame, np.ascontiguousarray(self.frame.axes)
         Z = (dense(X) - frame.mean) * frame.factors

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastml._data.pair_folds import linked_groups
+from fastml._select.pair_folds import linked_groups
 from fastml._data.supervision import Labels, check_class_sizes
 from fastml._data.tuples import Pairs
 from fastml._linear.closed_form import ClosedForm

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastml._data.scaling import dense
-from fastml._maps.map import Map, empty_points, empty_tensors
+from fastml._maps.map import Map, empty_tensors, in_pieces
 from fastml._maps.stored import expect_part
-from fastml._runtime.memory import pieces
 from fastml._typing import Array, Rows
 
 
@@ -46,19 +45,15 @@ class ChainedMap(Map, tag="chained", fields=("first", "second")):
         return self.second.n_outputs
 
     def transform(self, X: Rows) -> Array:
-        points = empty_points(X, self.n_outputs)
-        for piece in pieces(len(points), self.first.n_outputs):
-            points[piece] = self.second.transform(self.first.transform(X[piece]))
-        return points
+        return self.locate(X)[0]
 
-    def tensors(self, X: Rows) -> Array:
-        """By central differences, for rows of about unit scale: maps keep no Jacobians."""
-        tensors, steps = empty_tensors(X), 1e-6 * np.eye(X.shape[1])
-        for i in range(len(tensors)):
-            row = dense(X[i : i + 1]).astype(np.float64)
-            slopes = (self.transform(row + steps) - self.transform(row - steps)) / 2e-6
-            tensors[i] = slopes @ slopes.T
-        return tensors
+    def locate(self, X: Rows) -> tuple[Array, Array | None]:
+        return in_pieces(self._locate, X, self.first.n_outputs)
+
+    def _locate(self, X: Rows) -> tuple[Array, Array | None]:
+        inner, estimates = self.first.locate(X)
+        points, later = self.second.locate(inner)
+        return points, estimates if later is None else later
 
     def check(self, n_inputs: int) -> None:
         expect_part("first map", self.first, Map, n_inputs)

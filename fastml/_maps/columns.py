@@ -1,20 +1,16 @@
 """From a table's matrix, with its codes and gaps, to columns that a distance can use."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from fastml._data.columns import Categories
-from fastml._data.scaling import column_moments, dense
+from fastml._data.scaling import dense
 from fastml._maps.map import Encoder
 from fastml._maps.stored import expect
 from fastml._typing import Array, Rows
 
 GAP = -2.0  # in `flag_codes`
-_KNEE = 2.0  # standard deviations
 _FAR = 1e15  # float32 can still square it
-_TAIL_SHARE, _FENCE = 0.02, 2.0
 
 
 @dataclass(eq=False)
@@ -37,30 +33,6 @@ class ColumnEncoder(
     knee: float | None
     flag_columns: Array
     flag_codes: Array
-
-    @classmethod
-    def standardizing(cls, X: Array, categories: Categories) -> Self:
-        """Numbers to unit variance, by their usual values alone."""
-        numbers = np.flatnonzero([levels is None for levels in categories])
-        has_gaps = np.isnan(X).any(axis=0)
-        flags: list[tuple[float, float]] = [
-            (j, code)
-            for j, levels in enumerate(categories)
-            for code in ([] if levels is None else range(len(levels)))
-        ]
-        flags += [(j, GAP) for j in np.flatnonzero(has_gaps).tolist()]
-        if not (flags or len(numbers)):  # ids alone, which still need a column
-            flags = [(0, GAP)]
-        scales = np.array([_scale(X[:, j]) for j in numbers], float)
-        fill, shift, factors = scales.reshape(-1, 3).T.copy()
-        columns, codes = np.reshape(flags, (-1, 2)).T.astype(float, order="C")
-        return cls(numbers, fill, shift, factors, _KNEE, columns.astype(np.int64), codes)
-
-    def in_one_unit(self, unit: float) -> Self:
-        """The same encoder, but that it only divides the numbers by `unit`."""
-        factors = np.full(len(self.numbers), 1 / unit)
-        fill = (self.shift + self.fill / np.where(self.factors, self.factors, 1)) / unit
-        return replace(self, fill=fill, shift=0 * factors, factors=factors, knee=None)
 
     @property
     def sources(self) -> Array:
@@ -114,21 +86,3 @@ class ColumnEncoder(
                 expect("column encoder", values, len(columns) or -1)
         if not (self.knee is None or 0 < self.knee < _FAR):
             raise ValueError("its column encoder has a wrong bound")
-
-
-def _scale(column: Array) -> tuple[float, float, float]:
-    """A column's fill, shift and factor, from the values that are not far beyond its bulk."""
-    values = np.sort(column[~np.isnan(column)]).astype(np.float64)
-    if not len(values):
-        return 0, 0, 0
-    tail = min(max(2, int(_TAIL_SHARE * len(values))), (len(values) - 1) // 4)
-    low, high = values[tail].item(), values[-1 - tail].item()
-    if low < high:
-        reach = _FENCE * (high - low)
-        values = values[(low - reach <= values) & (values <= high + reach)]
-    mean, spread = (moment.item() for moment in column_moments(values[:, None]))
-    if spread < 1e-300:
-        return 0, mean, 0
-    if np.count_nonzero(values[1:] != values[:-1]) == 1:  # as far apart as two levels' flags
-        spread = (values[-1] / 2 - values[0] / 2) * 2**0.5
-    return (values[len(values) // 2] / 2 - mean / 2) / (spread / 2), mean, 1 / spread

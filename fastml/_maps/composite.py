@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastml._maps.map import Encoder, Map, empty_points, empty_tensors
+from fastml._maps.map import Encoder, Map, empty_points, empty_tensors, in_pieces
 from fastml._maps.stored import expect, expect_part
 from fastml._runtime.memory import pieces
 from fastml._search.index import Index
@@ -71,11 +71,13 @@ class EncodedMap(Map, tag="encoded", fields=("encoder", "map")):
         return self.inner.n_outputs
 
     def transform(self, X: Rows) -> Array:
-        parts = [
-            self.inner.transform(self.encoder.transform(X[piece]))
-            for piece in pieces(X.shape[0], self.encoder.n_outputs)
-        ]
-        return parts[0] if len(parts) == 1 else np.vstack(parts)
+        return self.locate(X)[0]
+
+    def locate(self, X: Rows) -> tuple[Array, Array | None]:
+        return in_pieces(self._locate, X, self.encoder.n_outputs)
+
+    def _locate(self, X: Rows) -> tuple[Array, Array | None]:
+        return self.inner.locate(self.encoder.transform(X))
 
     def tensors(self, X: Rows) -> Array:
         return self.encoder.pull_back(X, self.inner.tensors(self.encoder.transform(X)))

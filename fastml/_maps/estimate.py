@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from operator import matmul
 
 import numpy as np
 from scipy import special
 
 from fastml._core.rows import gaussian_similarities, matern_similarities
 from fastml._data.checks import is_number
-from fastml._data.parameters import BOOLEAN
+from fastml._data.parameters import one_of
 from fastml._data.products import embed
+from fastml._data.scaling import dense
 from fastml._maps.map import Map
 from fastml._maps.ramps import Ramps
+from fastml._maps.similarity import DistancesToRows
 from fastml._maps.stored import Stored, expect, expect_part
 from fastml._runtime.memory import pieces
 from fastml._runtime.threads import active_threads
-from fastml._search.distances import DistancesTo
 from fastml._typing import Array, Rows
 
 SHAPES = ("gaussian", "matern")
@@ -27,7 +29,7 @@ def decay(values: Array) -> Array:
     return gaussian_similarities(values, ones, False, active_threads())
 
 
-def similarities(shape: str, anchors: DistancesTo, points: Array) -> Array:
+def similarities(shape: str, anchors: DistancesToRows, points: Rows) -> Array:
     """At a distance r, exp(-r^2) for "gaussian", and (1 + r) exp(-r) for "matern"."""
     if shape == "gaussian":
         return decay(anchors(points))
@@ -49,37 +51,38 @@ class KernelSum(
     projection: Array | None
     rate: float
     shape: str
-    anchors: Array
+    anchors: Rows
     coefficients: Array
 
     @cached_property
-    def _to_anchors(self) -> DistancesTo:
-        return DistancesTo(self.anchors)
+    def _to_anchors(self) -> DistancesToRows:
+        return DistancesToRows(self.anchors)
 
-    def view(self, X: Array) -> Array:
+    def view(self, X: Rows) -> Rows:
         """The rows in the anchors' space and type."""
         points = X if self.ramps is None else self.ramps.transform(X)
         if self.projection is not None:
             points = embed(points, self.projection.astype(X.dtype, copy=False))
         return (points * self.rate).astype(self.anchors.dtype, copy=False)
 
-    def __call__(self, X: Array) -> Array:
+    def __call__(self, X: Rows) -> Array:
         return embed(similarities(self.shape, self._to_anchors, self.view(X)), self.coefficients)
 
-    def gradients(self, points: Array, coefficients: Array) -> Array:
+    def gradients(self, points: Rows, coefficients: Array) -> Array:
         """By points of the view, those (n, t, width) of sums with any t columns of coefficients."""
         if self.shape == "gaussian":
             pull = 2 * decay(self._to_anchors(points))
         else:
             pull = decay(self._to_anchors(points, "euclidean"))
-        towards = [embed(pull, column[:, None] * self.anchors) for column in coefficients.T]
-        return np.stack(towards, axis=1) - embed(pull, coefficients)[:, :, None] * points[:, None]
+        times = embed if isinstance(self.anchors, np.ndarray) else matmul
+        towards = np.stack([times(pull * column, self.anchors) for column in coefficients.T], 1)
+        return towards - embed(pull, coefficients)[:, :, None] * dense(points)[:, None]
 
     def unprojected(self, gradients: Array) -> Array:
         """Gradients by the view as gradients by the ramps or, with none, by the columns."""
         return self.rate * (gradients if self.projection is None else gradients @ self.projection.T)
 
-    def jacobians(self, X: Array) -> Array:
+    def jacobians(self, X: Rows) -> Array:
         """The sums' derivatives (n, t, d)."""
         slopes = self.unprojected(self.gradients(self.view(X), self.coefficients))
         return slopes if self.ramps is None else slopes @ self.ramps.jacobians(X)
@@ -93,50 +96,109 @@ class KernelSum(
         if self.projection is not None:
             expect("projection", self.projection, width, None)
             width = self.projection.shape[1]
-        expect("anchors", self.anchors, None, width)
-        expect("coefficients", self.coefficients, len(self.anchors), None)
+        expect("anchors", self.anchors, None, width, may_be_sparse=True)
+        expect("coefficients", self.coefficients, self.anchors.shape[0], None)
         is_sound = self.shape in SHAPES and is_number(self.rate) and self.rate > 0
         if not (is_sound and self.coefficients.dtype == self.anchors.dtype):
             raise ValueError("its kernel is not one that a fit leaves")
 
 
-@dataclass(eq=False)
-class EstimateMap(Map, tag="estimate", fields=("terms", "intercepts", "of_classes")):
-    """The terms' sum plus the intercepts. For classes, the square roots of its softmax.
+def linked(link: str, sums: Array) -> Array:
+    """Probabilities of classes, or of flags, or the values themselves."""
+    if link == "identity":
+        return sums
+    return special.softmax(sums, axis=1) if link == "softmax" else special.expit(sums)
 
-    Between those roots, the Euclidean distance orders pairs as Fisher's does.
+
+@dataclass(eq=False)
+class EstimateMap(Map, tag="estimate", fields=("terms", "intercepts", "link", "slopes")):
+    """The link of the terms' sum plus x @ slopes plus the intercepts.
+
+    A point holds that estimate or, for classes, its square roots, between which the Euclidean
+    distance orders pairs as Fisher's does.
     """
 
     terms: list[KernelSum]
     intercepts: Array
-    of_classes: bool
+    link: str
+    slopes: Array | None = None
 
     @property
     def n_outputs(self) -> int:
         return len(self.intercepts)
 
-    def points(self, sums: Array) -> Array:
-        """The points of rows whose terms have these sums."""
-        scores = sums + self.intercepts
-        return np.sqrt(special.softmax(scores, axis=1)) if self.of_classes else scores
+    def points(self, estimates: Array) -> Array:
+        """The points of rows that have these estimates."""
+        return np.sqrt(estimates) if self.link == "softmax" else estimates
+
+    def estimates(self, X: Rows) -> Array:
+        """In float64."""
+        sums = np.tile(self.intercepts, (X.shape[0], 1))
+        if self.slopes is not None:
+            sums += embed(X, self.slopes.astype(X.dtype, copy=False))
+        for term in self.terms:
+            for piece in pieces(len(sums), 8 * len(term.coefficients)):  # to stay in the cache
+                sums[piece] += term(X[piece])
+        return linked(self.link, sums)
 
     def transform(self, X: Rows) -> Array:
-        sums = np.zeros((len(X), self.n_outputs))
-        for term in self.terms:
-            for piece in pieces(len(X), 8 * len(term.anchors)):  # small enough for the cache
-                sums[piece] += term(X[piece])
-        return self.points(sums).astype(X.dtype, copy=False)
+        return self.points(self.estimates(X)).astype(X.dtype, copy=False)
 
     def tensors(self, X: Rows) -> Array:
-        J = np.sum([term.jacobians(X) for term in self.terms], axis=0)
-        if self.of_classes:  # d sqrt(p) = sqrt(p) (d score - p . d score) / 2
-            roots = self.transform(X)[:, :, None]
-            J = roots / 2 * (J - (roots**2 * J).sum(axis=1, keepdims=True))
+        J = np.zeros((X.shape[0], self.n_outputs, X.shape[1]))
+        J += sum(term.jacobians(X) for term in self.terms)
+        J += 0 if self.slopes is None else self.slopes.T
+        p = self.estimates(X)[:, :, None]
+        if self.link == "softmax":  # d sqrt(p) = sqrt(p) (d sum - p . d sum) / 2
+            J = np.sqrt(p) / 2 * (J - (p * J).sum(axis=1, keepdims=True))
+        elif self.link == "logistic":
+            J *= p * (1 - p)
         return (J.transpose(0, 2, 1) @ J).astype(X.dtype, copy=False)
 
     def check(self, n_inputs: int) -> None:
         expect("intercepts", self.intercepts, None)
-        BOOLEAN.check("of_classes", self.of_classes)
+        one_of("softmax", "logistic", "identity").check("link", self.link)
+        if self.slopes is not None:
+            expect("slopes", self.slopes, n_inputs, self.n_outputs)
         for term in self.terms:
             expect_part("term", term, KernelSum, n_inputs)
             expect("coefficients", term.coefficients, None, self.n_outputs)
+
+
+@dataclass(eq=False)
+class GuidedMap(Map, tag="guided", fields=("view", "estimate", "weight")):
+    """A view of the columns, beside the weighted estimate of the target.
+
+    At a weight of 0 the points are the view's alone, and the estimate serves only predictions.
+    """
+
+    view: Map
+    estimate: EstimateMap
+    weight: float
+
+    @property
+    def n_outputs(self) -> int:
+        return self.view.n_outputs + bool(self.weight) * self.estimate.n_outputs
+
+    def points(self, viewed: Array, estimates: Array) -> Array:
+        """The points of rows that have these places in the view, and these estimates."""
+        if not self.weight:
+            return viewed
+        return np.hstack([viewed, self.weight * self.estimate.points(estimates)], dtype=viewed.dtype)
+
+    def transform(self, X: Rows) -> Array:
+        return self.locate(X)[0] if self.weight else self.view.transform(X)
+
+    def locate(self, X: Rows) -> tuple[Array, Array]:
+        estimates = self.estimate.estimates(X)
+        return self.points(self.view.transform(X), estimates), estimates
+
+    def tensors(self, X: Rows) -> Array:
+        tensors = self.view.tensors(X)
+        return tensors + self.weight**2 * self.estimate.tensors(X) if self.weight else tensors
+
+    def check(self, n_inputs: int) -> None:
+        expect_part("view", self.view, Map, n_inputs)
+        expect_part("estimate", self.estimate, EstimateMap, n_inputs)
+        if not (is_number(self.weight) and self.view.distance == self.distance):
+            raise ValueError("its view and its estimate do not make a metric")

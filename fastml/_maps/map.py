@@ -1,14 +1,18 @@
 """What every fitted map can do."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from fastml._data.scaling import dense
 from fastml._maps.stored import Stored
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import pieces, require_memory
 from fastml._search import distances
 from fastml._search.index import Index, RowIndex
 from fastml._typing import Array, Rows
 
 DISTANCES = ("sqeuclidean", "fisher", "chi2")
+_WIDEST_DENSE = 8192  # wider inner rows are sparse
 
 
 class Map(Stored):
@@ -29,13 +33,29 @@ class Map(Stored):
         """The rows' points, in X's type."""
         raise NotImplementedError
 
+    def locate(self, X: Rows) -> tuple[Array, Array | None]:
+        """The rows' points and, if the map makes one, its estimate of their targets."""
+        return self.transform(X), None
+
+    def storable(self) -> "Map":
+        """A map with the same points, of a kind that has a tag."""
+        return self
+
     def transform_in_float64(self, X: Rows) -> Array:
         """The same, for an exact objective."""
         return self.transform(X.astype(np.float64, copy=False))
 
     def tensors(self, X: Rows) -> Array:
-        """At each row, the G under which a small step v has the length sqrt(v' G v)."""
-        raise NotImplementedError
+        """At each row, the G under which a small step v has the length sqrt(v' G v).
+
+        Unless a map knows better, by central differences, which suit rows of about unit scale.
+        """
+        tensors, steps = empty_tensors(X), 1e-6 * np.eye(X.shape[1])
+        for i in range(len(tensors)):
+            row = dense(X[i : i + 1]).astype(np.float64)
+            slopes = (self.transform(row + steps) - self.transform(row - steps)) / 2e-6
+            tensors[i] = slopes @ slopes.T
+        return tensors
 
     def check(self, n_inputs: int) -> None:
         """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
@@ -88,6 +108,17 @@ def empty_tensors(X: Rows) -> Array:
         "Pass fewer rows at a time.",
     )
     return np.empty((n, d, d), dtype)
+
+
+def in_pieces(
+    locate: Callable[[Rows], tuple[Array, Array | None]], X: Rows, width: int
+) -> tuple[Array, Array | None]:
+    """`locate`, on so few rows at a time that their `width` inner columns take little room."""
+    parts = [locate(X[piece]) for piece in pieces(X.shape[0], min(width, _WIDEST_DENSE))]
+    if len(parts) == 1:
+        return parts[0]
+    points, estimates = zip(*parts, strict=True)
+    return np.vstack(points), None if estimates[0] is None else np.vstack(estimates)
 
 
 def empty_points(X: Rows, width: int) -> Array:

@@ -81,19 +81,20 @@ class _WithRates(Similarity):
         expect("rates", self.rates, len(self))
 
 
-class _SquaredDistances:
-    """To fixed dense or sparse points, which are packed once for each type of row."""
+class DistancesToRows:
+    """Distances, squared by default, to fixed dense or sparse points, packed once for each type."""
 
     def __init__(self, points: Rows) -> None:
         self.points = points
         self.packed: dict[Any, DistancesTo] = {}
 
-    def __call__(self, X: Rows) -> Array:
+    def __call__(self, X: Rows, form: str = "sqeuclidean") -> Array:
         if sparse.issparse(X) or sparse.issparse(self.points):
-            return sparse_squared_distances(X, self.points).astype(X.dtype, copy=False)
+            squared = sparse_squared_distances(X, self.points).astype(X.dtype, copy=False)
+            return squared if form == "sqeuclidean" else np.sqrt(squared, out=squared)
         if X.dtype not in self.packed:
             self.packed[X.dtype] = DistancesTo(self.points.astype(X.dtype))
-        return self.packed[X.dtype](X)
+        return self.packed[X.dtype](X, form)
 
 
 @dataclass(eq=False)
@@ -103,7 +104,7 @@ class Gaussian(_WithRates, tag="gaussian similarity", fields=("anchors", "rates"
     @cached_property
     def squared_distances(self) -> Callable[[Rows], Array]:
         """From rows to the anchors."""
-        return _SquaredDistances(self.anchors)
+        return DistancesToRows(self.anchors)
 
     def of_squared(self, squared: Array, normalized: bool) -> Array:
         """The features, from squared distances to the anchors and in their place."""
@@ -127,7 +128,7 @@ class Angular(Similarity, tag="angular similarity", fields=("anchors",)):
 
     @cached_property
     def _squared_chords(self) -> Callable[[Rows], Array]:
-        return _SquaredDistances(_directions(self.anchors))
+        return DistancesToRows(_directions(self.anchors))
 
     def values(self, X: Rows) -> Array:
         return rows.angular_similarities(self._squared_chords(_directions(X)), active_threads())

@@ -1,64 +1,49 @@
-"""What the classifier and the regressor share: the fit, the searches, and the vote."""
+"""What the classifier and the regressor share: the fit, added rows and the predictions."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._auto.examples import distinct_rows
 from fastml._auto.metric import AutoMetric
-from fastml._auto.rehearsal import Rehearsal
-from fastml._data.blocks import is_dask_array, is_out_of_core, lazily
-from fastml._data.checks import magnitude
-from fastml._data.parameters import AUTO, COUNT, NONE, Rule, number, one_of
-from fastml._data.training import TrainingSet
-from fastml._estimator import Estimator
-from fastml._maps.chained import IdentityMap
-from fastml._maps.map import Map
+from fastml._auto.summary import Summary, counted
+from fastml._data.blocks import lazily
+from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NONE, SIZE, Rule, one_of
 from fastml._maps.stored import expect, expect_part
-from fastml._neighbors import learners, voting
-from fastml._neighbors.calibration import calibrate
-from fastml._neighbors.rows import Batch, Neighbors, Search, appended
-from fastml._neighbors.soft_vote import SoftVote
-from fastml._runtime.memory import pieces, require_memory
+from fastml._neighbors import fitting, learners
+from fastml._neighbors.calibration import fit_vote
+from fastml._neighbors.rows import Batch, appended
+from fastml._neighbors.searches import Searches, check_size
+from fastml._neighbors.votes import WEIGHTINGS, FixedVote, SoftVote, Vote
 from fastml._runtime.threads import threads
-from fastml._typing import Array, Rows, Seed, Table
-from fastml.base import Learner
-
-_MOST_CELLS_LOADED = 2**24
-_WEIGHTS = one_of("auto", "linear", "uniform", "distance")
-_RADIUS = number(lambda value: value >= 0, "from 0 up")
+from fastml._supervision.reading import SPLITTER, with_splitting
+from fastml._supervision.targets import Targets
+from fastml._typing import Array, Seed, Table
 
 
-class NeighborsEstimator(Estimator):
-    """Learns a metric, indexes the training rows under it, and lets the nearest vote."""
+class NeighborsEstimator(Searches):
+    """Learns a metric, indexes the training rows under it, and fits a vote of the nearest."""
 
-    _target: ClassVar[str]  # AutoMetric's name for what y holds
-    _stored = {
-        "batches": "_batches_",
-        "vote": "_vote_",
-        "left out": "_left_out_",
-        "own distance": "_own_distance_",
-    }
+    _stored = {"batches": "_batches_", "vote": "_vote_", "left out": "_left_out_"}
     parameter_rules = {
         "learner": NONE | Rule(learners.is_learner, "a metric learner or a transformer"),
         "n_neighbors": AUTO | COUNT,
-        "weights": _WEIGHTS,
+        "weights": one_of("auto", *WEIGHTINGS),
+        "cv": SPLITTER,
+        "verbose": BOOLEAN | SIZE,
     }
     learner: Any
     n_neighbors: int | str
     weights: str
+    cv: Any
+    verbose: bool | int
     random_state: Seed
-    _batches_: list[Batch]
-    _vote_: SoftVote | None = None
-    # Some fitted rows' numbers, and their estimates' columns had each been left out.
+    _vote_: Vote
+    # Some fitted rows' numbers, and their points had the estimate not seen their targets.
     _left_out_: list[Array] | None = None
-    # Whether a wrapped learner measures by its own distance. Older models' did not.
-    _own_distance_ = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -75,302 +60,139 @@ class NeighborsEstimator(Estimator):
         return self.learner_.feature_importances_
 
     @property
-    def n_samples_fit_(self) -> int:
-        """The number of indexed rows."""
-        return sum(map(len, self._batches_))
-
-    @property
     def _n_classes(self) -> int | None:
-        return None
+        """None unless each row has one class."""
+        return len(self.classes_) if self._batches_[0].targets.dtype.kind == "i" else None
 
     @property
-    def _metric(self) -> Map:
-        """What measures and searches among the points."""
-        learner = learners.innermost(self.learner_)
-        if learner is not None and (self._own_distance_ or learner is self.learner_):
-            return learner._map_
-        return IdentityMap(self._batches_[0].points.shape[1])
+    def _n_outputs(self) -> int:
+        return self._n_classes or self._batches_[0].targets.shape[1]
 
     def _fit_rows(
-        self, X: Table, y: Array, targets: Array, weights: Array | None, earlier: Any
+        self, X: Table, y: Any, task: Targets, is_weighted: bool, groups: Any, earlier: Any
     ) -> None:
-        """Fit the learner to y, and index X with its `targets`: class codes or values."""
-        if not isinstance(self.n_neighbors, str):
-            _check_size(self.n_neighbors, len(targets))
-        self.learner_ = learners.unfitted(self.learner, earlier, self.random_state, self._target)
-        rehearsal = learners.fit_learner(self.learner_, X, y, weights)
+        """Fit the learner to y, index X with the targets of its `task`, and fit the vote."""
+        size = None if isinstance(self.n_neighbors, str) else int(self.n_neighbors)
+        check_size(size or 1, len(task))
+        # A list of splits serves twice, where a generator of them would be used up.
+        cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
+        target = "values" if task.target == "values" else "classes"
+        settings = {"random_state": self.random_state, "cv": cv, "verbose": self.verbose}
+        self.learner_ = learners.unfitted(self.learner, earlier, settings | {"target": target})
+        weights = task.weights if is_weighted else None
+        given = fitting.Supervised(X, y, weights, groups, with_splitting(task, groups, cv))
+        if isinstance(self.learner_, AutoMetric):
+            batch, held, left_out = fitting.fit_with_default(self.learner_, given)
+        else:
+            needs_held = size is None or self.weights == "auto"
+            batch, held, left_out = fitting.fit_with(self.learner_, given, needs_held, not size)
         self._note_columns(X)
-        self._own_distance_ = True
-        rows, batch = self._new_batch(X, targets, weights)
         self._batches_ = [batch]
-        if not isinstance(self.n_neighbors, str):
-            self.n_neighbors_ = int(self.n_neighbors)
-        elif self.weights != "auto":
-            self.n_neighbors_ = self._choose_size(rows, batch)
-        else:
-            self._calibrate(rows, batch, rehearsal)
-
-    def _new_batch(self, X: Table, targets: Array, weights: Array | None) -> tuple[Rows, Batch]:
-        """The rows as numbers, by which copies are told, and their batch."""
-        if is_out_of_core(X) and X.shape[0] * X.shape[1] > _MOST_CELLS_LOADED:
-            rows = points = self._points_in_blocks(X)
-        elif isinstance(self.learner_, Learner):
-            rows = self._checked(X)
-            points = self.learner_._apply(self.learner_._map_.transform, rows)
-        else:
-            rows = points = self._points(X).copy()
-        if len(points) != len(targets):
-            raise ValueError(f"The learner made {len(points)} points of {len(targets)} rows.")
-        groups = distinct_rows(rows, np.ones(len(points))).position
-        return rows, Batch(points, targets, weights, groups)
-
-    def _points_in_blocks(self, X: Any) -> Array:
-        if is_dask_array(X):
-            return lazily(self, "_points", X, self._points(X[:1].compute())).compute()
-        return np.concatenate([self._points(X[piece]) for piece in pieces(*X.shape)])
+        if held is None:
+            self._vote_, self.n_neighbors_ = FixedVote(self.weights), size or 1
+            return
+        self._vote_, self.n_neighbors_ = vote, _ = fit_vote(held, self.weights, size)
+        assert batch.groups is not None
+        if isinstance(vote, SoftVote) and vote.distinct:
+            if not vote.copy_radius:
+                vote.copy_radius, vote.copy_weight = fitting.copy_trust(batch, self._metric)
+            self.n_neighbors_ = max(self.n_neighbors_, min(batch.most_classes(), len(batch) - 1))
+        elif size is None:  # each row that voted stood for its copies
+            self.n_neighbors_ *= int(np.count_nonzero(task.weights)) // len(held.task)
+        if not vote.estimate_share:
+            batch.estimates = None
+        if vote.needs_neighbors and left_out is not None:
+            self._left_out_ = left_out
 
     def _lazily(self, method: str, X: Any, like: Array) -> Any:
         """A method's results for a Dask array, as a lazy one of rows such as `like`."""
         self._check_columns(X)
         return lazily(self, method, X, like)
 
-    def _choose_size(self, rows: Rows, batch: Batch) -> int:
-        # A row left out must take its copies with it; the vote then grows to make room for them.
-        codes = np.zeros(len(batch), int) if self._n_classes is None else batch.targets
-        whole = batch.points if np.isnan(magnitude(rows)) else rows  # gaps equal nothing
-        distinct = TrainingSet.of(whole, codes, batch.row_weights, always_merge=True).origin
-        points, targets = batch.points[distinct], batch.targets[distinct]
-        index = self._metric.index(points)
-        size = voting.choose_size(index, points, targets, self.weights, self._n_classes)
-        return size * (int(np.count_nonzero(batch.row_weights)) // len(distinct))
-
-    def _calibrate(self, rows: Rows, batch: Batch, rehearsal: Any) -> None:
-        indexer = self._metric.index
-        is_named = isinstance(self.learner_, Learner) and not isinstance(self.learner_, AutoMetric)
-        if is_named and self._n_classes is not None and rows is not batch.points:
-            distinct = batch.voters("distinct", indexer).rows
-            rehearsal = learners.trial_split(self.learner_, rows, batch.targets, distinct)
-        self._vote_, self.n_neighbors_ = calibrate(batch, indexer, self._n_classes, rehearsal)
-        if isinstance(rehearsal, Rehearsal) and rehearsal.estimate is not None:
-            self._left_out_ = [
-                rehearsal.rows,
-                rehearsal.points[:, -rehearsal.estimate.width :].copy(),
-            ]
-
     def _with_rows(self, X: Table, targets: Array, batches: list[Batch]) -> list[Batch]:
-        """Some batches, and these rows after them."""
+        """Some batches, and these rows after them. Each weighs as much as a fitted row does."""
+        first = batches[0]
+        if targets.shape[1:] != first.targets.shape[1:]:
+            raise ValueError(
+                f"y must have {counted(first.targets[0].size, 'column')}, as in fit, not "
+                f"{targets[0].size}."
+            )
+        weights = None if first.weights is None else np.full(len(targets), first.typical_weight)
         with threads(self.n_threads):
-            batch = self._new_batch(X, targets, None)[1]
-        batch.points = batch.points.astype(batches[0].points.dtype, copy=False)
-        return appended(batches, batch)
+            points, estimates, rows = self._locate(X)
+            kept = None if first.estimates is None else estimates
+            located = learners.Located(points.astype(first.points.dtype), kept, rows)
+            return appended(batches, fitting.new_batch(located, targets, weights))
 
-    def _checked(self, X: Table) -> Rows:
-        """X, checked for a learner of fastml's. One that an older model fitted has no names."""
-        if hasattr(self, "feature_names_in_") and not hasattr(self.learner_, "feature_names_in_"):
-            return self._check_rows(X)
-        return self.learner_._check_rows(X)
-
-    def _points(self, X: Table) -> Array:
-        if isinstance(self.learner_, Learner):
-            return self.learner_._apply(self.learner_._map_.transform, self._checked(X))
-        self._check_columns(X)
-        if self._own_distance_:
-            return learners.points_of(self.learner_, X)
-        return learners.transformed(self.learner_, X)
-
-    def _search(self, kind: str) -> Search:
-        return Search(self._batches_, kind, self._metric.index)
-
-    def _neighborhoods(
-        self, X: Table | None, kind: str, k: int, width: int = 0
-    ) -> Iterator[tuple[Array, Neighbors]]:
-        """A few queries at a time, with their k neighbours. None is every row, without itself."""
-        room = 4 * (k + width)
-        if X is not None:
-            queries, search = self._points(X), self._search(kind)
-            for piece in pieces(len(queries), room):
-                yield queries[piece], search.nearest(queries[piece], k)
-            return
-        search = self._search(kind)
+    def _as_new_rows(self) -> Iterator[tuple[int | None, Array, Array | None]]:
+        """Each batch's place, points and estimates, as they would be for rows not yet seen."""
         for place, batch in enumerate(self._batches_):
-            points = self._as_if_new(batch) if kind == "distinct" and not place else batch.points
-            for piece in pieces(len(batch), room):
-                yield points[piece], search.nearest_others(place, piece, points[piece], k)
-
-    def _as_if_new(self, batch: Batch) -> Array:
-        """The fitted rows' points, with the estimates that left them out where there are any."""
-        if self._left_out_ is None:
-            return batch.points
-        (rows, columns), points = self._left_out_, batch.points.copy()
-        points[rows, -columns.shape[1] :] = columns
-        return points
+            points = batch.points
+            if self._left_out_ is not None and not place:
+                points = points.copy()
+                points[self._left_out_[0]] = self._left_out_[1]
+            yield place, points, batch.estimates
 
     def _votes(self, X: Table | None) -> Iterator[Array]:
-        """Class shares or values (n, 1), for a few rows at a time. Shares have the points' type."""
+        """Class shares or values (n, t), for a few rows at a time. None is the indexed rows."""
         if not hasattr(self, "_batches_"):  # the full check would be a tenth of one prediction
             check_is_fitted(self)
-        _WEIGHTS.check("weights", self.weights)
-        k, n_classes, n_fitted = self.n_neighbors_, self._n_classes, len(self._batches_[0])
-        soft = self._vote_ if self.weights == "auto" else None
+        vote, k, n_classes = self._vote_, self.n_neighbors_, self._n_classes
         if X is None:
-            _check_size(1 if soft else k, self.n_samples_fit_, spare=1)
-        parts: Iterable[tuple[Array, Neighbors | None]]
-        if soft is None:
-            parts = self._neighborhoods(X, "weighted", k + 1, n_classes or 1)
-        elif X is None or soft.needs_neighbors or len(self._batches_) > 1:
-            parts = self._neighborhoods(X, "distinct", k, n_classes or 1)
+            check_size(1 if vote.distinct else k, self.n_samples_fit_, spare=1)
+        kind, n_fitted = "distinct" if vote.distinct else "weighted", len(self._batches_[0])
+        width = n_classes or k * self._n_outputs
+        asking = self._as_new_rows() if X is None else [(None, *self._locate(X)[:2])]
+        for place, queries, estimates in asking:
+            dtype = queries.dtype if hasattr(self, "classes_") else np.float64
+            if estimates is not None and not vote.needs_neighbors and len(self._batches_) == 1:
+                yield vote.estimated(estimates, n_classes).astype(dtype)
+                continue
+            for piece, near in self._neighborhoods(queries, kind, vote.depth(k), width, place):
+                estimated = None if estimates is None else estimates[piece]
+                yield vote(near, estimated, k, n_fitted, n_classes).astype(dtype, copy=False)
+
+    def summary(self) -> Summary:
+        """Tell what the fit read, left out, tried and chose, with the held-out scores.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and shows as a table in a notebook.
+        """
+        check_is_fitted(self)
+        if isinstance(inner := learners.innermost(self.learner_), AutoMetric):
+            summary = inner.summary()
         else:
-            parts = [(self._points(X), None)]
-        for queries, near in parts:
-            if soft is not None:
-                results = soft(queries, near, n_fitted, n_classes)
-            elif near is not None:
-                weights = "linear" if self.weights == "auto" else self.weights
-                results = voting.vote(near, k, weights, n_classes)
-            yield results if n_classes is None else results.astype(queries.dtype, copy=False)
-
-    def kneighbors(
-        self, X: Table | None = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
-        """Find the nearest training rows under the learned metric.
-
-        Parameters
-        ----------
-        X : array-like, CSR matrix or data frame of shape (n, n_features), optional
-            The queries. By default the training rows, each without itself.
-        n_neighbors : int, optional
-            How many to find; `n_neighbors_` by default.
-        return_distance : bool, default=True
-            Whether to return the distances too.
-
-        Returns
-        -------
-        distances : ndarray of shape (n, n_neighbors)
-            The learned distances, nearest first. Only if `return_distance`.
-        indices : ndarray of shape (n, n_neighbors)
-            The rows' positions in the training set, after which added rows follow.
-        """
-        check_is_fitted(self)
-        k = self.n_neighbors_ if n_neighbors is None else n_neighbors
-        _check_size(k, self.n_samples_fit_, spare=X is None)
-        n_queries = self.n_samples_fit_ if X is None else count_rows(X)
-        require_memory(
-            32.0 * n_queries * k, "This search", "Pass fewer rows, or lower n_neighbors."
-        )
-        with threads(self.n_threads):
-            parts = [
-                (near.distances.astype(queries.dtype), near.rows)
-                for queries, near in self._neighborhoods(X, "all", k)
-            ]
-        distances, found = map(np.vstack, zip(*parts, strict=True))
-        return (distances, found) if return_distance else found
-
-    def kneighbors_graph(
-        self, X: Table | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
-    ) -> sparse.csr_matrix:
-        """Link each query to its nearest training rows.
-
-        Parameters
-        ----------
-        X : array-like, CSR matrix or data frame of shape (n, n_features), optional
-            The queries. By default the training rows, each without itself.
-        n_neighbors : int, optional
-            How many to link; `n_neighbors_` by default.
-        mode : {"connectivity", "distance"}, default="connectivity"
-            Whether a link holds 1 or the learned distance.
-
-        Returns
-        -------
-        CSR matrix of shape (n, n_samples_fit_)
-            A row for each query.
-        """
-        one_of("connectivity", "distance").check("mode", mode)
-        distances, found = self.kneighbors(X, n_neighbors)
-        links = distances.ravel() if mode == "distance" else np.ones(found.size)
-        starts = np.arange(0, found.size + 1, found.shape[1])
-        return sparse.csr_matrix((links, found.ravel(), starts), (len(found), self.n_samples_fit_))
-
-    def radius_neighbors(
-        self,
-        X: Table | None = None,
-        radius: float = 1.0,
-        return_distance: bool = True,
-        sort_results: bool = False,
-    ) -> Any:
-        """Find the training rows within a learned distance, its edge included.
-
-        Parameters
-        ----------
-        X : array-like, CSR matrix or data frame of shape (n, n_features), optional
-            The queries. By default the training rows, each without itself.
-        radius : float, default=1.0
-            In the units of the distances that `kneighbors` returns.
-        return_distance : bool, default=True
-            Whether to return the distances too.
-        sort_results : bool, default=False
-            Whether to list the nearest first, or else in the training set's order.
-
-        Returns
-        -------
-        distances : ndarray of shape (n,)
-            An array of distances for each query. Only if `return_distance`.
-        indices : ndarray of shape (n,)
-            An array of the rows' positions for each query.
-        """
-        check_is_fitted(self)
-        _RADIUS.check("radius", radius)
-        with threads(self.n_threads):
-            points = np.vstack([batch.points for batch in self._batches_])
-            queries = points if X is None else self._points(X).astype(points.dtype, copy=False)
-            distances, found = np.empty((2, len(queries)), object)
-            for piece in pieces(len(queries), len(points)):
-                block = self._metric.pairwise(queries[piece], points)
-                if X is None:
-                    np.fill_diagonal(block[:, piece], np.inf)
-                for query, row in enumerate(block, piece.start):
-                    # Rounding must not lose a row whose distance is given as the radius.
-                    within = np.flatnonzero(row <= radius * (1 + 64 * np.finfo(row.dtype).eps))
-                    if sort_results:
-                        within = within[np.argsort(row[within], kind="stable")]
-                    distances[query], found[query] = row[within], within
-        return (distances, found) if return_distance else found
+            read = counted(len(self._batches_[0]), "row")
+            name = type(inner or self.learner_).__name__
+            summary = Summary([["Read", read], ["Metric", f"{name}, which reports no score"]])
+        vote, share = self._vote_, self._vote_.estimate_share
+        weighting = vote.weighting if isinstance(vote, FixedVote) else "fitted"
+        voters = f"the {counted(self.n_neighbors_, 'nearest row')}, with {weighting} weights"
+        if share:
+            voters = "the estimate" + f" for {share:.0%}, and for the rest {voters}" * (share < 1)
+        summary.lines.append(["Predicts by", voters])
+        if added := self.n_samples_fit_ - len(self._batches_[0]):
+            summary.lines.append(["Added since", counted(added, "row")])
+        return summary
 
     def _check_state(self) -> None:
         learner = self.learner_
         learner = learner.estimator if isinstance(learner, FrozenEstimator) else learner
         learner._check_loaded()
-        width, n_classes = learner._map_.n_outputs, self._n_classes
+        first, width, n_classes = self._batches_[0], learner._map_.n_outputs, self._n_classes
+        expect_part("vote", self._vote_, Vote, self._n_outputs)
         for batch in self._batches_:
             expect_part("training rows", batch, Batch, width)
-            expect("labels", batch.targets, len(batch), indices_below=n_classes)
-        _check_size(self.n_neighbors_, self.n_samples_fit_)
-        if self._vote_ is not None:
-            expect_part("vote", self._vote_, SoftVote, width)
-            if n_classes is not None:
-                expect("vote's classes", self._vote_.classes, None, indices_below=n_classes)
+            shape = () if n_classes else (self._n_outputs,)
+            expect("labels", batch.targets, len(batch), *shape, indices_below=n_classes)
+            if self._vote_.estimate_share:
+                expect("estimates", batch.estimates, len(batch), len(vars(self._vote_)["prior"]))
+        check_size(self.n_neighbors_, self.n_samples_fit_)
         if self._left_out_ is not None:
-            rows, columns = self._left_out_
-            expect("left-out rows", rows, None, indices_below=len(self._batches_[0]))
-            expect("left-out estimates", columns, len(rows), None)
+            rows, points = self._left_out_
+            expect("left-out rows", rows, None, indices_below=len(first))
+            expect("left-out points", points, len(rows), width)
         if learner.n_features_in_ != self.n_features_in_:
             raise ValueError("its columns and its learner's do not match")
-
-
-def count_rows(X: Table) -> int:
-    """The rows of a table that has not been checked yet."""
-    if isinstance(X, list | tuple):  # perhaps of texts, for a learner that takes them
-        return len(X)
-    shape = X.shape if hasattr(X, "shape") else np.asarray(X).shape
-    if is_dask_array(X) and np.isnan(shape).any():
-        shape = X.compute_chunk_sizes().shape
-    if not shape:
-        raise ValueError(f"Expected a table of rows as X, not {X!r}.")
-    return shape[0]
-
-
-def _check_size(n_neighbors: Any, n_rows: int, spare: int = 0) -> None:
-    COUNT.check("n_neighbors", n_neighbors)
-    if n_neighbors + spare > n_rows:
-        raise ValueError(
-            f"n_neighbors={n_neighbors} is too many for n_samples={n_rows} training rows."
-        )

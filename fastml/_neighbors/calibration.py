@@ -1,182 +1,167 @@
-"""Setting the soft vote on rows that take no part in their own."""
+"""Fitting a vote to rows that take no part in their own."""
 
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml._auto.examples import capped_weights
-from fastml._auto.rehearsal import EstimateColumns, Rehearsal, SplitRehearsal
-from fastml._neighbors.rows import Batch, Indexer, Neighbors, Search
-from fastml._neighbors.soft_vote import SoftVote
-from fastml._neighbors.voting import MOST_JUDGED
+from fastml._neighbors.votes import FixedVote, SoftVote, Vote, towards_copies
+from fastml._select.choice import select
+from fastml._select.scores import Scores
+from fastml._select.splits import held_rows
+from fastml._supervision.amounts import Units
+from fastml._supervision.targets import Targets
+from fastml._supervision.task import Placement
+from fastml._supervision.voting import Neighbors
 from fastml._typing import Array
 
-_SIZES = np.array([4, 8, 16, 32, 64, 128, 256])
-_USUAL_SIZE = 64
+_FIXED_SIZES = (15, 9, 5, 3, 1)
+_SIZES, _USUAL_SIZE = np.array([4, 8, 16, 32, 64, 128, 256]), 64
 _SHARPNESSES = 2.0 ** np.arange(-3, 5.1, 0.5)  # over the usual gap to the tenth neighbour
 _PRIOR_WEIGHTS = np.array([0.002, 0.03, 0.2, 1.0, 5.0])  # in typical rows
 _SHARES = np.linspace(1, 0, 11)
 _NEGLIGIBLE = 0.002  # of the loss
-_MANY_COPIES = 4
-_COPY_RADIUS, _ROWS_FOR_EXTENT = 1e-4, 100  # of the points' extent
+_SUREST_WHEN_SEEN = 0.98
+_MOST_OUTPUTS = 8
+_TWIN_QUANTILES, _TWIN_WEIGHTS = (0.5, 0.8, 0.95, 0.99), (0.3, 0.1, 0.03, 0.01, 0.002)
 
 
-class _Poll(NamedTuple):
-    """Judged rows' neighbours, with the rows' own targets and weights."""
+class HeldOut(NamedTuple):
+    """Examples, and their places under metrics like the fitted one."""
 
-    near: Neighbors
-    truth: Array
-    weights: Array
-    points: Array
+    task: Targets
+    placements: list[Placement]  # none if nothing could be held out
+    units: Units | None
+    estimates: Array | None = None  # of the held rows, had each been left out
+    were_seen: bool = False  # by the metric, which flatters a small or a sharp vote
+    has_twins: bool = False
+
+    @property
+    def rows(self) -> Array:
+        """The held rows."""
+        return np.sort(held_rows([placement.split for placement in self.placements]))
 
 
-class _Setting(NamedTuple):
-    size: int
-    sharpness: float
-    prior_weight: float
-    guesses: Array  # for each judged row, its value or the probability of its class
-
-
-def calibrate(
-    batch: Batch,
-    indexer: Indexer,
-    n_classes: int | None,
-    rehearsal: Rehearsal | SplitRehearsal | None,
-) -> tuple[SoftVote, int]:
-    """The vote with the least log loss or squared error, and its size."""
-    voters, is_real = batch.voters("distinct", indexer), n_classes is None
-    shares = voters.weights / voters.weights.sum()
-    if n_classes is None:
-        prior = np.array([shares @ voters.targets])
-    else:
-        prior = np.bincount(voters.targets, shares, n_classes)
-    estimate, estimate_only = None, False
-    if isinstance(rehearsal, Rehearsal) and rehearsal.estimate is not None:
-        estimate, estimate_only = rehearsal.estimate, rehearsal.flatters_votes
-    for most in _USUAL_SIZE, _SIZES[-1]:  # a search for many neighbours is slow
-        if isinstance(rehearsal, SplitRehearsal):
-            poll = _poll_split(rehearsal, indexer, float(np.median(voters.weights)), most)
-        else:
-            poll = _poll(batch, indexer, rehearsal, most)
-        best = _best_setting(poll, prior, is_real, lean_wide=rehearsal is None)
-        if best.size < most or estimate_only:
+def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int]:
+    """The vote, and the number of distinct rows in it unless that `size` is given."""
+    if weighting != "auto":
+        return FixedVote(weighting), size or _fixed_size(held, weighting)
+    task, units = held.task, held.units
+    typical, prior = float(np.median(task.weights)), task.mean(task.weights)
+    vote = SoftVote(1.0, prior, 1e-9 * typical, distinct=size is None)
+    vote.doubt = max(0.1 / len(task), 1e-6)  # n rows cannot prove an error much rarer
+    vote.classes = np.arange(task.n_classes) if task.n_classes else None
+    if units is not None:
+        vote.prior, vote.units = units.shift + units.scale * prior, np.array(units[:2])
+        vote.bounds, vote.limits = units.bounds, units.limits
+    if not held.placements or size == 1:
+        return vote, size or 1
+    for depth in [size] if size else [_USUAL_SIZE, _SIZES[-1]]:  # a deep search is slow
+        poll = _Poll(held, int(min(depth, len(task) - 1)))
+        sizes = np.array([size]) if size else _SIZES
+        prior_weights = np.array([1e-9]) if size else _PRIOR_WEIGHTS[held.were_seen :]
+        vote.sharpness, vote.prior_weight, found, guesses = poll.best(sizes, typical * prior_weights)
+        if held.estimates is not None and not size:
+            vote.estimate_share, guesses = poll.blended(guesses, held.estimates)
+        if found < depth or vote.estimate_share > 0.5:
             break
-    share = float(estimate_only)
-    if estimate is not None and not estimate_only:
-        share = _estimate_share(estimate, poll, best.guesses)
-    copy_radius, copy_weight = _copies(batch, indexer)
-    vote = SoftVote(
-        sharpness=best.sharpness,
-        prior=prior,
-        prior_weight=best.prior_weight,
-        estimate=estimate,
-        estimate_share=share,
-        copy_radius=copy_radius,
-        copy_weight=copy_weight,
-        doubt=max(0.1 / len(voters.rows), 1e-6),  # n rows cannot prove an error much rarer
-        classes=None if n_classes is None else np.arange(n_classes),
-    )
-    # Every class that one row occurs with must have a voice.
-    assert batch.groups is not None
-    most_classes = int(np.bincount(batch.groups[voters.rows]).max())
-    return vote, max(best.size, min(most_classes, len(batch) - 1))
+    if held.has_twins and not size:
+        vote.copy_radius, vote.copy_weight = poll.twin_trust(guesses, typical)
+    return vote, size or found
 
 
-def _estimate_share(estimate: EstimateColumns, poll: _Poll, voted: Array) -> float:
-    """The share that the estimate earns beside the vote."""
-    column = poll.truth if estimate.of_classes else 0
-    estimated = estimate.read(poll.points)[np.arange(len(poll.truth)), column]
-    blends = voted + _SHARES[:, None] * (estimated - voted)
-    return float(_SHARES[np.argmin(_losses(blends, poll, not estimate.of_classes) @ poll.weights)])
+def _fixed_size(held: HeldOut, weighting: str) -> int:
+    """The largest that is not clearly worse than the best."""
+    task = held.task
+    if not held.placements:
+        return 1
+    near, rows = task.neighbors(held.placements, _FIXED_SIZES[0] + 1), held.rows
+    class_size = np.median(np.bincount(task.strata)[task.strata])
+
+    def score(size: int) -> Scores:
+        scores = task.judge_vote(near, size, weighting, rows)
+        return scores._replace(merits=scores.measured)
+
+    return select([k for k in _FIXED_SIZES if k == 1 or k < class_size - 1], score).winner
 
 
-def _copies(batch: Batch, indexer: Indexer) -> tuple[float, float]:
-    """How near a copy is, or 0 if no row has many; and what one copy weighs."""
-    voters, weights = batch.voters("distinct", indexer), batch.row_weights
-    present = weights[weights > 0]
-    weight = float(max(present.min(), np.median(present) / _MANY_COPIES))
-    if voters.weights.max() <= _MANY_COPIES * weight:
-        return 0.0, weight
-    sample = batch.points[voters.rows[:_ROWS_FOR_EXTENT]]
-    farthest = indexer(sample).query(sample, len(sample))[0][:, -1]
-    return float(_COPY_RADIUS * np.median(farthest)), weight
+@dataclass
+class _Poll:
+    """The held rows' neighbours. A guess is the chance of a row's own class, or a few values."""
 
+    held: HeldOut
+    depth: int
 
-def _poll_split(rehearsal: SplitRehearsal, indexer: Indexer, weight: float, k: int) -> _Poll:
-    """The held rows' neighbours among the known ones, which each have some weight."""
-    known = Batch(rehearsal.known, rehearsal.known_codes, np.full(len(rehearsal.known), weight))
-    near = Search([known], "all", indexer).nearest(rehearsal.held, k)
-    return _Poll(near, rehearsal.held_codes, np.ones(len(rehearsal.held)), rehearsal.held)
+    def __post_init__(self) -> None:
+        task, self.rows = self.held.task, self.held.rows
+        self.weights, prior = task.capped_weights[self.rows], task.mean(task.weights)
+        if task.n_classes:
+            self.outputs = task.values[self.rows, None]
+        else:
+            varied = np.argsort(-task.values.var(axis=0).round(6), kind="stable")[:_MOST_OUTPUTS]
+            self.outputs = np.tile(varied, (len(self.rows), 1))
+            self.truth = task.values[self.rows][:, varied]
+        self.prior, self.near = prior[self.outputs], self._neighbors(task)
 
+    def _neighbors(self, task: Targets) -> Neighbors:
+        near = task.neighbors(self.held.placements, self.depth)
+        if task.n_classes:
+            return near._replace(targets=(near.targets == self.outputs)[:, :, None].astype("f4"))
+        return near._replace(targets=near.targets[:, :, self.outputs[0]].astype("f4"))
 
-def _poll(batch: Batch, indexer: Indexer, rehearsal: Rehearsal | None, k: int) -> _Poll:
-    """Each judged row's neighbours, among which its own copies have no weight."""
-    assert batch.groups is not None
-    voters = batch.voters("distinct", indexer)
-    groups = batch.groups[voters.rows]
-    if rehearsal is None:
-        judged = np.arange(0, len(groups), 1 + len(groups) // MOST_JUDGED)
-        points = batch.points[voters.rows[judged]]
-    else:
-        place = np.full(len(batch), -1)
-        place[batch.groups[rehearsal.rows]] = np.arange(len(rehearsal.rows))
-        judged = np.flatnonzero(place[groups] >= 0)
-        points = rehearsal.points[place[groups[judged]]].astype(batch.points.dtype)
-    near = Search([batch], "distinct", indexer).nearest(points, k + 1)
-    is_own = batch.groups[near.rows] == groups[judged, None]
-    others = near._replace(weights=near.weights * ~is_own)
-    others = others.picked(
-        np.argsort(is_own, axis=1, kind="stable")[:, : max(is_own.shape[1] - 1, 1)]
-    )
-    return _Poll(others, voters.targets[judged], capped_weights(voters.weights)[judged], points)
+    def _losses(self, guesses: Array) -> Array:
+        """Each row's log loss or squared error, for guesses (..., n, t)."""
+        link = self.held.task.link
+        if link == "identity":
+            return ((guesses - self.truth) ** 2).mean(axis=-1)
+        chances = guesses if link == "softmax" else np.where(self.truth > 0.5, guesses, 1 - guesses)
+        surest = _SUREST_WHEN_SEEN if self.held.were_seen else 1
+        return -np.log(chances.clip(1e-6, surest)).mean(axis=-1)
 
+    def _scores(self, guesses: Array) -> Scores:
+        return Scores.of(-self._losses(guesses), self.weights, self.held.task.group_codes[self.rows])
 
-def _best_setting(poll: _Poll, prior: Array, is_real: bool, lean_wide: bool) -> _Setting:
-    """The smallest vote that loses next to nothing.
+    def best(self, sizes: Array, prior_weights: Array) -> tuple[float, float, int, Array]:
+        """The sharpness, prior weight and least size that lose next to nothing; their guesses."""
+        near, sizes = self.near, np.unique(sizes.clip(max=self.depth))
+        gaps = near.distances - near.distances[:, :1]
+        tenth = gaps[:, min(9, self.depth - 1)]
+        unit = float(np.median(tenth[tenth > 0])) if tenth.any() else 1.0
+        gaps, weights = (gaps / unit).clip(0, 1e6).astype("f4"), near.weights / prior_weights[-1]
+        relative = (prior_weights / prior_weights[-1])[:, None, None, None]
 
-    Rows that the metric has seen flatter a sharp vote. For them, `lean_wide` takes the least
-    sharpness that is not clearly worse than the best.
-    """
-    near = poll.near
-    sizes = np.unique(_SIZES.clip(max=near.rows.shape[1]))
-    gaps = (near.distances - near.distances[:, :1]).clip(0)
-    tenth = gaps[:, min(9, gaps.shape[1] - 1)]
-    unit = float(np.median(tenth[tenth > 0])) if tenth.any() else 1.0
-    gaps = (gaps / unit).clip(max=1e6).astype(np.float32)
-    said = near.targets if is_real else near.targets == poll.truth[:, None]
-    expected = prior[0] if is_real else prior[poll.truth]
-    typical = np.median(near.weights[near.weights > 0]) if near.weights.any() else 1.0
-    prior_weights = (_PRIOR_WEIGHTS[lean_wide:] * typical)[:, None, None]
+        def guesses(sharpness: float, sizes: Array) -> Array:
+            """By prior weight, size, row and output."""
+            votes = weights * np.exp(np.float32(-sharpness) * gaps)
+            parts = [slice(*ends) for ends in zip([0, *sizes], sizes, strict=False)]
+            totals = np.cumsum([votes[:, None, p] @ near.targets[:, p] for p in parts], 0)[:, :, 0]
+            masses = np.cumsum([votes[:, p].sum(axis=1, keepdims=True) for p in parts], axis=0)
+            return (totals + relative * self.prior) / (masses + relative)
 
-    def guesses(sharpness: float) -> Array:
-        """By prior weight, size and row."""
-        votes = near.weights * np.exp(np.float32(-sharpness) * gaps)
-        totals, masses = (
-            np.add.reduceat(part, np.append(0, sizes[:-1]), axis=1).cumsum(axis=1).T
-            for part in (votes * said, votes)
-        )
-        return (totals + prior_weights * expected) / (masses + prior_weights)
+        tried = np.array([guesses(sharpness, sizes) for sharpness in _SHARPNESSES])
+        losses = self._losses(tried) @ self.weights
+        sharp, weight, _ = np.unravel_index(losses.argmin(), losses.shape)
+        if self.held.were_seen:  # so the widest vote comes first
+            sharp = select(range(sharp + 1), lambda at: self._scores(tried[at, weight, -1])).winner
+        by_size = losses[sharp, weight]
+        size = np.argmax(by_size <= by_size.min() * (1 + _NEGLIGIBLE) + 1e-12)
+        sharpness, prior_weight = float(_SHARPNESSES[sharp] / unit), float(prior_weights[weight])
+        return sharpness, prior_weight, int(sizes[size]), tried[sharp, weight, size]
 
-    tried = np.array([guesses(sharpness) for sharpness in _SHARPNESSES])
-    row_losses = _losses(tried, poll, is_real) * (poll.weights / poll.weights.mean())
-    losses = row_losses.mean(axis=-1)
-    best = np.unravel_index(losses.argmin(), losses.shape)
-    sharp, weight, _ = best
-    if lean_wide:
-        excess = row_losses[:, weight, -1] - row_losses[sharp, weight, -1]
-        margin = excess.std(axis=1) / np.sqrt(excess.shape[1]) + (0 if is_real else 0.01)
-        sharp = np.argmax(excess.mean(axis=1) <= margin)
-    by_size = losses[sharp, weight]
-    size = np.argmax(by_size <= by_size.min() * (1 + _NEGLIGIBLE) + 1e-12)
-    return _Setting(
-        int(sizes[size]),
-        float(_SHARPNESSES[sharp] / unit),
-        prior_weights[weight].item(),
-        tried[sharp, weight, size],
-    )
+    def blended(self, voted: Array, estimates: Array) -> tuple[float, Array]:
+        """The estimate's share beside the vote, which must earn its own; and the blend."""
+        lead = np.take_along_axis(estimates, self.outputs, axis=1) - voted
+        share = float(select(_SHARES, lambda share: self._scores(voted + share * lead)).winner)
+        return share, voted + share * lead
 
+    def twin_trust(self, guesses: Array, typical: float) -> tuple[float, float]:
+        """How near a twin is, and its weight: the best for rows with their twins and without."""
+        with_twins = self._neighbors(replace(self.held.task, groups=None))
 
-def _losses(guesses: Array, poll: _Poll, is_real: bool) -> Array:
-    if not is_real:
-        return -np.log(np.maximum(guesses, 1e-6))
-    return ((guesses - poll.truth) / (np.ptp(poll.truth) or 1)) ** 2
+        def loss(trust: tuple[float, float]) -> float:
+            moved = (towards_copies(guesses, near, *trust, None) for near in (with_twins, self.near))
+            return sum(float(self._losses(each) @ self.weights) for each in moved)
+
+        radii = np.quantile(with_twins.distances[:, 0], _TWIN_QUANTILES).tolist()
+        return min(product(radii, (typical * each for each in _TWIN_WEIGHTS)), key=loss)

@@ -1,23 +1,25 @@
 """Nearest-neighbour classification under a learned metric."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._auto.metric import warn_of_amounts
 from fastml._data.blocks import is_dask_array
 from fastml._data.parameters import NON_NEGATIVE, NONE, Rule, one_of
-from fastml._data.supervision import Labels, encode_labels
+from fastml._data.supervision import encode_labels
 from fastml._maps.stored import expect
-from fastml._neighbors.base import NeighborsEstimator, count_rows
+from fastml._neighbors.base import NeighborsEstimator
+from fastml._neighbors.searches import count_rows
 from fastml._neighbors.rows import Batch
 from fastml._runtime.memory import require_memory
+from fastml._runtime.notices import warn
 from fastml._runtime.threads import threads
+from fastml._supervision.reading import holds_amounts, read_targets
 from fastml._typing import Array, Seed, Table
 
 
@@ -40,12 +42,16 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
     n_neighbors : int or "auto", default="auto"
         The size of the vote. "auto" chooses it on rows that are left out of their own.
     weights : {"auto", "linear", "uniform", "distance"}, default="auto"
-        With `n_neighbors="auto"`, "auto" is a weighting that is fitted to give calibrated
-        probabilities; with a number it is "linear". A "linear" vote falls with distance, to 0
-        at the first row that has none. "uniform" votes are equal, and a "distance" vote is one
-        over its distance.
+        "auto" is a weighting that is fitted to give calibrated probabilities. A "linear" vote
+        falls with distance, to 0 at the first row that has none. "uniform" votes are equal, and
+        a "distance" vote is one over its distance.
     class_weight : dict or "balanced", optional
-        A factor on each class's share. "balanced" is one over the class's frequency.
+        A factor on each class's share. "balanced" is one over the class's frequency. For
+        flags, it is a factor on each one's odds.
+    cv : "auto", int, splitter or iterable of splits, default="auto"
+        How rows are held out, for the vote and for an `AutoMetric` that has no `cv` of its own.
+    verbose : bool, default=False
+        Show the learner's progress bar.
     random_state : int or RandomState, optional
         The seed of a learner that has none of its own. The default learner's is 0 without it.
     n_threads : int, optional
@@ -56,10 +62,10 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
     learner_ : estimator
         The fitted copy of the learner.
     classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
+        The labels, sorted; for flags, their columns' positions.
     n_neighbors_ : int
         The size of the vote.
-    targets_ : ndarray of shape (n_samples_fit_,)
+    targets_ : ndarray of shape (n_samples_fit_,) or (n_samples_fit_, n_outputs)
         Each indexed row's label.
     feature_importances_ : ndarray of shape (n_features,)
         Each input column's share in the metric, if the learner has them.
@@ -76,7 +82,6 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
     array([[0, 0, 0]])
     """
 
-    _target = "classes"
     _stored = NeighborsEstimator._stored | {"class factors": "_class_factors_"}
     parameter_rules = {
         "class_weight": NONE
@@ -93,31 +98,44 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         *,
         weights: str = "auto",
         class_weight: Mapping[Any, float] | str | None = None,
+        cv: Any = "auto",
+        verbose: bool | int = False,
         random_state: Seed = None,
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self.learner is None
+        return tags
+
     @property
     def targets_(self) -> Array:
-        """Each indexed row's label."""
-        return self.classes_[np.concatenate([batch.targets for batch in self._batches_])]
+        """Each indexed row's label, or its flags."""
+        targets = np.concatenate([batch.targets for batch in self._batches_])
+        return self.classes_[targets] if self._n_classes else targets.astype(np.int64)
 
-    @property
-    def _n_classes(self) -> int:
-        return len(self.classes_)
-
-    def fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Learn the metric and index the training rows.
 
         Parameters
         ----------
         X : array-like, CSR matrix or data frame of shape (n_samples, n_features)
             The training rows, in the form that the learner takes.
-        y : array-like of shape (n_samples,)
-            Their classes.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Their classes; or flags of 0 or 1, dense or sparse, for several labels a row.
         sample_weight : array-like of shape (n_samples,), optional
             How many rows each counts for: in the vote, and for a learner that takes weights.
+        groups : array-like of shape (n_samples,), optional
+            Each row's subject, site or document. A group is held out whole, and queries are
+            taken to come from new groups.
 
         Returns
         -------
@@ -125,14 +143,16 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         """
         earlier = getattr(self, "learner_", None)
         with self._fitting():
-            labels = Labels.of(y, count_rows(X), sample_weight)
-            warn_of_amounts(labels, "MetricKNNRegressor")
-            self.classes_, weights = (
-                labels.classes,
-                None if sample_weight is None else labels.weights,
-            )
+            task, classes = read_targets(y, count_rows(X), sample_weight, are_amounts=False)
+            assert classes is not None
+            self.classes_, y = classes, classes[task.values] if task.n_classes else task.values
+            if holds_amounts(y):
+                warn(
+                    f"y has {len(classes)} different numbers, most of them in one row only, and "
+                    "each is taken for a class. If they are amounts, use MetricKNNRegressor."
+                )
             self._check_class_weight()
-            self._fit_rows(X, labels.classes[labels.codes], labels.codes, weights, earlier)
+            self._fit_rows(X, y, task, sample_weight is not None, groups, earlier)
             self._class_factors_ = self._class_factors(self.classes_, self._batches_)
         return self
 
@@ -151,12 +171,16 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
             return None
         if isinstance(self.class_weight, Mapping):
             factors = np.array([self.class_weight.get(label, 1.0) for label in classes.tolist()])
-        else:
+        elif self._n_classes:
             totals = sum(np.bincount(b.targets, b.row_weights, len(classes)) for b in batches)
             factors = 1 / np.where(totals, totals, np.inf)
+        else:
+            raised = sum(batch.row_weights @ batch.targets for batch in batches)
+            lowered = sum(batch.row_weights @ (1 - batch.targets) for batch in batches)
+            factors = np.where(raised * lowered, lowered / np.maximum(raised, 1e-300), 1)
         if not factors.any():
             raise ValueError("Every class_weight is zero; at least one must be above it.")
-        return (factors / factors.max()).clip(1e-15)
+        return (factors / (factors.max() if self._n_classes else 1)).clip(1e-15)
 
     def add(self, X: Table, y: ArrayLike) -> Self:
         """Index more rows, of any classes, under the fitted metric. Nothing is learned again.
@@ -165,7 +189,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         ----------
         X : array-like, CSR matrix or data frame of shape (n, n_features)
             The rows, in the form that `fit` took. They are numbered after those indexed so far.
-        y : array-like of shape (n,)
+        y : array-like of shape (n,) or (n, n_outputs)
             Their classes. A new one takes its sorted place in `classes_`.
 
         Returns
@@ -173,27 +197,28 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         self
         """
         check_is_fitted(self)
-        labels = Labels.of(y, count_rows(X))
-        classes, old_codes, new_codes = _united(self.classes_, labels.classes)
-        batches, vote = self._batches_, self._vote_
-        if len(classes) > len(self.classes_):
-            batches = [batch.recoded(old_codes) for batch in batches]
-            vote = vote and replace(vote, classes=old_codes[vote.classes])
-        batches = self._with_rows(X, new_codes[labels.codes], batches)
+        task, added = read_targets(y, count_rows(X), None, are_amounts=False)
+        classes, targets, batches, vote = self.classes_, task.values, self._batches_, self._vote_
+        if self._n_classes and task.n_classes and added is not None:
+            classes, old_codes, new_codes = _united(self.classes_, added)
+            targets = new_codes[targets]
+            if len(classes) > len(self.classes_):
+                batches = [batch.recoded(old_codes) for batch in batches]
+                vote = vote.recoded(old_codes)
+        batches = self._with_rows(X, targets, batches)
         self._class_factors_ = self._class_factors(classes, batches)
         self.classes_, self._batches_, self._vote_ = classes, batches, vote
         return self
 
     def _probabilities(self, X: Table | None) -> Iterator[Array]:
         for shares in self._votes(X):
-            if self._class_factors_ is not None:
-                shares *= self._class_factors_
-                shares /= shares.sum(axis=1, keepdims=True)
-            if self._vote_ is not None and self.weights == "auto":
-                doubt = self._vote_.doubt
-                shares *= (1 - doubt) / shares.sum(axis=1, keepdims=True)
-                shares += doubt / shares.shape[1]
-            yield shares
+            factors, doubt = self._class_factors_, self._vote_.doubt
+            weighted = shares if factors is None else shares * factors.astype(shares.dtype)
+            if self._n_classes:
+                totals = weighted.sum(axis=1, keepdims=True)
+            else:  # each flag is a class against its absence
+                totals = weighted + (1 - shares).clip(0)
+            yield weighted * ((1 - doubt) / totals) + doubt / (self._n_classes or 2)
 
     def predict_proba(self, X: Table | None) -> Array:
         """Find each class's probability: with explicit settings, its share of the vote.
@@ -206,16 +231,17 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         Returns
         -------
         ndarray of shape (n, n_classes)
-            Rows that sum to 1, in the order of `classes_`. A Dask array gives a lazy one.
+            In the order of `classes_`. A row sums to 1, unless they are flags. A Dask array gives
+            a lazy one.
         """
         check_is_fitted(self)
         if is_dask_array(X):
             dtype = np.float32 if getattr(X, "dtype", None) == "f4" else np.float64
-            return self._lazily("predict_proba", X, np.empty((0, self._n_classes), dtype))
+            return self._lazily("predict_proba", X, np.empty((0, self._n_outputs), dtype))
         n_queries = self.n_samples_fit_ if X is None else count_rows(X)
         require_memory(
-            16.0 * n_queries * self._n_classes,
-            f"A probability of {self._n_classes:,} classes for {n_queries:,} rows",
+            16.0 * n_queries * self._n_outputs,
+            f"A probability of {self._n_outputs:,} classes for {n_queries:,} rows",
             "Pass fewer rows at a time, or use predict.",
         )
         with threads(self.n_threads):
@@ -231,20 +257,27 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
 
         Returns
         -------
-        ndarray of shape (n,)
+        ndarray of shape (n,) or (n, n_outputs)
             Labels, as `fit` was given them. A Dask array gives a lazy one.
         """
         if is_dask_array(X):
             check_is_fitted(self)
-            return self._lazily("predict", X, self.classes_)
+            flags = np.empty((0, self._n_outputs), np.int64)
+            return self._lazily("predict", X, self.classes_ if self._n_classes else flags)
         with threads(self.n_threads):
-            winners = np.concatenate([shares.argmax(axis=1) for shares in self._probabilities(X)])
-        return self.classes_[winners]
+            return np.concatenate(
+                [
+                    self.classes_[shares.argmax(axis=1)] if self._n_classes else 1 * (shares > 0.5)
+                    for shares in self._probabilities(X)
+                ]
+            )
 
     def _check_state(self) -> None:
         if self.classes_.ndim != 1 or not np.array_equal(np.unique(self.classes_), self.classes_):
             raise ValueError("its classes do not match it")
         super()._check_state()
+        if len(self.classes_) != self._n_outputs:
+            raise ValueError("its classes do not match it")
         if self._class_factors_ is not None:
             expect("class weights", self._class_factors_, len(self.classes_))
 

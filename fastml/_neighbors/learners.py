@@ -1,26 +1,37 @@
 """Fitting and applying whatever was given as the `learner`."""
 
 from copy import deepcopy
-from typing import Any
+from inspect import signature
+from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from fastml._anchor.chi2_lmnn import Chi2LMNN
 from fastml._auto.metric import AutoMetric
-from fastml._auto.rehearsal import Rehearsal, SplitRehearsal
+from fastml._data.blocks import is_dask_array, is_out_of_core
 from fastml._data.checks import as_floats, finite_result
 from fastml._data.scaling import dense
-from fastml._optimize.held_out import split_off
-from fastml._runtime.notices import silenced, warn
-from fastml._typing import Array, Rows, Seed, Table
+from fastml._maps.chained import IdentityMap
+from fastml._maps.map import Map
+from fastml._runtime.memory import pieces
+from fastml._runtime.notices import warn
+from fastml._typing import Array, Rows, Table
 from fastml.base import Learner
 
-_FEWEST_FOR_TRIAL, _MOST_FOR_TRIAL = 60, 3000
+_MOST_CELLS_LOADED = 2**24
+
+
+class Located(NamedTuple):
+    """Some rows under a fitted learner."""
+
+    points: Array
+    estimates: Array | None
+    rows: Rows  # as numbers, by which copies are told
 
 
 def is_learner(value: Any) -> bool:
@@ -30,36 +41,62 @@ def is_learner(value: Any) -> bool:
     return innermost(value) is not None or hasattr(value, "transform")
 
 
-def innermost(learner: Any) -> Learner | None:
-    """The fastml learner that gives the points, through pipelines and FrozenEstimator."""
-    if isinstance(learner, FrozenEstimator):
+def innermost(learner: Any, frozen: bool = True) -> Learner | None:
+    """The fastml learner that gives the points, through pipelines and, if asked, frozen ones."""
+    if isinstance(learner, FrozenEstimator) and frozen:
         return innermost(learner.estimator)
     if isinstance(learner, Pipeline) and learner.steps:
-        return innermost(learner[-1])
+        return innermost(learner[-1], frozen)
     return learner if isinstance(learner, Learner) else None
 
 
-def transformed(transformer: Any, X: Table) -> Array:
-    """Any transformer's output, as finite dense points."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        return finite_result(as_floats("The learner's output", dense(transformer.transform(X))))
+def metric_of(learner: Any, width: int) -> Map:
+    """What measures and searches among a fitted learner's points."""
+    inner = innermost(learner)
+    return IdentityMap(width) if inner is None else inner._map_
 
 
-def points_of(learner: Any, X: Table) -> Array:
-    """The rows' points under a fitted learner."""
+def locate(learner: Any, X: Table) -> Located:
+    """The rows under a fitted learner. Many that are in a file, or on Dask, come in blocks."""
+    if not (is_out_of_core(X) and X.shape[0] * X.shape[1] > _MOST_CELLS_LOADED):
+        return _locate(learner, X)
+    if is_dask_array(X):
+        from dask import compute, delayed
+
+        shared, blocks = delayed(learner, traverse=False), X.rechunk({1: -1}).to_delayed().ravel()
+        parts = compute(*(delayed(_locate_block)(shared, block) for block in blocks))
+    else:
+        parts = [_locate_block(learner, X[piece]) for piece in pieces(*X.shape)]
+    points, estimates = zip(*filter(None, parts), strict=True)
+    joined = np.vstack(points)
+    return Located(joined, None if estimates[0] is None else np.vstack(estimates), joined)
+
+
+def _locate_block(learner: Any, block: Array) -> tuple[Array, Array | None] | None:
+    return _locate(learner, block)[:2] if len(block) else None
+
+
+def _locate(learner: Any, X: Table) -> Located:
     if innermost(learner) is None:
-        return transformed(learner, X)
+        with np.errstate(over="ignore", invalid="ignore"):
+            output = as_floats("The learner's output", dense(learner.transform(X)))
+        points = finite_result(output).copy()  # it may be X itself
+        return Located(points, None, points)
     if isinstance(learner, FrozenEstimator):
-        return points_of(learner.estimator, X)
+        return _locate(learner.estimator, X)
     if isinstance(learner, Pipeline):
         for _, step in learner.steps[:-1]:
             X = X if step in (None, "passthrough") else step.transform(X)
-        return points_of(learner[-1], X)
-    return learner._points(X)
+        return _locate(learner[-1], X)
+    rows = learner._check_rows(X)
+    return Located(*learner._locate(rows), rows)
 
 
-def unfitted(learner: Any, earlier: Any, random_state: Seed, target: str) -> Any:
-    """The copy to fit. One with `warm_start` goes on from the `earlier` copy, or else itself."""
+def unfitted(learner: Any, earlier: Any, settings: dict[str, Any]) -> Any:
+    """The copy to fit, with those of a predictor's `settings` that it has left at their defaults.
+
+    One with `warm_start` goes on from the `earlier` copy, or else from itself.
+    """
     if isinstance(learner, FrozenEstimator):
         return learner
     fresh = AutoMetric() if learner is None else clone(learner)
@@ -67,15 +104,18 @@ def unfitted(learner: Any, earlier: Any, random_state: Seed, target: str) -> Any
         fitted = dict(earlier.steps) if isinstance(earlier, Pipeline) else {}
         for at, (name, step) in enumerate(learner.steps):
             if hasattr(step, "get_params"):  # and so is not "passthrough"
-                fresh.steps[at] = name, unfitted(step, fitted.get(name), random_state, target)
+                fresh.steps[at] = name, unfitted(step, fitted.get(name), settings)
         return fresh
     if getattr(fresh, "warm_start", False):
         start = earlier if type(earlier) is type(fresh) else learner
         fresh = deepcopy(start).set_params(**fresh.get_params(deep=False))
-    if getattr(fresh, "random_state", 0) is None and random_state is not None:
-        fresh.set_params(random_state=random_state)
-    if isinstance(fresh, AutoMetric) and fresh.target == "auto":
-        fresh.set_params(target=target)
+    names = {"random_state"} | ({"verbose"} if isinstance(fresh, Learner) else set())
+    declared = signature(type(fresh)).parameters
+    for name in declared.keys() & (settings if isinstance(fresh, AutoMetric) else names):
+        own, default = getattr(fresh, name), declared[name].default
+        is_unset = type(own) is type(default) and own == default
+        if is_unset and name in settings and (own is None or name != "random_state"):
+            fresh.set_params(**{name: settings[name]})
     return fresh
 
 
@@ -88,39 +128,25 @@ def _holds_chi2(value: Any) -> bool:
     return isinstance(value, Chi2LMNN) or _holds_chi2([*value.get_params(deep=False).values()])
 
 
-def fit_learner(
-    learner: Any, X: Table, y: Array, weights: Array | None
-) -> Rehearsal | SplitRehearsal | None:
-    """Fit it in place, with the weights if it takes any."""
+def fit_arguments(estimator: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Those of some arguments that its `fit` takes; for a pipeline, under each step's name."""
+    if isinstance(estimator, Pipeline):
+        return {
+            f"{name}__{key}": value
+            for name, step in estimator.steps
+            for key, value in fit_arguments(step, given).items()
+        }
+    taken = (key for key in given if hasattr(estimator, "fit") and has_fit_parameter(estimator, key))
+    return {key: given[key] for key in taken if given[key] is not None}
+
+
+def fit_learner(learner: Any, X: Table, y: Any, weights: Array | None, groups: Any) -> None:
+    """Fit it in place, with the weights and the groups wherever they are taken."""
     if innermost(learner) is None and _holds_chi2(learner):
         warn(
             f"Distances after this {type(learner).__name__} are Euclidean, not those that its "
             "Chi2LMNN learned. To keep them, give it by itself, frozen, or last in a pipeline."
         )
-    if isinstance(learner, AutoMetric):
-        return learner._rehearse(X, y, weights)
-    if weights is not None and has_fit_parameter(learner, "sample_weight"):
-        learner.fit(X, y, sample_weight=weights)
-    elif not isinstance(learner, FrozenEstimator):
-        learner.fit(X, y)
-    return None
-
-
-def trial_split(learner: Learner, X: Rows, codes: Array, distinct: Array) -> SplitRehearsal | None:
-    """Fit a copy without some of the `distinct` rows, if they are few enough to memorize."""
-    if not _FEWEST_FOR_TRIAL <= len(distinct) <= _MOST_FOR_TRIAL:
-        return None
-    X, codes = X[distinct], codes[distinct]
-    split = split_off(codes, 0)
-    if split is None or get_tags(learner).input_tags.pairwise:
-        return None
-    quiet = {"callback": None, "verbose": False, "random_state": 0}
-    trial = clone(learner)
-    trial.set_params(**{name: quiet[name] for name in quiet.keys() & trial.get_params().keys()})
-    try:
-        with silenced():
-            points = trial.fit(X[split.fitted], codes[split.fitted])._points(X)
-    except (ValueError, IndexError):  # a setting, such as a count of anchors, needs all the rows
-        return None
-    known, held = split.fitted, split.held
-    return SplitRehearsal(points[known], codes[known], points[held], codes[held])
+    if not isinstance(learner, FrozenEstimator):
+        with config_context(enable_metadata_routing=False):
+            learner.fit(X, y, **fit_arguments(learner, {"sample_weight": weights, "groups": groups}))

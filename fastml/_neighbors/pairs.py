@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._auto.metric import AutoMetric
 from fastml._data.checks import as_floats, check_values, is_count
 from fastml._data.inputs import column_names
-from fastml._data.pair_folds import pair_folds
+from fastml._select.pair_folds import pair_folds
 from fastml._data.parameters import FRACTION, NONE, Rule, number, one_of
 from fastml._data.supervision import Labels
 from fastml._data.tuples import Pairs, number_rows, on_named_rows
@@ -187,7 +187,7 @@ class PairClassifier(ClassifierMixin, Estimator):
                 learner.set_params(random_state=rng.randint(2**31 - 1))
             # Only this fit may start warm: the folds must not know the pairs that they hold out.
             start = earlier if type(earlier) is type(learner) else self.learner
-            self.learner_ = unfitted(learner, start, None, "auto").fit(rows, pairs)
+            self.learner_ = unfitted(learner, start, {}).fit(rows, pairs)
             if isinstance(y, Pairs) and column_names(X):
                 if isinstance(learner, FrozenEstimator):
                     learner._check_columns(X)
@@ -225,8 +225,8 @@ class PairClassifier(ClassifierMixin, Estimator):
         distances, positions = [], []
         for fitted, held in pair_folds(pairs, X.shape[0], self.cv, rng):
             with silenced():
-                rehearsal = clone(learner).fit(*on_named_rows(X, pairs.subset(fitted)))
-            found = _distances(rehearsal, X, pairs.indices)
+                trial = clone(learner).fit(*on_named_rows(X, pairs.subset(fitted)))
+            found = _distances(trial, X, pairs.indices)
             # Each fit has a scale of its own. The non-matches, which it hardly memorizes, show it.
             others = fitted & ~pairs.similar
             distances.append(_translated(found[held], found[others], fitted_distances[others]))

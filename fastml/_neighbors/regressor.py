@@ -5,12 +5,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._data.blocks import is_dask_array
-from fastml._data.supervision import Values
-from fastml._neighbors.base import NeighborsEstimator, count_rows
+from fastml._neighbors.base import NeighborsEstimator
+from fastml._neighbors.searches import count_rows
 from fastml._runtime.threads import threads
+from fastml._supervision.reading import read_targets
 from fastml._typing import Array, Seed, Table
 
 
@@ -29,8 +31,12 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
     n_neighbors : int or "auto", default="auto"
         How many rows are averaged. "auto" chooses it on rows that are left out of their own.
     weights : {"auto", "linear", "uniform", "distance"}, default="auto"
-        With `n_neighbors="auto"`, "auto" is a weighting that is fitted for the least squared
-        error; with a number it is "linear". The others are as in `MetricKNNClassifier`.
+        "auto" is a weighting that is fitted for the least squared error.
+        The others are as in `MetricKNNClassifier`.
+    cv : "auto", int, splitter or iterable of splits, default="auto"
+        How rows are held out, for the vote and for an `AutoMetric` that has no `cv` of its own.
+    verbose : bool, default=False
+        Show the learner's progress bar.
     random_state : int or RandomState, optional
         The seed of a learner that has none of its own. The default learner's is 0 without it.
     n_threads : int, optional
@@ -42,7 +48,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         The fitted copy of the learner.
     n_neighbors_ : int
         How many rows are averaged.
-    targets_ : ndarray of shape (n_samples_fit_,)
+    targets_ : ndarray of shape (n_samples_fit_,) or (n_samples_fit_, n_outputs)
         Each indexed row's value.
     feature_importances_ : ndarray of shape (n_features,)
         Each input column's share in the metric, if the learner has them.
@@ -57,35 +63,49 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
     True
     """
 
-    _target = "values"
-
     def __init__(
         self,
         learner: Any = None,
         n_neighbors: int | str = "auto",
         *,
         weights: str = "auto",
+        cv: Any = "auto",
+        verbose: bool | int = False,
         random_state: Seed = None,
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self.learner is None
+        return tags
+
     @property
     def targets_(self) -> Array:
         """Each indexed row's value."""
-        return np.concatenate([batch.targets for batch in self._batches_])
+        return _as_given(np.concatenate([batch.targets for batch in self._batches_]))
 
-    def fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Learn the metric and index the training rows.
 
         Parameters
         ----------
         X : array-like, CSR matrix or data frame of shape (n_samples, n_features)
             The training rows, in the form that the learner takes.
-        y : array-like of shape (n_samples,)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
             Their values.
         sample_weight : array-like of shape (n_samples,), optional
             How many rows each counts for: in the mean, and for a learner that takes weights.
+        groups : array-like of shape (n_samples,), optional
+            Each row's subject, site or document. A group is held out whole, and queries are
+            taken to come from new groups.
 
         Returns
         -------
@@ -93,9 +113,8 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         """
         earlier = getattr(self, "learner_", None)
         with self._fitting():
-            target = Values.of(y, count_rows(X), sample_weight)
-            weights = None if sample_weight is None else target.weights
-            self._fit_rows(X, target.values, target.values, weights, earlier)
+            task = read_targets(y, count_rows(X), sample_weight, are_amounts=True)[0]
+            self._fit_rows(X, _as_given(task.values), task, sample_weight is not None, groups, earlier)
         return self
 
     def add(self, X: Table, y: ArrayLike) -> Self:
@@ -105,7 +124,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         ----------
         X : array-like, CSR matrix or data frame of shape (n, n_features)
             The rows, in the form that `fit` took. They are numbered after those indexed so far.
-        y : array-like of shape (n,)
+        y : array-like of shape (n,) or (n, n_outputs)
             Their values.
 
         Returns
@@ -113,7 +132,8 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         self
         """
         check_is_fitted(self)
-        self._batches_ = self._with_rows(X, Values.of(y, count_rows(X)).values, self._batches_)
+        values = read_targets(y, count_rows(X), None, are_amounts=True)[0].values
+        self._batches_ = self._with_rows(X, values, self._batches_)
         return self
 
     def predict(self, X: Table | None) -> Array:
@@ -126,11 +146,15 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
 
         Returns
         -------
-        ndarray of shape (n,)
+        ndarray of shape (n,) or (n, n_outputs)
             The values. A Dask array gives a lazy one.
         """
         if is_dask_array(X):
             check_is_fitted(self)
-            return self._lazily("predict", X, np.empty(0))
+            return self._lazily("predict", X, _as_given(np.empty((0, self._n_outputs))))
         with threads(self.n_threads):
-            return np.concatenate([values[:, 0] for values in self._votes(X)])
+            return _as_given(np.concatenate(list(self._votes(X))))
+
+
+def _as_given(values: Array) -> Array:
+    return values[:, 0] if values.shape[1] == 1 else values

@@ -1,7 +1,8 @@
 """The indexed rows, in batches, and the search among them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -9,22 +10,11 @@ import numpy as np
 from fastml._data.checks import finite_result
 from fastml._maps.stored import Stored, expect
 from fastml._search.index import Index
+from fastml._supervision.targets import group_means
+from fastml._supervision.voting import Neighbors
 from fastml._typing import Array
 
 Indexer: TypeAlias = Callable[[Array], Index]
-
-
-class Neighbors(NamedTuple):
-    """For each query, its nearest rows' distances, numbers, targets and weights."""
-
-    distances: Array
-    rows: Array
-    targets: Array
-    weights: Array
-
-    def picked(self, places: Array) -> "Neighbors":
-        """For each query, those in some places."""
-        return Neighbors(*(np.take_along_axis(part, places, axis=1) for part in self))
 
 
 class Voters(NamedTuple):
@@ -38,8 +28,10 @@ class Voters(NamedTuple):
 
 
 @dataclass(eq=False)
-class Batch(Stored, tag="indexed rows", fields=("points", "targets", "weights", "groups")):
-    """Embedded rows with their class codes or values. Equal rows share a group.
+class Batch(
+    Stored, tag="indexed rows", fields=("points", "targets", "weights", "groups", "estimates")
+):
+    """Embedded rows with their class codes (n,) or values (n, t). Equal rows share a group.
 
     They are searched as "all" rows, as those "weighted" above 0, or as "distinct" ones.
     """
@@ -48,6 +40,7 @@ class Batch(Stored, tag="indexed rows", fields=("points", "targets", "weights", 
     targets: Array
     weights: Array | None = None
     groups: Array | None = None
+    estimates: Array | None = None  # of each row's target, by a fit that did not see it
 
     def __post_init__(self) -> None:
         self._voters: dict[str, Voters] = {}
@@ -59,6 +52,19 @@ class Batch(Stored, tag="indexed rows", fields=("points", "targets", "weights", 
     def row_weights(self) -> Array:
         """The weights, which are 1 unless given."""
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @cached_property
+    def typical_weight(self) -> float:
+        """The median of those above 0."""
+        return float(np.median(self.row_weights[self.row_weights > 0]))
+
+    def most_classes(self) -> int:
+        """The most classes that one row occurs with. Each must have a voice."""
+        if self.groups is None or self.targets.dtype.kind != "i":
+            return 1
+        n_classes = self.targets.max() + 1
+        kinds = np.unique((self.groups * n_classes + self.targets)[self.row_weights > 0])
+        return int(np.bincount(kinds // n_classes).max())
 
     def voters(self, kind: str, indexer: Indexer) -> Voters:
         """The rows of one kind, indexed on first use."""
@@ -81,19 +87,12 @@ class Batch(Stored, tag="indexed rows", fields=("points", "targets", "weights", 
     def _merged(self) -> tuple[Array, Array, Array, Array]:
         """One voter for each group's mean value, or for each of its classes."""
         kept, targets, weights, stand_in = self._kept("weighted")
-        keys, of_classes = (
-            kept if self.groups is None else self.groups[kept],
-            targets.dtype.kind == "i",
-        )
-        if of_classes:
+        keys = kept if self.groups is None else self.groups[kept]
+        if of_classes := targets.dtype.kind == "i":
             keys = keys * (targets.max() + 1) + targets
         _, first, voter = np.unique(keys, return_index=True, return_inverse=True)
         totals = np.bincount(voter, weights)
-        means = (
-            targets[first]
-            if of_classes
-            else np.bincount(voter, targets * (weights / totals[voter]))
-        )
+        means = targets[first] if of_classes else group_means(targets, weights, voter)
         stand_in[kept] = kept[first][voter]
         # Groups are sorted along a line, and a search that nears its query step by step is slow.
         order = np.random.default_rng(0).permutation(len(first))
@@ -107,11 +106,12 @@ class Batch(Stored, tag="indexed rows", fields=("points", "targets", "weights", 
             np.concatenate([self.targets, later.targets]),
             np.concatenate([self.row_weights, later.row_weights]),
             np.concatenate([self.groups, later.groups + self.groups.max() + 1]),
+            None if self.estimates is None else np.vstack([self.estimates, later.estimates]),  # type: ignore[list-item]
         )
 
     def recoded(self, codes: Array) -> Self:
         """The same rows and indexes, with class c now called codes[c]."""
-        batch = type(self)(self.points, codes[self.targets], self.weights, self.groups)
+        batch = replace(self, targets=codes[self.targets])
         for kind, voters in self._voters.items():
             batch._voters[kind] = voters._replace(targets=codes[voters.targets])
         return batch
@@ -171,7 +171,7 @@ class Search:
         is_gone, targets = is_own & (left <= 1e-9 * near.weights), near.targets
         if targets.dtype.kind == "f":  # take the row out of its group's mean
             pull = own_weight / np.where(is_own & ~is_gone, left, np.inf)
-            targets = targets + pull * (targets - batch.targets[rows, None])
+            targets = targets + pull[:, :, None] * (targets - batch.targets[rows, None])
         others = near._replace(targets=targets, weights=left.clip(0))
         n_others = max(near.rows.shape[1] - 1, 1)
         return others.picked(np.argsort(is_gone, axis=1, kind="stable")[:, :n_others])

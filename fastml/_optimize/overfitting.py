@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from fastml._data.training import TrainingSet
-from fastml._optimize.held_out import mean_and_error, searcher
+from fastml._select.scores import is_clear_gain
+from fastml._supervision.voting import searcher
 from fastml._runtime.notices import warn
 from fastml._search.index import RowIndex, without
 from fastml._typing import Array, Rows
@@ -81,6 +82,5 @@ class Agreement(NamedTuple):
 
 
 def _leads(first: Array, second: Array, by: float) -> bool:
-    """Whether the first is right more often, by this share and beyond chance."""
-    lead, error = mean_and_error(first.astype(float) - second, np.ones(len(first)))
-    return lead > max(by, 2.5 * error)
+    """Whether the first is clearly right more often, by this share."""
+    return is_clear_gain(first.astype(float) - second - by, np.ones(len(first)))

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from fastml import ITML, SCML, Pairs, Quadruplets, Triplets
 from fastml._data import tuples
-from fastml._data.pair_folds import linked_groups, pair_folds
+from fastml._select.pair_folds import linked_groups, pair_folds
 from fastml._runtime import memory
 
 

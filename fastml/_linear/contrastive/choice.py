@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from fastml._linear.contrastive.matches import Matches
 from fastml._linear.contrastive.problem import Problem, Settings
 from fastml._linear.principal import Principal
-from fastml._optimize.held_out import Best, Scores, pooled
+from fastml._select.choice import select
+from fastml._select.scores import Scores
+from fastml._supervision.task import Placement
 from fastml._optimize.solvers import Stopping
 from fastml._typing import Array, Rows
 
@@ -26,30 +29,28 @@ class Trials:
             rows, matches = matches.sample(_MOST_QUERIES, np.random.default_rng(settings.seed))
             X = X[rows]
         self.X, self.normalize = X, settings.normalize
-        self.problems, self.judges = [], []
-        for rows, seen, judge in matches.trials(settings.seed, generalize):
+        self.task, self.problems = matches.task(generalize), []
+        self.splits = self.task.splits(settings.seed)
+        for rows, seen in map(matches.side, self.splits):
             self.problems.append(Problem.of(settings.frame(X[rows]), X[rows], seen, settings))
-            self.judges.append(judge)
 
-    def _scores(self, points: list[Array], frames: list[Principal] | None = None) -> Scores:
-        frames = frames or [problem.frame for problem in self.problems]
-        return pooled(
-            [
-                judge(frame.to_trial_map(A, self.normalize).transform(self.X))
-                for judge, frame, A in zip(self.judges, frames, points, strict=True)
-            ]
-        )
+    def _score(self, frames: list[Principal], points: list[Array]) -> Scores:
+        maps = (f.to_trial_map(A, self.normalize) for f, A in zip(frames, points, strict=True))
+        sides = zip(self.splits, maps, strict=True)
+        return self.task.score([Placement(split, each.transform(self.X)) for split, each in sides])
 
-    def _best(self, candidates: Iterator[tuple[float, list[Array]]]) -> float | None:
-        """The setting whose points score best, or None if the plain metric does."""
+    def _best(self, path: Iterator[tuple[float, list[Array]]]) -> float | None:
+        """The setting whose points the selector takes, or None for the plain metric."""
         if not self.problems:
             return None
-        frames = [problem.frame.for_plain_metric(self.normalize) for problem in self.problems]
-        best = Best(self._scores([frame.origin for frame in frames], frames), patience=2)
-        for setting, points in candidates:
-            if best.offer(self._scores(points), setting):
-                break
-        return best.payload
+        frames = [problem.frame for problem in self.problems]
+        plain = [frame.for_plain_metric(self.normalize) for frame in frames]
+
+        def score(candidate: tuple[float | None, list[Array]]) -> Scores:
+            return self._score(plain if candidate[0] is None else frames, candidate[1])
+
+        candidates = chain([(None, [frame.origin for frame in plain])], path)
+        return select(candidates, score, patience=2).winner[0]
 
     def penalty(self) -> float:
         """The best of brief fits at falling penalties, each from the last; infinite for none."""

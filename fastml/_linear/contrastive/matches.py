@@ -8,10 +8,13 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from fastml._data.pair_folds import linked_groups
+from fastml._select.pair_folds import linked_groups
 from fastml._data.tuples import Pairs, on_named_rows
-from fastml._optimize.held_out import Judge, Scores, folds
-from fastml._search.distances import paired
+from fastml._select.splits import Split
+from fastml._supervision.new_classes import class_task
+from fastml._supervision.pairs import PairTask
+from fastml._supervision.targets import Classes
+from fastml._supervision.task import Task
 from fastml._typing import Array
 
 _RUN = 4  # classmates that stay together, where a random batch would seldom hold two
@@ -26,14 +29,6 @@ class Batch(NamedTuple):
     queries: Array  # positions in `rows`
     wanted: Array
     weights: Array
-
-
-class Trial(NamedTuple):
-    """What a fit may see, and a judge of its embedding of all the rows."""
-
-    rows: Array
-    matches: "Matches"
-    judge: Callable[[Array], Scores]
 
 
 @dataclass
@@ -77,12 +72,13 @@ class Classmates:
         """The same, for some of the rows."""
         return type(self)(self.codes[rows], self.weights[rows], self.copies[rows])
 
-    def trials(self, seed: int, generalize: str) -> list[Trial]:
-        """A few ways to hold out rows or classes."""
-        return [
-            Trial(split.fitted, self.subset(split.fitted), Judge(self.codes, split, self.weights))
-            for split in folds(self.codes, seed, generalize)
-        ]
+    def task(self, generalize: str) -> Task:
+        """What holds out rows or classes, and judges by them."""
+        return class_task(Classes.of(self.codes, self.weights), generalize)
+
+    def side(self, split: Split) -> tuple[Array, Self]:
+        """The rows that a split's fit may see, and what is known of them."""
+        return split.fitted, self.subset(split.fitted)
 
 
 @dataclass
@@ -138,29 +134,14 @@ class Partners:
         rows, pairs = on_named_rows(np.arange(self.n_rows), self.pairs.subset(drawn))
         return rows, Partners(pairs, len(rows))
 
-    def trials(self, seed: int, generalize: str) -> list[Trial]:
-        """A few ways to hold out rows, or whole chains of matches, with every pair they are in."""
-        pairs, trials = self.pairs, []
-        things = linked_groups(pairs.indices[pairs.similar], self.n_rows)
-        for split in folds(things, seed, generalize):
-            seen = np.isin(pairs.indices, split.held).sum(axis=1) == 0
-            if pairs.similar[seen].any():
-                indices = np.searchsorted(split.fitted, pairs.indices[seen])
-                known = Pairs(indices, pairs.similar[seen], pairs.weights[seen])
-                judge = partial(_judge_pairs, pairs.subset(~seen))
-                trials.append(Trial(split.fitted, Partners(known, len(split.fitted)), judge))
-        return trials
+    def task(self, generalize: str) -> Task:
+        """What holds out rows, or whole chains of matches, and judges by their pairs."""
+        return PairTask(self.pairs, self.n_rows, generalize)
+
+    def side(self, split: Split) -> tuple[Array, "Partners"]:
+        """The rows that a split's fit may see, and what is known of them."""
+        rows, pairs = on_named_rows(np.arange(self.n_rows), self.pairs.subset(split.fitted))
+        return rows, Partners(pairs, len(rows))
 
 
 Matches: TypeAlias = Classmates | Partners
-
-
-def _judge_pairs(pairs: Pairs, Z: Array) -> Scores:
-    """For each match, the share of non-matches that are farther apart: their mean is the AUC."""
-    matches, apart = pairs.indices[pairs.similar], pairs.indices[~pairs.similar]
-    if len(apart) < len(matches):  # the rows of two different matches stand in
-        strangers = np.column_stack([matches[:, 0], np.roll(matches[:, 1], len(matches) // 2)])
-        apart = np.vstack([apart, strangers])
-    near, far = (paired(Z[ends[:, 0]], Z[ends[:, 1]], "sqeuclidean") for ends in (matches, apart))
-    beaten = 1 - np.searchsorted(np.sort(far), near, side="right") / len(far)
-    return Scores(beaten, beaten, pairs.weights[pairs.similar], False)

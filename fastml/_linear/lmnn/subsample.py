@@ -16,7 +16,7 @@ from fastml._linear.coordinates import by_variance, with_fixed_signs
 from fastml._linear.lmnn.passes import Settings, run_passes
 from fastml._linear.problem import LinearProblem
 from fastml._maps.linear import LinearMap
-from fastml._optimize.held_out import mean_and_error
+from fastml._select.scores import mean_and_error
 from fastml._optimize.solvers import Solution, Stopping
 from fastml._runtime.threads import active_threads
 from fastml._search import streamed

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml._auto.examples import Examples
+from fastml._auto.views.view import MOST_ALL_HELD, Candidate, Problem, Variants
 from fastml._core.rows import running_sums
 from fastml._data.products import Features
 from fastml._maps.composite import EncodedMap
@@ -18,6 +18,7 @@ from fastml._maps.ramps import Ramps
 from fastml._optimize.softmax import Sample, softmax_terms
 from fastml._optimize.stochastic import Adam, falling_rates
 from fastml._runtime.memory import pieces
+from fastml._supervision.targets import Targets
 from fastml._typing import Array
 
 _WIDTH = 32
@@ -26,34 +27,34 @@ _STEPS_PER_ROOT = 7  # of the number of rows
 _CANDIDATES, _STEPS_PER_BATCH = 1024, 4
 _RATE, _DECAY = 0.08, 0.05
 _USUAL_COLUMNS = 16  # with more, every step is shortened to move a row as far
-_ROWS_FOR_IMPORTANCES = 2000
+_ROWS_FOR_VARIANCE = 2000
 
 
-def fit_additive(examples: Examples, rng: np.random.RandomState) -> EncodedMap:
+def _learn(problem: Problem) -> Variants:
     """The map, from batches whose cost does not depend on the number of rows."""
-    X, n = examples.X, len(examples)
-    most_each = int(np.clip(n // _ROWS_PER_RAMP, _FEWEST_RAMPS, _MOST_RAMPS))
+    X, task, rng = problem.X, problem.task, np.random.RandomState(problem.seed)
+    most_each = int(np.clip(len(X) // _ROWS_PER_RAMP, _FEWEST_RAMPS, _MOST_RAMPS))
     ramps = Ramps.over_quantiles(X, most_each, _RAMPS_IN_ALL)
-    knots = _Knots.of(ramps)
-    targets = (
-        _drawn_classes(examples.targets, rng) if examples.of_classes else examples.targets[:, 0]
-    )
-    loss = "log_share" if examples.of_classes else "squared_error"
-    variance = ramps.transform(X[:_ROWS_FOR_IMPORTANCES]).var(axis=0).sum() or 1.0
+    knots, loss = _Knots.of(ramps), "log_share" if task.n_classes else "squared_error"
+    variance = ramps.transform(X[:_ROWS_FOR_VARIANCE]).var(axis=0).sum() or 1.0
     start = rng.standard_normal((ramps.n_outputs, _WIDTH)) * 0.5 / np.sqrt(variance)
     optimizer = Adam(start.astype(np.float32), rng.randint(2**31))
-    n_steps = int(_STEPS_PER_ROOT * np.sqrt(n))
+    n_steps = int(_STEPS_PER_ROOT * np.sqrt(len(X)))
     rates = falling_rates(_RATE * min(1, (_USUAL_COLUMNS / variance) ** 0.5), n_steps)
     batches = _batches(knots.interpolation(X), optimizer.rng)
     for rate, (rows, features, own) in zip(rates, batches, strict=False):
-        Z, weights = features.embed(knots.values(optimizer.point)), examples.weights[rows]
-        batch = Sample(Z, targets[rows], weights)
-        queries = Sample(Z[own], batch.targets[own], weights[own] / len(own))
+        Z, weights = features.embed(knots.values(optimizer.point)), task.capped_weights[rows]
+        targets = task.values[rows]
+        if targets.ndim == 2:  # under random signs, the outputs' squared errors add up on average
+            targets = targets @ rng.choice([-1.0, 1.0], task.n_outputs)
+        queries = Sample(Z[own], targets[own], weights[own] / len(own))
+        batch = Sample(Z, targets, weights)
         _, by_queries, dZ = softmax_terms(loss, queries, batch, own=own, squared=False)
         dZ[own] += by_queries
         optimizer.step(knots.gradient_by_ramps(features.gather(dZ)), rate)
         optimizer.point *= np.float32(1 - _DECAY * rate)
-    return EncodedMap(ramps, LinearMap(optimizer.point.astype(np.float64).T))
+    fitted = EncodedMap(ramps, LinearMap(optimizer.point.astype(np.float64).T))
+    return {"a curve for each column": lambda: fitted}
 
 
 def _batches(
@@ -65,15 +66,6 @@ def _batches(
         features = Features(H[rows])
         for own in np.array_split(np.arange(len(rows)), _STEPS_PER_BATCH):
             yield rows, features, own
-
-
-def additive_effects(fitted: EncodedMap, X: Array, sources: Array, n_columns: int) -> Array:
-    """The variance of each of the table's columns' curve."""
-    ramps, linear = fitted.encoder, fitted.inner
-    assert isinstance(ramps, Ramps) and isinstance(linear, LinearMap)
-    F, origins = ramps.transform(X[:_ROWS_FOR_IMPORTANCES]), sources[ramps.columns]
-    curves = (F[:, origins == j] @ linear.components.T[origins == j] for j in range(n_columns))
-    return np.array([curve.var(axis=0).sum() for curve in curves])
 
 
 class _Knots(NamedTuple):
@@ -124,8 +116,10 @@ class _Knots(NamedTuple):
         return sparse.csr_array(sparse.vstack(blocks))
 
 
-def _drawn_classes(shares: sparse.csr_array, rng: np.random.RandomState) -> Array:
-    """One class for each row, drawn by its shares, which sum to 1."""
-    n = shares.shape[0]
-    drawn = np.searchsorted(np.cumsum(shares.data), np.arange(n) + rng.uniform(size=n))
-    return shares.indices[drawn.clip(shares.indptr[:-1], shares.indptr[1:] - 1)].astype(np.int64)
+def _suits(problem: Problem) -> bool:
+    """Fewer rows are all anchors of the kernels, which leave these curves nothing to add."""
+    has_rows = isinstance(problem.task, Targets) and len(problem.task) > MOST_ALL_HELD
+    return has_rows and not problem.is_sparse and problem.X.shape[1] <= _RAMPS_IN_ALL
+
+
+CANDIDATE = Candidate(_learn, _suits)

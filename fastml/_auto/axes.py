@@ -1,0 +1,34 @@
+"""The leading principal axes of some rows."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from fastml._data.products import embed
+from fastml._linear.scatter import scatter
+from fastml._typing import Array, Rows
+
+_LARGEST_EXACT = 1024  # the side of a matrix whose eigenvectors are all found
+_FLAT = 1e-10  # of the largest variance
+
+
+def leading_axes(X: Rows, most: int) -> tuple[Array, Array]:
+    """Up to `most` orthonormal axes (d, k) of rows that are centred or sparse.
+
+    Also the sum of the rows' squares along each, which falls. There is always one axis.
+    """
+    n, d = X.shape
+    if sparse.issparse(X) or min(n, d) > _LARGEST_EXACT:
+        _, roots, found = randomized_svd(X, min(most, n, d), n_iter=3, random_state=0)
+        squares, axes = roots.astype(np.float64) ** 2, found.T.astype(np.float64)
+    else:
+        tall = np.ascontiguousarray(X if d <= n else X.T, np.float64)
+        squares, axes = np.linalg.eigh(scatter(tall))
+        squares, axes = squares[::-1][:most], np.ascontiguousarray(axes[:, ::-1][:, :most])
+        if d > n:  # from the rows' inner products
+            axes = embed(tall, axes) / np.sqrt(squares.clip(1e-300))
+    if not (kept := squares > _FLAT * max(squares[0], 1e-20)).any():
+        return np.eye(d, 1), np.zeros(1)
+    # The sign of an axis is rounding's choice, and would otherwise differ between machines.
+    signs = np.where(np.sin(np.arange(1, d + 1) ** 2) @ axes[:, kept] < 0, -1, 1)
+    return np.ascontiguousarray(axes[:, kept] * signs), squares[kept]

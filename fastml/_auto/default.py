@@ -1,0 +1,168 @@
+"""From a table's matrix and its task to the default metric."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml._auto.importances import importances
+from fastml._auto.scalings import compact, scalings
+from fastml._auto.selection import Selected, select_metric
+from fastml._auto.summary import Log, counted
+from fastml._auto.views.view import Problem, plain_view
+from fastml._data.columns import Categories
+from fastml._maps.columns import ColumnEncoder
+from fastml._maps.composite import EncodedMap
+from fastml._maps.sparse import SparseEncoder
+from fastml._runtime.memory import pieces
+from fastml._select.choice import select
+from fastml._select.scores import Scores
+from fastml._select.splits import held_rows
+from fastml._supervision import twins
+from fastml._supervision.amounts import Units, standardized
+from fastml._supervision.examples import Examples
+from fastml._supervision.new_classes import NewClasses, class_task
+from fastml._supervision.pairs import PairTask
+from fastml._supervision.targets import Classes, Targets
+from fastml._supervision.task import Placement, Task
+from fastml._typing import Array, Rows
+
+N_STEPS = 4  # that the log is told of, besides the views
+_MOST_CELLS_IN_FLOAT64 = 2**23
+_ITEMS_FOR_SCALING = 2000
+
+
+class Settings(NamedTuple):
+    """What a user chose."""
+
+    n_components: int | None
+    generalize: str
+    seed: int
+
+
+class DefaultFit(NamedTuple):
+    """The metric, and what a predictor can use of how it was found."""
+
+    map: EncodedMap
+    scores: dict[str, float]
+    importances: Array
+    selected: Selected
+    examples: Examples | None  # None for pairs
+    units: Units | None
+    has_twins: bool
+    judged_by_vote: bool
+
+
+def fit_default(
+    X: Rows, categories: Categories, task: Targets | PairTask, settings: Settings, log: Log
+) -> DefaultFit:
+    """Learn from a matrix of numbers, codes and gaps."""
+    log.step("rows")
+    X, seed, examples, units, has_twins = compact(X, categories), settings.seed, None, None, False
+    is_search = isinstance(task, PairTask) or settings.generalize == "classes"
+    judged: Task = task
+    if isinstance(task, Targets):
+        examples = Examples.of(X, task, seed, may_hold_out_copies=not is_search)
+        X = examples.X
+    encoders = scalings(X, categories, is_search)
+    encoded = _encoded(first := next(iter(encoders.values())), X)
+    if examples is not None:
+        targets, units = standardized(examples.task, encoded)
+        examples.task = targets
+        are_independent = task.groups is not None or task.given_splits is not None  # type: ignore[union-attr]
+        if not (are_independent or examples.holds_out_copies):
+            examples, encoded, has_twins = _without_twins(examples, encoded, not is_search, log)
+        X, judged = examples.X, examples.task
+        if isinstance(judged, Classes):
+            judged = class_task(judged, settings.generalize)
+        _note_rows(examples, log)
+    log.step("scaling")
+    name = _better_scaling(encoders, X, judged, seed)
+    log.note("Columns", f"scaled: {name}")
+    encoder = encoders[name]
+    problem = Problem(encoded if encoder is first else _encoded(encoder, X), judged, seed)
+    del encoded
+    selected = select_metric(problem, settings.n_components, has_twins, log)
+    if isinstance(encoder, SparseEncoder):  # no training row has a spare column
+        sources = np.pad(encoder.columns, (0, encoder.n_spare))
+    else:
+        sources = encoder.sources
+    shares = importances(selected.map, problem.X, sources, X.shape[1])
+    scores = _note_choice(selected, judged, log)
+    fitted = EncodedMap(encoder, selected.map)
+    return DefaultFit(fitted, scores, shares, selected, examples, units, has_twins, isinstance(judged, Targets))
+
+
+def _encoded(encoder: ColumnEncoder | SparseEncoder, X: Rows) -> Rows:
+    if sparse.issparse(X) or len(X) * encoder.n_outputs <= _MOST_CELLS_IN_FLOAT64:
+        return encoder.transform(X)
+    encoded = np.empty((len(X), encoder.n_outputs), np.float32)
+    for piece in pieces(*encoded.shape):
+        encoded[piece] = encoder.transform(X[piece])
+    return encoded
+
+
+def _without_twins(
+    examples: Examples, encoded: Rows, finds_groups: bool, log: Log
+) -> tuple[Examples, Rows, bool]:
+    """Merge the rows that were made from others, and group those that come in tight clusters."""
+    near, n = twins.Neighborhoods(encoded), len(examples)
+    originals = twins.jittered_originals(near, examples.task.strata)
+    if originals is None:
+        originals = twins.interpolated_originals(near, examples.X, examples.task.strata)
+    if originals is not None:
+        examples, encoded = examples.merged_into(originals), encoded[np.unique(originals)]
+        log.note("Rows", f"{n - len(examples):,} are jittered or interpolated, and count as copies")
+        near = twins.Neighborhoods(encoded)
+    if not finds_groups or (groups := twins.twin_groups(near, examples.task)) is None:
+        return examples, encoded, False
+    log.note("Rows", f"they form {counted(groups.max() + 1, 'tight cluster')}, each held out whole")
+    examples.task = replace(examples.task, groups=groups)
+    return examples, encoded, True
+
+
+def _better_scaling(
+    encoders: dict[str, ColumnEncoder | SparseEncoder], X: Rows, task: Task, seed: int
+) -> str:
+    if len(encoders) > 1 and len(task) > _ITEMS_FOR_SCALING:
+        some = np.random.default_rng(seed).permutation(len(task))[:_ITEMS_FOR_SCALING]
+        rows, task = task.subset(np.sort(some))
+        X = X[rows]
+    if len(encoders) == 1 or not (splits := task.splits(seed, enough=len(task))):
+        return next(iter(encoders))
+
+    def score(name: str) -> Scores:
+        problem = Problem(encoders[name].transform(X), task, seed)
+        points = problem.X if isinstance(task, Targets) else plain_view(problem).final.transform(problem.X)
+        return task.score([Placement(split, points) for split in task.pooled(splits)])
+
+    return select(encoders, score).winner
+
+
+def _note_rows(examples: Examples, log: Log) -> None:
+    n_rows, n_distinct = np.count_nonzero(examples.copies >= 0), len(np.unique(examples.copies[examples.copies >= 0]))
+    if n_distinct < n_rows:
+        usual = ", and a new copy is taken for the usual query" * examples.holds_out_copies
+        log.note("Rows", f"{n_distinct:,} of {n_rows:,} are distinct{usual}")
+
+
+def _note_choice(selected: Selected, task: Task, log: Log) -> dict[str, float]:
+    if (choice := selected.choice) is None:
+        log.note("Chosen", "the plain metric, since too little is known to hold any out")
+        return {"plain": np.nan, "chosen": np.nan}
+    unit = "pair" if isinstance(task, PairTask) else "row"
+    held = counted(len(held_rows(choice.winner.view.splits)), unit)
+    log.note("Held out", held + ", in whole classes" * isinstance(task, NewClasses))
+    for metric, scores in zip(choice.tried, choice.scores, strict=True):
+        log.note("Tried", f"{scores.value:6.3f}  {metric.name}")
+    found = {"plain": choice.scores[0].value, "chosen": choice.nested_value()}
+    log.note("Chosen", choice.winner.name)
+    if selected.estimate is not None:
+        log.note("Estimate", ", ".join(selected.estimate.parts) or "the mean")
+    log.note(
+        "Score",
+        f"held-out {task.measure} {found['chosen']:.3f}, against {found['plain']:.3f} for the "
+        "plain metric",
+    )
+    return found

@@ -1,0 +1,205 @@
+"""The estimate of the target: kernel fits and a discriminant, weighed on rows that each left out.
+
+A trial on a few rows sets each kernel's ridge, and tells which deserve the whole budget.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._auto.calibration import Calibration, blend_shares, calibrate
+from fastml._auto.ridge import LOCAL, ROUGH, SMOOTH, Kernel, KernelRidge, RidgeFit, unfitted_term
+from fastml._auto.views.view import MOST_ALL_HELD, Problem, View
+from fastml._auto.views.whitened import WithinClasses
+from fastml._maps.estimate import EstimateMap, KernelSum, linked
+from fastml._maps.linear import LinearMap
+from fastml._maps.map import Map
+from fastml._maps.ramps import Ramps
+from fastml._select.splits import Split, held_rows
+from fastml._supervision.targets import Classes, Targets
+from fastml._typing import Array
+
+_TRIAL_ROWS = 1000
+_MOST_ANCHORS, _MOST_TERMS = 5600, 2  # m terms get the first over sqrt(m) each
+_RAMPS_EACH, _RAMPS_IN_ALL, _WIDEST_WITH_RAMPS = 8, 320, 512
+_SHRINKAGES = (3.0, 0.1)
+
+
+class Estimate(NamedTuple):
+    """The map, and for some rising rows its estimates had it not seen them."""
+
+    map: EstimateMap
+    rows: Array
+    left_out: Array
+    parts: list[str]
+
+    def of(self, rows: Array) -> Array:
+        """The left-out estimates of some of those rows."""
+        return self.left_out[np.searchsorted(self.rows, rows)]
+
+
+class Term(NamedTuple):
+    """A kernel under a learned view, or else on the columns or their ramps."""
+
+    name: str
+    kernel: Kernel
+    view: View | None = None
+    has_ramps: bool = False
+
+
+class _Fit(NamedTuple):
+    rows: Array
+    guesses: Array
+    ridge: float
+    whole: KernelSum | None  # if the fit that was judged is the one to keep
+
+
+@dataclass
+class Estimator:
+    """Fits estimates to one problem, and keeps what they share."""
+
+    problem: Problem
+
+    def __post_init__(self) -> None:
+        self.task: Targets = self.problem.task
+        self.splits = self.problem.splits()
+        self.held = np.sort(held_rows(self.splits))
+        self.is_small = len(self.task) <= MOST_ALL_HELD
+        self.tried = self.held if self.is_small else self.held[: _TRIAL_ROWS * 2 // 3]
+        self._trials: dict[str, _Fit] = {}
+
+    def terms(self, views: list[View]) -> list[Term]:
+        """All that are worth a trial."""
+        has_ramps = not self.problem.is_sparse and self.problem.X.shape[1] <= _WIDEST_WITH_RAMPS
+        plain = [Term("Matérn", ROUGH, has_ramps=has_ramps)]
+        plain += [Term("wide Gaussian", SMOOTH), Term("narrow Gaussian", LOCAL)]
+        return plain + [Term(f"Matérn on {v.name}", ROUGH, v) for v in views if v.suits_kernel]
+
+    def trial_guesses(self, terms: list[Term]) -> Array:
+        """What a small estimate says of the rows that are `tried`."""
+        sums = self._blend([self._trial(term) for term in terms], self.tried)[0]
+        return linked(self.task.link, self._calibrate(sums, self.tried)[0])
+
+    def fit(self, terms: list[Term]) -> Estimate:
+        """The blend of the terms that earn a share."""
+        fits, most = [self._trial(term) for term in terms], MOST_ALL_HELD
+        if not self.is_small:
+            shares = self._blend(fits, self.tried)[1].mean(axis=1)
+            kept = np.sort(np.argsort(-shares, kind="stable")[:_MOST_TERMS])
+            kept = kept[shares[kept] > 0]
+            if terms[kept[0]].view:  # only a term that learned no view can leave out every anchor
+                errors = [self._error(f) for f, t in zip(fits, terms, strict=True) if not t.view]
+                kept = np.append(np.argmin(errors), kept[shares[kept].argmax()])
+            terms, most = [terms[at] for at in kept], int(_MOST_ANCHORS / np.sqrt(len(kept)))
+            fits = [
+                self._fit(term, self.held, most, fits[at].ridge, judges_all=at == kept[0])
+                for term, at in zip(terms, kept, strict=True)
+            ]
+        sums, shares = self._blend(fits, self.held)
+        logits, calibration = self._calibrate(sums, self.held)
+        kept_terms, parts = [], []
+        for term, fit, factors in zip(terms, fits, shares * calibration.slopes[0], strict=True):
+            if factors.any():
+                whole = fit.whole or self._whole(term, most, fit.ridge)
+                coefficients = whole.coefficients * factors.astype(whole.coefficients.dtype)
+                kept_terms.append(replace(whole, coefficients=coefficients))
+                parts.append(term.name)
+        fitted = EstimateMap(kept_terms, calibration.intercepts, self.task.link)
+        if calibration.slopes[1:].any():
+            lines = self._lines(WithinClasses.of(self.problem.X, self.problem.task))
+            scaled = list(zip(lines, calibration.slopes[1:], strict=True))
+            fitted.slopes = sum(slopes * factors for (slopes, _), factors in scaled)
+            fitted.intercepts = fitted.intercepts + sum(b * factors for (_, b), factors in scaled)
+            parts.append("a linear discriminant")
+        # The first term alone can leave out the anchors that were not held.
+        rows = np.union1d(fits[0].rows, self.held)
+        left_out = np.tile(fitted.intercepts, (len(rows), 1))
+        left_out[np.searchsorted(rows, fits[0].rows)] += fits[0].guesses * calibration.slopes[0]
+        if fitted.slopes is not None:
+            left_out += self.problem.X[rows] @ fitted.slopes
+        left_out[np.searchsorted(rows, self.held)] = logits
+        return Estimate(fitted, rows, linked(self.task.link, left_out), parts)
+
+    def _error(self, fit: _Fit) -> float:
+        guesses = fit.guesses + self.task.mean(self.task.capped_weights)
+        return -self.task.judge(guesses, fit.rows).merit
+
+    def _trial(self, term: Term) -> _Fit:
+        if term.name not in self._trials:
+            most = MOST_ALL_HELD if self.is_small else _TRIAL_ROWS
+            self._trials[term.name] = self._fit(term, self.tried, most, None)
+        return self._trials[term.name]
+
+    def _ridge(
+        self, term: Term, view: Map | None, rows: Array, n_held: int, is_open: bool
+    ) -> KernelRidge:
+        X = self.problem.X[rows]
+        ramps = Ramps.over_quantiles(X, _RAMPS_EACH, _RAMPS_IN_ALL) if term.has_ramps else None
+        projection = np.ascontiguousarray(view.components.T) if isinstance(view, LinearMap) else None
+        unfitted = unfitted_term(X, term.kernel, ramps, projection)
+        return KernelRidge(unfitted, self.task, rows, n_held, is_open)
+
+    def _fit(
+        self, term: Term, judged: Array, most: int, ridge: float | None, judges_all: bool = False
+    ) -> _Fit:
+        """Guesses for the judged rows, from up to `most` anchors. The first split sets a ridge."""
+        sides: list[tuple[Split, Map | None]] = [(s, None) for s in self.task.pooled(self.splits)]
+        if term.view:
+            sides = list(zip(term.view.splits, term.view.blind, strict=True))
+        rows, fits = [], list[RidgeFit]()
+        for (fitted, held, is_open), view in sides:
+            if not len(held := np.intersect1d(held, judged)):
+                continue
+            anchors = np.append(self.task.sample(fitted, most - len(held) * is_open), held)
+            rows.append(anchors if judges_all and is_open else held)
+            system = self._ridge(term, view, anchors, len(rows[-1]), is_open)
+            fits.append(system.best() if ridge is None else system.solve(ridge))
+            ridge = fits[-1].ridge
+        order = np.argsort(listed := np.concatenate(rows))
+        guesses = np.vstack([fit.guesses for fit in fits])[order]
+        whole = fits[0].term if len(sides) == 1 and self.splits[0].open else None
+        return _Fit(listed[order], guesses, fits[0].ridge, whole)
+
+    def _whole(self, term: Term, most: int, ridge: float) -> KernelSum:
+        rows = self.task.sample(np.arange(len(self.task)), most)
+        return self._ridge(term, term.view and term.view.final, rows, 0, True).solve(ridge).term
+
+    def _blend(self, fits: list[_Fit], rows: Array) -> tuple[Array, Array]:
+        """The rows' blended guesses, and each fit's share of each output. Classes share alike."""
+        guesses = np.array([fit.guesses[np.searchsorted(fit.rows, rows)] for fit in fits])
+        weights, t = self.task.capped_weights, self.task.n_outputs
+        truth = self.task.matrix(rows) - self.task.mean(weights)
+        blocks = [slice(None)] if self.task.n_classes else [slice(j, j + 1) for j in range(t)]
+        shares = np.empty((len(fits), t))
+        for block in blocks:
+            shares[:, block] = blend_shares(guesses[..., block], truth[:, block], weights[rows])[:, None]
+        return np.einsum("mnt,mt->nt", guesses, shares), shares
+
+    def _calibrate(self, sums: Array, rows: Array) -> tuple[Array, Calibration]:
+        """The rows' logits or values, from the kernels' sums and any discriminants."""
+        task, weights = self.task, self.task.capped_weights
+        if task.link == "identity":
+            calibration = Calibration(np.ones((1, task.n_outputs)), task.mean(weights))
+            return calibration.logits(sums[None]), calibration
+        lines = [each[np.searchsorted(self.held, rows)] for each in self._discriminants]
+        scores = np.array([sums, *(each - each.mean(axis=1, keepdims=True) for each in lines)])
+        found = calibrate(scores, task.matrix(rows), weights[rows], task.mean(weights), task.link)
+        return found.logits(scores), found
+
+    @staticmethod
+    def _lines(within: WithinClasses) -> list[tuple[Array, Array]]:
+        return [within.discriminant(shrinkage) for shrinkage in _SHRINKAGES]
+
+    @cached_property
+    def _discriminants(self) -> Array:
+        """The held rows' scores (m, n, t), each by a fit to the other folds."""
+        if not isinstance(self.task, Classes) or self.problem.is_sparse:
+            return np.empty(0)
+        scores = np.empty((len(_SHRINKAGES), len(self.held), self.task.n_outputs))
+        for split in self.splits:
+            side, X = self.problem.side(split), self.problem.X[split.held]
+            found = [X @ A + b for A, b in self._lines(WithinClasses.of(side.X, side.task))]
+            scores[:, np.searchsorted(self.held, split.held)] = found
+        return scores

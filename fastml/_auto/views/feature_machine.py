@@ -1,0 +1,52 @@
+"""A linear view that stretches the directions along which a kernel fit changes.
+
+This is a recursive feature machine (Radhakrishnan et al., 2024), with shorter steps.
+"""
+
+import numpy as np
+
+from fastml._auto.axes import leading_axes
+from fastml._auto.ridge import ROUGH, KernelRidge, input_gradients, unfitted_term
+from fastml._auto.views.view import Candidate, Problem, Variants
+from fastml._data.products import embed
+from fastml._maps.linear import LinearMap
+from fastml._supervision.targets import Targets
+from fastml._typing import Array
+
+MOST_OUTPUTS = 2048  # of any kernel fit
+_ROUNDS = 3
+_MOST_ROWS, _MOST_DIMENSIONS = 1500, 128
+_ROWS_FOR_RIDGE, _LEAST_RIDGE = 500, 1e-3
+
+
+def _learn(problem: Problem) -> Variants:
+    """M, as the root of the mean outer product of the gradients of a fit under the last M."""
+    rows, task = problem.task.subset(problem.task.sample(np.arange(len(problem.task)), _MOST_ROWS))
+    X, d = problem.X[rows], problem.X.shape[1]
+    basis = np.eye(d)
+    if d > _MOST_DIMENSIONS:
+        basis = leading_axes(X if problem.is_sparse else X - X.mean(axis=0), _MOST_DIMENSIONS)[0]
+    X, everyone = embed(X.astype(np.float64, copy=False), basis), np.arange(len(rows))
+    some = everyone[:_ROWS_FOR_RIDGE]
+    ridge = KernelRidge(unfitted_term(X[some], ROUGH), task, some, len(some)).best().ridge
+    metric = np.eye(X.shape[1])
+    for _ in range(_ROUNDS):
+        term = unfitted_term(X, ROUGH, projection=_power(metric, 0.5))
+        term = KernelRidge(term, task, everyone, 0).solve(max(ridge, _LEAST_RIDGE)).term
+        gradients = input_gradients(term, term.anchors).reshape(-1, X.shape[1])
+        metric = _power(gradients.T @ gradients, 0.5)
+    return {"feature machine": lambda: LinearMap((basis @ _power(metric, 0.5)).T)}
+
+
+def _power(matrix: Array, exponent: float) -> Array:
+    """A symmetric power, up to a factor. The identity, for a matrix of zeros."""
+    values, vectors = np.linalg.eigh(matrix.astype(np.float64))
+    relative = (values / values[-1]).clip(1e-12) if values[-1] > 0 else np.ones(len(values))
+    return (vectors * relative**exponent) @ vectors.T
+
+
+def _suits(problem: Problem) -> bool:
+    return isinstance(problem.task, Targets) and problem.task.n_outputs <= MOST_OUTPUTS
+
+
+CANDIDATE = Candidate(_learn, _suits, projects=True)

@@ -1,0 +1,58 @@
+"""Linear maps from pairs: RCA, the same weighted by each axis's signal, and ITML."""
+
+from functools import cache, partial
+
+import numpy as np
+
+from fastml._auto.axes import leading_axes
+from fastml._auto.views.view import Candidate, Problem, Variants
+from fastml._data.products import embed
+from fastml._data.scaling import column_moments
+from fastml._linear.itml import itml_steps, usual_bounds
+from fastml._linear.principal import thinned
+from fastml._linear.rca import rca_map
+from fastml._linear.scatter import leading
+from fastml._maps.cosine import CosineMap
+from fastml._maps.linear import LinearMap
+from fastml._maps.map import Map
+from fastml._optimize.solvers import Stopping, descend
+from fastml._supervision.pairs import PairTask
+from fastml._typing import Array
+
+_MOST_AXES, _MAP_VALUES, _FEWEST_AXES = 1024, 2**21, 64
+_ROWS_FOR_AXES = 20_000
+_WIDEST_FOR_ITML = 128
+
+
+def _learn(problem: Problem) -> Variants:
+    X, pairs, d = problem.X.astype(np.float64, copy=False), problem.task.pairs, problem.X.shape[1]
+    mean, some = column_moments(X)[0], thinned(X, _ROWS_FOR_AXES)
+    most = int(np.clip(_MAP_VALUES // d, _FEWEST_AXES, _MOST_AXES))
+    axes = leading_axes(some if problem.is_sparse else some - mean, most)[0]
+    values, identity = embed(X, axes) - mean @ axes, np.eye(axes.shape[1])
+    white, variances, _ = rca_map(values, problem.task.things, None)
+
+    @cache
+    def itml() -> Array:
+        steps = itml_steps(values, pairs, usual_bounds(values), 1 / pairs.weights.mean(), identity)
+        return descend(steps, Stopping(max_iter=50, tol=1e-3)).point
+
+    # For Gaussian things seen through white noise, this is their log-likelihood ratio (KISSME).
+    signal = np.sqrt(1 - 1 / np.maximum(variances, 1))
+    methods = {"centred": lambda: identity, "RCA": lambda: white, "KISSME": lambda: white * signal}
+    if d <= _WIDEST_FOR_ITML:  # it alone learns from hard non-matches
+        methods["ITML"] = itml
+
+    def fit(name: str, cosine: bool) -> Map:
+        A = methods[name]()
+        L = embed(axes, leading(A, max(A.shape[1], 1))).T
+        return CosineMap(L, L @ mean) if cosine else LinearMap(L)
+
+    return {
+        name + ", cosine" * cosine: partial(fit, name, cosine)
+        for name in methods
+        for cosine in ((True,) if name == "centred" else (False, True))
+    }
+
+
+CANDIDATE = Candidate(_learn, lambda problem: isinstance(problem.task, PairTask))

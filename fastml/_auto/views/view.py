@@ -1,0 +1,114 @@
+"""A kind of view, and its fits to one side of each split."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from fastml._auto.axes import leading_axes
+from fastml._maps.chained import IdentityMap
+from fastml._maps.linear import LinearMap
+from fastml._maps.map import Map
+from fastml._maps.sparse import FoldedMap
+from fastml._select.splits import Split
+from fastml._supervision.targets import Targets
+from fastml._supervision.task import Task
+from fastml._typing import Rows
+
+# Each variant by its name. One is only made when it is wanted.
+Variants: TypeAlias = dict[str, Callable[[], Map]]
+
+PLAIN = "plain"
+MOST_ALL_HELD = 1500  # up to here, every row is held out in turn
+_FOLDED_CELLS, _FEWEST_FOLDED, _MOST_FOLDED = 2**23, 512, 4096
+
+
+@dataclass
+class Problem:
+    """Encoded rows, and what is known of them."""
+
+    X: Rows
+    task: Any
+    seed: int
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the rows are CSR."""
+        return sparse.issparse(self.X)
+
+    def splits(self, n_folds: int = 4) -> list[Split]:
+        """For targets, any number of folds holds out the same rows."""
+        task: Task = self.task
+        if not isinstance(task, Targets):
+            return task.splits(self.seed)
+        if len(task) <= MOST_ALL_HELD:
+            return task.splits(self.seed, n_folds, enough=len(task))
+        return task.splits(self.seed, enough=0)
+
+    def side(self, split: Split) -> "Problem":
+        """What a fit may see."""
+        rows, task = self.task.subset(split.fitted)
+        return Problem(self.X[rows], task, self.seed)
+
+
+@dataclass(eq=False)
+class View:
+    """For each split a map that did not see its held rows, and a way to the map of all rows."""
+
+    name: str
+    splits: list[Split]
+    blind: list[Map]
+    fit_all: Callable[[], Map]
+    suits_kernel: bool = False
+
+    @cached_property
+    def final(self) -> Map:
+        """The map to keep."""
+        return self.fit_all().storable()
+
+
+class Candidate(NamedTuple):
+    """A way to learn views."""
+
+    learn: Callable[[Problem], Variants]
+    suits: Callable[[Problem], bool]
+    # Whether its views are linear maps for a kernel. It then learns on halves, and averages them.
+    projects: bool = False
+
+    def views(self, problem: Problem) -> Iterator[View]:
+        """The variants that every split gives."""
+        splits = problem.splits(2 if self.projects else 4)
+        sides = [self.learn(problem.side(split)) for split in splits]
+        for name in [name for name in sides[0] if all(name in side for side in sides)]:
+            blind = [side[name]() for side in sides]
+
+            def fit_all(name: str = name, blind: list[Map] = blind) -> Map:
+                if isinstance(problem.task, Targets) and len(blind) == 1:
+                    return blind[0]  # it lacks few rows, and the vote is fitted under it
+                return _averaged(blind) if self.projects else self.learn(problem)[name]()
+
+            yield View(name, splits, blind, fit_all, self.projects)
+
+
+def _averaged(maps: list[Any]) -> LinearMap:
+    """The map whose squared distances are the sums of these maps', each taken to one size."""
+    stacked = np.vstack([each.components / np.linalg.norm(each.components) for each in maps])
+    axes, squares = leading_axes(stacked, len(stacked))
+    return LinearMap((axes * np.sqrt(squares)).T)
+
+
+def plain_view(problem: Problem) -> View:
+    """No learning. Of sparse rows, the commonest columns keep outputs of their own."""
+    n, d = problem.X.shape
+    plain: Map = IdentityMap(d)
+    if problem.is_sparse:
+        width = int(np.clip(_FOLDED_CELLS // n, _FEWEST_FOLDED, _MOST_FOLDED))
+        counts, rng = np.bincount(problem.X.indices, minlength=d), np.random.default_rng(0)
+        ranks, own = np.argsort(np.argsort(-counts, kind="stable")), width // 4
+        outputs = np.where(ranks < width, ranks, own + rng.permutation(d) % (width - own))
+        plain = FoldedMap(outputs.astype(np.int64), rng.choice([-1.0, 1.0], d))
+    splits = problem.task.pooled(problem.splits())
+    return View(PLAIN, splits, [plain] * len(splits), lambda: plain)

@@ -1,0 +1,142 @@
+"""A predictor's fit: its learner, its indexed rows, and held-out rows for its vote."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import _safe_indexing, get_tags
+
+from fastml._auto.metric import AutoMetric, fit_metric
+from fastml._data.blocks import is_dask_array, is_out_of_core
+from fastml._early_stopping import quiet_clone
+from fastml._neighbors import learners
+from fastml._neighbors.calibration import HeldOut
+from fastml._neighbors.rows import Batch
+from fastml._runtime.notices import silenced
+from fastml._supervision import twins
+from fastml._supervision.amounts import standardized
+from fastml._supervision.examples import Examples, distinct_rows
+from fastml._supervision.targets import Targets
+from fastml._supervision.task import Placement
+from fastml._typing import Array, Rows, Table
+
+_FEWEST_FOR_TRIAL, _MOST_FOR_TRIAL = 60, 3000
+_MANY_COPIES = 4
+_COPY_RADIUS, _ROWS_FOR_EXTENT = 1e-4, 100  # of the points' extent
+
+
+class Supervised(NamedTuple):
+    """What `fit` was given, and the task that it was read as."""
+
+    X: Table
+    y: Any
+    sample_weight: Array | None
+    groups: Any
+    task: Targets
+
+
+class Fitted(NamedTuple):
+    """The indexed rows, and what is known of how new ones will fare among them."""
+
+    batch: Batch
+    held: HeldOut | None
+    left_out: list[Array] | None = None  # some rows' numbers, and their points as new rows
+
+
+def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
+    """The default's own held-out rows serve the vote too, and its rows are not read again."""
+    sample, rows, found = fit_metric(metric, given.X, given.y, given.sample_weight, given.groups)
+    examples, estimate, selected = found.examples, found.selected.estimate, found.selected
+    assert examples is not None
+    if len(sample) == len(given.task):
+        located = learners.Located(*metric._locate(rows), rows)
+        batch = new_batch(located, given.task.values, given.sample_weight, examples.copies)
+    else:
+        batch = new_batch(learners.locate(metric, given.X), given.task.values, given.sample_weight)
+    if not (found.judged_by_vote and examples.task.target == given.task.target):
+        return Fitted(batch, held_out_rows(None, given, batch, batch.points))
+    held = HeldOut(examples.task, selected.placements, found.units, has_twins=found.has_twins)
+    if estimate is None or batch.estimates is None:
+        return Fitted(batch, held)
+    is_left_out = np.isin(examples.position, estimate.rows)
+    rows, places = sample[is_left_out], np.searchsorted(estimate.rows, examples.position[is_left_out])
+    batch.estimates[rows] = estimate.left_out[places]
+    points = selected.left_out_points[places].astype(batch.points.dtype)
+    return Fitted(batch, held._replace(estimates=estimate.of(held.rows)), [rows, points])
+
+
+def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -> Fitted:
+    """Any other learner, which `may_try` a second fit without some rows."""
+    learners.fit_learner(learner, given.X, given.y, given.sample_weight, given.groups)
+    located = learners.locate(learner, given.X)._replace(estimates=None)
+    batch = new_batch(located, given.task.values, given.sample_weight)
+    if not needs_held:
+        return Fitted(batch, None)
+    index = learners.metric_of(learner, batch.points.shape[1]).index
+    held = held_out_rows(learner if may_try else None, given, batch, located.rows)
+    return Fitted(batch, held._replace(placements=[p._replace(index=index) for p in held.placements]))
+
+
+def new_batch(
+    located: learners.Located, targets: Array, weights: Array | None, copies: Array | None = None
+) -> Batch:
+    """Some rows to index. Their `copies` are found, unless they are known."""
+    points, estimates, rows = located
+    if len(points) != len(targets):
+        raise ValueError(f"The learner made {len(points)} points of {len(targets)} rows.")
+    copies = distinct_rows(rows) if copies is None else np.unique(copies, return_inverse=True)[1]
+    estimates = None if estimates is None else estimates.astype(points.dtype)
+    return Batch(points, targets, weights, copies, estimates)
+
+
+def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> HeldOut:
+    """The distinct rows, under the fitted metric or under a trial fit of a `learner`.
+
+    It merges, in the batch too, rows that differ only by a jitter.
+    """
+    assert batch.groups is not None
+    examples = Examples.of(batch.groups[:, None].astype(float), given.task, seed=0)
+    origin = examples.origin
+    if not np.isnan(rows.sum()):
+        near = twins.Neighborhoods(rows[origin])
+        if (originals := twins.jittered_originals(near, examples.task.strata)) is not None:
+            examples = examples.merged_into(originals)
+            origin, batch.groups = examples.origin, np.unique(examples.copies, return_inverse=True)[1]
+    points = batch.points[origin]
+    task, units = standardized(examples.task, points)
+    splits = task.splits(0, enough=0)
+    if splits and learner is not None and _is_worth_a_trial(learner, given, len(task)):
+        seen = origin[splits[0].fitted]
+        try:
+            with silenced():
+                trial = quiet_clone(learner, 0)
+                y = _safe_indexing(given.y, seen)
+                learners.fit_learner(trial, _safe_indexing(given.X, seen), y, None, None)
+                blind = learners.locate(trial, _safe_indexing(given.X, origin)).points
+            return HeldOut(task, [Placement(splits[0]._replace(open=False), blind)], units)
+        except (ValueError, IndexError):  # a setting, such as a count of anchors, needs every row
+            pass
+    splits = task.pooled(task.splits(0, enough=min(len(task), 1500)))
+    return HeldOut(task, [Placement(split, points) for split in splits], units, were_seen=True)
+
+
+def _is_worth_a_trial(learner: Any, given: Supervised, n_rows: int) -> bool:
+    """Whether it learns from targets, and from so few that it can memorize them."""
+    inner = learners.innermost(learner, frozen=False)
+    if inner is None or not inner.learns_from or get_tags(learner).input_tags.pairwise:
+        return False
+    is_elsewhere = is_dask_array(given.X) or is_out_of_core(given.X)
+    return _FEWEST_FOR_TRIAL <= n_rows <= _MOST_FOR_TRIAL and not is_elsewhere
+
+
+def copy_trust(batch: Batch, metric: Any) -> tuple[float, float]:
+    """How near a copy is, or 0 if no row has many; and what one copy weighs."""
+    assert batch.groups is not None
+    weights = batch.row_weights
+    present = weights[weights > 0]
+    weight = float(max(present.min(), np.median(present) / _MANY_COPIES))
+    if np.bincount(batch.groups, weights).max() <= _MANY_COPIES * weight:
+        return 0.0, weight
+    first = np.unique(np.where(weights > 0, batch.groups, -1), return_index=True)[1]
+    first = first[weights[first] > 0]
+    sample = batch.points[first[:: 1 + len(first) // _ROWS_FOR_EXTENT]]
+    return float(_COPY_RADIUS * np.median(metric.pairwise(sample, sample).max(axis=1))), weight

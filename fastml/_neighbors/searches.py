@@ -1,0 +1,187 @@
+"""What the classifier and the regressor know of their rows, and the searches among them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._data.blocks import is_dask_array
+from fastml._data.parameters import COUNT, number, one_of
+from fastml._estimator import Estimator
+from fastml._maps.map import Map
+from fastml._neighbors import learners
+from fastml._neighbors.rows import Batch, Search
+from fastml._runtime.memory import pieces, require_memory
+from fastml._runtime.threads import threads
+from fastml._supervision.voting import Neighbors
+from fastml._typing import Array, Table
+from fastml.base import Learner
+
+_RADIUS = number(lambda value: value >= 0, "from 0 up")
+
+
+class Searches(Estimator):
+    """An estimator whose training rows are indexed under a fitted learner."""
+
+    learner_: Any
+    n_neighbors_: int
+    _batches_: list[Batch]
+
+    @property
+    def n_samples_fit_(self) -> int:
+        """The number of indexed rows."""
+        return sum(map(len, self._batches_))
+
+    @property
+    def _metric(self) -> Map:
+        return learners.metric_of(self.learner_, self._batches_[0].points.shape[1])
+
+    def _locate(self, X: Table) -> learners.Located:
+        if not isinstance(self.learner_, Learner):  # which checks the columns itself
+            self._check_columns(X)
+        return learners.locate(self.learner_, X)
+
+    def _points(self, X: Table) -> Array:
+        return self._locate(X).points
+
+    def _neighborhoods(
+        self, queries: Array, kind: str, k: int, width: int = 0, place: int | None = None
+    ) -> Iterator[tuple[slice, Neighbors]]:
+        """A few queries at a time. The rows of the batch at `place` do not find themselves."""
+        search = Search(self._batches_, kind, self._metric.index)
+        for piece in pieces(len(queries), 4 * (k + width)):
+            if place is None:
+                yield piece, search.nearest(queries[piece], k)
+            else:
+                yield piece, search.nearest_others(place, piece, queries[piece], k)
+
+    def kneighbors(
+        self, X: Table | None = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find the nearest training rows under the learned metric.
+
+        Parameters
+        ----------
+        X : array-like, CSR matrix or data frame of shape (n, n_features), optional
+            The queries. By default the training rows, each without itself.
+        n_neighbors : int, optional
+            How many to find; `n_neighbors_` by default.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        distances : ndarray of shape (n, n_neighbors)
+            The learned distances, nearest first. Only if `return_distance`.
+        indices : ndarray of shape (n, n_neighbors)
+            The rows' positions in the training set, after which added rows follow.
+        """
+        check_is_fitted(self)
+        k = self.n_neighbors_ if n_neighbors is None else n_neighbors
+        check_size(k, self.n_samples_fit_, spare=X is None)
+        n_queries = self.n_samples_fit_ if X is None else count_rows(X)
+        require_memory(
+            32.0 * n_queries * k, "This search", "Pass fewer rows, or lower n_neighbors."
+        )
+        with threads(self.n_threads):
+            asking: list[tuple[int | None, Array]] = list(enumerate(b.points for b in self._batches_))
+            parts = [
+                (near.distances.astype(queries.dtype), near.rows)
+                for place, queries in (asking if X is None else [(None, self._points(X))])
+                for _, near in self._neighborhoods(queries, "all", k, place=place)
+            ]
+        distances, found = map(np.vstack, zip(*parts, strict=True))
+        return (distances, found) if return_distance else found
+
+    def kneighbors_graph(
+        self, X: Table | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> sparse.csr_matrix:
+        """Link each query to its nearest training rows.
+
+        Parameters
+        ----------
+        X : array-like, CSR matrix or data frame of shape (n, n_features), optional
+            The queries. By default the training rows, each without itself.
+        n_neighbors : int, optional
+            How many to link; `n_neighbors_` by default.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether a link holds 1 or the learned distance.
+
+        Returns
+        -------
+        CSR matrix of shape (n, n_samples_fit_)
+            A row for each query.
+        """
+        one_of("connectivity", "distance").check("mode", mode)
+        distances, found = self.kneighbors(X, n_neighbors)
+        links = distances.ravel() if mode == "distance" else np.ones(found.size)
+        starts = np.arange(0, found.size + 1, found.shape[1])
+        return sparse.csr_matrix((links, found.ravel(), starts), (len(found), self.n_samples_fit_))
+
+    def radius_neighbors(
+        self,
+        X: Table | None = None,
+        radius: float = 1.0,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """Find the training rows within a learned distance, its edge included.
+
+        Parameters
+        ----------
+        X : array-like, CSR matrix or data frame of shape (n, n_features), optional
+            The queries. By default the training rows, each without itself.
+        radius : float, default=1.0
+            In the units of the distances that `kneighbors` returns.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+        sort_results : bool, default=False
+            Whether to list the nearest first, or else in the training set's order.
+
+        Returns
+        -------
+        distances : ndarray of shape (n,)
+            An array of distances for each query. Only if `return_distance`.
+        indices : ndarray of shape (n,)
+            An array of the rows' positions for each query.
+        """
+        check_is_fitted(self)
+        _RADIUS.check("radius", radius)
+        with threads(self.n_threads):
+            points = np.vstack([batch.points for batch in self._batches_])
+            queries = points if X is None else self._points(X).astype(points.dtype, copy=False)
+            distances, found = np.empty((2, len(queries)), object)
+            for piece in pieces(len(queries), len(points)):
+                block = self._metric.pairwise(queries[piece], points)
+                if X is None:
+                    np.fill_diagonal(block[:, piece], np.inf)
+                for query, row in enumerate(block, piece.start):
+                    # Rounding must not lose a row whose distance is given as the radius.
+                    within = np.flatnonzero(row <= radius * (1 + 64 * np.finfo(row.dtype).eps))
+                    if sort_results:
+                        within = within[np.argsort(row[within], kind="stable")]
+                    distances[query], found[query] = row[within], within
+        return (distances, found) if return_distance else found
+
+
+def count_rows(X: Table) -> int:
+    """The rows of a table that has not been checked yet."""
+    if isinstance(X, list | tuple):  # perhaps of texts, for a learner that takes them
+        return len(X)
+    shape = X.shape if hasattr(X, "shape") else np.asarray(X).shape
+    if is_dask_array(X) and np.isnan(shape).any():
+        shape = X.compute_chunk_sizes().shape
+    if not shape:
+        raise ValueError(f"Expected a table of rows as X, not {X!r}.")
+    return shape[0]
+
+
+def check_size(n_neighbors: Any, n_rows: int, spare: int = 0) -> None:
+    """Refuse more neighbours than there are rows to find."""
+    COUNT.check("n_neighbors", n_neighbors)
+    if n_neighbors + spare > n_rows:
+        raise ValueError(
+            f"n_neighbors={n_neighbors} is too many for n_samples={n_rows} training rows."
+        )

@@ -1,0 +1,72 @@
+"""The selector."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from fastml._select.scores import Scores, is_clear_gain
+
+Candidate = TypeVar("Candidate")
+
+_OUTER_FOLDS = 5
+
+
+@dataclass
+class Choice(Generic[Candidate]):
+    """The candidates that were tried, their scores, and the position of the winner."""
+
+    tried: list[Candidate]
+    scores: list[Scores]
+    position: int
+
+    @property
+    def winner(self) -> Candidate:
+        """The chosen candidate."""
+        return self.tried[self.position]
+
+    def nested_value(self) -> float:
+        """The measure to expect: each held-out row counts under the others' choice.
+
+        The winner's own value would flatter it, since those same rows picked it.
+        """
+        first = self.scores[0]
+        folds = np.unique(first.groups, return_inverse=True)[1] % _OUTER_FOLDS
+        measured = self.scores[self.position].measured.copy()
+        for fold in range(folds.max() + 1) if folds.any() else []:
+            others = _first_unbeaten([scores.subset(folds != fold) for scores in self.scores])
+            measured[folds == fold] = self.scores[others].measured[folds == fold]
+        return first._replace(measured=measured).value
+
+
+def select(
+    candidates: Iterable[Candidate],
+    score: Callable[[Candidate], Scores],
+    patience: int | None = None,
+) -> Choice[Candidate]:
+    """Take the first candidate that the best does not clearly beat: the one-standard-error rule.
+
+    So list the safest first. None that is clearly worse than the first by the user's measure can
+    win. With `patience`, the rest are a path, which ends once so many in a row bring nothing.
+    """
+    tried, scores = [], []
+    for candidate in candidates:
+        tried.append(candidate)
+        scores.append(score(candidate))
+        # A path may start below the first candidate, so progress is against its own steps.
+        path = [each.merit for each in scores[1:]]
+        if patience and path and len(path) - np.argmax(path) > patience:
+            break
+    return Choice(tried, scores, _first_unbeaten(scores))
+
+
+def _first_unbeaten(scores: Sequence[Scores]) -> int:
+    first = scores[0]
+    eligible = [
+        position
+        for position, each in enumerate(scores)
+        if not is_clear_gain(first.measured - each.measured, first.weights, first.groups)
+    ]
+    best = scores[max(eligible, key=lambda position: scores[position].merit)]
+    return next(position for position in eligible if not best.beats(scores[position]))

@@ -1,0 +1,72 @@
+"""Dividing rows into those that a candidate is fitted to and those that judge it."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._typing import Array
+
+MOST_HELD = 2000  # more rows would not change a choice
+_MOST_GIVEN = 20  # of a user's splits
+
+
+class Split(NamedTuple):
+    """Rising row numbers to fit, and to judge by.
+
+    In an `open` split, a held row may also be predicted from held rows of other groups, as in
+    leave-one-out. A user's splitter allows no such thing: those rows may lie in its future.
+    """
+
+    fitted: Array
+    held: Array
+    open: bool = True
+
+
+def deal(strata: Array, groups: Array, n_folds: int, enough: int, seed: int) -> list[Split]:
+    """As few folds as hold out `enough` rows. Groups stay whole, and each stratum is shared out.
+
+    A stratum that lies in a single group cannot be judged, so its rows are always fitted.
+    """
+    rng, groups = np.random.default_rng(seed), np.unique(groups, return_inverse=True)[1]
+    some_group = np.zeros(strata.max() + 1, np.int64)
+    some_group[strata] = groups
+    can_judge = (np.bincount(strata, groups != some_group[strata]) > 0)[strata]
+    stratum_of = np.zeros(groups.max() + 1, np.int64)
+    stratum_of[groups] = rng.permutation(strata.max() + 1)[strata]
+    order = np.lexsort((rng.random(len(stratum_of)), stratum_of))
+    folds = (np.argsort(order) % n_folds)[groups]
+    splits: list[Split] = []
+    for fold in range(n_folds):
+        held = np.sort(rng.permutation(np.flatnonzero((folds == fold) & can_judge))[:MOST_HELD])
+        fitted = np.flatnonzero(~np.isin(groups, groups[held]))
+        if len(held) and len(fitted):
+            splits.append(Split(fitted, held))
+            if sum(len(split.held) for split in splits) >= enough:
+                break
+    return splits
+
+
+def given_splits(pairs: Iterable[tuple[Array, Array]], n_rows: int) -> list[Split]:
+    """The last few of a splitter's, which under a time order have the most rows to fit."""
+    rows = np.arange(n_rows)
+    last = deque(pairs, _MOST_GIVEN)
+    return [Split(rows[fitted], rows[held], open=False) for fitted, held in reversed(last)]
+
+
+def renumbered(splits: Sequence[Split], position: Array) -> list[Split]:
+    """Splits of rows that were merged or dropped (-1). No row is held twice, or on both sides."""
+    kept, judged = [], np.array([-1])
+    for split in splits:
+        held = np.setdiff1d(position[split.held], judged)
+        fitted = np.setdiff1d(position[split.fitted], np.append(position[split.held], -1))
+        if len(held) and len(fitted):
+            kept.append(Split(fitted, held, split.open))
+            judged = np.append(judged, held)
+    return kept
+
+
+def held_rows(splits: Sequence[Split]) -> Array:
+    """The rows that the splits judge, in their order."""
+    return np.concatenate([split.held for split in splits])
