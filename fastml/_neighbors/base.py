@@ -12,6 +12,7 @@ from fastml._auto.metric import AutoMetric
 from fastml._auto.summary import Summary, counted
 from fastml._data.blocks import lazily
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NONE, SIZE, Rule, one_of
+from fastml._maps.chained import IdentityMap
 from fastml._maps.stored import expect, expect_part
 from fastml._neighbors import fitting, learners
 from fastml._neighbors.calibration import fit_vote
@@ -27,7 +28,12 @@ from fastml._typing import Array, Seed, Table
 class NeighborsEstimator(Searches):
     """Learns a metric, indexes the training rows under it, and fits a vote of the nearest."""
 
-    _stored = {"batches": "_batches_", "vote": "_vote_", "left out": "_left_out_"}
+    _stored = {
+        "batches": "_batches_",
+        "metric": "_plain_",
+        "vote": "_vote_",
+        "left out": "_left_out_",
+    }
     parameter_rules = {
         "learner": NONE | Rule(learners.is_learner, "a metric learner or a transformer"),
         "n_neighbors": AUTO | COUNT,
@@ -88,6 +94,8 @@ class NeighborsEstimator(Searches):
             batch, held, left_out = fitting.fit_with(self.learner_, given, needs_held, not size)
         self._note_columns(X)
         self._batches_ = [batch]
+        if learners.innermost(self.learner_) is None:
+            self._plain_ = IdentityMap(batch.points.shape[1])
         if held is None:
             self._vote_, self.n_neighbors_ = FixedVote(self.weights), size or 1
             return
@@ -182,6 +190,8 @@ class NeighborsEstimator(Searches):
         learner = learner.estimator if isinstance(learner, FrozenEstimator) else learner
         learner._check_loaded()
         first, width, n_classes = self._batches_[0], learner._map_.n_outputs, self._n_classes
+        if self._plain_ is not None:
+            expect_part("metric", self._plain_, IdentityMap, width)
         expect_part("vote", self._vote_, Vote, self._n_outputs)
         for batch in self._batches_:
             expect_part("training rows", batch, Batch, width)

@@ -28,6 +28,7 @@ class Searches(Estimator):
     learner_: Any
     n_neighbors_: int
     _batches_: list[Batch]
+    _plain_: Map | None = None  # measures among the points of another library's transformer
 
     @property
     def n_samples_fit_(self) -> int:
@@ -36,7 +37,8 @@ class Searches(Estimator):
 
     @property
     def _metric(self) -> Map:
-        return learners.metric_of(self.learner_, self._batches_[0].points.shape[1])
+        inner: Any = learners.innermost(self.learner_)
+        return self._plain_ or inner._map_
 
     def _locate(self, X: Table) -> learners.Located:
         if not isinstance(self.learner_, Learner):  # which checks the columns itself

@@ -23,8 +23,8 @@ MAX_BYTES = 2 * 10**9  # a protocol buffer holds under 2 GiB
 class Graph:
     """Takes float32 rows "X" to float32 rows "Z", and computes in `dtype` between them."""
 
-    def __init__(self, dtype: DTypeLike) -> None:
-        self.dtype = np.dtype(dtype)
+    def __init__(self, dtype: DTypeLike, n_inputs: int) -> None:
+        self.dtype, self.n_inputs = np.dtype(dtype), n_inputs
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
         self._bytes = 0
@@ -50,12 +50,12 @@ class Graph:
         self._nodes.append(helper.make_node(operator, names, [name], **attributes))
         return Tensor(self, name)
 
-    def model(self, result: "Tensor", n_inputs: int, n_outputs: int) -> ModelProto:
+    def model(self, result: "Tensor", n_outputs: int) -> ModelProto:
         """The finished graph, for any number of rows."""
         last = helper.make_node("Cast", [result.name], ["Z"], to=TensorProto.FLOAT)
         X, Z = (
             helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n_rows", width])
-            for name, width in (("X", n_inputs), ("Z", n_outputs))
+            for name, width in (("X", self.n_inputs), ("Z", n_outputs))
         )
         return helper.make_model(
             helper.make_graph([*self._nodes, last], "transform", [X], [Z], self._constants),
@@ -97,6 +97,12 @@ class Tensor:
     def columns(self, indices: Any) -> "Tensor":
         """These columns, in this order."""
         return self.op("Gather", self.graph.constant(indices, np.int64), axis=1)
+
+    def added_into(self, outputs: Any, n_outputs: int) -> "Tensor":
+        """Columns of zeros, to one of which each of these columns is added."""
+        zeros = self.columns(np.zeros(n_outputs)) * 0
+        places = self.graph.constant(outputs, np.int64).op("Expand", self.op("Shape"))
+        return zeros.op("ScatterElements", places, self, axis=1, reduction="add")
 
     def row_sums(self) -> "Tensor":
         """A column of each row's sum."""

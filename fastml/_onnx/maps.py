@@ -12,13 +12,14 @@ from fastml._maps.chained import ChainedMap, IdentityMap
 from fastml._maps.columns import GAP, ColumnEncoder
 from fastml._maps.composite import EncodedMap, StackedMap
 from fastml._maps.cosine import CosineMap
-from fastml._maps.estimate import EstimateMap, KernelSum
+from fastml._maps.damped import DampedMap
+from fastml._maps.estimate import EstimateMap, GuidedMap, KernelSum
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
 from fastml._maps.ramps import Ramps
 from fastml._maps.scaler import Scaler
-from fastml._maps.shares import ShareMap
 from fastml._maps.similarity import Angular, DotProduct, Gaussian, GivenColumns
+from fastml._maps.sparse import FoldedMap, SparseEncoder
 from fastml._onnx.graph import Graph, Tensor, side_by_side
 from fastml._storage.files import replacing
 from fastml._typing import Rows
@@ -29,8 +30,8 @@ _TINY = 1e-300  # stands in for a divisor of 0
 def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str]) -> None:
     """Write the map's `transform` as an ONNX file."""
     # Distances from inner products cancel, and need float64. A product alone does not.
-    graph = Graph(np.float32 if type(fitted) is LinearMap else np.float64)
-    model = graph.model(apply(fitted, graph.input), n_inputs, fitted.n_outputs)
+    graph = Graph(np.float32 if type(fitted) is LinearMap else np.float64, n_inputs)
+    model = graph.model(apply(fitted, graph.input), fitted.n_outputs)
     with replacing(path) as stream:
         stream.write(model.SerializeToString())
 
@@ -51,18 +52,30 @@ def _identity(part: IdentityMap, X: Tensor) -> Tensor:
 
 
 def _cosine(part: CosineMap, X: Tensor) -> Tensor:
-    Z = _linear(part, X) - part.centre
-    return Z / Z.squared_norms().op("Sqrt").op("Max", _TINY)
+    return _at_unit_length(_linear(part, X) - part.centre)
 
 
-def _shares(part: ShareMap, X: Tensor) -> Tensor:
-    return _root_shares(apply(part.similarity, X) @ part.coefficients)
+def _damped(part: DampedMap, X: Tensor) -> Tensor:
+    Z = X - part.centre
+    Z = Z + (Z @ part.axes) @ (part.axes * (part.factors - 1)).T
+    return _at_unit_length(Z) if part.normalize else Z
+
+
+def _folded(part: FoldedMap, X: Tensor) -> Tensor:
+    return (X * part.signs).added_into(part.outputs, part.n_outputs)
+
+
+def _guided(part: GuidedMap, X: Tensor) -> Tensor:
+    viewed = apply(part.view, X)
+    return side_by_side([viewed, apply(part.estimate, X) * part.weight]) if part.weight else viewed
 
 
 def _estimate(part: EstimateMap, X: Tensor) -> Tensor:
-    intercepts = X.columns([0]) * 0 + part.intercepts  # for each row, even with no terms
-    scores = intercepts.op("Sum", *(apply(term, X) for term in part.terms))
-    return _root_shares(scores) if part.of_classes else scores
+    line = X.columns([0]) * 0 if part.slopes is None else X @ part.slopes
+    sums = (line + part.intercepts).op("Sum", *(apply(term, X) for term in part.terms))
+    if part.link == "identity":
+        return sums
+    return sums.op("Softmax", axis=1).op("Sqrt") if part.link == "softmax" else sums.op("Sigmoid")
 
 
 def _kernel_sum(part: KernelSum, X: Tensor) -> Tensor:
@@ -126,6 +139,11 @@ def _columns(part: ColumnEncoder, X: Tensor) -> Tensor:
     return side_by_side([scaled, 1 - present.columns(part.flag_columns).cast(X.graph.dtype)])
 
 
+def _sparse_columns(part: SparseEncoder, X: Tensor) -> Tensor:
+    outputs, factors = part.places(np.arange(X.graph.n_inputs))
+    return (X * factors).op("Clip", -part.limit, part.limit).added_into(outputs, part.n_outputs)
+
+
 def _ramps(part: Ramps, X: Tensor) -> Tensor:
     clipped = X.columns(part.columns).op("Max", part.lows).op("Min", part.highs)
     return (clipped - part.lows) * part.slopes
@@ -157,8 +175,8 @@ def _given(part: GivenColumns, X: Tensor) -> Tensor:
     return X.columns(part.anchors)
 
 
-def _root_shares(logits: Tensor) -> Tensor:
-    return logits.op("Softmax", axis=1).op("Sqrt")
+def _at_unit_length(Z: Tensor) -> Tensor:
+    return Z / Z.squared_norms().op("Sqrt").op("Max", _TINY)
 
 
 def _exponents(part: Gaussian, X: Tensor) -> Tensor:
@@ -179,7 +197,9 @@ GRAPHS: dict[type, Callable[[Any, Tensor], Tensor]] = {
     LinearMap: _linear,
     IdentityMap: _identity,
     CosineMap: _cosine,
-    ShareMap: _shares,
+    DampedMap: _damped,
+    FoldedMap: _folded,
+    GuidedMap: _guided,
     EstimateMap: _estimate,
     KernelSum: _kernel_sum,
     AnchorMap: _anchor,
@@ -188,6 +208,7 @@ GRAPHS: dict[type, Callable[[Any, Tensor], Tensor]] = {
     EncodedMap: _encoded,
     Scaler: _scaler,
     ColumnEncoder: _columns,
+    SparseEncoder: _sparse_columns,
     Ramps: _ramps,
     Gaussian: _gaussian,
     Angular: _angular,

@@ -15,7 +15,7 @@ from fastml._storage.files import replacing
 from fastml._typing import Array
 from fastml._version import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MANIFEST = "model.json"
 
 

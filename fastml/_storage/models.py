@@ -26,7 +26,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 def read(stream: BinaryIO, find_class: Callable[[str], type]) -> Any:
     """What a file holds. No estimator is constructed but those that `find_class` gives."""
     version, tree, arrays = archive.read(stream)
-    read_object = _read_format_1 if version == 1 else _read_estimator
+    read_object = _read_format_1 if version == 1 else partial(_read_estimator, version)
     return Reader(partial(read_object, find_class), arrays).read(tree)
 
 
@@ -70,7 +70,9 @@ def _write_parameters(writer: Writer, kind: type, parameters: dict[str, Any]) ->
     return trees
 
 
-def _read_estimator(find_class: Callable[[str], type], reader: Reader, tree: Any) -> Any:
+def _read_estimator(
+    version: int, find_class: Callable[[str], type], reader: Reader, tree: Any
+) -> Any:
     if "frozen" in tree:
         return FrozenEstimator(reader.read(tree["frozen"]))
     if "estimator" not in tree:
@@ -78,7 +80,7 @@ def _read_estimator(find_class: Callable[[str], type], reader: Reader, tree: Any
     kind = find_class(tree["estimator"])  # first, since its module brings the maps that it uses
     parts = {part: reader.read_all(tree[part]) for part in ("parameters", "attributes", "stored")}
     _check_names(kind, parts["parameters"], parts["attributes"])
-    versioned = parts | {"format_version": archive.FORMAT_VERSION, "other": {}}
+    versioned = parts | {"format_version": version, "other": {}}
     return _estimator(kind, versioned, tree["output"])
 
 

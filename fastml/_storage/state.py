@@ -12,7 +12,7 @@ from scipy import sparse
 
 from fastml._maps.stored import Stored
 from fastml._storage.archive import FORMAT_VERSION
-from fastml._storage.legacy import format_1
+from fastml._storage.legacy import format_1, format_2
 
 State = dict[str, Any]
 
@@ -44,6 +44,8 @@ def restore(model: Any, state: State) -> None:
     """Fill a blank estimator from the state of this or any earlier format."""
     if "format_version" not in state:
         state = format_1.migrate(state, type(model))
+    if state["format_version"] == 2:
+        state = format_2.migrate(state, type(model))
     if state["format_version"] > FORMAT_VERSION:
         raise ValueError(
             f"This model has format version {state['format_version']}, which is newer than this "

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._data.parameters import NONE
 from fastml._data.population import Population
 from fastml._data.products import Features, embed
 from fastml._data.scaling import column_moments
@@ -36,9 +35,9 @@ class NCA(LinearDescent):
     ----------
     n_components : int, optional
         The rows of L. By default, the lesser of n_features and n_samples.
-    init : str or array of shape (n_components, n_features), optional
-        As in `LMNN`. By default "lda" for fewer features than classes, and else "auto". A named
-        start is scaled so that its outputs vary by about 1.
+    init : str or array of shape (n_components, n_features), default="auto"
+        As in `LMNN`, but that "auto" is "lda" for fewer features than classes. A named start is
+        scaled so that its outputs vary by about 1.
     standardize : bool, default=False
         Start from standardized rows. L still applies to raw ones.
     penalty, early_stopping
@@ -69,7 +68,6 @@ class NCA(LinearDescent):
     (178, 2)
     """
 
-    parameter_rules = {"init": LinearDescent.parameter_rules["init"] | NONE}
     _auto_queries = 25_000
     _stored = {"map": "_map_", "stream": "_stream_"}
     _stream_: Stream
@@ -78,7 +76,7 @@ class NCA(LinearDescent):
         self,
         n_components: int | None = None,
         *,
-        init: Any = None,
+        init: Any = "auto",
         standardize: bool = False,
         penalty: float | str = 0.0,
         early_stopping: bool = False,
@@ -95,8 +93,8 @@ class NCA(LinearDescent):
 
     def _first_start(self, X: Rows, codes: Array) -> Any:
         # Unlike LMNN's, this loss is not convex, so a start that knows the classes ends lower.
-        usual = "lda" if X.shape[1] < len(np.unique(codes)) else "auto"
-        return usual if self.init is None else self.init
+        is_auto = isinstance(self.init, str) and self.init == "auto"
+        return "lda" if is_auto and X.shape[1] < len(np.unique(codes)) else self.init
 
     def _start(self, problem: LinearProblem, total_weight: float) -> tuple[Array, Penalty | None]:
         def scale_of(A: Array) -> float:

@@ -40,7 +40,7 @@ def migrate(attributes: dict[str, Any], kind: type) -> dict[str, Any]:
     rest = dict(attributes)
     stored: dict[str, Any] = {}
     if "_embedded_" in rest:
-        rows = _tagged("indexed rows", points=rest.pop("_embedded_"), targets=rest.pop("_codes_"))
+        rows = tagged("indexed rows", points=rest.pop("_embedded_"), targets=rest.pop("_codes_"))
         stored = {"batches": [rows]}
     elif fitted_map := _pop_map(rest, kind):
         stored = {"map": fitted_map}
@@ -57,17 +57,17 @@ def migrate(attributes: dict[str, Any], kind: type) -> dict[str, Any]:
 def _pop_map(attributes: dict[str, Any], kind: type) -> dict[str, Any] | None:
     pop = attributes.pop
     if "_map_" in attributes:
-        is_chi2 = any(base.__name__ == "Chi2LMNN" for base in kind.__mro__)
-        return _anchor_map(pop("_map_"), pop("components_"), "chi2" if is_chi2 else "fisher")
+        distance = "chi2" if is_kind(kind, "Chi2LMNN") else "fisher"
+        return _anchor_map(pop("_map_"), pop("components_"), distance)
     if "_views_" in attributes:  # each member's weight is already in its A = L'
         members = [_anchor_map(f, A.T, "fisher") for view in pop("_views_") for f, A in view]
         weights = np.ones(len(members))
-        return _tagged("stacked", members=members, weights=weights, distance="fisher")
+        return tagged("stacked", members=members, weights=weights, distance="fisher")
     if "_gaussians_" in attributes:
         gaussians = vars(pop("_gaussians_"))
-        return _tagged("generative", span=_span(pop("_span_")), ridge=pop("_ridge_"), **gaussians)
+        return tagged("generative", span=_span(pop("_span_")), ridge=pop("_ridge_"), **gaussians)
     if "_anchors_" in attributes:
-        return _tagged(
+        return tagged(
             "blended",
             span=_span(pop("_span_")),
             anchors=pop("_anchors_"),
@@ -76,24 +76,30 @@ def _pop_map(attributes: dict[str, Any], kind: type) -> dict[str, Any] | None:
             weights=pop("_weights_"),
         )
     if "components_" in attributes:
-        return _tagged("linear", components=pop("components_"))
+        return tagged("linear", components=pop("components_"))
     return None
 
 
-def _tagged(tag: str, **fields: Any) -> dict[str, Any]:
+def is_kind(kind: type, name: str) -> bool:
+    """Whether a class has this name, or inherits from one that has."""
+    return any(base.__name__ == name for base in kind.__mro__)
+
+
+def tagged(tag: str, **fields: Any) -> dict[str, Any]:
+    """A part, as the state holds it."""
     return {"tag": tag, "fields": fields}
 
 
 def _scaler(old: Any) -> dict[str, Any] | None:
-    return None if old is None else _tagged("scaler", **vars(old))
+    return None if old is None else tagged("scaler", **vars(old))
 
 
 def _span(old: Any) -> dict[str, Any]:
-    return _tagged("span", scaler=_scaler(old.scaler), centre=old.centre, basis=old.basis)
+    return tagged("span", scaler=_scaler(old.scaler), centre=old.centre, basis=old.basis)
 
 
 def _anchor_map(old: Any, components: Any, simplex_distance: str) -> dict[str, Any]:
-    return _tagged(
+    return tagged(
         "anchor",
         scaler=_scaler(old.scaler),
         similarity=_similarity(old),
@@ -105,12 +111,12 @@ def _anchor_map(old: Any, components: Any, simplex_distance: str) -> dict[str, A
 def _similarity(old: Any) -> dict[str, Any]:
     match old.kind:
         case "gaussian" | "entropy":
-            return _tagged("gaussian similarity", anchors=old.anchors, rates=old.rates)
+            return tagged("gaussian similarity", anchors=old.anchors, rates=old.rates)
         case "angular":
-            return _tagged("angular similarity", anchors=old.anchors)
+            return tagged("angular similarity", anchors=old.anchors)
         case "linear" | "polynomial":
             degree = 1 if old.kind == "linear" else old.degree
-            return _tagged("dot similarity", anchors=old.anchors, rates=old.rates, degree=degree)
+            return tagged("dot similarity", anchors=old.anchors, rates=old.rates, degree=degree)
         case "precomputed" | "histogram":
-            return _tagged("given similarity", columns=old.anchors)
-    return _tagged("callable similarity", anchors=old.anchors, similarity=old.kind)
+            return tagged("given similarity", columns=old.anchors)
+    return tagged("callable similarity", anchors=old.anchors, similarity=old.kind)
