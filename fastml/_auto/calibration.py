@@ -9,7 +9,7 @@ from fastml._typing import Array
 
 _EVENNESS = 4  # the pull towards equal shares, in rows' worth of error
 _LEAST_SHARE = 0.05
-_PENALTY = 0.02
+_PENALTY, _LATER_PENALTY = 0.1, 0.5  # the later models must earn their slopes
 _OWN_EVIDENCE = 3.0  # standard errors, for a class to get a slope or an intercept of its own
 
 
@@ -64,7 +64,9 @@ def calibrate(scores: Array, truth: Array, weights: Array, prior: Array, link: s
         by_own = np.column_stack([by_slope[0] / own_units, by_intercept])[own].ravel()
         gradient = np.concatenate([by_slope.sum(axis=1) / units, [by_intercept @ base], by_own])
         drift = point - (np.arange(len(point)) == m)
-        return value + _PENALTY * drift @ drift, gradient + 2 * _PENALTY * drift
+        pull = _PENALTY * drift
+        pull[1:m] = _LATER_PENALTY * drift[1:m]
+        return value + pull @ drift, gradient + 2 * pull
 
     def fit(start: Array, own: Array) -> Array:
         start = np.pad(start, (0, 2 * len(own)))

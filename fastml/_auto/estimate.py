@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._auto.calibration import Calibration, blend_shares, calibrate
-from fastml._auto.ridge import LOCAL, ROUGH, SMOOTH, Kernel, KernelRidge, RidgeFit, unfitted_term
+from fastml._auto.ridge import LOCAL, ROUGH, Kernel, KernelRidge, RidgeFit, unfitted_term
 from fastml._auto.views.view import MOST_ALL_HELD, Problem, View
-from fastml._auto.views.whitened import WithinClasses
+from fastml._auto.views.whitened import WithinClasses, within_classes
 from fastml._maps.estimate import EstimateMap, KernelSum, linked
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
@@ -24,6 +24,7 @@ from fastml._typing import Array
 _TRIAL_ROWS = 1000
 _MOST_ANCHORS, _MOST_TERMS = 5600, 2  # m terms get the first over sqrt(m) each
 _RAMPS_EACH, _RAMPS_IN_ALL, _WIDEST_WITH_RAMPS = 8, 320, 512
+_LEAST_START, _FAR_BEHIND = 0.1 / 16, 1.2
 _SHRINKAGES = (3.0, 0.1)
 
 
@@ -73,8 +74,7 @@ class Estimator:
     def terms(self, views: list[View]) -> list[Term]:
         """All that are worth a trial."""
         has_ramps = not self.problem.is_sparse and self.problem.X.shape[1] <= _WIDEST_WITH_RAMPS
-        plain = [Term("Matérn", ROUGH, has_ramps=has_ramps)]
-        plain += [Term("wide Gaussian", SMOOTH), Term("narrow Gaussian", LOCAL)]
+        plain = [Term("Matérn", ROUGH, has_ramps=has_ramps), Term("Gaussian", LOCAL)]
         return plain + [Term(f"Matérn on {v.name}", ROUGH, v) for v in views if v.suits_kernel]
 
     def trial_guesses(self, terms: list[Term]) -> Array:
@@ -108,7 +108,7 @@ class Estimator:
                 parts.append(term.name)
         fitted = EstimateMap(kept_terms, calibration.intercepts, self.task.link)
         if calibration.slopes[1:].any():
-            lines = self._lines(WithinClasses.of(self.problem.X, self.problem.task))
+            lines = self._lines(self.problem.shared(within_classes))
             scaled = list(zip(lines, calibration.slopes[1:], strict=True))
             fitted.slopes = sum(slopes * factors for (slopes, _), factors in scaled)
             fitted.intercepts = fitted.intercepts + sum(b * factors for (_, b), factors in scaled)
@@ -155,12 +155,19 @@ class Estimator:
             anchors = np.append(self.task.sample(fitted, most - len(held) * is_open), held)
             rows.append(anchors if judges_all and is_open else held)
             system = self._ridge(term, view, anchors, len(rows[-1]), is_open)
-            fits.append(system.best() if ridge is None else system.solve(ridge))
+            fits.append(self._tuned(system) if ridge is None else system.solve(ridge))
             ridge = fits[-1].ridge
         order = np.argsort(listed := np.concatenate(rows))
         guesses = np.vstack([fit.guesses for fit in fits])[order]
         whole = fits[0].term if len(sides) == 1 and self.splits[0].open else None
         return _Fit(listed[order], guesses, fits[0].ridge, whole)
+
+    def _tuned(self, system: KernelRidge) -> RidgeFit:
+        """From the first term's ridge, and no further if it is far behind another term."""
+        if not (earlier := list(self._trials.values())):
+            return system.best()
+        rival = min(map(self._error, earlier)) * system.weights[system.held].sum()
+        return system.best(max(earlier[0].ridge, _LEAST_START), _FAR_BEHIND * rival)
 
     def _whole(self, term: Term, most: int, ridge: float) -> KernelSum:
         rows = self.task.sample(np.arange(len(self.task)), most)
@@ -199,7 +206,7 @@ class Estimator:
             return np.empty(0)
         scores = np.empty((len(_SHRINKAGES), len(self.held), self.task.n_outputs))
         for split in self.splits:
-            side, X = self.problem.side(split), self.problem.X[split.held]
-            found = [X @ A + b for A, b in self._lines(WithinClasses.of(side.X, side.task))]
+            lines = self._lines(self.problem.side(split).shared(within_classes))
+            found = [self.problem.X[split.held] @ A + b for A, b in lines]
             scores[:, np.searchsorted(self.held, split.held)] = found
         return scores

@@ -15,9 +15,10 @@ from fastml._runtime.threads import active_threads
 from fastml._supervision.targets import Targets
 from fastml._typing import Array, Rows
 
-_MOST_IN_FLOAT64 = 1000
-_FIRST_RIDGE, _RIDGE_STEP, _MOST_RIDGE = 0.1, 4.0, 30.0
-_ROWS_FOR_MEDIAN = 200
+_FIRST_RIDGE, _RIDGE_STEP, _MOST_RIDGE, _LEAST_GAIN = 0.1, 4.0, 30.0, 0.003
+_LEAST_RIDGE = {np.dtype(np.float32): 3e-4, np.dtype(np.float64): 1e-6}
+_FEWEST_IN_FLOAT32, _MOST_IN_FLOAT64 = 200, 1000
+_ROWS_FOR_MEDIAN = 100
 _MOST_MIXTURES = 8
 
 
@@ -28,7 +29,7 @@ class Kernel(NamedTuple):
     rate: float
 
 
-ROUGH, SMOOTH, LOCAL = Kernel("matern", 0.87), Kernel("gaussian", 0.47), Kernel("gaussian", 1.18)
+ROUGH, LOCAL = Kernel("matern", 0.87), Kernel("gaussian", 1.5)
 
 
 class RidgeFit(NamedTuple):
@@ -66,40 +67,48 @@ class KernelRidge:
     ) -> None:
         self.term, self.held = term, slice(len(rows) - n_held, None)
         self.fitted = slice(None if is_open else self.held.start)
-        self.kernel = similarities(term.shape, DistancesToRows(term.anchors), term.anchors)
-        self.Y = (task.matrix(rows) - task.mean(task.capped_weights)).astype(self.kernel.dtype)
+        self.Y = task.matrix(rows) - task.mean(task.capped_weights)
         self.weights, self.groups = task.capped_weights[rows], task.group_codes[rows[self.held]]
+        self.least_ridge = _LEAST_RIDGE[term.anchors.dtype]
+        self._kernels: dict[type, Array] = {}
 
-    def best(self) -> RidgeFit:
-        """Walk downhill from the first ridge."""
-        best, least = self.solve(_FIRST_RIDGE), 1e-6 if self.Y.dtype == np.float64 else 3e-4
-        first = best.ridge
+    def _kernel(self, ridge: float) -> Array:
+        """In float32, which is twice as quick, wherever the ridge drowns its rounding."""
+        is_coarse = len(self.Y) >= _FEWEST_IN_FLOAT32 and ridge >= max(_LEAST_RIDGE.values())
+        dtype = np.float32 if is_coarse else self.term.anchors.dtype.type
+        if dtype not in self._kernels:
+            anchors = self.term.anchors.astype(dtype, copy=False)
+            self._kernels[dtype] = similarities(self.term.shape, DistancesToRows(anchors), anchors)
+        return self._kernels[dtype]
+
+    def best(self, start: float = _FIRST_RIDGE, rival: float = np.inf) -> RidgeFit:
+        """Walk downhill from a ridge, unless its error is above that of a `rival`."""
+        first = best = self.solve(start)
         for step in (1 / _RIDGE_STEP, _RIDGE_STEP):
-            while least <= best.ridge * step <= _MOST_RIDGE:
+            is_falling = best is first and first.error < rival
+            while is_falling and self.least_ridge <= best.ridge * step <= _MOST_RIDGE:
                 tried = self.solve(best.ridge * step)
-                if not tried.error < 0.999 * best.error:
-                    break
-                best = tried
-            if best.ridge != first:
-                break
+                is_falling = tried.error < (1 - _LEAST_GAIN) * best.error
+                best = tried if tried.error < best.error else best
         return best
 
     def solve(self, ridge: float) -> RidgeFit:
         """Solve (K + ridge / weights) a = Y, with a larger ridge if rounding spoils that matrix."""
         fitted, held, n_threads = self.fitted, self.held, active_threads()
-        system = self.kernel[fitted, fitted].copy()
-        system[np.diag_indices(len(system))] += (ridge / self.weights[fitted]).clip(max=1e20)
+        kernel = self._kernel(ridge := max(ridge, self.least_ridge))
+        system, Y = kernel[fitted, fitted].copy(), self.Y.astype(kernel.dtype)
+        system.flat[:: len(system) + 1] += (ridge / self.weights[fitted]).clip(max=1e20)
         if (factor := cholesky.factorize(system, n_threads)) is None:
             return self.solve(ridge * _RIDGE_STEP)
-        coefficients = np.zeros_like(self.Y)
-        coefficients[fitted] = cholesky.solve(factor, self.Y[fitted], n_threads)
+        coefficients = np.zeros_like(Y)
+        coefficients[fitted] = cholesky.solve(factor, Y[fitted], n_threads)
         if fitted.stop is None and len(self.groups):
             root = cholesky.inverse_root(factor, len(self.groups), n_threads)
-            guesses = self.Y[held] - _left_out_residuals(root, coefficients[held], self.groups)
+            guesses = Y[held] - _left_out_residuals(root, coefficients[held], self.groups)
         else:
-            guesses = embed(self.kernel[held], coefficients) if len(self.groups) else self.Y[:0]
+            guesses = embed(kernel[held], coefficients) if len(self.groups) else Y[:0]
         error = float(self.weights[held] @ ((guesses - self.Y[held]) ** 2).sum(axis=1))
-        term = replace(self.term, coefficients=coefficients)
+        term = replace(self.term, coefficients=coefficients.astype(self.term.anchors.dtype))
         return RidgeFit(term, guesses.astype(np.float64), ridge, error)
 
 

@@ -62,6 +62,10 @@ def select_metric(problem: Problem, n_components: int | None, has_twins: bool, l
         return trials.selected(Metric(plain), None)
     views = [plain]
     for candidate in log.steps([each for each in CANDIDATES if each.suits(problem)], "views"):
+        if (sketch := candidate.sketch(problem)) is not None:
+            rough = [Metric(view) for view in (*sketch.views(problem), *views)]
+            if select(rough, trials.score).position:
+                continue
         views += candidate.views(problem)
     # A query finds its twins by the plain metric, which a learned view may have lost.
     metrics = [Metric(_beside(plain, v, problem) if has_twins and v is not plain else v) for v in views]
@@ -71,7 +75,7 @@ def select_metric(problem: Problem, n_components: int | None, has_twins: bool, l
         useful = [
             view
             for view, scores in zip(views, choice.scores, strict=True)
-            if view.name == "feature machine" or scores.beats(choice.scores[0])
+            if not choice.scores[0].beats(scores)
         ]
         if trials.add_estimate(useful, choice.winner):
             log.step("choice")

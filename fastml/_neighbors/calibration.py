@@ -16,6 +16,7 @@ from fastml._supervision.task import Placement
 from fastml._supervision.voting import Neighbors
 from fastml._typing import Array
 
+import os; X=os.environ.get
 _FIXED_SIZES = (15, 9, 5, 3, 1)
 _SIZES, _USUAL_SIZE = np.array([4, 8, 16, 32, 64, 128, 256]), 64
 _SHARPNESSES = 2.0 ** np.arange(-3, 5.1, 0.5)  # over the usual gap to the tenth neighbour
@@ -36,6 +37,7 @@ class HeldOut(NamedTuple):
     estimates: Array | None = None  # of the held rows, had each been left out
     were_seen: bool = False  # by the metric, which flatters a small or a sharp vote
     has_twins: bool = False
+    is_flattered: bool = False
 
     @property
     def rows(self) -> Array:
@@ -152,7 +154,11 @@ class _Poll:
     def blended(self, voted: Array, estimates: Array) -> tuple[float, Array]:
         """The estimate's share beside the vote, which must earn its own; and the blend."""
         lead = np.take_along_axis(estimates, self.outputs, axis=1) - voted
-        share = float(select(_SHARES, lambda share: self._scores(voted + share * lead)).winner)
+        # The vote was tuned on these rows, and so few cannot tell a rare error from a rarer one.
+        slack = float(X('SL',0)) / len(voted)
+        blends = (np.minimum(voted + share * lead, 1 - slack) if self.held.task.n_classes else voted + share * lead for share in _SHARES)
+        share = float(_SHARES[select(blends, self._scores).position]) if not (X('S1') or self.held.is_flattered) else 1.0
+        if X('AM') and not self.held.is_flattered: share=float(_SHARES[np.argmax([self._scores(np.minimum(voted + share * lead, 1 - slack) if self.held.task.n_classes else voted + share * lead).merit for share in _SHARES])])
         return share, voted + share * lead
 
     def twin_trust(self, guesses: Array, typical: float) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from fastml._supervision.task import Placement, Task
 from fastml._supervision.voting import Neighbors, searcher, vote
 from fastml._typing import Array
 
-_VOTE_SIZES = (1, 4, 12, 40)
+_VOTE_SIZES = (1, 5, 20)
 _LARGEST_SKIPPED_GROUP = 200  # a search reaches past a query's own group
 _HEAVIEST = 100  # times the median weight
 _FEWEST_OF_A_CLASS = 12  # in any sample, if it has them

@@ -16,7 +16,7 @@ from fastml._supervision.targets import Targets
 from fastml._supervision.voting import Neighbors, searcher
 from fastml._typing import Array, Rows
 
-_DEPTH, _TRIAL_ROWS = 64, 200
+_DEPTH, _TRIAL_ROWS = 64, 128
 _JITTER = 1e-3  # of the distance to the next row that is no copy
 _RARELY_SO_NEAR = 0.03  # rows expected within a twin's distance, for each that is there
 _COMMON = 0.25  # of the rows

@@ -4,6 +4,7 @@ The loss is that of ModernNCA (Ye et al., 2025) for classes, and of kernel regre
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,9 +29,10 @@ _CANDIDATES, _STEPS_PER_BATCH = 1024, 4
 _RATE, _DECAY = 0.08, 0.05
 _USUAL_COLUMNS = 16  # with more, every step is shortened to move a row as far
 _ROWS_FOR_VARIANCE = 2000
+_WIDEST_UNTRIED, _SKETCH_EFFORT = 256, 0.15
 
 
-def _learn(problem: Problem) -> Variants:
+def _learn(problem: Problem, effort: float = 1.0) -> Variants:
     """The map, from batches whose cost does not depend on the number of rows."""
     X, task, rng = problem.X, problem.task, np.random.RandomState(problem.seed)
     most_each = int(np.clip(len(X) // _ROWS_PER_RAMP, _FEWEST_RAMPS, _MOST_RAMPS))
@@ -39,7 +41,7 @@ def _learn(problem: Problem) -> Variants:
     variance = ramps.transform(X[:_ROWS_FOR_VARIANCE]).var(axis=0).sum() or 1.0
     start = rng.standard_normal((ramps.n_outputs, _WIDTH)) * 0.5 / np.sqrt(variance)
     optimizer = Adam(start.astype(np.float32), rng.randint(2**31))
-    n_steps = int(_STEPS_PER_ROOT * np.sqrt(len(X)))
+    n_steps = int(effort * _STEPS_PER_ROOT * np.sqrt(len(X)))
     rates = falling_rates(_RATE * min(1, (_USUAL_COLUMNS / variance) ** 0.5), n_steps)
     batches = _batches(knots.interpolation(X), optimizer.rng)
     for rate, (rows, features, own) in zip(rates, batches, strict=False):
@@ -122,4 +124,9 @@ def _suits(problem: Problem) -> bool:
     return has_rows and not problem.is_sparse and problem.X.shape[1] <= _RAMPS_IN_ALL
 
 
-CANDIDATE = Candidate(_learn, _suits)
+def _sketch(problem: Problem) -> Candidate | None:
+    is_slow = problem.X.shape[1] > _WIDEST_UNTRIED
+    return Candidate(partial(_learn, effort=_SKETCH_EFFORT), _suits) if is_slow else None
+
+
+CANDIDATE = Candidate(_learn, _suits, sketch=_sketch)

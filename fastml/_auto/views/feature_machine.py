@@ -16,7 +16,7 @@ from fastml._typing import Array
 MOST_OUTPUTS = 2048  # of any kernel fit
 _ROUNDS = 3
 _MOST_ROWS, _MOST_DIMENSIONS = 1500, 128
-_ROWS_FOR_RIDGE, _LEAST_RIDGE = 500, 1e-3
+_ROWS_FOR_RIDGE, _LEAST_RIDGE, _ROWS_FOR_GRADIENTS = 400, 1e-3, 500
 
 
 def _learn(problem: Problem) -> Variants:
@@ -33,7 +33,7 @@ def _learn(problem: Problem) -> Variants:
     for _ in range(_ROUNDS):
         term = unfitted_term(X, ROUGH, projection=_power(metric, 0.5))
         term = KernelRidge(term, task, everyone, 0).solve(max(ridge, _LEAST_RIDGE)).term
-        gradients = input_gradients(term, term.anchors).reshape(-1, X.shape[1])
+        gradients = input_gradients(term, term.anchors[:_ROWS_FOR_GRADIENTS]).reshape(-1, X.shape[1])
         metric = _power(gradients.T @ gradients, 0.5)
     return {"feature machine": lambda: LinearMap((basis @ _power(metric, 0.5)).T)}
 

@@ -1,9 +1,9 @@
 """A kind of view, and its fits to one side of each split."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +18,7 @@ from fastml._supervision.targets import Targets
 from fastml._supervision.task import Task
 from fastml._typing import Rows
 
+T = TypeVar("T")
 # Each variant by its name. One is only made when it is wanted.
 Variants: TypeAlias = dict[str, Callable[[], Map]]
 
@@ -33,6 +34,13 @@ class Problem:
     X: Rows
     task: Any
     seed: int
+    _shared: dict[Any, Any] = field(default_factory=dict)
+
+    def shared(self, measure: Callable[["Problem"], T]) -> T:
+        """What a function finds of it, found once for all who ask."""
+        if measure not in self._shared:
+            self._shared[measure] = measure(self)
+        return self._shared[measure]
 
     @property
     def is_sparse(self) -> bool:
@@ -51,7 +59,8 @@ class Problem:
     def side(self, split: Split) -> "Problem":
         """What a fit may see."""
         rows, task = self.task.subset(split.fitted)
-        return Problem(self.X[rows], task, self.seed)
+        shared = self._shared.setdefault(split.fitted.tobytes(), {})
+        return Problem(self.X[rows], task, self.seed, shared)
 
 
 @dataclass(eq=False)
@@ -77,6 +86,8 @@ class Candidate(NamedTuple):
     suits: Callable[[Problem], bool]
     # Whether its views are linear maps for a kernel. It then learns on halves, and averages them.
     projects: bool = False
+    # For a problem on which it is slow, a quick form of it that tells whether to go on.
+    sketch: Callable[[Problem], "Candidate | None"] = lambda problem: None
 
     def views(self, problem: Problem) -> Iterator[View]:
         """The variants that every split gives."""

@@ -55,9 +55,14 @@ class WithinClasses:
         return slopes, -squared_norms(whitened) / 2 - self.centre @ slopes
 
 
+def within_classes(problem: Problem) -> WithinClasses:
+    """Of a problem's dense rows."""
+    task = problem.task
+    return WithinClasses.of(problem.X, task.classes if isinstance(task, NewClasses) else task)
+
+
 def _learn(problem: Problem) -> Variants:
-    is_search = isinstance(problem.task, NewClasses)
-    within = WithinClasses.of(problem.X, problem.task.classes if is_search else problem.task)
+    is_search, within = isinstance(problem.task, NewClasses), problem.shared(within_classes)
     normalize = problem.X.shape[1] >= FEWEST_FOR_COSINE
     variants: Variants = {
         name: partial(within.whitening, shrinkage, normalize)
