@@ -72,7 +72,7 @@ static void least_feasibility(const void *rows, int64_t width, int64_t i, const 
     int64_t count = 0;
     for (int64_t j = 0; j < n_targets; j++) /* half of the time would go to waiting for them */
         for (int64_t at = 0; targets[j] >= 0 && at <= at_most(width, 32); at += 8)
-            PREFETCH(x + targets[j] * width + at);
+            fm_prefetch(x + targets[j] * width + at);
     for (int64_t l = 0; l < n_impostors; l++)
         if (impostors[l] >= 0) {
             squares[count] =

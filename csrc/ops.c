@@ -11,6 +11,7 @@
 #include "simplex.h"
 #include "softmax.h"
 #include "tile.h"
+#include "tree.h"
 #include "triplets.h"
 
 const fm_ops FM_TABLE = {
@@ -18,6 +19,9 @@ const fm_ops FM_TABLE = {
     .select_below = select_below,
     .pair_distance = pair_distance,
     .chi2_row = chi2_row,
+    .box_distances = box_distances,
+    .leaf_distances = leaf_distances,
+    .ascending_below = ascending_below,
     .narrow_width = NARROW_WIDTH,
     .narrow_product = narrow_product,
     .sparse_row_product = sparse_row_product,

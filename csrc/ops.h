@@ -10,6 +10,14 @@
 
 #define FM_STRIP 6        /* rows that the distance micro-kernel holds in registers */
 #define FM_PANEL_BYTES 64 /* one feature of a packed panel, at every level */
+#define FM_LEAF 32        /* rows in a tree's leaf */
+#define FM_FAN 16         /* boxes in a tree's node */
+
+#ifdef _MSC_VER
+#define fm_prefetch(address) (void)(address)
+#else
+#define fm_prefetch __builtin_prefetch
+#endif
 
 typedef enum { FM_SQEUCLIDEAN, FM_FISHER, FM_CHI2 } fm_distance;
 
@@ -65,6 +73,14 @@ typedef struct {
                             int32_t *out);
     double (*pair_distance)(fm_distance distance, const void *a, const void *b, int64_t width);
     void (*chi2_row)(const void *row, const void *others, int64_t n, int64_t width, void *out);
+
+    /* tree.h */
+    void (*box_distances)(const void *const *point, const void *limit, const int32_t *active,
+                          int64_t n, const void *node, int64_t depth, void *out, void *least);
+    int64_t (*leaf_distances)(const void *const *point, const void *limit, int32_t *active,
+                              int64_t n, const void *leaf, int64_t width, void *out,
+                              int64_t *work);
+    int64_t (*ascending_below)(const void *values, int64_t n, double limit, int32_t *out);
 
     /* product.h */
     int64_t narrow_width; /* the most columns at which narrow_product beats BLAS; may be 0 */

@@ -68,7 +68,7 @@ static void narrow_product(const void *a, int64_t stride, int64_t step, const vo
             for (int r = 0; r < FM_STRIP; r++)
                 row[r] = (const real *)a + (top + at_most(r, n_rows - 1)) * stride + first * step;
             if (step != 1 && n_rows > 2 * PANEL)
-                for (int64_t k = 0; k < n; k++) PREFETCH(row[0] + k * step + 2 * PANEL);
+                for (int64_t k = 0; k < n; k++) fm_prefetch(row[0] + k * step + 2 * PANEL);
             add_strip(row, step, n_rows, (const real *)b + first * width, n, width,
                       (real *)out + top * width);
         }

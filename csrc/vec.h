@@ -28,11 +28,9 @@ typedef uint64_t real_bits;
 #ifdef _MSC_VER
 #include <intrin.h>
 #define INLINE static __forceinline
-#define PREFETCH(address) (void)(address)
 INLINE int lowest_bit(uint64_t word) { unsigned long at; _BitScanForward64(&at, word); return (int)at; }
 #else
 #define INLINE static inline __attribute__((always_inline))
-#define PREFETCH __builtin_prefetch
 INLINE int lowest_bit(uint64_t word) { return __builtin_ctzll(word); }
 #endif
 

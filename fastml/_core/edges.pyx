@@ -9,20 +9,9 @@ from libc.string cimport memset
 
 from fastml._core.matrix cimport Matrix, at, readable, writable
 from fastml._core.parallel cimport Job
-from fastml._core.simd cimport FM_SQEUCLIDEAN, ops_for
+from fastml._core.simd cimport FM_SQEUCLIDEAN, fm_prefetch, ops_for
 
 import numpy as np
-
-
-cdef extern from * nogil:
-    """
-    #if defined(__GNUC__) || defined(__clang__)
-    #define fm_prefetch(address) __builtin_prefetch(address)
-    #else
-    #define fm_prefetch(address) ((void)(address))
-    #endif
-    """
-    void fm_prefetch(const void* address)
 
 
 # Edges lead to random rows, so a large graph waits on memory unless it asks for them early.

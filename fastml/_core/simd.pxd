@@ -5,6 +5,10 @@ cdef extern from "ops.h" nogil:
     enum:
         FM_STRIP
         FM_PANEL_BYTES
+        FM_LEAF
+        FM_FAN
+
+    void fm_prefetch(const void*)
 
     ctypedef enum fm_distance:
         FM_SQEUCLIDEAN
@@ -51,6 +55,13 @@ cdef extern from "ops.h" nogil:
         int64_t (*select_below)(const void*, int64_t, double, const void*, int32_t*) noexcept nogil
         double (*pair_distance)(fm_distance, const void*, const void*, int64_t) noexcept nogil
         void (*chi2_row)(const void*, const void*, int64_t, int64_t, void*) noexcept nogil
+        void (*box_distances)(
+            const void**, const void*, const int32_t*, int64_t, const void*, int64_t, void*, void*
+        ) noexcept nogil
+        int64_t (*leaf_distances)(
+            const void**, const void*, int32_t*, int64_t, const void*, int64_t, void*, int64_t*
+        ) noexcept nogil
+        int64_t (*ascending_below)(const void*, int64_t, double, int32_t*) noexcept nogil
         int64_t narrow_width
         void (*narrow_product)(
             const void*, int64_t, int64_t, const void*, int64_t, int64_t, int64_t, void*

@@ -33,7 +33,7 @@ def _affinity_forces(residuals: Array, codes: Array, n_neighbors: int) -> Array:
     """The affinities' Laplacian times the rows. A row's width is its k-th classmate's distance."""
     classes, rows = ClassSearch(codes, np.arange(len(codes))), pack_rows(residuals)
     k = min(n_neighbors, max(np.bincount(codes).max() - 1, 1))
-    nearest = RowIndex(residuals).among_themselves(classes.same_class, classes.ranks, k)
+    nearest = RowIndex(residuals, codes=codes).among_themselves(k)[1]
     squared = np.where(nearest >= 0, pairwise.listed(residuals, nearest, active_threads()), 0)
     widths = np.sqrt(np.maximum(squared.max(axis=1), _NARROWEST**2 * rows.norms + 1e-200))
     return affinity_forces(rows, pack_columns(rows), 1 / widths, classes.end, active_threads())

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._core import pairwise, search, softmax
+from fastml._core import pairwise, softmax
+from fastml._core.collect import Impostors
 from fastml._core.edges import EdgeGraph
 from fastml._data.population import Population
 from fastml._data.products import Features
@@ -18,9 +19,11 @@ from fastml._data.scaling import squared_norms
 from fastml._optimize.softmax import FLOAT32_REACH
 from fastml._runtime.threads import active_threads
 from fastml._search.classes import ClassSearch
+from fastml._search.dense import DenseSearch
 from fastml._search.distances import DistancesTo
 from fastml._search.index import RowIndex
-from fastml._search.packing import Bounds, PackedRows, pack_columns
+from fastml._search.packing import PackedRows, pack_columns
+from fastml._search.scope import Scope
 from fastml._search.streamed import Queries, Space
 from fastml._typing import Array, Rows
 
@@ -110,32 +113,25 @@ class SoftNeighborLoss:
         n, most = len(Z), min(_FEW_PAIRS * len(Z), _MOST_PAIRS)
         if n < _FEWEST_ROWS or not squared_norms(Z).max() < 1e100:
             return None
-        later = np.arange(1, n + 1, dtype=np.int64), np.full(n, n, np.int64)
         if self._nearest is None:
             trial = DistancesTo(Z)(np.ascontiguousarray(Z[:: n // 24]))
             if np.mean(trial < np.partition(trial, 1)[:, 1:2] + reach) * n > most:
                 return None
-            self._nearest = RowIndex(Z).among_themselves(later, np.arange(n, dtype=np.int64), 1)
+            self._nearest = RowIndex(Z).among_themselves(1)[1]
             self._counts = np.full(n, int(2 * most))
         assert self._counts is not None
         # The earlier nearest row bounds the distance to today's.
         radii = pairwise.listed(Z, self._nearest, active_threads()) + reach
-        bounds, room = Bounds(Z), 3 * self._counts + int(2 * most)
+        search, room = DenseSearch(Z, None, np.arange(n)), 3 * self._counts + int(2 * most)
+        everyone = Scope(np.zeros(n, np.int64), np.full(n, n, np.int64), inside=True)
         while True:
             offsets = np.append(0, np.cumsum(room, dtype=np.int64))
-            _, counts, slots = search.impostors(
-                bounds.rows,
-                bounds,
-                Z,
-                Z,
-                ranges=[later],
-                thresholds=radii,
-                weights=radii,  # for the hinges, which are not used
-                squared=False,
-                reach=1.0,
-                offsets=offsets,
-                n_threads=active_threads(),
+            # The weights are for the hinges, which are not used.
+            near = Impostors(
+                n, thresholds=radii, weights=radii, squared=False, reach=1.0, offsets=offsets
             )
+            search.search(near, None, everyone)
+            _, counts, slots = near.finish()
             if counts.mean() > 2 * most or counts.min() == 0:  # or `reach` was lost in rounding
                 return None
             if np.all(counts <= room):

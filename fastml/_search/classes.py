@@ -3,15 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 
 from fastml._core import search
-from fastml._data.scaling import divided, safe_unit
 from fastml._data.training import TrainingSet
 from fastml._runtime.memory import pieces
 from fastml._runtime.threads import active_threads
-from fastml._search.distances import sparse_squared_distances
-from fastml._search.index import RowIndex
+from fastml._search.index import index_of
 from fastml._typing import Array, Rows
 
 
@@ -31,9 +28,6 @@ class ClassSearch:
         self.codes, self.ranks = codes, ranks.astype(np.int64, copy=False)
         self.start = np.searchsorted(codes, codes).astype(np.int64, copy=False)
         self.end = np.searchsorted(codes, codes, side="right").astype(np.int64, copy=False)
-        # Each pair belongs to its earlier row, so both kinds of pair are ranges of columns.
-        self.same_class = np.arange(1, n + 1, dtype=np.int64), self.end
-        self.other_class = self.end, np.full(n, n, np.int64)
         self._position = np.full(ranks.max(initial=0) + 2, -1, np.int64)  # the last is for -1
         self._position[ranks] = np.arange(n)
 
@@ -46,14 +40,10 @@ class ClassSearch:
         self, X: Rows, n_targets: int, n_impostors: int, distance: str = "sqeuclidean"
     ) -> tuple[Array, Array]:
         """Each row's nearest rows in its class and in the others; -1 where there are too few."""
-        if sparse.issparse(X) or not len(X):
-            X = divided(X, safe_unit(X))
-            return self.neighbors_by(
-                lambda piece: sparse_squared_distances(X[piece], X), n_targets, n_impostors
-            )
-        index = RowIndex(X, distance)
-        targets = index.among_themselves(self.same_class, self.ranks, n_targets)
-        impostors = index.among_themselves(self.other_class, self.ranks, n_impostors)
+        index = index_of(X, distance, codes=self.codes, ids=self.ranks)
+        # The longer search first, so that the other can use whatever it builds.
+        impostors = index.among_themselves(n_impostors, same_class=False)[1]
+        targets = index.among_themselves(n_targets, same_class=True)[1]
         return self._position[targets], self._position[impostors]
 
     def neighbors_by(

@@ -1,19 +1,23 @@
 """Exact nearest neighbours of queries among rows, behind one interface."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
+from scipy import sparse
 
-from fastml._core import local, search
+from fastml._core import collect, local, search
 from fastml._data.checks import magnitude
-from fastml._data.scaling import divided, safe_unit
-from fastml._runtime.memory import pieces
+from fastml._data.scaling import dense, divided, safe_unit
+from fastml._runtime.memory import pieces, require_memory
 from fastml._runtime.threads import active_threads
+from fastml._search.dense import DenseSearch
 from fastml._search.distances import from_chords
-from fastml._search.packing import Bounds, PackedRows, best_leading_count
-from fastml._typing import Array
+from fastml._search.inverted import InvertedSearch
+from fastml._search.scope import Scope
+from fastml._typing import Array, Rows
 
 
 class Index(Protocol):
@@ -23,64 +27,147 @@ class Index(Protocol):
         """The k nearest rows to each embedded query: distances, then indices."""
 
 
-class RowIndex:
-    """A search by "sqeuclidean", "chi2" or "fisher" (on square roots) distance.
+class ExactIndex:
+    """Finite rows under the "sqeuclidean", "chi2" or "fisher" (on square roots) distance.
 
-    Chi-squared shares the Euclidean tile loop: it is at least half of |sqrt(p) - sqrt(q)|^2.
+    Results hold unsquared distances and `ids`, which by default number the rows. They are nearest
+    first, ties go to the lower id, and (inf, -1) stands for a neighbour that does not exist.
+    `codes` gives the classes of rows that are sorted by class; without it they are one class.
     """
 
-    def __init__(self, rows: Array, distance: str = "sqeuclidean") -> None:
-        self.distance, self.chi2 = distance, distance == "chi2"
+    engine: DenseSearch | InvertedSearch
+
+    def __init__(
+        self,
+        rows: Rows,
+        distance: str = "sqeuclidean",
+        *,
+        codes: Array | None = None,
+        ids: Array | None = None,
+    ) -> None:
+        self.distance, self.codes, (self.n_rows, self.n_columns) = distance, codes, rows.shape
+        self.ids = np.arange(self.n_rows, dtype=np.int64) if ids is None else ids
         self.unit = safe_unit(rows) if distance == "sqeuclidean" else 1.0
-        self.rows = divided(rows, self.unit)
-        self.ids = np.arange(len(rows), dtype=np.int64)
-        self._bounds: dict[int | None, Bounds] = {}  # by the number of leading columns
+        self._build(divided(rows, self.unit))
 
-    def _bounded(self, rows: Array) -> Array:
-        # Just under half, to allow for the rounding of the distance itself.
-        return np.sqrt(rows, dtype=np.float64) * 0.707 if self.chi2 else rows
+    def _build(self, rows: Rows) -> None:
+        raise NotImplementedError
 
-    def _bounds_by(self, n_leading: int | None = None) -> Bounds:
-        if n_leading not in self._bounds:
-            self._bounds[n_leading] = Bounds(self._bounded(self.rows), n_leading)
-        return self._bounds[n_leading]
+    def _converted(self, queries: Rows) -> Rows:
+        """Queries in the rows' own form and units."""
+        raise NotImplementedError
 
-    def _nearest(
-        self, packed: PackedRows, bounds: Bounds, queries: Array, **wanted: Any
-    ) -> tuple[Array, Array]:
-        return search.nearest(
-            packed, bounds, queries, self.rows, chi2=self.chi2, n_threads=active_threads(), **wanted
-        )
-
-    def _search(
-        self, queries: Array, ranges: list[tuple[Array, Array]] | None, ids: Array, k: int
-    ) -> tuple[Array, Array]:
-        far = 1e37 if self.rows.dtype == np.float32 else 1e150
-        if self.unit != 1 or magnitude(queries) > far:
+    def _in_units(self, values: Array, dtype: np.dtype) -> Array:
+        far = 1e37 if dtype == np.float32 else 1e150
+        if self.unit != 1 or magnitude(values) > far:
             with np.errstate(over="ignore"):
-                queries = (queries.astype(np.float64) / self.unit).clip(-far, far)
-        queries = queries.astype(self.rows.dtype, copy=False)
-        may_narrow = ranges is None and not self.chi2
-        bounds = self._bounds_by(best_leading_count(self.rows, queries, k) if may_narrow else None)
-        packed = bounds.pack(self._bounded(queries))
-        squared, found = self._nearest(packed, bounds, queries, ranges=ranges, ids=ids, k=k)
-        return from_chords(np.sqrt(squared, out=squared) * self.unit, self.distance), found
+                values = (values.astype(np.float64) / self.unit).clip(-far, far)
+        return np.ascontiguousarray(values, dtype)
 
-    def query(self, queries: Array, k: int) -> tuple[Array, Array]:
-        """The k nearest rows to each query: unsquared distances, then indices."""
-        return self._search(queries, None, self.ids, k)
+    def _checked(self, queries: Rows) -> Rows:
+        if queries.shape[1] != self.n_columns:
+            raise ValueError(
+                f"The queries have {queries.shape[1]} columns, but the rows have {self.n_columns}."
+            )
+        return self._converted(queries)
 
-    def within(
-        self, queries: Array, ranges: list[tuple[Array, Array]], ids: Array, k: int
+    def _distances(self, squared: Array) -> Array:
+        lengths = np.sqrt(squared, out=squared)
+        if self.distance == "fisher":
+            return np.where(lengths < np.inf, from_chords(lengths, self.distance), np.inf)
+        return lengths if self.unit == 1 else lengths * self.unit
+
+    def _nearest(self, queries: Rows | None, scope: Scope | None, k: int) -> tuple[Array, Array]:
+        m = self.n_rows if queries is None else queries.shape[0]
+        nearest = collect.Nearest(k * np.arange(m + 1, dtype=np.int64), self.ids)
+        if m and k and self.n_rows:
+            self.engine.search(nearest, queries, scope)
+        squared, found = nearest.finish(active_threads())
+        return self._distances(squared).reshape(m, k), found.reshape(m, k)
+
+    def _scope(self, codes: Array | None, same_class: bool) -> Scope:
+        own = np.zeros(self.n_rows, np.int64) if self.codes is None else self.codes
+        return Scope.of(own, own if codes is None else codes, same_class)
+
+    def prepare(self) -> None:
+        """Build now what many queries will need. Otherwise each search builds what it repays."""
+        self.engine.prepare()
+
+    def query(self, queries: Rows, k: int) -> tuple[Array, Array]:
+        """The k nearest rows to each query: distances and ids, of shape (n_queries, k)."""
+        return self._nearest(self._checked(queries), None, k)
+
+    def query_by_class(
+        self, queries: Rows, codes: Array, k: int, *, same_class: bool
     ) -> tuple[Array, Array]:
-        """The same among each query's ranges of rows, by their `ids`; (inf, -1) pads the rest."""
-        distances, found = self._search(queries, ranges, ids, k)
-        return np.where(found < 0, np.inf, distances), found
+        """The same, inside each query's class or outside it. The queries are sorted by class."""
+        return self._nearest(self._checked(queries), self._scope(codes, same_class), k)
 
-    def among_themselves(self, ranges: tuple[Array, Array], ids: Array, k: int) -> Array:
-        """The ids of each row's k nearest, over the pairs (i, j) with j in row i's range."""
-        bounds = self._bounds_by()
-        return self._nearest(bounds.rows, bounds, self.rows, ranges=[ranges], ids=ids, k=k)[1]
+    def among_themselves(self, k: int, *, same_class: bool = True) -> tuple[Array, Array]:
+        """The same for the rows themselves, none of which is its own neighbour."""
+        return self._nearest(None, self._scope(None, same_class), k)
+
+    def query_radius(self, queries: Rows, radius: float) -> tuple[Array, Array, Array]:
+        """The rows at up to `radius` from each query: distances, ids and offsets.
+
+        Query i's are at offsets[i]:offsets[i + 1], as in a CSR matrix.
+        """
+        queries, m = self._checked(queries), queries.shape[0]
+        chord = 2 * math.sin(radius / 4) if self.distance == "fisher" and radius < 6 else radius
+        chord = min(float(chord) / self.unit, 1e154) * (1 + 1e-14)  # the distances decide, below
+        count = collect.Count(m, self.n_rows, chord * chord)
+        if m and self.n_rows:
+            self.engine.search(count, queries, None)
+        offsets = np.append(0, np.cumsum(count.finish()))
+        require_memory(
+            34.0 * offsets[-1], f"A list of {offsets[-1]:,} neighbours", "Lower the radius."
+        )
+        nearest = collect.Nearest(offsets, self.ids, chord * chord)
+        if offsets[-1]:
+            self.engine.search(nearest, queries, None)
+        squared, found = nearest.finish(active_threads())
+        distances = self._distances(squared)
+        if len(beyond := np.flatnonzero(distances > radius)):
+            distances, found = np.delete(distances, beyond), np.delete(found, beyond)
+            offsets -= np.searchsorted(beyond, offsets)
+        return distances, found, offsets
+
+
+class RowIndex(ExactIndex):
+    """The index of C-ordered dense rows."""
+
+    def _build(self, rows: Array) -> None:
+        self.dtype = rows.dtype
+        self.engine = DenseSearch(rows, self.codes, self.ids, chi2=self.distance == "chi2")
+
+    def _converted(self, queries: Rows) -> Array:
+        return self._in_units(dense(queries), self.dtype)
+
+
+class SparseIndex(ExactIndex):
+    """The index of well-formed CSR rows, under any distance but "chi2"."""
+
+    def _build(self, rows: Rows) -> None:
+        if self.distance == "chi2":
+            raise ValueError("Sparse rows cannot be searched under the chi-squared distance.")
+        self.engine = InvertedSearch(sparse.csr_array(rows))
+
+    def _converted(self, queries: Rows) -> Rows:
+        X = sparse.csr_array(queries)
+        X.data = self._in_units(X.data.astype(np.float64, copy=False), np.dtype(np.float64))
+        return X
+
+
+def index_of(
+    rows: Rows,
+    distance: str = "sqeuclidean",
+    *,
+    codes: Array | None = None,
+    ids: Array | None = None,
+) -> ExactIndex:
+    """The index that suits these rows. Either takes dense or sparse queries."""
+    kind = SparseIndex if sparse.issparse(rows) else RowIndex
+    return kind(rows, distance, codes=codes, ids=ids)
 
 
 @dataclass

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastml._core.tiles import PANEL_BYTES
 from fastml._data.checks import magnitude
@@ -29,15 +30,28 @@ class PackedColumns(NamedTuple):
     n_rows: int
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array that starts a cache line: a load that straddles two costs twice as much."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + PANEL_BYTES, np.uint8)
+    return room[-room.ctypes.data % PANEL_BYTES :][:size].view(dtype).reshape(shape)
+
+
+def euclidean_floor(rows: Array, chi2: bool) -> Array:
+    """Points whose squared distances are at most the rows' own, squared or chi-squared.
+
+    Chi-squared is at least half of |sqrt(p) - sqrt(q)|^2. Just under half allows for its rounding.
+    """
+    return np.sqrt(rows, dtype=np.float64) * 0.707 if chi2 else rows
+
+
 def pack_columns(rows: PackedRows) -> PackedColumns:
     """The same rows, as the columns of a sweep."""
     (n, d), dtype = rows.values.shape, rows.values.dtype
     per_panel = PANEL_BYTES // dtype.itemsize
     whole, rest = divmod(n, per_panel)
-    # A panel's feature is one cache line: a load that straddles two costs twice as much.
-    room = np.zeros(((whole + bool(rest)) * d + 1) * per_panel, dtype)
-    skip = -room.ctypes.data % PANEL_BYTES // dtype.itemsize
-    panels = room[skip : skip - per_panel].reshape(whole + bool(rest), d, per_panel)
+    panels = aligned_empty((whole + bool(rest), d, per_panel), dtype)
+    panels[whole:] = 0
     blocks = rows.values[: n - rest].reshape(whole, per_panel, d)
     np.multiply(blocks.transpose(0, 2, 1), -2, out=panels[:whole])
     panels[whole:, :, :rest] = -2 * rows.values[n - rest :].T

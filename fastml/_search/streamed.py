@@ -9,15 +9,12 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
-from fastml._core import search
+from fastml._core.collect import Impostors
 from fastml._data.population import Population
-from fastml._runtime.memory import pieces
-from fastml._runtime.threads import active_threads
-from fastml._search.distances import sparse_squared_distances
-from fastml._search.index import RowIndex
-from fastml._search.packing import Bounds
+from fastml._search.dense import DenseSearch
+from fastml._search.index import index_of
+from fastml._search.scope import Scope
 from fastml._typing import Array, Rows
 
 Space: TypeAlias = Callable[[Rows], Rows]
@@ -92,17 +89,9 @@ def hinge_sums(
     return population.rows.reduce(work, np.add, population.codes)
 
 
-def _sorted_block(
-    queries: Queries, space: Space, block: Rows, codes: Array
-) -> tuple[Array, Rows, list[list[tuple[Array, Array]]]]:
-    """A block's rows by class, their points, and each query's ranges of own and other classes."""
-    order = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
-    start, end = (
-        np.searchsorted(codes[order], queries.codes, side).astype(np.int64)
-        for side in ("left", "right")
-    )
-    outside = [(np.zeros_like(start), start), (end, np.full_like(end, len(order)))]
-    return order, space(block[order]) if len(order) else None, [[(start, end)], outside]
+def _by_class(codes: Array) -> Array:
+    """A block's rows in order of class, without those that have none."""
+    return np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :].astype(np.int64)
 
 
 def _neighbors_in_block(
@@ -114,24 +103,13 @@ def _neighbors_in_block(
     first_row: int,
     codes: Array,
 ) -> list[Found]:
-    order, points, ranges = _sorted_block(queries, space, block, codes)
-    ids, m = first_row + order.astype(np.int64), len(queries.rows)
+    order, m = _by_class(codes), len(queries.rows)
     if not len(order):
         return [(np.full((m, k), np.inf), np.full((m, k), -1, np.int64)) for k in counts]
-    if not sparse.issparse(points):
-        index = RowIndex(points, distance)
-        return [
-            index.within(queries.points, each, ids, k)
-            for each, k in zip(ranges, counts, strict=True)
-        ]
-    parts: tuple[list[Found], ...] = [], []
-    for piece in pieces(m, len(ids)):
-        squared = sparse_squared_distances(queries.points[piece], points)
-        same = queries.codes[piece, None] == codes[order]
-        for found, allowed, k in zip(parts, (same, ~same), counts, strict=True):
-            masked = np.ascontiguousarray(np.where(allowed, squared, np.inf))
-            found.append(search.least(masked, ids, k, active_threads()))
-    return [(np.vstack([d for d, _ in found]), np.vstack([i for _, i in found])) for found in parts]
+    index = index_of(space(block[order]), distance, codes=codes[order], ids=first_row + order)
+    search = partial(index.query_by_class, queries.points, queries.codes)
+    impostors = search(counts[1], same_class=False)
+    return [search(counts[0], same_class=True), impostors]
 
 
 def _nearer(earlier: list[Found], later: list[Found]) -> list[Found]:
@@ -153,20 +131,17 @@ def _hinges_in_block(
     first_row: int,
     codes: Array,
 ) -> Array:
-    order, points, (_, other_classes) = _sorted_block(queries, space, block, codes)
+    order, m = _by_class(codes), len(queries.rows)
     if not len(order):
-        return np.zeros(len(queries.rows))
-    bounds = Bounds(points)
-    return search.impostors(
-        bounds.pack(queries.points),
-        bounds,
-        queries.points,
-        points,
-        ranges=other_classes,
+        return np.zeros(m)
+    impostors = Impostors(
+        len(order),
         thresholds=thresholds,
         weights=weights,
         squared=squared,
         reach=1.0,
-        offsets=np.zeros(len(queries.rows) + 1, np.int64),  # it lists none
-        n_threads=active_threads(),
-    )[0]
+        offsets=np.zeros(m + 1, np.int64),  # it lists none
+    )
+    others = Scope.of(codes[order], queries.codes, inside=False)
+    DenseSearch(space(block[order]), codes[order], order).search(impostors, queries.points, others)
+    return impostors.finish()[0]

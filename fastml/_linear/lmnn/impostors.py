@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._core import pairwise, search
+from fastml._core.collect import Impostors
 from fastml._core.graph import TripletGraph
 from fastml._optimize.triplets import Loss
 from fastml._runtime.threads import active_threads
 from fastml._search.classes import ClassSearch
+from fastml._search.dense import DenseSearch
 from fastml._search.distances import DistancesTo
-from fastml._search.packing import Bounds
+from fastml._search.scope import Scope
 from fastml._typing import Array
 
 REACH = 1.25  # the working set reaches this multiple of each row's squared radius
@@ -55,20 +57,20 @@ class ImpostorSearch:
         thresholds = (lengths[:m] + self.loss.margin) * (weights > 0)
         shares = LEAST_SLOTS + self.demand * (self.budget / self.demand.sum())
         offsets = np.append(0, np.cumsum(np.minimum(shares, self.others).astype(np.int64)))
-        bounds = Bounds(Z, n_leading)
-        hinge, counts, slots = search.impostors(
-            bounds.rows,
-            bounds,
-            Z,
-            Z,
-            ranges=[self.classes.other_class],
+        impostors = Impostors(
+            m,
             thresholds=thresholds,
             weights=weights,
             squared=self.loss.squared,
             reach=REACH,
             offsets=offsets,
-            n_threads=active_threads(),
         )
+        classes = self.classes
+        others = Scope(classes.start, classes.end, inside=False)
+        DenseSearch(Z, classes.codes, classes.ranks, n_leading=n_leading).search(
+            impostors, None, others
+        )
+        hinge, counts, slots = impostors.finish()
         self.demand = counts + (counts.mean() + 1) / 4
         value = self.loss.pull * np.vdot(self.weights, lengths) + self.loss.push * hinge.sum()
         return Violations(float(value), slots, offsets, counts)

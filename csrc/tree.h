@@ -1,0 +1,119 @@
+/* Squared distances from a few queries to a tree's boxes and leaves.
+ *
+ * Query q is at point[q], and wants what is under limit[q]. `active` lists the queries to test.
+ * Every sum is of squared differences, so nothing cancels and a partial sum is a lower bound.
+ */
+#ifndef FM_TREE_H
+#define FM_TREE_H
+
+#include "rows.h"
+
+#define FAN_VECTORS (FM_FAN / LANES)
+#define LEAF_VECTORS (FM_LEAF / LANES)
+
+/* A node holds, for each of `depth` axes, its boxes' least values and then their greatest.
+ * Row q of `out` gets query q's distances, and `least` each box's least that is under a limit. */
+static void box_distances(const void *const *point, const void *limit, const int32_t *active,
+                          int64_t n, const void *node, int64_t depth, void *out, void *least) {
+    vec nearest[FAN_VECTORS];
+    for (int v = 0; v < FAN_VECTORS; v++) nearest[v] = v_set(INFINITY);
+    for (int64_t a = 0; a < n; a++) {
+        const int32_t q = active[a];
+        const real *x = point[q], *sides = node;
+        vec sum[FAN_VECTORS];
+        for (int v = 0; v < FAN_VECTORS; v++) sum[v] = v_set(0);
+        for (int64_t k = 0; k < depth; k++, sides += 2 * FM_FAN)
+            for (int v = 0; v < FAN_VECTORS; v++) {
+                const vec at = v_set(x[k]), above = v_max(at, v_load(sides + v * LANES));
+                const vec gap = v_sub(at, v_min(above, v_load(sides + FM_FAN + v * LANES)));
+                sum[v] = v_fma(gap, gap, sum[v]);
+            }
+        for (int v = 0; v < FAN_VECTORS; v++) {
+            const mask wanted = v_less(sum[v], v_set(((const real *)limit)[q]));
+            nearest[v] = v_min(nearest[v], v_select(wanted, sum[v], nearest[v]));
+            v_store((real *)out + q * FM_FAN + v * LANES, sum[v]);
+        }
+    }
+    for (int v = 0; v < FAN_VECTORS; v++) v_store((real *)least + v * LANES, nearest[v]);
+}
+
+/* Add axes first .. last to the sums of `height` queries, and list those that still have a row. */
+INLINE int64_t add_axes(const int height, const void *const *point, const real *limit,
+                        const int32_t *active, const real *leaf, int64_t first, int64_t last,
+                        real *out, int32_t *kept) {
+    const int32_t q[2] = {active[0], active[height - 1]};
+    const real *x[2] = {point[q[0]], point[q[1]]};
+    vec sum[2][LEAF_VECTORS];
+    for (int r = 0; r < height; r++)
+        for (int v = 0; v < LEAF_VECTORS; v++)
+            sum[r][v] = first ? v_load(out + q[r] * FM_LEAF + v * LANES) : v_set(0);
+    for (int64_t k = first; k < last; k++)
+        for (int r = 0; r < height; r++)
+            for (int v = 0; v < LEAF_VECTORS; v++) {
+                const vec gap = v_sub(v_set(x[r][k]), v_load(leaf + k * FM_LEAF + v * LANES));
+                sum[r][v] = v_fma(gap, gap, sum[r][v]);
+            }
+    int64_t count = 0;
+    for (int r = 0; r < height; r++) {
+        vec least = sum[r][0];
+        for (int v = 0; v < LEAF_VECTORS; v++) {
+            least = v_min(least, sum[r][v]);
+            v_store(out + q[r] * FM_LEAF + v * LANES, sum[r][v]);
+        }
+        kept[count] = q[r];
+        count += v_bits(v_less(least, v_set(limit[q[r]]))) != 0;
+    }
+    return count;
+}
+
+/* A leaf holds its rows axis by axis, widest first, so most queries drop out after a few axes.
+ * Those with a row under their limit stay in `active`, with their distances in their row of
+ * `out`. Returns how many they are, and adds the axes that were summed to `work`. */
+static int64_t leaf_distances(const void *const *point, const void *limit, int32_t *active,
+                              int64_t n, const void *leaf, int64_t width, void *out,
+                              int64_t *work) {
+    for (int64_t first = 0, last; first < width && n; first = last) {
+        int64_t a = 0, count = 0;
+        last = first + 8 + first / 2;
+        if (last + 4 > width) last = width;
+        *work += n * (last - first);
+        for (; a + 2 <= n; a += 2)
+            count += add_axes(2, point, limit, active + a, leaf, first, last, out, active + count);
+        if (a < n)
+            count += add_axes(1, point, limit, active + a, leaf, first, last, out, active + count);
+        n = count;
+    }
+    return n;
+}
+
+/* List the positions of the values under `limit`, least first but for their last five bits.
+ * There are FM_FAN or FM_LEAF values, and none is negative, so they compare as integers. */
+static int64_t ascending_below(const void *values, int64_t n, double limit, int32_t *out) {
+    uint64_t hits = 0;
+    EACH_VECTOR(i, n)
+        hits |= (uint64_t)v_bits(v_less(v_load((const real *)values + i), v_set(limit))) << i;
+    if (!(hits & (hits - 1))) {
+        out[0] = lowest_bit(hits | (uint64_t)1 << FM_LEAF);
+        return hits != 0;
+    }
+    int32_t key[FM_LEAF];
+    int64_t count = 0;
+    for (; hits; hits &= hits - 1) {
+        real_bits bits;
+        memcpy(&bits, (const real *)values + lowest_bit(hits), sizeof bits);
+        key[count++] = ((int32_t)(bits >> (FM_BITS - 32)) & -FM_LEAF) | lowest_bit(hits);
+    }
+    /* Distinct keys are sorted, with no branch on them, by counting the lesser ones. */
+    for (int64_t i = count; i % 8; i++) key[i] = INT32_MAX;
+    for (int64_t first = 0; first < count; first += 8) {
+        int32_t rank[8] = {0};
+        for (int64_t i = 0; i < count; i++) {
+#pragma omp simd
+            for (int j = 0; j < 8; j++) rank[j] += key[i] < key[first + j];
+        }
+        for (int j = 0; j < 8; j++) out[rank[j]] = key[first + j] & (FM_LEAF - 1);
+    }
+    return count;
+}
+
+#endif

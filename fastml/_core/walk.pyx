@@ -1,0 +1,217 @@
+"""The search that skips every box beyond a query's reach.
+
+Each query first goes alone to its nearest few leaves. With few axes that is the whole search, and
+otherwise it leaves a reach near the final one. The unfinished queries then go in packets of
+neighbours, so that a leaf is fetched once for all of those that want it.
+"""
+
+cimport cython
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t
+
+from fastml._core.collect cimport Collector
+from fastml._core.matrix cimport Matrix, at, readable
+from fastml._core.parallel cimport Job
+from fastml._core.simd cimport (
+    FM_CHI2, FM_FAN, FM_LEAF, FM_SQEUCLIDEAN, fm_distance, fm_ops, fm_prefetch, ops_for,
+)
+
+import numpy as np
+
+
+cdef enum:
+    PACKET = 128
+    MOST_LEVELS = 8  # enough for 2**31 rows
+
+
+cdef struct Packet:
+    int64_t query[PACKET]
+    const void* point[PACKET]
+    float limit[PACKET]
+    int32_t first_leaf[PACKET]  # with last_leaf, the query's own class
+    int32_t last_leaf[PACKET]
+    float sums[PACKET * FM_LEAF]
+    int64_t home, n_visited  # the first leaf of a query that is alone, and how many it has seen
+    bint is_cut_short
+    int64_t work  # in axes of a leaf
+
+
+@cython.final
+cdef class Walk(Job):
+    """One search of a tree (see _search/tree.py) for some projected queries.
+
+    Query i passes over a bound of gain reach + slack[i] or more. With `leaf_ranges`, it searches
+    only the leaves of its range or, if `outside`, only the others. If the queries are the tree's
+    own rows, none is offered itself.
+    """
+
+    cdef Collector collector
+    cdef object arrays
+    cdef Matrix points, leaves, queries, rows
+    cdef Matrix nodes[MOST_LEVELS]
+    cdef const fm_ops* exact_ops
+    cdef fm_distance distance
+    cdef const int32_t[::1] slots, next_copy
+    cdef const int32_t[:, ::1] leaf_ranges
+    cdef const float[::1] slack
+    cdef double gain
+    cdef int64_t n_levels, depth, n_first, packet_size
+    cdef bint is_ranged, outside, is_own, is_alone
+    cdef const int64_t[::1] order
+    cdef int32_t[:, ::1] visited  # for each query, the leaves that it saw alone
+    cdef int64_t[::1] home, work_done
+
+    def __init__(self, Collector collector, tree, points, slack, double gain, queries, rows, *,
+                 leaf_ranges, bint outside, bint chi2, bint is_own):
+        cdef int64_t m = collector.n_queries, size
+        self.collector, self.arrays = collector, (tree, points, queries, rows)
+        self.points, self.queries = readable(points, m, -1, 4), readable(queries, m)
+        self.rows = readable(rows, collector.n_rows, self.queries.columns, self.queries.itemsize)
+        self.slots, self.next_copy, self.slack = tree.slots, tree.next_copy, slack
+        size = len(tree.slots) // FM_LEAF
+        self.leaves = readable(tree.leaves.reshape(size, -1), -1, self.points.columns * FM_LEAF, 4)
+        self.n_levels, self.depth = len(tree.levels), tree.levels[0].shape[1]
+        for level, nodes in enumerate(tree.levels):
+            size = (size + FM_FAN - 1) // FM_FAN
+            self.nodes[level] = readable(nodes.reshape(size, -1), -1, 2 * FM_FAN * self.depth, 4)
+        self.is_ranged, self.outside, self.gain = leaf_ranges is not None, outside, gain
+        if self.is_ranged:
+            self.leaf_ranges = leaf_ranges
+        if len(slack) != m or (self.is_ranged and leaf_ranges.shape != (m, 2)):
+            raise ValueError("A walk needs an entry for each query.")
+        self.ops, self.exact_ops = ops_for(4), ops_for(self.rows.itemsize)
+        self.distance, self.is_own = FM_CHI2 if chi2 else FM_SQEUCLIDEAN, is_own
+
+    def search(self, order, int64_t n_first, bint is_ordered, int n_threads):
+        """Search for the queries in `order`, and return the work done, in axes of a leaf.
+
+        A query sees up to `n_first` leaves alone. `is_ordered` says that neighbours are adjacent.
+        """
+        cdef int64_t m = len(order), n_packets
+        self.order, self.n_first, work = order, n_first, 0
+        if n_first or not is_ordered:
+            self.visited = np.empty((self.collector.n_queries, n_first), np.int32)
+            self.home, self.work_done = np.empty(m, np.int64), np.empty(m, np.int64)
+            self.is_alone, self.packet_size = True, 1
+            self.run(m, 200 + n_first * (50 + self.points.columns), n_threads)
+            work, home = self.work_done.base.sum(), self.home.base
+            left = np.flatnonzero(home >= 0)
+            if not len(left):
+                return work
+            self.order = order[left if is_ordered else left[np.argsort(home[left], kind="stable")]]
+            m = len(left)
+        self.is_alone, self.packet_size = False, min(PACKET, 8 + m // 16)
+        n_packets = (m + self.packet_size - 1) // self.packet_size
+        self.work_done = np.empty(n_packets, np.int64)
+        self.run(n_packets, self.packet_size * (500 + self.leaves.rows * self.points.columns / 8.0),
+                 n_threads)
+        return work + self.work_done.base.sum()
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef Packet p
+        cdef int32_t active[PACKET]
+        cdef int64_t item, q, n, query
+        for item in range(first, last):
+            n = min(self.packet_size, self.order.shape[0] - item * self.packet_size)
+            for q in range(n):
+                query = self.order[item * self.packet_size + q]
+                active[q], p.query[q], p.point[q] = <int32_t>q, query, at(self.points, query)
+                p.limit[q] = self.limit_of(query)
+                if self.is_ranged:
+                    p.first_leaf[q] = self.leaf_ranges[query, 0]
+                    p.last_leaf[q] = self.leaf_ranges[query, 1]
+            p.n_visited, p.is_cut_short, p.work = 0, False, 0
+            self.visit_node(&p, self.n_levels - 1, 0, active, n)
+            self.work_done[item] = p.work
+            if self.is_alone:
+                self.home[item] = p.home if p.is_cut_short else -1
+
+    cdef inline float limit_of(self, int64_t query) noexcept nogil:
+        return <float>(self.gain * self.collector.reach[query] + self.slack[query])
+
+    cdef void visit_node(self, Packet* p, int64_t level, int64_t node, const int32_t* active,
+                         int64_t n) noexcept nogil:
+        cdef float bounds[PACKET * FM_FAN]
+        cdef float least[FM_FAN]
+        cdef int32_t children[FM_FAN + 1]
+        cdef int32_t wanting[PACKET]
+        cdef int64_t place, child, entry, a, q, count, low, high
+        self.ops.box_distances(p.point, p.limit, active, n, at(self.nodes[level], node), self.depth,
+                               bounds, least)
+        p.work += n * (12 + 2 * self.depth)
+        for place in range(self.ops.ascending_below(least, FM_FAN, INFINITY, children)):
+            child, count = children[place], 0
+            entry = node * FM_FAN + child
+            for a in range(n):
+                q = wanting[count] = active[a]
+                count += bounds[q * FM_FAN + child] < p.limit[q]
+            if self.is_ranged:
+                low, high = entry << 4 * level, (entry + 1) << 4 * level  # its leaves, at 16 a node
+                count = self.keep_in_range(p, low, high, wanting, count)
+            if not count:
+                continue
+            if level:
+                self.visit_node(p, level - 1, entry, wanting, count)
+            else:
+                self.visit_leaf(p, entry, wanting, count)
+            if p.is_cut_short:
+                return
+
+    cdef inline int64_t keep_in_range(self, const Packet* p, int64_t low, int64_t high,
+                                      int32_t* active, int64_t n) noexcept nogil:
+        cdef int64_t a, q, count = 0
+        for a in range(n):
+            q = active[count] = active[a]
+            if self.outside:
+                count += (low < p.first_leaf[q]) | (high > p.last_leaf[q])
+            else:
+                count += max(low, p.first_leaf[q]) < min(high, p.last_leaf[q])
+        return count
+
+    cdef void visit_leaf(self, Packet* p, int64_t leaf, int32_t* active, int64_t n) noexcept nogil:
+        cdef const int32_t* slots = &self.slots[leaf * FM_LEAF]
+        cdef int32_t hits[FM_LEAF + 1]
+        cdef int64_t a, q, h, n_hits
+        cdef const float* sums
+        if self.is_alone:
+            if not p.n_visited:
+                p.home = <int32_t>leaf
+            if p.n_visited == self.n_first:
+                p.is_cut_short = True
+                return
+            self.visited[p.query[0], p.n_visited] = <int32_t>leaf
+            p.n_visited += 1
+            fm_prefetch(slots)
+            fm_prefetch(slots + FM_LEAF - 1)
+        p.work += 3 * n
+        n = self.ops.leaf_distances(p.point, p.limit, active, n, at(self.leaves, leaf),
+                                    self.points.columns, p.sums, &p.work)
+        for a in range(n):
+            q = active[a]
+            if not self.is_alone and self.has_visited(p.query[q], leaf):
+                continue
+            sums = p.sums + q * FM_LEAF
+            n_hits = self.ops.ascending_below(sums, FM_LEAF, p.limit[q], hits)
+            for h in range(n_hits):
+                fm_prefetch(at(self.rows, slots[hits[h]]))
+            for h in range(n_hits):
+                if sums[hits[h]] < p.limit[q]:  # the limit may have fallen
+                    self.measure(p.query[q], slots[hits[h]])
+                    p.limit[q] = self.limit_of(p.query[q])
+                    p.work += 20 + self.rows.columns // 2
+
+    cdef inline bint has_visited(self, int64_t query, int64_t leaf) noexcept nogil:
+        cdef int64_t place
+        cdef int found = 0
+        for place in range(self.n_first):
+            found |= self.visited[query, place] == <int32_t>leaf
+        return found
+
+    cdef inline void measure(self, int64_t query, int64_t row) noexcept nogil:
+        cdef double distance = self.exact_ops.pair_distance(
+            self.distance, at(self.queries, query), at(self.rows, row), self.rows.columns
+        )
+        while (self.is_own and row == query) or self.collector.offer(query, row, distance):
+            row = self.next_copy[row] if self.next_copy.shape[0] else -1
+            if row < 0:
+                break

@@ -1,0 +1,77 @@
+"""The choice between sweeping dense rows and building a tree over them."""
+
+import math
+
+import numpy as np
+
+from fastml._core.collect import Collector
+from fastml._core.tree import LEAF
+from fastml._search.frame import MOST_AXES
+from fastml._search.scope import Scope
+from fastml._search.sweep import Sweep
+from fastml._search.tree import Tree
+from fastml._typing import Array
+
+# Costs are in the time of one axis of a leaf, which is under a nanosecond.
+_LEAST_GAIN = 3  # sweeps that cost so many times a tree are worth trying one for
+_ALWAYS_WALKED = 8  # columns; with so few, a tree needs no trial
+
+
+class DenseSearch:
+    """Sweeps until that has cost more than a tree would, and then walks wherever it is quicker.
+
+    `codes`, if given, holds the rows' classes in rising order.
+    """
+
+    def __init__(
+        self,
+        rows: Array,
+        codes: Array | None,
+        ids: Array,
+        chi2: bool = False,
+        n_leading: int | None = None,
+    ) -> None:
+        self.rows, self.ids, self.chi2 = rows, ids, chi2
+        changes = [] if codes is None else 1 + np.flatnonzero(codes[1:] != codes[:-1])
+        self.starts = np.append(0, changes).astype(np.int64)  # of the classes
+        self.sweep = Sweep(rows, chi2, n_leading)
+        self.tree: Tree | None = None
+        self.spent = 0.0
+
+    def prepare(self) -> None:
+        """Build now what a search for each of the rows would."""
+        n = len(self.rows)
+        if not self._tree_for(self._sweeping_cost(float(n) * n, n, 10)):
+            self.sweep.bounds()
+
+    def search(self, collector: Collector, queries: Array | None, scope: Scope | None) -> None:
+        """Offer each query its rows. With no queries, each row is offered the others."""
+        (n, d), m = self.rows.shape, collector.n_queries
+        n_pairs = float(n) * m if scope is None else scope.count_pairs(n)
+        if queries is None:
+            n_pairs /= 2
+        cost = self._sweeping_cost(n_pairs, m, collector.n_wanted)
+        tree = self._tree_for(cost)
+        if not (
+            tree
+            and tree.search(collector, queries, scope, cost if d > _ALWAYS_WALKED else math.inf)
+        ):
+            self.sweep.search(collector, queries, scope)
+
+    def _sweeping_cost(self, n_pairs: float, n_queries: int, k: int) -> float:
+        d = self.rows.shape[1]
+        # Few queries wait for memory. Of rows in no order, the j-th is kept with chance k / j.
+        multiplying = n_pairs * (d + 6) / LEAF * (1 + 5 / n_queries)
+        n_kept = n_queries * k * math.log1p(n_pairs / n_queries / max(k, 1))
+        return multiplying + n_kept * (30 + d / 2)
+
+    def _tree_for(self, sweeping_cost: float) -> Tree | None:
+        n, d = self.rows.shape
+        if self.tree is None and n >= 2 * LEAF * len(self.starts):
+            width = min(d, MOST_AXES)
+            building = 4e5 + 300 * d * width + n * (80 + 2 * d + d * width / LEAF)
+            packing = 0 if self.sweep.packed else 1e5 + n * (20 + 3 * d)
+            self.spent += sweeping_cost
+            if self.spent > _LEAST_GAIN * (building - packing):
+                self.tree = Tree(self.rows, self.chi2, self.starts, self.ids)
+        return self.tree

@@ -1,0 +1,114 @@
+"""The dense search that skips: a tree of boxes over leaves of nearby rows."""
+
+import math
+import os
+
+import numpy as np
+
+from fastml._core import tree
+from fastml._core.collect import Collector
+from fastml._core.tree import BOX_AXES, FAN, LEAF
+from fastml._core.walk import Walk
+from fastml._runtime.threads import active_threads
+from fastml._search.frame import Frame
+from fastml._search.packing import aligned_empty, euclidean_floor
+from fastml._search.scope import Scope
+from fastml._typing import Array
+
+_TRIAL_QUERIES = 16
+
+
+class Tree:
+    """Dense rows in classes that begin at `starts`. Each class has leaves of its own.
+
+    Where rows have many copies, the leaves hold one, and the rest follow it in order of `ids`.
+    """
+
+    def __init__(self, rows: Array, chi2: bool, starts: Array, ids: Array) -> None:
+        self.rows, self.chi2 = rows, chi2
+        self.starts = np.append(starts, len(rows))
+        chosen, self.next_copy = _distinct(rows, self.starts, ids)
+        floor = euclidean_floor(rows, chi2)
+        self.frame = Frame(floor, chosen)
+        points = self.frame.points(floor, chosen)
+        sizes = np.diff(np.searchsorted(chosen, self.starts.astype(np.int32)))
+        self.first_leaves = np.append(0, np.cumsum(-(-sizes // LEAF))).astype(np.int32)
+        self.slots = tree.arrange(points, sizes.tolist(), active_threads())
+        n_leaves, width = len(self.slots) // LEAF, points.shape[1]
+        self.leaves = aligned_empty((n_leaves, width, LEAF), np.float32)
+        self.levels = [_empty_nodes(n_leaves, min(width, BOX_AXES, int(os.environ.get("BOX", 99))))]
+        tree.pack(points, chosen, self.slots, self.leaves, self.levels[0], active_threads())
+        while len(self.levels[-1]) > 1:
+            self.levels.append(_parents(self.levels[-1]))
+
+    def search(
+        self,
+        collector: Collector,
+        queries: Array | None,
+        scope: Scope | None,
+        most_work: float = math.inf,
+    ) -> bool:
+        """Offer each query its rows. With no queries, each row is offered the others.
+
+        If a few queries show that all would take over `most_work`, in axes of a leaf, it leaves
+        the collector empty and returns False.
+        """
+        is_own, queries = queries is None, self.rows if queries is None else queries
+        leaf_ranges = scope and self.first_leaves[np.searchsorted(self.starts, scope[:2]).T]
+        walk = Walk(
+            collector,
+            self,
+            *self.frame.queries(euclidean_floor(queries, self.chi2)),
+            self.frame.gain,
+            queries,
+            self.rows,
+            leaf_ranges=None if leaf_ranges is None else np.ascontiguousarray(leaf_ranges),
+            outside=scope is not None and not scope.inside,
+            chi2=self.chi2,
+            is_own=is_own,
+        )
+        is_ordered = is_own and not len(self.next_copy)
+        order = self.slots[self.slots >= 0] if is_ordered else np.arange(len(queries))
+        order = order.astype(np.int64, copy=False)
+        n_first = min(int(os.environ.get("FIRST", 12)) + collector.n_wanted // 4, 48) if collector.n_wanted else 0
+        if most_work < math.inf and len(order) > 4 * _TRIAL_QUERIES:
+            step = len(order) // _TRIAL_QUERIES
+            trial = slice(step // 2, None, step)
+            work = walk.search(order[trial].copy(), n_first, is_ordered, active_threads())
+            if work * len(order) > most_work * len(order[trial]):
+                collector.clear()
+                return False
+            order = np.delete(order, trial)
+        self.work = walk.search(order, n_first, is_ordered, active_threads()), most_work
+        return True
+
+
+def _distinct(rows: Array, starts: Array, ids: Array) -> tuple[Array, Array]:
+    """The rows that the leaves hold, and each row's next copy in its class, if copies are merged."""
+    n = len(rows)
+    sample = np.sort(tree.hashes(np.ascontiguousarray(rows[:: 1 + n // 1024]), active_threads()))
+    if np.count_nonzero(sample[1:] == sample[:-1]) < 0.05 * len(sample):
+        return np.arange(n, dtype=np.int32), np.empty(0, np.int32)
+    hashed = tree.hashes(rows, active_threads())
+    if len(starts) > 2:
+        hashed += np.repeat(starts[:-1], np.diff(starts)).astype(np.uint64)
+    order = np.argsort(ids, kind="stable").astype(np.int64, copy=False)
+    is_first, next_copy = tree.chain_copies(rows, hashed, order)
+    return np.flatnonzero(is_first).astype(np.int32), next_copy
+
+
+def _empty_nodes(n_boxes: int, n_axes: int) -> Array:
+    """Room for some boxes' least and greatest values. The spare ones are beyond any reach."""
+    nodes = aligned_empty((-(-n_boxes // FAN), n_axes, 2, FAN), np.float32)
+    nodes[-1, :, 0], nodes[-1, :, 1] = np.inf, -np.inf
+    return nodes
+
+
+def _parents(nodes: Array) -> Array:
+    """The next level up, with a box around each of these nodes."""
+    parents = _empty_nodes(len(nodes), nodes.shape[1])
+    node, place = np.divmod(np.arange(len(nodes)), FAN)
+    by_box = np.ascontiguousarray(nodes.transpose(2, 3, 0, 1))
+    parents[node, :, 0, place] = by_box[0].min(axis=0)
+    parents[node, :, 1, place] = by_box[1].max(axis=0)
+    return parents
