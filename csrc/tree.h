@@ -86,8 +86,8 @@ static int64_t leaf_distances(const void *const *point, const void *limit, int32
     return n;
 }
 
-/* List the positions of the values under `limit`, least first but for their last five bits.
- * There are FM_FAN or FM_LEAF values, and none is negative, so they compare as integers. */
+/* List the positions of the values under `limit`, least first but for their last few bits.
+ * There are FM_FAN or FM_LEAF values, none negative. `out` needs room for one at least. */
 static int64_t ascending_below(const void *values, int64_t n, double limit, int32_t *out) {
     uint64_t hits = 0;
     EACH_VECTOR(i, n)
@@ -96,23 +96,25 @@ static int64_t ascending_below(const void *values, int64_t n, double limit, int3
         out[0] = lowest_bit(hits | (uint64_t)1 << FM_LEAF);
         return hits != 0;
     }
-    int32_t key[FM_LEAF];
+    /* A key is a normal number that rises with the value and ends in its position. Keys are
+     * distinct, so counting the lesser ones sorts them, with no branch to mispredict. */
+    real key[FM_LEAF] = {0}, rank[FM_LEAF];
+    int32_t position[FM_LEAF];
     int64_t count = 0;
-    for (; hits; hits &= hits - 1) {
+    for (; hits; hits &= hits - 1, count++) {
         real_bits bits;
-        memcpy(&bits, (const real *)values + lowest_bit(hits), sizeof bits);
-        key[count++] = ((int32_t)(bits >> (FM_BITS - 32)) & -FM_LEAF) | lowest_bit(hits);
+        position[count] = lowest_bit(hits);
+        memcpy(&bits, (const real *)values + position[count], sizeof bits);
+        bits = bits / (2 * FM_LEAF) * FM_LEAF + position[count] + ((real_bits)1 << MANTISSA_BITS);
+        memcpy(key + count, &bits, sizeof bits);
     }
-    /* Distinct keys are sorted, with no branch on them, by counting the lesser ones. */
-    for (int64_t i = count; i % 8; i++) key[i] = INT32_MAX;
-    for (int64_t first = 0; first < count; first += 8) {
-        int32_t rank[8] = {0};
-        for (int64_t i = 0; i < count; i++) {
-#pragma omp simd
-            for (int j = 0; j < 8; j++) rank[j] += key[i] < key[first + j];
-        }
-        for (int j = 0; j < 8; j++) out[rank[j]] = key[first + j] & (FM_LEAF - 1);
+    EACH_VECTOR(first, count) {
+        vec lesser = v_set(0);
+        for (int64_t i = 0; i < count; i++)
+            lesser = v_add(lesser, v_keep(v_less(v_set(key[i]), v_load(key + first)), v_set(1)));
+        v_store(rank + first, lesser);
     }
+    for (int64_t i = 0; i < count; i++) out[(int)rank[i]] = position[i];
     return count;
 }
 

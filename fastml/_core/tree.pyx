@@ -129,28 +129,52 @@ def chain_copies(rows, const uint64_t[::1] hashed, const int64_t[::1] order):
     return is_first.base.view(bool), following.base
 
 
-cdef void select(uint64_t* keys, int64_t low, int64_t cut, int64_t high) noexcept nogil:
-    # Move the least of some distinct keys to low .. cut, by partitions that do not branch on them.
-    cdef uint64_t a, b, c, pivot, key, draw
-    cdef int64_t i, below, third
-    while low < cut < high:
-        third, draw = (high - low) // 3, scramble(low ^ high << 20) & 0xFFFFFF
-        if third:
-            i = low + (draw * third >> 24)
-            a, b, c = keys[i], keys[i + third], keys[i + 2 * third]
-            pivot = max(min(a, b), min(max(a, b), c))
-        else:
-            pivot = max(keys[low], keys[low + 1])
-        below = low
-        for i in range(low, high):
-            key = keys[i]
-            keys[i] = keys[below]
-            keys[below] = key
-            below += key < pivot
+cdef int64_t partition(uint64_t* keys, uint64_t* spare, int64_t n, uint64_t pivot) noexcept nogil:
+    # Move the keys under the pivot to the front, and count them. No branch depends on a key, and
+    # reading four ahead keeps the loads from waiting for the stores.
+    cdef uint64_t key[4]
+    cdef int64_t i = 0, j, below = 0
+    while i + 4 <= n:
+        for j in range(4):
+            key[j] = keys[i + j]
+        for j in range(4):
+            keys[below] = spare[i + j - below] = key[j]
+            below += key[j] < pivot
+        i += 4
+    for i in range(i, n):
+        key[0] = keys[i]
+        keys[below] = spare[i - below] = key[0]
+        below += key[0] < pivot
+    memcpy(keys + below, spare, (n - below) * sizeof(uint64_t))
+    return below
+
+
+cdef uint64_t pivot_for(uint64_t* keys, uint64_t* spare, int64_t n, int64_t cut) noexcept nogil:
+    # A key near the cut, but not the least. Samples start at a random place, so no order is bad.
+    cdef int64_t size = 3 if n < 200 else min(n // 16, 1024), step = n // size, i
+    if not step:
+        return max(keys[0], keys[1])
+    keys += (scramble(keys[0]) & 0xFFFFFF) * step >> 24
+    if size == 3:
+        return max(min(keys[0], keys[step]), min(max(keys[0], keys[step]), keys[2 * step]))
+    for i in range(size):
+        spare[i] = keys[i * step]
+    # Aiming a little towards the middle leaves the cut in the shorter part.
+    i = (cut * size + (n - 2 * cut) * (2 + size // 32)) // n
+    select(spare, spare + size, size, i)
+    select(spare + i, spare + size, size - i, 1)
+    return spare[i]
+
+
+cdef void select(uint64_t* keys, uint64_t* spare, int64_t n, int64_t cut) noexcept nogil:
+    # Move the `cut` least of n distinct keys to the front.
+    cdef int64_t below
+    while 0 < cut < n:
+        below = partition(keys, spare, n, pivot_for(keys, spare, n, cut))
         if below <= cut:
-            low = below
+            keys, n, cut = keys + below, n - below, cut - below
         else:
-            high = below
+            n = below
 
 
 cdef int64_t middle(int64_t low, int64_t high) noexcept nogil:
@@ -167,7 +191,7 @@ cdef class Split(Job):
     """Splits runs of slots along their widest axes. A key is a coordinate, and then a point."""
 
     cdef Matrix points
-    cdef uint64_t[::1] keys
+    cdef uint64_t[::1] keys, spare
     cdef const int64_t[:, ::1] runs
     cdef bint to_leaves
 
@@ -192,7 +216,7 @@ cdef class Split(Job):
             best = k if squares[k] > squares[best] else best
         return best
 
-    cdef void split(self, int64_t low, int64_t high) noexcept nogil:
+    cdef void split(self, int64_t low, int64_t high, uint64_t* spare) noexcept nogil:
         cdef int64_t cut = middle(low, high), width = self.points.columns, i
         if cut == high:
             return
@@ -204,15 +228,15 @@ cdef class Split(Job):
             memcpy(&bits, values + point * width, 4)
             bits ^= (0 - (bits >> 31)) | 0x80000000U  # now in the order of the floats
             keys[i] = <uint64_t>bits << 32 | point
-        select(keys, low, cut, high)
+        select(keys + low, spare, high - low, cut - low)
         if self.to_leaves:
-            self.split(low, cut)
-            self.split(cut, high)
+            self.split(low, cut, spare)
+            self.split(cut, high, spare)
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
         cdef int64_t i
         for i in range(first, last):
-            self.split(self.runs[i, 0], self.runs[i, 1])
+            self.split(self.runs[i, 0], self.runs[i, 1], &self.spare[self.runs[i, 0]])
 
 
 def arrange(points, sizes, int n_threads):
@@ -221,7 +245,7 @@ def arrange(points, sizes, int n_threads):
     cdef int64_t low = 0, high, point = 0, i
     job.points = readable(points, sum(sizes), -1, 4)
     job.keys = np.empty(sum([-size % FM_LEAF + size for size in sizes]), np.uint64)
-    runs = []
+    job.spare, runs = np.empty_like(job.keys.base), []
     for size in sizes:
         high = low + size
         runs.append((low, high))
@@ -254,19 +278,22 @@ cdef class Pack(Job):
         cdef int64_t leaf, i, k, n, width = self.points.columns
         cdef int32_t* slots
         cdef float* out
-        cdef const float* point
+        cdef const float* point[FM_LEAF]
         cdef double extent[2]
         for leaf in range(first, last):
             slots, out, n = &self.slots[leaf * FM_LEAF], &self.leaves[leaf, 0, 0], 0
-            while n < FM_LEAF and slots[n] >= 0:
-                fm_prefetch(at(self.points, slots[n]))
-                n += 1
+            for i in range(FM_LEAF):
+                n += slots[i] >= 0
+                if leaf + 1 < last and slots[FM_LEAF + i] >= 0:
+                    fm_prefetch(at(self.points, slots[FM_LEAF + i]))
+                    fm_prefetch(&self.chosen[slots[FM_LEAF + i]])
             for i in range(n):
-                point, slots[i] = <float*>at(self.points, slots[i]), self.chosen[slots[i]]
-                for k in range(width):
-                    out[k * FM_LEAF + i] = point[k]
-            for i in range(n, FM_LEAF):
-                for k in range(width):
+                point[i] = <float*>at(self.points, slots[i])
+                slots[i] = self.chosen[slots[i]]
+            for k in range(width):
+                for i in range(n):
+                    out[k * FM_LEAF + i] = point[i][k]
+                for i in range(n, FM_LEAF):
                     out[k * FM_LEAF + i] = INFINITY
             for k in range(self.boxes.shape[1]):
                 self.ops.extent(out + k * FM_LEAF, n, extent)
@@ -281,4 +308,4 @@ def pack(points, chosen, slots, leaves, boxes, int n_threads):
     if not (len(slots) == len(leaves) * FM_LEAF <= len(boxes) * FM_FAN * FM_LEAF):
         raise ValueError("A tree needs a leaf and a box for all its slots.")
     job.chosen, job.slots, job.leaves, job.boxes = chosen, slots, leaves, boxes
-    job.run(len(leaves), FM_LEAF * (5 + job.points.columns), n_threads)
+    job.run(len(leaves), FM_LEAF * 5, n_threads)  # under the cost, so that tasks can fetch ahead

@@ -133,7 +133,7 @@ cdef class Walk(Job):
                          int64_t n) noexcept nogil:
         cdef float bounds[PACKET * FM_FAN]
         cdef float least[FM_FAN]
-        cdef int32_t children[FM_FAN + 1]
+        cdef int32_t children[FM_FAN]
         cdef int32_t wanting[PACKET]
         cdef int64_t place, child, entry, a, q, count, low, high
         self.ops.box_distances(p.point, p.limit, active, n, at(self.nodes[level], node), self.depth,
@@ -170,7 +170,7 @@ cdef class Walk(Job):
 
     cdef void visit_leaf(self, Packet* p, int64_t leaf, int32_t* active, int64_t n) noexcept nogil:
         cdef const int32_t* slots = &self.slots[leaf * FM_LEAF]
-        cdef int32_t hits[FM_LEAF + 1]
+        cdef int32_t hits[FM_LEAF]
         cdef int64_t a, q, h, n_hits
         cdef const float* sums
         if self.is_alone:
