@@ -1,9 +1,10 @@
-"""Drop-in replacements for other libraries' metric learners.
+"""Drop-in replacements for other libraries' metric learners and neighbour searches.
 
 Each keeps its original's parameters, defaults, methods, fitted attributes, exception types and
 objective. docs/migrating.md lists the differences.
 """
 
+from fastml.compat._neighbors import KNeighborsTransformer, NearestNeighbors
 from fastml.compat._pylmnn import LargeMarginNearestNeighbor
 from fastml.compat._sklearn import NeighborhoodComponentsAnalysis
 from fastml.compat.constraints import Constraints, wrap_pairs
@@ -35,9 +36,11 @@ __all__ = [
     "Constraints",
     "Covariance",
     "ITML_Supervised",
+    "KNeighborsTransformer",
     "LSML_Supervised",
     "LargeMarginNearestNeighbor",
     "MMC_Supervised",
+    "NearestNeighbors",
     "NeighborhoodComponentsAnalysis",
     "NonPSDError",
     "PreprocessorError",
