@@ -48,9 +48,9 @@ INLINE int64_t add_axes(const int height, const void *const *point, const real *
         for (int v = 0; v < LEAF_VECTORS; v++)
             sum[r][v] = first ? v_load(out + q[r] * FM_LEAF + v * LANES) : v_set(0);
     for (int64_t k = first; k < last; k++)
-        for (int r = 0; r < height; r++)
-            for (int v = 0; v < LEAF_VECTORS; v++) {
-                const vec gap = v_sub(v_set(x[r][k]), v_load(leaf + k * FM_LEAF + v * LANES));
+        for (int v = 0; v < LEAF_VECTORS; v++)
+            for (int r = 0; r < height; r++) {
+                const vec gap = v_sub(v_load(leaf + k * FM_LEAF + v * LANES), v_set(x[r][k]));
                 sum[r][v] = v_fma(gap, gap, sum[r][v]);
             }
     int64_t count = 0;

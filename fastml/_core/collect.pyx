@@ -13,7 +13,7 @@ cdef int64_t FEW = 96  # up to so many neighbours, a sorted list is quicker than
 
 
 cdef class Collector(Job):
-    """`n_wanted` is about how many rows a query takes before its reach falls; 0 if it never does."""
+    """`n_wanted` is about how many rows a query takes before its reach falls, or else 0."""
 
     cdef bint offer(self, int64_t query, int64_t row, double distance) noexcept nogil:
         """Return whether a row as far away, with a greater id, might be kept too."""

@@ -198,7 +198,7 @@ cdef class Walk(Job):
                 if sums[hits[h]] < p.limit[q]:  # the limit may have fallen
                     self.measure(p.query[q], slots[hits[h]])
                     p.limit[q] = self.limit_of(p.query[q])
-                    p.work += 20 + self.rows.columns // 2
+                    p.work += 40 + self.rows.columns // 2
 
     cdef inline bint has_visited(self, int64_t query, int64_t leaf) noexcept nogil:
         cdef int64_t place

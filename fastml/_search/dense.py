@@ -12,7 +12,7 @@ from fastml._search.sweep import Sweep
 from fastml._search.tree import Tree
 from fastml._typing import Array
 
-# Costs are in the time of one axis of a leaf, which is under a nanosecond.
+# Costs are in the time of one axis of a leaf, which is about a nanosecond.
 _LEAST_GAIN = 3  # sweeps that cost so many times a tree are worth trying one for
 _ALWAYS_WALKED = 8  # columns; with so few, a tree needs no trial
 
@@ -32,8 +32,9 @@ class DenseSearch:
         n_leading: int | None = None,
     ) -> None:
         self.rows, self.ids, self.chi2 = rows, ids, chi2
-        changes = [] if codes is None else 1 + np.flatnonzero(codes[1:] != codes[:-1])
-        self.starts = np.append(0, changes).astype(np.int64)  # of the classes
+        self.starts = np.zeros(1, np.int64)  # of the classes
+        if codes is not None:
+            self.starts = np.append(self.starts, 1 + np.flatnonzero(codes[1:] != codes[:-1]))
         self.sweep = Sweep(rows, chi2, n_leading)
         self.tree: Tree | None = None
         self.spent = 0.0
@@ -61,16 +62,16 @@ class DenseSearch:
     def _sweeping_cost(self, n_pairs: float, n_queries: int, k: int) -> float:
         d = self.rows.shape[1]
         # Few queries wait for memory. Of rows in no order, the j-th is kept with chance k / j.
-        multiplying = n_pairs * (d + 6) / LEAF * (1 + 5 / n_queries)
+        multiplying = n_pairs * (d + 6) / 52 * (1 + 5 / n_queries)
         n_kept = n_queries * k * math.log1p(n_pairs / n_queries / max(k, 1))
-        return multiplying + n_kept * (30 + d / 2)
+        return multiplying + n_kept * (55 + d / 2)
 
     def _tree_for(self, sweeping_cost: float) -> Tree | None:
         n, d = self.rows.shape
         if self.tree is None and n >= 2 * LEAF * len(self.starts):
             width = min(d, MOST_AXES)
-            building = 4e5 + 300 * d * width + n * (80 + 2 * d + d * width / LEAF)
-            packing = 0 if self.sweep.packed else 1e5 + n * (20 + 3 * d)
+            building = 2e5 + 150 * d * width + n * (50 + 1.5 * d + d * width / 52)
+            packing = 0 if self.sweep.packed else 7e4 + n * (10 + 1.5 * d)
             self.spent += sweeping_cost
             if self.spent > _LEAST_GAIN * (building - packing):
                 self.tree = Tree(self.rows, self.chi2, self.starts, self.ids)

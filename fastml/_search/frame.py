@@ -15,7 +15,6 @@ from fastml._typing import Array
 
 MOST_AXES = 128  # wider rows are projected on so many, which can only shorten a distance
 _ROUNDOFF = 2.0**-24
-import os
 
 
 class Frame:
@@ -32,7 +31,7 @@ class Frame:
         self.centre = centre_of(sample).astype(np.float64)
         scale = max(power_of_two(magnitude(rows)), 2.0**-400)
         self.factor, self.axes = 1 / scale, None
-        if d > 2 and not os.environ.get("NOROT"):
+        if d > 2:
             self.axes = _principal_axes((sample - self.centre) / scale)
         width = min(d, MOST_AXES)
         error = _ROUNDOFF * (2 if self.axes is None else (d + 4) * math.sqrt(width))
@@ -69,7 +68,7 @@ def _principal_axes(sample: Array) -> Array:
     if len(scatter) <= MOST_AXES:
         return np.ascontiguousarray(np.linalg.eigh(scatter)[1][:, ::-1], np.float32)
     # A step of subspace iteration from some of the rows, and then the best axes in that span.
-    start = np.ascontiguousarray(np.resize(sample[:: 1 + len(sample) // 256], (MOST_AXES, len(scatter))).T)
-    span = np.ascontiguousarray(np.linalg.qr(embed(scatter, start))[0])
+    start = np.resize(sample[:: 1 + len(sample) // 256], (MOST_AXES, len(scatter)))
+    span = np.ascontiguousarray(np.linalg.qr(embed(scatter, np.ascontiguousarray(start.T)))[0])
     within = np.linalg.eigh(cross_product(span, embed(scatter, span), active_threads()))[1]
     return embed(span, np.ascontiguousarray(within[:, ::-1])).astype(np.float32)

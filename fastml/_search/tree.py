@@ -1,7 +1,6 @@
 """The dense search that skips: a tree of boxes over leaves of nearby rows."""
 
 import math
-import os
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from fastml._search.packing import aligned_empty, euclidean_floor
 from fastml._search.scope import Scope
 from fastml._typing import Array
 
+_FIRST_LEAVES = 10  # that a query visits alone, and more if it wants many rows
 _TRIAL_QUERIES = 16
 
 
@@ -36,7 +36,7 @@ class Tree:
         self.slots = tree.arrange(points, sizes.tolist(), active_threads())
         n_leaves, width = len(self.slots) // LEAF, points.shape[1]
         self.leaves = aligned_empty((n_leaves, width, LEAF), np.float32)
-        self.levels = [_empty_nodes(n_leaves, min(width, BOX_AXES, int(os.environ.get("BOX", 99))))]
+        self.levels = [_empty_nodes(n_leaves, min(width, BOX_AXES))]
         tree.pack(points, chosen, self.slots, self.leaves, self.levels[0], active_threads())
         while len(self.levels[-1]) > 1:
             self.levels.append(_parents(self.levels[-1]))
@@ -70,7 +70,7 @@ class Tree:
         is_ordered = is_own and not len(self.next_copy)
         order = self.slots[self.slots >= 0] if is_ordered else np.arange(len(queries))
         order = order.astype(np.int64, copy=False)
-        n_first = min(int(os.environ.get("FIRST", 12)) + collector.n_wanted // 4, 48) if collector.n_wanted else 0
+        n_first = min(_FIRST_LEAVES + collector.n_wanted // 4, 48) if collector.n_wanted else 0
         if most_work < math.inf and len(order) > 4 * _TRIAL_QUERIES:
             step = len(order) // _TRIAL_QUERIES
             trial = slice(step // 2, None, step)
@@ -79,12 +79,12 @@ class Tree:
                 collector.clear()
                 return False
             order = np.delete(order, trial)
-        self.work = walk.search(order, n_first, is_ordered, active_threads()), most_work
+        walk.search(order, n_first, is_ordered, active_threads())
         return True
 
 
 def _distinct(rows: Array, starts: Array, ids: Array) -> tuple[Array, Array]:
-    """The rows that the leaves hold, and each row's next copy in its class, if copies are merged."""
+    """The rows that the leaves hold and, if copies are merged, each row's next in its class."""
     n = len(rows)
     sample = np.sort(tree.hashes(np.ascontiguousarray(rows[:: 1 + n // 1024]), active_threads()))
     if np.count_nonzero(sample[1:] == sample[:-1]) < 0.05 * len(sample):

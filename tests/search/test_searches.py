@@ -40,7 +40,7 @@ def test_a_bound_from_the_leading_columns_loses_no_neighbour(rng, dtype, n_leadi
     rows, queries = (
         (rng.normal(size=(n, 16)) * 0.7 ** np.arange(16)).astype(dtype) for n in (700, 50)
     )
-    monkeypatch.setattr("fastml._search.index.best_leading_count", lambda *_: n_leading)
+    monkeypatch.setattr("fastml._search.sweep.best_leading_count", lambda *_: n_leading)
     check(RowIndex(rows).query(queries, 4), np.sqrt(reference.sqeuclidean(queries, rows)), 4)
 
 

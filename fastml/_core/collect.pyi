@@ -1,0 +1,28 @@
+from fastml._typing import Array
+
+class Collector:
+    n_queries: int
+    n_rows: int
+    n_wanted: int
+    def clear(self) -> None: ...
+
+class Nearest(Collector):
+    def __init__(self, offsets: Array, ids: Array, radius: float = ...) -> None: ...
+    def finish(self, n_threads: int) -> tuple[Array, Array]: ...
+
+class Count(Collector):
+    def __init__(self, n_queries: int, n_rows: int, radius: float) -> None: ...
+    def finish(self) -> Array: ...
+
+class Impostors(Collector):
+    def __init__(
+        self,
+        n_rows: int,
+        *,
+        thresholds: Array,
+        weights: Array,
+        squared: bool,
+        reach: float,
+        offsets: Array,
+    ) -> None: ...
+    def finish(self) -> tuple[Array, Array, Array]: ...

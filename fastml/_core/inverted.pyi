@@ -1,0 +1,17 @@
+from typing import Any
+
+from fastml._core.collect import Collector
+from fastml._typing import Array
+
+def scan(
+    collector: Collector,
+    queries: Any,
+    rows: Any,
+    by_column: Any,
+    *,
+    listed: Array,
+    query_norms: Array,
+    row_norms: Array,
+    ranges: Array,
+    n_threads: int,
+) -> None: ...
