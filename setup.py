@@ -23,7 +23,7 @@ GCC_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-si
 
 def simd_levels(target: str, msvc: bool) -> dict[str, list[str]]:
     """Each instruction set's flags. That of another architecture compiles to nothing."""
-    avx2, avx512 = ["-mavx2", "-mfma"], ["-mavx512f", "-mfma"]
+    avx2, avx512 = ["-mavx2", "-mfma"], ["-mavx512f", "-mavx512bw", "-mfma"]
     if "universal" in target or target.count("-arch") > 1:
         # One command compiles both of macOS's slices, and the arm64 one must not see these.
         avx2, avx512 = (

@@ -28,7 +28,7 @@ static const struct {
 
 int fm_level_count(void) {
 #if defined(FM_X86_64) && defined(_MSC_VER)
-    const int fma_and_xsave = 1 << 12 | 1 << 27, avx2 = 1 << 5, avx512f = 1 << 16;
+    const int fma_and_xsave = 1 << 12 | 1 << 27, avx2 = 1 << 5, avx512_f_and_bw = 1 << 16 | 1 << 30;
     const unsigned ymm_state = 0x06, zmm_state = 0xe6; /* the registers that the system saves */
     int basic[4], extended[4];
     __cpuid(basic, 1);
@@ -36,10 +36,11 @@ int fm_level_count(void) {
     if ((basic[2] & fma_and_xsave) != fma_and_xsave || !(extended[1] & avx2) ||
         (_xgetbv(0) & ymm_state) != ymm_state)
         return 1;
-    return 2 + ((extended[1] & avx512f) && (_xgetbv(0) & zmm_state) == zmm_state);
+    return 2 + ((extended[1] & avx512_f_and_bw) == avx512_f_and_bw &&
+                (_xgetbv(0) & zmm_state) == zmm_state);
 #elif defined(FM_X86_64)
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 1;
-    return 2 + !!__builtin_cpu_supports("avx512f");
+    return 2 + (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw"));
 #else
     return sizeof levels / sizeof levels[0]; /* every aarch64 processor has NEON */
 #endif

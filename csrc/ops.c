@@ -8,6 +8,7 @@
 #include "feasibility.h"
 #include "product.h"
 #include "rows.h"
+#include "shorts.h"
 #include "simplex.h"
 #include "softmax.h"
 #include "tile.h"
@@ -19,6 +20,11 @@ const fm_ops FM_TABLE = {
     .select_below = select_below,
     .pair_distance = pair_distance,
     .chi2_row = chi2_row,
+#ifdef FM_HAS_SHORTS
+    .round_row = round_row,
+    .round_columns = round_columns,
+    .short_strip = short_strip,
+#endif
     .box_distances = box_distances,
     .leaf_distances = leaf_distances,
     .ascending_below = ascending_below,

@@ -10,6 +10,7 @@
 
 #define FM_STRIP 6        /* rows that the distance micro-kernel holds in registers */
 #define FM_PANEL_BYTES 64 /* one feature of a packed panel, at every level */
+#define FM_LONGEST 32000  /* the length of a vector that is rounded to 16 bits */
 #define FM_LEAF 32        /* rows in a tree's leaf */
 #define FM_FAN 16         /* boxes in a tree's node */
 
@@ -64,15 +65,22 @@ typedef struct {
     double moment; /* by class, group 1's sum of weight distance; else the sum of odds target */
 } fm_choice;
 
+typedef void (*fm_strip)(const void *rows, const void *norms, int64_t n_rows, const void *panels,
+                         const void *panel_norms, int64_t n_columns, int64_t width, void *out,
+                         int64_t stride);
+
 typedef struct {
     /* tile.h */
-    void (*strip_distances)(const void *rows, const void *norms, int64_t n_rows,
-                            const void *panels, const void *panel_norms, int64_t n_columns,
-                            int64_t width, void *out, int64_t stride);
+    fm_strip strip_distances;
     int64_t (*select_below)(const void *values, int64_t n, double limit, const void *limits,
                             int32_t *out);
     double (*pair_distance)(fm_distance distance, const void *a, const void *b, int64_t width);
     void (*chi2_row)(const void *row, const void *others, int64_t n, int64_t width, void *out);
+
+    /* shorts.h; NULL in the tables that lack them */
+    void (*round_row)(const float *x, int64_t n, float *out);
+    void (*round_columns)(const float *x, int64_t n, int64_t stride, int64_t n_columns, float *out);
+    fm_strip short_strip;
 
     /* tree.h */
     void (*box_distances)(const void *const *point, const void *limit, const int32_t *active,

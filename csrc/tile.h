@@ -32,31 +32,31 @@ INLINE void block_of(const int height, const int across, const real *const *row,
         for (int v = 0; v < across; v++) v_store(out + r * stride + column + v * LANES, sum[r][v]);
 }
 
-INLINE void strip_of(const int height, const real *rows, const real *norms, int64_t n_rows,
-                     const real *panels, const real *panel_norms, int64_t n_columns,
-                     int64_t width, real *out, int64_t stride) {
-    const real *row[FM_STRIP];
-    real norm[FM_STRIP];
-    for (int r = 0; r < height; r++) { /* a short strip repeats its last row */
-        row[r] = rows + at_most(r, n_rows - 1) * width;
-        norm[r] = norms[at_most(r, n_rows - 1)];
+/* The body of a function with the arguments of strip_distances. A short strip repeats its last row. */
+#define EACH_BLOCK_OF_STRIP(block, height)                                                    \
+    {                                                                                         \
+        const real *row[FM_STRIP];                                                            \
+        real norm[FM_STRIP];                                                                  \
+        for (int r = 0; r < height; r++) {                                                    \
+            row[r] = (const real *)rows + at_most(r, n_rows - 1) * width;                     \
+            norm[r] = ((const real *)norms)[at_most(r, n_rows - 1)];                          \
+        }                                                                                     \
+        int64_t column = 0;                                                                   \
+        for (; column + (ACROSS - 1) * LANES < n_columns; column += ACROSS * LANES)           \
+            block(height, ACROSS, row, norm, panels, panel_norms, column, width, out, stride); \
+        if (ACROSS > 2 && column + LANES < n_columns)                                         \
+            block(height, 2, row, norm, panels, panel_norms, column, width, out, stride);     \
+        else if (column < n_columns)                                                          \
+            block(height, 1, row, norm, panels, panel_norms, column, width, out, stride);     \
     }
-    int64_t column = 0;
-    for (; column + (ACROSS - 1) * LANES < n_columns; column += ACROSS * LANES)
-        block_of(height, ACROSS, row, norm, panels, panel_norms, column, width, out, stride);
-    for (; column < n_columns; column += LANES)
-        block_of(height, 1, row, norm, panels, panel_norms, column, width, out, stride);
-}
 
 /* |x|^2 + |y|^2 - 2 x . y for up to FM_STRIP rows x and whole panels of rows y. A panel
  * holds -2 y for PANEL rows, feature by feature, so a strip's sums stay in registers. */
 static void strip_distances(const void *rows, const void *norms, int64_t n_rows,
                             const void *panels, const void *panel_norms, int64_t n_columns,
                             int64_t width, void *out, int64_t stride) {
-    if (n_rows == 1)
-        strip_of(1, rows, norms, 1, panels, panel_norms, n_columns, width, out, stride);
-    else
-        strip_of(FM_STRIP, rows, norms, n_rows, panels, panel_norms, n_columns, width, out, stride);
+    if (n_rows == 1) EACH_BLOCK_OF_STRIP(block_of, 1)
+    else EACH_BLOCK_OF_STRIP(block_of, FM_STRIP)
 }
 
 /* List the positions whose value is under `limit` or under their own entry of `limits`. */

@@ -8,7 +8,9 @@ import numpy as np
 from fastml._anchor import problem
 from fastml._anchor.placement import AnchoredRows
 from fastml._anchor.problem import Settings
+from fastml._anchor.rounded import RoundedFeatures
 from fastml._anchor.similarities import SimilarityChoice
+from fastml._core.graph import TripletGraph
 from fastml._core.lbfgs import inner
 from fastml._data.population import Population
 from fastml._data.products import embed
@@ -50,12 +52,20 @@ class AnchorFit:
         settings: Settings,
     ) -> None:
         self.rows, self.choice, self.similarity, self.settings = rows, choice, similarity, settings
-        self.F, (self.unit, _) = rows.features(
-            similarity, settings.on_simplex, settings.stopping.dtype
-        )
+        self.F: Rows | RoundedFeatures
+        if settings.on_simplex and RoundedFeatures.suit(rows, similarity, settings.stopping):
+            self.F, self.unit = RoundedFeatures(rows, similarity), 1.0
+        else:
+            self._use_floats()
         self.counts = settings.n_neighbors, settings.n_impostors
         self.triplets = choice.first_triplets(rows, settings.loss.distance, *self.counts)
         self.kernel: Array | None = None
+
+    def _use_floats(self) -> None:
+        self.F = None  # before the others take their memory
+        self.F, (self.unit, _) = self.rows.features(
+            self.similarity, self.settings.on_simplex, self.settings.stopping.dtype
+        )
 
     def penalize(self, K: Array | None) -> None:
         """Add tr(L K L') to the objective."""
@@ -77,18 +87,35 @@ class AnchorFit:
         loss = loss if pull is None else loss._replace(pull=pull)
         settings = self.settings._replace(loss=loss)
         solution, graph, picked_by = problem.learn(self.F, train, self.triplets, start, settings)
-        fitted = self._map(solution.point)
-        Z = fitted.mapped(train.X.astype(np.float64, copy=False), train.origin)
-        points = to_points(Z, loss.distance)
+        fitted, points, value = self._measured(solution.point, graph, loss)
+        # Rounded features were too coarse if the solver's value is off by half of its tolerance.
+        is_off = abs(value - solution.history[-1]) > settings.stopping.tol * value / 2
+        if is_off and isinstance(self.F, RoundedFeatures) and solution.status == "converged":
+            self._use_floats()
+            solution = problem.resume(self.F, graph, solution, settings)
+            fitted, points, value = self._measured(solution.point, graph, loss)
         plain = self.choice.input_points(self.rows.scaled, loss.distance)
         return Result(
             fitted,
             None if picked_by is None else self._map(picked_by),
             loss,
             solution,
-            graph.evaluate(points, loss, active_threads()),
+            value,
             Agreement.of(train.codes, plain, points, loss.distance),
         )
+
+    def _measured(
+        self, point: Array, graph: TripletGraph, loss: Loss
+    ) -> tuple[AnchorMap, Array, float]:
+        """The map of a point, the training rows under it, and their loss, in float64."""
+        fitted, train = self._map(point), self.rows.train
+        Z, step = np.empty((len(train), point.shape[1])), max(256, 2**20 // len(point))
+        for top in range(0, len(train), step):  # a block's similarities stay in the cache
+            piece = slice(top, top + step)
+            X = train.X[piece].astype(np.float64, copy=False)
+            Z[piece] = fitted.mapped(X, train.origin[piece])
+        points = to_points(Z, loss.distance)
+        return fitted, points, graph.evaluate(points, loss, active_threads())
 
     def _map(self, point: Array) -> AnchorMap:
         A = point.astype(np.float64)

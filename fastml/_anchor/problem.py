@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._anchor.rounded import RoundedFeatures
 from fastml._core import pairwise, rows
 from fastml._core.graph import TripletGraph
 from fastml._data.products import Features, embed
@@ -81,10 +82,11 @@ class Learned(NamedTuple):
 
 
 def learn(
-    F: Rows, train: TrainingSet, triplets: tuple[Array, Array], start: Array, settings: Settings
+    F: Rows | RoundedFeatures, train: TrainingSet, triplets: tuple[Array, Array], start: Array, settings: Settings
 ) -> Learned:
     """Run every pass."""
-    features, distance, picked_by = Features(F), settings.loss.distance, None
+    features = F if isinstance(F, RoundedFeatures) else Features(F)
+    distance, picked_by = settings.loss.distance, None
     for remaining in reversed(range(settings.n_passes)):
         graph = fixed_graph(*triplets, weights_by_target(train.weights, triplets[0]))
         solution = _solve(TripletObjective(features, graph, settings.loss), start, settings)
@@ -95,6 +97,15 @@ def learn(
         counts = settings.n_neighbors, settings.n_impostors
         triplets = ClassSearch.of(train).neighbors(points, *counts, distance)
     return Learned(solution, graph, picked_by)
+
+
+def resume(F: Rows, graph: TripletGraph, solution: Solution, settings: Settings) -> Solution:
+    """Go on from a solution of the same triplets, with the iterations that it has left."""
+    done = len(solution.history) - 1
+    rest = settings._replace(stopping=settings.stopping.after(done))
+    more = _solve(TripletObjective(Features(F), graph, settings.loss), solution.point, rest)
+    status = "stopped" if more.status == "stopped" else solution.status
+    return Solution(more.point, solution.history[:-1] + more.history, status)
 
 
 def _solve(loss: objective.Objective, start: Array, settings: Settings) -> Solution:

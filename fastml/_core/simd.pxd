@@ -5,6 +5,7 @@ cdef extern from "ops.h" nogil:
     enum:
         FM_STRIP
         FM_PANEL_BYTES
+        FM_LONGEST
         FM_LEAF
         FM_FAN
 
@@ -47,11 +48,15 @@ cdef extern from "ops.h" nogil:
         double total[2]
         double class_weight, moment
 
+    ctypedef void (*fm_strip)(
+        const void*, const void*, int64_t, const void*, const void*, int64_t, int64_t, void*,
+        int64_t
+    ) noexcept nogil
+
     ctypedef struct fm_ops:
-        void (*strip_distances)(
-            const void*, const void*, int64_t, const void*, const void*, int64_t, int64_t, void*,
-            int64_t
-        ) noexcept nogil
+        fm_strip strip_distances, short_strip
+        void (*round_row)(const float*, int64_t, float*) noexcept nogil
+        void (*round_columns)(const float*, int64_t, int64_t, int64_t, float*) noexcept nogil
         int64_t (*select_below)(const void*, int64_t, double, const void*, int32_t*) noexcept nogil
         double (*pair_distance)(fm_distance, const void*, const void*, int64_t) noexcept nogil
         void (*chi2_row)(const void*, const void*, int64_t, int64_t, void*) noexcept nogil

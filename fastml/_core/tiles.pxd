@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t
 
 from fastml._core.matrix cimport Matrix
 from fastml._core.parallel cimport Job
+from fastml._core.simd cimport fm_strip
 
 
 cdef enum:
@@ -15,6 +16,7 @@ cdef struct Tile:
 
 cdef class Sweep(Job):
     cdef Matrix rows, norms, panels, panel_norms
+    cdef fm_strip strip
     cdef int64_t n_columns, height, width, round_first, round_last, n_blocks
     cdef const int64_t[::1] first_column, last_column
     cdef bint each_pair_once, is_ranged

@@ -1,1 +1,0 @@
-PANEL_BYTES: int

@@ -9,8 +9,6 @@ from fastml._core.blas cimport product_nanoseconds
 from fastml._core.matrix cimport at, readable
 from fastml._core.simd cimport FM_PANEL_BYTES, FM_STRIP, ops_for
 
-PANEL_BYTES = FM_PANEL_BYTES
-
 
 cdef class Sweep(Job):
     cdef void visit(self, int64_t i, int64_t left, int64_t right, void* squared,
@@ -30,6 +28,9 @@ cdef class Sweep(Job):
         self.panels = readable(columns.panels, padded // panel, panel * self.rows.columns, size)
         self.panel_norms = readable(columns.norms, 1, padded, size)
         self.ops = ops_for(size)
+        self.strip = self.ops.short_strip if columns.is_rounded else self.ops.strip_distances
+        if not self.strip:
+            raise ValueError("These rows were packed for another instruction set.")
         # A tile's columns stay in the second-level cache.
         self.width = 48 * max(1, min(MAX_TILE // 48, 5000 // max(1, self.rows.columns * size)))
         self.height = FM_STRIP * min(MAX_TILE // FM_STRIP, 1 + self.rows.rows // (40 * FM_STRIP))
@@ -106,7 +107,7 @@ cdef class Sweep(Job):
                 right = min(tile.right, self.last_column[bottom - 1])
                 if origin >= right:
                     continue
-            self.ops.strip_distances(
+            self.strip(
                 at(self.rows, top), at(self.norms, 0, top), bottom - top,
                 at(self.panels, origin // panel), at(self.panel_norms, 0, origin),
                 right - origin, self.rows.columns, strip.data, MAX_TILE,

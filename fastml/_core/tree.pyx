@@ -10,7 +10,7 @@ from libc.string cimport memcmp, memcpy, memset
 
 from fastml._core.blas cimport gemm, product_nanoseconds
 from fastml._core.collect cimport scramble
-from fastml._core.matrix cimport Matrix, at, readable, writable
+from fastml._core.matrix cimport Matrix, at, centre_row, readable, writable
 from fastml._core.parallel cimport Job
 from fastml._core.simd cimport FM_FAN, FM_LEAF, fm_prefetch, ops_for
 
@@ -34,23 +34,15 @@ cdef class Project(Job):
     cdef float[::1] norms
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
-        cdef int64_t block, top, bottom, i, k, d = self.rows.columns
-        cdef const double* centre = &self.centre[0]
-        cdef double factor = self.factor
-        cdef const void* row
+        cdef int64_t block, top, bottom, i, d = self.rows.columns
         cdef float* centred
         cdef float* to
         for block in range(first, last):
             top, bottom = block * BLOCK, min((block + 1) * BLOCK, self.out.rows)
             centred = <float*>(at(self.scratch, thread) if self.is_rotated else at(self.out, top))
             for i in range(top, bottom):
-                row, to = at(self.rows, self.chosen[i]), centred + (i - top) * d
-                if self.rows.itemsize == 4:
-                    for k in range(d):
-                        to[k] = <float>(((<const float*>row)[k] - centre[k]) * factor)
-                else:
-                    for k in range(d):
-                        to[k] = <float>(((<const double*>row)[k] - centre[k]) * factor)
+                to = centred + (i - top) * d
+                centre_row(self.rows, self.chosen[i], &self.centre[0], self.factor, to)
                 if self.norms.shape[0]:
                     self.norms[i] = <float>self.ops.dot(to, to, d)
             if self.is_rotated:

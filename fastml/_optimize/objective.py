@@ -5,19 +5,29 @@ The variable is A = L', so that rows embed as Z = F A and the gradient is F' dZ.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from fastml._core import rows
 from fastml._core.graph import TripletGraph
 from fastml._core.lbfgs import inner
-from fastml._data.products import Features, embed
+from fastml._data.products import embed
 from fastml._optimize.triplets import Loss
 from fastml._runtime.threads import active_threads
 from fastml._typing import Array
 
 Objective: TypeAlias = Callable[[Array], tuple[float, Array]]
+
+
+class Products(Protocol):
+    """Features F, as an objective needs them."""
+
+    def embed(self, A: Array) -> Array:
+        """F @ A."""
+
+    def gather(self, dZ: Array) -> Array:
+        """F' @ dZ."""
 
 
 def to_points(Z: Array, distance: str) -> Array:
@@ -29,7 +39,7 @@ def to_points(Z: Array, distance: str) -> Array:
 class TripletObjective:
     """The large-margin loss as a function of A."""
 
-    features: Features
+    features: Products
     graph: TripletGraph
     loss: Loss
     mixing: Array | None = None  # each row's weights for the parts of a local metric

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,6 +46,14 @@ class Stopping:
     def dtype(self) -> type:
         """float32, unless it cannot resolve `tol`. A `tol` of 0 asks for no precision."""
         return np.float64 if 0 < self.tol < 1e-6 else np.float32
+
+    def after(self, done: int) -> "Stopping":
+        """The rule for a solve that follows so many iterations."""
+        return replace(
+            self,
+            max_iter=self.max_iter - done,
+            monitor=lambda iteration, value, point: self.monitor(done + iteration, value, point),
+        )
 
 
 def has_stalled(history: list[float], tol: float, floor: float = 0.0) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from fastml._core.collect import Collector
 from fastml._core.tree import LEAF
 from fastml._search.frame import MOST_AXES
+from fastml._search.packing import pair_cost
 from fastml._search.scope import Scope
 from fastml._search.sweep import Sweep
 from fastml._search.tree import Tree
@@ -62,7 +63,7 @@ class DenseSearch:
     def _sweeping_cost(self, n_pairs: float, n_queries: int, k: int) -> float:
         d = self.rows.shape[1]
         # Few queries wait for memory. Of rows in no order, the j-th is kept with chance k / j.
-        multiplying = n_pairs * (d + 6) / 52 * (1 + 5 / n_queries)
+        multiplying = n_pairs * pair_cost(d) / 52 * (1 + 5 / n_queries)
         n_kept = n_queries * k * math.log1p(n_pairs / n_queries / max(k, 1))
         return multiplying + n_kept * (55 + d / 2)
 

@@ -4,15 +4,16 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from fastml._core.tiles import PANEL_BYTES
+from fastml._core import packing
 from fastml._data.checks import magnitude
 from fastml._data.scaling import power_of_two
+from fastml._runtime.threads import active_threads
 from fastml._typing import Array
 
 # For one pair, in columns of the tile loop: testing its bound, and fetching it to measure again.
 _SELECTION_COST, _MEASURING_COST = 6, 1500
+_ROUNDED_FROM = 48  # columns; with fewer, 16-bit products save little, and loosen the bounds
 
 
 class PackedRows(NamedTuple):
@@ -28,13 +29,7 @@ class PackedColumns(NamedTuple):
     panels: Array
     norms: Array
     n_rows: int
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """An array that starts a cache line: a load that straddles two costs twice as much."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.empty(size + PANEL_BYTES, np.uint8)
-    return room[-room.ctypes.data % PANEL_BYTES :][:size].view(dtype).reshape(shape)
+    is_rounded: bool
 
 
 def euclidean_floor(rows: Array, chi2: bool) -> Array:
@@ -45,19 +40,13 @@ def euclidean_floor(rows: Array, chi2: bool) -> Array:
     return np.sqrt(rows, dtype=np.float64) * 0.707 if chi2 else rows
 
 
-def pack_columns(rows: PackedRows) -> PackedColumns:
+def pack_columns(rows: PackedRows, is_rounded: bool = False) -> PackedColumns:
     """The same rows, as the columns of a sweep."""
-    (n, d), dtype = rows.values.shape, rows.values.dtype
-    per_panel = PANEL_BYTES // dtype.itemsize
-    whole, rest = divmod(n, per_panel)
-    panels = aligned_empty((whole + bool(rest), d, per_panel), dtype)
-    panels[whole:] = 0
-    blocks = rows.values[: n - rest].reshape(whole, per_panel, d)
-    np.multiply(blocks.transpose(0, 2, 1), -2, out=panels[:whole])
-    panels[whole:, :, :rest] = -2 * rows.values[n - rest :].T
-    norms = np.zeros(len(panels) * per_panel, dtype)
+    n, d = rows.values.shape
+    panels = packing.panels(np.ascontiguousarray(rows.values), is_rounded, active_threads())
+    norms = np.zeros(panels.size // d, panels.dtype)
     norms[:n] = rows.norms
-    return PackedColumns(panels.reshape(len(panels), d * per_panel), norms, n)
+    return PackedColumns(panels, norms, n, is_rounded)
 
 
 def pack_rows(values: Array) -> PackedRows:
@@ -69,6 +58,16 @@ def centre_of(X: Array) -> Array:
     """A point among the rows. A product of centred rows loses the fewest digits."""
     sample = X[:: 1 + len(X) // 64]
     return np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
+
+
+def is_rounded(width: int) -> bool:
+    """Whether a search multiplies so many columns in 16 bits."""
+    return width >= _ROUNDED_FROM and packing.has_shorts()
+
+
+def pair_cost(width: int) -> float:
+    """The time to bound one distance and test the bound, in float32 columns of the tile loop."""
+    return (width / 2 if is_rounded(width) else width) + _SELECTION_COST
 
 
 def _shortened(centred: Array, n_leading: int) -> Array:
@@ -95,10 +94,10 @@ def best_leading_count(rows: Array, queries: Array, k: int) -> int | None:
     rank = min(4 * k * len(sample) // n, len(sample) - 1)
     with np.errstate(over="ignore", invalid="ignore"):
         limits = np.partition(squared(trial, sample), rank, axis=1)[:, rank, None]
-        costs: dict[int | None, float] = {None: 0.9 * (d + _SELECTION_COST)}
+        costs: dict[int | None, float] = {None: 0.9 * pair_cost(d)}
         for count in (d // 8, d // 4, 3 * d // 8, d // 2, 5 * d // 8):
             passed = np.mean(squared(_shortened(trial, count), _shortened(sample, count)) < limits)
-            costs[count] = count + 1 + _SELECTION_COST + passed * (_MEASURING_COST + 12 * d)
+            costs[count] = pair_cost(count + 1) + passed * (_MEASURING_COST + 12 * d)
     return min(costs, key=costs.__getitem__)
 
 
@@ -106,32 +105,34 @@ class Bounds:
     """Packs rows in float32 so that the tile loop gives lower bounds on squared distances.
 
     Rounding moves |x|^2 + |y|^2 - 2 x . y by under (3 d + 16) u (|x|^2 + |y|^2), with u the unit
-    roundoff. Taking that share off the norms makes the result a bound.
+    roundoff. Wide rows are rounded to 16 bits too, which adds under sqrt(d) / 30000 to that share.
+    Taking it off the norms makes the result a bound.
 
     With `n_leading`, the later columns are replaced by their length: |x - y| is at least
     ||x| - |y||. That is a cheaper bound, and a tight one if they vary little.
     """
 
     def __init__(self, X: Array, n_leading: int | None = None) -> None:
-        self.centre, self.n_leading = centre_of(X), n_leading
-        centred = X - self.centre
-        self.scale = max(power_of_two(magnitude(centred)), 2.0**-500)  # its square is above 0
+        d, self.centre = X.shape[1], centre_of(X).astype(np.float64)
+        self.width = d if n_leading is None else min(n_leading + 1, d)
+        self.is_rounded = is_rounded(self.width)
+        size = magnitude(X[:: 1 + len(X) // 64] - self.centre) or magnitude(X - self.centre)
+        self.scale = max(power_of_two(size), 2.0**-500)  # its square is above 0
         self.unit = min(self.scale * self.scale, 1e308)
-        self.rows = self._pack_centred(centred)
-        self.columns = pack_columns(self.rows)
+        error = (3 * d + 16) * 2.0**-24 + self.is_rounded * math.sqrt(self.width) / 30_000
+        self.share = max(0.0, 1 - error)
+        self.rows = self.pack(X)
+        self.columns = pack_columns(self.rows, self.is_rounded)
 
-    def pack(self, queries: Array) -> PackedRows:
-        """Other rows, in the same frame. One that float32 cannot hold gets no bound."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            rows = self._pack_centred(queries - self.centre)
-            far = ~(rows.norms < 1e30)
-        rows.values[far], rows.norms[far] = 0, -math.inf
-        return rows
-
-    def _pack_centred(self, centred: Array) -> PackedRows:
-        centred *= 1 / self.scale
-        shortened = centred if self.n_leading is None else _shortened(centred, self.n_leading)
-        values, norms = pack_rows(shortened.astype(np.float32, copy=False))
-        norms *= max(0.0, 1 - (3 * centred.shape[1] + 16) * 2.0**-24)
-        norms -= 1e-30  # for underflow, and so that a tie is strictly under its limit
-        return PackedRows(values, norms)
+    def pack(self, X: Array) -> PackedRows:
+        """Any rows, in the same frame. One that float32 cannot hold gets no bound."""
+        packed = packing.bounding_rows(
+            X,
+            self.centre,
+            1 / self.scale,
+            width=self.width,
+            share=self.share,
+            is_rounded=self.is_rounded,
+            n_threads=active_threads(),
+        )
+        return PackedRows(*packed)

@@ -6,11 +6,12 @@ import numpy as np
 
 from fastml._core import tree
 from fastml._core.collect import Collector
+from fastml._core.packing import aligned_empty
 from fastml._core.tree import BOX_AXES, FAN, LEAF
 from fastml._core.walk import Walk
 from fastml._runtime.threads import active_threads
 from fastml._search.frame import Frame
-from fastml._search.packing import aligned_empty, euclidean_floor
+from fastml._search.packing import euclidean_floor
 from fastml._search.scope import Scope
 from fastml._typing import Array
 

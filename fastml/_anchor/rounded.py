@@ -1,0 +1,52 @@
+"""Gaussian similarities in 16 bits, whose products with a map take half the time."""
+
+import numpy as np
+from scipy import sparse
+
+from fastml._anchor.placement import AnchoredRows
+from fastml._core.packing import has_shorts
+from fastml._core.rounded import RoundedMatrix
+from fastml._maps.similarity import Gaussian, Similarity
+from fastml._optimize.solvers import Stopping
+from fastml._runtime.threads import active_threads
+from fastml._typing import Array
+
+_LEAST_SIZE = 2**19  # similarities; with fewer, the products are the lesser part of a step
+_FINEST_TOL = 1e-3
+# A probability that rounds to 0 would have a boundless slope. This is twice the rounding's noise.
+_LEAST_COSINE = 3e-5
+
+
+class RoundedFeatures:
+    """The distributions F of some rows, and their transpose, in the memory of one float32 copy."""
+
+    dtype = np.dtype(np.float32)
+
+    def __init__(self, rows: AnchoredRows, similarity: Similarity) -> None:
+        self.shape = n, m = len(rows.train), len(similarity)
+        self._rows, self._columns = RoundedMatrix(n, m), RoundedMatrix(m, n)
+        for top in range(0, n, self._columns.chunk):
+            piece = slice(top, top + self._columns.chunk)
+            scaled = rows.scaled[piece].astype(np.float32, copy=False)
+            block = similarity.distributions(scaled, rows.train.origin[piece])
+            self._rows.set_rows(top, block, active_threads())
+            self._columns.set_columns(top, block, active_threads())
+
+    @staticmethod
+    def suit(rows: AnchoredRows, similarity: Similarity, stopping: Stopping) -> bool:
+        """Whether they are worth trying. Only the fit's result shows that they were fine enough."""
+        return (
+            has_shorts()
+            and isinstance(similarity, Gaussian)
+            and not sparse.issparse(rows.scaled)
+            and stopping.tol >= _FINEST_TOL
+            and len(rows.train) * len(similarity) >= _LEAST_SIZE
+        )
+
+    def embed(self, A: Array) -> Array:
+        """F @ A, for an A with no negative entry."""
+        return self._rows.times(A, _LEAST_COSINE, active_threads())
+
+    def gather(self, dZ: Array) -> Array:
+        """F' @ dZ."""
+        return self._columns.times(dZ, -2, active_threads())
