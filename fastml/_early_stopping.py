@@ -20,15 +20,15 @@ from fastml._data.training import TrainingSet
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
 from fastml._maps.scaler import Scaler
-from fastml._select.choice import select
-from fastml._select.scores import Scores
-from fastml._select.splits import Split
-from fastml._supervision.targets import Classes
-from fastml._supervision.task import Placement
 from fastml._runtime.memory import require_memory
 from fastml._runtime.notices import silenced
 from fastml._sampling import arrange, draw_seed
+from fastml._select.choice import select
+from fastml._select.scores import Scores
+from fastml._select.splits import Split
 from fastml._storage.state import is_fitted_name
+from fastml._supervision.targets import Classes
+from fastml._supervision.task import Placement
 from fastml._typing import Rows
 from fastml.base import Learner
 

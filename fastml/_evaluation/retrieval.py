@@ -9,10 +9,10 @@ from scipy import sparse
 from fastml._data import inputs
 from fastml._data.supervision import Labels
 from fastml._data.turns import check_array
-from fastml._supervision.voting import average_precisions, searcher
 from fastml._runtime.memory import pieces
 from fastml._runtime.threads import threads
 from fastml._search.index import Index, RowIndex, without
+from fastml._supervision.voting import average_precisions
 from fastml._typing import Array, Rows, Table
 
 RETRIEVAL_SCORES = ("precision_at_1", "r_precision", "map_at_r")

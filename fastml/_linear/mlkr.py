@@ -19,11 +19,11 @@ from fastml._linear.coordinates import dense_rank
 from fastml._linear.problem import LinearProblem
 from fastml._maps.linear import LinearMap
 from fastml._maps.scaler import Scaler
-from fastml._select.scores import mean_and_error
 from fastml._optimize.softmax import FLOAT32_REACH, Sample, batch_loss, softmax_terms
 from fastml._optimize.solvers import LBFGS_COPIES, Solution, Stopping, descend, lbfgs
 from fastml._runtime.memory import require_memory
 from fastml._search.packing import centre_of
+from fastml._select.scores import mean_and_error
 from fastml._typing import Array, Rows, Seed
 from fastml.base import LinearLearner
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fastml._select.pair_folds import linked_groups
 from fastml._data.supervision import Labels, check_class_sizes
 from fastml._data.tuples import Pairs
 from fastml._linear.closed_form import ClosedForm
@@ -14,6 +13,7 @@ from fastml._linear.scatter import (
     whitening,
 )
 from fastml._maps.linear import LinearMap
+from fastml._select.pair_folds import linked_groups
 from fastml._typing import Array, Rows
 
 

@@ -16,14 +16,13 @@ from fastml._supervision.task import Placement
 from fastml._supervision.voting import Neighbors
 from fastml._typing import Array
 
-import os; X=os.environ.get
 _FIXED_SIZES = (15, 9, 5, 3, 1)
 _SIZES, _USUAL_SIZE = np.array([4, 8, 16, 32, 64, 128, 256]), 64
 _SHARPNESSES = 2.0 ** np.arange(-3, 5.1, 0.5)  # over the usual gap to the tenth neighbour
 _PRIOR_WEIGHTS = np.array([0.002, 0.03, 0.2, 1.0, 5.0])  # in typical rows
 _SHARES = np.linspace(1, 0, 11)
 _NEGLIGIBLE = 0.002  # of the loss
-_SUREST_WHEN_SEEN = 0.98
+_SUREST_WHEN_SEEN, _FEWEST_ERRORS = 0.98, 3
 _MOST_OUTPUTS = 8
 _TWIN_QUANTILES, _TWIN_WEIGHTS = (0.5, 0.8, 0.95, 0.99), (0.3, 0.1, 0.03, 0.01, 0.002)
 
@@ -37,7 +36,6 @@ class HeldOut(NamedTuple):
     estimates: Array | None = None  # of the held rows, had each been left out
     were_seen: bool = False  # by the metric, which flatters a small or a sharp vote
     has_twins: bool = False
-    is_flattered: bool = False
 
     @property
     def rows(self) -> Array:
@@ -112,17 +110,18 @@ class _Poll:
             return near._replace(targets=(near.targets == self.outputs)[:, :, None].astype("f4"))
         return near._replace(targets=near.targets[:, :, self.outputs[0]].astype("f4"))
 
-    def _losses(self, guesses: Array) -> Array:
+    def _losses(self, guesses: Array, surest: float = 1.0) -> Array:
         """Each row's log loss or squared error, for guesses (..., n, t)."""
         link = self.held.task.link
         if link == "identity":
             return ((guesses - self.truth) ** 2).mean(axis=-1)
         chances = guesses if link == "softmax" else np.where(self.truth > 0.5, guesses, 1 - guesses)
-        surest = _SUREST_WHEN_SEEN if self.held.were_seen else 1
+        surest = _SUREST_WHEN_SEEN if self.held.were_seen else surest
         return -np.log(chances.clip(1e-6, surest)).mean(axis=-1)
 
-    def _scores(self, guesses: Array) -> Scores:
-        return Scores.of(-self._losses(guesses), self.weights, self.held.task.group_codes[self.rows])
+    def _scores(self, guesses: Array, surest: float = 1.0) -> Scores:
+        groups = self.held.task.group_codes[self.rows]
+        return Scores.of(-self._losses(guesses, surest), self.weights, groups)
 
     def best(self, sizes: Array, prior_weights: Array) -> tuple[float, float, int, Array]:
         """The sharpness, prior weight and least size that lose next to nothing; their guesses."""
@@ -154,11 +153,11 @@ class _Poll:
     def blended(self, voted: Array, estimates: Array) -> tuple[float, Array]:
         """The estimate's share beside the vote, which must earn its own; and the blend."""
         lead = np.take_along_axis(estimates, self.outputs, axis=1) - voted
-        # The vote was tuned on these rows, and so few cannot tell a rare error from a rarer one.
-        slack = float(X('SL',0)) / len(voted)
-        blends = (np.minimum(voted + share * lead, 1 - slack) if self.held.task.n_classes else voted + share * lead for share in _SHARES)
-        share = float(_SHARES[select(blends, self._scores).position]) if not (X('S1') or self.held.is_flattered) else 1.0
-        if X('AM') and not self.held.is_flattered: share=float(_SHARES[np.argmax([self._scores(np.minimum(voted + share * lead, 1 - slack) if self.held.task.n_classes else voted + share * lead).merit for share in _SHARES])])
+
+        def score(share: float) -> Scores:  # n rows cannot tell a rare error from a rarer one
+            return self._scores(voted + share * lead, 1 - _FEWEST_ERRORS / (len(lead) + _FEWEST_ERRORS))
+
+        share = float(select(_SHARES, score).winner)
         return share, voted + share * lead
 
     def twin_trust(self, guesses: Array, typical: float) -> tuple[float, float]:

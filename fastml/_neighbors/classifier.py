@@ -14,8 +14,8 @@ from fastml._data.parameters import NON_NEGATIVE, NONE, Rule, one_of
 from fastml._data.supervision import encode_labels
 from fastml._maps.stored import expect
 from fastml._neighbors.base import NeighborsEstimator
-from fastml._neighbors.searches import count_rows
 from fastml._neighbors.rows import Batch
+from fastml._neighbors.searches import count_rows
 from fastml._runtime.memory import require_memory
 from fastml._runtime.notices import warn
 from fastml._runtime.threads import threads

@@ -61,7 +61,7 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
     rows, places = sample[is_left_out], np.searchsorted(estimate.rows, examples.position[is_left_out])
     batch.estimates[rows] = estimate.left_out[places]
     points = selected.left_out_points[places].astype(batch.points.dtype)
-    return Fitted(batch, held._replace(estimates=estimate.of(held.rows), is_flattered=len(held.rows) > len(held.task) / 2 and bool(selected.choice.winner.weight)), [rows, points])
+    return Fitted(batch, held._replace(estimates=estimate.of(held.rows)), [rows, points])
 
 
 def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -> Fitted:

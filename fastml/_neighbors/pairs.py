@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._auto.metric import AutoMetric
 from fastml._data.checks import as_floats, check_values, is_count
 from fastml._data.inputs import column_names
-from fastml._select.pair_folds import pair_folds
 from fastml._data.parameters import FRACTION, NONE, Rule, number, one_of
 from fastml._data.supervision import Labels
 from fastml._data.tuples import Pairs, number_rows, on_named_rows
@@ -26,6 +25,7 @@ from fastml._neighbors.thresholds import RATES, Thresholds
 from fastml._runtime.memory import pieces
 from fastml._runtime.notices import silenced, warn
 from fastml._runtime.threads import threads
+from fastml._select.pair_folds import pair_folds
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import Learner
 

@@ -6,10 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from fastml._data.training import TrainingSet
-from fastml._select.scores import is_clear_gain
-from fastml._supervision.voting import searcher
 from fastml._runtime.notices import warn
-from fastml._search.index import RowIndex, without
+from fastml._search.index import RowIndex, index_of, without
+from fastml._select.scores import is_clear_gain
 from fastml._typing import Array, Rows
 
 _CURE = "Set early_stopping=True, which judges the fit on held-out rows."
@@ -44,7 +43,7 @@ class Agreement(NamedTuple):
             right = np.ones(1, bool)
             return cls(right, right, right, ~right)
         queries = np.arange(0, n, 1 + n // _MOST_QUERIES)
-        search = searcher(plain)
+        search = index_of(plain).query
         voters = codes[without(queries, *search(plain[queries], _VOTERS + 1))[1]]
         support = (voters[:, :, None] == voters[:, None]).sum(axis=2)
         winners = voters[np.arange(len(voters)), support.argmax(axis=1)]

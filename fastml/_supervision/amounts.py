@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._search.index import index_of
 from fastml._supervision.targets import Amounts, Targets
-from fastml._supervision.voting import searcher
 from fastml._typing import Array, Rows
 
 _LEAP, _WILD_SHARE, _FEWEST_VALUES = 8, 0.02, 10
@@ -55,7 +55,7 @@ def _tamed(values: Array, points: Rows) -> Array:
         return values
     is_far = np.abs(values / 2 - centre) > farthest[leaps[0]]
     rows, tamed = np.flatnonzero(is_far), values.copy()
-    found = searcher(points)(points[rows], _NEIGHBORS)[1]
+    found = index_of(points).query(points[rows], _NEIGHBORS)[1]
     alone = 2 * is_far[found].sum(axis=1) <= _NEIGHBORS  # it finds itself too
     sound = np.where(is_far[found[alone]], np.nan, values[found[alone]])
     tamed[rows[alone]] = np.nanmedian(sound, axis=1)

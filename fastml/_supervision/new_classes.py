@@ -11,7 +11,7 @@ from fastml._select.scores import Scores
 from fastml._select.splits import MOST_HELD, Split
 from fastml._supervision.targets import Classes
 from fastml._supervision.task import Placement, Task
-from fastml._supervision.voting import average_precisions, searcher
+from fastml._supervision.voting import average_precisions
 from fastml._typing import Array
 
 _DEPTH = 50  # the most neighbours that a row's average precision reads
@@ -53,7 +53,7 @@ class NewClasses(Task):
         codes, points = self.classes.values[held], placement.points[held]
         asking = np.arange(0, len(held), -(-len(held) // MOST_HELD))
         n_relevant = (np.bincount(codes)[codes[asking]] - 1).clip(1, _DEPTH)
-        found = searcher(points, placement.index)(points[asking], int(n_relevant.max()) + 1)
+        found = placement.index(points).query(points[asking], int(n_relevant.max()) + 1)
         hits = codes[without(asking, *found)[1]] == codes[asking, None]
         first = hits[:, 0].astype(float)
         merits = first + average_precisions(hits, n_relevant)

@@ -13,11 +13,10 @@ from fastml._data.parameters import AUTO, Rule
 from fastml._data.scaling import column_moments
 from fastml._data.supervision import Labels, Values, as_column, row_weights
 from fastml._runtime.memory import require_memory
-from fastml._search.index import without
+from fastml._search.index import index_of, without
 from fastml._select.scores import is_clear_gain
 from fastml._select.splits import given_splits
 from fastml._supervision.targets import Amounts, Classes, Flags, Targets
-from fastml._supervision.voting import searcher
 from fastml._typing import Array, Rows
 
 SPLITTER = AUTO | Rule(
@@ -157,4 +156,4 @@ def _neighbors(X: Rows) -> Array:
         X = np.nan_to_num(X)
         mean, spread = column_moments(X)
         X = (X - mean) / np.where(spread > 0, spread, np.inf)
-    return without(np.arange(X.shape[0]), *searcher(X)(X, _NEIGHBORS + 1))[1]
+    return without(np.arange(X.shape[0]), *index_of(X).query(X, _NEIGHBORS + 1))[1]

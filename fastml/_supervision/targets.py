@@ -12,7 +12,7 @@ from fastml._runtime.memory import pieces
 from fastml._select.scores import Scores
 from fastml._select.splits import MOST_HELD, Split, deal, held_rows, renumbered
 from fastml._supervision.task import Placement, Task
-from fastml._supervision.voting import Neighbors, searcher, vote
+from fastml._supervision.voting import Neighbors, vote
 from fastml._typing import Array
 
 _VOTE_SIZES = (1, 5, 20)
@@ -132,10 +132,10 @@ class Targets(Task):
         queries = points[held] if queries is None else queries
         n_own = int(np.bincount(self.group_codes)[self.group_codes[held]].max())
         if is_open and (n_own <= _LARGEST_SKIPPED_GROUP or not len(fitted)):
-            distances, rows = searcher(points, index)(queries, min(k + n_own, len(self)))
+            distances, rows = index(points).query(queries, min(k + n_own, len(self)))
             is_own = self.group_codes[rows] == self.group_codes[held, None]
         else:
-            distances, found = searcher(points[fitted], index)(queries, min(k, len(fitted)))
+            distances, found = index(points[fitted]).query(queries, min(k, len(fitted)))
             rows, is_own = fitted[found], np.zeros(found.shape, bool)
         ranks = np.arange(k)
         places = np.argsort(is_own, axis=1, kind="stable")

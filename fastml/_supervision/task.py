@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, Self
 
-from fastml._search.index import Index, RowIndex
+from fastml._search.index import Index, index_of
 from fastml._select.scores import Scores
 from fastml._select.splits import Split
 from fastml._typing import Array, Rows
@@ -15,7 +15,7 @@ class Placement(NamedTuple):
     split: Split
     points: Rows
     queries: Array | None = None  # the held rows' points as new rows, where those differ
-    index: Callable[[Array], Index] = RowIndex
+    index: Callable[[Rows], Index] = index_of
 
 
 class Task:

@@ -10,10 +10,10 @@ import numpy as np
 
 from fastml._data.scaling import dense
 from fastml._runtime.memory import pieces
-from fastml._search.index import without
+from fastml._search.index import index_of, without
 from fastml._select.pair_folds import linked_groups
 from fastml._supervision.targets import Targets
-from fastml._supervision.voting import Neighbors, searcher
+from fastml._supervision.voting import Neighbors
 from fastml._typing import Array, Rows
 
 _DEPTH, _TRIAL_ROWS = 64, 128
@@ -29,7 +29,7 @@ class Neighborhoods:
 
     def __init__(self, points: Rows) -> None:
         self.points, self.n = points, points.shape[0]
-        self.search = searcher(points)
+        self.search = index_of(points).query
         self.trial = self.of(np.arange(min(self.n, _TRIAL_ROWS)))
 
     def of(self, rows: Array) -> tuple[Array, Array]:

@@ -1,18 +1,10 @@
 """A row's neighbours, and their vote: weights times targets."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from fastml._core import search
-from fastml._runtime.memory import pieces
-from fastml._runtime.threads import active_threads
-from fastml._search.distances import sparse_squared_distances
-from fastml._search.index import Index, RowIndex
-from fastml._typing import Array, Rows
+from fastml._typing import Array
 
 
 class Neighbors(NamedTuple):
@@ -59,20 +51,3 @@ def average_precisions(hits: Array, n_relevant: Array) -> Array:
     ranks = np.arange(1, hits.shape[1] + 1)
     counted = hits & (ranks <= n_relevant[:, None])
     return (counted * (counted.cumsum(axis=1) / ranks)).sum(axis=1) / n_relevant
-
-
-def _nearest_sparse(rows: Rows, queries: Rows, k: int) -> tuple[Array, Array]:
-    ids = np.arange(rows.shape[0], dtype=np.int64)
-    parts = [
-        search.least(sparse_squared_distances(queries[piece], rows), ids, k, active_threads())
-        for piece in pieces(queries.shape[0], len(ids))
-    ]
-    squared, found = map(np.vstack, zip(*parts, strict=True))
-    return np.sqrt(squared), found
-
-
-def searcher(
-    rows: Rows, index: Callable[[Array], Index] = RowIndex
-) -> Callable[[Rows, int], tuple[Array, Array]]:
-    """A function from queries and k to the distances and numbers of their nearest rows."""
-    return partial(_nearest_sparse, rows) if sparse.issparse(rows) else index(rows).query

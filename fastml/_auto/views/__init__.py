@@ -15,8 +15,8 @@ from fastml._auto.views import (
 CANDIDATES = (
     screened.CANDIDATE,
     feature_machine.CANDIDATE,
-    additive.CANDIDATE,
     whitened.CANDIDATE,
+    additive.CANDIDATE,
     from_pairs.CANDIDATE,
     contrastive.CANDIDATE,
 )

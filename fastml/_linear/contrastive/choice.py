@@ -10,10 +10,10 @@ import numpy as np
 from fastml._linear.contrastive.matches import Matches
 from fastml._linear.contrastive.problem import Problem, Settings
 from fastml._linear.principal import Principal
+from fastml._optimize.solvers import Stopping
 from fastml._select.choice import select
 from fastml._select.scores import Scores
 from fastml._supervision.task import Placement
-from fastml._optimize.solvers import Stopping
 from fastml._typing import Array, Rows
 
 USUAL_PENALTY = {"rows": 3.0, "classes": 30.0}  # for a stream, which holds nothing out

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from fastml._select.pair_folds import linked_groups
 from fastml._data.tuples import Pairs, on_named_rows
+from fastml._select.pair_folds import linked_groups
 from fastml._select.splits import Split
 from fastml._supervision.new_classes import class_task
 from fastml._supervision.pairs import PairTask

@@ -16,11 +16,11 @@ from fastml._linear.contrastive.matches import Batch, Matches
 from fastml._linear.principal import Principal
 from fastml._maps.cosine import to_unit_length
 from fastml._maps.linear import LinearMap
-from fastml._select.scores import mean_and_error
 from fastml._optimize.softmax import Sample, softmax_terms
 from fastml._optimize.solvers import Solution, Stopping, descend, lbfgs
 from fastml._optimize.stochastic import Adam, SampledObjective, adam, falling_rates
 from fastml._runtime.memory import pieces
+from fastml._select.scores import mean_and_error
 from fastml._typing import Array, Rows
 
 _MOST_EXACT_QUERIES, _BATCH = 512, 256  # for max_queries="auto"

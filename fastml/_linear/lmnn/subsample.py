@@ -16,11 +16,11 @@ from fastml._linear.coordinates import by_variance, with_fixed_signs
 from fastml._linear.lmnn.passes import Settings, run_passes
 from fastml._linear.problem import LinearProblem
 from fastml._maps.linear import LinearMap
-from fastml._select.scores import mean_and_error
 from fastml._optimize.solvers import Solution, Stopping
 from fastml._runtime.threads import active_threads
 from fastml._search import streamed
 from fastml._search.streamed import Queries
+from fastml._select.scores import mean_and_error
 from fastml._typing import Array, Rows
 
 _SUBSAMPLES, _ROWS, _RANKS = 8, 3000, 3
