@@ -62,7 +62,7 @@ def table(
         ]
         for name, models in sets.items()
     ]
-    ours = np.array([[100 * method["accuracy"] for method in result] for result in results])
+    ours = np.array([[100 * method["score"] for method in result] for result in results])
     cells = np.char.mod("%.1f", np.vstack([ours, ours.mean(axis=0)]))
     footer = []
     if published:

@@ -12,7 +12,7 @@ import numpy as np
 from fastml._auto.calibration import Calibration, blend_shares, calibrate
 from fastml._auto.ridge import LOCAL, ROUGH, Kernel, KernelRidge, RidgeFit, unfitted_term
 from fastml._auto.views.view import MOST_ALL_HELD, Problem, View
-from fastml._auto.views.whitened import WithinClasses, within_classes
+from fastml._auto.views.whitened import within_classes
 from fastml._maps.estimate import EstimateMap, KernelSum, linked
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
@@ -25,7 +25,8 @@ _TRIAL_ROWS = 1000
 _MOST_ANCHORS, _MOST_TERMS = 5600, 2  # m terms get the first over sqrt(m) each
 _RAMPS_EACH, _RAMPS_IN_ALL, _WIDEST_WITH_RAMPS = 8, 320, 512
 _LEAST_START, _FAR_BEHIND = 0.1 / 16, 1.2
-_SHRINKAGES = (3.0, 0.1)
+_SHARPNESS = 1.5  # a search gains from rows that are more decided than their probabilities
+_SHRINKAGE = 3.0  # of the discriminant
 
 
 class Estimate(NamedTuple):
@@ -106,12 +107,11 @@ class Estimator:
                 coefficients = whole.coefficients * factors.astype(whole.coefficients.dtype)
                 kept_terms.append(replace(whole, coefficients=coefficients))
                 parts.append(term.name)
-        fitted = EstimateMap(kept_terms, calibration.intercepts, self.task.link)
+        fitted = EstimateMap(kept_terms, calibration.intercepts, self.task.link, None, _SHARPNESS)
         if calibration.slopes[1:].any():
-            lines = self._lines(self.problem.shared(within_classes))
-            scaled = list(zip(lines, calibration.slopes[1:], strict=True))
-            fitted.slopes = sum(slopes * factors for (slopes, _), factors in scaled)
-            fitted.intercepts = fitted.intercepts + sum(b * factors for (_, b), factors in scaled)
+            slopes, intercepts = self.problem.shared(within_classes).discriminant(_SHRINKAGE)
+            fitted.slopes = slopes * calibration.slopes[1]
+            fitted.intercepts = fitted.intercepts + intercepts * calibration.slopes[1]
             parts.append("a linear discriminant")
         # The first term alone can leave out the anchors that were not held.
         rows = np.union1d(fits[0].rows, self.held)
@@ -185,28 +185,22 @@ class Estimator:
         return np.einsum("mnt,mt->nt", guesses, shares), shares
 
     def _calibrate(self, sums: Array, rows: Array) -> tuple[Array, Calibration]:
-        """The rows' logits or values, from the kernels' sums and any discriminants."""
+        """The rows' logits or values, from the kernels' sums and any discriminant."""
         task, weights = self.task, self.task.capped_weights
         if task.link == "identity":
             calibration = Calibration(np.ones((1, task.n_outputs)), task.mean(weights))
             return calibration.logits(sums[None]), calibration
-        lines = [each[np.searchsorted(self.held, rows)] for each in self._discriminants]
-        scores = np.array([sums, *(each - each.mean(axis=1, keepdims=True) for each in lines)])
+        scores = sums[None]
+        if isinstance(task, Classes) and not self.problem.is_sparse:
+            scores = np.array([sums, self._discriminant[np.searchsorted(self.held, rows)]])
         found = calibrate(scores, task.matrix(rows), weights[rows], task.mean(weights), task.link)
         return found.logits(scores), found
 
-    @staticmethod
-    def _lines(within: WithinClasses) -> list[tuple[Array, Array]]:
-        return [within.discriminant(shrinkage) for shrinkage in _SHRINKAGES]
-
     @cached_property
-    def _discriminants(self) -> Array:
-        """The held rows' scores (m, n, t), each by a fit to the other folds."""
-        if not isinstance(self.task, Classes) or self.problem.is_sparse:
-            return np.empty(0)
-        scores = np.empty((len(_SHRINKAGES), len(self.held), self.task.n_outputs))
+    def _discriminant(self) -> Array:
+        """The held rows' scores (n, t), each by a fit to the other folds."""
+        scores = np.empty((len(self.held), self.task.n_outputs))
         for split in self.splits:
-            lines = self._lines(self.problem.side(split).shared(within_classes))
-            found = [self.problem.X[split.held] @ A + b for A, b in lines]
-            scores[:, np.searchsorted(self.held, split.held)] = found
-        return scores
+            A, b = self.problem.side(split).shared(within_classes).discriminant(_SHRINKAGE)
+            scores[np.searchsorted(self.held, split.held)] = self.problem.X[split.held] @ A + b
+        return scores - scores.mean(axis=1, keepdims=True)

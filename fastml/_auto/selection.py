@@ -63,8 +63,9 @@ def select_metric(problem: Problem, n_components: int | None, has_twins: bool, l
     views = [plain]
     for candidate in log.steps([each for each in CANDIDATES if each.suits(problem)], "views"):
         if (sketch := candidate.sketch(problem)) is not None:
-            rough = [Metric(view) for view in (*sketch.views(problem), *views)]
-            if select(rough, trials.score).position:
+            leader = select(map(Metric, views), trials.score).winner
+            rough = (trials.score(Metric(view)).value for view in sketch.views(problem))
+            if max(rough) < trials.score(leader).value:
                 continue
         views += candidate.views(problem)
     # A query finds its twins by the plain metric, which a learned view may have lost.

@@ -12,11 +12,13 @@ from sklearn.utils import indexable
 from tqdm import tqdm
 
 from fastml._data.parameters import COUNT, number, one_of
+from fastml._data.scaling import dense
 from fastml._data.supervision import as_column
 from fastml._evaluation.retrieval import RETRIEVAL_SCORES
 from fastml._evaluation.significance import mcnemar_test, paired_t_test
 from fastml._evaluation.trials import Scoring, Split, make_splits
 from fastml._runtime.jobs import distribute
+from fastml._supervision.reading import has_several_outputs
 from fastml._typing import Array, Seed, Table
 
 TESTS = {"t": "paired t-test", "corrected_t": "corrected t-test", "mcnemar": "McNemar's test"}
@@ -64,16 +66,14 @@ class Comparison:
     def to_dict(self) -> dict[str, Any]:
         """Summarize as plain data for JSON.
 
-        A method's mean is under "score", and under "accuracy" too if it is that. Its "p_value"
-        and "outcome" are against the first method.
+        A method's mean is under "score". Its "p_value" and "outcome" are against the first method.
         """
         verdicts = {1: "better", 0: "tie", -1: "worse"}
-        keys = ["accuracy", "score"] if self.scoring == "accuracy" else ["score"]
         tested = self.test in TESTS
         methods = [
             {
                 "name": name,
-                **dict.fromkeys(keys, float(self.scores[i].mean())),
+                "score": float(self.scores[i].mean()),
                 "std": float(self.scores[i].std()),
                 "seconds": float(self.seconds[i].mean()),
                 "p_value": float(self.p_values[i, 0]) if tested else None,
@@ -136,8 +136,8 @@ def compare(
         is cloned for each split.
     X : array-like of shape (n_samples, n_features)
         The rows.
-    y : array-like of shape (n_samples,)
-        Their classes, or real values for regressors.
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        Their classes or flags, or real values for regressors.
     cv : int, splitter or iterable of splits, default=10
         A number of shuffled folds, stratified for classes unless there are groups; or
         ``[(train, test)]`` for a fixed split.
@@ -161,7 +161,8 @@ def compare(
         "precision_at_1", "r_precision" or "map_at_r", the held-out rows are transformed and
         search one another, as in `retrieval_scores`.
     groups : array-like of shape (n_samples,), optional
-        Rows of one group stay on one side of each split. ``groups=y`` holds out whole classes.
+        Rows of one group stay on one side of each split, and a `fit` that takes `groups` gets
+        them. ``groups=y`` holds out whole classes.
 
     Returns
     -------
@@ -184,15 +185,16 @@ def compare(
     one_of("auto", *TESTS).check("test", test)
     number(lambda value: 0 < value < 1, "between 0 and 1").check("alpha", alpha)
     groups = None if groups is None else as_column(groups)
-    X, targets, _ = indexable(X if hasattr(X, "shape") else np.asarray(X), as_column(y), groups)
-    stratify = not any(map(is_regressor, named.values()))
+    targets = np.asarray(dense(y)) if has_several_outputs(y) else as_column(y)
+    X, targets, _ = indexable(X if hasattr(X, "shape") else np.asarray(X), targets, groups)
+    stratify = targets.ndim == 1 and not any(map(is_regressor, named.values()))
     splits = make_splits(
         cv, X, targets, groups, n_repeats=n_repeats, stratify=stratify, seed=random_state
     )
     measure.check_classes(targets, splits, grouped=groups is not None)
     test = _choose_test(test, splits, measure)
 
-    calls = [(model, X, targets, split) for model in named.values() for split in splits]
+    calls = [(model, X, targets, groups, split) for model in named.values() for split in splits]
     running = distribute(measure.run, calls, n_jobs)
     trials = list(tqdm(running, "fits", len(calls), leave=False, disable=not verbose))
     by_model = [trials[at : at + len(splits)] for at in range(0, len(calls), len(splits))]

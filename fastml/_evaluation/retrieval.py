@@ -11,7 +11,7 @@ from fastml._data.supervision import Labels
 from fastml._data.turns import check_array
 from fastml._runtime.memory import pieces
 from fastml._runtime.threads import threads
-from fastml._search.index import Index, RowIndex, without
+from fastml._search.index import Index, index_of, without
 from fastml._supervision.voting import average_precisions
 from fastml._typing import Array, Rows, Table
 
@@ -59,7 +59,7 @@ def retrieval_scores(
     """
     if (queries is None) != (query_labels is None):
         raise ValueError("Give both queries and query_labels, or neither.")
-    return scores_under(RowIndex, Z, y, queries, query_labels, n_threads)
+    return scores_under(index_of, Z, y, queries, query_labels, n_threads)
 
 
 def scores_under(
@@ -93,7 +93,7 @@ def scores_under(
         scored = np.argsort(n_relevant, kind="stable")[np.count_nonzero(n_relevant == 0) :]
         if not len(scored):
             raise ValueError("No query has a row of its own class to find.")
-        query, totals, finds_itself = searcher(rows, index), np.zeros(3), query_labels is None
+        query, totals, finds_itself = index(rows).query, np.zeros(3), query_labels is None
         for piece in pieces(len(scored), 8 * int(sizes.max())):
             batch = scored[piece]
             R = n_relevant[batch]

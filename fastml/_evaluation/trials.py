@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import GroupKFold, RepeatedKFold, RepeatedStratifiedKFold, check_cv
@@ -12,8 +13,8 @@ from sklearn.utils import check_random_state, get_tags
 
 from fastml._data.checks import is_count
 from fastml._evaluation.retrieval import RETRIEVAL_SCORES, scores_under
-from fastml._neighbors.learners import innermost
-from fastml._search.index import RowIndex
+from fastml._neighbors.learners import fit_arguments, innermost
+from fastml._search.index import index_of
 from fastml._typing import Array, Seed, Table
 
 Split: TypeAlias = tuple[Array, Array]
@@ -85,7 +86,7 @@ class Scoring:
                 'Compare transformers, with scoring="map_at_r" or "precision_at_1".'
             )
 
-    def run(self, model: Any, X: Table, y: Array, split: Split) -> Trial:
+    def run(self, model: Any, X: Table, y: Array, groups: Array | None, split: Split) -> Trial:
         """Fit a clone of the model to one side of a split, and score it on the other."""
         train, held = split
         by_position: Any = getattr(X, "iloc", X)
@@ -93,12 +94,17 @@ class Scoring:
         if get_tags(model).input_tags.pairwise:  # the columns are rows too
             parts = [getattr(part, "iloc", part)[:, train] for part in parts]
         began, right = time.perf_counter(), None
-        fitted = clone(model).fit(parts[0], y[train])
+        given = {}
+        if groups is not None and (groups[train] != groups[train[0]]).any():
+            given = fit_arguments(model, {"groups": groups[train]})
+        with config_context(enable_metadata_routing=False):
+            fitted = clone(model).fit(parts[0], y[train], **given)
         if self.is_retrieval:
-            index = RowIndex if (learner := innermost(fitted)) is None else learner._map_.index
+            index = index_of if (learner := innermost(fitted)) is None else learner._map_.index
             score = scores_under(index, fitted.transform(parts[1]), y[held])[self.name]
         elif self.is_accuracy:
-            right = np.ravel(fitted.predict(parts[1])) == y[held]
+            truth = y[held].reshape(len(held), -1)
+            right = (np.reshape(fitted.predict(parts[1]), truth.shape) == truth).all(axis=1)
             score = right.mean()
         else:
             score = self.scorer(fitted, parts[1], y[held])

@@ -9,7 +9,7 @@ from scipy import special
 
 from fastml._core.rows import gaussian_similarities, matern_similarities
 from fastml._data.checks import is_number
-from fastml._data.parameters import one_of
+from fastml._data.parameters import number, one_of
 from fastml._data.products import embed
 from fastml._data.scaling import dense
 from fastml._maps.map import Map
@@ -111,17 +111,20 @@ def linked(link: str, sums: Array) -> Array:
 
 
 @dataclass(eq=False)
-class EstimateMap(Map, tag="estimate", fields=("terms", "intercepts", "link", "slopes")):
+class EstimateMap(
+    Map, tag="estimate", fields=("terms", "intercepts", "link", "slopes", "sharpness")
+):
     """The link of the terms' sum plus x @ slopes plus the intercepts.
 
-    A point holds that estimate or, for classes, its square roots, between which the Euclidean
-    distance orders pairs as Fisher's does.
+    A point holds that estimate. For classes it holds the square roots of the softmax of
+    `sharpness` times the sum, between which the Euclidean distance orders pairs as Fisher's does.
     """
 
     terms: list[KernelSum]
     intercepts: Array
     link: str
     slopes: Array | None = None
+    sharpness: float = 1.0
 
     @property
     def n_outputs(self) -> int:
@@ -129,7 +132,10 @@ class EstimateMap(Map, tag="estimate", fields=("terms", "intercepts", "link", "s
 
     def points(self, estimates: Array) -> Array:
         """The points of rows that have these estimates."""
-        return np.sqrt(estimates) if self.link == "softmax" else estimates
+        if self.link != "softmax":
+            return estimates
+        powers = estimates**self.sharpness
+        return np.sqrt(powers / powers.sum(axis=1, keepdims=True))
 
     def estimates(self, X: Rows) -> Array:
         """In float64."""
@@ -148,16 +154,17 @@ class EstimateMap(Map, tag="estimate", fields=("terms", "intercepts", "link", "s
         J = np.zeros((X.shape[0], self.n_outputs, X.shape[1]))
         J += sum(term.jacobians(X) for term in self.terms)
         J += 0 if self.slopes is None else self.slopes.T
-        p = self.estimates(X)[:, :, None]
-        if self.link == "softmax":  # d sqrt(p) = sqrt(p) (d sum - p . d sum) / 2
-            J = np.sqrt(p) / 2 * (J - (p * J).sum(axis=1, keepdims=True))
+        z = self.points(self.estimates(X))[:, :, None]
+        if self.link == "softmax":  # d sqrt(p) = sqrt(p) (d logit - p . d logit) / 2
+            J = self.sharpness * z / 2 * (J - (z**2 * J).sum(axis=1, keepdims=True))
         elif self.link == "logistic":
-            J *= p * (1 - p)
+            J *= z * (1 - z)
         return (J.transpose(0, 2, 1) @ J).astype(X.dtype, copy=False)
 
     def check(self, n_inputs: int) -> None:
         expect("intercepts", self.intercepts, None)
         one_of("softmax", "logistic", "identity").check("link", self.link)
+        number(lambda value: 0 < value < 10, "between 0 and 10").check("sharpness", self.sharpness)
         if self.slopes is not None:
             expect("slopes", self.slopes, n_inputs, self.n_outputs)
         for term in self.terms:

@@ -75,7 +75,9 @@ def _estimate(part: EstimateMap, X: Tensor) -> Tensor:
     sums = (line + part.intercepts).op("Sum", *(apply(term, X) for term in part.terms))
     if part.link == "identity":
         return sums
-    return sums.op("Softmax", axis=1).op("Sqrt") if part.link == "softmax" else sums.op("Sigmoid")
+    if part.link == "logistic":
+        return 1 - (sums.op("Exp") + 1).op("Reciprocal")
+    return (sums * part.sharpness).op("Softmax", axis=1).op("Sqrt")
 
 
 def _kernel_sum(part: KernelSum, X: Tensor) -> Tensor:

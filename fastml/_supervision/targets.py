@@ -15,7 +15,7 @@ from fastml._supervision.task import Placement, Task
 from fastml._supervision.voting import Neighbors, vote
 from fastml._typing import Array
 
-_VOTE_SIZES = (1, 5, 20)
+_VOTE_SIZES, _DEEPEST = (1, 5, 20), 80
 _LARGEST_SKIPPED_GROUP = 200  # a search reaches past a query's own group
 _HEAVIEST = 100  # times the median weight
 _FEWEST_OF_A_CLASS = 12  # in any sample, if it has them
@@ -148,11 +148,17 @@ class Targets(Task):
     def score(self, placements: Sequence[Placement]) -> Scores:
         """By the held rows' neighbours, at the size of vote that suits them best."""
         held = np.sort(held_rows([placement.split for placement in placements]))
-        near = self.neighbors(placements, _VOTE_SIZES[-1] + 1)
+        near = self.neighbors(placements, self._depth + 1)
         near = near._replace(weights=self.capped_weights[near.rows] * (near.weights > 0))
         by_size = (self.judge_vote(near, size, "linear", held) for size in _VOTE_SIZES)
         scores = max(by_size, key=lambda each: each.merit)
         return scores._replace(merits=scores.merits + self._search_merits(near, held))
+
+    @property
+    def _depth(self) -> int:
+        """The neighbours that judge a metric: all of a usual row's class, if that is affordable."""
+        size = int(np.median(np.bincount(self.strata)[self.strata]))
+        return max(_VOTE_SIZES[-1], size * (self.n_classes is not None and size <= _DEEPEST))
 
     def _search_merits(self, near: Neighbors, held: Array) -> Array | float:
         return 0.0

@@ -94,6 +94,7 @@ def test_released_pickles_of_functions_and_results():
     comparison = opened(RELEASE / "Comparison.pickle")
     expected = json.loads((RELEASE / "Comparison.json").read_text())
     for found, method in zip(comparison.to_dict()["methods"], expected["methods"], strict=True):
+        method["score"] = method.pop("accuracy")
         assert_same(found, method, 1e-12)
     assert "DummyClassifier" in str(comparison)
 

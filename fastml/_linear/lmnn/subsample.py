@@ -20,11 +20,10 @@ from fastml._optimize.solvers import Solution, Stopping
 from fastml._runtime.threads import active_threads
 from fastml._search import streamed
 from fastml._search.streamed import Queries
-from fastml._select.scores import mean_and_error
+from fastml._select.scores import is_clear_gain
 from fastml._typing import Array, Rows
 
 _SUBSAMPLES, _ROWS, _RANKS = 8, 3000, 3
-_CLEAR_LEAD = 2  # standard errors
 
 
 def fit_subsamples(
@@ -65,8 +64,7 @@ def has_better_neighbors(population: Population, rows: Array, L: Array, other: A
         streamed.agreement(population, Queries.of(population, rows, space), space, _RANKS)
         for space in (LinearMap(L).transform, LinearMap(other).transform)
     )
-    lead, error = mean_and_error(first - second, population.weights[rows])
-    return lead > _CLEAR_LEAD * error
+    return is_clear_gain(first - second, population.weights[rows])
 
 
 def scaled_like(
