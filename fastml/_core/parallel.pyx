@@ -6,15 +6,13 @@ caller; the caller waits only for tasks that were claimed, and does the rest its
 """
 
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.ref cimport Py_INCREF
 from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_release_lock,
     PyThread_type_lock,
 )
 from cython.parallel cimport parallel, threadid
 from libc.stdlib cimport calloc
-
-import _thread
-import threading
 
 
 cdef extern from "team.h" nogil:
@@ -29,6 +27,7 @@ cdef extern from "team.h" nogil:
 
 cdef extern from "pythread.h" nogil:
     int PyThread_acquire_lock_timed(PyThread_type_lock, long long microseconds, int interruptible)
+    unsigned long PyThread_start_new_thread(void (*function)(void*) noexcept nogil, void* argument)
 
 
 OPENMP = FM_OPENMP  # the standard's date, or 0
@@ -73,7 +72,8 @@ cdef class Team:
     """Helpers for one caller at a time. They last as long as the process."""
 
     cdef int n_helpers
-    cdef Helper* helpers  # the last is the caller, whose alarm never rings
+    cdef Helper* helpers  # the last is the caller, whose alarm rings once, when all have started
+    cdef int n_started
     cdef double saved, rest_until
     # The batch. A helper may read it only while it holds a claim.
     cdef void* job
@@ -90,21 +90,27 @@ cdef class Team:
             if not self.helpers[h].alarm:
                 raise MemoryError
             PyThread_acquire_lock(self.helpers[h].alarm, WAIT_LOCK)
+        # Python's own threads and locks may have been patched into coroutines, as by gevent.
+        if PyThread_start_new_thread(host_team, <void*>self) == <unsigned long>-1:
+            raise RuntimeError("The system would not start a thread. Set n_threads=1.")
+        Py_INCREF(self)
         # No helper needs the GIL after this, so none can hold up the interpreter's exit.
-        prepared = threading.Event()
-        _thread.start_new_thread(self.host, (prepared, []))
-        prepared.wait()
+        with nogil:
+            PyThread_acquire_lock(self.helpers[n_helpers].alarm, WAIT_LOCK)
 
-    def host(self, prepared, arrivals):
+    cdef void host(self) noexcept:
         with nogil, parallel(num_threads=self.n_helpers):
             with gil:
-                try:
-                    prepare_helper()
-                finally:
-                    arrivals.append(threadid())
-                    if len(arrivals) == omp_get_num_threads():
-                        prepared.set()
+                self.check_in(omp_get_num_threads())
             self.serve(threadid())
+
+    cdef void check_in(self, int n_threads) noexcept:
+        try:
+            prepare_helper()
+        finally:
+            self.n_started += 1
+            if self.n_started == n_threads:
+                PyThread_release_lock(self.helpers[self.n_helpers].alarm)
 
     cdef void serve(self, int h) noexcept nogil:
         cdef double last_busy = 0
@@ -158,6 +164,11 @@ cdef class Team:
         if self.saved < 0 and waited > patience + STALL:
             self.rest_until = omp_get_wtime() + STALLS_TO_REST * min(waited, LONG_JOB)
         self.saved = max(self.saved, 0)
+
+
+cdef void host_team(void* team) noexcept nogil:
+    with gil:
+        (<Team>team).host()
 
 
 cdef class Job:

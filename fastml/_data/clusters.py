@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import sparse
 from sklearn.cluster import KMeans
-from threadpoolctl import threadpool_limits
 
 from fastml._data.scaling import dense
 from fastml._data.training import TrainingSet
+from fastml._runtime.blas import openmp_limited
 from fastml._typing import Array, Rows
 
 
@@ -18,5 +18,5 @@ def cluster_centres(X: Rows, count: int, rng: np.random.RandomState) -> Array:
         return dense(distinct.X[np.arange(count) % len(distinct)])
     if sparse.issparse(rows):  # scikit-learn's k-means takes 32-bit indices only
         rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
-    with threadpool_limits(1, "openmp"):  # its sums depend on the thread count
+    with openmp_limited(1):  # its sums depend on the thread count
         return KMeans(count, n_init=1, max_iter=25, random_state=rng).fit(rows).cluster_centers_

@@ -2,7 +2,7 @@
 
 The compiled loops split its products themselves, so that no result depends on a thread count, and
 its own threads would only spin against ours. Some builds have one limit for the process, and
-others one for each thread.
+others one for each thread. Apple's Accelerate has none that can be set.
 """
 
 import threading
@@ -20,6 +20,11 @@ class _Libraries(NamedTuple):
     by_thread: list[Any]
 
 
+def _is_by_thread(runtime: Any) -> bool:
+    """Whether each thread has its own limit in an OpenMP runtime. Microsoft's has one for all."""
+    return runtime.prefix != "vcomp"
+
+
 @cache
 def _libraries() -> _Libraries:
     controller, found = ThreadpoolController(), _Libraries([], [])
@@ -27,8 +32,9 @@ def _libraries() -> _Libraries:
         if blas.internal_api == "mkl":
             found.by_thread.append(blas)
         elif blas.internal_api == "openblas" and blas.threading_layer == "openmp":
-            # It takes its count from the calling thread's OpenMP setting.
-            found.by_thread.extend(controller.select(user_api="openmp").lib_controllers)
+            # It takes its count from OpenMP's setting.
+            for runtime in controller.select(user_api="openmp").lib_controllers:
+                (found.by_thread if _is_by_thread(runtime) else found.by_process).append(runtime)
         else:
             found.by_process.append(blas)
     return found
@@ -86,6 +92,18 @@ def held() -> Iterator[None]:
             yield
         finally:
             _set_limits(_libraries().by_thread, before)
+
+
+@contextmanager
+def openmp_limited(count: int) -> Iterator[None]:
+    """Limit other libraries' OpenMP loops in the calling thread, and leave other threads alone."""
+    runtimes = ThreadpoolController().select(user_api="openmp").lib_controllers
+    own = list(filter(_is_by_thread, runtimes))
+    before = _set_limits(own, [count] * len(own))
+    try:
+        yield
+    finally:
+        _set_limits(own, before)
 
 
 def forget_other_threads() -> None:

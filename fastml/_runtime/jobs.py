@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed  # these carry its configuration along
-from threadpoolctl import threadpool_limits
 
+from fastml._runtime.blas import openmp_limited
 from fastml._runtime.threads import active_threads, threads
 
 T = TypeVar("T")
@@ -30,5 +30,5 @@ def distribute(
 
 def _limited(share: int, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
     count = min(share, active_threads())  # the worker's machine may be smaller
-    with threads(count), threadpool_limits(count, "openmp"):  # for other libraries' loops
+    with threads(count), openmp_limited(count):
         return function(*arguments)

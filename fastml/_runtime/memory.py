@@ -9,11 +9,13 @@ import psutil
 _ALWAYS_FITS = 2**27
 _PIECE_VALUES = 2**22
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# By controller, for cgroups 2 and 1: the limit's file, the usage's, and the droppable cache's key.
+# By controller, for cgroups 2 and 1: the limit's file, the usage's, and the prefix of its counters.
 _CGROUP_NAMES = {
-    "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
+# Files' pages, which the kernel drops before it refuses memory. Shared memory is not among them.
+_CACHE = ("active_file", "inactive_file")
 
 
 def available_memory() -> int:
@@ -32,13 +34,13 @@ def _room_in_cgroups() -> Iterator[int]:
         _, controller, path = line.split(":", 2)
         if controller not in _CGROUP_NAMES:
             continue
-        limit_file, usage_file, cache_key = _CGROUP_NAMES[controller]
+        limit_file, usage_file, prefix = _CGROUP_NAMES[controller]
         own = Path(path.lstrip("/"))
         for group in (_CGROUPS / controller / part for part in (own, *own.parents)):
             with suppress(OSError, ValueError):  # the group is not mounted, or its limit is "max"
                 limit, usage = (int((group / f).read_text()) for f in (limit_file, usage_file))
                 counters = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
-                yield limit - usage + int(counters.get(cache_key, 0))
+                yield limit - usage + sum(int(counters.get(prefix + key, 0)) for key in _CACHE)
 
 
 def require_memory(n_bytes: float, work: str, advice: str) -> None:

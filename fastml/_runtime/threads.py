@@ -4,20 +4,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from numbers import Integral
 
 from fastml._core import parallel
-from fastml._runtime import blas
+from fastml._runtime import blas, cores
 
 _active: ContextVar[int | None] = ContextVar("fastml_threads", default=None)
 
 
-@cache
-def _cores() -> int:
-    from joblib import cpu_count  # honours affinity and cgroup quotas; slow to import
-
-    return int(cpu_count())
+def _prepare_helper() -> None:
+    blas.limit_this_thread()
+    cores.unbind_this_thread()
 
 
 def _after_fork() -> None:
@@ -25,7 +22,7 @@ def _after_fork() -> None:
     blas.forget_other_threads()
 
 
-parallel.on_helper_start(blas.limit_this_thread)
+parallel.on_helper_start(_prepare_helper)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
@@ -34,7 +31,7 @@ def active_threads() -> int:
     """The thread count of the enclosing `threads` block, or else the default."""
     if not parallel.OPENMP:
         return 1
-    return _active.get() or min(_cores(), parallel.openmp_threads())
+    return _active.get() or min(cores.count_cores(), cores.openmp_limit())
 
 
 @contextmanager
@@ -43,7 +40,8 @@ def threads(n_threads: int | None) -> Iterator[None]:
     if n_threads is None or (isinstance(n_threads, Integral) and n_threads == -1):
         count = active_threads()
     elif isinstance(n_threads, Integral) and n_threads > 0:
-        count = min(int(n_threads), 4 * _cores())  # libgomp aborts if it cannot start them all
+        # libgomp aborts if it cannot start them all.
+        count = min(int(n_threads), 4 * cores.count_cores())
     else:
         raise ValueError(f"n_threads must be a positive integer or None, not {n_threads!r}.")
     token = _active.set(count)

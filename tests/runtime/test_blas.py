@@ -5,6 +5,7 @@ import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ from sklearn.datasets import make_classification
 from threadpoolctl import ThreadpoolController, threadpool_info
 
 import fastml
+from fastml._runtime import blas
 
 X, y = make_classification(700, 150, random_state=0)  # wide enough for BLAS to want threads
 
@@ -93,3 +95,22 @@ def test_helpers_are_kept_for_the_next_fit():
     n_threads = psutil.Process().num_threads()
     fit(3)
     assert psutil.Process().num_threads() <= n_threads
+
+
+@pytest.mark.parametrize(("prefix", "is_by_thread"), [("libgomp", True), ("vcomp", False)])
+def test_a_limit_that_belongs_to_the_process_is_not_set_for_a_thread(
+    prefix, is_by_thread, monkeypatch
+):
+    counts = [8]
+    openmp = Mock(prefix=prefix, get_num_threads=lambda: counts[-1], set_num_threads=counts.append)
+    openblas = Mock(internal_api="openblas", threading_layer="openmp")
+    found = {"blas": Mock(lib_controllers=[openblas]), "openmp": Mock(lib_controllers=[openmp])}
+    controller = Mock(select=lambda user_api: found[user_api])
+    monkeypatch.setattr(blas, "ThreadpoolController", lambda: controller)
+    monkeypatch.setattr(blas, "_libraries", blas._libraries.__wrapped__)
+    with blas.held():
+        assert counts[-1] == 1
+    with blas.openmp_limited(2):
+        assert counts[-1] == (2 if is_by_thread else 8)
+    blas.limit_this_thread()  # as a new helper does, for good
+    assert counts[-1] == (1 if is_by_thread else 8)

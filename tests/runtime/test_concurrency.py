@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastml
+from fastml._core import parallel
 from fastml._runtime.jobs import distribute
 from fastml._runtime.threads import active_threads
 
@@ -101,3 +102,48 @@ def test_dask_workers_give_the_local_results_without_oversubscribing(iris):
         remote = results(-1, Spy())
     for found, expected in zip(remote, results(None), strict=True):
         assert_array_equal(found, expected)
+
+
+def run_alone(code, **variables):
+    """What a program prints, in a process of its own with no limit on its threads."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("OMP_")}
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=90, env=kept | variables)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_helpers_are_real_threads_under_gevent():
+    pytest.importorskip("gevent")
+    code = """if True:
+        from gevent import monkey
+        monkey.patch_all()
+        import gevent, numpy as np, fastml
+        X = np.random.default_rng(0).normal(size=(2000, 20))
+        model = fastml.MetricKNNClassifier(fastml.RCA(), 1, n_threads=3).fit(X, X[:, 0] > 0)
+        requests = [gevent.spawn(model.score, X, X[:, 0] > 0) for _ in range(3)]
+        print([request.get() for request in requests])
+    """
+    assert run_alone(code) == "[1.0, 1.0, 1.0]"
+
+
+@posix
+@pytest.mark.parametrize(
+    ("first", "variables"),
+    [("sklearn", {"OMP_PROC_BIND": "true"}), ("fastml.kernels", {"OMP_PLACES": "cores"})],
+)
+def test_binding_leaves_every_core_in_use(first, variables):
+    if (n_cores := joblib.cpu_count()) < 2 or not parallel.OPENMP:
+        pytest.skip("needs two cores")
+    code = f"""if True:
+        import os, {first}, numpy as np, fastml.kernels, threadpoolctl
+        from fastml._runtime.threads import active_threads
+        before = set(os.listdir("/proc/self/task"))
+        fastml.kernels.class_neighbors(np.random.rand(3000, 20), np.arange(3000) % 2, 1, 1)
+        helpers = set(os.listdir("/proc/self/task")) - before
+        print(active_threads(), min(len(os.sched_getaffinity(int(each))) for each in helpers))
+        with threadpoolctl.threadpool_limits(1):
+            print(active_threads())
+    """
+    allowed = len(os.sched_getaffinity(0))
+    assert run_alone(code, **variables) == f"{n_cores} {allowed}\n1"
