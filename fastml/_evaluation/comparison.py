@@ -146,8 +146,8 @@ def compare(
     test : {"auto", "t", "corrected_t", "mcnemar"}, default="auto"
         "t" is the paper's paired t-test, which overstates significance because the splits
         overlap; "corrected_t" allows for that. "mcnemar" is for accuracy, and needs each row to
-        be tested at most once. "auto" is "t" for several splits; for one, it is "mcnemar" or,
-        with another score, no test.
+        be tested at most once. "auto" is "corrected_t" for several splits; for one, it is
+        "mcnemar" or, with another score, no test.
     alpha : float, default=0.05
         The p-value under which a difference counts.
     n_jobs : int, optional
@@ -232,7 +232,7 @@ def _named(estimators: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
 
 def _choose_test(test: str, splits: list[Split], measure: Scoring) -> str:
     if test == "auto":
-        return "t" if len(splits) > 1 else "mcnemar" if measure.is_accuracy else "none"
+        return "corrected_t" if len(splits) > 1 else "mcnemar" if measure.is_accuracy else "none"
     if test == "mcnemar" and not measure.is_accuracy:
         raise ValueError(f"McNemar's test is for accuracy, not for {measure.name}.")
     if test == "mcnemar" and np.bincount(np.concatenate([held for _, held in splits])).max() > 1:

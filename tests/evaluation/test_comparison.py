@@ -22,7 +22,7 @@ MODELS = {
 
 
 def test_scores_t_test_and_points(raw_wine):
-    result = fastml.compare(MODELS, *raw_wine, cv=5, n_repeats=2)
+    result = fastml.compare(MODELS, *raw_wine, cv=5, n_repeats=2, test="t")
     folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=2, random_state=0)
     assert_allclose(
         result.scores, [cross_val_score(model, *raw_wine, cv=folds) for model in MODELS.values()]
@@ -34,8 +34,9 @@ def test_scores_t_test_and_points(raw_wine):
     assert "better" in str(result).splitlines()[2]
 
 
-def test_the_corrected_test_shrinks_t(iris):
-    result = fastml.compare(MODELS, *iris, cv=5, n_repeats=2, test="corrected_t")
+def test_the_default_test_allows_for_the_splits_overlap(iris):
+    result = fastml.compare(MODELS, *iris, cv=5, n_repeats=2)
+    assert result.test == "corrected_t"
     t = stats.ttest_rel(result.scores[0], result.scores[3]).statistic / np.sqrt(1 + 10 / 4)
     assert_allclose(result.p_values[0, 3], 2 * stats.t.sf(t, 9))
 
