@@ -40,13 +40,19 @@ def _affinity_forces(residuals: Array, codes: Array, n_neighbors: int) -> Array:
 
 
 def lfda_map(
-    X: Array, codes: Array, n_neighbors: int, shrinkage: float | None, embedding: str
+    X: Array,
+    codes: Array,
+    n_neighbors: int,
+    shrinkage: float | None,
+    embedding: str,
+    lift: float = 0.0,
 ) -> tuple[Array, float]:
     """The axes of centred rows sorted by class, best first, and the shrinkage, chosen if None.
 
     With F the affinities' Laplacian times the residuals R, the local scatter within classes is
     R' F / n_c. Adding that between them gives the total scatter, but with the affinities in
-    place of 1 for the pairs of a class: X' X + R' (F - n_c R) / n.
+    place of 1 for the pairs of a class: X' X + R' (F - n_c R) / n. `lift` is added to the
+    ratios that weight the axes.
     """
     n, sizes = len(X), np.bincount(codes)[codes, None]
     residuals = X - group_means(X, codes)[codes]
@@ -59,7 +65,7 @@ def lfda_map(
     ratios, axes = discriminants((both - within) / n, white)
     if embedding == "orthonormalized" and axes.size:
         axes = linalg.qr(axes, mode="economic")[0]
-    return axes * np.sqrt(ratios) if embedding == "weighted" else axes, shrinkage
+    return axes * np.sqrt(ratios + lift) if embedding == "weighted" else axes, shrinkage
 
 
 class LFDA(ClosedForm):

@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import TransformerMixin
 
 from fastml._linear.covariance import covariance_map
@@ -29,5 +30,9 @@ class Covariance(TransformerMixin, MahalanobisMixin):
         """Learn from rows (n_samples, n_features), or identifiers."""
         with self._fitting():
             rows = centred(self._training_rows(X))
-            self.components_ = leading(covariance_map(rows, 0.0)[0], rows.shape[1]).T
+            L = covariance_map(rows, 0.0)[0].T
+            if len(L) == rows.shape[1]:  # metric-learn's coordinates: the Cholesky factor of M
+                L = np.linalg.qr(L, mode="r")
+                L *= np.sign(L.diagonal())[:, None]
+            self.components_ = leading(L.T, rows.shape[1]).T
         return self

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from fastml._data.parameters import COUNT, NONE
 from fastml._linear.lfda import EMBEDDING, lfda_map
 from fastml._linear.scatter import leading
+from fastml._runtime.notices import warn
 from fastml._typing import Table
 from fastml.compat._fits import centred, count_outputs
 from fastml.compat.base_metric import Supervised
@@ -48,8 +49,14 @@ class LFDA(Supervised):
             count = count_outputs(self.n_components, "identity", d, ("identity",))
             (COUNT | NONE).check("k", self.k)
             EMBEDDING.check("embedding_type", self.embedding_type)
-            order, k = np.argsort(codes, kind="stable"), self.k or max(min(7, d - 1), 1)
-            axes = lfda_map(centred(rows[order]), codes[order], k, 0.0, self.embedding_type)[0]
+            most = max(d - 1, 1)
+            if self.k is not None and self.k > most:
+                warn(f"k={self.k} is more than metric-learn allows for {d} features: using {most}.")
+            order, k = np.argsort(codes, kind="stable"), min(self.k or 7, most)
+            # metric-learn adds the scatter within classes where the paper subtracts it.
+            axes, _ = lfda_map(
+                centred(rows[order]), codes[order], k, 0.0, self.embedding_type, lift=2.0
+            )
             if self.embedding_type != "orthonormalized":
                 axes /= np.sqrt(n)  # the paper whitens the scatter's sum, not its mean
             self.components_ = leading(axes, count).T

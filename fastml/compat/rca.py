@@ -53,6 +53,9 @@ class RCA(Twin):
                 f"The chunks vary in {axes.shape[1]} of the {X.shape[1]} directions, and the "
                 "metric ignores the others. fastml.RCA shrinks the covariance instead."
             )
+        elif k == X.shape[1]:  # metric-learn's coordinates: the symmetric root of M
+            turn, lengths, _ = np.linalg.svd(axes)
+            axes = turn * lengths @ turn.T
         self.components_ = leading(axes, k).T
 
 

@@ -83,8 +83,26 @@ def test_the_objectives_are_the_native_ones():
         (compat.Covariance(), (X,), fastml.Covariance(), None),
     ]:
         assert_allclose(matrix(adapter, *data), matrix(native, X, told), atol=3e-3)
-    lfda = matrix(fastml.LFDA(n_neighbors=3, shrinkage=0), X, y)
-    assert_allclose(matrix(compat.LFDA(), X, y), lfda / len(X))
+
+
+def test_lfda_caps_k_and_weights_its_axes_as_the_original_does():
+    weighted, white = (
+        matrix(fastml.LFDA(n_neighbors=3, embedding=kind, shrinkage=0), X, y)
+        for kind in ("weighted", "plain")
+    )
+    expected = (weighted + 2 * white) / len(X)
+    assert_allclose(matrix(compat.LFDA(), X, y), expected)
+    with pytest.warns(UserWarning, match="using 3"):
+        assert_allclose(matrix(compat.LFDA(k=9), X, y), expected)
+
+
+def test_the_closed_forms_have_the_originals_coordinates():
+    cholesky = np.linalg.cholesky(np.linalg.inv(np.cov(X.T))).T
+    assert_allclose(compat.Covariance().fit(X).components_, cholesky, atol=1e-9)
+    L = compat.RCA().fit(X, y).components_
+    within = sum(np.cov(X[y == c].T, bias=True) * np.mean(y == c) for c in np.unique(y))
+    assert_allclose(L, L.T, atol=1e-9)
+    assert_allclose(L @ within @ L, np.eye(4), atol=1e-9)
 
 
 @pytest.mark.parametrize("diagonal", [False, True])
