@@ -79,7 +79,8 @@ def calibrate(scores: Array, truth: Array, weights: Array, prior: Array, link: s
     chances = _log_loss(unpack(point, own).logits(scores), truth, weights, link)[1]
     excess, variances = chances - truth, chances * (1 - chances) + 1e-3 * prior
     evidence = [
-        np.abs(weights @ (excess * feature)) / np.sqrt(weights**2 @ (variances * feature**2) + 1e-12)
+        np.abs(weights @ (excess * feature))
+        / np.sqrt(weights**2 @ (variances * feature**2) + 1e-12)
         for feature in (scores[0], 1.0)
     ]
     if len(own := np.flatnonzero(np.maximum(*evidence) > _OWN_EVIDENCE)):

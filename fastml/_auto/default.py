@@ -91,7 +91,9 @@ def fit_default(
     shares = importances(selected.map, problem.X, sources, X.shape[1])
     scores = _note_choice(selected, judged, log)
     fitted = EncodedMap(encoder, selected.map)
-    return DefaultFit(fitted, scores, shares, selected, examples, units, has_twins, isinstance(judged, Targets))
+    return DefaultFit(
+        fitted, scores, shares, selected, examples, units, has_twins, isinstance(judged, Targets)
+    )
 
 
 def _encoded(encoder: ColumnEncoder | SparseEncoder, X: Rows) -> Rows:
@@ -134,14 +136,21 @@ def _better_scaling(
 
     def score(name: str) -> Scores:
         problem = Problem(encoders[name].transform(X), task, seed)
-        points = problem.X if isinstance(task, Targets) else plain_view(problem).final.transform(problem.X)
+        points = (
+            problem.X
+            if isinstance(task, Targets)
+            else plain_view(problem).final.transform(problem.X)
+        )
         return task.score([Placement(split, points) for split in task.pooled(splits)])
 
     return select(encoders, score).winner
 
 
 def _note_rows(examples: Examples, log: Log) -> None:
-    n_rows, n_distinct = np.count_nonzero(examples.copies >= 0), len(np.unique(examples.copies[examples.copies >= 0]))
+    n_rows, n_distinct = (
+        np.count_nonzero(examples.copies >= 0),
+        len(np.unique(examples.copies[examples.copies >= 0])),
+    )
     if n_distinct < n_rows:
         usual = ", and a new copy is taken for the usual query" * examples.holds_out_copies
         log.note("Rows", f"{n_distinct:,} of {n_rows:,} are distinct{usual}")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._auto.calibration import Calibration, blend_shares, calibrate
-from fastml._auto.ridge import LOCAL, ROUGH, Kernel, KernelRidge, RidgeFit, unfitted_term
+from fastml._auto.ridge import LOCAL, ROUGH, Kernel, KernelRidge, RidgeFit, stretch, unfitted_term
 from fastml._auto.views.view import MOST_ALL_HELD, Problem, View
 from fastml._auto.views.whitened import within_classes
 from fastml._maps.estimate import EstimateMap, KernelSum, linked
@@ -55,6 +55,7 @@ class _Fit(NamedTuple):
     rows: Array
     guesses: Array
     ridge: float
+    scale: float  # of the guesses, over the sums that made them
     whole: KernelSum | None  # if the fit that was judged is the one to keep
 
 
@@ -104,7 +105,9 @@ class Estimator:
         for term, fit, factors in zip(terms, fits, shares * calibration.slopes[0], strict=True):
             if factors.any():
                 whole = fit.whole or self._whole(term, most, fit.ridge)
-                coefficients = whole.coefficients * factors.astype(whole.coefficients.dtype)
+                coefficients = whole.coefficients * (fit.scale * factors).astype(
+                    whole.anchors.dtype
+                )
                 kept_terms.append(replace(whole, coefficients=coefficients))
                 parts.append(term.name)
         fitted = EstimateMap(kept_terms, calibration.intercepts, self.task.link, None, _SHARPNESS)
@@ -137,7 +140,9 @@ class Estimator:
     ) -> KernelRidge:
         X = self.problem.X[rows]
         ramps = Ramps.over_quantiles(X, _RAMPS_EACH, _RAMPS_IN_ALL) if term.has_ramps else None
-        projection = np.ascontiguousarray(view.components.T) if isinstance(view, LinearMap) else None
+        projection = (
+            np.ascontiguousarray(view.components.T) if isinstance(view, LinearMap) else None
+        )
         unfitted = unfitted_term(X, term.kernel, ramps, projection)
         return KernelRidge(unfitted, self.task, rows, n_held, is_open)
 
@@ -148,19 +153,22 @@ class Estimator:
         sides: list[tuple[Split, Map | None]] = [(s, None) for s in self.task.pooled(self.splits)]
         if term.view:
             sides = list(zip(term.view.splits, term.view.blind, strict=True))
-        rows, fits = [], list[RidgeFit]()
+        parts, fits = [], list[RidgeFit]()
         for (fitted, held, is_open), view in sides:
             if not len(held := np.intersect1d(held, judged)):
                 continue
             anchors = np.append(self.task.sample(fitted, most - len(held) * is_open), held)
-            rows.append(anchors if judges_all and is_open else held)
-            system = self._ridge(term, view, anchors, len(rows[-1]), is_open)
+            parts.append(anchors if judges_all and is_open and len(sides) == 1 else held)
+            system = self._ridge(term, view, anchors, len(parts[-1]), is_open)
             fits.append(self._tuned(system) if ridge is None else system.solve(ridge))
             ridge = fits[-1].ridge
-        order = np.argsort(listed := np.concatenate(rows))
+        order = np.argsort(listed := np.concatenate(parts))
         guesses = np.vstack([fit.guesses for fit in fits])[order]
         whole = fits[0].term if len(sides) == 1 and self.splits[0].open else None
-        return _Fit(listed[order], guesses, fits[0].ridge, whole)
+        rows, weights = listed[order], self.task.capped_weights
+        truth = self.task.matrix(rows) - self.task.mean(weights)
+        scale = stretch(self.task.link, guesses, truth, weights[rows])
+        return _Fit(rows, scale * guesses, fits[0].ridge, scale, whole)
 
     def _tuned(self, system: KernelRidge) -> RidgeFit:
         """From the first term's ridge, and no further if it is far behind another term."""
@@ -181,7 +189,9 @@ class Estimator:
         blocks = [slice(None)] if self.task.n_classes else [slice(j, j + 1) for j in range(t)]
         shares = np.empty((len(fits), t))
         for block in blocks:
-            shares[:, block] = blend_shares(guesses[..., block], truth[:, block], weights[rows])[:, None]
+            shares[:, block] = blend_shares(guesses[..., block], truth[:, block], weights[rows])[
+                :, None
+            ]
         return np.einsum("mnt,mt->nt", guesses, shares), shares
 
     def _calibrate(self, sums: Array, rows: Array) -> tuple[Array, Calibration]:

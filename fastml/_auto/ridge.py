@@ -19,7 +19,7 @@ _FIRST_RIDGE, _RIDGE_STEP, _MOST_RIDGE, _LEAST_GAIN = 0.1, 4.0, 30.0, 0.003
 _LEAST_RIDGE = {np.dtype(np.float32): 3e-4, np.dtype(np.float64): 1e-6}
 _FEWEST_IN_FLOAT32, _MOST_IN_FLOAT64 = 200, 1000
 _ROWS_FOR_MEDIAN = 100
-_MOST_MIXTURES = 8
+_MOST_MIXTURES, _MOST_STRETCH = 8, 4.0
 
 
 class Kernel(NamedTuple):
@@ -69,7 +69,7 @@ class KernelRidge:
         self.fitted = slice(None if is_open else self.held.start)
         self.Y = task.matrix(rows) - task.mean(task.capped_weights)
         self.weights, self.groups = task.capped_weights[rows], task.group_codes[rows[self.held]]
-        self.least_ridge = _LEAST_RIDGE[term.anchors.dtype]
+        self.link, self.least_ridge = task.link, _LEAST_RIDGE[term.anchors.dtype]
         self._kernels: dict[type, Array] = {}
 
     def _kernel(self, ridge: float) -> Array:
@@ -107,9 +107,18 @@ class KernelRidge:
             guesses = Y[held] - _left_out_residuals(root, coefficients[held], self.groups)
         else:
             guesses = embed(kernel[held], coefficients) if len(self.groups) else Y[:0]
-        error = float(self.weights[held] @ ((guesses - self.Y[held]) ** 2).sum(axis=1))
+        scale = stretch(self.link, guesses, self.Y[held], self.weights[held])
+        error = float(self.weights[held] @ ((scale * guesses - self.Y[held]) ** 2).sum(axis=1))
         term = replace(self.term, coefficients=coefficients.astype(self.term.anchors.dtype))
         return RidgeFit(term, guesses.astype(np.float64), ridge, error)
+
+
+def stretch(link: str, guesses: Array, truth: Array, weights: Array) -> float:
+    """The factor that undoes a ridge's shrinkage, as the calibration of probabilities will."""
+    if link == "identity":
+        return 1.0
+    along, size = (weights @ np.einsum("ij,ij->i", guesses, each) for each in (truth, guesses))
+    return float(np.clip(along / (size or 1), 1, _MOST_STRETCH))
 
 
 def _left_out_residuals(root: Array, coefficients: Array, groups: Array) -> Array:
@@ -128,4 +137,6 @@ def input_gradients(term: KernelSum, points: Rows) -> Array:
     coefficients = term.coefficients
     mixed, squares = leading_axes(coefficients, _MOST_MIXTURES)
     mixed = mixed[:, squares >= 1e-5 * squares[0]]  # class shares have one mixture too many
-    return term.unprojected(term.gradients(points, embed(coefficients, mixed.astype(points.dtype, "C"))))
+    return term.unprojected(
+        term.gradients(points, embed(coefficients, mixed.astype(points.dtype, "C")))
+    )

@@ -55,7 +55,9 @@ class Selected(NamedTuple):
     left_out_points: Array  # of the rows that the estimate can leave out
 
 
-def select_metric(problem: Problem, n_components: int | None, has_twins: bool, log: Log) -> Selected:
+def select_metric(
+    problem: Problem, n_components: int | None, has_twins: bool, log: Log
+) -> Selected:
     """Learn every view that suits, and any estimate, and keep what held-out rows favour."""
     plain, trials = plain_view(problem), _Trials(problem, n_components)
     if not plain.splits:
@@ -69,7 +71,9 @@ def select_metric(problem: Problem, n_components: int | None, has_twins: bool, l
                 continue
         views += candidate.views(problem)
     # A query finds its twins by the plain metric, which a learned view may have lost.
-    metrics = [Metric(_beside(plain, v, problem) if has_twins and v is not plain else v) for v in views]
+    metrics = [
+        Metric(_beside(plain, v, problem) if has_twins and v is not plain else v) for v in views
+    ]
     choice = select(metrics, trials.score)
     if isinstance(problem.task, Targets) and problem.task.n_outputs <= MOST_OUTPUTS:
         log.step("estimate")
@@ -80,9 +84,8 @@ def select_metric(problem: Problem, n_components: int | None, has_twins: bool, l
         ]
         if trials.add_estimate(useful, choice.winner):
             log.step("choice")
-            bases = dict.fromkeys([choice.winner.view, plain])
-            guided = [Metric(view, weight) for weight in _ESTIMATE_WEIGHTS for view in bases]
-            choice = select([metrics[0], *guided[: len(bases) + 1], *metrics[1:]], trials.score)
+            guided = [Metric(choice.winner.view, weight) for weight in _ESTIMATE_WEIGHTS]
+            choice = select([metrics[0], *guided, *metrics[1:]], trials.score)
     return trials.selected(choice.winner, choice)
 
 
@@ -152,7 +155,9 @@ class _Trials:
             points = guided.points(points, self._estimates)
         if self.n_components is None:
             return Placement(split, points, queries)
-        reduction = self._reduction(metric, points[self.problem.task.subset(split.fitted)[0]], points)
+        reduction = self._reduction(
+            metric, points[self.problem.task.subset(split.fitted)[0]], points
+        )
         queries = None if queries is None else reduction.transform(queries)
         return Placement(split, reduction.transform(points), queries)
 
@@ -167,7 +172,9 @@ class _Trials:
         assert self.n_components is not None
         some = (known if len(known) else points)[:_SAMPLE]
         centre = some.mean(axis=0, dtype=np.float64)
-        axes = leading(leading_axes(some - centre, self.n_components)[0], self.n_components).T.copy()
+        axes = leading(
+            leading_axes(some - centre, self.n_components)[0], self.n_components
+        ).T.copy()
         is_learned = metric.weight or metric.view.name != PLAIN
         has_directions = is_learned and not isinstance(self.problem.task, Amounts)
         if has_directions and self.n_components >= FEWEST_FOR_COSINE:

@@ -191,7 +191,9 @@ class GuidedMap(Map, tag="guided", fields=("view", "estimate", "weight")):
         """The points of rows that have these places in the view, and these estimates."""
         if not self.weight:
             return viewed
-        return np.hstack([viewed, self.weight * self.estimate.points(estimates)], dtype=viewed.dtype)
+        return np.hstack(
+            [viewed, self.weight * self.estimate.points(estimates)], dtype=viewed.dtype
+        )
 
     def transform(self, X: Rows) -> Array:
         return self.locate(X)[0] if self.weight else self.view.transform(X)

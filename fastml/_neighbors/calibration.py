@@ -61,7 +61,9 @@ def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int
         poll = _Poll(held, int(min(depth, len(task) - 1)))
         sizes = np.array([size]) if size else _SIZES
         prior_weights = np.array([1e-9]) if size else _PRIOR_WEIGHTS[held.were_seen :]
-        vote.sharpness, vote.prior_weight, found, guesses = poll.best(sizes, typical * prior_weights)
+        vote.sharpness, vote.prior_weight, found, guesses = poll.best(
+            sizes, typical * prior_weights
+        )
         if held.estimates is not None and not size:
             vote.estimate_share, guesses = poll.blended(guesses, held.estimates)
         if found < depth or vote.estimate_share > 0.5:
@@ -155,7 +157,9 @@ class _Poll:
         lead = np.take_along_axis(estimates, self.outputs, axis=1) - voted
 
         def score(share: float) -> Scores:  # n rows cannot tell a rare error from a rarer one
-            return self._scores(voted + share * lead, 1 - _FEWEST_ERRORS / (len(lead) + _FEWEST_ERRORS))
+            return self._scores(
+                voted + share * lead, 1 - _FEWEST_ERRORS / (len(lead) + _FEWEST_ERRORS)
+            )
 
         share = float(select(_SHARES, score).winner)
         return share, voted + share * lead
@@ -165,7 +169,9 @@ class _Poll:
         with_twins = self._neighbors(replace(self.held.task, groups=None))
 
         def loss(trust: tuple[float, float]) -> float:
-            moved = (towards_copies(guesses, near, *trust, None) for near in (with_twins, self.near))
+            moved = (
+                towards_copies(guesses, near, *trust, None) for near in (with_twins, self.near)
+            )
             return sum(float(self._losses(each) @ self.weights) for each in moved)
 
         radii = np.quantile(with_twins.distances[:, 0], _TWIN_QUANTILES).tolist()

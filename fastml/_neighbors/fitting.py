@@ -58,7 +58,10 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
     if estimate is None or batch.estimates is None:
         return Fitted(batch, held)
     is_left_out = np.isin(examples.position, estimate.rows)
-    rows, places = sample[is_left_out], np.searchsorted(estimate.rows, examples.position[is_left_out])
+    rows, places = (
+        sample[is_left_out],
+        np.searchsorted(estimate.rows, examples.position[is_left_out]),
+    )
     batch.estimates[rows] = estimate.left_out[places]
     points = selected.left_out_points[places].astype(batch.points.dtype)
     return Fitted(batch, held._replace(estimates=estimate.of(held.rows)), [rows, points])
@@ -73,7 +76,9 @@ def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -
         return Fitted(batch, None)
     index = learners.metric_of(learner, batch.points.shape[1]).index
     held = held_out_rows(learner if may_try else None, given, batch, located.rows)
-    return Fitted(batch, held._replace(placements=[p._replace(index=index) for p in held.placements]))
+    return Fitted(
+        batch, held._replace(placements=[p._replace(index=index) for p in held.placements])
+    )
 
 
 def new_batch(
@@ -100,7 +105,10 @@ def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> 
         near = twins.Neighborhoods(rows[origin])
         if (originals := twins.jittered_originals(near, examples.task.strata)) is not None:
             examples = examples.merged_into(originals)
-            origin, batch.groups = examples.origin, np.unique(examples.copies, return_inverse=True)[1]
+            origin, batch.groups = (
+                examples.origin,
+                np.unique(examples.copies, return_inverse=True)[1],
+            )
     points = batch.points[origin]
     task, units = standardized(examples.task, points)
     splits = task.splits(0, enough=0)

@@ -136,7 +136,9 @@ def fit_arguments(estimator: Any, given: dict[str, Any]) -> dict[str, Any]:
             for name, step in estimator.steps
             for key, value in fit_arguments(step, given).items()
         }
-    taken = (key for key in given if hasattr(estimator, "fit") and has_fit_parameter(estimator, key))
+    taken = (
+        key for key in given if hasattr(estimator, "fit") and has_fit_parameter(estimator, key)
+    )
     return {key: given[key] for key in taken if given[key] is not None}
 
 
@@ -149,4 +151,6 @@ def fit_learner(learner: Any, X: Table, y: Any, weights: Array | None, groups: A
         )
     if not isinstance(learner, FrozenEstimator):
         with config_context(enable_metadata_routing=False):
-            learner.fit(X, y, **fit_arguments(learner, {"sample_weight": weights, "groups": groups}))
+            learner.fit(
+                X, y, **fit_arguments(learner, {"sample_weight": weights, "groups": groups})
+            )

@@ -114,7 +114,9 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         earlier = getattr(self, "learner_", None)
         with self._fitting():
             task = read_targets(y, count_rows(X), sample_weight, are_amounts=True)[0]
-            self._fit_rows(X, _as_given(task.values), task, sample_weight is not None, groups, earlier)
+            self._fit_rows(
+                X, _as_given(task.values), task, sample_weight is not None, groups, earlier
+            )
         return self
 
     def add(self, X: Table, y: ArrayLike) -> Self:

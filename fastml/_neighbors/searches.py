@@ -88,7 +88,9 @@ class Searches(Estimator):
             32.0 * n_queries * k, "This search", "Pass fewer rows, or lower n_neighbors."
         )
         with threads(self.n_threads):
-            asking: list[tuple[int | None, Array]] = list(enumerate(b.points for b in self._batches_))
+            asking: list[tuple[int | None, Array]] = list(
+                enumerate(b.points for b in self._batches_)
+            )
             parts = [
                 (near.distances.astype(queries.dtype), near.rows)
                 for place, queries in (asking if X is None else [(None, self._points(X))])

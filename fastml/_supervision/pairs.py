@@ -77,7 +77,9 @@ class PairTask(Task):
             held = self.pairs.subset(split.held)
             matches, apart = held.indices[held.similar], held.indices[~held.similar]
             if 4 * len(apart) < len(matches):  # the rows of two different matches stand in
-                crossed = np.column_stack([matches[:, 0], np.roll(matches[:, 1], len(matches) // 2)])
+                crossed = np.column_stack(
+                    [matches[:, 0], np.roll(matches[:, 1], len(matches) // 2)]
+                )
                 apart = np.vstack([apart, crossed])
             near, far = _lengths(points, matches), np.sort(_lengths(points, apart))
             ranks = np.searchsorted(far, near, "left") + np.searchsorted(far, near, "right")

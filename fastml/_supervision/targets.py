@@ -82,10 +82,15 @@ class Targets(Task):
         ]
 
     def pooled(self, splits: list[Split]) -> list[Split]:
-        if len(splits) < 2 or not splits[0].open:
+        groups = self.group_codes
+        if (
+            len(splits) < 2
+            or not splits[0].open
+            or np.bincount(groups).max() > _LARGEST_SKIPPED_GROUP
+        ):
             return splits
         held = np.sort(held_rows(splits))
-        return [Split(np.setdiff1d(np.arange(len(self)), held), held)]
+        return [Split(np.flatnonzero(~np.isin(groups, groups[held])), held)]
 
     def subset(self, items: Array) -> tuple[Array, Self]:
         position = np.full(len(self), -1)
@@ -131,7 +136,7 @@ class Targets(Task):
         (fitted, held, is_open), points, queries, index = placement
         queries = points[held] if queries is None else queries
         n_own = int(np.bincount(self.group_codes)[self.group_codes[held]].max())
-        if is_open and (n_own <= _LARGEST_SKIPPED_GROUP or not len(fitted)):
+        if is_open and n_own <= _LARGEST_SKIPPED_GROUP:
             distances, rows = index(points).query(queries, min(k + n_own, len(self)))
             is_own = self.group_codes[rows] == self.group_codes[held, None]
         else:

@@ -5,6 +5,7 @@ Each kind is first sought among a few rows, so a table that has none pays little
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -12,15 +13,17 @@ from fastml._data.scaling import dense
 from fastml._runtime.memory import pieces
 from fastml._search.index import index_of, without
 from fastml._select.pair_folds import linked_groups
-from fastml._supervision.targets import Targets
+from fastml._select.scores import is_clear_gain
+from fastml._supervision.targets import Targets, group_means
 from fastml._supervision.voting import Neighbors
 from fastml._typing import Array, Rows
 
-_DEPTH, _TRIAL_ROWS = 64, 128
+_DEPTH, _DEEPEST, _TRIAL_ROWS = 64, 256, 128
 _JITTER = 1e-3  # of the distance to the next row that is no copy
-_RARELY_SO_NEAR = 0.03  # rows expected within a twin's distance, for each that is there
+_RARELY_SO_NEAR = 0.08  # rows expected within a twin's distance, for each that is there
 _COMMON = 0.25  # of the rows
-_VOTERS = 5
+_VOTERS, _MOST_JOINS, _MARGIN = 5, 6, 1.3
+_FLATTERY = 2.5  # the error of a vote without twins, over that with them
 _LINE_COLUMNS, _OFF_LINE, _MOST_ROUNDS = 32, 1e-8, 4
 
 
@@ -30,17 +33,26 @@ class Neighborhoods:
     def __init__(self, points: Rows) -> None:
         self.points, self.n = points, points.shape[0]
         self.search = index_of(points).query
-        self.trial = self.of(np.arange(min(self.n, _TRIAL_ROWS)))
 
-    def of(self, rows: Array) -> tuple[Array, Array]:
+    @cached_property
+    def trial(self) -> tuple[Array, Array]:
+        """Those of the first few rows."""
+        return self.of(np.arange(min(self.n, _TRIAL_ROWS)))
+
+    def of(self, rows: Array, depth: int = _DEPTH) -> tuple[Array, Array]:
         """Distances and row numbers."""
-        return without(rows, *self.search(self.points[rows], min(_DEPTH + 1, self.n)))
+        return without(rows, *self.search(self.points[rows], min(depth + 1, self.n)))
 
     def everywhere(self) -> Iterator[tuple[Array, Array, Array]]:
         """A few rows at a time, with their distances and neighbours."""
         for piece in pieces(self.n, 4 * _DEPTH):
             rows = np.arange(piece.start, piece.stop)
             yield rows, *self.of(rows)
+
+
+def _count_steps(X: Array) -> Array:
+    """For each column, its distinct values less one."""
+    return np.count_nonzero(np.diff(np.sort(X, axis=0), axis=0) > 0, axis=0)
 
 
 def _linked(links: list[tuple[Array, Array]], n: int) -> Array:
@@ -71,8 +83,9 @@ def interpolated_originals(near: Neighborhoods, X: Rows, strata: Array) -> Array
     X holds the rows as given, since any bend in their scaling would hide the segments.
     """
     some = dense(X[:_TRIAL_ROWS])
-    n_values = np.count_nonzero(np.diff(np.sort(some, axis=0), axis=0) > 0, axis=0)
-    columns = np.argsort(-n_values * ~np.isnan(some).any(axis=0), kind="stable")[:_LINE_COLUMNS]
+    columns = np.argsort(-_count_steps(some) * ~np.isnan(some).any(axis=0), kind="stable")[
+        :_LINE_COLUMNS
+    ]
     cells = np.nan_to_num(dense(X[:, columns]).astype(np.float64))
     cells /= np.abs(cells).max(axis=0).clip(1e-300)
     cells /= cells.std(axis=0).clip(1e-12)
@@ -122,32 +135,45 @@ def twin_groups(near: Neighborhoods, task: Targets) -> Array | None:
 
     Among independent rows in m dimensions, the number within a distance r grows as r^m. A twin
     is far nearer than that law, fitted to a row's farther neighbours, leads one to expect.
+    Rows that merely share their levels look like twins too, but they flatter far less.
     """
-    distances, found = near.trial
-    depth, rows = distances.shape[1], np.arange(len(distances))
+    rows = np.arange(min(near.n, _TRIAL_ROWS))
+    distances, found = near.of(rows, int(np.clip(near.n // 6, _DEPTH, _DEEPEST)))
+    depth = distances.shape[1]
     if depth < 4 * _VOTERS or not distances[:, depth // 2 - 1].all():
         return None
     growth = np.median(np.log(distances[:, -1] / distances[:, depth // 2 - 1]))
-    dimension = np.log(2) / max(growth, 1e-3)
-
-    def are_twins(distances: Array) -> Array:
-        expected = depth * (distances / distances[:, -1:].clip(1e-300)) ** dimension
-        return expected < _RARELY_SO_NEAR * np.arange(1, depth + 1)
-
-    is_twin = are_twins(distances) & (task.group_codes[found] != task.group_codes[rows, None])
-    if is_twin.any(axis=1).mean() < 2 * _COMMON:
+    expected = depth * (distances / distances[:, -1:]) ** (np.log(2) / max(growth, 1e-3))
+    is_rare = expected < _RARELY_SO_NEAR * np.arange(1, depth + 1)
+    is_rare &= task.group_codes[found] != task.group_codes[rows, None]
+    farthest = (distances * is_rare).max(axis=1)
+    if np.mean(farthest > 0) < 2 * _COMMON:
         return None
+    radius = _MARGIN * float(np.quantile(farthest[farthest > 0], 0.9))
     voters = Neighbors(distances, found, task.values[found], task.capped_weights[found])
-    others = voters.picked(np.argsort(is_twin, axis=1, kind="stable"))
+    others = voters.picked(np.argsort(distances < radius, axis=1, kind="stable"))
     seen, unseen = (task.judge_vote(each, _VOTERS, "linear", rows) for each in (voters, others))
-    if not seen.beats(unseen):
+    if not is_clear_gain(_FLATTERY * seen.merits - unseen.merits, seen.weights):
         return None
-    first = np.unique(task.group_codes, return_index=True, return_inverse=True)
-    links = [(np.arange(near.n), first[1][first[2]])]
-    for some, distances, found in near.everywhere():
-        at, rank = np.nonzero(are_twins(distances))
-        links.append((some[at], found[at, rank]))
-    clusters = _linked(links, near.n)
+    clusters = _clusters(near.points, task.group_codes, radius)
     # A cluster that is much of its class is no subject, but what there is to learn.
     is_large = np.bincount(clusters)[clusters] > _COMMON * np.bincount(task.strata)[task.strata]
-    return None if is_large.mean() > _COMMON else clusters
+    return clusters if is_large.mean() <= _COMMON else None
+
+
+def _clusters(points: Rows, groups: Array, radius: float) -> Array:
+    """Join each group to the nearest, while their centres are within the radius.
+
+    Centres have less noise than rows, so they tell subjects apart where rows would chain them.
+    The radius shrinks with that noise, but more slowly: a subject in two groups is the worse fault.
+    """
+    clusters = np.unique(groups, return_inverse=True)[1]
+    for _ in range(_MOST_JOINS):
+        centres = group_means(points, np.ones(len(clusters)), clusters)
+        distances, found = index_of(centres).among_themselves(1)
+        noise = 1 / np.bincount(clusters)
+        reach = radius * ((noise + noise[found[:, 0]]) / 2) ** 0.25
+        if not len(close := np.flatnonzero(distances[:, 0] < reach)):
+            break
+        clusters = _linked([(close, found[close, 0])], len(found))[clusters]
+    return clusters

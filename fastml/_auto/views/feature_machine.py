@@ -33,7 +33,9 @@ def _learn(problem: Problem) -> Variants:
     for _ in range(_ROUNDS):
         term = unfitted_term(X, ROUGH, projection=_power(metric, 0.5))
         term = KernelRidge(term, task, everyone, 0).solve(max(ridge, _LEAST_RIDGE)).term
-        gradients = input_gradients(term, term.anchors[:_ROWS_FOR_GRADIENTS]).reshape(-1, X.shape[1])
+        gradients = input_gradients(term, term.anchors[:_ROWS_FOR_GRADIENTS]).reshape(
+            -1, X.shape[1]
+        )
         metric = _power(gradients.T @ gradients, 0.5)
     return {"feature machine": lambda: LinearMap((basis @ _power(metric, 0.5)).T)}
 

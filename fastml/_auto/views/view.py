@@ -13,7 +13,7 @@ from fastml._maps.chained import IdentityMap
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
 from fastml._maps.sparse import FoldedMap
-from fastml._select.splits import Split
+from fastml._select.splits import MOST_HELD, Split
 from fastml._supervision.targets import Targets
 from fastml._supervision.task import Task
 from fastml._typing import Rows
@@ -24,6 +24,7 @@ Variants: TypeAlias = dict[str, Callable[[], Map]]
 
 PLAIN = "plain"
 MOST_ALL_HELD = 1500  # up to here, every row is held out in turn
+_MOST_GROUPS_ALL_HELD = 200  # and some rows of every group
 _FOLDED_CELLS, _FEWEST_FOLDED, _MOST_FOLDED = 2**23, 512, 4096
 
 
@@ -54,7 +55,10 @@ class Problem:
             return task.splits(self.seed)
         if len(task) <= MOST_ALL_HELD:
             return task.splits(self.seed, n_folds, enough=len(task))
-        return task.splits(self.seed, enough=0)
+        if len(np.unique(task.group_codes)) > _MOST_GROUPS_ALL_HELD:
+            return task.splits(self.seed, enough=0)
+        splits = task.splits(self.seed, enough=len(task))
+        return [split._replace(held=split.held[: MOST_HELD // len(splits)]) for split in splits]
 
     def side(self, split: Split) -> "Problem":
         """What a fit may see."""

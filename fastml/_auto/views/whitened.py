@@ -33,7 +33,9 @@ class WithinClasses:
     def of(cls, X: Rows, classes: Classes) -> Self:
         """Measure some dense rows. A class that they lack is put at the centre."""
         weights, n = classes.capped_weights, len(classes)
-        members = sparse.csr_array((weights, (classes.values, np.arange(n))), (classes.n_outputs, n))
+        members = sparse.csr_array(
+            (weights, (classes.values, np.arange(n))), (classes.n_outputs, n)
+        )
         totals, sums = members.sum(axis=1)[:, None], members @ X
         centre = sums.sum(axis=0) / totals.sum()
         means = (sums + 1e-9 * centre) / (totals + 1e-9)
@@ -45,7 +47,9 @@ class WithinClasses:
 
     def whitening(self, shrinkage: float, normalize: bool = False) -> DampedMap:
         """The inverse root of the shrunk covariance, up to a factor."""
-        return DampedMap(self.centre, self.axes, (1 + self.variances / shrinkage) ** -0.5, normalize)
+        return DampedMap(
+            self.centre, self.axes, (1 + self.variances / shrinkage) ** -0.5, normalize
+        )
 
     def discriminant(self, shrinkage: float) -> tuple[Array, Array]:
         """Slopes (d, t) and intercepts: less half the whitened squared distance to each mean."""
