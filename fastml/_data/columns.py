@@ -31,14 +31,23 @@ def as_table(X: Table) -> Any:
     """A frame, a sparse matrix or a Dask array as it is; anything else as a NumPy matrix."""
     if is_dask_array(X) and is_out_of_core(X):
         return Blocks(X).source
-    if sparse.issparse(X) or (_frame(X) is not None and 0 not in X.shape):
+    if nw.dependencies.is_dask_dataframe(X) or nw.dependencies.is_polars_lazyframe(X):
+        X = X.compute() if hasattr(X, "compute") else X.collect()
+    X = inputs.unmasked(X)
+    if sparse.issparse(X) or (as_frame(X) is not None and 0 not in X.shape):
         inputs.check_structure(X)
         is_swapped = sparse.issparse(X) and not X.dtype.isnative  # SciPy cannot index such rows
         return X.astype(X.dtype.newbyteorder()) if is_swapped else X
     # From a list, NumPy would turn the numbers and gaps beside a text into texts.
-    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
+    # It would also give each as much room as the longest.
+    if isinstance(X, list | tuple) and any(map(_has_text, X)):
         X = np.array(X, dtype=object)
     return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+
+
+def _has_text(row: Any) -> bool:
+    cells = row if isinstance(row, list | tuple) else [row]
+    return not {str, bytes, np.str_}.isdisjoint(map(type, cells))
 
 
 def take_rows(table: Any, rows: Array) -> Any:
@@ -47,14 +56,14 @@ def take_rows(table: Any, rows: Array) -> Any:
         return table[rows].compute()
     if sparse.issparse(table):
         return sparse.csr_array(table)[rows]
-    return table[rows] if (frame := _frame(table)) is None else frame[rows, :].to_native()
+    return table[rows] if (frame := as_frame(table)) is None else frame[rows, :].to_native()
 
 
 def find_categories(table: Any, declared: Any) -> Categories:
     """The commonest levels of each column that holds text, or else that `declared` lists."""
-    names = _names(table)
+    names = column_names(table)
     chosen = None if isinstance(declared, str) else _positions(declared, names)
-    if not chosen and _is_numeric(table):
+    if not chosen and is_numeric(table):
         return [None] * len(names)
     columns = _columns(table)
     if chosen is None:
@@ -69,45 +78,47 @@ def find_categories(table: Any, declared: Any) -> Categories:
 
 def read_table(table: Any, categories: Categories) -> Rows:
     """A table of the right width as floats, among which only a dense matrix may have NaN."""
-    if all(levels is None for levels in categories) and _is_numeric(table):
+    if all(levels is None for levels in categories) and is_numeric(table):
         if sparse.issparse(table):
             return inputs.tidy(check_array(table, **inputs.ARRAY_OPTIONS))
         matrix = as_floats("X", np.asarray(table))
     else:
         matrix = np.empty(table.shape)
-        for j, (name, column) in enumerate(zip(_names(table), _columns(table), strict=True)):
+        for j, (name, column) in enumerate(zip(column_names(table), _columns(table), strict=True)):
             with _naming(name):
                 levels = categories[j]
                 matrix[:, j] = _numbers(column) if levels is None else _codes(column, levels)
     if np.isnan(magnitude(matrix)) and np.isinf(matrix).any():
         row, j = np.argwhere(np.isinf(matrix))[0]
         raise ValueError(
-            f"X contains infinity (see row {row}, column {_names(table)[j]!r}). Write a gap as NaN."
+            f"X contains infinity (see row {row}, column {column_names(table)[j]!r}). Write a gap as NaN."
         )
     return matrix
 
 
-def _frame(table: Any) -> Any:
+def as_frame(table: Any) -> Any:
+    """A data frame of any library as one of narwhals'; None for anything else."""
     if isinstance(table, np.ndarray) or not nw.dependencies.is_into_dataframe(table):
         return None
     return nw.from_native(table, eager_only=True)
 
 
-def _names(table: Any) -> list[Any]:
-    frame = _frame(table)
+def column_names(table: Any) -> list[Any]:
+    """A frame's names, or a matrix's positions."""
+    frame = as_frame(table)
     return list(range(table.shape[1])) if frame is None else frame.columns
 
 
-def _is_numeric(table: Any) -> bool:
+def is_numeric(table: Any) -> bool:
     """Whether NumPy reads the whole table as numbers."""
-    if (frame := _frame(table)) is None:
+    if (frame := as_frame(table)) is None:
         return table.dtype.kind in "fiub"
     kinds = frame.schema.dtypes()
     return all(kind.is_numeric() for kind in kinds) and np.asarray(table).dtype.kind in "fiu"
 
 
 def _columns(table: Any) -> list[Any]:
-    frame = _frame(table)
+    frame = as_frame(table)
     return list(dense(table).T if frame is None else frame.iter_columns())
 
 

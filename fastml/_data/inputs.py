@@ -33,10 +33,18 @@ def column_names(X: Table) -> list[str]:
     return names if all(isinstance(name, str) for name in names) else []
 
 
+def unmasked(X: Table) -> Table:
+    """A masked array with NaN in its masked cells, which NumPy would otherwise read as values."""
+    if not isinstance(X, np.ma.MaskedArray):
+        return X
+    kind = X.dtype if X.dtype.kind == "f" else float if X.dtype.kind in "iub" else object
+    return X.astype(kind).filled(np.nan)
+
+
 def numeric_rows(X: Table, estimator: Any) -> Rows:
     """What a user passed as checked rows, or an error that says what takes text and gaps."""
     try:
-        return tidy(check_array(X, input_name="X", estimator=estimator, **ARRAY_OPTIONS))
+        return tidy(check_array(unmasked(X), input_name="X", estimator=estimator, **ARRAY_OPTIONS))
     except (ValueError, TypeError) as error:
         if not re.search("NaN|NAType|could not convert|could not be promoted", str(error)):
             raise

@@ -1,0 +1,1 @@
+"""From a table's cells to a matrix: numbers, levels, text, dates and vectors."""

@@ -1,0 +1,312 @@
+"""How one column becomes columns of the matrix, for each type. A model stores these."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastml._columns import calendar
+from fastml._columns.cells import Column, as_text
+from fastml._columns.dates import ORDERS, parse_moments, seconds_of_numbers
+from fastml._columns.doubts import Doubt, DoubtError, doubtful, quoted
+from fastml._columns.levels import folded
+from fastml._columns.notation import Notation
+from fastml._columns.numbers import parse_amounts
+from fastml._columns.strays import has_digit, is_blank
+from fastml._columns.tfidf import TokenMap
+from fastml._columns.tokens import Tokens, batches, level_tokens, text_tokens
+from fastml._columns.vectors import read_vectors
+from fastml._data.checks import is_count, is_number
+from fastml._data.columns import OTHER_LEVEL, Categories
+from fastml._maps.stored import Stored, expect_part
+from fastml._runtime.notices import warn
+from fastml._typing import Array
+
+LONGEST_CELL, LONGEST_COLUMN = 10**6, 2 * 10**8  # characters
+
+
+@dataclass(eq=False)
+class Block(Stored):
+    """The reading of the column at a position."""
+
+    type: ClassVar[str]
+    position: int
+
+    @property
+    def categories(self) -> Categories:
+        """For each column that it makes, the levels behind its codes, or None for numbers."""
+        raise NotImplementedError
+
+    def read(self, column: Column, notation: Notation) -> Array:
+        """Those columns, with NaN for a gap: (n, width)."""
+        raise NotImplementedError
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
+        _require(is_count(self.position, 0) and self.position < n_inputs)
+
+
+@dataclass(eq=False)
+class Ignored(Block, tag="ignored column", fields=("position",)):
+    """Left out, whatever it holds."""
+
+    type = "ignore"
+
+    @property
+    def categories(self) -> Categories:
+        return []
+
+    def read(self, column: Column, notation: Notation) -> Array:
+        return np.empty((len(column), 0))
+
+
+@dataclass(eq=False)
+class Numbers(
+    Block,
+    tag="number column",
+    fields=("position", "decimal", "unit", "largest_share", "gap_words", "is_declared"),
+):
+    """Numbers, however they are typed. The fields are what the fit's cells showed."""
+
+    type = "number"
+    decimal: str | None = None
+    unit: str | None = None
+    largest_share: float | None = None  # of a column of percentages
+    gap_words: tuple[str, ...] = ()
+    is_declared: bool = False  # so that any other cell is a gap
+
+    @property
+    def categories(self) -> Categories:
+        return [None]
+
+    def read(self, column: Column, notation: Notation) -> Array:
+        return self.values(column, notation)[:, None]
+
+    def values(self, column: Column, notation: Notation) -> Array:
+        """Each row's number."""
+        if column.kind in "mM":
+            return _elapsed(column.data)
+        if column.kind != "O":
+            values = column.data.astype(float)
+            values *= self._scale_of_bare(values)
+        elif column.filled:
+            amounts = parse_amounts(column.filled_cells, self.unit)
+            _check_strays(column, amounts.is_read, self, "a number")
+            found = notation.numbers(column, amounts, self.decimal)[0]
+            found[~amounts.has_unit] *= self._scale_of_bare(found[~amounts.has_unit])
+            values = column.spread(found)
+        else:
+            return np.full(len(column), np.nan)
+        for row in np.flatnonzero(np.isinf(values))[:1].tolist():
+            problem = f"{quoted(column.data[row])} is infinity, or too large a number"
+            raise DoubtError([Doubt(column.name, row, problem, "cell")])
+        return values
+
+    def _scale_of_bare(self, values: Array) -> float:
+        """Among percentages, 12 has lost its sign, and 0.12 is as a spreadsheet stores it."""
+        if self.largest_share is None or not len(known := abs(values[~np.isnan(values)])):
+            return 1
+        return 0.01 if known.max() > max(1, 10 * self.largest_share) else 1
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        _require(self.decimal in (None, ".", ",") and isinstance(self.unit, str | None))
+        _require(self.largest_share is None or is_number(self.largest_share))
+        _require(_are_texts(self.gap_words, tuple))
+
+
+@dataclass(eq=False)
+class Vectors(Block, tag="vector column", fields=("position", "width")):
+    """Lists of numbers, all of one length."""
+
+    type = "vector"
+    width: int
+
+    @property
+    def categories(self) -> Categories:
+        return [None] * self.width
+
+    def read(self, column: Column, notation: Notation) -> Array:
+        return read_vectors(column, self.width)
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        _require(is_count(self.width))
+
+
+@dataclass(eq=False)
+class Projected(Block):
+    """A column with fixed parts, and then the outputs of any learned map of its tokens."""
+
+    projection: TokenMap | None
+
+    @property
+    def categories(self) -> Categories:
+        learned: Categories = [None] * (self.projection.n_outputs if self.projection else 0)
+        return self.fixed_categories + learned
+
+    @property
+    def fixed_categories(self) -> Categories:
+        """The same for the parts that need no target."""
+        raise NotImplementedError
+
+    def split(self, column: Column, notation: Notation) -> tuple[Array, Array, Array]:
+        """The fixed parts, the rising distinct contents, and each row's place among those."""
+        raise NotImplementedError
+
+    def tokens(self, contents: Array) -> Tokens:
+        """The tokens of some of those contents."""
+        raise NotImplementedError
+
+    def project(self, contents: Array) -> Array:
+        """The learned outputs of some contents, a batch at a time."""
+        if self.projection is None:
+            return np.empty((len(contents), 0))
+        texts = contents if contents.dtype == object else ["0" * 10] * len(contents)
+        tokens = (self.tokens(contents[batch]) for batch in batches(texts))
+        return np.vstack([self.projection.transform(batch) for batch in tokens])
+
+    def read(self, column: Column, notation: Notation) -> Array:
+        fixed, contents, codes = self.split(column, notation)
+        return np.hstack([fixed, self.project(contents)[codes]]) if self.projection else fixed
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        if self.projection is not None:
+            expect_part("map of tokens", self.projection, TokenMap, n_inputs)
+
+
+@dataclass(eq=False)
+class Levels(Projected, tag="level column", fields=("position", "projection", "levels")):
+    """A code for each of the common `levels`. The projection knows the rarer ones too."""
+
+    type = "level"
+    levels: Array
+
+    @property
+    def fixed_categories(self) -> Categories:
+        return [self.levels] if len(self.levels) else []
+
+    def split(self, column: Column, notation: Notation) -> tuple[Array, Array, Array]:
+        texts = [as_text(cell) for cell in column.cells]
+        if max(map(len, texts)) > LONGEST_CELL:
+            at = max(range(len(texts)), key=lambda at: len(texts[at]))
+            raise doubtful(column, at, f"has over {LONGEST_CELL:,} characters", "size")
+        if sum(map(len, texts)) > LONGEST_COLUMN:
+            problem = f"the column has over {LONGEST_COLUMN:,} characters"
+            raise DoubtError([Doubt(column.name, len(column) - 1, problem, "size")])
+        exact, alike = self._codes
+        keys, codes = np.full(len(texts), "", object), np.full(len(texts), np.nan)
+        for at in column.filled:
+            keys[at] = folded(texts[at])
+            codes[at] = alike.get(keys[at], OTHER_LEVEL)
+        for at, text in enumerate(texts):
+            codes[at] = exact.get(text, codes[at])
+        contents, places = np.unique(keys, return_inverse=True)
+        fixed = codes[column.codes, None][:, : len(self.fixed_categories)]
+        return fixed, contents, places[column.codes]
+
+    def tokens(self, contents: Array) -> Tokens:
+        return level_tokens(contents.tolist())
+
+    @cached_property
+    def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
+        exact = {level: code for code, level in enumerate(self.levels.tolist())}
+        return exact, {folded(level): code for level, code in exact.items()}
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        _require(_are_texts(self.levels, np.ndarray) and self.levels.ndim == 1)
+
+
+@dataclass(eq=False)
+class Text(Levels, tag="text column", fields=("position", "projection", "levels")):
+    """The same, with a projection that also reads the words and their spelling."""
+
+    type = "text"
+
+    def tokens(self, contents: Array) -> Tokens:
+        return text_tokens(contents.tolist())
+
+
+@dataclass(eq=False)
+class Dates(
+    Projected,
+    tag="date column",
+    fields=("position", "projection", "parts", "order", "gap_words", "is_declared"),
+):
+    """Seconds since 1970, and the calendar's `parts`."""
+
+    type = "date"
+    parts: tuple[str, ...] = ()
+    order: str | None = None
+    gap_words: tuple[str, ...] = ()
+    is_declared: bool = False
+
+    @property
+    def fixed_categories(self) -> Categories:
+        categories: Categories = [None]
+        for part in self.parts:
+            levels = np.array(calendar.WEEKDAYS, object) if part == "weekday" else None
+            categories += [levels] * calendar.WIDTHS[part]
+        return categories
+
+    def values(self, column: Column, notation: Notation) -> Array:
+        """Each row's seconds."""
+        if column.kind in "mM":
+            return _elapsed(column.data)
+        if column.kind != "O":
+            return seconds_of_numbers(Numbers(self.position).values(column, notation))
+        if not column.filled:
+            return np.full(len(column), np.nan)
+        moments = parse_moments(column.filled_cells)
+        if not moments.is_read.any() and parse_amounts(column.filled_cells, "").is_read.all():
+            return seconds_of_numbers(Numbers(self.position).values(column, notation))
+        _check_strays(column, moments.is_read, self, "a date")
+        return column.spread(notation.dates(column, moments, self.order)[0])
+
+    def split(self, column: Column, notation: Notation) -> tuple[Array, Array, Array]:
+        return self.split_seconds(self.values(column, notation))
+
+    def split_seconds(self, seconds: Array) -> tuple[Array, Array, Array]:
+        """The same, of a column that is read already."""
+        parts = (calendar.calendar_part(seconds, part) for part in self.parts)
+        hours, codes = np.unique(seconds // 3600 * 3600, return_inverse=True)
+        return np.column_stack([seconds, *parts]), hours, codes
+
+    def tokens(self, contents: Array) -> Tokens:
+        return calendar.calendar_tokens(contents)
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        _require(_are_texts(self.parts, tuple) and set(self.parts) <= set(calendar.WIDTHS))
+        _require(self.order in (None, *ORDERS) and _are_texts(self.gap_words, tuple))
+
+
+def _elapsed(data: Array) -> Array:
+    elapsed = data - np.datetime64(0, "s") if data.dtype.kind == "M" else data
+    return elapsed / np.timedelta64(1, "s")
+
+
+def _check_strays(column: Column, is_read: Array, block: Numbers | Dates, kind: str) -> None:
+    """Refuse a cell that may be a slip for a value, or a column of nothing but new words."""
+    if block.is_declared:
+        return
+    strays = (column.filled[at] for at in np.flatnonzero(~is_read))
+    texts = {at: as_text(column.cells[at]) for at in strays}
+    new = [at for at, text in texts.items() if not (is_blank(text) or text in block.gap_words)]
+    for at in new:
+        if has_digit(texts[at]) or not is_read.any():
+            raise doubtful(column, at, f"is not {kind} like the others", block.type)
+    if new:
+        warn(f"{quoted(texts[new[0]])} in column {column.name!r} is not {kind}, and counts as a gap.")
+
+
+def _are_texts(values: Any, kind: type) -> bool:
+    return isinstance(values, kind) and all(isinstance(value, str) for value in values)
+
+
+def _require(is_sound: bool) -> None:
+    if not is_sound:
+        raise ValueError("it has a wrong reading of a column")

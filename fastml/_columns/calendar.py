@@ -1,0 +1,74 @@
+"""The parts of a moment that recur: its weekday, its time of day and its time of year."""
+
+import numpy as np
+
+from fastml._columns.dates import DAY
+from fastml._columns.tokens import Entries, Tokens, mixed
+from fastml._typing import Array
+
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+WIDTHS = {"weekday": 1, "time of day": 3, "time of year": 3}
+_YEAR = 365.2425 * DAY
+_FARTHEST = 1e13  # seconds, within NumPy's calendar
+
+
+def recurring_parts(seconds: Array) -> list[str]:
+    """The parts that vary among these moments, and that come round again."""
+    seconds = seconds[~np.isnan(seconds)]
+    span = np.ptp(seconds) if len(seconds) else 0
+    has_times = len(np.unique(seconds % DAY // 60)) > 2  # midnight has two times in UTC
+    recurs = {
+        "weekday": span > 7 * DAY and len(np.unique(seconds // DAY % 7)) > 1,
+        "time of day": has_times,
+        "time of year": span > _YEAR and np.ptp(_month_and_day(seconds)[0]) > 0,
+    }
+    return [part for part in WIDTHS if recurs[part]]
+
+
+def calendar_part(seconds: Array, part: str) -> Array:
+    """A weekday's code, or a phase from 0 to 1 with its sine and cosine: (n, width)."""
+    if part == "weekday":
+        return _weekday(seconds)[:, None]
+    period = DAY if part == "time of day" else _YEAR
+    phase = seconds % period / period
+    return np.column_stack([phase, np.sin(2 * np.pi * phase), np.cos(2 * np.pi * phase)])
+
+
+def calendar_tokens(seconds: Array) -> Tokens:
+    """Labels from which a linear map can learn holidays, paydays and rush hours."""
+    rows = np.flatnonzero(~np.isnan(seconds))
+    known = seconds[rows].clip(-_FARTHEST, _FARTHEST)
+    (month, day), weekday, hour = _month_and_day(known), _weekday(known), known % DAY // 3600
+    is_weekend = weekday >= 5
+    days_left = _month_and_day(known + 7 * DAY)[0] == month
+    week = np.where(days_left, day // 7, 4)  # the last Monday of May is one day in every year
+    labels = [
+        (weekday,),
+        (month,),
+        (day,),
+        (known // _YEAR, is_weekend),
+        (month, day),
+        (month, day, is_weekend),
+        (month, week, weekday),
+        (month, day // 7, weekday),
+        (hour, is_weekend),
+        (hour, weekday),
+    ]
+    keys = []
+    for number, fields in enumerate(labels):
+        key = np.full(len(rows), number)
+        for field in fields:
+            key = mixed(key, field.astype(np.int64))
+        keys.append(key)
+    return Tokens(len(seconds), Entries(np.tile(rows, len(labels)), np.concatenate(keys)))
+
+
+def _weekday(seconds: Array) -> Array:
+    return (seconds // DAY + 3) % 7  # 1970 began on a Thursday
+
+
+def _month_and_day(seconds: Array) -> tuple[Array, Array]:
+    """Both counted from 0."""
+    days = (seconds.clip(-_FARTHEST, _FARTHEST) // DAY).astype(np.int64).astype("M8[D]")
+    months = days.astype("M8[M]")
+    return months.astype(np.int64) % 12, (days - months).astype(np.int64)

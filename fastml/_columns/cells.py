@@ -1,0 +1,160 @@
+"""A column of any kind of table, as its distinct cells."""
+
+from collections.abc import Hashable, Sequence
+from datetime import date, time, timedelta
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from fastml._data.columns import as_frame, column_names
+from fastml._data.scaling import dense
+from fastml._typing import Array
+
+GAPS = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT"])
+_NULLS = frozenset(["None", "nan", "NaN", "<NA>", "NaT"])  # as each library prints its own
+
+
+class Column:
+    """One column: an array of numbers, moments or durations, or else of any objects."""
+
+    def __init__(self, name: Any, data: Array, is_categorical: bool = False) -> None:
+        self.name, self.is_categorical = name, is_categorical
+        self.data = data if data.dtype.kind in "fiubmM" else data.astype(object, copy=False)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @property
+    def kind(self) -> str:
+        """NumPy's letter for the type of the cells."""
+        return self.data.dtype.kind
+
+    @property
+    def cells(self) -> list[Any]:
+        """The distinct cells: None for a null, stripped text, numbers, dates and times."""
+        return self._distinct[0]
+
+    @property
+    def codes(self) -> Array:
+        """Each row's position in `cells`."""
+        return self._distinct[1]
+
+    @cached_property
+    def counts(self) -> Array:
+        """How many rows hold each of `cells`."""
+        return np.bincount(self.codes, minlength=len(self.cells))
+
+    @cached_property
+    def filled(self) -> list[int]:
+        """The positions in `cells` of all but the gaps. A declared category NA is no gap."""
+        gaps = {None, ""} if self.is_categorical else {None, *GAPS}
+        return [at for at, cell in enumerate(self.cells) if cell not in gaps]
+
+    @cached_property
+    def filled_cells(self) -> list[Any]:
+        """Those cells themselves."""
+        return [self.cells[at] for at in self.filled]
+
+    def spread(self, values: Array) -> Array:
+        """A value for each of `filled_cells` as one for each row, with NaN in the gaps."""
+        by_cell = np.full(len(self.cells), np.nan)
+        by_cell[self.filled] = values
+        return by_cell[self.codes]
+
+    @property
+    def holds_lists(self) -> bool:
+        """Whether the first cell that is no gap is a list."""
+        first = next((cell for cell in self.data if not self.is_gap(cell)), None)
+        return isinstance(first, list | tuple | np.ndarray)
+
+    @staticmethod
+    def is_gap(cell: Any) -> bool:
+        """Whether one item of `data` is a null, or a text that means none."""
+        if isinstance(cell, list | tuple | np.ndarray):
+            return False
+        return cell.strip() in GAPS if isinstance(cell, str) else str(cell) in _NULLS
+
+    def first_row(self, cell: int) -> int:
+        """Where the cell at this position in `cells` first occurs."""
+        return int(np.argmax(self.codes == cell))
+
+    @cached_property
+    def _distinct(self) -> tuple[list[Any], Array]:
+        if self.kind != "O":
+            values, codes = np.unique(self.data, return_inverse=True)
+            return [_plain(value) for value in values], codes
+        rows = self.data.tolist()
+        try:
+            raw = dict.fromkeys(rows)
+        except TypeError:
+            rows = [cell if isinstance(cell, Hashable) else self._joined(cell) for cell in rows]
+            raw = dict.fromkeys(rows)
+        position: dict[Any, int] = {}
+        for cell in raw:
+            plain = cell.strip() if type(cell) is str else _plain(cell)
+            raw[cell] = position.setdefault(plain, len(position))
+        return list(position), np.fromiter(map(raw.__getitem__, rows), np.intp, len(rows))
+
+    def _joined(self, cell: Any) -> str:
+        """A list of tags as one text."""
+        if not isinstance(cell, list | set | np.ndarray):
+            raise TypeError(
+                f"Column {self.name!r} of X cannot be read: each cell of the argument must be a "
+                f"string, a number, a date or a list, not a {type(cell).__name__}."
+            )
+        items = np.ravel(cell).tolist() if isinstance(cell, np.ndarray) else cell
+        return ", ".join(sorted(map(str, items)) if isinstance(cell, set) else map(str, items))
+
+
+class Columns(Sequence[Column]):
+    """A table's columns, each made when it is asked for, so that only one is held at a time."""
+
+    def __init__(self, table: Any) -> None:
+        self.names, self._frame = column_names(table), as_frame(table)
+        self._matrix = dense(table) if self._frame is None else None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, at: Any) -> Any:
+        name = self.names[at]
+        if self._matrix is not None:
+            return Column(name, self._matrix[:, at])
+        series = self._frame.get_column(name)
+        kind = series.dtype
+        if getattr(kind, "time_zone", None):
+            series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        data = series.to_numpy()
+        if data.ndim > 1:  # polars' arrays of one length
+            data = np.fromiter(data, object, len(data))
+        if data.dtype.kind == "c":
+            raise ValueError(f"Complex data not supported, as in column {name!r} of X.")
+        return Column(name, data, kind in (nw.Categorical, nw.Enum))
+
+
+def as_text(cell: Any) -> str:
+    """A cell as it would be typed. 3.0 is "3", since one gap makes integers floats."""
+    if cell is None:
+        return ""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _plain(cell: Any) -> Any:
+    """A cell as one of Python's own types."""
+    if isinstance(cell, str | bytes):
+        return (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
+    if str(cell) in _NULLS:
+        return None
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return cell.astype(f"{cell.dtype.kind}8[us]").item()
+    if isinstance(cell, np.generic):
+        return cell.item()
+    if isinstance(cell, int | date | time | timedelta):
+        return cell
+    if isinstance(cell, Real | Decimal):
+        return float(cell)
+    return getattr(cell, "start_time", None) or str(cell)  # a pandas Period has a start

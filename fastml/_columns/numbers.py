@@ -1,0 +1,158 @@
+"""Numbers as people type them: 1,200.50, 1.200,50, $5, (35), 12% and 70 kg."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from datetime import timedelta
+from math import inf, isnan, nan
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._typing import Array
+
+_LONGEST = 64  # characters
+_CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|Rs\.?|kr\.?"
+_DRESSED = re.compile(
+    rf"(?P<sign>[-+]?) ?(?P<before>{_CURRENCY})? ?(?P<inner_sign>-?)"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>[eE][-+]?\d+)?(?P<last_sign>-?) ?"
+    rf"(?P<after>%|{_CURRENCY}|°[CF]?|[^\W\d_]{{1,12}}(?:/[^\W\d_]{{1,4}})?\.?)?"
+).fullmatch
+_UNDER_MARK = {
+    mark: re.compile(
+        rf"(?:\d*|[1-9]\d{{0,2}}(?:[{other}' ]\d{{3}})+"
+        rf"|[1-9]\d?(?:[{other}]\d\d)+,\d{{3}}(?<!\.\d\d,\d{{3}}))(?:[{mark}]\d*)?"  # India's 1,23,456
+    ).fullmatch
+    for mark, other in (".,", ",.")
+}
+_TO_PLAIN = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
+_TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
+_TYPOGRAPHY |= {0xFEE0 + code: code for code in range(33, 127)}  # the full-width forms
+_DURATION = re.compile(r"(-?\d+) days?,? \+?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)").fullmatch
+_ONLY_PLAIN = re.compile(r"[-+.0-9eE ]*").fullmatch
+_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}").fullmatch
+_WORDS = {
+    **dict.fromkeys(["true", "wahr", "vrai", "verdadero"], 1.0),
+    **dict.fromkeys(["false", "falsch", "faux", "falso"], 0.0),
+    **{"inf": inf, "infinity": inf, "-inf": -inf, "-infinity": -inf},
+}
+_MULTIPLES = frozenset(["k", "m", "b", "mn", "bn", "thousand", "million", "billion", "lakh"])
+_FEWEST_GROUPED = 5
+
+
+class Amount(NamedTuple):
+    """A cell's value under each decimal mark, or NaN where it has none, and its unit."""
+
+    point: float
+    comma: float
+    unit: str = ""
+
+
+_NO_AMOUNT = Amount(nan, nan)
+
+
+class Amounts(NamedTuple):
+    """The same for some cells. One in another unit than most has no value."""
+
+    point: Array
+    comma: Array
+    unit: str
+    has_unit: Array
+
+    @property
+    def is_read(self) -> Array:
+        """Whether each cell is a number."""
+        return ~(np.isnan(self.point) & np.isnan(self.comma))
+
+    @property
+    def is_ambiguous(self) -> Array:
+        """Whether each cell is another number under each mark, as 1,234 is."""
+        return (self.point < self.comma) | (self.point > self.comma)
+
+    @property
+    def marks(self) -> set[str]:
+        """The decimal marks that some cell cannot be read without."""
+        needs = {".": np.isnan(self.comma), ",": np.isnan(self.point)}
+        return {mark for mark, cells in needs.items() if (cells & self.is_read).any()}
+
+    @property
+    def likely_mark(self) -> str | None:
+        """The mark under which the ambiguous cells are thousands, if they plainly are."""
+        ambiguous = self.is_ambiguous
+        by_commas = self.point[ambiguous] % 1 == 0
+        by_commas &= abs(self.point[ambiguous]) > abs(self.comma[ambiguous])
+        if by_commas.all() and self.unit in ("$", "£", "¥", "₹"):
+            return "."
+        # Fractions would not have either three places or none, and never one or two.
+        bare = abs(self.point[self.point == self.comma])
+        if ambiguous.sum() >= _FEWEST_GROUPED and len(bare) and 100 <= bare.max() < 1000:
+            return "." if by_commas.all() else None if by_commas.any() else ","
+        return None
+
+
+def parse_amount(cell: Any) -> Amount:
+    """One cell as a number. A duration is in seconds, and 12% is 0.12."""
+    if not isinstance(cell, str):
+        value = cell.total_seconds() if isinstance(cell, timedelta) else cell
+        if isinstance(value, int) and abs(value) > 1e308:
+            value = inf
+        return Amount(value, value) if isinstance(value, int | float) else _NO_AMOUNT
+    if len(cell) > _LONGEST:
+        return _NO_AMOUNT
+    text = cell if cell.isascii() else cell.translate(_TYPOGRAPHY)
+    is_debit = text.startswith("(") and text.endswith(")")
+    if not (found := _DRESSED(text[1:-1] if is_debit else text)):
+        if duration := _DURATION(text):
+            days, hours, minutes, seconds = map(float, duration.groups())
+            value = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+        else:
+            value = _WORDS.get(text.lower(), nan)
+        return Amount(value, value)
+    sign, before, inner_sign, digits, power, last_sign, after = found.groups("")
+    if (before and after) or (last_sign and after.isalpha()):  # $5k; 3-door
+        return _NO_AMOUNT
+    sign = "-" if is_debit or "-" in (sign, inner_sign, last_sign) else ""
+    if after == "%":
+        power = f"e{int(power[1:] or 0) - 2}"
+    point, comma = (
+        float(sign + digits.translate(_TO_PLAIN[mark]) + power) if is_valid(digits) else nan
+        for mark, is_valid in _UNDER_MARK.items()
+    )
+    unit = (before or after).casefold().rstrip(".")
+    return Amount(point, comma, unit.removesuffix("s") if len(unit) > 3 else unit)
+
+
+def is_number(cell: Any) -> bool:
+    """Whether a cell is one, under either decimal mark."""
+    point, comma, _ = parse_amount(cell)
+    return not (isnan(point) and isnan(comma))
+
+
+def parse_amounts(cells: list[Any], unit: str | None = None) -> Amounts:
+    """Some cells as numbers, in the given unit or else in their commonest."""
+    if (plain := _plain_numbers(cells)) is not None:
+        return plain
+    points, commas, units = zip(*map(parse_amount, cells), strict=True)
+    point, comma = np.array(points, float), np.array(commas, float)
+    is_bare = np.array([not each for each in units])
+    if unit is None:
+        counts = Counter(filter(None, units))
+        unit = min(counts, key=lambda each: (-counts[each], each), default="")
+        # Beside 950, the k of 1.2k is no unit.
+        if unit in _MULTIPLES and (is_bare & ~(np.isnan(point) & np.isnan(comma))).any():
+            unit = ""
+    has_unit = np.array([each == unit for each in units]) & ~is_bare
+    point[~(has_unit | is_bare)] = comma[~(has_unit | is_bare)] = nan
+    return Amounts(point, comma, unit, has_unit)
+
+
+def _plain_numbers(cells: list[Any]) -> Amounts | None:
+    """The usual column, at once: bare digits, with a point that is certainly decimal or none."""
+    with suppress(TypeError, ValueError):  # some cell is not text, or is no number
+        if _ONLY_PLAIN(text := " ".join(cells)):
+            point = np.array(cells, float)
+            if "." not in text:
+                return Amounts(point, point, "", np.zeros(len(cells), bool))
+            if not all(_MAY_BE_THOUSANDS(cell) for cell in cells if "." in cell):
+                return Amounts(point, np.full(len(cells), nan), "", np.zeros(len(cells), bool))
+    return None

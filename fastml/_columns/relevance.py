@@ -1,0 +1,63 @@
+"""Whether a grouping of the rows bears on the target. Columns that do not only blur a metric."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy import linalg, sparse
+
+from fastml._columns.projection import Training
+from fastml._typing import Array
+
+_MOST_ROWS, _MOST_COVARIATES, _MOST_TARGETS = 10_000, 64, 16
+# Standard errors. Chance has a try with each covariate, so an interaction needs more.
+_LEAST_EFFECT, _LEAST_INTERACTION = 2.2, 5.0
+_FARTHEST = 3.0  # standard deviations
+
+
+class Relevance:
+    """Tests on what a linear fit to the `covariates`, each of shape (n,), leaves of the target."""
+
+    def __init__(self, covariates: Iterable[Array], training: Training) -> None:
+        assert training.targets is not None
+        self.rows = training.order[:_MOST_ROWS]
+        targets = training.targets[self.rows]
+        targets = targets[:, np.argsort(-targets.var(axis=0), kind="stable")[:_MOST_TARGETS]]
+        X = np.column_stack([np.zeros(len(targets)), *(_scaled(x[self.rows]) for x in covariates)])
+        strengths = np.square(X.T @ targets).sum(axis=1)
+        X = X[:, np.argsort(-strengths, kind="stable")[:_MOST_COVARIATES]]
+        gram = X.T @ X + X.shape[1] * np.eye(X.shape[1])
+        residuals = targets - X @ linalg.solve(gram, X.T @ targets, assume_a="pos")
+        self.covariates, self.residuals = X, residuals - residuals.mean(axis=0)
+
+    def has_effect(self, bins: Array) -> bool:
+        """Whether rows in one bin are alike in their target. A negative bin is none."""
+        return self._score(bins, np.ones((len(self.rows), 1))) > _LEAST_EFFECT
+
+    def interacts(self, bins: Array) -> bool:
+        """Whether they are alike in how their target follows some covariate."""
+        return self._score(bins, self.covariates) > _LEAST_INTERACTION
+
+    def _score(self, bins: Array, factors: Array) -> float:
+        """The sum of products over pairs in one bin, in standard errors, for the best factor."""
+        bins = bins[self.rows]
+        inside = np.flatnonzero(bins >= 0)
+        members = sparse.csr_array(
+            (np.ones(len(inside)), (bins[inside], inside)), (bins.max(initial=0) + 1, len(bins))
+        )
+        total, variance = np.zeros((2, factors.shape[1]))
+        for residual in self.residuals.T:
+            values = residual[:, None] * factors
+            squares = np.square(values)
+            sums = members @ squares
+            total += (np.square(members @ values) - sums).sum(axis=0)
+            variance += 2 * (np.square(sums) - members @ np.square(squares)).sum(axis=0)
+        return float((total / np.sqrt(variance.clip(1e-12))).max())
+
+
+def _scaled(values: Array) -> Array:
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return np.zeros(len(values))
+    low, high = np.quantile(known, [0.02, 0.98], method="nearest")
+    values = np.nan_to_num(values, nan=low).clip(low, high) / (max(-low, high) or 1)
+    return ((values - values.mean()) / (values.std() or 1)).clip(-_FARTHEST, _FARTHEST)

@@ -1,0 +1,89 @@
+"""Ridge regression on TF-IDF, solved for every fold at once by conjugate gradients."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml._columns.tfidf import Features
+from fastml._typing import Array
+
+_PENALTIES = 16.0, 4.0, 1.0, 0.25, 0.06
+_MOST_STEPS, _TOLERANCE, _LEAST_GAIN = 15, 0.02, 0.002
+
+
+class Ridge(NamedTuple):
+    """The mean of the folds' models, and each row's prediction by the one that did not see it."""
+
+    coefficients: Array  # (vocabulary, t)
+    held_out: Array  # (n, t)
+
+
+def cross_fit(
+    features: Features, cells: Array, targets: Array, weights: Array, folds: Array
+) -> Ridge:
+    """Predict centred `targets` from each row's cell, at the penalty that held-out rows prefer."""
+    n_cells, n_folds, (n, t) = features.direct.shape[0], folds.max() + 1, targets.shape
+    # Rows that share a cell are one equation, with their total weight and their mean target.
+    members = sparse.csr_array((weights, (cells * n_folds + folds, np.arange(n))), (n_cells * n_folds, n))
+    inside = (members @ np.column_stack([np.ones(n), targets])).reshape(n_cells, n_folds, 1 + t)
+    outside = (inside.sum(axis=1, keepdims=True) - inside).astype(np.float32)
+    roots = np.sqrt(outside[:, :, :1].clip(0))
+    goal = np.divide(outside[:, :, 1:], roots, out=np.zeros_like(outside[:, :, 1:]), where=roots > 0)
+    del inside, outside
+    system = _System(features, roots)
+    duals, fitted = np.zeros_like(goal), np.zeros_like(goal)
+    best, least_error = Ridge(np.zeros((features.direct.shape[1], t)), 0 * targets), np.inf
+    for penalty in _PENALTIES:
+        system.solve(duals, goal - roots * fitted - penalty * duals, penalty, _dots(goal, goal))
+        fitted = system.predictions(duals)
+        held_out = fitted[cells, folds]
+        error = weights @ _error_at_best_scale(held_out, targets, weights)
+        if error < least_error:
+            best = Ridge(features.transposed_times((roots * duals).mean(axis=1)), held_out)
+        if error > (1 - _LEAST_GAIN) * least_error:
+            break
+        least_error = error
+    return best
+
+
+def _error_at_best_scale(predictions: Array, targets: Array, weights: Array) -> Array:
+    """Each row's squared error. The metric scales the predictions, so shrinking costs nothing."""
+    power = weights @ np.square(predictions).sum(axis=1)
+    scale = max(weights @ (predictions * targets).sum(axis=1), 0) / (power or 1)
+    return np.square(targets - scale * predictions).sum(axis=1)
+
+
+def _dots(first: Array, second: Array) -> Array:
+    return np.einsum("ift,ift->ft", first, second)
+
+
+class _System:
+    """(R K R + penalty) duals = goal, for the cells' kernel K and each fold's root weights R."""
+
+    def __init__(self, features: Features, roots: Array) -> None:
+        self.features, self.roots = features, roots
+        lengths = features.direct.power(2).sum(axis=1) + features.words.power(2).sum(axis=1)
+        self.diagonal = roots**2 * lengths[:, None, None]
+
+    def predictions(self, duals: Array) -> Array:
+        """What each fold's model says of each cell."""
+        flat = (self.roots * duals).reshape(len(duals), -1)
+        return self.features.times(self.features.transposed_times(flat)).reshape(duals.shape)
+
+    def solve(self, duals: Array, residual: Array, penalty: float, goal_squares: Array) -> None:
+        """Improve `duals` in place, with the diagonal as a preconditioner."""
+        inverse, tiny = 1 / (self.diagonal + penalty), np.float32(1e-30)
+        direction = inverse * residual
+        size = _dots(residual, direction)
+        for _ in range(_MOST_STEPS):
+            image = self.roots * self.predictions(direction) + penalty * direction
+            step = size / (_dots(direction, image) + tiny)
+            duals += step * direction
+            residual -= step * image
+            if _dots(residual, residual).sum() <= _TOLERANCE**2 * goal_squares.sum():
+                break
+            scaled = inverse * residual
+            size, earlier = _dots(residual, scaled), size
+            direction *= size / (earlier + tiny)
+            direction += scaled

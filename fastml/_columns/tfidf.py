@@ -1,0 +1,130 @@
+"""TF-IDF of tokens, and a stored linear map of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from fastml._columns.tokens import Entries, Tokens
+from fastml._maps.stored import Stored, expect
+from fastml._typing import Array
+
+# The lengths of a text's parts, beside 1 for its n-grams.
+_LABEL, _WORDS, _PAIRS = 0.5, 0.7, 0.4
+
+
+class Features(NamedTuple):
+    """The matrix direct + words @ ngrams, which is ten times smaller in these factors."""
+
+    direct: sparse.csr_array  # (cells, vocabulary)
+    words: sparse.csr_array  # (cells, words)
+    ngrams: sparse.csr_array  # (words, vocabulary)
+
+    def times(self, matrix: Array) -> Array:
+        """The product with a matrix that has a row for each token."""
+        product = self.direct @ matrix
+        if self.ngrams.nnz:
+            product += self.words @ (self.ngrams @ matrix)
+        return product
+
+    def transposed_times(self, matrix: Array) -> Array:
+        """The transpose's product with a matrix that has a row for each cell."""
+        product = self.direct.T @ matrix
+        if self.ngrams.nnz:
+            product += self.ngrams.T @ (self.words.T @ matrix)
+        return product
+
+
+@dataclass(eq=False)
+class Vocabulary(Stored, tag="vocabulary", fields=("keys", "idf")):
+    """The rising hashes of the tokens that count, and their weights. The last is for all others."""
+
+    keys: Array
+    idf: Array
+
+    @classmethod
+    def of(cls, tokens: Tokens, counts: Array, most: int) -> Self:
+        """The commonest tokens that occur twice, in cells that stand for `counts` rows each."""
+        _, word_numbers = np.unique(tokens.words.keys, return_inverse=True)
+        word_counts = np.bincount(word_numbers, counts[tokens.words.rows])
+        parts = [(part, counts) for part in (tokens.labels, tokens.words, tokens.pairs)]
+        keys, totals = [], []
+        for part, row_counts in [*parts, (tokens.ngrams, word_counts)]:
+            distinct, numbers = np.unique(part.keys, return_inverse=True)
+            total = np.bincount(numbers, row_counts[part.rows], len(distinct))
+            keys.append(distinct[total > 1])
+            totals.append(total[total > 1])
+        key, total = np.concatenate(keys), np.concatenate(totals)
+        kept = np.argsort(-total, kind="stable")[:most]
+        kept = kept[np.argsort(key[kept])]
+        idf = 1 + np.log((1 + counts.sum()) / (1 + np.append(total[kept], 1))).clip(0)
+        return cls(key[kept], idf.astype(np.float32))
+
+    def features(self, tokens: Tokens) -> Features:
+        """Each cell's vector. A word is a vector of its n-grams, and a text a sum of words."""
+        n_cells = tokens.n_cells
+        word_keys, word_numbers = np.unique(tokens.words.keys, return_inverse=True)
+        word_places = self._places(word_keys)
+        words = _counted(tokens.words.rows, word_numbers, (n_cells, len(word_keys)))
+        words.data *= self.idf[word_places[words.indices]]
+        scales = _scale_rows(words)
+        pairs, ngrams = self._weighed(tokens.pairs, n_cells), self._weighed(tokens.ngrams, len(word_keys))
+        pairs.data *= np.repeat(_PAIRS * scales, np.diff(pairs.indptr))
+        _scale_rows(ngrams)
+        themselves = _counted(np.arange(len(word_keys)), word_places, ngrams.shape)
+        labels = _counted(tokens.labels.rows, self._places(tokens.labels.keys), pairs.shape)
+        direct = pairs + np.float32(_LABEL) * labels
+        return Features(direct[:, :-1], words, (ngrams + np.float32(_WORDS) * themselves)[:, :-1])
+
+    def _places(self, keys: Array) -> Array:
+        places = np.searchsorted(self.keys, keys)
+        if len(self.keys):
+            places[self.keys.take(places, mode="clip") != keys] = len(self.keys)
+        return places
+
+    def _weighed(self, entries: Entries, n_rows: int) -> sparse.csr_array:
+        matrix = _counted(entries.rows, self._places(entries.keys), (n_rows, len(self.idf)))
+        matrix.data *= self.idf[matrix.indices]
+        return matrix
+
+
+@dataclass(eq=False)
+class TokenMap(Stored, tag="token map", fields=("vocabulary", "components")):
+    """A linear map of TF-IDF, with a row of `components` for each token."""
+
+    vocabulary: Vocabulary
+    components: Array
+
+    @property
+    def n_outputs(self) -> int:
+        """The numbers that a cell becomes."""
+        return self.components.shape[1]
+
+    def transform(self, tokens: Tokens) -> Array:
+        """Each cell's numbers."""
+        return self.vocabulary.features(tokens).times(self.components)
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit could have left these fields."""
+        keys = getattr(self.vocabulary, "keys", None)
+        if not (isinstance(keys, np.ndarray) and keys.dtype == np.int64 and keys.ndim == 1):
+            raise ValueError("its vocabulary has the wrong type")
+        expect("vocabulary", self.vocabulary.idf, len(keys) + 1)
+        expect("map of tokens", self.components, len(keys) or -1, None)
+
+
+def _counted(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_array:
+    """The square root of each count, so that a repeated word does not drown the others."""
+    places = rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False)
+    matrix = sparse.csr_array((np.ones(len(rows), np.float32), places), shape=shape)
+    np.sqrt(matrix.data, out=matrix.data)
+    return matrix
+
+
+def _scale_rows(matrix: sparse.csr_array) -> Array:
+    """Give each row that has entries a length of 1, and return the factors."""
+    squares = matrix.power(2) @ np.ones(matrix.shape[1], np.float32)
+    scales = 1 / np.sqrt(np.where(squares > 0, squares, 1), dtype=np.float32)
+    matrix.data *= np.repeat(scales, np.diff(matrix.indptr))
+    return scales

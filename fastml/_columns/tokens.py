@@ -1,0 +1,139 @@
+"""Cells as hashed tokens: the whole cell, its words, pairs of words, and pieces of each word."""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._typing import Array
+
+# Stored models hold these hashes, so nothing here may change under their tags.
+_BASE = np.uint64(0x9E3779B97F4A7C15)
+_WORD, _PAIR, _NGRAM = np.uint64(1), np.uint64(2), np.uint64(3)
+_NGRAM_LENGTHS = 3, 4
+_SPACE, _LETTER, _SIGN = range(3)
+_BATCH = 2**20  # characters
+
+
+class Entries(NamedTuple):
+    """Which token occurs in which row."""
+
+    rows: Array
+    keys: Array
+
+
+_NO_ENTRIES = Entries(np.empty(0, np.int32), np.empty(0, np.int64))
+
+
+class Tokens(NamedTuple):
+    """The tokens of some cells."""
+
+    n_cells: int
+    labels: Entries  # tokens of a cell as a whole
+    words: Entries = _NO_ENTRIES
+    pairs: Entries = _NO_ENTRIES
+    ngrams: Entries = _NO_ENTRIES  # whose rows are the distinct words, in the order of their keys
+
+    @property
+    def size(self) -> int:
+        """How many entries there are."""
+        return sum(len(part.keys) for part in self[1:])
+
+
+def mixed(first: Array, second: Array | np.uint64) -> Array:
+    """A 64-bit hash of two integers, by SplitMix64's finalizer."""
+    bits = first.astype(np.uint64) * _BASE + np.asarray(second).astype(np.uint64)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (bits ^ (bits >> np.uint64(31))).view(np.int64)
+
+
+def hashed(texts: Sequence[str]) -> Array:
+    """A 64-bit hash of each text, the same in every process."""
+    digests = (hashlib.blake2b(text.encode(errors="replace"), digest_size=8) for text in texts)
+    return np.frombuffer(b"".join(digest.digest() for digest in digests), "<i8").astype(np.int64)
+
+
+def batches(texts: Sequence[str]) -> Iterator[slice]:
+    """Runs of texts whose temporary arrays take some tens of megabytes."""
+    ends = np.cumsum([len(text) + 1 for text in texts]) // _BATCH
+    starts = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(texts)]
+    return map(slice, starts[:-1], starts[1:])
+
+
+def level_tokens(texts: Sequence[str]) -> Tokens:
+    """One token for each text but the empty one."""
+    rows = np.flatnonzero([bool(text) for text in texts])
+    return Tokens(len(texts), Entries(rows, hashed(texts)[rows]))
+
+
+def text_tokens(texts: Sequence[str]) -> Tokens:
+    """All four kinds of token, of texts that are folded already."""
+    found, spelling = [], {}
+    for batch in batches(texts):
+        joined = " ".join(texts[batch]) + " "
+        starts, ends, keys = _words(joined)
+        cell_ends = np.cumsum([len(text) + 1 for text in texts[batch]])
+        rows = batch.start + np.searchsorted(cell_ends, starts, side="right")
+        found.append(Entries(rows.astype(np.int32), keys))
+        distinct, first = np.unique(keys, return_index=True)
+        spans = map(slice, starts[first].tolist(), ends[first].tolist())
+        spelling.update(zip(distinct.tolist(), map(joined.__getitem__, spans), strict=True))
+    rows, keys = words = _together(found)
+    follows = rows[1:] == rows[:-1]
+    pairs = Entries(rows[1:][follows], mixed(mixed(keys[:-1], keys[1:])[follows], _PAIR))
+    ngrams = _ngrams([spelling[key] for key in sorted(spelling)])
+    return level_tokens(texts)._replace(words=words, pairs=pairs, ngrams=ngrams)
+
+
+def _together(parts: list[Entries]) -> Entries:
+    return Entries(*map(np.concatenate, zip(_NO_ENTRIES, *parts, strict=True)))
+
+
+def _code_points(text: str) -> Array:
+    return np.frombuffer(text.encode("utf-32-le", "replace"), "<u4")
+
+
+@cache
+def _role(code: int) -> int:
+    """A sign is a word by itself: punctuation, an emoji, or a character of Chinese or Japanese."""
+    character = chr(code)
+    if character.isspace():
+        return _SPACE
+    is_ideograph = 0x3040 <= code <= 0x9FFF or code >= 0x20000
+    return _LETTER if unicodedata.category(character)[0] in "LMN" and not is_ideograph else _SIGN
+
+
+def _words(text: str) -> tuple[Array, Array, Array]:
+    """Where each word starts and ends, and its hash. The text ends with a space."""
+    codes = _code_points(text)
+    present = np.flatnonzero(np.bincount(codes))
+    role_of = np.zeros(present[-1] + 1, np.int8)
+    role_of[present] = [_role(code) for code in present.tolist()]
+    roles = role_of[codes]
+    continues = np.append(False, (roles[1:] == _LETTER) & (roles[:-1] == _LETTER))
+    bounds = np.flatnonzero(~continues)
+    lengths = np.diff(bounds, append=len(codes))
+    offsets = np.arange(len(codes)) - np.repeat(bounds, lengths)
+    sums = np.add.reduceat(mixed(codes, offsets), bounds)
+    is_word = roles[bounds] != _SPACE
+    return bounds[is_word], (bounds + lengths)[is_word], mixed(sums[is_word], _WORD)
+
+
+def _ngrams(words: list[str]) -> Entries:
+    """The runs of three and four characters in each word, with a space at either end of it."""
+    found = []
+    for batch in batches(words):
+        codes = _code_points("".join(f" {word} " for word in words[batch]))
+        lengths = [len(word) + 2 for word in words[batch]]
+        rows = np.repeat(np.arange(batch.start, batch.stop, dtype=np.int32), lengths)
+        keys = mixed(codes, _NGRAM)
+        for last in range(1, max(_NGRAM_LENGTHS)):
+            keys = mixed(keys[:-1], codes[last:])
+            if last + 1 in _NGRAM_LENGTHS:
+                is_inside = rows[:-last] == rows[last:]
+                found.append(Entries(rows[last:][is_inside], keys[is_inside]))
+    return _together(found)
