@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from fastml._columns import calendar
-from fastml._columns.cells import Column, as_text
+from fastml._columns.cells import Column, as_text, folded
 from fastml._columns.dates import ORDERS, parse_moments, seconds_of_numbers
 from fastml._columns.doubts import Doubt, DoubtError, doubtful, quoted
-from fastml._columns.levels import folded
+from fastml._columns.hashes import hashed_rows, hashed_texts
+from fastml._columns.levels import check_length
 from fastml._columns.notation import Notation
 from fastml._columns.numbers import parse_amounts
 from fastml._columns.strays import has_digit, is_blank
@@ -23,7 +24,32 @@ from fastml._maps.stored import Stored, expect_part
 from fastml._runtime.notices import warn
 from fastml._typing import Array
 
-LONGEST_CELL, LONGEST_COLUMN = 10**6, 2 * 10**8  # characters
+_WIDEST_VECTOR = 2**20
+
+
+class Part(NamedTuple):
+    """A column as its block has read it."""
+
+    block: "Block"
+    fixed: Array  # (n, width): what needs no target, with NaN for a gap
+    contents: Array | None = None  # the rising distinct texts or hours, for a learned map
+    codes: Any = None  # each row's place among those
+
+    def projected(self) -> Array:
+        """The outputs of the block's learned map, if it has one."""
+        if isinstance(self.block, Projected) and self.block.projection and self.contents is not None:
+            return self.block.project(self.contents)[self.codes]
+        return self.fixed[:, :0]
+
+    def settled(self) -> "Part":
+        """Without contents that no map reads."""
+        return self if self.block.n_learned else Part(self.block, self.fixed)
+
+    def keys(self) -> Array:
+        """A hash of each row's cell."""
+        if self.contents is not None and isinstance(self.block, Levels):
+            return hashed_texts(self.contents.tolist())[self.codes]
+        return hashed_rows(self.fixed[:, :1] if isinstance(self.block, Dates) else self.fixed)
 
 
 @dataclass(eq=False)
@@ -38,8 +64,18 @@ class Block(Stored):
         """For each column that it makes, the levels behind its codes, or None for numbers."""
         raise NotImplementedError
 
-    def read(self, column: Column, notation: Notation) -> Array:
-        """Those columns, with NaN for a gap: (n, width)."""
+    @property
+    def n_learned(self) -> int:
+        """How many of those, the last, are the outputs of a learned map."""
+        return 0
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it says no more than that the column holds numbers."""
+        return False
+
+    def read(self, column: Column, notation: Notation) -> Part:
+        """All that comes before any learned map."""
         raise NotImplementedError
 
     def check(self, n_inputs: int) -> None:
@@ -57,8 +93,8 @@ class Ignored(Block, tag="ignored column", fields=("position",)):
     def categories(self) -> Categories:
         return []
 
-    def read(self, column: Column, notation: Notation) -> Array:
-        return np.empty((len(column), 0))
+    def read(self, column: Column, notation: Notation) -> Part:
+        return Part(self, np.empty((len(column), 0)))
 
 
 @dataclass(eq=False)
@@ -80,8 +116,12 @@ class Numbers(
     def categories(self) -> Categories:
         return [None]
 
-    def read(self, column: Column, notation: Notation) -> Array:
-        return self.values(column, notation)[:, None]
+    @property
+    def is_plain(self) -> bool:
+        return not (self.decimal or self.unit or self.gap_words or self.is_declared)
+
+    def read(self, column: Column, notation: Notation) -> Part:
+        return Part(self, self.values(column, notation)[:, None])
 
     def values(self, column: Column, notation: Notation) -> Array:
         """Each row's number."""
@@ -107,7 +147,7 @@ class Numbers(
         """Among percentages, 12 has lost its sign, and 0.12 is as a spreadsheet stores it."""
         if self.largest_share is None or not len(known := abs(values[~np.isnan(values)])):
             return 1
-        return 0.01 if known.max() > max(1, 10 * self.largest_share) else 1
+        return 0.01 if known.max() > max(1, 2 * self.largest_share) else 1
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)
@@ -127,12 +167,12 @@ class Vectors(Block, tag="vector column", fields=("position", "width")):
     def categories(self) -> Categories:
         return [None] * self.width
 
-    def read(self, column: Column, notation: Notation) -> Array:
-        return read_vectors(column, self.width)
+    def read(self, column: Column, notation: Notation) -> Part:
+        return Part(self, read_vectors(column, self.width))
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)
-        _require(is_count(self.width))
+        _require(is_count(self.width) and self.width <= _WIDEST_VECTOR)
 
 
 @dataclass(eq=False)
@@ -143,33 +183,26 @@ class Projected(Block):
 
     @property
     def categories(self) -> Categories:
-        learned: Categories = [None] * (self.projection.n_outputs if self.projection else 0)
-        return self.fixed_categories + learned
+        return [*self.fixed_categories, *[None] * self.n_learned]
+
+    @property
+    def n_learned(self) -> int:
+        return self.projection.n_outputs if self.projection else 0
 
     @property
     def fixed_categories(self) -> Categories:
         """The same for the parts that need no target."""
         raise NotImplementedError
 
-    def split(self, column: Column, notation: Notation) -> tuple[Array, Array, Array]:
-        """The fixed parts, the rising distinct contents, and each row's place among those."""
-        raise NotImplementedError
-
     def tokens(self, contents: Array) -> Tokens:
-        """The tokens of some of those contents."""
+        """The tokens of some of a part's contents."""
         raise NotImplementedError
 
     def project(self, contents: Array) -> Array:
         """The learned outputs of some contents, a batch at a time."""
-        if self.projection is None:
-            return np.empty((len(contents), 0))
-        texts = contents if contents.dtype == object else ["0" * 10] * len(contents)
-        tokens = (self.tokens(contents[batch]) for batch in batches(texts))
+        assert self.projection is not None
+        tokens = (self.tokens(contents[batch]) for batch in batches(contents))
         return np.vstack([self.projection.transform(batch) for batch in tokens])
-
-    def read(self, column: Column, notation: Notation) -> Array:
-        fixed, contents, codes = self.split(column, notation)
-        return np.hstack([fixed, self.project(contents)[codes]]) if self.projection else fixed
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)
@@ -188,24 +221,18 @@ class Levels(Projected, tag="level column", fields=("position", "projection", "l
     def fixed_categories(self) -> Categories:
         return [self.levels] if len(self.levels) else []
 
-    def split(self, column: Column, notation: Notation) -> tuple[Array, Array, Array]:
-        texts = [as_text(cell) for cell in column.cells]
-        if max(map(len, texts)) > LONGEST_CELL:
-            at = max(range(len(texts)), key=lambda at: len(texts[at]))
-            raise doubtful(column, at, f"has over {LONGEST_CELL:,} characters", "size")
-        if sum(map(len, texts)) > LONGEST_COLUMN:
-            problem = f"the column has over {LONGEST_COLUMN:,} characters"
-            raise DoubtError([Doubt(column.name, len(column) - 1, problem, "size")])
+    def read(self, column: Column, notation: Notation) -> Part:
+        check_length(column)
         exact, alike = self._codes
-        keys, codes = np.full(len(texts), "", object), np.full(len(texts), np.nan)
+        keys, codes = np.full(len(column.cells), "", object), np.full(len(column.cells), np.nan)
         for at in column.filled:
-            keys[at] = folded(texts[at])
+            keys[at] = column.keys[at]
             codes[at] = alike.get(keys[at], OTHER_LEVEL)
-        for at, text in enumerate(texts):
+        for at, text in enumerate(column.texts):
             codes[at] = exact.get(text, codes[at])
         contents, places = np.unique(keys, return_inverse=True)
         fixed = codes[column.codes, None][:, : len(self.fixed_categories)]
-        return fixed, contents, places[column.codes]
+        return Part(self, fixed, contents, places[column.codes])
 
     def tokens(self, contents: Array) -> Tokens:
         return level_tokens(contents.tolist())
@@ -266,14 +293,14 @@ class Dates(
         _check_strays(column, moments.is_read, self, "a date")
         return column.spread(notation.dates(column, moments, self.order)[0])
 
-    def split(self, column: Column, notation: Notation) -> tuple[Array, Array, Array]:
-        return self.split_seconds(self.values(column, notation))
+    def read(self, column: Column, notation: Notation) -> Part:
+        return self.of_seconds(self.values(column, notation))
 
-    def split_seconds(self, seconds: Array) -> tuple[Array, Array, Array]:
-        """The same, of a column that is read already."""
+    def of_seconds(self, seconds: Array) -> Part:
+        """The same, of a column that is parsed already."""
         parts = (calendar.calendar_part(seconds, part) for part in self.parts)
         hours, codes = np.unique(seconds // 3600 * 3600, return_inverse=True)
-        return np.column_stack([seconds, *parts]), hours, codes
+        return Part(self, np.column_stack([seconds, *parts]), hours, codes)
 
     def tokens(self, contents: Array) -> Tokens:
         return calendar.calendar_tokens(contents)

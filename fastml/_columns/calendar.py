@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastml._columns.dates import DAY
-from fastml._columns.tokens import Entries, Tokens, mixed
+from fastml._columns.hashes import mixed
+from fastml._columns.tokens import Entries, Tokens
 from fastml._typing import Array
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -40,8 +41,8 @@ def calendar_tokens(seconds: Array) -> Tokens:
     known = seconds[rows].clip(-_FARTHEST, _FARTHEST)
     (month, day), weekday, hour = _month_and_day(known), _weekday(known), known % DAY // 3600
     is_weekend = weekday >= 5
-    days_left = _month_and_day(known + 7 * DAY)[0] == month
-    week = np.where(days_left, day // 7, 4)  # the last Monday of May is one day in every year
+    is_last = _month_and_day(known + 7 * DAY)[0] != month
+    week = np.where(is_last, 4, day // 7)  # the last Monday of May is one day in every year
     labels = [
         (weekday,),
         (month,),

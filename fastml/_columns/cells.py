@@ -1,5 +1,7 @@
 """A column of any kind of table, as its distinct cells."""
 
+import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -16,6 +18,7 @@ from fastml._typing import Array
 
 GAPS = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT"])
 _NULLS = frozenset(["None", "nan", "NaN", "<NA>", "NaT"])  # as each library prints its own
+is_numeral = re.compile(r"(?=.{1,40}$)([-+]?)0*(\d+?)(?:[.,](\d*?)0*)?", re.ASCII).fullmatch
 
 
 class Column:
@@ -58,6 +61,16 @@ class Column:
     def filled_cells(self) -> list[Any]:
         """Those cells themselves."""
         return [self.cells[at] for at in self.filled]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Each of `cells` as it would be typed."""
+        return list(map(as_text, self.cells))
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """Each of those, folded."""
+        return list(map(folded, self.texts))
 
     def spread(self, values: Array) -> Array:
         """A value for each of `filled_cells` as one for each row, with NaN in the gaps."""
@@ -141,6 +154,17 @@ def as_text(cell: Any) -> str:
     if cell is None:
         return ""
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def folded(text: str) -> str:
+    """A text once case, spacing, a last stop and a number's idle zeros are set aside."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if text.endswith(".") and text[-2:-1].isalpha():
+        return text[:-1]
+    if numeral := is_numeral(text):
+        sign, whole, fraction = numeral.groups("")
+        return f"{sign.strip('+')}{whole}.{fraction}".rstrip(".")
+    return text
 
 
 def _plain(cell: Any) -> Any:

@@ -1,29 +1,53 @@
-"""The types that a user gives to columns."""
+"""What a user says of the columns."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml._columns.inference import TYPES
 from fastml._data.checks import is_count
+from fastml._data.parameters import AUTO, Rule
+
+TYPES = ("number", "level", "text", "date", "ignore")
 
 
-def declared_types(
-    names: Sequence[Any], column_types: Any, categorical_features: Any
-) -> dict[int, str]:
-    """Each declared column's type, by position. `column_types` has the last word."""
-    listed = [] if isinstance(categorical_features, str) else _listed(categorical_features, names)
-    types = dict.fromkeys(listed, "level")
-    if isinstance(column_types, Mapping):
-        place = {name: position for position, name in enumerate(names)}
-        for column, kind in column_types.items():
-            if not (isinstance(kind, str) and kind in (*TYPES, "vector")):
-                raise ValueError(f"column_types gives {column!r} the type {kind!r}; use one of {TYPES}.")
-            if column not in place and not (is_count(column, 0) and column < len(names)):
-                raise ValueError(f"column_types lists {column!r}, but X has no such column.")
-            types[int(place.get(column, column))] = "number" if kind == "vector" else kind
-    return types
+def _are_types(value: Any) -> bool:
+    # With "vector", a model's `column_types_` can be passed back.
+    return isinstance(value, Mapping) and all(
+        isinstance(kind, str) and kind in (*TYPES, "vector") for kind in value.values()
+    )
+
+
+COLUMN_TYPES = AUTO | Rule(_are_types, f"a dict from columns to any of {TYPES}")
+
+
+class Declared(NamedTuple):
+    """Some columns' types by position, and how the table writes numbers and dates."""
+
+    types: Mapping[int, str] = {}
+    finds_levels: bool = True  # among the other columns
+    decimal: str | None = None
+    date_order: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        names: Sequence[Any],
+        column_types: Any = "auto",
+        categorical_features: Any = "auto",
+        decimal: str | None = None,
+        date_order: str | None = None,
+    ) -> Self:
+        """An estimator's parameters, of which `column_types` has the last word."""
+        finds_levels = isinstance(categorical_features, str)
+        types = {} if finds_levels else dict.fromkeys(_listed(categorical_features, names), "level")
+        if isinstance(column_types, Mapping):
+            place = {name: position for position, name in enumerate(names)}
+            for column, kind in column_types.items():
+                if column not in place and not (is_count(column, 0) and column < len(names)):
+                    raise ValueError(f"column_types lists {column!r}, but X has no such column.")
+                types[int(place.get(column, column))] = "number" if kind == "vector" else kind
+        return cls(types, finds_levels, decimal, date_order)
 
 
 def _listed(declared: Any, names: Sequence[Any]) -> list[int]:

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 from fastml._columns.cells import Column, as_text
 
 _LONGEST_QUOTE, _MOST_EXPLAINED = 40, 8
+_WHERE = "; a classifier or a regressor takes that as its learner."
 _CURES = {
-    "decimal": "Say which is the decimal mark, with AutoMetric(decimal='.') or ','.",
-    "order": "Say which comes first, with AutoMetric(date_order='dmy') or 'mdy'.",
-    "number": "Correct it, or set the column's type in AutoMetric's column_types: 'number' makes "
+    "decimal": "Say which is the decimal mark, with AutoMetric(decimal='.') or ','" + _WHERE,
+    "order": "Say which comes first, with AutoMetric(date_order='dmy') or 'mdy'" + _WHERE,
+    "number": "Correct it, or set the column's type in column_types: 'number' makes "
     "gaps of such cells, and 'level' or 'text' keeps them.",
-    "date": "Correct it, or set the column's type in AutoMetric's column_types: 'date' makes "
+    "date": "Correct it, or set the column's type in column_types: 'date' makes "
     "gaps of such cells, and 'level' or 'text' keeps them.",
-    "type": "Give the column another type in AutoMetric's column_types.",
+    "type": "Give the column another type in column_types.",
+    "unlisted": "List the column in categorical_features, or leave that at 'auto'.",
     "cell": "Correct it, or write a gap as NaN.",
-    "size": "Shorten it, or 'ignore' the column in AutoMetric's column_types.",
+    "size": "Shorten it, or 'ignore' the column in column_types.",
 }
 
 

@@ -1,159 +1,154 @@
 """Fitting a reader to a table and its target."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastml._columns import identifiers
-from fastml._columns.blocks import Block, Ignored, Levels, Numbers
+from fastml._columns import folds, identifiers
+from fastml._columns.blocks import Ignored, Levels, Part, Text
 from fastml._columns.cells import Columns
-from fastml._columns.declared import declared_types
-from fastml._columns.doubts import Doubt, DoubtError, noting
-from fastml._columns.folds import Contents, row_ranks
-from fastml._columns.inference import Finding, infer
+from fastml._columns.copies import KnownRows, row_keys
+from fastml._columns.declared import Declared
+from fastml._columns.doubts import DoubtError
+from fastml._columns.hashes import hashed_rows
+from fastml._columns.inference import FEW_LEVELS, MOST_FLAGS, Finding, survey
 from fastml._columns.notation import Notation
-from fastml._columns.parts import FEWEST_FLAGS, Part, first_part, pruned, with_projection
-from fastml._columns.projection import Training, centred_targets
+from fastml._columns.parts import first_part, pruned
+from fastml._columns.projection import Axes, Training, centred_targets, fit_projection
 from fastml._columns.reader import Reader, plain_matrix
 from fastml._columns.relevance import Relevance
-from fastml._columns.survey import survey
-from fastml._columns.tokens import hashed, mixed
 from fastml._data.columns import column_names, is_numeric
 from fastml._typing import Array, Rows
 
-_FLAGS_IN_ALL, _MOST_FLAGS = 1024, 256
-_SHORTEST_SENTENCE = 30  # characters
+_FLAGS_IN_ALL = 1024
 _MOST_COVARIATE_LEVELS = 8
+_MOST_FOLDS, _FEWEST_FOLDS, _FOLDS_TIMES_TARGETS = 10, 5, 60
+
+
+class Supervision(NamedTuple):
+    """What text, dates and many levels are mapped to."""
+
+    targets: Rows  # (n, t): sparse for classes, dense for values and flags
+    weights: Array
+    groups: Array | None = None
+    splits: Sequence[tuple[Array, Array]] = ()  # a user's: the rows to fit, and to hold out
+
+
+class ReaderFit(NamedTuple):
+    """A reader, the matrix of its training rows, and what the user should know, by position."""
+
+    reader: Reader
+    matrix: Rows
+    notes: dict[int, tuple[str, ...]]
 
 
 def fit_reader(
-    table: Any,
-    targets: Rows | None = None,
-    weights: Array | None = None,
-    groups: Array | None = None,
-    *,
-    column_types: Any = "auto",
-    categorical_features: Any = "auto",
-    decimal: str | None = None,
-    date_order: str | None = None,
-    seed: int = 0,
-) -> tuple[Reader, Rows]:
-    """The reader of what `as_table` returned, and its training matrix.
-
-    `targets` is (n, t): sparse shares of classes or flags, dense values, or None. In the matrix,
-    what is learned from them is cross-fitted, so it differs from `reader.read(table)`.
-    """
-    names = column_names(table)
-    declared = declared_types(names, column_types, categorical_features)
-    if is_numeric(table) and set(declared.values()) <= {"number"}:
-        matrix = plain_matrix(table)
-        if sparse.issparse(matrix) or not _may_lose_a_column(matrix, names):
-            return Reader(len(names), [], {}, decimal, date_order), matrix
-    notation = Notation(list(Columns(table)), decimal, date_order)
-    findings = [found for _, found in survey(notation, declared, isinstance(categorical_features, str))]
-    if all(isinstance(found.block, Ignored) for found in findings):  # then an id is all there is
-        findings = [_as_last_resort(at, found, declared, notation) for at, found in enumerate(findings)]
-    parts = _first_parts(findings, notation, is_supervised=targets is not None)
-    if any(part.contents is not None for part in parts):
-        parts = _learned(parts, _training(parts, targets, weights, groups, seed), declared)
-    notes = {at: "; ".join(found.notes) for at, found in enumerate(findings) if found.notes}
-    for at, part in enumerate(parts):
-        if not (part.block.categories or isinstance(part.block, Ignored)):
-            notes[at] = "left out: it shows no bearing on the target"
-    blocks = [part.block for part in parts if not _is_plain(part.block)]
-    reader = Reader(len(names), blocks, notes, decimal, date_order)
-    matrix = reader.empty_matrix(table.shape[0])
-    for at, part in enumerate(parts):
-        reader.place(matrix, at, np.hstack([part.fixed, part.learned]))
-    return reader, matrix
-
-
-def _may_lose_a_column(matrix: Array, names: list[Any]) -> bool:
-    """Whether some column of numbers is empty or an id. The first rows clear nearly all."""
-    head = np.sort(matrix[: 2 * identifiers.FEWEST_ROWS], axis=0)
-    if np.isnan(matrix[:, np.isnan(head[0])]).all(axis=0).any():
-        return True
-    is_various = (head[1:] > head[:-1]).sum(axis=0) > 0.7 * len(head)
-    suspects = np.flatnonzero(is_various & (head == head.round()).all(axis=0))
-    return len(names) > 1 and any(identifiers.counts_rows(names[at], matrix[:, at]) for at in suspects)
-
-
-def _as_last_resort(at: int, found: Finding, declared: dict[int, str], notation: Notation) -> Finding:
-    column = notation.columns[at]
-    is_numbers = column.kind in "fiu" and at not in declared and not np.isnan(column.data).all()
-    return infer(at, column, "number", notation) if is_numbers else found
-
-
-def _is_plain(block: Block) -> bool:
-    return isinstance(block, Numbers) and block.to_fields() == Numbers(block.position).to_fields()
-
-
-def _first_parts(findings: list[Finding], notation: Notation, is_supervised: bool) -> list[Part]:
-    n_level_columns = sum(isinstance(found.block, Levels) for found in findings)
-    most_flags = int(np.clip(_FLAGS_IN_ALL // max(n_level_columns, 1), FEWEST_FLAGS, _MOST_FLAGS))
-    parts, doubts = [], list[Doubt]()
-    for column, finding in zip(notation.columns, findings, strict=True):
-        with noting(doubts):
-            parts.append(first_part(column, finding, notation, most_flags, is_supervised))
+    table: Any, declared: Declared, supervision: Supervision | None = None, seed: int = 0
+) -> ReaderFit:
+    """Learn to read what `as_table` returned."""
+    if is_numeric(table) and (found := _of_numbers(table, declared)):
+        return found
+    notation = Notation(list(Columns(table)), declared.decimal, declared.date_order)
+    findings, doubts = survey(notation, declared)
     if doubts:
         raise DoubtError(doubts)
-    return parts
+    parts = _first_parts(findings, notation, supervision is not None)
+    learned: list[Array] = [np.empty((table.shape[0], 0))] * len(parts)
+    if any(part.contents is not None for part in parts):
+        parts, learned = _with_projections(parts, supervision, declared, seed)
+    notes = {at: finding.notes for at, finding in findings.items() if finding.notes}
+    for at, (block, *_) in enumerate(parts):
+        if not (block.categories or isinstance(block, Ignored)):
+            notes[at] = ("left out: it shows no bearing on the target",)
+    reader = Reader(len(parts), [part.block for part in parts if not part.block.is_plain])
+    matrix = reader.empty_matrix(table.shape[0])
+    for part, outputs in zip(parts, learned, strict=True):
+        reader.place(matrix, part, outputs)
+    if supervision is not None and len(columns := reader.learned_columns):
+        keys, rows = row_keys((p.settled() for p in parts if p.block.categories), len(matrix))
+        reader.known = KnownRows.of(keys[rows], columns, matrix[:, columns][rows].astype("f4"))
+    return ReaderFit(reader, matrix, notes)
 
 
-def _learned(parts: list[Part], training: Training, declared: dict[int, str]) -> list[Part]:
-    """The parts with their projections, and without what the target has no use for."""
-    is_all_text = not any(part.fixed.size for part in parts if part.contents is None)
-    parts = [
-        part if part.contents is None else with_projection(part, training, is_all_text or at in declared)
-        for at, part in enumerate(parts)
+def rough_matrix(table: Any, declared: Declared) -> Rows:
+    """A sample of a table as numbers. A column in doubt is left out: other rows may settle it."""
+    try:
+        return fit_reader(table, declared).matrix
+    except DoubtError as error:
+        places = {name: at for at, name in enumerate(column_names(table))}
+        ignored = {places[doubt.column]: "ignore" for doubt in error.doubts}
+        return fit_reader(table, declared._replace(types={**declared.types, **ignored})).matrix
+
+
+def _of_numbers(table: Any, declared: Declared) -> ReaderFit | None:
+    """The usual array, which may be wide or sparse and at most loses a column. Else None."""
+    matrix, names = plain_matrix(table), column_names(table)
+    asked = {at for at, kind in declared.types.items() if kind != "number"}
+    if sparse.issparse(matrix):
+        if any(declared.types[at] != "ignore" for at in asked):
+            return None
+        findings = {at: Finding(Ignored(at), ("left out, as asked",)) for at in sorted(asked)}
+    elif suspects := sorted(asked.union(identifiers.suspects(matrix, names))):
+        findings = survey(Notation(Columns(table)), declared, suspects)[0]
+    else:
+        findings = {}
+    blocks = [finding.block for finding in findings.values() if not finding.block.is_plain]
+    if not (reader := Reader(len(names), blocks)).only_selects:
+        return None
+    notes = {at: finding.notes for at, finding in findings.items() if finding.notes}
+    return ReaderFit(reader, reader.selected(matrix), notes)
+
+
+def _first_parts(
+    findings: Mapping[int, Finding], notation: Notation, is_supervised: bool
+) -> list[Part]:
+    n_level_columns = sum(isinstance(finding.block, Levels) for finding in findings.values())
+    most_flags = int(np.clip(_FLAGS_IN_ALL // max(n_level_columns, 1), FEW_LEVELS, MOST_FLAGS))
+    return [
+        first_part(notation.columns[at], finding, notation, most_flags, is_supervised)
+        for at, finding in findings.items()
     ]
-    if training.targets is None:
-        return parts
-    relevance = Relevance(_covariates(parts), training)
-    return [part if part.contents is None else pruned(part, relevance) for part in parts]
 
 
-def _covariates(parts: list[Part]) -> Iterator[Array]:
-    """The numbers, the flags of columns with few levels, and the first that text says."""
-    for block, fixed, learned, contents, _ in parts:
+def _with_projections(
+    parts: list[Part], supervision: Supervision | None, declared: Declared, seed: int
+) -> tuple[list[Part], list[Array]]:
+    """The parts without what the target has no use for, and their cross-fitted outputs."""
+    training = _training(parts, supervision, seed)
+    is_all_text = not any(part.fixed.size for part in parts if part.contents is None)
+    fitted, learned = [], []
+    for at, part in enumerate(parts):
+        axes: Axes = "always" if is_all_text or at in declared.types else "if telling"
+        part, outputs = fit_projection(part, training, axes if type(part.block) is Text else "never")
+        fitted.append(part)
+        learned.append(outputs)
+    if supervision is not None:
+        relevance = Relevance(_covariates(fitted, learned), training)
+        fitted = [part if part.contents is None else pruned(part, relevance) for part in fitted]
+    return fitted, learned
+
+
+def _covariates(parts: list[Part], learned: list[Array]) -> Iterator[Array]:
+    """The numbers, the flags of columns with few levels, and the first that a text says."""
+    for (block, fixed, contents, _), outputs in zip(parts, learned, strict=True):
         if not isinstance(block, Levels):
             yield from fixed.T if contents is None else fixed.T[:1]
         elif contents is not None:
-            yield from learned.T[:1]
+            yield from outputs.T[:1]
         elif len(block.levels) <= _MOST_COVARIATE_LEVELS:
             yield from (1.0 * (fixed[:, 0] == code) for code in range(len(block.levels)))
 
 
-def _training(
-    parts: list[Part],
-    targets: Rows | None,
-    weights: Array | None,
-    groups: Array | None,
-    seed: int,
-) -> Training:
+def _training(parts: list[Part], supervision: Supervision | None, seed: int) -> Training:
     n = len(parts[0].fixed)
-    weights = np.ones(n) if weights is None else weights / weights.mean()
-    target_keys = np.zeros(n, np.int64)
-    if targets is not None:
-        target_keys = _bits(targets @ np.sqrt(np.arange(2.0, 2 + targets.shape[1])))
-        targets = centred_targets(targets, weights, seed)
-    units, order = row_ranks(_contents(parts), target_keys, groups, seed)
-    n_learners = sum(part.contents is not None for part in parts)
-    return Training(targets, weights, units, order, n_learners, seed)
-
-
-def _bits(values: Array) -> Array:
-    """Integers that are equal where the values are, but for rounding."""
-    fractions, exponents = np.frexp(np.nan_to_num(values, nan=np.pi))
-    return mixed(np.round(fractions * 2**30).astype(np.int64), exponents)
-
-
-def _contents(parts: list[Part]) -> Iterator[Contents]:
-    for block, fixed, _, contents, codes in parts:
-        if isinstance(block, Levels) and contents is not None:
-            is_short = np.mean([len(text) for text in contents]) < _SHORTEST_SENTENCE
-            yield Contents(hashed(contents.tolist())[codes], bool(is_short))
-        elif fixed.size:
-            yield Contents(_bits(fixed[:, 0]))
+    given, weights, groups, splits = supervision or Supervision(np.zeros((n, 1)), np.ones(n))
+    weights = weights / weights.mean()
+    targets = centred_targets(given, weights, seed)
+    target_keys = hashed_rows((given @ np.sqrt(np.arange(2.0, 2 + given.shape[1])))[:, None])
+    n_folds = int(np.clip(_FOLDS_TIMES_TARGETS // targets.shape[1], _FEWEST_FOLDS, _MOST_FOLDS))
+    keys, are_copies = row_keys((part for part in parts if type(part.block) is not Ignored), n)
+    dealt = folds.deal(keys, are_copies, target_keys, groups, splits, n_folds, seed)
+    n_maps = sum(part.contents is not None for part in parts)
+    return Training(None if supervision is None else targets, weights, dealt, n_maps, seed)

@@ -1,56 +1,49 @@
-"""Folds for cross-fitting, which keep a row with its copies and its group."""
+"""Folds for cross-fitting, which keep a row with its copies and its group, and obey `cv`."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from fastml._columns.tokens import mixed
+from fastml._columns.hashes import mixed
 from fastml._typing import Array
 
-_CHANCE_SHARE = 0.1
+
+class Folds(NamedTuple):
+    """Each row is predicted by the model of its fold. One more model, the last, fits every row."""
+
+    of_rows: Array
+    fitted: Array  # (n, folds + 1): whether each model may learn from each row
+    units: Array  # rows with one number are in one fold
+    order: Array  # of the rows: at random, but unit by unit
 
 
-class Contents(NamedTuple):
-    """A hash of each row's cell in one column, and whether equal cells may be a coincidence."""
+def deal(
+    keys: Array,
+    are_copies: Array,
+    target_keys: Array,
+    groups: Array | None,
+    splits: Sequence[tuple[Array, Array]],
+    n_folds: int,
+    seed: int,
+) -> Folds:
+    """Folds that follow from the rows' hashes, so that the table's order changes nothing.
 
-    keys: Array
-    may_coincide: bool = True
-
-
-def row_ranks(
-    columns: Iterable[Contents], target_keys: Array, groups: Array | None, seed: int
-) -> tuple[Array, Array]:
-    """Each row's unit, numbered at random, and the rows in an order that puts units together.
-
-    A unit is the rows that a fold must keep together. Both follow from the rows' contents, so
-    that the table's order changes nothing.
+    A row that one of a user's `splits` holds out is predicted from that split's fitted rows alone.
     """
-    n = len(target_keys)
-    keys, chance = np.full(n, seed), np.ones(n)
-    for column in columns:
-        keys = mixed(keys, column.keys)
-        chance *= (_copies(column.keys) - 1) / max(n - 1, 1) if column.may_coincide else 0
-    # Where rows are bound to coincide, as with a postcode alone, a new row will be a copy too.
-    is_copy = (n - 1) * chance < _CHANCE_SHARE * (_copies(keys) - 1)
     own = mixed(keys, target_keys)
     order = np.argsort(own, kind="stable")
-    own[order] = mixed(own[order], np.arange(n) - np.searchsorted(own[order], own[order]))
-    units = np.unique(np.where(is_copy, keys, own), return_inverse=True)[1]
-    if groups is not None:
-        units = _joined(units, np.unique(groups, return_inverse=True)[1])
-    return units, np.lexsort((own, units))
-
-
-def _copies(keys: Array) -> Array:
-    _, codes, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    return counts[codes]
-
-
-def _joined(units: Array, groups: Array) -> Array:
-    """Units that share a group as one, in the order of the first of them."""
-    size = units.max() + groups.max() + 2
-    links = sparse.csr_array((np.ones(len(units)), (units, units.max() + 1 + groups)), (size, size))
-    return connected_components(links, directed=False)[1][units]
+    own[order] = mixed(own[order], np.arange(len(own)) - np.searchsorted(own[order], own[order]))
+    shared = np.where(are_copies, keys, own) if groups is None else groups
+    units = np.unique(mixed(shared, seed), return_inverse=True)[1]
+    of_rows, fitted = np.full(len(units), -1), []
+    for train, held in splits:
+        is_held = np.isin(units, units[held])
+        of_rows[is_held & (of_rows < 0)] = len(fitted)
+        fitted.append(np.isin(np.arange(len(units)), train) & ~is_held)
+    is_free = of_rows < 0
+    dealt = np.unique(units[is_free], return_inverse=True)[1] % n_folds
+    of_rows[is_free] = len(fitted) + dealt
+    fitted += [is_free & (of_rows != fold) for fold in np.unique(of_rows[is_free])]
+    fitted.append(np.ones(len(units), bool))
+    return Folds(of_rows, np.column_stack(fitted), units, np.lexsort((own, units)))

@@ -1,50 +1,74 @@
 """Columns that only tell rows apart. In a table sorted by class, one gives the answer away."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastml._typing import Array
 
-FEWEST_ROWS = 20  # with fewer, any column may happen to count up
+_FEWEST_ROWS = 20  # with fewer, any column may happen to count up
+_ID = r"(?i:(?:^|[\W_])(?:id|uuid|guid)$|^id[\W_])|[a-z]I[dD]$"
 _ID_NAME = re.compile(
-    r"(?i:(?:^|[\W_])(?:id|uuid|guid|key|idx|row ?(?:names?|id|num|number)?)$|^id[\W_]"
-    r"|^(?:index|unnamed: 0|level_0|no\.?|nr\.?|#)$|(?:serial|record|case|s[lr])\W*_?(?:no\.?|number)$)"
-    r"|[a-z]I[dD]$"
+    rf"{_ID}|(?i:(?:^|[\W_])(?:key|idx|row[ _]?(?:names?|id|num|number)?)$"
+    r"|^(?:index|unnamed: 0|level_0|no\.?|nr\.?|#)$|(?:serial|record|case|s[lr])[\W_]*(?:no\.?|number)$)"
 ).search
+_CODE_NAME = re.compile(rf"{_ID}|(?i:(?:^|[\W_])(?:zip|plz|(?:zip|post|postal)[\W_]?code)$)").search
 _MEASURE_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:year|month|week|day|date|hour|minute|second|time|t|step|period|epoch|age"
-    r"|rank|size|count|depth|dose|x)s?(?:$|[\W_\d]))"
+    r"|rank|size|count|depth|dose)s?(?:$|[\W_\d]))"
 ).search
 _HEXADECIMAL = re.compile(r"[-\da-fA-F{}]{16,}").fullmatch
 _DIGITS = re.compile(r"\d+")
 _DISTINCT_SHARE = 0.9
-# A training set keeps only some of the file's rows, so a row number has holes.
-_MOST_SPREAD = 2.1
+_FEWEST_REPEATS = 10  # that measurements would be expected to have
 _YEARS = 1500, 2200
+_HEAD = 1000  # rows
 
 
 def counts_rows(name: Any, values: Array) -> bool:
     """Whether numbers are whole, and are a row number or are named as an id."""
-    if len(values) < FEWEST_ROWS or not (np.isfinite(values).all() and (values % 1 == 0).all()):
+    is_named, head = _ID_NAME(str(name)), values[:_HEAD]
+    if not _are_whole(head) or not (is_named or len(np.unique(head)) == len(head)):
         return False
-    distinct = np.unique(values).astype(float)
-    if _ID_NAME(str(name)):
-        return len(distinct) > _DISTINCT_SHARE * len(values)
+    values = values[~np.isnan(values)]
+    if len(values) < _FEWEST_ROWS or not _are_whole(values):
+        return False
+    n, distinct = len(values), np.unique(values)
+    if is_named:
+        return len(distinct) > _DISTINCT_SHARE * n
     are_years = _YEARS[0] <= distinct[0] and distinct[-1] <= _YEARS[1]
-    if len(distinct) < len(values) or distinct[0] < 0 or are_years or _MEASURE_NAME(str(name)):
+    if len(distinct) < n or distinct[0] < 0 or are_years or _MEASURE_NAME(str(name)):
         return False
-    # Measurements in so narrow a range would repeat.
-    return distinct[-1] - distinct[0] < _MOST_SPREAD * len(values) and np.diff(distinct).min() == 1
+    # Measurements in so narrow a range would repeat. A row number may have holes.
+    return n * n / 2 / np.ptp(distinct) > _FEWEST_REPEATS and np.diff(distinct).min() == 1
+
+
+def are_codes(name: Any, values: Array) -> bool:
+    """Whether numbers are whole, and are named as a postcode or as the id of a shop or the like."""
+    return bool(_CODE_NAME(str(name))) and _are_whole(values)
 
 
 def names_rows(name: Any, texts: list[str], n_rows: int) -> bool:
     """Whether the distinct texts of so many rows are serial numbers, hashes, or named as ids."""
-    if n_rows < FEWEST_ROWS or len(texts) <= _DISTINCT_SHARE * n_rows:
+    if n_rows < _FEWEST_ROWS or len(texts) <= _DISTINCT_SHARE * n_rows:
         return False
     if _ID_NAME(str(name)) or all(map(_HEXADECIMAL, texts)):
         return True
     pattern = _DIGITS.split(texts[0])
-    is_serial = len(pattern) > 1 and texts[0].count(" ") <= 1
+    is_serial = len(pattern) == 2 and texts[0].count(" ") <= 1
     return is_serial and all(_DIGITS.split(text) == pattern for text in texts)
+
+
+def suspects(matrix: Array, names: Sequence[Any]) -> list[int]:
+    """The columns of numbers that may be ids, codes or empty. The first rows clear nearly all."""
+    head = np.sort(matrix[: 2 * _FEWEST_ROWS], axis=0)
+    is_suspect = (head[1:] != head[:-1]).all(axis=0) & ~(head % 1 > 0).any(axis=0)
+    is_suspect |= np.isnan(head[0])
+    is_suspect |= [isinstance(n, str) and bool(_ID_NAME(n) or _CODE_NAME(n)) for n in names]
+    return np.flatnonzero(is_suspect).tolist()
+
+
+def _are_whole(values: Array) -> bool:
+    return not (np.isinf(values).any() or (values % 1 > 0).any())

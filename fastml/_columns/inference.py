@@ -1,27 +1,30 @@
-"""Deciding what a column holds."""
+"""Deciding what a column holds. Python and the command line both start here."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from fastml._columns import identifiers, strays
 from fastml._columns.blocks import Block, Dates, Ignored, Levels, Numbers, Text, Vectors
-from fastml._columns.cells import Column, as_text
+from fastml._columns.cells import Column
 from fastml._columns.dates import parse_moments
-from fastml._columns.doubts import doubtful, quoted
-from fastml._columns.levels import spellings
+from fastml._columns.declared import Declared
+from fastml._columns.doubts import Doubt, doubtful, noting, quoted
+from fastml._columns.levels import check_length, spellings
 from fastml._columns.notation import Notation
 from fastml._columns.numbers import parse_amounts
-from fastml._columns.vectors import vector_width
+from fastml._columns.vectors import read_vectors, vector_width
 from fastml._typing import Array
 
-TYPES = ("number", "level", "text", "date", "ignore")
+FEW_LEVELS, MOST_FLAGS = 16, 256
+_MOST_PHRASES = 64  # that are levels, and not yet text
 _SAMPLE, _LEAST_SHARE = 200, 0.25  # of the cells, to read the rest as the same type
-_FEW_LEVELS, _MOST_LEVELS = 16, 64
 _LONGEST_COUNT = 15  # digits; a float would round a longer code
 _MOST_QUOTED = 3
 _ORDER_NOTES = {"dmy": "the day comes first", "mdy": "the month comes first"}
+_AN_ID, _EMPTY = "left out: a row number or an id", "left out: empty"
 
 
 class Finding(NamedTuple):
@@ -30,122 +33,157 @@ class Finding(NamedTuple):
     block: Block
     notes: tuple[str, ...] = ()
     values: Array | None = None  # each row's number, or seconds
+    n_levels: int = 0
 
 
-def infer(position: int, column: Column, declared: str | None, notation: Notation) -> Finding:
-    """The reading that is `declared`, or else the one that the cells call for."""
-    if declared == "ignore":
+def survey(
+    notation: Notation, declared: Declared, positions: Iterable[int] | None = None
+) -> tuple[dict[int, Finding], list[Doubt]]:
+    """The reading of each of the notation's columns, by position, and the doubts of the others."""
+    findings, doubts, columns = {}, list[Doubt](), notation.columns
+    for at in range(len(columns)) if positions is None else positions:
+        with noting(doubts):
+            if at in declared.types:
+                findings[at] = _as_declared(at, columns[at], declared.types[at], notation)
+            else:
+                findings[at] = _as_found(at, columns[at], notation, declared.finds_levels)
+    if sum(type(finding.block) is Ignored for finding in findings.values()) == len(columns):
+        for at, finding in findings.items():  # then a row number is all that there is
+            if finding.values is not None:
+                findings[at] = Finding(Numbers(at), (), finding.values)
+    return findings, doubts
+
+
+def _as_declared(position: int, column: Column, kind: str, notation: Notation) -> Finding:
+    if kind == "ignore":
         return Finding(Ignored(position), ("left out, as asked",))
-    if declared in ("level", "text"):
-        return _as_levels(position, column, declared)
-    if column.kind != "O":
-        return _as_typed(position, column, declared, notation)
-    if declared != "date" and (width := vector_width(column)):
-        return Finding(Vectors(position, width))
-    if not column.filled:
-        return Finding(Ignored(position), ("left out: it is empty",))
-    if declared is None and column.is_categorical:
-        return _as_levels(position, column, None)
-    found = None if declared == "date" else _as_numbers(position, column, declared, notation)
-    if found is None and declared != "number":
-        found = _as_dates(position, column, declared, notation)
-    if found is None and declared:
-        problem = f"is not a {declared}, nor is any other cell"
-        raise doubtful(column, column.filled[0], problem, "type")
-    return found or _as_levels(position, column, None)
+    if kind in ("level", "text"):
+        return _as_levels(position, column, kind)
+    if column.kind == "O" and not column.holds_lists and not column.filled:
+        return Finding(Ignored(position), (_EMPTY,))
+    if kind == "date":
+        found = _as_dates(position, column, notation, is_declared=True)
+    else:
+        found = _as_vectors(position, column) or as_numbers(position, column, notation, True)
+    if found is None:
+        raise doubtful(column, column.filled[0], f"is not a {kind}, nor is any other cell", "type")
+    return found
 
 
-def _as_typed(position: int, column: Column, declared: str | None, notation: Notation) -> Finding:
-    is_date = declared == "date" or (declared is None and column.kind == "M")
-    block = Dates(position, None) if is_date else Numbers(position)
-    values = block.values(column, notation)
-    if declared is None and np.isnan(values).all():
-        return Finding(Ignored(position), ("left out: it is empty",))
-    if declared is None and column.is_categorical:
-        return _as_levels(position, column, None)
-    if declared is None and column.kind in "fiu" and identifiers.counts_rows(column.name, values):
-        return _identifier(position)
-    return Finding(block, (), values)
+def _as_found(position: int, column: Column, notation: Notation, finds_levels: bool) -> Finding:
+    if vectors := _as_vectors(position, column):
+        return vectors
+    if not column.filled if column.kind == "O" else (column.data != column.data).all():
+        return Finding(Ignored(position), (_EMPTY,))
+    if column.is_categorical and finds_levels:
+        return _as_levels(position, column)
+    found = None if column.kind == "M" else as_numbers(position, column, notation)
+    if found and column.kind in "fiuO" and found.block.is_plain and found.values is not None:
+        if identifiers.counts_rows(column.name, found.values):
+            return Finding(Ignored(position), (_AN_ID,), found.values)
+        is_named_so = identifiers.are_codes(column.name, found.values)
+        if finds_levels and (is_named_so or has_code_digits(column)):
+            levels = _as_levels(position, column, "level" if is_named_so else None)
+            return levels._replace(notes=levels.notes or ("codes, and not amounts",))
+    found = found or _as_dates(position, column, notation) or _as_levels(position, column)
+    if type(found.block) is Levels and not finds_levels:
+        raise doubtful(column, column.filled[0], "is no number", "unlisted")
+    return found
 
 
-def _identifier(position: int) -> Finding:
-    return Finding(Ignored(position), ("left out: it is a row number or an id",))
-
-
-def _as_numbers(
-    position: int, column: Column, declared: str | None, notation: Notation
-) -> Finding | None:
-    cells = column.filled_cells
-    if not declared and parse_amounts(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
-        return None
-    amounts = parse_amounts(cells)
-    is_read = amounts.is_read
-    if not (is_read.any() if declared else strays.are_few(column, is_read) and not _are_codes(cells)):
-        return None
-    found, decimal = notation.numbers(column, amounts)
-    largest = float(abs(found[amounts.has_unit]).max()) if amounts.unit == "%" else None
-    words = strays.gap_words(column, is_read)
-    block = Numbers(position, decimal, amounts.unit or None, largest, words, bool(declared))
-    is_plain = is_read.all() and not amounts.unit and np.isfinite(found).all()
-    values = column.spread(found) if is_plain else block.values(column, notation)
-    if not (declared or amounts.unit) and identifiers.counts_rows(column.name, values):
-        return _identifier(position)
-    notes = _stray_notes(column, is_read)
-    if amounts.unit:
-        notes += ("12% is read as 0.12" if largest is not None else f"in {amounts.unit!r}",)
-    return Finding(block, notes + ("with decimal commas",) * (decimal == ","), values)
-
-
-def _are_codes(cells: list[Any]) -> bool:
+def has_code_digits(column: Column) -> bool:
     """Whether digits are a label, as a postcode's leading zero or a card's length shows."""
+    cells = column.filled_cells if column.kind == "O" else []
     digits = [cell for cell in cells if isinstance(cell, str) and cell.isdecimal()]
     return len(digits) > len(cells) / 2 and any(
         (len(cell) > 2 and cell[0] == "0") or len(cell) > _LONGEST_COUNT for cell in digits
     )
 
 
-def _as_dates(
-    position: int, column: Column, declared: str | None, notation: Notation
+def _as_vectors(position: int, column: Column) -> Finding | None:
+    if width := vector_width(column):
+        return Finding(Vectors(position, width), (), read_vectors(column, width))
+    return None
+
+
+def as_numbers(
+    position: int, column: Column, notation: Notation, is_declared: bool = False
 ) -> Finding | None:
+    """The column as numbers, if nearly all of its cells are or, were it declared so, any."""
+    if column.kind != "O":
+        block = Numbers(position)
+        return Finding(block, (), block.values(column, notation))
     cells = column.filled_cells
-    if not declared and parse_moments(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
+    if not is_declared and parse_amounts(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
+        return None
+    amounts = parse_amounts(cells)
+    is_read = amounts.is_read
+    if not (is_read.any() if is_declared else strays.are_few(column, is_read)):
+        return None
+    if not (is_declared or is_read.all()) and has_code_digits(column):
+        return None
+    found, decimal = notation.numbers(column, amounts)
+    largest = float(abs(found[amounts.has_unit]).max()) if amounts.unit == "%" else None
+    words = strays.gap_words(column, is_read)
+    mark = decimal if decimal == "," or amounts.is_ambiguous.any() else None
+    block = Numbers(position, mark, amounts.unit or None, largest, words, is_declared)
+    is_plain = is_read.all() and not amounts.unit and np.isfinite(found).all()
+    values = column.spread(found) if is_plain else block.values(column, notation)
+    notes = _stray_notes(column, is_read)
+    if amounts.unit:
+        notes += ("12% is 0.12" if largest is not None else f"in {amounts.unit!r}",)
+    return Finding(block, notes + ("with decimal commas",) * (decimal == ","), values)
+
+
+def _as_dates(
+    position: int, column: Column, notation: Notation, is_declared: bool = False
+) -> Finding | None:
+    block = Dates(position, None, is_declared=is_declared)
+    if column.kind != "O":
+        return Finding(block, (), block.values(column, notation))
+    cells = column.filled_cells
+    if not is_declared and parse_moments(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
         return None
     moments = parse_moments(cells)
-    if declared and not moments.is_read.any() and parse_amounts(cells, "").is_read.all():
-        block = Dates(position, None)
+    is_read = moments.is_read
+    if is_declared and not is_read.any() and parse_amounts(cells, "").is_read.all():
         return Finding(block, (), block.values(column, notation))
-    if not (moments.is_read.any() if declared else strays.are_few(column, moments.is_read)):
+    if not (is_read.any() if is_declared else strays.are_few(column, is_read)):
         return None
-    seconds, order = notation.dates(column, moments)
-    block = Dates(position, None, (), order, strays.gap_words(column, moments.is_read), bool(declared))
-    values = column.spread(seconds) if moments.is_read.all() else block.values(column, notation)
-    notes = (_ORDER_NOTES[order],) if order in _ORDER_NOTES and moments.is_ambiguous.any() else ()
-    return Finding(block, _stray_notes(column, moments.is_read) + notes, values)
+    seconds, block.order = notation.dates(column, moments)
+    block.gap_words, notes = strays.gap_words(column, is_read), _stray_notes(column, is_read)
+    if block.order in _ORDER_NOTES and moments.is_ambiguous.any():
+        notes += (_ORDER_NOTES[block.order],)
+    values = column.spread(seconds) if is_read.all() else block.values(column, notation)
+    return Finding(block, notes, values)
 
 
 def _stray_notes(column: Column, is_read: Array) -> tuple[str, ...]:
-    unread = [column.filled[at] for at in np.flatnonzero(~is_read)]
-    if not unread:
-        return ()
-    texts = sorted(quoted(column.cells[at]) for at in unread)
+    texts = sorted(quoted(column.cells[column.filled[at]]) for at in np.flatnonzero(~is_read))
     listed = ", ".join(texts[:_MOST_QUOTED] + ["..."] * (len(texts) > _MOST_QUOTED))
-    return (f"{listed} read as a gap, in {column.counts[unread].sum()} of its rows",)
+    return (f"with {listed} as a gap",) if texts else ()
 
 
-def _as_levels(position: int, column: Column, declared: str | None) -> Finding:
-    """Levels or text, with all of its levels, the commonest first."""
+def _as_levels(position: int, column: Column, declared: str | None = None) -> Finding:
+    """Levels or text, with those levels that may get a flag, the commonest first."""
+    check_length(column)
     counts: Counter[str] = Counter()
-    notes: tuple[str, ...] = ()
-    for cell, level, count in zip(column.cells, spellings(column), column.counts, strict=True):
+    respelled = []
+    for text, level, count in zip(column.texts, spellings(column), column.counts, strict=True):
         if level is not None:
             counts[level] += int(count)
-            if not notes and level != as_text(cell):
-                notes = (f"spellings such as {quoted(cell)} and {quoted(level)} are one level",)
+            respelled += [(text, level)] * (level != text)
     levels = sorted(counts, key=lambda level: (-counts[level], level))
     if not declared and identifiers.names_rows(column.name, levels, counts.total()):
-        return _identifier(position)
+        return Finding(Ignored(position), (_AN_ID,))
     mostly_repeat = 2 * len(levels) <= counts.total()
     are_words = 2 * sum(" " not in level for level in levels) > len(levels)
-    are_levels = len(levels) <= _FEW_LEVELS or (mostly_repeat and (are_words or len(levels) <= _MOST_LEVELS))
+    are_few = len(levels) <= FEW_LEVELS
+    are_levels = are_few or (mostly_repeat and (are_words or len(levels) <= _MOST_PHRASES))
     kind = Levels if declared == "level" or (are_levels and not declared) else Text
-    return Finding(kind(position, None, np.array(levels, object)), notes if kind is Levels else ())
+    # Among many levels, one that occurs once is more like an id than a kind of row.
+    common = [level for level in levels[:MOST_FLAGS] if are_few or counts[level] > 1]
+    notes: tuple[str, ...] = ()
+    if respelled and kind is Levels:
+        notes = ("spellings such as {} and {} are one level".format(*map(quoted, min(respelled))),)
+    return Finding(kind(position, None, np.array(common, object)), notes, n_levels=len(levels))

@@ -148,7 +148,10 @@ def parse_amounts(cells: list[Any], unit: str | None = None) -> Amounts:
 
 def _plain_numbers(cells: list[Any]) -> Amounts | None:
     """The usual column, at once: bare digits, with a point that is certainly decimal or none."""
-    with suppress(TypeError, ValueError):  # some cell is not text, or is no number
+    with suppress(TypeError, ValueError, OverflowError):  # some cell is no such number
+        if set(map(type, cells)) <= {int, float, bool}:
+            point = np.array(cells, float)
+            return Amounts(point, point, "", np.zeros(len(cells), bool))
         if _ONLY_PLAIN(text := " ".join(cells)):
             point = np.array(cells, float)
             if "." not in text:

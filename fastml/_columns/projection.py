@@ -1,20 +1,24 @@
 """A column of tokens as a few numbers: what it says of the target, and its leading axes."""
 
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import linalg, sparse
 
+from fastml._columns.blocks import Part, Projected
+from fastml._columns.folds import Folds
 from fastml._columns.ridge import cross_fit
 from fastml._columns.tfidf import Features, TokenMap, Vocabulary
-from fastml._columns.tokens import Tokens
+from fastml._columns.tokens import sizes
 from fastml._typing import Array, Rows
 
+Axes: TypeAlias = Literal["never", "if telling", "always"]
+
 _MOST_TARGETS, _MOST_TOKENS, _MOST_STORED = 100, 2**18, 2**23
-_MOST_FOLDS, _FEWEST_FOLDS, _FOLDS_TIMES_TARGETS = 10, 5, 60
 # For the whole table: entries of TF-IDF, and those times the regressions that are solved at once.
-_MOST_ENTRIES, _MOST_WORK, _ENTRIES_FOR_A_ROW, _PILOT_ROWS = 2**24, 2**28, 16, 256
+_MOST_ENTRIES, _MOST_WORK = 2**24, 2**28
+_ENTRIES_FOR_A_ROW, _PILOT_SIZE = 16, 2**19  # the pilot's is in characters
 _LEAST_Z = 2.5  # standard errors by which held-out predictions must follow the target
 _AXES, _UNSUPERVISED_AXES, _POWER_STEPS = 8, 64, 3
 
@@ -24,9 +28,8 @@ class Training(NamedTuple):
 
     targets: Array | None  # (n, t), centred
     weights: Array
-    units: Array  # rows with one number stay in one fold
-    order: Array  # of the rows, by unit
-    n_columns: int  # that share the budget
+    folds: Folds
+    n_maps: int  # that share the budget
     seed: int
 
 
@@ -48,50 +51,63 @@ def centred_targets(targets: Rows, weights: Array, seed: int) -> Array:
     return dense[:, :1] if is_mirrored else dense
 
 
-def fit_projection(
-    tokens_of: Callable[[Array], Tokens], cells: Array, training: Training, axes: Literal["never", "if telling", "always"]
-) -> tuple[TokenMap | None, Array, Array]:
-    """The map, and some rows with their cross-fitted outputs. It has not seen the other rows.
-
-    `cells` numbers each row's cell, and `tokens_of` takes such numbers.
-    """
-    t = 1 if training.targets is None else training.targets.shape[1]
-    n_folds = int(np.clip(_FOLDS_TIMES_TARGETS // t, _FEWEST_FOLDS, _MOST_FOLDS))
-    rows = _affordable_rows(tokens_of, cells, training, n_folds * t)
+def fit_projection(part: Part, training: Training, axes: Axes) -> tuple[Part, Array]:
+    """The part with a map of any contents, and each row's outputs by a map that did not see it."""
+    block, fixed, contents, cells = part
+    if contents is None or not isinstance(block, Projected):
+        return part, fixed[:, :0]
+    targets, folds = training.targets, training.folds
+    n_axes, t = (_UNSUPERVISED_AXES, 0) if targets is None else (_AXES, targets.shape[1])
+    rows = _affordable_rows(block, contents, cells, training, max(t * folds.fitted.shape[1], 1))
     distinct, codes, counts = np.unique(cells[rows], return_inverse=True, return_counts=True)
-    tokens = tokens_of(distinct)
-    vocabulary = Vocabulary.of(tokens, counts, min(_MOST_TOKENS, _MOST_STORED // (t + _UNSUPERVISED_AXES // 2)))
+    tokens = block.tokens(contents[distinct])
+    vocabulary = Vocabulary.of(tokens, counts, min(_MOST_TOKENS, _MOST_STORED // (t + n_axes)))
     if not len(vocabulary.keys):
-        return None, rows, np.empty((len(rows), 0))
+        return part, fixed[:, :0]
     features = vocabulary.features(tokens)
     del tokens
-    components, outputs = np.empty((len(vocabulary.keys), 0)), np.empty((len(rows), 0))
-    if training.targets is not None:
-        targets, weights = training.targets[rows], training.weights[rows]
-        ridge = cross_fit(features, codes, targets, weights, training.units[rows] % n_folds)
-        telling = _telling_directions(ridge.held_out, targets, weights)
-        components, outputs = ridge.coefficients @ telling, ridge.held_out @ telling
-    if axes == "always" or (axes == "if telling" and (outputs.size or training.targets is None)):
-        n_axes = _UNSUPERVISED_AXES if training.targets is None else _AXES
+    duals = np.empty((len(distinct), folds.fitted.shape[1], 0), np.float32)
+    held_out = np.empty((len(rows), 0), np.float32)
+    if targets is not None:
+        weights = training.weights[rows, None] * folds.fitted[rows]
+        ridge = cross_fit(features, codes, targets[rows], weights, folds.of_rows[rows])
+        telling = _telling_directions(ridge.held_out, targets[rows], weights[:, -1])
+        duals, held_out = ridge.duals @ telling, ridge.held_out @ telling
+    leading = np.empty((len(vocabulary.keys), 0), np.float32)
+    if axes == "always" or (axes == "if telling" and (held_out.size or targets is None)):
         leading = _leading_axes(features, counts, n_axes, training.seed)
-        components = np.hstack([components, leading])
-        outputs = np.hstack([outputs, features.times(leading)[codes]])
-    components = np.ascontiguousarray(components, np.float32)
-    return TokenMap(vocabulary, components) if components.size else None, rows, outputs
+    if not (held_out.size or leading.size):
+        return part, fixed[:, :0]
+
+    def with_model(fold: int) -> Projected:
+        components = np.hstack([features.transposed_times(duals[:, fold]), leading], dtype="f4")
+        return replace(block, projection=TokenMap(vocabulary, np.ascontiguousarray(components)))
+
+    outputs = np.empty((len(cells), held_out.shape[1] + leading.shape[1]), np.float32)
+    outputs[rows] = np.hstack([held_out, features.times(leading)[codes]])
+    others = folds.order[len(rows) :]
+    for fold in np.unique(folds.of_rows[others]).tolist():
+        some = others[folds.of_rows[others] == fold]
+        own, places = np.unique(cells[some], return_inverse=True)
+        outputs[some] = with_model(fold).project(contents[own])[places]
+    return part._replace(block=with_model(-1)), outputs
 
 
 def _affordable_rows(
-    tokens_of: Callable[[Array], Tokens], cells: Array, training: Training, n_regressions: int
+    block: Projected, contents: Array, cells: Array, training: Training, n_regressions: int
 ) -> Array:
-    """As many rows as the budget allows, to the end of a unit."""
-    order, units = training.order, training.units[training.order]
-    budget = min(_MOST_ENTRIES, _MOST_WORK // n_regressions) / training.n_columns
-    pilot = np.unique(cells[order[:_PILOT_ROWS]])
-    per_cell = _ENTRIES_FOR_A_ROW + tokens_of(pilot).size / len(pilot)
+    """The first rows in the folds' order, as many as the budget allows."""
+    order = training.folds.order
+    budget = min(_MOST_ENTRIES, _MOST_WORK // n_regressions) / training.n_maps
     is_new = np.zeros(len(order), bool)
     is_new[np.unique(cells[order], return_index=True)[1]] = True
-    n_rows = max(np.searchsorted(np.cumsum(is_new) * per_cell, budget, side="right"), _PILOT_ROWS)
-    return order[: np.searchsorted(units, units[min(n_rows, len(units)) - 1], side="right")]
+    lengths = np.cumsum(is_new * sizes(contents)[cells[order]])
+    n_pilot = 1 + int(np.searchsorted(lengths[:-1], _PILOT_SIZE))
+    if n_pilot == len(order) and 2 * lengths[-1] + _ENTRIES_FOR_A_ROW * is_new.sum() < budget:
+        return order
+    density = block.tokens(contents[np.unique(cells[order[:n_pilot]])]).size / lengths[n_pilot - 1]
+    entries = _ENTRIES_FOR_A_ROW * np.cumsum(is_new) + density * lengths
+    return order[: max(np.searchsorted(entries, budget, side="right"), 2)]
 
 
 def _telling_directions(held_out: Array, targets: Array, weights: Array) -> Array:
@@ -102,7 +118,8 @@ def _telling_directions(held_out: Array, targets: Array, weights: Array) -> Arra
     predictions = held_out @ axes
     predictions -= np.average(predictions, axis=0, weights=weights)
     products = weights[:, None] * predictions * (targets @ axes)
-    return axes[:, products.sum(axis=0) > _LEAST_Z * np.sqrt(np.square(products).sum(axis=0))]
+    is_telling = products.sum(axis=0) > _LEAST_Z * np.sqrt(np.square(products).sum(axis=0))
+    return axes[:, is_telling].astype(np.float32)
 
 
 def _leading_axes(features: Features, counts: Array, n_axes: int, seed: int) -> Array:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastml._columns.blocks import Block, Numbers
+from fastml._columns.blocks import Block, Ignored, Numbers, Part
 from fastml._columns.cells import Columns
-from fastml._columns.dates import ORDERS
+from fastml._columns.copies import KnownRows
 from fastml._columns.doubts import Doubt, DoubtError, noting
+from fastml._columns.hashes import mixed
 from fastml._columns.notation import Notation
 from fastml._data import inputs
-from fastml._data.checks import as_floats, magnitude
+from fastml._data.checks import as_floats, is_count, magnitude
 from fastml._data.columns import Categories, column_names, is_numeric
 from fastml._data.turns import check_array
 from fastml._maps.stored import Stored, expect_part
@@ -22,7 +23,7 @@ from fastml._typing import Array, Rows
 
 
 @dataclass(eq=False)
-class Reader(Stored, tag="reader", fields=("width", "blocks", "notes", "decimal", "date_order")):
+class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
     """Takes a table of `width` columns to a matrix of numbers, level codes and NaN gaps.
 
     A column with no block holds plain numbers. The matrix keeps the columns' order.
@@ -30,9 +31,7 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "notes", "decimal"
 
     width: int
     blocks: list[Block]
-    notes: dict[int, str]  # by position: what was left out or retyped
-    decimal: str | None = None
-    date_order: str | None = None
+    known: KnownRows | None = None
 
     def block(self, position: int) -> Block:
         """The reading of one column."""
@@ -60,22 +59,44 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "notes", "decimal"
         """For each of the matrix's columns, the levels behind its codes, or None for numbers."""
         categories: Categories = [None] * len(self.sources)
         for block in self.blocks:
-            start, own = np.searchsorted(self.sources, block.position), block.categories
+            start, own = self.sources.searchsorted(block.position), block.categories
             categories[start : start + len(own)] = own
         return categories
 
-    def read(self, table: Any) -> Rows:
+    @property
+    def learned_columns(self) -> Array:
+        """Those of the matrix's columns that are the outputs of learned maps."""
+        ends = self.sources.searchsorted([block.position + 1 for block in self.blocks])
+        spans = (range(end - b.n_learned, end) for b, end in zip(self.blocks, ends, strict=True))
+        return np.array([column for span in spans for column in span], np.int64)
+
+    @cached_property
+    def only_selects(self) -> bool:
+        """Whether the matrix of a table of numbers is just some of its columns."""
+        return len(self.blocks) < self.width and all(type(b) is Ignored for b in self.blocks)
+
+    def selected(self, matrix: Rows) -> Rows:
+        """Those columns."""
+        if not self.blocks:
+            return matrix
+        return matrix[:, self.sources] if sparse.issparse(matrix) else matrix.take(self.sources, 1)
+
+    def read(self, table: Any, decimal: str | None = None, date_order: str | None = None) -> Rows:
         """The matrix of what `as_table` returned. Only a dense one may have NaN."""
-        if not self.blocks and is_numeric(table):
-            return plain_matrix(table)
+        if self.only_selects and is_numeric(table):
+            return self.selected(plain_matrix(table))
         columns, matrix = Columns(table), self.empty_matrix(table.shape[0])
-        notation = Notation(columns, self.decimal, self.date_order)
+        notation, keys = Notation(columns, decimal, date_order), np.zeros(len(matrix), np.int64)
         doubts: list[Doubt] = []
-        for position, column in enumerate(columns):
+        for position in np.unique(self.sources).tolist():
             with noting(doubts):
-                self.place(matrix, position, self.block(position).read(column, notation))
+                part = self.block(position).read(columns[position], notation)
+                self.place(matrix, part, part.projected())
+                keys = keys if self.known is None else mixed(keys, part.settled().keys())
         if doubts:
             raise DoubtError(doubts)
+        if self.known is not None:
+            self.known.restore(matrix, keys)
         return matrix
 
     def empty_matrix(self, n_rows: int) -> Array:
@@ -84,10 +105,11 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "notes", "decimal"
         require_memory(8 * shape[0] * shape[1], f"Reading {n_rows:,} rows", "Pass fewer at a time.")
         return np.zeros(shape)
 
-    def place(self, matrix: Array, position: int, part: Array) -> None:
-        """Write one input column's part of the matrix."""
-        start = self.sources.searchsorted(position)
-        matrix[:, start : start + part.shape[1]] = part
+    def place(self, matrix: Array, part: Part, learned: Array) -> None:
+        """Write what one input column makes of the matrix."""
+        start = self.sources.searchsorted(part.block.position)
+        middle = start + part.fixed.shape[1]
+        matrix[:, start:middle], matrix[:, middle : middle + learned.shape[1]] = part.fixed, learned
 
     @cached_property
     def _by_position(self) -> dict[int, Block]:
@@ -97,13 +119,11 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "notes", "decimal"
         """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
         for block in self.blocks:
             expect_part("reading of a column", block, Block, n_inputs)
-        are_notes = isinstance(self.notes, dict) and all(
-            position in range(n_inputs) and isinstance(note, str) for position, note in self.notes.items()
-        )
-        is_notation = self.decimal in (None, ".", ",") and self.date_order in (None, *ORDERS)
         is_whole = self.width == n_inputs and len(self._by_position) == len(self.blocks)
-        if not (are_notes and is_notation and is_whole and isinstance(self.width, int)):
+        if not (is_count(self.width) and is_whole):
             raise ValueError("its reader does not match its features")
+        if self.known is not None:
+            expect_part("list of known rows", self.known, KnownRows, len(self.sources))
 
 
 def plain_matrix(table: Any) -> Rows:

@@ -19,7 +19,7 @@ class Relevance:
 
     def __init__(self, covariates: Iterable[Array], training: Training) -> None:
         assert training.targets is not None
-        self.rows = training.order[:_MOST_ROWS]
+        self.rows = training.folds.order[:_MOST_ROWS]
         targets = training.targets[self.rows]
         targets = targets[:, np.argsort(-targets.var(axis=0), kind="stable")[:_MOST_TARGETS]]
         X = np.column_stack([np.zeros(len(targets)), *(_scaled(x[self.rows]) for x in covariates)])

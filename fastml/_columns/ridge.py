@@ -13,34 +13,35 @@ _MOST_STEPS, _TOLERANCE, _LEAST_GAIN = 15, 0.02, 0.002
 
 
 class Ridge(NamedTuple):
-    """The mean of the folds' models, and each row's prediction by the one that did not see it."""
+    """Each model's weight on each cell, and each row's prediction by the model of its fold."""
 
-    coefficients: Array  # (vocabulary, t)
+    duals: Array  # (cells, models, t)
     held_out: Array  # (n, t)
 
 
 def cross_fit(
     features: Features, cells: Array, targets: Array, weights: Array, folds: Array
 ) -> Ridge:
-    """Predict centred `targets` from each row's cell, at the penalty that held-out rows prefer."""
-    n_cells, n_folds, (n, t) = features.direct.shape[0], folds.max() + 1, targets.shape
+    """Predict centred `targets` from each row's cell, at the penalty that held-out rows prefer.
+
+    `weights` is (n, models), and `folds` has the model that predicts each row.
+    """
     # Rows that share a cell are one equation, with their total weight and their mean target.
-    members = sparse.csr_array((weights, (cells * n_folds + folds, np.arange(n))), (n_cells * n_folds, n))
-    inside = (members @ np.column_stack([np.ones(n), targets])).reshape(n_cells, n_folds, 1 + t)
-    outside = (inside.sum(axis=1, keepdims=True) - inside).astype(np.float32)
-    roots = np.sqrt(outside[:, :, :1].clip(0))
-    goal = np.divide(outside[:, :, 1:], roots, out=np.zeros_like(outside[:, :, 1:]), where=roots > 0)
-    del inside, outside
+    members = sparse.csr_array((np.ones(len(cells), np.float32), (cells, np.arange(len(cells)))))
+    weights, targets = weights.astype(np.float32), targets.astype(np.float32)
+    roots = np.sqrt(members @ weights)[:, :, None]
+    goal = np.stack([members @ (column[:, None] * targets) for column in weights.T], axis=1)
+    goal /= np.where(roots > 0, roots, 1)
     system = _System(features, roots)
     duals, fitted = np.zeros_like(goal), np.zeros_like(goal)
-    best, least_error = Ridge(np.zeros((features.direct.shape[1], t)), 0 * targets), np.inf
+    best, least_error = Ridge(duals, 0 * targets), np.inf
     for penalty in _PENALTIES:
         system.solve(duals, goal - roots * fitted - penalty * duals, penalty, _dots(goal, goal))
         fitted = system.predictions(duals)
         held_out = fitted[cells, folds]
-        error = weights @ _error_at_best_scale(held_out, targets, weights)
+        error = weights[:, -1] @ _error_at_best_scale(held_out, targets, weights[:, -1])
         if error < least_error:
-            best = Ridge(features.transposed_times((roots * duals).mean(axis=1)), held_out)
+            best = Ridge(roots * duals, held_out)
         if error > (1 - _LEAST_GAIN) * least_error:
             break
         least_error = error

@@ -1,6 +1,5 @@
 """Cells as hashed tokens: the whole cell, its words, pairs of words, and pieces of each word."""
 
-import hashlib
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -8,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._columns.hashes import hashed_texts, mixed
 from fastml._typing import Array
 
 # Stored models hold these hashes, so nothing here may change under their tags.
-_BASE = np.uint64(0x9E3779B97F4A7C15)
-_WORD, _PAIR, _NGRAM = np.uint64(1), np.uint64(2), np.uint64(3)
+_WORD, _PAIR, _NGRAM = 1, 2, 3
 _NGRAM_LENGTHS = 3, 4
 _SPACE, _LETTER, _SIGN = range(3)
 _BATCH = 2**20  # characters
@@ -43,23 +42,14 @@ class Tokens(NamedTuple):
         return sum(len(part.keys) for part in self[1:])
 
 
-def mixed(first: Array, second: Array | np.uint64) -> Array:
-    """A 64-bit hash of two integers, by SplitMix64's finalizer."""
-    bits = first.astype(np.uint64) * _BASE + np.asarray(second).astype(np.uint64)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (bits ^ (bits >> np.uint64(31))).view(np.int64)
+def sizes(contents: Sequence[str] | Array) -> Array:
+    """The characters in each text, with a space after it. A date counts as a short text."""
+    return np.array([len(each) + 1 if isinstance(each, str) else 10 for each in contents], int)
 
 
-def hashed(texts: Sequence[str]) -> Array:
-    """A 64-bit hash of each text, the same in every process."""
-    digests = (hashlib.blake2b(text.encode(errors="replace"), digest_size=8) for text in texts)
-    return np.frombuffer(b"".join(digest.digest() for digest in digests), "<i8").astype(np.int64)
-
-
-def batches(texts: Sequence[str]) -> Iterator[slice]:
+def batches(texts: Sequence[str] | Array) -> Iterator[slice]:
     """Runs of texts whose temporary arrays take some tens of megabytes."""
-    ends = np.cumsum([len(text) + 1 for text in texts]) // _BATCH
+    ends = np.cumsum(sizes(texts)) // _BATCH
     starts = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(texts)]
     return map(slice, starts[:-1], starts[1:])
 
@@ -67,7 +57,7 @@ def batches(texts: Sequence[str]) -> Iterator[slice]:
 def level_tokens(texts: Sequence[str]) -> Tokens:
     """One token for each text but the empty one."""
     rows = np.flatnonzero([bool(text) for text in texts])
-    return Tokens(len(texts), Entries(rows, hashed(texts)[rows]))
+    return Tokens(len(texts), Entries(rows, hashed_texts(texts)[rows]))
 
 
 def text_tokens(texts: Sequence[str]) -> Tokens:
@@ -76,7 +66,7 @@ def text_tokens(texts: Sequence[str]) -> Tokens:
     for batch in batches(texts):
         joined = " ".join(texts[batch]) + " "
         starts, ends, keys = _words(joined)
-        cell_ends = np.cumsum([len(text) + 1 for text in texts[batch]])
+        cell_ends = np.cumsum(sizes(texts[batch]))
         rows = batch.start + np.searchsorted(cell_ends, starts, side="right")
         found.append(Entries(rows.astype(np.int32), keys))
         distinct, first = np.unique(keys, return_index=True)

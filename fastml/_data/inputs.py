@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
@@ -33,8 +34,12 @@ def column_names(X: Table) -> list[str]:
     return names if all(isinstance(name, str) for name in names) else []
 
 
-def unmasked(X: Table) -> Table:
-    """A masked array with NaN in its masked cells, which NumPy would otherwise read as values."""
+def in_memory(X: Table) -> Table:
+    """A lazy frame as an eager one, and a masked array with NaN in the cells that it masks."""
+    if nw.dependencies.is_dask_dataframe(X):
+        return X.compute()
+    if nw.dependencies.is_polars_lazyframe(X):
+        return X.collect()
     if not isinstance(X, np.ma.MaskedArray):
         return X
     kind = X.dtype if X.dtype.kind == "f" else float if X.dtype.kind in "iub" else object
@@ -44,7 +49,7 @@ def unmasked(X: Table) -> Table:
 def numeric_rows(X: Table, estimator: Any) -> Rows:
     """What a user passed as checked rows, or an error that says what takes text and gaps."""
     try:
-        return tidy(check_array(unmasked(X), input_name="X", estimator=estimator, **ARRAY_OPTIONS))
+        return tidy(check_array(in_memory(X), input_name="X", estimator=estimator, **ARRAY_OPTIONS))
     except (ValueError, TypeError) as error:
         if not re.search("NaN|NAType|could not convert|could not be promoted", str(error)):
             raise

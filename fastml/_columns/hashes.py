@@ -1,0 +1,31 @@
+"""Hashes of 64 bits that are the same in every process. Stored models hold them."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastml._typing import Array
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def mixed(first: Array, second: Array | int) -> Array:
+    """Of two integers, by SplitMix64's finalizer."""
+    bits = first.astype(np.uint64) * _GOLDEN + np.asarray(second).astype(np.uint64)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (bits ^ (bits >> np.uint64(31))).view(np.int64)
+
+
+def hashed_texts(texts: Sequence[str]) -> Array:
+    """Of each text."""
+    digests = (hashlib.blake2b(text.encode(errors="replace"), digest_size=8) for text in texts)
+    return np.frombuffer(b"".join(digest.digest() for digest in digests), "<i8").astype(np.int64)
+
+
+def hashed_rows(values: Array) -> Array:
+    """Of each row of floats, without the last digits, which a file may have rounded."""
+    fractions, exponents = np.frexp(np.nan_to_num(values, nan=np.pi))
+    cells = mixed(np.round(fractions * 2**32).astype(np.int64), exponents)
+    return mixed(cells, np.arange(values.shape[1])).sum(axis=1)
