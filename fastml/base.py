@@ -177,8 +177,10 @@ class Learner(Estimator):
             Positive semi-definite matrices, in the units of X.
         """
         with threads(self.n_threads):
-            rows = self._check_rows(X)
-            return self._apply(self._map_.tensors, rows)
+            return self._tensors(self._check_rows(X))
+
+    def _tensors(self, rows: Rows) -> Array:
+        return self._apply(self._map_.tensors, rows)
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
@@ -232,7 +234,11 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         from fastml._onnx.maps import export
 
         check_is_fitted(self)
-        export(self._map_, self.n_features_in_, path)
+        export(self._map_, self.n_features_in_, path, self._graph_inputs())
+
+    def _graph_inputs(self) -> Array | None:
+        """The columns that the map takes, if not all."""
+        return None
 
 
 class WithComponents(Learner):

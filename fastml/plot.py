@@ -190,10 +190,10 @@ def _unwrapped(model: Any, X: Table) -> tuple[Any, Table]:
 
 def _as_numbers(learner: Any, X: Table) -> Table:
     """X itself or, if it has levels or gaps, the columns that AutoMetric makes of it."""
-    if not hasattr(learner, "categories_") or not isinstance(learner, AutoMetric):
+    if not hasattr(learner, "_reader_") or not isinstance(learner, AutoMetric):
         return X
     rows = learner._check_rows(X)
-    has_levels = any(levels is not None for levels in learner.categories_)
+    has_levels = any(levels is not None for levels in learner._reader_.categories)
     return learner._map_.encoder.transform(rows) if has_levels or np.isnan(rows.sum()) else rows
 
 

@@ -10,6 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._auto.default import N_STEPS, DefaultFit, Settings, fit_default
 from fastml._auto.summary import Log, Summary, counted
+from fastml._columns.blocks import Levels
+from fastml._columns.dates import ORDERS
+from fastml._columns.declared import COLUMN_TYPES, Declared
+from fastml._columns.description import described
+from fastml._columns.doubts import rows_numbered
+from fastml._columns.fitting import Supervision, fit_reader, rough_matrix
+from fastml._columns.reader import Reader
 from fastml._data import columns
 from fastml._data.blocks import is_dask_array
 from fastml._data.checks import check_values
@@ -18,6 +25,7 @@ from fastml._data.supervision import Labels, Values, check_class_sizes, read_sup
 from fastml._data.tuples import Pairs, Tuples, on_named_rows
 from fastml._maps import anchor  # noqa: F401  # a stored model's map may be of any kind
 from fastml._maps.composite import EncodedMap
+from fastml._maps.map import Map
 from fastml._maps.stored import expect_part
 from fastml._sampling import draw_seed
 from fastml._supervision.pairs import PairTask
@@ -49,6 +57,13 @@ class AutoMetric(Transformer):
     categorical_features : "auto", None or array-like, default="auto"
         The columns whose values are levels with no order: their names, their positions or a
         mask. "auto" (or "from_dtype") takes those of text and those of a categorical type.
+    column_types : "auto" or dict, default="auto"
+        From some columns' names or positions to "number", "level", "text", "date" or "ignore".
+        The others are told from their cells.
+    decimal : {".", ","}, optional
+        The decimal mark of numbers in text, if the table does not show it, as in "1,234".
+    date_order : {"dmy", "mdy", "ymd"}, optional
+        The order of dates in text, if the table does not show it, as in "01/02/2024".
     cv : "auto", int, splitter or iterable of splits, default="auto"
         How rows are held out. "auto" deals them at random, and keeps each group together. A
         splitter such as ``TimeSeriesSplit()`` is used as it is.
@@ -68,8 +83,11 @@ class AutoMetric(Transformer):
         accuracy, micro-F1 or R²; among new classes, the precision at 1; for pairs, the AUC.
     feature_importances_ : ndarray of shape (n_features,)
         Each input column's share in the metric, free of its units.
+    column_types_ : dict
+        From each column's name, or its position, to what it is read as: one of the types above,
+        or "vector" for lists of numbers.
     categories_ : list of length n_features
-        For each column, the texts of the levels that it tells apart, or None for numbers.
+        For each column of levels or text, the levels that have a flag; None for the others.
 
     Examples
     --------
@@ -89,17 +107,24 @@ class AutoMetric(Transformer):
         "target": one_of("auto", "classes", "values"),
         "generalize": one_of("rows", "classes"),
         "categorical_features": one_of("auto", "from_dtype") | NONE | ARRAY,
+        "column_types": COLUMN_TYPES,
+        "decimal": NONE | one_of(".", ","),
+        "date_order": NONE | one_of(*ORDERS),
         "cv": SPLITTER,
         "verbose": BOOLEAN | SIZE,
     }
-    _stored = {"map": "_map_", "summary": "_summary_"}
+    _stored = {"reader": "_reader_", "map": "_map_", "summary": "_summary_"}
     n_components: int | None
     target: str
     generalize: str
     categorical_features: Any
+    column_types: Any
+    decimal: str | None
+    date_order: str | None
     cv: Any
     verbose: bool | int
     random_state: Seed
+    _reader_: Reader
     _summary_: Summary
 
     def __init__(
@@ -109,6 +134,9 @@ class AutoMetric(Transformer):
         target: str = "auto",
         generalize: str = "rows",
         categorical_features: Any = "auto",
+        column_types: Any = "auto",
+        decimal: str | None = None,
+        date_order: str | None = None,
         cv: Any = "auto",
         verbose: bool | int = False,
         random_state: Seed = None,
@@ -120,6 +148,25 @@ class AutoMetric(Transformer):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.target_tags.multi_output = True
         return tags
+
+    @property
+    def column_types_(self) -> dict[Any, str]:
+        """What each column is read as."""
+        check_is_fitted(self)
+        return dict(zip(self._names, self._reader_.types, strict=True))
+
+    @property
+    def categories_(self) -> columns.Categories:
+        """The levels that have a flag, for each column of levels or text."""
+        check_is_fitted(self)
+        categories: columns.Categories = [None] * self.n_features_in_
+        for block in self._reader_.blocks:
+            categories[block.position] = block.levels if isinstance(block, Levels) else None
+        return categories
+
+    @property
+    def _names(self) -> list[Any]:
+        return list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
 
     def fit(
         self,
@@ -161,26 +208,36 @@ class AutoMetric(Transformer):
         check_is_fitted(self)
         return Summary([list(line) for line in self._summary_.lines])
 
+    def _tensors(self, rows: Rows) -> Array:
+        return self._reader_.pulled_back(super()._tensors(rows))
+
+    def _graph_inputs(self) -> Array | None:
+        for block in self._reader_.blocks:
+            if len(block.categories) > (not isinstance(block, Levels)):
+                raise ValueError(
+                    f"Column {self._names[block.position]!r} is read as {block.type!r}, and a "
+                    "graph takes only numbers. Use transform, or make numbers of such text, date "
+                    "and categorical columns before the fit."
+                )
+        return self._reader_.sources if self._reader_.blocks else None
+
     def _check_rows(self, X: Table) -> Rows:
-        if not hasattr(self, "categories_"):  # the full check would slow one prediction
+        if not hasattr(self, "_reader_"):  # the full check would slow one prediction
             check_is_fitted(self)
         if self._is_plain(X):
             table = X
         else:
             table = columns.as_table(X)
             self._check_columns(table)
-        rows = columns.read_table(table, self.categories_)
+        rows = self._reader_.read(table, self.decimal, self.date_order)
         if not isinstance(self._map_, EncodedMap):  # only an encoder fills gaps
             check_values("X", rows)
         return rows
 
     def _check_state(self) -> None:
-        super()._check_state()
+        expect_part("reader", self._reader_, Reader, self.n_features_in_)
+        expect_part("map", self._map_, Map, len(self._reader_.sources))
         expect_part("summary", self._summary_, Summary, 0)
-        categories = self.categories_
-        are_levels = (levels is None or getattr(levels, "ndim", 0) == 1 for levels in categories)
-        if len(categories) != self.n_features_in_ or not all(are_levels):
-            raise ValueError("its categories do not match its features")
 
 
 class MetricFit(NamedTuple):
@@ -195,34 +252,56 @@ def fit_metric(
     metric: AutoMetric, X: Table, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
 ) -> MetricFit:
     """Fit it in place, and return what a predictor needs so as not to do the same work again."""
-    with metric._fitting(), Log(metric.verbose, N_STEPS) as log:
+    with metric._fitting(), Log(metric.verbose, N_STEPS + 1) as log:
         table, seed = columns.as_table(X), draw_seed(metric.random_state)
         metric._note_columns(table)
+        declared = Declared.of(
+            columns.column_names(table),
+            metric.column_types,
+            metric.categorical_features,
+            metric.decimal,
+            metric.date_order,
+        )
         task: Targets | PairTask
         if isinstance(y, Tuples) or y is None:
             sample, task = _pair_task(metric, y, sample_weight, groups, table.shape[0], seed)
         else:
-            sample, task = _row_task(metric, table, y, sample_weight, groups, seed)
+            sample, task = _row_task(metric, table, declared, y, sample_weight, groups, seed)
         log.note("Read", f"{counted(table.shape[0], 'row')} of {counted(table.shape[1], 'column')}")
         if len(sample) < table.shape[0]:
             log.note("Rows", f"the metric is learned from {len(sample):,}")
-        rows, metric.categories_ = _read(metric, table, sample)
-        log.note("Target", _described(task))
         generalize = metric.generalize
         if isinstance(task, Classes) and task.groups is not None and not task.splits(seed):
             generalize = "classes"  # no class is in two groups, so a new group is a new class
+        log.step("columns")
+        with rows_numbered(sample):
+            supervision = _supervision(task, generalize)
+            reader, rows, notes = fit_reader(_taken(table, sample), declared, supervision, seed)
+        for topic, text in described(reader, notes, metric._names):
+            log.note(topic, text)
+        log.note("Target", _described(task))
         settings = Settings(metric.n_components, generalize, seed)
-        found = fit_default(rows, metric.categories_, task, settings, log)
-        metric._map_, metric.target_, metric._summary_ = found.map, task.target, log.summary
-        metric.validation_scores_, metric.feature_importances_ = found.scores, found.importances
+        found = fit_default(rows, reader.categories, task, settings, log)
+        metric._reader_, metric._map_, metric._summary_ = reader, found.map, log.summary
+        metric.target_, metric.validation_scores_ = task.target, found.scores
+        metric.feature_importances_ = np.bincount(reader.sources, found.importances, reader.width)
     return MetricFit(sample, rows, found)
 
 
-def _read(metric: AutoMetric, table: Any, sample: Array) -> tuple[Rows, columns.Categories]:
-    if len(sample) < table.shape[0] or is_dask_array(table):
-        table = columns.take_rows(table, sample)
-    categories = columns.find_categories(table, metric.categorical_features)
-    return columns.read_table(table, categories), categories
+def _taken(table: Any, rows: Array) -> Any:
+    is_whole = len(rows) == table.shape[0] and not is_dask_array(table)
+    return table if is_whole else columns.take_rows(table, rows)
+
+
+def _supervision(task: Targets | PairTask, generalize: str) -> Supervision | None:
+    """What text is mapped to. A map to the training classes would say nothing of new ones."""
+    if isinstance(task, PairTask) or (isinstance(task, Classes) and generalize == "classes"):
+        return None
+    targets: Rows = task.values
+    if isinstance(task, Classes):
+        targets = sparse.csr_array((np.ones(len(task)), (np.arange(len(task)), task.values)))
+    splits = [(split.fitted, split.held) for split in task.given_splits or []]
+    return Supervision(targets, task.capped_weights, task.groups, splits)
 
 
 def _pair_task(
@@ -236,12 +315,12 @@ def _pair_task(
 
 
 def _row_task(
-    metric: AutoMetric, table: Any, y: Any, sample_weight: Any, groups: Any, seed: int
+    metric: AutoMetric, table: Any, declared: Declared, y: Any, sample_weight: Any, groups: Any, seed: int
 ) -> tuple[Array, Targets]:
     (n, d), rng = table.shape, np.random.default_rng(seed)
     are_amounts = metric.target == "values"
     if metric.target == "auto":
-        are_amounts = holds_amounts(y, lambda rows: _read(metric, table, rows)[0], n)
+        are_amounts = holds_amounts(y, lambda rows: rough_matrix(_taken(table, rows), declared), n)
     task, classes = read_targets(y, n, sample_weight, are_amounts)
     if classes is not None and task.n_classes:
         check_class_sizes(classes, task.values[task.weights > 0], 1)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fastml._columns.cells import Column, as_text
+from fastml._typing import Array
 
 _LONGEST_QUOTE, _MOST_EXPLAINED = 40, 8
 _WHERE = "; a classifier or a regressor takes that as its learner."
@@ -64,6 +65,16 @@ def doubtful(column: Column, cell: int, problem: str, cure: str) -> DoubtError:
     """The error for one of a column's distinct cells."""
     problem = f"{quoted(column.cells[cell])} {problem}"
     return DoubtError([Doubt(column.name, column.first_row(cell), problem, cure)])
+
+
+@contextmanager
+def rows_numbered(numbers: Array) -> Iterator[None]:
+    """Let doubts about a sample name its rows by their numbers in the whole table."""
+    try:
+        yield
+    except DoubtError as error:
+        doubts = [doubt._replace(row=int(numbers[doubt.row])) for doubt in error.doubts]
+        raise DoubtError(doubts) from None
 
 
 @contextmanager

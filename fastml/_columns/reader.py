@@ -99,6 +99,16 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
             self.known.restore(matrix, keys)
         return matrix
 
+    def pulled_back(self, tensors: Array) -> Array:
+        """Metric tensors in the input's columns, of which only numbers and dates take steps."""
+        if not self.blocks:
+            return tensors
+        steps = np.flatnonzero(np.isin(self.types, ("number", "date")))
+        own = self.sources.searchsorted(steps)
+        pulled = np.zeros((len(tensors), self.width, self.width), tensors.dtype)
+        pulled[:, steps[:, None], steps] = tensors[:, own[:, None], own]
+        return pulled
+
     def empty_matrix(self, n_rows: int) -> Array:
         """Room for the matrix of so many rows."""
         shape = n_rows, len(self.sources)
@@ -130,7 +140,11 @@ def plain_matrix(table: Any) -> Rows:
     """A table of numbers as floats, without a copy if it is an array of them already."""
     if sparse.issparse(table):
         return inputs.tidy(check_array(table, **inputs.ARRAY_OPTIONS))
-    matrix = as_floats("X", np.asarray(table))
+    return checked_matrix(as_floats("X", np.asarray(table)), table)
+
+
+def checked_matrix(matrix: Array, table: Any) -> Array:
+    """A table's numbers, unless one is infinite."""
     if np.isnan(magnitude(matrix)) and np.isinf(matrix).any():
         row, at = np.argwhere(np.isinf(matrix))[0]
         raise ValueError(

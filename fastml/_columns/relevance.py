@@ -29,29 +29,39 @@ class Relevance:
         residuals = targets - X @ linalg.solve(gram, X.T @ targets, assume_a="pos")
         self.covariates, self.residuals = X, residuals - residuals.mean(axis=0)
 
-    def has_effect(self, bins: Array) -> bool:
-        """Whether rows in one bin are alike in their target. A negative bin is none."""
-        return self._score(bins, np.ones((len(self.rows), 1))) > _LEAST_EFFECT
+    def has_effect(self, bins: Array, within: Array | None = None) -> bool:
+        """Whether rows in one bin are alike in their target. A negative bin is none.
+
+        The bins may be those `within` others, whose own effect is then set aside.
+        """
+        bins, residuals = bins[self.rows], self.residuals
+        if within is not None:
+            outer = np.unique(within[self.rows], return_inverse=True)[1]
+            residuals = residuals - (_members(outer) @ residuals)[outer] / np.bincount(outer)[outer, None]
+            bins = np.where(bins < 0, bins, bins * (outer.max() + 1) + outer)
+        return _score(bins, residuals, np.ones((len(bins), 1))) > _LEAST_EFFECT
 
     def interacts(self, bins: Array) -> bool:
         """Whether they are alike in how their target follows some covariate."""
-        return self._score(bins, self.covariates) > _LEAST_INTERACTION
+        return _score(bins[self.rows], self.residuals, self.covariates) > _LEAST_INTERACTION
 
-    def _score(self, bins: Array, factors: Array) -> float:
-        """The sum of products over pairs in one bin, in standard errors, for the best factor."""
-        bins = bins[self.rows]
-        inside = np.flatnonzero(bins >= 0)
-        members = sparse.csr_array(
-            (np.ones(len(inside)), (bins[inside], inside)), (bins.max(initial=0) + 1, len(bins))
-        )
-        total, variance = np.zeros((2, factors.shape[1]))
-        for residual in self.residuals.T:
-            values = residual[:, None] * factors
-            squares = np.square(values)
-            sums = members @ squares
-            total += (np.square(members @ values) - sums).sum(axis=0)
-            variance += 2 * (np.square(sums) - members @ np.square(squares)).sum(axis=0)
-        return float((total / np.sqrt(variance.clip(1e-12))).max())
+
+def _members(bins: Array) -> sparse.csr_array:
+    inside = np.flatnonzero(bins >= 0)
+    shape = bins.max(initial=0) + 1, len(bins)
+    return sparse.csr_array((np.ones(len(inside)), (bins[inside], inside)), shape)
+
+
+def _score(bins: Array, residuals: Array, factors: Array) -> float:
+    """The sum of products over pairs in one bin, in standard errors, for the best factor."""
+    members, (total, variance) = _members(bins), np.zeros((2, factors.shape[1]))
+    for residual in residuals.T:
+        values = residual[:, None] * factors
+        squares = np.square(values)
+        sums = members @ squares
+        total += (np.square(members @ values) - sums).sum(axis=0)
+        variance += 2 * (np.square(sums) - members @ np.square(squares)).sum(axis=0)
+    return float((total / np.sqrt(variance.clip(1e-12))).max())
 
 
 def _scaled(values: Array) -> Array:

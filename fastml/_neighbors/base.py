@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._auto.metric import AutoMetric
 from fastml._auto.summary import Summary, counted
+from fastml._columns.declared import COLUMN_TYPES
 from fastml._data.blocks import lazily
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NONE, SIZE, Rule, one_of
 from fastml._maps.chained import IdentityMap
@@ -38,12 +39,14 @@ class NeighborsEstimator(Searches):
         "learner": NONE | Rule(learners.is_learner, "a metric learner or a transformer"),
         "n_neighbors": AUTO | COUNT,
         "weights": one_of("auto", *WEIGHTINGS),
+        "column_types": COLUMN_TYPES,
         "cv": SPLITTER,
         "verbose": BOOLEAN | SIZE,
     }
     learner: Any
     n_neighbors: int | str
     weights: str
+    column_types: Any
     cv: Any
     verbose: bool | int
     random_state: Seed
@@ -66,6 +69,12 @@ class NeighborsEstimator(Searches):
         return self.learner_.feature_importances_
 
     @property
+    def column_types_(self) -> dict[Any, str]:
+        """What the learner reads each column as, if it is an `AutoMetric`."""
+        check_is_fitted(self)
+        return self.learner_.column_types_
+
+    @property
     def _n_classes(self) -> int | None:
         """None unless each row has one class."""
         return len(self.classes_) if self._batches_[0].targets.dtype.kind == "i" else None
@@ -84,7 +93,11 @@ class NeighborsEstimator(Searches):
         cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
         target = "values" if task.target == "values" else "classes"
         settings = {"random_state": self.random_state, "cv": cv, "verbose": self.verbose}
-        self.learner_ = learners.unfitted(self.learner, earlier, settings | {"target": target})
+        settings |= {"target": target, "column_types": self.column_types}
+        self.learner_ = learners.unfitted(self.learner, earlier, settings)
+        taken = getattr(learners.innermost(self.learner_, frozen=False), "column_types", None)
+        if self.column_types not in ("auto", taken):
+            raise ValueError("column_types needs an AutoMetric with none of its own as the learner.")
         weights = task.weights if is_weighted else None
         given = fitting.Supervised(X, y, weights, groups, with_splitting(task, groups, cv))
         if isinstance(self.learner_, AutoMetric):

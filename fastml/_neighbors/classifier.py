@@ -48,6 +48,9 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
     class_weight : dict or "balanced", optional
         A factor on each class's share. "balanced" is one over the class's frequency. For
         flags, it is a factor on each one's odds.
+    column_types : "auto" or dict, default="auto"
+        From some columns' names or positions to "number", "level", "text", "date" or "ignore",
+        for an `AutoMetric` that has none of its own.
     cv : "auto", int, splitter or iterable of splits, default="auto"
         How rows are held out, for the vote and for an `AutoMetric` that has no `cv` of its own.
     verbose : bool, default=False
@@ -67,6 +70,8 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         The size of the vote.
     targets_ : ndarray of shape (n_samples_fit_,) or (n_samples_fit_, n_outputs)
         Each indexed row's label.
+    column_types_ : dict
+        What an `AutoMetric` reads each column as.
     feature_importances_ : ndarray of shape (n_features,)
         Each input column's share in the metric, if the learner has them.
 
@@ -98,6 +103,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         *,
         weights: str = "auto",
         class_weight: Mapping[Any, float] | str | None = None,
+        column_types: Any = "auto",
         cv: Any = "auto",
         verbose: bool | int = False,
         random_state: Seed = None,

@@ -33,6 +33,9 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
     weights : {"auto", "linear", "uniform", "distance"}, default="auto"
         "auto" is a weighting that is fitted for the least squared error.
         The others are as in `MetricKNNClassifier`.
+    column_types : "auto" or dict, default="auto"
+        From some columns' names or positions to "number", "level", "text", "date" or "ignore",
+        for an `AutoMetric` that has none of its own.
     cv : "auto", int, splitter or iterable of splits, default="auto"
         How rows are held out, for the vote and for an `AutoMetric` that has no `cv` of its own.
     verbose : bool, default=False
@@ -50,6 +53,8 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         How many rows are averaged.
     targets_ : ndarray of shape (n_samples_fit_,) or (n_samples_fit_, n_outputs)
         Each indexed row's value.
+    column_types_ : dict
+        What an `AutoMetric` reads each column as.
     feature_importances_ : ndarray of shape (n_features,)
         Each input column's share in the metric, if the learner has them.
 
@@ -69,6 +74,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         n_neighbors: int | str = "auto",
         *,
         weights: str = "auto",
+        column_types: Any = "auto",
         cv: Any = "auto",
         verbose: bool | int = False,
         random_state: Seed = None,

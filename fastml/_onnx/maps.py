@@ -22,16 +22,17 @@ from fastml._maps.similarity import Angular, DotProduct, Gaussian, GivenColumns
 from fastml._maps.sparse import FoldedMap, SparseEncoder
 from fastml._onnx.graph import Graph, Tensor, side_by_side
 from fastml._storage.files import replacing
-from fastml._typing import Rows
+from fastml._typing import Array, Rows
 
 _TINY = 1e-300  # stands in for a divisor of 0
 
 
-def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str]) -> None:
-    """Write the map's `transform` as an ONNX file."""
+def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str], columns: Array | None = None) -> None:
+    """Write the map's `transform`, of all the inputs or of some `columns`, as an ONNX file."""
     # Distances from inner products cancel, and need float64. A product alone does not.
     graph = Graph(np.float32 if type(fitted) is LinearMap else np.float64, n_inputs)
-    model = graph.model(apply(fitted, graph.input), fitted.n_outputs)
+    X = graph.input if columns is None else graph.input.columns(columns)
+    model = graph.model(apply(fitted, X), fitted.n_outputs)
     with replacing(path) as stream:
         stream.write(model.SerializeToString())
 

@@ -11,6 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from fastml._storage.legacy.format_1 import is_kind, tagged
+from fastml._storage.legacy.reading import LiteralReader
 from fastml._typing import Array
 
 Part = dict[str, Any]
@@ -25,12 +26,21 @@ def migrate(state: dict[str, Any], kind: type) -> dict[str, Any]:
     if "map" in stored:
         stored["map"] = _map(stored["map"])
     if "map" in stored and is_kind(kind, "AutoMetric"):
-        attributes.setdefault("categories_", [None] * attributes["n_features_in_"])
+        stored["reader"] = _reader(attributes.pop("categories_", None), attributes["n_features_in_"])
         stored["summary"] = _summary(attributes.get("validation_scores_"))
     if "batches" in stored:
         stored = _predictor(stored, parameters["weights"], attributes)
     parts = {"parameters": parameters, "attributes": attributes, "stored": stored, "other": {}}
     return parts | {"format_version": 3}
+
+
+def _reader(categories: list[Array | None] | None, width: int) -> Part:
+    blocks = [
+        tagged("level column", position=position, projection=None, levels=levels)
+        for position, levels in enumerate(categories or [])
+        if levels is not None
+    ]
+    return tagged(LiteralReader.tag, width=len(categories) if categories else width, blocks=blocks)
 
 
 def _summary(scores: dict[str, float] | None) -> Part:
