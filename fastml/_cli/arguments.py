@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from fastml._cli import commands
+from fastml._cli.data import DECIMAL_MARKS
 from fastml._cli.delimited import DELIMITERS
 from fastml._cli.methods import BASELINE, NAMES
 from fastml._cli.output import say
-from fastml._cli.values import DECIMAL_MARKS
+from fastml._columns.dates import ORDERS
+from fastml._columns.declared import TYPES
 from fastml._version import __version__
 
 _TABLE = "a CSV, Excel, Parquet, ARFF or LIBSVM file, or - for standard input"
@@ -37,7 +39,7 @@ def parser() -> ArgumentParser:
     }
     for run, declare in declarations.items():
         command = choices.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
-        command.set_defaults(run=run, target=None, group=None)
+        command.set_defaults(run=run, target=[], group=None, categorical=[])
         declare(command)
         _reading(command)
     return top
@@ -53,7 +55,6 @@ def _compare(command: ArgumentParser) -> None:
         "suit the table)",
     )  # fmt: skip
     add("--scoring", metavar="NAME", help="a scorer of scikit-learn's (default: accuracy, or r2)")
-    add("--group", metavar="COLUMN", help="keep rows that share this column's value in one fold")
     add("--folds", type=_count, default=5, metavar="N", help="cross-validation folds (default: 5)")
     add("--repeats", type=_count, metavar="N", help="rounds of them (default: 3; 1 past 1000 rows)")
     add("--json", action="store_true", help="print JSON, not a table")
@@ -83,13 +84,15 @@ def _add(command: ArgumentParser) -> None:
     add = command.add_argument
     add("model", metavar="MODEL", help="a saved model")
     add("table", metavar="TABLE", help="the new rows, with the model's columns and the target")
-    add("--target", metavar="COLUMN", help="the column of their labels or amounts")
+    _repeated(add, "--target", "COLUMN", "a column of their targets (default: as in the fit)")
+    _numbering(add)
     add("--output", required=True, metavar="MODEL", help="where to save it; may be the same file")
 
 
 def _learning(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("--target", metavar="COLUMN", help="the column to predict")
+    _repeated(add, "--target", "COLUMN", "a column to predict")
+    add("--group", metavar="COLUMN", help="hold out together the rows that share its value")
     add("--regress", action="store_true", help="the target holds amounts, not classes")
     _repeated(add, "--categorical", "COLUMN", "a column whose numbers are only codes")
     add("--neighbors", type=_vote_size, default="auto", metavar="K", help="rows that vote")
@@ -102,11 +105,20 @@ def _applying(command: ArgumentParser) -> None:
     add("table", metavar="TABLE", help="a table with the model's columns")
     add("--output", metavar="FILE", help="a .csv or .xlsx file (default: CSV on standard output)")
     _repeated(add, "--keep", "COLUMN", "a column to copy into the output")
+    _numbering(add)
+
+
+def _numbering(add: Callable[..., object]) -> None:
+    add("--first-index", type=int, choices=(0, 1), help="a LIBSVM file's, if it does not show it")
 
 
 def _reading(command: ArgumentParser) -> None:
     add = command.add_argument_group("reading the table").add_argument
     _repeated(add, "--ignore", "COLUMN", "a column to leave out")
+    add(
+        "--type", action="append", default=[], type=_column_type, metavar="COLUMN=TYPE",
+        help=f"read a column as one of {', '.join(TYPES)}; may be repeated",
+    )  # fmt: skip
     _repeated(add, "--missing", "TEXT", "one more way in which the table writes a gap")
     add(
         "--header", action=BooleanOptionalAction,
@@ -115,6 +127,7 @@ def _reading(command: ArgumentParser) -> None:
     add("--sheet", metavar="NAME", help="a workbook's sheet (default: the first with the columns)")
     add("--delimiter", choices=DELIMITERS, help="what separates cells, if that is not found")
     add("--decimal", choices=DECIMAL_MARKS, help="the decimal mark, if the table does not show it")
+    add("--date-order", choices=ORDERS, help="the order in dates, if the table does not show it")
     add("--encoding", metavar="NAME", help="the encoding, if not Unicode or Windows-1252")
 
 
@@ -126,6 +139,13 @@ def _count(text: str) -> int:
     if not (text.isdecimal() and int(text) > 0):
         raise ArgumentTypeError(f"{text!r} is not a positive integer")
     return int(text)
+
+
+def _column_type(text: str) -> tuple[str, str]:
+    name, equals, kind = text.rpartition("=")
+    if not equals or kind not in TYPES:
+        raise ArgumentTypeError(f"{text!r} is not COLUMN=TYPE, with one of {', '.join(TYPES)}")
+    return name, kind
 
 
 def _vote_size(text: str) -> int | str:

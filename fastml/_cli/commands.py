@@ -2,15 +2,18 @@
 
 import json
 import sys
+import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import fastml
-from fastml._cli import data, methods, output, report
+from fastml._cli import data, methods, output, queries, report
+from fastml._cli.table import Sheet
+from fastml._typing import Array, Table
 
 _FEW_ROWS = 1000  # up to here, cross-validation is repeated by default
 
@@ -26,6 +29,7 @@ def compare(options: Namespace) -> None:
         output.chart_format(options.plot)
     table = data.digits(options) if options.table is None else data.labelled(options)
     _check_folds(options.folds, table)
+    _warn_of_weights(table.weights, "compare")
     names = list(dict.fromkeys([methods.BASELINE, *(options.methods or methods.suited_to(table))]))
     for name in names:
         methods.check_suited(name, table)
@@ -58,6 +62,7 @@ def compare(options: Namespace) -> None:
     if options.json:
         facts = report.shape(table) | {"neighbors": options.neighbors, "guess": guess or None}
         facts |= {} if positive is None else {"positive": positive}
+        facts |= {"notes": [*table.notes, *(": ".join(line) for line in table.reading)]}
         print(json.dumps(facts | comparison.to_dict(), indent=2))
     else:
         print(report.of_comparison(options, table, comparison, guess))
@@ -78,7 +83,9 @@ def fit(options: Namespace) -> None:
         if hasattr(learner, "verbose"):
             learner.set_params(verbose=True)
     model = methods.predictor(learner, table, options.neighbors, options.seed)
-    model.fit(table.X, table.y).save(options.output)
+    model.fit(table.as_stored if options.method == "auto" else table.X, table.y, table.weights, table.groups)
+    queries.Origin(table.targets, options.missing, table.skipped).store(model)
+    model.save(options.output)
     print(report.of_fit(options, table, model))
 
 
@@ -88,19 +95,19 @@ def predict(options: Namespace) -> None:
     model = _predictor(options.model)
     if options.probabilities and not hasattr(model, "predict_proba"):
         raise ValueError(f"{options.model} predicts amounts, which have no --probabilities.")
-    X, sheet = data.for_model(options, model)
-    kept = data.carried(sheet, options)
-    columns = {"prediction": model.predict(X)}
+    sheet, X, is_read = _rows_to_apply(options, model)
+    origin, found = queries.Origin.of(model), model.predict(X)
+    names = [] if found.ndim == 1 else _target_names(origin, found.shape[1])
+    columns = _named("prediction", found, names)
     if options.probabilities:
-        names = (f"probability_{label}" for label in model.classes_)
-        columns |= zip(names, model.predict_proba(X).T, strict=True)
+        columns |= _named("probability", model.predict_proba(X), names or model.classes_)
     if options.neighbors:
-        distances, found = model.kneighbors(X, options.neighbors)
+        (distances, found), labels = model.kneighbors(X, options.neighbors), model.targets_
         for k in range(options.neighbors):
-            columns[f"neighbor_{k + 1}"] = found[:, k] + 1
-            columns[f"label_{k + 1}"] = model.targets_[found[:, k]]
+            columns[f"neighbor_{k + 1}"] = origin.row_numbers(found[:, k])
+            columns |= _named(f"label_{k + 1}", labels[found[:, k]], names)
             columns[f"distance_{k + 1}"] = distances[:, k]
-    _write(options.output, kept, columns)
+    _write(options, sheet, is_read, columns)
 
 
 def transform(options: Namespace) -> None:
@@ -113,22 +120,27 @@ def transform(options: Namespace) -> None:
             f"{type(learner).__name__} has a metric for each row, and no space to transform to. "
             "Use `fastml predict`, or fit another method."
         )
-    X, sheet = data.for_model(options, model)
-    kept = data.carried(sheet, options)
-    # In a model of the first release, the names end at the classifier.
-    Z = learner.transform(X if hasattr(learner, "feature_names_in_") else np.asarray(X))
-    _write(options.output, kept, {f"component_{k + 1}": z for k, z in enumerate(Z.T)})
+    sheet, X, is_read = _rows_to_apply(options, model)
+    Z = np.asarray(learner.transform(X))
+    _write(options, sheet, is_read, _named("component", Z, range(1, Z.shape[1] + 1)))
 
 
 def add(options: Namespace) -> None:
     """Index more rows under a model's metric, without learning it again."""
     output.check_destination(options.output, options.table)
     model = _predictor(options.model)
-    X, sheet = data.for_model(options, model)
-    before = getattr(model, "classes_", None)
-    y = data.targets(sheet, data.target_name(sheet, options), options, regress=before is None)
-    model.add(X, y if before is None else data.as_classes(y, before)).save(options.output)
-    print(report.of_addition(options, model, len(y), before))
+    origin, before = queries.Origin.of(model), getattr(model, "classes_", None)
+    whole = data.with_data(queries.read_sheet(options, model))
+    for name in origin.targets if whole.omits_zeros and len(origin.targets) > 1 else ():
+        whole.columns.setdefault(name, np.zeros(len(whole.rows)))
+    names = data.target_names(whole, options.target or origin.targets)
+    X, y, sheet = queries.labelled(whole, names, options, model)
+    _warn_of_weights(sheet.weights, "add")
+    start = model.n_samples_fit_ + len(origin.skipped)
+    places = start + np.flatnonzero(~np.isin(whole.rows, sheet.rows))
+    origin._replace(skipped=[*origin.skipped, *places.tolist()]).store(model)
+    model.add(X, y).save(options.output)
+    print(report.of_addition(options, model, len(y), sheet.notes, before))
 
 
 def _predictor(path: str) -> Any:
@@ -143,7 +155,7 @@ def _predictor(path: str) -> Any:
 def _check_folds(folds: int, table: data.Labelled) -> None:
     if table.groups is not None:
         most, what = len(set(table.groups)), "the number of groups"
-    elif table.regress:
+    elif table.regress or table.y.ndim > 1:
         most, what = len(table.y) // 2, "half the rows"
     else:
         most, what = np.unique(table.y, return_counts=True)[1].max(), "the largest class's rows"
@@ -151,7 +163,38 @@ def _check_folds(folds: int, table: data.Labelled) -> None:
         raise ValueError(f"--folds must be from 2 to {most}, {what}.")
 
 
-def _write(path: str | None, kept: dict[str, Sequence[str]], found: dict[str, Any]) -> None:
+def _warn_of_weights(weights: Array | None, command: str) -> None:
+    if weights is not None:
+        warnings.warn(f"The rows have weights, which `fit` uses and `{command}` does not.", stacklevel=2)
+
+
+def _rows_to_apply(options: Namespace, model: Any) -> tuple[Sheet, Table, Array]:
+    """The table, and the model's columns of those rows that it can take."""
+    sheet = queries.read_sheet(options, model)
+    is_read = ~np.isin(sheet.rows, [] if queries.takes_gaps(model) else list(sheet.empty_rows))
+    X = queries.features(sheet.without(~is_read), options, model)
+    for note in sheet.notes:
+        output.say("note", note)
+    return sheet, X, is_read
+
+
+def _target_names(origin: queries.Origin, count: int) -> Sequence[Any]:
+    return origin.targets if len(origin.targets) == count else range(1, count + 1)
+
+
+def _named(prefix: str, values: Array, names: Iterable[Any]) -> dict[str, Array]:
+    """One column under the prefix, or several under it and their names."""
+    if values.ndim == 1:
+        return {prefix: values}
+    return {f"{prefix}_{name}": column for name, column in zip(names, values.T, strict=True)}
+
+
+def _write(options: Namespace, sheet: Sheet, is_read: Array, found: dict[str, Array]) -> None:
+    """The columns given as --keep, and what was found. A row that was not read stays empty."""
+    kept = {name: sheet.text(name) for name in sheet.find(options.keep, "given as --keep")}
     for name in kept.keys() & found.keys():
         raise ValueError(f"Cannot --keep {name!r}: the output has its own. Rename the column.")
-    output.write_table(path, kept | found)
+    for name, values in () if is_read.all() else found.items():
+        found[name] = np.full(len(is_read), None)
+        found[name][is_read] = values
+    output.write_table(options.output, {**kept, **found})

@@ -1,23 +1,44 @@
-"""The rows that a command works on, from its TABLE and options."""
+"""The rows that a command learns from, by its TABLE and options."""
 
-import warnings
 from argparse import Namespace
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._cli import doubts, formats, values
-from fastml._cli.table import Sheet, as_cell, clean_name, listed, looks_numeric
+from fastml._cli import asides, doubts, formats, frames
+from fastml._cli.table import Sheet, clean_name, listed
+from fastml._cli.targets import Target, check_amounts, check_classes, read_target
+from fastml._columns.blocks import Ignored, Numbers
+from fastml._columns.cells import Column
+from fastml._columns.declared import Declared
+from fastml._columns.description import described
+from fastml._columns.doubts import Doubt, noting
+from fastml._columns.fitting import rough_matrix
+from fastml._columns.inference import Finding, survey
+from fastml._columns.notation import Notation
+from fastml._columns.reader import Reader
+from fastml._supervision.reading import holds_amounts
 from fastml._typing import Array, Table
 
+DECIMAL_MARKS = {"point": ".", "comma": ","}
 
-class Labelled(NamedTuple):
-    """Rows to learn from. A file's X is a data frame, indexed by the spreadsheet's row numbers."""
+
+@dataclass
+class Labelled:
+    """Rows to learn from. A file's X is a frame of typed columns, without those left out."""
 
     X: Table
-    y: Array  # strings for classes, floats for amounts
+    y: Array  # strings for classes, floats for amounts, integers for flags
     groups: Array | None = None
+    weights: Array | None = None
+    as_stored: Table = None  # for AutoMetric, which learns how the table writes its cells
+    settings: dict[str, Any] = field(default_factory=dict)  # of AutoMetric
+    reading: Sequence[tuple[str, str]] = ()  # what each column was read as
+    notes: Sequence[str] = ()  # of the sheet, the rows and the target
+    targets: Sequence[str] = ()
+    skipped: Sequence[int] = ()  # the places, among the rows of data, of those not learned from
 
     @property
     def regress(self) -> bool:
@@ -28,184 +49,201 @@ class Labelled(NamedTuple):
         """Of two classes, the greater number or the later word: 1 and not 0, yes and not no."""
         if self.y.dtype != object or len(classes := set(self.y)) != 2:
             return None
-        return max(classes, key=float if all(map(values.is_plain_number, classes)) else str)
+        try:
+            return max(classes, key=float)
+        except ValueError:
+            return max(classes)
+
+
+class Examined(NamedTuple):
+    """The rows that have their targets, and the reading of their columns."""
+
+    sheet: Sheet
+    targets: list[Target]
+    columns: list[Column]
+    findings: dict[int, Finding]
+    doubts: list[Doubt]
 
 
 def labelled(options: Namespace) -> Labelled:
-    """The target, the groups, and every other column that is not ignored."""
-    sheet = formats.read(options, _names(options.target))
-    target = target_name(sheet, options)
-    group = sheet.find(_names(options.group), "given as --group")
-    names = [name for name in _not_ignored(sheet, options) if name not in (target, *group)]
-    for name in set(names).intersection(sheet.unnamed):
-        raise ValueError(f"The header has no name for {name}. Name it, or add --ignore {name!r}.")
-    declared = sheet.find(options.categorical, "given as --categorical")
-    gaps = _gaps(options)
-    text = {n for n in names if n in declared or values.holds_categories(sheet, n, gaps)}
-    regress = options.regress or _is_measurement(sheet, target)
+    """The targets, the groups, and every other column that is not ignored."""
+    whole = with_data(formats.read(options, [clean_name(name) for name in options.target]))
+    targets, types = target_names(whole, options.target), declared_types(whole, options)
+    given = options.group or whole.group
+    group = whole.find([given] if given else [], "given as --group")
+    names = [n for n in whole.columns if n not in (*targets, *group) and types.get(n) != "ignore"]
+    names = [name for name in names if name in types or not _is_margin(whole, name)]
+    found = examine(whole, targets, names, types, options, options.regress)
+    sheet, kept = found.sheet, {}
     if not options.header:
-        doubts.check_header(sheet, set(names) - text - gaps, target, regress)
-    way_out = " Or add --ignore {name!r}, or --categorical {name!r} if it holds categories."
-    X = _without_empty_columns(_frame(sheet, names, text, options, way_out))
-    for name in X.columns:
-        doubts.warn_of_identifier(name, X[name].to_numpy())
-        if name in text:
-            doubts.warn_of_lookalikes(name, X[name].dropna().unique(), "categories")
-    y = targets(sheet, target, options, regress)
-    if not regress:
-        doubts.check_classes(target, y)
-    return Labelled(X, y, values.labels(sheet, group[0]) if group else None)
+        numeric = [names[at] for at, f in found.findings.items() if f.values is not None]
+        numeric += [target.column.name for target in found.targets if target.numbers is not None]
+        doubts.check_header(sheet, numeric, targets[0])
+    unnamed = [name for name in names if name in sheet.unnamed and name not in types]
+    found.doubts.extend(Doubt(name, 0, "the header has no name for it", "name") for name in unnamed)
+    for at, (block, _, values, _) in found.findings.items():
+        if not isinstance(block, Ignored):
+            kept[names[at]] = frames.as_typed(block, found.columns[at], values)
+    X = frames.frame(kept, sheet.rows)
+    own_types = {name: types[name] for name in kept if name in types}
+    regress = options.regress or _are_amounts(found.targets, X, own_types)
+    for target in found.targets:
+        with noting(found.doubts):
+            if regress and target.numbers is not None and target.column.name not in types:
+                check_amounts(target)
+    doubts.refuse(found.doubts, sheet)
+    reader = Reader(len(names), [finding.block for finding in found.findings.values()])
+    notes = {at: finding.notes for at, finding in found.findings.items()}
+    reading = list(described(reader, notes, names)) if names else []
+    if not kept:
+        left_out = "".join(f" {topic}: {text}." for topic, text in reading)
+        raise ValueError(f"The table has no feature columns besides the target.{left_out}")
+    has_target = ~missing_targets(found.targets, regress)
+    sheet = sheet.without(~has_target, "with no target")
+    y = target_values(found.targets, regress)[has_target]
+    if y.dtype == object:
+        check_classes(targets[0], y, found.targets[0].numbers is not None)
+    margins = [name for name in whole.unnamed if name not in (*names, *types, *targets, *group)]
+    said = [f"Left out, having no name: {listed(margins)}"] * bool(margins)
+    said += [f"Target {t.column.name!r}: {note}" for t in found.targets for note in t.notes if regress]
+    return Labelled(
+        X[has_target],
+        y,
+        _groups(sheet, group[0], options) if group else None,
+        sheet.weights,
+        _as_stored(found)[has_target],
+        _settings(found, own_types, options),
+        reading,
+        [*sheet.notes, *said],
+        targets,
+        np.flatnonzero(~np.isin(whole.rows, sheet.rows)).tolist(),
+    )
 
 
 def digits(options: Namespace) -> Labelled:
     """The table to demonstrate on: scikit-learn's images of handwritten digits."""
     from sklearn.datasets import load_digits
 
-    if options.target or options.ignore or options.group or options.categorical or options.regress:
+    about_columns = options.target, options.ignore, options.group, options.categorical, options.type
+    if options.regress or any(about_columns):
         raise ValueError("Options about columns need a TABLE. Name the file first.")
     return Labelled(*load_digits(return_X_y=True))
 
 
-def for_model(options: Namespace, model: Any) -> tuple[Table, Sheet]:
-    """The columns that the model was fitted to: by name, or in order if either has no names."""
-    known = list(getattr(model, "feature_names_in_", []))
-    names = [clean_name(name) for name in known]
-    sheet = formats.read(options, [*names, *_names(options.target)])
-    spare = {sheet.target, *_names(options.target)}
-    kept = [name for name in _not_ignored(sheet, options) if name not in spare]
-    if sheet.omits_zeros:
-        names = names or [str(at + ("0" not in kept)) for at in range(model.n_features_in_)]
-        for name in filter(str.isdecimal, names):
-            sheet.columns.setdefault(name, np.zeros(len(sheet.rows)))
-    if not names or (options.header is False and not set(names) <= set(kept)):
-        names = kept
-        if not options.header:
-            doubts.check_header(sheet, names, target=None, regress=False)
-        if len(names) != model.n_features_in_:
-            raise ValueError(
-                f"The model takes {model.n_features_in_} columns, in order, but the table has "
-                f"{len(names)}. Leave any others out with --ignore COLUMN."
-            )
-    names = sheet.find(names, "which the model needs")
-    levels = getattr(getattr(model, "learner_", model), "categories_", [None] * len(names))
-    text = {name: seen for name, seen in zip(names, levels, strict=True) if seen is not None}
-    X = _frame(sheet, names, text, options)
-    for name, seen in text.items():
-        X[name] = doubts.as_known_levels(X[name], seen)
-    if not hasattr(getattr(model, "learner_", model), "categories_"):
-        require_numbers(X, "This model", "Fill them in, or fit the auto method, which takes gaps.")
-    return X.set_axis(known, axis=1) if known else X.to_numpy(), sheet
+def with_data(sheet: Sheet) -> Sheet:
+    """Without the empty rows."""
+    return sheet.without(np.isin(sheet.rows, list(sheet.empty_rows)))
 
 
-def target_name(sheet: Sheet, options: Namespace) -> str:
-    """The column given as --target, or the one that the file's format sets aside."""
-    if options.target is None and sheet.target is None:
+def target_names(sheet: Sheet, given: Sequence[str]) -> list[str]:
+    """The columns given as --target, or those that the file's format sets aside."""
+    if not (given or sheet.targets):
         raise ValueError(
             f"Name the column to predict with --target, from {listed(list(sheet.columns))}."
         )
-    return sheet.find(_names(options.target or sheet.target), "given as --target")[0]
+    return list(dict.fromkeys(sheet.find(given or sheet.targets, "given as --target")))
 
 
-def targets(sheet: Sheet, name: str, options: Namespace, regress: bool) -> Array:
-    """The column as amounts or as labels, with none missing."""
-    if not regress:
-        return values.labels(sheet, name)
-    mark = values.DECIMAL_MARKS.get(options.decimal)
-    features = [other for other in sheet.columns if other != name]
-    y = values.numbers(sheet, [name], _gaps(options), mark, witnesses=features)[name]
-    for at in np.flatnonzero(np.isnan(y)).tolist():
-        raise ValueError(
-            f"Column {name!r}, row {sheet.rows[at]}: the amount is missing. Fill it in or delete "
-            "the row."
-        )
-    return y
+def declared_types(sheet: Sheet, options: Namespace) -> dict[str, str]:
+    """The types that the options give to columns."""
+    types = dict.fromkeys(sheet.find(options.categorical, "given as --categorical"), "level")
+    names = sheet.find([name for name, _ in options.type], "given as --type")
+    types |= {name: kind for name, (_, kind) in zip(names, options.type, strict=True)}
+    return types | dict.fromkeys(sheet.find(options.ignore, "given as --ignore"), "ignore")
 
 
-def as_classes(labels: Array, classes: Array) -> Array:
-    """Labels from a table, in the type of a model's classes: Python may have fitted numbers."""
-    known = {as_cell(label): label for label in classes.tolist()}
-    if all(isinstance(label, str) for label in known.values()):
-        return labels
-    for label in set(labels).difference(known):
-        if isinstance(classes.tolist()[0], bool) or not label.removeprefix("-").isdecimal():
-            raise ValueError(
-                f"The label {label!r} is not of the same kind as the model's classes, which are "
-                f"{listed(list(known))}."
-            )
-        known[label] = int(label)
-    return np.array([known[label] for label in labels])
+def notation_of(sheet: Sheet, columns: Sequence[Column], options: Namespace) -> Notation:
+    """How the table writes numbers and dates, by the options and by these columns."""
+    decimal = DECIMAL_MARKS.get(options.decimal)
+    return Notation(columns, decimal, options.date_order, sheet.trusts_points)
 
 
-def holds_numbers(X: Table) -> Array:
-    """Whether each column is of numbers, and not of categories."""
-    if isinstance(X, np.ndarray):  # the digits, which need no pandas
-        return np.ones(X.shape[1], bool)
-    return np.array([kind.kind != "O" for kind in X.dtypes])
+def examine(
+    sheet: Sheet,
+    targets: Sequence[str],
+    names: Sequence[str],
+    types: dict[str, str],
+    options: Namespace,
+    regress: bool,
+) -> Examined:
+    """Read the columns, in those rows that have their targets and are not totals."""
+
+    def target_column(name: str) -> Column:
+        column = sheet.column(name, options.missing)
+        column.is_categorical |= types.get(name) == "level"  # in which NA is a label
+        return column
+
+    is_missing = missing_targets([Target(target_column(name)) for name in targets], False)
+    sheet = sheet.without(is_missing, "with no target")
+    columns = [sheet.column(name, options.missing) for name in names]
+    own = [target_column(name) for name in targets]
+    notation = notation_of(sheet, [*columns, *own], options)
+    declared = Declared({at: types[name] for at, name in enumerate(names) if name in types})
+    findings, noted = survey(notation, declared, range(len(names)))
+    read = [Target(column) for column in own]
+    for at, column in enumerate(own):
+        with noting(noted):
+            read[at] = read_target(column, notation, types.get(column.name), regress or len(own) > 1)
+    numbers = [f.values for f in findings.values() if isinstance(f.block, Numbers)]
+    numbers += [target.numbers for target in read]
+    is_total = asides.totals(sheet.columns.values(), [each for each in numbers if each is not None])
+    if is_total.any():
+        return examine(sheet.without(is_total, "of totals"), targets, names, types, options, regress)
+    return Examined(sheet, read, columns, findings, noted)
 
 
-def column_faults(X: Table) -> list[str]:
-    """What keeps each column from being all numbers."""
-    if isinstance(X, np.ndarray):
-        return []
-    return [
-        f"{name!r} is text"
-        if column.dtype == object
-        else f"{name!r} has a gap in row {column.isna().idxmax()}"
-        for name, column in X.items()
-        if column.dtype == object or column.hasnans
-    ]
+def missing_targets(targets: Sequence[Target], regress: bool) -> Array:
+    """Whether each row lacks any of them."""
+    return np.any([target.is_missing(regress or len(targets) > 1) for target in targets], axis=0)
 
 
-def require_numbers(X: Table, subject: str, way_out: str) -> None:
-    """Refuse text and gaps, naming every column that has them."""
-    if faults := column_faults(X):
-        raise ValueError(f"{subject} needs numbers with no gaps: {'; '.join(faults)}. {way_out}")
+def target_values(targets: Sequence[Target], regress: bool) -> Array:
+    """Labels or amounts (n,), or several amounts or flags (n, t)."""
+    if len(targets) == 1 and not regress:
+        return targets[0].labels
+    values = np.nan_to_num(np.array([target.numbers for target in targets], float).T)
+    return values[:, 0] if len(targets) == 1 else values if regress else values.astype(int)
 
 
-def carried(sheet: Sheet, options: Namespace) -> dict[str, Sequence[str]]:
-    """The columns given as --keep, as they were typed."""
-    return {name: sheet.text(name) for name in sheet.find(options.keep, "given as --keep")}
+def _are_amounts(targets: Sequence[Target], X: Table, types: dict[str, str]) -> bool:
+    """By the rule that `AutoMetric` follows."""
+    if any(target.numbers is None for target in targets):
+        return False
+    rows = np.flatnonzero(~missing_targets(targets, True))
+    y, declared = target_values(targets, True)[rows], Declared.of(list(X.columns), types)
+    if not (len(rows) and X.shape[1]):
+        return False
+    return holds_amounts(y, lambda some: rough_matrix(X.iloc[rows[some]], declared), len(rows))
 
 
-def _names(name: str | None) -> list[str]:
-    return [] if name is None else [clean_name(name)]
+def _is_margin(sheet: Sheet, name: str) -> bool:
+    """Whether a column with no name has the rows' names, or a few remarks."""
+    if name not in sheet.unnamed:
+        return False
+    cells = sheet.columns[name]
+    are_row_names = name == next(iter(sheet.columns)) and len(set(cells)) == len(cells)
+    return are_row_names or 2 * np.count_nonzero(cells != "") < len(cells)
 
 
-def _not_ignored(sheet: Sheet, options: Namespace) -> list[str]:
-    ignored = sheet.find(options.ignore, "given as --ignore")
-    return [name for name in sheet.columns if name not in ignored]
+def _groups(sheet: Sheet, name: str, options: Namespace) -> Array | None:
+    """Each row's group. A row with none is a group of its own."""
+    labels = Target(sheet.column(name, options.missing)).labels
+    own = [f"\0{row}" if label is None else label for row, label in enumerate(labels)]
+    return np.array(own, object) if options.group or len(set(own)) > 1 else None
 
 
-def _gaps(options: Namespace) -> frozenset[str]:
-    return values.GAPS.union(options.missing)
+def _as_stored(found: Examined) -> Table:
+    """The cells as the file has them, but for plain numbers, which need not be parsed again."""
+    columns = {
+        column.name: finding.values if finding.block.is_plain else frames.as_stored(column)
+        for column, finding in zip(found.columns, found.findings.values(), strict=True)
+    }
+    return frames.frame(columns, found.sheet.rows)
 
 
-def _is_measurement(sheet: Sheet, name: str) -> bool:
-    """Whether a column is numbers with fractions, too various to be classes."""
-    cells = set(sheet.text(name)) - values.GAPS
-    return (
-        2 * len(cells) > len(sheet.rows)
-        and all(map(looks_numeric, cells))
-        and any(map(values.has_fraction, cells))
-    )
-
-
-def _frame(
-    sheet: Sheet, names: list[str], text: Collection[str], options: Namespace, way_out: str = ""
-) -> Table:
-    import pandas as pd
-
-    gaps, mark = _gaps(options), values.DECIMAL_MARKS.get(options.decimal)
-    columns = values.numbers(sheet, [n for n in names if n not in text], gaps, mark, way_out)
-    for name in text:
-        columns[name] = pd.Series(values.categories(sheet, name, gaps), dtype=object)
-    return pd.DataFrame({name: columns[name] for name in names}).set_axis(sheet.rows)
-
-
-def _without_empty_columns(X: Table) -> Table:
-    empty = list(X.columns[X.isna().all()])
-    if len(empty) == X.shape[1]:
-        raise ValueError("The table has no feature columns besides the target. Add some.")
-    if empty:
-        warnings.warn(f"These columns are empty, and are left out: {listed(empty)}.", stacklevel=2)
-    return X.drop(columns=empty)
+def _settings(found: Examined, types: dict[str, str], options: Namespace) -> dict[str, Any]:
+    """With what a target or a plain column showed of the notation, which AutoMetric cannot see."""
+    blocks = [finding.block for finding in found.findings.values()]
+    marks = {block.decimal for block in blocks if isinstance(block, Numbers) and block.decimal}
+    decimal = DECIMAL_MARKS.get(options.decimal) or (marks.pop() if len(marks) == 1 else None)
+    return {"column_types": types or "auto", "decimal": decimal, "date_order": options.date_order}

@@ -1,6 +1,7 @@
 """What the commands write: messages, tables, and the comparison's chart."""
 
 import csv
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -9,12 +10,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from fastml._cli.values import is_plain_number
 from fastml._storage.files import replacing
 from fastml._typing import Array
 
 _BLOCK = 1024  # rows
 _LONGEST_CELL = 32_767  # characters, in Excel
+_NO_FORMULA = re.compile(r" *(?:[-+]+|[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII).fullmatch
+# What XML cannot hold, and text that would be read as the escape of such a character
+_ESCAPED = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[\dA-Fa-f]{4}_)")
 
 
 def say(kind: str, message: object) -> None:
@@ -30,7 +33,7 @@ def printable(message: object) -> str:
 def as_text(cell: Any) -> Any:
     """A string that a spreadsheet would run as a formula, behind an apostrophe."""
     risky = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
-    return f"'{cell}" if risky and not is_plain_number(cell) else cell
+    return f"'{cell}" if risky and not _NO_FORMULA(cell) else cell
 
 
 def write_table(path: str | None, columns: Mapping[str, Sequence[Any] | Array]) -> None:
@@ -59,23 +62,19 @@ def _write_csv(stream: BinaryIO, columns: Mapping[str, Sequence[Any] | Array]) -
 def _write_workbook(stream: BinaryIO, columns: Mapping[str, Sequence[Any] | Array]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
     from openpyxl.xml.constants import MAX_COLUMN, MAX_ROW
 
     if len(columns) > MAX_COLUMN or len(next(iter(columns.values()))) >= MAX_ROW:
         raise ValueError("The result has more rows or columns than a sheet holds. Write a .csv.")
     for name, column in columns.items():
         texts = (cell for cell in chain([name], column) if isinstance(cell, str))
-        if any(len(text) > _LONGEST_CELL or ILLEGAL_CHARACTERS_RE.search(text) for text in texts):
-            raise ValueError(
-                f"Column {name!r} has a control character, or a longer text than a workbook's "
-                "cell holds. Write a .csv."
-            )
+        if any(len(_escaped(text)) > _LONGEST_CELL for text in texts):
+            raise ValueError(f"Column {name!r} has a longer text than a cell holds. Write a .csv.")
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
 
     def stored(value: Any) -> Any:
-        cell = WriteOnlyCell(sheet, value)
+        cell = WriteOnlyCell(sheet, _escaped(value) if isinstance(value, str) else value)
         if isinstance(value, str):
             cell.data_type = "s"  # not a formula, whatever it starts with
         return cell
@@ -83,6 +82,10 @@ def _write_workbook(stream: BinaryIO, columns: Mapping[str, Sequence[Any] | Arra
     for row in _rows(columns):
         sheet.append([stored(value) for value in row])
     book.save(stream)
+
+
+def _escaped(text: str) -> str:
+    return _ESCAPED.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
 
 
 def check_destination(path: str | None, *sources: str | None) -> None:

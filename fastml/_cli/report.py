@@ -1,11 +1,12 @@
 """What the commands say about their work."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fastml._cli.data import Labelled, holds_numbers
+from fastml._cli.data import Labelled
 from fastml._cli.output import printable
 from fastml._cli.table import listed
 from fastml._typing import Array
@@ -14,24 +15,24 @@ _LEADING_COLUMNS = 5
 
 
 def shape(table: Labelled) -> dict[str, int]:
-    """The counts of rows, features and any classes."""
-    classes = {} if table.regress else {"classes": len(set(table.y))}
-    return {"rows": len(table.y), "features": table.X.shape[1]} | classes
+    """The counts of rows, features, and any classes or several targets."""
+    counts = {"rows": len(table.y), "features": table.X.shape[1]}
+    if table.y.ndim > 1:
+        return counts | {"targets": table.y.shape[1]}
+    return counts if table.regress else counts | {"classes": len(set(table.y))}
 
 
-def of_table(source: str, table: Labelled) -> str:
+def of_table(source: str, table: Labelled, with_columns: bool = True) -> str:
     """What was read, so that a misreading shows."""
     facts = [_counted(count, what) for what, count in shape(table).items()]
-    if gaps := int(np.asarray(table.X != table.X).sum()):  # only NaN differs from itself
+    if gaps := 0 if isinstance(table.X, np.ndarray) else int(table.X.isna().sum().sum()):
         facts.insert(2, _counted(gaps, "gaps"))
     if table.regress:
         facts.append(f"amounts from {table.y.min():g} to {table.y.max():g}")
     if table.groups is not None:
         facts.append(_counted(len(set(table.groups)), "groups"))
-    lines = [f"{source}: {', '.join(facts)}"]
-    if (is_text := ~holds_numbers(table.X)).any():
-        lines.append(f"Read as categories: {listed(list(table.X.columns[is_text]))}")
-    return "\n".join(lines)
+    columns = [f"{topic}: {text}" for topic, text in table.reading if with_columns]
+    return "\n".join(map(printable, [f"{source}: {', '.join(facts)}", *table.notes, *columns]))
 
 
 def of_comparison(
@@ -53,29 +54,25 @@ def of_comparison(
 
 def of_fit(options: Namespace, table: Labelled, model: Any) -> str:
     """What was read, how well the metric does, and which columns it rests on."""
-    lines = [of_table(options.table, table)]
-    scores = getattr(model.learner_, "validation_scores_", {"chosen": np.nan})
-    if np.isfinite(scores["chosen"]):
-        scoring = "R2" if table.regress else "accuracy"
-        chosen, plain = (_score(scores[metric], scoring) for metric in ("chosen", "plain"))
-        lines.append(f"Held-out {scoring}: {chosen}, against {plain} for the plain metric")
-    else:
-        lines.append(
-            f"No rows were held out: `fastml compare --methods {options.method}` scores it."
-        )
+    has_reading = hasattr(model, "column_types_")
+    lines = [of_table(options.table, table, with_columns=not has_reading), "", str(model.summary())]
+    if not hasattr(model.learner_, "validation_scores_"):
+        lines.append(f"`fastml compare --methods {options.method}` scores it.")
+    lines.append("")
     if (shares := getattr(model, "feature_importances_", None)) is not None:
         leading = np.argsort(-shares, kind="stable")[:_LEADING_COLUMNS]
         lines.append("Columns that matter most:")
         for at in leading[shares[leading] >= shares.max() / 100]:
-            lines.append(f"{shares[at]:6.0%}  {printable(table.X.columns[at])}")
+            lines.append(f"{shares[at]:6.0%}  {printable(model.feature_names_in_[at])}")
     return "\n".join([*lines, f"Saved {options.output}: {options.method}."])
 
 
-def of_addition(options: Namespace, model: Any, added: int, classes_before: Array | None) -> str:
+def of_addition(options: Namespace, model: Any, added: int, notes: Sequence[str], classes_before: Array | None) -> str:
     """How many rows the model has now, and which classes are new: a slip makes one too."""
     line = f"Saved {options.output}: {_counted(added, 'rows')} more, {model.n_samples_fit_} in all."
     new = [] if classes_before is None else np.setdiff1d(model.classes_, classes_before).tolist()
-    return f"{line} New classes: {listed(new)}." if new else line
+    line += f" New classes: {listed(new)}." * bool(new)
+    return "\n".join(map(printable, [*notes, line]))
 
 
 def _counted(count: int, plural: str) -> str:

@@ -1,5 +1,7 @@
 """How one column becomes columns of the matrix, for each type. A model stores these."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -8,12 +10,12 @@ import numpy as np
 
 from fastml._columns import calendar
 from fastml._columns.cells import Column, as_text, folded
-from fastml._columns.dates import ORDERS, parse_moments, seconds_of_numbers
-from fastml._columns.doubts import Doubt, DoubtError, doubtful, quoted
+from fastml._columns.dates import ORDERS, Moments, elapsed, parse_moments, seconds_of_numbers
+from fastml._columns.doubts import Doubt, DoubtError, doubtful, noting, quoted
 from fastml._columns.hashes import hashed_rows, hashed_texts
 from fastml._columns.levels import check_length
 from fastml._columns.notation import Notation
-from fastml._columns.numbers import parse_amounts
+from fastml._columns.numbers import Amounts, parse_amounts
 from fastml._columns.strays import has_digit, is_blank
 from fastml._columns.tfidf import TokenMap
 from fastml._columns.tokens import Tokens, batches, level_tokens, text_tokens
@@ -126,22 +128,22 @@ class Numbers(
     def values(self, column: Column, notation: Notation) -> Array:
         """Each row's number."""
         if column.kind in "mM":
-            return _elapsed(column.data)
+            return elapsed(column.data)
         if column.kind != "O":
             values = column.data.astype(float)
-            values *= self._scale_of_bare(values)
-        elif column.filled:
-            amounts = parse_amounts(column.filled_cells, self.unit)
-            _check_strays(column, amounts.is_read, self, "a number")
-            found = notation.numbers(column, amounts, self.decimal)[0]
-            found[~amounts.has_unit] *= self._scale_of_bare(found[~amounts.has_unit])
-            values = column.spread(found)
-        else:
+            return _finite(values * self._scale_of_bare(values), column)
+        if not column.filled:
             return np.full(len(column), np.nan)
-        for row in np.flatnonzero(np.isinf(values))[:1].tolist():
-            problem = f"{quoted(column.data[row])} is infinity, or too large a number"
-            raise DoubtError([Doubt(column.name, row, problem, "cell")])
-        return values
+        return self.of_amounts(column, parse_amounts(column.filled_cells, self.unit), notation)[0]
+
+    def of_amounts(
+        self, column: Column, amounts: Amounts, notation: Notation
+    ) -> tuple[Array, str | None]:
+        """The same of cells that are parsed already, and their decimal mark if that is known."""
+        with _checking_strays(column, amounts.is_read, self):
+            found, mark = notation.numbers(column, amounts, self.decimal)
+        found[~amounts.has_unit] *= self._scale_of_bare(found[~amounts.has_unit])
+        return _finite(column.spread(found), column), mark
 
     def _scale_of_bare(self, values: Array) -> float:
         """Among percentages, 12 has lost its sign, and 0.12 is as a spreadsheet stores it."""
@@ -221,17 +223,27 @@ class Levels(Projected, tag="level column", fields=("position", "projection", "l
     def fixed_categories(self) -> Categories:
         return [self.levels] if len(self.levels) else []
 
-    def read(self, column: Column, notation: Notation) -> Part:
+    def codes(self, column: Column) -> Array:
+        """The level of each of the column's distinct cells, or NaN for a gap."""
         check_length(column)
-        exact, alike = self._codes
-        keys, codes = np.full(len(column.cells), "", object), np.full(len(column.cells), np.nan)
-        for at in column.filled:
-            keys[at] = column.keys[at]
-            codes[at] = alike.get(keys[at], OTHER_LEVEL)
+        (exact, alike), codes = self._codes, np.full(len(column.cells), np.nan)
+        codes[column.filled] = OTHER_LEVEL
         for at, text in enumerate(column.texts):
-            codes[at] = exact.get(text, codes[at])
+            if text in exact:
+                codes[at] = exact[text]
+            elif codes[at] == OTHER_LEVEL:
+                codes[at] = alike.get(column.keys[at], OTHER_LEVEL)
+        return codes
+
+    def read(self, column: Column, notation: Notation) -> Part:
+        fixed = self.codes(column)[column.codes, None][:, : len(self.fixed_categories)]
+        return self.with_contents(column, fixed) if self.projection else Part(self, fixed)
+
+    def with_contents(self, column: Column, fixed: Array) -> Part:
+        """The part with the folded texts that a projection reads."""
+        keys = np.full(len(column.cells), "", object)
+        keys[column.filled] = [column.keys[at] for at in column.filled]
         contents, places = np.unique(keys, return_inverse=True)
-        fixed = codes[column.codes, None][:, : len(self.fixed_categories)]
         return Part(self, fixed, contents, places[column.codes])
 
     def tokens(self, contents: Array) -> Tokens:
@@ -240,7 +252,10 @@ class Levels(Projected, tag="level column", fields=("position", "projection", "l
     @cached_property
     def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
         exact = {level: code for code, level in enumerate(self.levels.tolist())}
-        return exact, {folded(level): code for level, code in exact.items()}
+        alike: dict[str, int] = {}
+        for level, code in exact.items():  # aa is neither Aa nor AA
+            alike[key] = OTHER_LEVEL if (key := folded(level)) in alike else code
+        return exact, alike
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)
@@ -282,7 +297,7 @@ class Dates(
     def values(self, column: Column, notation: Notation) -> Array:
         """Each row's seconds."""
         if column.kind in "mM":
-            return _elapsed(column.data)
+            return elapsed(column.data)
         if column.kind != "O":
             return seconds_of_numbers(Numbers(self.position).values(column, notation))
         if not column.filled:
@@ -290,8 +305,15 @@ class Dates(
         moments = parse_moments(column.filled_cells)
         if not moments.is_read.any() and parse_amounts(column.filled_cells, "").is_read.all():
             return seconds_of_numbers(Numbers(self.position).values(column, notation))
-        _check_strays(column, moments.is_read, self, "a date")
-        return column.spread(notation.dates(column, moments, self.order)[0])
+        return self.of_moments(column, moments, notation)[0]
+
+    def of_moments(
+        self, column: Column, moments: Moments, notation: Notation
+    ) -> tuple[Array, str | None]:
+        """The same of cells that are parsed already, and their order if that is known."""
+        with _checking_strays(column, moments.is_read, self):
+            seconds, order = notation.dates(column, moments, self.order)
+        return column.spread(seconds), order
 
     def read(self, column: Column, notation: Notation) -> Part:
         return self.of_seconds(self.values(column, notation))
@@ -311,23 +333,31 @@ class Dates(
         _require(self.order in (None, *ORDERS) and _are_texts(self.gap_words, tuple))
 
 
-def _elapsed(data: Array) -> Array:
-    elapsed = data - np.datetime64(0, "s") if data.dtype.kind == "M" else data
-    return elapsed / np.timedelta64(1, "s")
+def _finite(values: Array, column: Column) -> Array:
+    for row in np.flatnonzero(np.isinf(values)).tolist():
+        problem = f"{quoted(column.data[row])} is infinity, or too large a number"
+        raise DoubtError([Doubt(column.name, row, problem, "cell")])
+    return values
 
 
-def _check_strays(column: Column, is_read: Array, block: Numbers | Dates, kind: str) -> None:
-    """Refuse a cell that may be a slip for a value, or a column of nothing but new words."""
-    if block.is_declared:
-        return
-    strays = (column.filled[at] for at in np.flatnonzero(~is_read))
+@contextmanager
+def _checking_strays(column: Column, is_read: Array, block: Numbers | Dates) -> Iterator[None]:
+    """Doubt a cell that may be a slip for a value, or a column of nothing but new words.
+
+    The doubt joins any that arises within.
+    """
+    strays = [] if block.is_declared else [column.filled[at] for at in np.flatnonzero(~is_read)]
     texts = {at: as_text(column.cells[at]) for at in strays}
     new = [at for at, text in texts.items() if not (is_blank(text) or text in block.gap_words)]
-    for at in new:
-        if has_digit(texts[at]) or not is_read.any():
-            raise doubtful(column, at, f"is not {kind} like the others", block.type)
+    slips = [at for at in new if has_digit(texts[at])] if is_read.any() else new
+    problem = f"is not a {block.type} like the others"
+    doubts = [*doubtful(column, slips[0], problem, block.type).doubts] if slips else []
+    with noting(doubts):
+        yield
+    if doubts:
+        raise DoubtError(doubts)
     if new:
-        warn(f"{quoted(texts[new[0]])} in column {column.name!r} is not {kind}, and counts as a gap.")
+        warn(f"{quoted(texts[new[0]])} in column {column.name!r} is no {block.type}, and counts as a gap.")
 
 
 def _are_texts(values: Any, kind: type) -> bool:

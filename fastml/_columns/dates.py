@@ -87,9 +87,15 @@ def parse_moments(cells: list[Any]) -> Moments:
     if np.isnan(seconds).all(axis=1).any():
         clocks = [isinstance(cell, str) and _DOTTED_CLOCK(cell) for cell in cells]
         if sum(map(bool, clocks)) > (~np.isnan(seconds).all(axis=1)).sum():
-            times = [_elapsed(*clock.groups()) if clock else nan for clock in clocks]
+            times = [_on_the_clock(*clock.groups()) if clock else nan for clock in clocks]
             seconds = np.repeat(times, len(ORDERS)).reshape(seconds.shape)
     return Moments(seconds)
+
+
+def elapsed(data: Array) -> Array:
+    """The seconds of NumPy's moments or durations."""
+    durations = data - np.datetime64(0, "s") if data.dtype.kind == "M" else data
+    return durations / np.timedelta64(1, "s")
 
 
 def seconds_of_numbers(numbers: Array) -> Array:
@@ -129,13 +135,13 @@ def _typed_moment(text: str) -> tuple[float, ...]:
         return _days(text)
     hours, minutes, seconds, half, sign, zone_hours, zone_minutes = clock.groups("0")
     hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half == "p")
-    offset = _elapsed(zone_hours, zone_minutes, "0") * (-1 if sign == "-" else 1)
-    elapsed = _elapsed(str(hour), minutes, seconds.replace(",", ".")) - offset
+    offset = _on_the_clock(zone_hours, zone_minutes, "0") * (-1 if sign == "-" else 1)
+    since = _on_the_clock(str(hour), minutes, seconds.replace(",", ".")) - offset
     days = _days(text[: clock.start()]) if clock.start() else (0.0,) * len(ORDERS)
-    return tuple(day + elapsed for day in days)
+    return tuple(day + since for day in days)
 
 
-def _elapsed(hours: str, minutes: str, seconds: str) -> float:
+def _on_the_clock(hours: str, minutes: str, seconds: str) -> float:
     return (int(hours) * 60 + int(minutes)) * 60 + float(seconds) if int(minutes) < 60 else nan
 
 

@@ -32,7 +32,7 @@ def described(
             by_note[note].append(names[position])
     for block in reader.blocks:
         if isinstance(block, Dates):
-            added = [*block.parts, *["special days and hours"] * bool(block.projection)]
+            added = [*block.parts, *["particular days or hours"] * bool(block.projection)]
             by_note[f"adds its {', '.join(added)}"] += [names[block.position]] * bool(added)
     for note in sorted(by_note, key=lambda note: not note.startswith("left out")):
         reason = note.removeprefix("left out").lstrip(":, ")

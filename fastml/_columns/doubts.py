@@ -1,6 +1,6 @@
 """Cells that could mean two things. One error names them all."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ _CURES = {
     "type": "Give the column another type in column_types.",
     "unlisted": "List the column in categorical_features, or leave that at 'auto'.",
     "cell": "Correct it, or write a gap as NaN.",
-    "size": "Shorten it, or 'ignore' the column in column_types.",
+    "size": "Shorten it, or fit with the column as 'ignore' in column_types.",
 }
 
 
@@ -40,19 +40,24 @@ class DoubtError(ValueError):
         self.doubts = doubts
 
     def __str__(self) -> str:
-        return self.worded(_CURES, lambda row: row)
+        return worded(self.doubts, lambda alike: _CURES[alike[0].cure], lambda row: row)
 
-    def worded(self, cures: Mapping[str, str], row_number: Callable[[int], int]) -> str:
-        """Every doubt, with those of one kind before their cure, which may hold a {column}."""
-        parts = []
-        for cure in dict.fromkeys(doubt.cure for doubt in self.doubts):
-            alike = [doubt for doubt in self.doubts if doubt.cure == cure]
-            for column, row, problem, _ in alike[:_MOST_EXPLAINED]:
-                parts.append(f"Column {column!r}, row {row_number(row)}: {problem}.")
-            if others := [repr(doubt.column) for doubt in alike[_MOST_EXPLAINED:]]:
-                parts.append(f"Likewise {', '.join(others)}.")
-            parts.append(cures[cure].format(column=repr(alike[0].column) if len(alike) == 1 else "COLUMN"))
-        return " ".join(parts)
+
+def worded(
+    doubts: Sequence[Doubt],
+    cure: Callable[[Sequence[Doubt]], str],
+    row_number: Callable[[int], int],
+) -> str:
+    """Every doubt, with those of one kind before their cure."""
+    parts = []
+    for kind in dict.fromkeys(doubt.cure for doubt in doubts):
+        alike = [doubt for doubt in doubts if doubt.cure == kind]
+        for column, row, problem, _ in alike[:_MOST_EXPLAINED]:
+            parts.append(f"Column {column!r}, row {row_number(row)}: {problem}.")
+        if others := [repr(doubt.column) for doubt in alike[_MOST_EXPLAINED:]]:
+            parts.append(f"Likewise {', '.join(others)}.")
+        parts.append(cure(alike))
+    return " ".join(parts)
 
 
 def quoted(cell: Any) -> str:

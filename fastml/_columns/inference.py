@@ -78,7 +78,7 @@ def _as_found(position: int, column: Column, notation: Notation, finds_levels: b
     if column.is_categorical and finds_levels:
         return _as_levels(position, column)
     found = None if column.kind == "M" else as_numbers(position, column, notation)
-    if found and column.kind in "fiuO" and found.block.is_plain and found.values is not None:
+    if found and column.kind in "fiuO" and found.values is not None and not getattr(found.block, "unit", None):
         if identifiers.counts_rows(column.name, found.values):
             return Finding(Ignored(position), (_AN_ID,), found.values)
         is_named_so = identifiers.are_codes(column.name, found.values)
@@ -122,13 +122,12 @@ def as_numbers(
         return None
     if not (is_declared or is_read.all()) and has_code_digits(column):
         return None
-    found, decimal = notation.numbers(column, amounts)
-    largest = float(abs(found[amounts.has_unit]).max()) if amounts.unit == "%" else None
+    shares = np.fmin(abs(amounts.point), abs(amounts.comma))[amounts.has_unit & is_read]
+    largest = float(shares.max(initial=0)) if amounts.unit == "%" else None
     words = strays.gap_words(column, is_read)
-    mark = decimal if decimal == "," or amounts.is_ambiguous.any() else None
-    block = Numbers(position, mark, amounts.unit or None, largest, words, is_declared)
-    is_plain = is_read.all() and not amounts.unit and np.isfinite(found).all()
-    values = column.spread(found) if is_plain else block.values(column, notation)
+    block = Numbers(position, None, amounts.unit or None, largest, words, is_declared)
+    values, decimal = block.of_amounts(column, amounts, notation)
+    block.decimal = decimal if decimal == "," or amounts.is_ambiguous.any() else None
     notes = _stray_notes(column, is_read)
     if amounts.unit:
         notes += ("12% is 0.12" if largest is not None else f"in {amounts.unit!r}",)
@@ -150,11 +149,10 @@ def _as_dates(
         return Finding(block, (), block.values(column, notation))
     if not (is_read.any() if is_declared else strays.are_few(column, is_read)):
         return None
-    seconds, block.order = notation.dates(column, moments)
     block.gap_words, notes = strays.gap_words(column, is_read), _stray_notes(column, is_read)
+    values, block.order = block.of_moments(column, moments, notation)
     if block.order in _ORDER_NOTES and moments.is_ambiguous.any():
         notes += (_ORDER_NOTES[block.order],)
-    values = column.spread(seconds) if is_read.all() else block.values(column, notation)
     return Finding(block, notes, values)
 
 

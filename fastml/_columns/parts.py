@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastml._columns import calendar
-from fastml._columns.blocks import Dates, Levels, Part, Text
+from fastml._columns.blocks import Dates, Ignored, Levels, Part, Text
 from fastml._columns.cells import Column
 from fastml._columns.inference import Finding
 from fastml._columns.notation import Notation
@@ -23,19 +23,18 @@ def first_part(
     """All that needs no target. It has `contents` only if a map of them should be learned."""
     block, values = finding.block, finding.values
     if isinstance(block, Levels):
+        block = replace(block, levels=np.sort(block.levels[:most_flags]))
         part = block.read(column, notation)
-        part = _with_levels(part, np.arange(len(block.levels)) < most_flags)
         is_many = finding.n_levels > min(most_flags, _MANY_LEVELS)
         learns = isinstance(block, Text) or (is_supervised and is_many)
-    elif values is None:
+        return block.with_contents(column, part.fixed) if learns else part
+    if values is None or isinstance(block, Ignored):
         return block.read(column, notation)
-    elif isinstance(block, Dates):
+    if isinstance(block, Dates):
         recurring = tuple(calendar.recurring_parts(values))
         part = replace(block, parts=recurring).of_seconds(values)
-        learns = is_supervised and bool(recurring)
-    else:
-        return Part(block, values.reshape(len(values), -1))
-    return part if learns else Part(part.block, part.fixed)
+        return part if is_supervised and recurring else part.settled()
+    return Part(block, values.reshape(len(values), -1))
 
 
 def pruned(part: Part, relevance: Relevance) -> Part:
@@ -65,10 +64,9 @@ def _calendar_bins(seconds: Array, name: str) -> Array:
 
 
 def _with_levels(part: Part, is_kept: Array) -> Part:
-    """The part with only some of its levels, sorted."""
+    """The part with only some of its levels."""
     assert isinstance(part.block, Levels)
     kept = np.flatnonzero(is_kept)
-    kept = kept[np.argsort(part.block.levels[kept])]
     new_codes = np.full(len(is_kept) + 1, float(OTHER_LEVEL))
     new_codes[kept] = np.arange(len(kept))
     codes = np.where(np.isnan(part.fixed), np.nan, new_codes[_bins(part.fixed)])

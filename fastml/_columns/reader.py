@@ -94,7 +94,9 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
                 self.place(matrix, part, part.projected())
                 keys = keys if self.known is None else mixed(keys, part.settled().keys())
         if doubts:
-            raise DoubtError(doubts)
+            # The types are settled now, so a stray cell is the user's to correct.
+            settled = {"number": "cell", "date": "cell"}
+            raise DoubtError([d._replace(cure=settled.get(d.cure, d.cure)) for d in doubts])
         if self.known is not None:
             self.known.restore(matrix, keys)
         return matrix

@@ -55,9 +55,8 @@ def batches(texts: Sequence[str] | Array) -> Iterator[slice]:
 
 
 def level_tokens(texts: Sequence[str]) -> Tokens:
-    """One token for each text but the empty one."""
-    rows = np.flatnonzero([bool(text) for text in texts])
-    return Tokens(len(texts), Entries(rows, hashed_texts(texts)[rows]))
+    """One token for each text. That of the empty one tells a gap."""
+    return Tokens(len(texts), Entries(np.arange(len(texts)), hashed_texts(texts)))
 
 
 def text_tokens(texts: Sequence[str]) -> Tokens:

@@ -2,14 +2,13 @@
 
 import gzip
 import sys
-import warnings
 import zlib
 from io import BytesIO
 from pathlib import Path
 
 from fastml._cli import limits
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 
 
 def read_bytes(path: str) -> bytes:
@@ -32,7 +31,7 @@ def read_bytes(path: str) -> bytes:
 
 def decode(data: bytes, encoding: str | None) -> str:
     """The text, with plain newlines."""
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
     if encoding:
         try:
@@ -42,20 +41,8 @@ def decode(data: bytes, encoding: str | None) -> str:
         except UnicodeError:
             raise ValueError(f"The table is not {encoding} text. Correct --encoding.") from None
     else:
-        # It looks for prose, and takes rows of digits for noise. So it judges the header alone,
-        # and leniently; the whole must still decode.
-        match = from_bytes(
-            data, steps=1, chunk_size=32, threshold=10, cp_isolation=_ENCODINGS
-        ).best()
-        if match is None:
-            raise ValueError("The table is not Unicode or Windows-1252 text. Name its --encoding.")
-        text = str(match)
-        if match.encoding != "utf_8" and not match.bom:
-            warnings.warn(
-                f"The table was read as {match.encoding}; --encoding names another, such as utf-8.",
-                stacklevel=2,
-            )
+        text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
     if "\0" in text:
-        raise ValueError("The table holds a NUL, so it is not a text file. Save it as CSV.")
+        raise ValueError("The table holds a NUL, so it is not a text file. Save it as CSV, or name its --encoding.")
     # Old Windows tools end a file with Ctrl-Z.
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,69 @@
+"""Columns that have been read, as the data frames that the estimators take."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from fastml._columns.blocks import Block, Dates, Levels, Numbers
+from fastml._columns.cells import Column
+from fastml._columns.levels import spellings
+from fastml._typing import Array, Table
+
+_FARTHEST = 9e12  # seconds, that microseconds can count
+
+
+def frame(columns: Mapping[str, Any], rows: Array) -> Table:
+    """A frame that is indexed by the spreadsheet's row numbers."""
+    import pandas as pd
+
+    kept = {
+        name: pd.Series(cells, dtype=object) if cells.dtype == object else cells
+        for name, cells in columns.items()
+    }
+    return pd.DataFrame(kept, index=range(len(rows))).set_axis(rows)
+
+
+def as_stored(column: Column) -> Any:
+    """The cells as the file has them."""
+    return _categorical(column.texts, column) if column.is_categorical else column.data
+
+
+def as_typed(block: Block, column: Column, values: Array | None) -> Any:
+    """The cells in a form that leaves no doubt in any subset of them, given their `values`."""
+    if isinstance(block, Levels) or values is None:
+        return _categorical(spellings(column), column)
+    if isinstance(block, Dates):
+        return (values.clip(-_FARTHEST, _FARTHEST) * 1e6).round().astype("M8[us]")
+    return values if isinstance(block, Numbers) else np.fromiter(values, object, len(values))
+
+
+def as_percentages(values: Array) -> Array:
+    """Fractions with their sign, for a model to which a bare 1.5 might be 1.5%."""
+    texts = [f"{Decimal(repr(v)).scaleb(2):e}%" if v == v else None for v in values.tolist()]
+    return np.array(texts, object)
+
+
+def _categorical(texts: list[Any], column: Column) -> Any:
+    import pandas as pd
+
+    return pd.Categorical(np.array([text or None for text in texts], object))[column.codes]
+
+
+def faults(X: Table) -> list[str]:
+    """What keeps each column from being all numbers."""
+    found = []
+    for name, column in [] if isinstance(X, np.ndarray) else X.items():
+        if column.dtype.kind != "f":
+            is_list = column.dtype == object
+            found.append(f"{name!r} is {'lists' if is_list else 'dates' if column.dtype.kind == 'M' else 'text'}")
+        elif column.hasnans:
+            found.append(f"{name!r} has a gap in row {column.isna().idxmax()}")
+    return found
+
+
+def require_numbers(X: Table, subject: str, way_out: str) -> None:
+    """Refuse text and gaps, naming every column that has them."""
+    if found := faults(X):
+        raise ValueError(f"{subject} needs numbers with no gaps: {'; '.join(found)}. {way_out}")
