@@ -8,9 +8,11 @@
 #include "feasibility.h"
 #include "product.h"
 #include "rows.h"
+#include "shorts.h"
 #include "simplex.h"
 #include "softmax.h"
 #include "tile.h"
+#include "tree.h"
 #include "triplets.h"
 
 const fm_ops FM_TABLE = {
@@ -18,6 +20,14 @@ const fm_ops FM_TABLE = {
     .select_below = select_below,
     .pair_distance = pair_distance,
     .chi2_row = chi2_row,
+#ifdef FM_HAS_SHORTS
+    .round_row = round_row,
+    .round_columns = round_columns,
+    .short_strip = short_strip,
+#endif
+    .box_distances = box_distances,
+    .leaf_distances = leaf_distances,
+    .ascending_below = ascending_below,
     .narrow_width = NARROW_WIDTH,
     .narrow_product = narrow_product,
     .sparse_row_product = sparse_row_product,
