@@ -315,7 +315,13 @@ def _pair_task(
 
 
 def _row_task(
-    metric: AutoMetric, table: Any, declared: Declared, y: Any, sample_weight: Any, groups: Any, seed: int
+    metric: AutoMetric,
+    table: Any,
+    declared: Declared,
+    y: Any,
+    sample_weight: Any,
+    groups: Any,
+    seed: int,
 ) -> tuple[Array, Targets]:
     (n, d), rng = table.shape, np.random.default_rng(seed)
     are_amounts = metric.target == "values"

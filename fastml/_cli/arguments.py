@@ -1,18 +1,20 @@
 """The commands' arguments."""
 
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from fastml._cli import commands
-from fastml._cli.data import DECIMAL_MARKS
-from fastml._cli.delimited import DELIMITERS
-from fastml._cli.methods import BASELINE, NAMES
 from fastml._cli.output import say
 from fastml._columns.dates import ORDERS
 from fastml._columns.declared import TYPES
+from fastml._registry import METHODS
 from fastml._version import __version__
 
+BASELINE = "euclidean"
+CLASS_NAMES = {name.lower(): name for name in METHODS}
+NAMES = ("auto", *CLASS_NAMES)
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+DELIMITERS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|", "space": " "}
 _TABLE = "a CSV, Excel, Parquet, ARFF or LIBSVM file, or - for standard input"
 
 
@@ -26,20 +28,19 @@ class _Parser(ArgumentParser):
 
 
 def parser() -> ArgumentParser:
-    """The parser of every command. Its result's `run` is the command itself."""
+    """The parser of every command. Its result's `command` names one."""
     top = _Parser(prog="fastml", description="Learn a distance from a labelled table.")
     top.add_argument("--version", action="version", version=f"fastml {__version__}")
     choices = top.add_subparsers(required=True, metavar="COMMAND")
-    declarations: dict[Callable[[Namespace], None], Callable[[ArgumentParser], None]] = {
-        commands.compare: _compare,
-        commands.fit: _fit,
-        commands.predict: _predict,
-        commands.transform: _applying,
-        commands.add: _add,
-    }
-    for run, declare in declarations.items():
-        command = choices.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
-        command.set_defaults(run=run, target=[], group=None, categorical=[])
+    for name, declare, purpose in (
+        ("compare", _compare, "Cross-validate methods against Euclidean k-NN."),
+        ("fit", _fit, "Fit a classifier or a regressor to a table, and save it."),
+        ("predict", _predict, "Write each row's class or amount, and any nearest training rows."),
+        ("transform", _applying, "Write each row's coordinates in the learned space."),
+        ("add", _add, "Index more rows under a model's metric, without learning it again."),
+    ):
+        command = choices.add_parser(name, help=purpose, description=purpose)
+        command.set_defaults(command=name, target=[], group=None, categorical=[])
         declare(command)
         _reading(command)
     return top

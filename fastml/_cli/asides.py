@@ -69,7 +69,9 @@ def footnotes(cells: Array, is_filled: Array, is_data: Array) -> Array:
         if isinstance(text, str) and not (is_number(text) or is_blank(text) or text in column):
             most_spaces = max(as_text(cell).count(" ") for cell in column)
             is_apart = not is_filled[full[-1] : row].any(axis=1).all()
-            is_note[row] = is_apart or text.count(" ") > most_spaces + 1 or all(map(is_number, column))
+            is_note[row] = (
+                is_apart or text.count(" ") > most_spaces + 1 or all(map(is_number, column))
+            )
     return is_note
 
 
@@ -82,7 +84,9 @@ def totals(columns: Iterable[Array], numbers: list[Array]) -> Array:
     columns = list(columns)
     is_called = np.zeros(len(columns[0]), bool)
     for cells in columns[:_LABEL_COLUMNS]:
-        texts = [cell for cell in cells.tolist() if isinstance(cell, str)] if cells.dtype == "O" else []
+        texts = (
+            [cell for cell in cells.tolist() if isinstance(cell, str)] if cells.dtype == "O" else []
+        )
         for text in filter(_TOTAL, set(texts)):
             is_called |= cells == text
     is_total = np.logical_and.accumulate(is_called[::-1])[::-1].copy()
@@ -90,11 +94,15 @@ def totals(columns: Iterable[Array], numbers: list[Array]) -> Array:
     if not numbers or is_total.all():
         return np.zeros_like(is_total)
     start, called = 0, np.flatnonzero(is_called & ~is_total)
-    ends = np.cumsum(np.nan_to_num([values[: called.max(initial=0) + 1] for values in numbers]), axis=1)
+    ends = np.cumsum(
+        np.nan_to_num([values[: called.max(initial=0) + 1] for values in numbers]), axis=1
+    )
     for row in called.tolist():
         before = ends[:, row - 1] - (ends[:, start - 1] if start else 0)
         own = ends[:, row] - ends[:, row - 1]
-        is_total[row] = row > start + 1 and 2 * (np.isclose(own, before) & (own != 0)).sum() > len(own)
+        is_total[row] = row > start + 1 and 2 * (np.isclose(own, before) & (own != 0)).sum() > len(
+            own
+        )
         start = row + 1
     if not is_total[called].all():
         is_total[:] = False

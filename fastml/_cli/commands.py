@@ -83,7 +83,12 @@ def fit(options: Namespace) -> None:
         if hasattr(learner, "verbose"):
             learner.set_params(verbose=True)
     model = methods.predictor(learner, table, options.neighbors, options.seed)
-    model.fit(table.as_stored if options.method == "auto" else table.X, table.y, table.weights, table.groups)
+    model.fit(
+        table.as_stored if options.method == "auto" else table.X,
+        table.y,
+        table.weights,
+        table.groups,
+    )
     queries.Origin(table.targets, options.missing, table.skipped).store(model)
     model.save(options.output)
     print(report.of_fit(options, table, model))
@@ -165,7 +170,9 @@ def _check_folds(folds: int, table: data.Labelled) -> None:
 
 def _warn_of_weights(weights: Array | None, command: str) -> None:
     if weights is not None:
-        warnings.warn(f"The rows have weights, which `fit` uses and `{command}` does not.", stacklevel=2)
+        warnings.warn(
+            f"The rows have weights, which `fit` uses and `{command}` does not.", stacklevel=2
+        )
 
 
 def _rows_to_apply(options: Namespace, model: Any) -> tuple[Sheet, Table, Array]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._cli import asides, doubts, formats, frames
+from fastml._cli.arguments import DECIMAL_MARKS
 from fastml._cli.table import Sheet, clean_name, listed
 from fastml._cli.targets import Target, check_amounts, check_classes, read_target
 from fastml._columns.blocks import Ignored, Numbers
@@ -21,8 +22,6 @@ from fastml._columns.notation import Notation
 from fastml._columns.reader import Reader
 from fastml._supervision.reading import holds_amounts
 from fastml._typing import Array, Table
-
-DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
 @dataclass
@@ -75,10 +74,6 @@ def labelled(options: Namespace) -> Labelled:
     names = [name for name in names if name in types or not _is_margin(whole, name)]
     found = examine(whole, targets, names, types, options, options.regress)
     sheet, kept = found.sheet, {}
-    if not options.header:
-        numeric = [names[at] for at, f in found.findings.items() if f.values is not None]
-        numeric += [target.column.name for target in found.targets if target.numbers is not None]
-        doubts.check_header(sheet, numeric, targets[0])
     unnamed = [name for name in names if name in sheet.unnamed and name not in types]
     found.doubts.extend(Doubt(name, 0, "the header has no name for it", "name") for name in unnamed)
     for at, (block, _, values, _) in found.findings.items():
@@ -87,6 +82,9 @@ def labelled(options: Namespace) -> Labelled:
     X = frames.frame(kept, sheet.rows)
     own_types = {name: types[name] for name in kept if name in types}
     regress = options.regress or _are_amounts(found.targets, X, own_types)
+    if not options.header:
+        numeric = [names[at] for at, f in found.findings.items() if f.values is not None]
+        doubts.check_header(sheet, numeric, targets[0], regress)
     for target in found.targets:
         with noting(found.doubts):
             if regress and target.numbers is not None and target.column.name not in types:
@@ -105,7 +103,9 @@ def labelled(options: Namespace) -> Labelled:
         check_classes(targets[0], y, found.targets[0].numbers is not None)
     margins = [name for name in whole.unnamed if name not in (*names, *types, *targets, *group)]
     said = [f"Left out, having no name: {listed(margins)}"] * bool(margins)
-    said += [f"Target {t.column.name!r}: {note}" for t in found.targets for note in t.notes if regress]
+    said += [
+        f"Target {t.column.name!r}: {note}" for t in found.targets for note in t.notes if regress
+    ]
     return Labelled(
         X[has_target],
         y,
@@ -183,12 +183,16 @@ def examine(
     read = [Target(column) for column in own]
     for at, column in enumerate(own):
         with noting(noted):
-            read[at] = read_target(column, notation, types.get(column.name), regress or len(own) > 1)
+            read[at] = read_target(
+                column, notation, types.get(column.name), regress or len(own) > 1
+            )
     numbers = [f.values for f in findings.values() if isinstance(f.block, Numbers)]
     numbers += [target.numbers for target in read]
     is_total = asides.totals(sheet.columns.values(), [each for each in numbers if each is not None])
     if is_total.any():
-        return examine(sheet.without(is_total, "of totals"), targets, names, types, options, regress)
+        return examine(
+            sheet.without(is_total, "of totals"), targets, names, types, options, regress
+        )
     return Examined(sheet, read, columns, findings, noted)
 
 
@@ -222,7 +226,7 @@ def _is_margin(sheet: Sheet, name: str) -> bool:
         return False
     cells = sheet.columns[name]
     are_row_names = name == next(iter(sheet.columns)) and len(set(cells)) == len(cells)
-    return are_row_names or 2 * np.count_nonzero(cells != "") < len(cells)
+    return bool(are_row_names or 2 * np.count_nonzero(cells != "") < len(cells))
 
 
 def _groups(sheet: Sheet, name: str, options: Namespace) -> Array | None:

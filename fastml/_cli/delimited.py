@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from fastml._cli import limits
+from fastml._cli.arguments import DELIMITERS
 from fastml._cli.header import HEADER_WITHIN, Grid, to_sheet
 from fastml._cli.table import Sheet, clean_name, reading
 from fastml._typing import Array
 
-DELIMITERS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|", "space": " "}
 _UNASKED = "\t;,|"  # a space is far more often part of a cell
 _SAMPLE = 2**14  # characters, to tell the dialect from
 
@@ -30,7 +30,7 @@ def read(text: str, options: Namespace, expected: Collection[str]) -> Sheet:
     dialect = _dialect(text, options.delimiter, () if options.header is False else expected)
     lengths = _row_lengths(text, dialect)
     width = max(int(lengths.max()), 1)
-    limits.check_cells(np.count_nonzero(lengths) * width, width)
+    limits.check_cells(int(np.count_nonzero(lengths)) * width, width)
     limits.check_cells(len(lengths) * width // 2)
     with reading("CSV"):
         frame = pd.read_csv(
@@ -63,7 +63,9 @@ def _dialect(text: str, asked: str | None, expected: Collection[str]) -> dict[st
     sample = text[: text.rfind("\n", 0, _SAMPLE) + 1] or text[:_SAMPLE]
     dialect = Detector().detect(sample, delimiters=possible)
     return {
-        "delimiter": dialect.delimiter if dialect and dialect.delimiter in possible else possible[0],
+        "delimiter": dialect.delimiter
+        if dialect and dialect.delimiter in possible
+        else possible[0],
         "quotechar": "'" if dialect and dialect.quotechar == "'" else '"',  # later rows may quote
         "escapechar": "\\" if dialect and dialect.escapechar == "\\" else None,
         "skipinitialspace": True,
@@ -72,7 +74,7 @@ def _dialect(text: str, asked: str | None, expected: Collection[str]) -> dict[st
 
 def _row_lengths(text: str, dialect: dict[str, Any]) -> Array:
     """How many cells each row has. pandas pads a short row, and lets a stray quote join rows."""
-    lines, lengths, first = list(_lines(text)), [], 0
+    lines, lengths, first = list(_lines(text)), list[int](), 0
     records = csv.reader([*lines, "\n"], **dialect)  # which an unclosed quote swallows
     for record in records:
         if records.line_num > first + 1:

@@ -20,7 +20,7 @@ _CURES = {
     "cell": "Correct it, or call it a gap with --missing=TEXT.",
     "size": "Shorten it, or fit with {ignore}.",
     "name": "Name it, or leave it out with {ignore}.",
-    "mark": "If it does, add {missing}. If it is an amount like any other, add {number}.",
+    "mark": "If so, add {missing}. If it is an amount like any other, add {number}.",
     "classes": "Give --target a column of labels or of amounts.",
 }
 
@@ -41,7 +41,9 @@ def refuse(doubts: Sequence[Doubt], sheet: Sheet) -> None:
         raise ValueError(worded(doubts, cure, lambda row: sheet.rows[row]))
 
 
-def check_header(sheet: Sheet, numeric: Iterable[str], target: str | None) -> None:
+def check_header(
+    sheet: Sheet, numeric: Iterable[str], target: str | None, regress: bool = False
+) -> None:
     """Refuse a header that reads like the rows below it, given the columns of numbers."""
     numeric = [name for name in numeric if name not in GAPS]
     names = [name for name in sheet.columns if looks_numeric(name)]
@@ -50,7 +52,11 @@ def check_header(sheet: Sheet, numeric: Iterable[str], target: str | None) -> No
     )
     if sheet.header_row is None or counting or not all(map(looks_numeric, numeric)):
         return
-    if numeric if target is None else (target in numeric or target in sheet.text(target)):
+    if (
+        numeric
+        if target is None
+        else (looks_numeric(target) if regress else target in sheet.text(target))
+    ):
         position = (
             f" (the target is then {list(sheet.columns).index(target) + 1})" if target else ""
         )

@@ -43,6 +43,8 @@ def decode(data: bytes, encoding: str | None) -> str:
     else:
         text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
     if "\0" in text:
-        raise ValueError("The table holds a NUL, so it is not a text file. Save it as CSV, or name its --encoding.")
+        raise ValueError(
+            "The table has a NUL, so it is not a text file. Save it as CSV, or give --encoding."
+        )
     # Old Windows tools end a file with Ctrl-Z.
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")

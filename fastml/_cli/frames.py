@@ -56,8 +56,8 @@ def faults(X: Table) -> list[str]:
     found = []
     for name, column in [] if isinstance(X, np.ndarray) else X.items():
         if column.dtype.kind != "f":
-            is_list = column.dtype == object
-            found.append(f"{name!r} is {'lists' if is_list else 'dates' if column.dtype.kind == 'M' else 'text'}")
+            kind = "text" if column.dtype == "category" else "dates or lists"
+            found.append(f"{name!r} is {kind}")
         elif column.hasnans:
             found.append(f"{name!r} has a gap in row {column.isna().idxmax()}")
     return found

@@ -4,7 +4,6 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +32,7 @@ def to_sheet(grid: Grid, header: bool | None, expected: Collection[str]) -> Shee
     if not is_filled.any():
         raise ValueError("The table is empty. It needs a header row and some rows of data.")
     is_used = is_filled.any(axis=1)
-    reach = 1 + np.flatnonzero(is_filled.any(axis=0))[-1]
+    reach = 1 + int(np.flatnonzero(is_filled.any(axis=0))[-1])
     is_data = is_used | (lengths >= reach)  # a row of gaps is a row, and a blank line is none
     if header is False:
         is_data[: is_used.argmax()] = False
@@ -61,7 +60,9 @@ def to_sheet(grid: Grid, header: bool | None, expected: Collection[str]) -> Shee
     above = head[start - 1] if 0 < start <= len(head) else []
     tiers = (headings, body[0]) if n_more else (above, headings)
     names = _names(headings, tiers if sum(map(bool, tiers[0])) > 1 else None, has_values, expected)
-    unnamed = {at: f"column {at + 1}" for at in np.flatnonzero(has_values) if at not in names}
+    unnamed = {
+        at: f"column {at + 1}" for at in np.flatnonzero(has_values).tolist() if at not in names
+    }
     if len({*names.values(), *unnamed.values()}) < len(names) + len(unnamed):
         raise ValueError("The header's names clash. Give each column a name of its own.")
     reach = 1 + max(names | unnamed)
@@ -108,10 +109,14 @@ def _names(
             seen[heading] += 1
     is_known = any(name in expected for name in numbered.values() if name not in counts)
     if tiers and not is_known and not any(map(looks_numeric, tiers[0])):
-        spans = accumulate(tiers[0], lambda last, cell: cell or last)
+        spans = list(tiers[0])
+        for at in range(1, len(spans)):
+            spans[at] = spans[at] or spans[at - 1]
         joined = {
             at: heading if heading and counts[heading] == 1 else f"{span} {own}".strip()
-            for at, (heading, span, top, own) in enumerate(zip(headings, spans, *tiers, strict=True))
+            for at, (heading, span, top, own) in enumerate(
+                zip(headings, spans, *tiers, strict=True)
+            )
             if heading or (has_values[at] and (top or own))
         }
         if len(set(joined.values())) == len(joined):

@@ -34,7 +34,9 @@ def read(text: str) -> Sheet:
     has_several = bool(_SEVERAL_LABELS(text))
     with reading("LIBSVM"):
         stream = BytesIO(text.encode())
-        X, y, qid = load_svmlight_file(stream, zero_based=True, multilabel=has_several, query_id=True)
+        X, y, qid = load_svmlight_file(
+            stream, zero_based=True, multilabel=has_several, query_id=True
+        )
         if len(qid) not in (0, len(y)):
             raise ValueError("only some rows have a qid")
     labels = sorted({label for row in y for label in row}) if has_several else []

@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 import fastml
+from fastml._cli.arguments import BASELINE, CLASS_NAMES
 from fastml._cli.data import Labelled
 from fastml._cli.frames import faults, require_numbers
 from fastml._columns.dates import elapsed
 from fastml._registry import METHODS
 from fastml._typing import Table
-
-BASELINE = "euclidean"
-_CLASS_NAMES = {name.lower(): name for name in METHODS}
-NAMES = ("auto", *_CLASS_NAMES)
 
 
 def suited_to(table: Labelled) -> list[str]:
@@ -26,13 +23,13 @@ def suited_to(table: Labelled) -> list[str]:
 
 def check_suited(name: str, table: Labelled) -> None:
     """Refuse a table that the method cannot learn from."""
-    if name not in _CLASS_NAMES:
+    if name not in CLASS_NAMES:
         return
     require_numbers(table.X, name, "The auto method takes these; or --ignore them.")
     if table.y.ndim > 1:
         raise ValueError(f"{name} learns from one target. The auto method takes several.")
     if not _learns(name, table.regress):
-        able = ", ".join(["auto", *(n for n in _CLASS_NAMES if _learns(n, table.regress))])
+        able = ", ".join(["auto", *(n for n in CLASS_NAMES if _learns(n, table.regress))])
         kind = "amounts" if table.regress else "classes"
         raise ValueError(f"{name} does not learn from {kind}. These do: {able}.")
 
@@ -40,7 +37,7 @@ def check_suited(name: str, table: Labelled) -> None:
 def _learns(name: str, regress: bool) -> bool:
     from fastml.base import Labels, Values
 
-    kinds = getattr(fastml, _CLASS_NAMES[name]).learns_from
+    kinds = getattr(fastml, CLASS_NAMES[name]).learns_from
     return not kinds or (Values if regress else Labels) in kinds
 
 
@@ -51,7 +48,7 @@ def learner(name: str, settings: Sequence[str] = ()) -> Any:
     if name == "auto":
         method = fastml.AutoMetric()
     else:
-        method = getattr(fastml, _CLASS_NAMES[name])(**METHODS[_CLASS_NAMES[name]].for_tables)
+        method = getattr(fastml, CLASS_NAMES[name])(**METHODS[CLASS_NAMES[name]].for_tables)
     for setting in settings:
         parameter, equals, text = setting.partition("=")
         if not equals or parameter not in method.get_params():
@@ -115,7 +112,10 @@ def _as_floats(X: Table) -> Table:
         return X
     columns = (column.to_numpy() for _, column in X.items())
     return np.column_stack(
-        [np.vstack(c) if c.dtype == object else elapsed(c) if c.dtype.kind == "M" else c for c in columns]
+        [
+            np.vstack(c) if c.dtype == object else elapsed(c) if c.dtype.kind == "M" else c
+            for c in columns
+        ]
     )
 
 

@@ -15,7 +15,9 @@ from fastml._typing import Array
 
 _BLOCK = 1024  # rows
 _LONGEST_CELL = 32_767  # characters, in Excel
-_NO_FORMULA = re.compile(r" *(?:[-+]+|[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII).fullmatch
+_NO_FORMULA = re.compile(
+    r" *(?:[-+]+|[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII
+).fullmatch
 # What XML cannot hold, and text that would be read as the escape of such a character
 _ESCAPED = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[\dA-Fa-f]{4}_)")
 

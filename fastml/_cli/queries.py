@@ -83,7 +83,10 @@ def labelled(
 
 def features(sheet: Sheet, options: Namespace, model: Any, targets: Sequence[str] = ()) -> Table:
     """The columns that the model was fitted to: by name, or in order if either has no names."""
-    known, types = list(getattr(model, "feature_names_in_", [])), data.declared_types(sheet, options)
+    known, types = (
+        list(getattr(model, "feature_names_in_", [])),
+        data.declared_types(sheet, options),
+    )
     reader = _reader(model) or Reader(model.n_features_in_, [])
     needed = np.unique(reader.sources).tolist()
     names = _names(sheet, options, model, {*sheet.targets, *targets, sheet.group}, types)
@@ -149,20 +152,25 @@ def _typed(block: Block, column: Column, notation: Notation, rows: Array) -> Any
     part = block.read(column, notation)
     if isinstance(block, Numbers) and block.largest_share is not None:
         return frames.as_percentages(part.fixed[:, 0])
-    return frames.as_typed(block, column, part.fixed[:, 0] if isinstance(block, Numbers | Dates) else part.fixed)
+    return frames.as_typed(
+        block, column, part.fixed[:, 0] if isinstance(block, Numbers | Dates) else part.fixed
+    )
 
 
 def _as_known_levels(block: Levels, column: Column, rows: Array) -> Array:
     """Levels as the model spells them, with a warning of any that are new."""
     codes = block.codes(column)
-    texts = np.array([None if code != code else text for code, text in zip(codes, column.texts, strict=True)], object)
+    texts = np.array(
+        [None if code != code else text for code, text in zip(codes, column.texts, strict=True)],
+        object,
+    )
     if block.projection is None:
         texts[codes >= 0] = block.levels[codes[codes >= 0].astype(int)]
         if len(block.levels) and len(new := np.flatnonzero(codes[column.codes] < 0)):
+            first = quoted(texts[column.codes[new[0]]])
             warnings.warn(
-                f"Column {column.name!r}, row {rows[new[0]]}: {quoted(texts[column.codes[new[0]]])} "
-                "is not a category that the model knows; it was absent or rare in the fit "
-                f"({len(new)} such in the column).",
+                f"Column {column.name!r}, row {rows[new[0]]}: {first} is not a category that the "
+                f"model knows; it was absent or rare in the fit ({len(new)} such in the column).",
                 stacklevel=2,
             )
     return texts[column.codes]

@@ -67,7 +67,9 @@ def of_fit(options: Namespace, table: Labelled, model: Any) -> str:
     return "\n".join([*lines, f"Saved {options.output}: {options.method}."])
 
 
-def of_addition(options: Namespace, model: Any, added: int, notes: Sequence[str], classes_before: Array | None) -> str:
+def of_addition(
+    options: Namespace, model: Any, added: int, notes: Sequence[str], classes_before: Array | None
+) -> str:
     """How many rows the model has now, and which classes are new: a slip makes one too."""
     line = f"Saved {options.output}: {_counted(added, 'rows')} more, {model.n_samples_fit_} in all."
     new = [] if classes_before is None else np.setdiff1d(model.classes_, classes_before).tolist()

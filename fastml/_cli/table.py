@@ -40,7 +40,8 @@ class Sheet:
         if missing:
             keys = set(map(folded, missing))
             if (is_gap := np.array([key in keys for key in column.keys])[column.codes]).any():
-                data = np.where(is_gap, np.nan if column.kind in "fiuO" else None, column.data)
+                data = column.data.astype(float if column.kind in "fiu" else object)
+                data[is_gap] = np.nan
                 return Column(name, data, column.is_categorical)
         return column
 

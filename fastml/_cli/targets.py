@@ -43,7 +43,9 @@ class Target(NamedTuple):
         return np.array(spellings(self.column), object)[self.column.codes]
 
 
-def read_target(column: Column, notation: Notation, kind: str | None, needs_numbers: bool) -> Target:
+def read_target(
+    column: Column, notation: Notation, kind: str | None, needs_numbers: bool
+) -> Target:
     """A target whose type may have been declared. One that `needs_numbers` has them."""
     if not column.filled:
         return Target(column)
@@ -56,8 +58,12 @@ def read_target(column: Column, notation: Notation, kind: str | None, needs_numb
     if not needs_numbers and kind != "number":
         return Target(column)
     if all(column.keys[at] in _ANSWERS for at in column.filled):
-        return Target(column, column.spread(np.array([_ANSWERS[column.keys[at]] for at in column.filled])))
-    raise doubtful(column, column.filled[0], "starts a column that holds no amounts or flags", "classes")
+        return Target(
+            column, column.spread(np.array([_ANSWERS[column.keys[at]] for at in column.filled]))
+        )
+    raise doubtful(
+        column, column.filled[0], "starts a column that holds no amounts or flags", "classes"
+    )
 
 
 def check_amounts(target: Target) -> None:
@@ -69,7 +75,7 @@ def check_amounts(target: Target) -> None:
         is_far = abs(rest / 2 - value / 2).min() > np.ptp(rest / 2)
         is_unlike = _NINES(as_text(value)) or (value < 0 <= rest[0] and value % 1 == 0)
         if counts[at] > 1 and is_far and is_unlike:
-            problem = f"{quoted(value)} is far from every other value, in {counts[at]:,} rows, and may mark a gap"
+            problem = f"{quoted(value)}, in {counts[at]:,} rows and far from the rest, may be a gap"
             row = int(np.argmax(target.numbers == value))
             raise DoubtError([Doubt(target.column.name, row, problem, "mark")])
 
@@ -90,7 +96,10 @@ def as_classes(labels: Array, classes: Sequence[object]) -> Array:
     usual = np.array(spellings(both), object)[both.codes].tolist()
     known = dict(zip(usual, classes, strict=False))
     known |= {as_text(label): label for label in classes}
-    matched = [known.get(label, known.get(own)) for label, own in zip(labels, usual[len(classes) :], strict=True)]
+    matched = [
+        known.get(label, known.get(own))
+        for label, own in zip(labels, usual[len(classes) :], strict=True)
+    ]
     for at, label in enumerate(labels):
         if matched[at] is None and isinstance(classes[0], str):
             matched[at] = label

@@ -33,7 +33,7 @@ def read(text: str) -> Sheet:
             if tokens and tokens[0].lower() == "@attribute":
                 lines.append(_attribute(tokens, patterns))
             elif not tokens or (tokens[0][0] == "@" and not weights):
-                lines.append(" ".join(tokens))
+                lines.append(" ".join(tokens) or "%")  # so that it counts the line
             else:
                 lines.append(_instance(tokens, weights))
                 limits.check_cells(len(weights) * len(patterns), len(patterns))
@@ -44,7 +44,9 @@ def read(text: str) -> Sheet:
         names, kinds = zip(*found["attributes"], strict=True)
         cells = np.array(found["data"], object).reshape(len(weights), len(names)).T
         columns = list(map(_typed, cells, kinds, patterns))
-    nominal = [clean_name(n) for n, kind in zip(names, kinds, strict=True) if isinstance(kind, list)]
+    nominal = [
+        clean_name(n) for n, kind in zip(names, kinds, strict=True) if isinstance(kind, list)
+    ]
     return Sheet(
         named_columns(names, columns),
         row_numbers(len(weights)),

@@ -57,7 +57,9 @@ def _likeliest(sheets: dict[str, Worksheet], expected: Collection[str]) -> str:
         header, *body = head[header_position(head, expected) :]
         found[name] = len(set(expected).intersection(header)), sum(map(bool, chain(*body)))
     most_names, most_cells = max(found.values(), default=(0, 0))
-    tables = (name for name, (n, cells) in found.items() if n == most_names and 4 * cells >= most_cells)
+    tables = (
+        name for name, (n, cells) in found.items() if n == most_names and 4 * cells >= most_cells
+    )
     return next(tables, next(iter(sheets)))
 
 

@@ -39,7 +39,11 @@ class Part(NamedTuple):
 
     def projected(self) -> Array:
         """The outputs of the block's learned map, if it has one."""
-        if isinstance(self.block, Projected) and self.block.projection and self.contents is not None:
+        if (
+            isinstance(self.block, Projected)
+            and self.block.projection
+            and self.contents is not None
+        ):
             return self.block.project(self.contents)[self.codes]
         return self.fixed[:, :0]
 
@@ -254,7 +258,8 @@ class Levels(Projected, tag="level column", fields=("position", "projection", "l
         exact = {level: code for code, level in enumerate(self.levels.tolist())}
         alike: dict[str, int] = {}
         for level, code in exact.items():  # aa is neither Aa nor AA
-            alike[key] = OTHER_LEVEL if (key := folded(level)) in alike else code
+            key = folded(level)
+            alike[key] = OTHER_LEVEL if key in alike else code
         return exact, alike
 
     def check(self, n_inputs: int) -> None:
@@ -357,10 +362,11 @@ def _checking_strays(column: Column, is_read: Array, block: Numbers | Dates) -> 
     if doubts:
         raise DoubtError(doubts)
     if new:
-        warn(f"{quoted(texts[new[0]])} in column {column.name!r} is no {block.type}, and counts as a gap.")
+        word = quoted(texts[new[0]])
+        warn(f"{word} in column {column.name!r} is no {block.type}, and counts as a gap.")
 
 
-def _are_texts(values: Any, kind: type) -> bool:
+def _are_texts(values: Any, kind: Any) -> bool:
     return isinstance(values, kind) and all(isinstance(value, str) for value in values)
 
 

@@ -44,7 +44,9 @@ _CLOCK = re.compile(
     r" ?(?:([ap])\.?m\.?)? ?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?$"
 ).search
 _DOTTED_CLOCK = re.compile(r"([01]?\d|2[0-3])\.([0-5]\d)\.([0-5]\d)").fullmatch
-_FILLER = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th|er)\b| (?:of|de)\b")
+_FILLER = re.compile(
+    r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th|er)\b| (?:of|de)\b"
+)
 _FIELDS = re.compile(r"[^-/., 年月日]+").findall
 _NUMERIC = re.compile(r"\d+([-/.]) ?\d+\1 ?\d+\.?|\d{4}[-/]\d\d|\d\d?/\d{4}|\d{4}年.*").fullmatch
 _NO_DATE = (nan, nan, nan)
@@ -58,12 +60,12 @@ class Moments(NamedTuple):
     @property
     def is_read(self) -> Array:
         """Whether each cell is a date or a time."""
-        return ~np.isnan(self.seconds).all(axis=1)
+        return ~np.isnan(np.fmax.reduce(self.seconds, axis=1))
 
     @property
     def orders(self) -> list[str]:
         """The orders that suit every cell. A short year comes first only if it must."""
-        suits = ~np.isnan(self.seconds[self.is_read]).any(axis=0)
+        suits = ~np.isnan(self.seconds[self.is_read].sum(axis=0))
         orders = [order for order, is_suited in zip(ORDERS, suits, strict=True) if is_suited]
         return [order for order in orders if order != "ymd"] or orders
 
@@ -171,5 +173,7 @@ def _day(year: str, month: str, day: str) -> float:
     if len(year) in (2, 4) and len(month) <= 2 and len(day) <= 2:
         century = 0 if len(year) == 4 else 2000 if int(year) <= _LAST_SHORT_YEAR else 1900
         with suppress(ValueError):
-            return float((date(century + int(year), int(month), int(day)) - _EPOCH.date()).days * DAY)
+            return float(
+                (date(century + int(year), int(month), int(day)) - _EPOCH.date()).days * DAY
+            )
     return nan

@@ -46,7 +46,8 @@ class Declared(NamedTuple):
             for column, kind in column_types.items():
                 if column not in place and not (is_count(column, 0) and column < len(names)):
                     raise ValueError(f"column_types lists {column!r}, but X has no such column.")
-                types[int(place.get(column, column))] = "number" if kind == "vector" else kind
+                position = place[column] if column in place else int(column)
+                types[position] = "number" if kind == "vector" else kind
         return cls(types, finds_levels, decimal, date_order)
 
 

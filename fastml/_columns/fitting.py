@@ -121,7 +121,9 @@ def _with_projections(
     fitted, learned = [], []
     for at, part in enumerate(parts):
         axes: Axes = "always" if is_all_text or at in declared.types else "if telling"
-        part, outputs = fit_projection(part, training, axes if type(part.block) is Text else "never")
+        part, outputs = fit_projection(
+            part, training, axes if type(part.block) is Text else "never"
+        )
         fitted.append(part)
         learned.append(outputs)
     if supervision is not None:

@@ -36,7 +36,7 @@ def deal(
     own[order] = mixed(own[order], np.arange(len(own)) - np.searchsorted(own[order], own[order]))
     shared = np.where(are_copies, keys, own) if groups is None else groups
     units = np.unique(mixed(shared, seed), return_inverse=True)[1]
-    of_rows, fitted = np.full(len(units), -1), []
+    of_rows, fitted = np.full(len(units), -1), list[Array]()
     for train, held in splits:
         is_held = np.isin(units, units[held])
         of_rows[is_held & (of_rows < 0)] = len(fitted)

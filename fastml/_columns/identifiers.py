@@ -11,8 +11,9 @@ from fastml._typing import Array
 _FEWEST_ROWS = 20  # with fewer, any column may happen to count up
 _ID = r"(?i:(?:^|[\W_])(?:id|uuid|guid)$|^id[\W_])|[a-z]I[dD]$"
 _ID_NAME = re.compile(
-    rf"{_ID}|(?i:(?:^|[\W_])(?:key|idx|row[ _]?(?:names?|id|num|number)?)$"
-    r"|^(?:index|unnamed: 0|level_0|no\.?|nr\.?|#)$|(?:serial|record|case|s[lr])[\W_]*(?:no\.?|number)$)"
+    rf"{_ID}|(?i:(?:^|[\W_])(?:key|idx|(?<=\w[ _])n[or]\.?|row[ _]?(?:names?|id|num|number)?)$"
+    r"|^(?:index|unnamed: 0|level_0|no\.?|nr\.?|#)$"
+    r"|(?:serial|record|case|s[lr])[\W_]*(?:no\.?|number)$)"
 ).search
 _CODE_NAME = re.compile(rf"{_ID}|(?i:(?:^|[\W_])(?:zip|plz|(?:zip|post|postal)[\W_]?code)$)").search
 _MEASURE_NAME = re.compile(

@@ -78,7 +78,12 @@ def _as_found(position: int, column: Column, notation: Notation, finds_levels: b
     if column.is_categorical and finds_levels:
         return _as_levels(position, column)
     found = None if column.kind == "M" else as_numbers(position, column, notation)
-    if found and column.kind in "fiuO" and found.values is not None and not getattr(found.block, "unit", None):
+    if (
+        found
+        and column.kind in "fiuO"
+        and found.values is not None
+        and not getattr(found.block, "unit", None)
+    ):
         if identifiers.counts_rows(column.name, found.values):
             return Finding(Ignored(position), (_AN_ID,), found.values)
         is_named_so = identifiers.are_codes(column.name, found.values)

@@ -29,14 +29,18 @@ def spellings(column: Column) -> list[str | None]:
     for at, text in texts.items():
         counts = alike[column.keys[at]]
         counts[text] = counts.get(text, 0) + int(column.counts[at])
-    n_paired_letters = sum(len(key) == 1 and key.isalpha() and len(each) > 1 for key, each in alike.items())
+    n_paired_letters = sum(
+        len(key) == 1 and key.isalpha() and len(each) > 1 for key, each in alike.items()
+    )
     case_matters = column.is_categorical or n_paired_letters >= _ALPHABET
-    usual = {}
+    usual: dict[str, str] = {}
     for key, counts in alike.items():
         if len(counts) > 1 and not _are_codes(key, list(counts), case_matters):
             commonest = min(counts, key=lambda text: (-counts[text], len(text), text))
             usual |= dict.fromkeys(counts, commonest)
-    return [usual.get(texts[at], texts[at]) if at in texts else None for at in range(len(column.cells))]
+    return [
+        usual.get(texts[at], texts[at]) if at in texts else None for at in range(len(column.cells))
+    ]
 
 
 def _are_codes(key: str, texts: list[str], case_matters: bool) -> bool:
@@ -48,4 +52,8 @@ def _are_codes(key: str, texts: list[str], case_matters: bool) -> bool:
     mixed = [text for text in texts if text not in (text.lower(), text.upper())]
     is_terse = len(key) <= 2 or len(set(key)) == 1
     is_genotype = len(key) == 2 and key[0] == key[1]
-    return is_genotype or (is_terse and case_matters) or any(is_terse or not text.istitle() for text in mixed)
+    return (
+        is_genotype
+        or (is_terse and case_matters)
+        or any(is_terse or not text.istitle() for text in mixed)
+    )

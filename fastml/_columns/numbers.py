@@ -18,12 +18,11 @@ _DRESSED = re.compile(
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>[eE][-+]?\d+)?(?P<last_sign>-?) ?"
     rf"(?P<after>%|{_CURRENCY}|°[CF]?|[^\W\d_]{{1,12}}(?:/[^\W\d_]{{1,4}})?\.?)?"
 ).fullmatch
+_THOUSANDS = r"[1-9]\d{{0,2}}(?:[{0}' ]\d{{3}})+".format
+_LAKHS = r"[1-9]\d?(?:,\d\d)+,\d{3}"  # India's 1,23,456
 _UNDER_MARK = {
-    mark: re.compile(
-        rf"(?:\d*|[1-9]\d{{0,2}}(?:[{other}' ]\d{{3}})+"
-        rf"|[1-9]\d?(?:[{other}]\d\d)+,\d{{3}}(?<!\.\d\d,\d{{3}}))(?:[{mark}]\d*)?"  # India's 1,23,456
-    ).fullmatch
-    for mark, other in (".,", ",.")
+    ".": re.compile(rf"(?:\d*|{_THOUSANDS(',')}|{_LAKHS})(?:\.\d*)?").fullmatch,
+    ",": re.compile(rf"(?:\d*|{_THOUSANDS('.')})(?:,\d*)?").fullmatch,
 }
 _TO_PLAIN = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")

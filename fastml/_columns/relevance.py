@@ -37,7 +37,9 @@ class Relevance:
         bins, residuals = bins[self.rows], self.residuals
         if within is not None:
             outer = np.unique(within[self.rows], return_inverse=True)[1]
-            residuals = residuals - (_members(outer) @ residuals)[outer] / np.bincount(outer)[outer, None]
+            residuals = (
+                residuals - (_members(outer) @ residuals)[outer] / np.bincount(outer)[outer, None]
+            )
             bins = np.where(bins < 0, bins, bins * (outer.max() + 1) + outer)
         return _score(bins, residuals, np.ones((len(bins), 1))) > _LEAST_EFFECT
 

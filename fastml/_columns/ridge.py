@@ -39,7 +39,7 @@ def cross_fit(
         system.solve(duals, goal - roots * fitted - penalty * duals, penalty, _dots(goal, goal))
         fitted = system.predictions(duals)
         held_out = fitted[cells, folds]
-        error = weights[:, -1] @ _error_at_best_scale(held_out, targets, weights[:, -1])
+        error = _error_at_best_scale(held_out, targets, weights[:, -1])
         if error < least_error:
             best = Ridge(roots * duals, held_out)
         if error > (1 - _LEAST_GAIN) * least_error:
@@ -48,11 +48,11 @@ def cross_fit(
     return best
 
 
-def _error_at_best_scale(predictions: Array, targets: Array, weights: Array) -> Array:
-    """Each row's squared error. The metric scales the predictions, so shrinking costs nothing."""
+def _error_at_best_scale(predictions: Array, targets: Array, weights: Array) -> float:
+    """The squared error. The metric scales the predictions, so shrinking costs nothing."""
     power = weights @ np.square(predictions).sum(axis=1)
     scale = max(weights @ (predictions * targets).sum(axis=1), 0) / (power or 1)
-    return np.square(targets - scale * predictions).sum(axis=1)
+    return float(weights @ np.square(targets - scale * predictions).sum(axis=1))
 
 
 def _dots(first: Array, second: Array) -> Array:

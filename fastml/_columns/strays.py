@@ -9,7 +9,8 @@ from fastml._typing import Array
 
 has_digit = re.compile(r"\d").search
 is_blank = re.compile(
-    r"(?i)[\W_]*+(?:n\W?[ad]|nan|null|nil|none|missing|unknown|not available)?[\W_]{0,3}|#[\w/]{3,7}[!?]"
+    r"(?i)[\W_]*+(?:n\W?[ad]|nan|null|nil|none|missing|unknown|not available)?[\W_]{0,3}"
+    r"|#[\w/]{3,7}[!?]"
 ).fullmatch
 _FEW_VALUES, _RARE_SHARE = 12, 0.02
 _FEW_WORDS, _STRAY_SHARE = 3, 0.1

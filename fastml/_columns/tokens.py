@@ -61,7 +61,7 @@ def level_tokens(texts: Sequence[str]) -> Tokens:
 
 def text_tokens(texts: Sequence[str]) -> Tokens:
     """All four kinds of token, of texts that are folded already."""
-    found, spelling = [], {}
+    found, spelling = [], dict[int, str]()
     for batch in batches(texts):
         joined = " ".join(texts[batch]) + " "
         starts, ends, keys = _words(joined)

@@ -40,7 +40,9 @@ def read_vectors(column: Column, width: int) -> Array:
 def _vector(cell: Any) -> Array | None:
     if isinstance(cell, str) and _BRACKETED(cell):
         cell = cell[1:-1].replace(",", " ").split()
-    elif not isinstance(cell, list | tuple | np.ndarray) or any(isinstance(x, str) for x in cell[:1]):
+    elif not isinstance(cell, list | tuple | np.ndarray) or any(
+        isinstance(x, str) for x in cell[:1]
+    ):
         return None
     try:
         vector = np.asarray(cell, float)

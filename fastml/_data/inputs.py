@@ -43,7 +43,7 @@ def in_memory(X: Table) -> Table:
     if not isinstance(X, np.ma.MaskedArray):
         return X
     kind = X.dtype if X.dtype.kind == "f" else float if X.dtype.kind in "iub" else object
-    return X.astype(kind).filled(np.nan)
+    return np.ma.filled(X.astype(kind), np.nan)
 
 
 def numeric_rows(X: Table, estimator: Any) -> Rows:

@@ -14,8 +14,8 @@ def read(tmp_path):
         path = tmp_path / "table"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         arguments = ["compare", str(path), *shlex.split(options)]
-        return data.labelled(parser().parse_args(arguments + ["--target", target] * bool(target)))[
-            :2
-        ]
+        table = data.labelled(parser().parse_args(arguments + ["--target", target] * bool(target)))
+        read.said = "\n".join([*table.notes, *map(": ".join, table.reading)])
+        return table.X, table.y
 
     return read

@@ -13,8 +13,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastml
+from fastml._cli.arguments import NAMES
 from fastml._cli.main import main
-from fastml._cli.methods import NAMES
 
 
 @pytest.fixture

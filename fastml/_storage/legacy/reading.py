@@ -38,7 +38,7 @@ class LiteralReader(Reader, tag="literal reader", fields=("width", "blocks", "kn
         return checked_matrix(matrix, table)
 
     @property
-    def sources(self) -> Array:  # type: ignore[override]
+    def sources(self) -> Array:
         """A column with no common level has its place too."""
         return np.arange(self.width)
 
