@@ -1,0 +1,156 @@
+"""The stored reading of a whole table."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml._columns.blocks import Block, Ignored, Numbers, Part
+from fastml._columns.cells import Columns
+from fastml._columns.copies import KnownRows
+from fastml._columns.doubts import Doubt, DoubtError, noting
+from fastml._columns.hashes import mixed
+from fastml._columns.notation import Notation
+from fastml._data import inputs
+from fastml._data.checks import as_floats, is_count, magnitude
+from fastml._data.columns import Categories, column_names, is_numeric
+from fastml._data.turns import check_array
+from fastml._maps.stored import Stored, expect_part
+from fastml._runtime.memory import require_memory
+from fastml._typing import Array, Rows
+
+
+@dataclass(eq=False)
+class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
+    """Takes a table of `width` columns to a matrix of numbers, level codes and NaN gaps.
+
+    A column with no block holds plain numbers. The matrix keeps the columns' order.
+    """
+
+    width: int
+    blocks: list[Block]
+    known: KnownRows | None = None
+
+    def block(self, position: int) -> Block:
+        """The reading of one column."""
+        return self._by_position.get(position) or Numbers(position)
+
+    @property
+    def types(self) -> list[str]:
+        """What each input column is read as."""
+        types = ["number"] * self.width
+        for block in self.blocks:
+            types[block.position] = block.type
+        return types
+
+    @cached_property
+    def sources(self) -> Array:
+        """The input column behind each of the matrix's."""
+        widths = np.ones(self.width, int)
+        for block in self.blocks:
+            widths[block.position] = len(block.categories)
+        widths[0] += not widths.any()  # a matrix needs a column, if only of zeros
+        return np.repeat(np.arange(self.width), widths)
+
+    @property
+    def categories(self) -> Categories:
+        """For each of the matrix's columns, the levels behind its codes, or None for numbers."""
+        categories: Categories = [None] * len(self.sources)
+        for block in self.blocks:
+            start, own = self.sources.searchsorted(block.position), block.categories
+            categories[start : start + len(own)] = own
+        return categories
+
+    @property
+    def learned_columns(self) -> Array:
+        """Those of the matrix's columns that are the outputs of learned maps."""
+        ends = self.sources.searchsorted([block.position + 1 for block in self.blocks])
+        spans = (range(end - b.n_learned, end) for b, end in zip(self.blocks, ends, strict=True))
+        return np.array([column for span in spans for column in span], np.int64)
+
+    @cached_property
+    def only_selects(self) -> bool:
+        """Whether the matrix of a table of numbers is just some of its columns."""
+        return len(self.blocks) < self.width and all(type(b) is Ignored for b in self.blocks)
+
+    def selected(self, matrix: Rows) -> Rows:
+        """Those columns."""
+        if not self.blocks:
+            return matrix
+        return matrix[:, self.sources] if sparse.issparse(matrix) else matrix.take(self.sources, 1)
+
+    def read(self, table: Any, decimal: str | None = None, date_order: str | None = None) -> Rows:
+        """The matrix of what `as_table` returned. Only a dense one may have NaN."""
+        if self.only_selects and is_numeric(table):
+            return self.selected(plain_matrix(table))
+        columns, matrix = Columns(table), self.empty_matrix(table.shape[0])
+        notation, keys = Notation(columns, decimal, date_order), np.zeros(len(matrix), np.int64)
+        doubts: list[Doubt] = []
+        for position in np.unique(self.sources).tolist():
+            with noting(doubts):
+                part = self.block(position).read(columns[position], notation)
+                self.place(matrix, part, part.projected())
+                keys = keys if self.known is None else mixed(keys, part.settled().keys())
+        if doubts:
+            # The types are settled now, so a stray cell is the user's to correct.
+            settled = {"number": "cell", "date": "cell"}
+            raise DoubtError([d._replace(cure=settled.get(d.cure, d.cure)) for d in doubts])
+        if self.known is not None:
+            self.known.restore(matrix, keys)
+        return matrix
+
+    def pulled_back(self, tensors: Array) -> Array:
+        """Metric tensors in the input's columns, of which only numbers and dates take steps."""
+        if not self.blocks:
+            return tensors
+        steps = np.flatnonzero(np.isin(self.types, ("number", "date")))
+        own = self.sources.searchsorted(steps)
+        pulled = np.zeros((len(tensors), self.width, self.width), tensors.dtype)
+        pulled[:, steps[:, None], steps] = tensors[:, own[:, None], own]
+        return pulled
+
+    def empty_matrix(self, n_rows: int) -> Array:
+        """Room for the matrix of so many rows."""
+        shape = n_rows, len(self.sources)
+        require_memory(8 * shape[0] * shape[1], f"Reading {n_rows:,} rows", "Pass fewer at a time.")
+        return np.zeros(shape)
+
+    def place(self, matrix: Array, part: Part, learned: Array) -> None:
+        """Write what one input column makes of the matrix."""
+        start = self.sources.searchsorted(part.block.position)
+        middle = start + part.fixed.shape[1]
+        matrix[:, start:middle], matrix[:, middle : middle + learned.shape[1]] = part.fixed, learned
+
+    @cached_property
+    def _by_position(self) -> dict[int, Block]:
+        return {block.position: block for block in self.blocks}
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
+        for block in self.blocks:
+            expect_part("reading of a column", block, Block, n_inputs)
+        is_whole = self.width == n_inputs and len(self._by_position) == len(self.blocks)
+        if not (is_count(self.width) and is_whole):
+            raise ValueError("its reader does not match its features")
+        if self.known is not None:
+            expect_part("list of known rows", self.known, KnownRows, len(self.sources))
+
+
+def plain_matrix(table: Any) -> Rows:
+    """A table of numbers as floats, without a copy if it is an array of them already."""
+    if sparse.issparse(table):
+        return inputs.tidy(check_array(table, **inputs.ARRAY_OPTIONS))
+    return checked_matrix(as_floats("X", np.asarray(table)), table)
+
+
+def checked_matrix(matrix: Array, table: Any) -> Array:
+    """A table's numbers, unless one is infinite."""
+    if np.isnan(magnitude(matrix)) and np.isinf(matrix).any():
+        row, at = np.argwhere(np.isinf(matrix))[0]
+        raise ValueError(
+            f"X contains infinity (see row {row}, column {column_names(table)[at]!r}). Write a gap "
+            "as NaN."
+        )
+    return matrix
