@@ -27,7 +27,7 @@ const fm_ops FM_TABLE = {
 #endif
     .box_distances = box_distances,
     .leaf_distances = leaf_distances,
-    .ascending_below = ascending_below,
+    .leaf_hits = leaf_hits,
     .narrow_width = NARROW_WIDTH,
     .narrow_product = narrow_product,
     .sparse_row_product = sparse_row_product,

@@ -15,9 +15,12 @@
 #define FM_FAN 16         /* boxes in a tree's node */
 
 #ifdef _MSC_VER
+#include <intrin.h>
 #define fm_prefetch(address) (void)(address)
+static inline int fm_lowest_bit(uint64_t word) { unsigned long at; _BitScanForward64(&at, word); return (int)at; }
 #else
 #define fm_prefetch __builtin_prefetch
+#define fm_lowest_bit __builtin_ctzll
 #endif
 
 typedef enum { FM_SQEUCLIDEAN, FM_FISHER, FM_CHI2 } fm_distance;
@@ -84,11 +87,12 @@ typedef struct {
 
     /* tree.h */
     void (*box_distances)(const void *const *point, const void *limit, const int32_t *active,
-                          int64_t n, const void *node, int64_t depth, void *out, void *least);
+                          int64_t n, const void *node, int64_t depth, uint16_t *wanted,
+                          void *least);
     int64_t (*leaf_distances)(const void *const *point, const void *limit, int32_t *active,
                               int64_t n, const void *leaf, int64_t width, void *out,
                               int64_t *work);
-    int64_t (*ascending_below)(const void *values, int64_t n, double limit, int32_t *out);
+    int64_t (*leaf_hits)(const void *values, double limit, int in_order, int32_t *out);
 
     /* product.h */
     int64_t narrow_width; /* the most columns at which narrow_product beats BLAS; may be 0 */

@@ -78,7 +78,7 @@ static int64_t select_below(const void *values, int64_t n, double limit, const v
             }
             hits &= ((uint64_t)1 << left) - 1;
         }
-        for (; hits; hits &= hits - 1) out[count++] = (int32_t)first + lowest_bit(hits);
+        for (; hits; hits &= hits - 1) out[count++] = (int32_t)first + fm_lowest_bit(hits);
     }
     return count;
 }

@@ -12,9 +12,11 @@
 #define LEAF_VECTORS (FM_LEAF / LANES)
 
 /* A node holds, for each of `depth` axes, its boxes' least values and then their greatest.
- * Row q of `out` gets query q's distances, and `least` each box's least that is under a limit. */
+ * wanted[a] gets a bit for each box under the limit of query active[a], and `least` each box's
+ * least such distance. */
 static void box_distances(const void *const *point, const void *limit, const int32_t *active,
-                          int64_t n, const void *node, int64_t depth, void *out, void *least) {
+                          int64_t n, const void *node, int64_t depth, uint16_t *wanted,
+                          void *least) {
     vec nearest[FAN_VECTORS];
     for (int v = 0; v < FAN_VECTORS; v++) nearest[v] = v_set(INFINITY);
     for (int64_t a = 0; a < n; a++) {
@@ -28,11 +30,13 @@ static void box_distances(const void *const *point, const void *limit, const int
                 const vec gap = v_sub(at, v_min(above, v_load(sides + FM_FAN + v * LANES)));
                 sum[v] = v_fma(gap, gap, sum[v]);
             }
+        unsigned bits = 0;
         for (int v = 0; v < FAN_VECTORS; v++) {
-            const mask wanted = v_less(sum[v], v_set(((const real *)limit)[q]));
-            nearest[v] = v_min(nearest[v], v_select(wanted, sum[v], nearest[v]));
-            v_store((real *)out + q * FM_FAN + v * LANES, sum[v]);
+            const mask is_near = v_less(sum[v], v_set(((const real *)limit)[q]));
+            nearest[v] = v_min(nearest[v], v_select(is_near, sum[v], v_set(INFINITY)));
+            bits |= (unsigned)v_bits(is_near) << v * LANES;
         }
+        wanted[a] = (uint16_t)bits;
     }
     for (int v = 0; v < FAN_VECTORS; v++) v_store((real *)least + v * LANES, nearest[v]);
 }
@@ -66,6 +70,15 @@ INLINE int64_t add_axes(const int height, const void *const *point, const real *
     return count;
 }
 
+INLINE int64_t add_axes_to_all(const void *const *point, const real *limit, int32_t *active,
+                               int64_t n, const real *leaf, int64_t first, int64_t last, real *out) {
+    int64_t a = 0, count = 0;
+    for (; a + 2 <= n; a += 2)
+        count += add_axes(2, point, limit, active + a, leaf, first, last, out, active + count);
+    if (a < n) count += add_axes(1, point, limit, active + a, leaf, first, last, out, active + count);
+    return count;
+}
+
 /* A leaf holds its rows axis by axis, widest first, so most queries drop out after a few axes.
  * Those with a row under their limit stay in `active`, with their distances in their row of
  * `out`. Returns how many they are, and adds the axes that were summed to `work`. */
@@ -73,37 +86,33 @@ static int64_t leaf_distances(const void *const *point, const void *limit, int32
                               int64_t n, const void *leaf, int64_t width, void *out,
                               int64_t *work) {
     for (int64_t first = 0, last; first < width && n; first = last) {
-        int64_t a = 0, count = 0;
         last = first + 8 + first / 2;
         if (last + 4 > width) last = width;
         *work += n * (last - first);
-        for (; a + 2 <= n; a += 2)
-            count += add_axes(2, point, limit, active + a, leaf, first, last, out, active + count);
-        if (a < n)
-            count += add_axes(1, point, limit, active + a, leaf, first, last, out, active + count);
-        n = count;
+        n = last == 8 ? add_axes_to_all(point, limit, active, n, leaf, 0, 8, out) /* unrolled */
+                      : add_axes_to_all(point, limit, active, n, leaf, first, last, out);
     }
     return n;
 }
 
-/* List the positions of the values under `limit`, least first but for their last few bits.
- * There are FM_FAN or FM_LEAF values, none negative. `out` needs room for one at least. */
-static int64_t ascending_below(const void *values, int64_t n, double limit, int32_t *out) {
+/* List the positions of a leaf's distances that are under `limit`: if `in_order`, least first but
+ * for their last few bits. */
+static int64_t leaf_hits(const void *values, double limit, int in_order, int32_t *out) {
     uint64_t hits = 0;
-    EACH_VECTOR(i, n)
+    EACH_VECTOR(i, FM_LEAF)
         hits |= (uint64_t)v_bits(v_less(v_load((const real *)values + i), v_set(limit))) << i;
-    if (!(hits & (hits - 1))) {
-        out[0] = lowest_bit(hits | (uint64_t)1 << FM_LEAF);
-        return hits != 0;
+    int64_t count = 0;
+    if (!in_order || !(hits & (hits - 1))) {
+        for (; hits; hits &= hits - 1) out[count++] = fm_lowest_bit(hits);
+        return count;
     }
     /* A key is a normal number that rises with the value and ends in its position. Keys are
      * distinct, so counting the lesser ones sorts them, with no branch to mispredict. */
     real key[FM_LEAF] = {0}, rank[FM_LEAF];
     int32_t position[FM_LEAF];
-    int64_t count = 0;
     for (; hits; hits &= hits - 1, count++) {
         real_bits bits;
-        position[count] = lowest_bit(hits);
+        position[count] = fm_lowest_bit(hits);
         memcpy(&bits, (const real *)values + position[count], sizeof bits);
         bits = bits / (2 * FM_LEAF) * FM_LEAF + position[count] + ((real_bits)1 << MANTISSA_BITS);
         memcpy(key + count, &bits, sizeof bits);

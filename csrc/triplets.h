@@ -14,33 +14,48 @@
 #define COINCIDENT BY_TYPE(2e-7, 1e-14)
 #define ROOT_FLOOR 1e-6
 
-#define BATCH 128 /* edges with a non-zero weight that are summed together */
+#define BATCH 256 /* edges with a non-zero weight that are summed together */
 
-INLINE real mixing_of(const fm_triplets *g, int64_t row, int64_t part) {
-    return g->mixing ? ((const real *)g->mixing)[row * g->n_parts + part] : 1;
+/* The passes are compiled apart for each of these, so that their inner loops test none. */
+typedef enum { PLAIN, CHI2, MIXED } form;
+
+INLINE real mixing_of(const form how, const fm_triplets *g, int64_t row, int64_t part) {
+    return how == MIXED ? ((const real *)g->mixing)[row * g->n_parts + part] : 1;
 }
 
-/* Add to the lengths of row i's edges, four at a time. */
-INLINE void measure_edges(const int chi2, const fm_triplets *g, int64_t i, int64_t part) {
+/* Find the lengths of row i's edges, four at a time, or add one part's to them.
+ * Stores may run on into later rows, up to `limit`. */
+INLINE void measure_edges(const form how, const fm_triplets *g, int64_t i, int64_t part,
+                          int64_t limit) {
     const int64_t width = g->width, stride = width * g->n_parts, end = g->start[i + 1];
     const real *rows = (const real *)g->embedded + part * width, *own = rows + i * stride;
-    const real scale = mixing_of(g, i, part) * (chi2 ? 0.5f : 1);
+    const real scale = how == CHI2 ? 0.5f : mixing_of(how, g, i, part);
+    const int32_t *neighbor = g->neighbor;
     real *length = g->length;
     if (scale == 0) return;
     for (int64_t e = g->start[i]; e < end; e += 4) {
         const real *other[4];
         vec sum[4];
+        real total[4];
         for (int k = 0; k < 4; k++) {
-            other[k] = rows + g->neighbor[at_most(e + k, end - 1)] * stride;
+            other[k] = rows + neighbor[e + k] * stride;
             sum[k] = v_set(0);
         }
-        EACH_VECTOR(c, width) {
-            const vec p = v_read(own + c, width - c);
+        int64_t c = 0;
+        for (; c + LANES <= width; c += LANES)
             for (int k = 0; k < 4; k++)
-                sum[k] = v_distance_terms(chi2, p, v_read(other[k] + c, width - c), sum[k]);
-        }
-        for (int k = 0; k < 4; k++)
-            if (e + k < end) length[e + k] += scale * v_sum(sum[k]);
+                sum[k] = v_distance_terms(how == CHI2, v_load(own + c), v_load(other[k] + c), sum[k]);
+        if (c < width)
+            for (int k = 0; k < 4; k++) {
+                const vec p = v_read(own + c, width - c), q = v_read(other[k] + c, width - c);
+                sum[k] = v_distance_terms(how == CHI2, p, q, sum[k]);
+            }
+        v_four_sums(sum, total);
+        if (how != MIXED && e + 4 <= limit)
+            for (int k = 0; k < 4; k++) length[e + k] = scale * total[k];
+        else
+            for (int k = 0; k < at_most(4, end - e); k++)
+                length[e + k] = (how == MIXED ? length[e + k] : 0) + scale * total[k];
     }
 }
 
@@ -55,53 +70,72 @@ INLINE void chords_to_fisher(real *length, real *chain, int64_t n) {
     }
 }
 
-/* Row i's loss, and its edges' weights. Stores may run on into later rows, up to `limit`. */
-INLINE double weigh_edges(const fm_triplets *g, int64_t i, int64_t limit) {
-    const int64_t n_targets = g->n_targets, first = g->start[i], end = g->start[i + 1];
-    const double *importance = g->target_weight + i * n_targets;
-    const double push = g->push * g->impostor_share[i];
+/* The loss of `count` of row i's targets, from number j, and what they add to its edges'
+ * weights. Stores may run on into later rows, up to `limit`. */
+INLINE double weigh_edges(const int count, const int squared, const fm_triplets *g, int64_t i,
+                          int64_t j, int64_t limit) {
+    const int64_t first = g->start[i] + j, end = g->start[i + 1];
+    const double *importance = g->target_weight + i * g->n_targets + j;
+    const double push = g->push * g->impostor_share[i] * (squared ? 2 : 1);
     const real *length = g->length;
-    real *weight = g->weight, farthest = 0;
-    const vec margin = v_set(g->margin);
-    double loss = 0;
-    for (int64_t j = 0; j < n_targets; j++) {
-        weight[first + j] = (real)(g->pull * importance[j]);
-        loss += g->pull * importance[j] * length[first + j];
-        farthest = length[first + j] > farthest ? length[first + j] : farthest;
+    real *weight = g->weight, attraction[4];
+    const vec zero = v_set(0), margin = v_set(g->margin);
+    vec near[4], price[4], forces[4] = {zero, zero, zero, zero}, cost = zero;
+    for (int k = 0; k < count; k++) {
+        near[k] = v_set(length[first + k]);
+        price[k] = v_set(push * importance[k]);
     }
-    for (int64_t e = first + n_targets; e < end; e += LANES) {
-        const vec allowed = v_sub(v_read_or(length + e, end - e, v_set(REAL_MAX)), margin);
-        vec repulsion = v_set(0), cost = v_set(0);
-        if (v_bits(v_less(allowed, v_set(farthest)))) {
-            for (int64_t j = 0; j < n_targets; j++) {
-                const vec violation = v_max(v_sub(v_set(length[first + j]), allowed), v_set(0));
-                const vec price = v_set(push * importance[j]);
-                const vec force = g->squared ? v_mul(v_add(price, price), violation)
-                                             : v_keep(v_less(v_set(0), violation), price);
-                cost = v_fma(force, violation, cost);
-                repulsion = v_sub(repulsion, force);
-                weight[first + j] += v_sum(force);
-            }
-            loss += v_sum(cost) * (g->squared ? 0.5 : 1);
+    for (int64_t e = first - j + g->n_targets; e < end; e += LANES) {
+        const mask is_own = v_first(at_most(end - e, LANES));
+        const vec allowed = v_sub(v_read(length + e, limit - e), margin);
+        vec repulsion = j ? v_read(weight + e, limit - e) : zero;
+        for (int k = 0; k < count; k++) {
+            const vec violation = v_keep(is_own, v_max(v_sub(near[k], allowed), zero));
+            const vec force = squared ? v_mul(price[k], violation)
+                                      : v_keep(v_less(zero, violation), price[k]);
+            cost = v_fma(force, violation, cost);
+            repulsion = v_sub(repulsion, force);
+            forces[k] = v_add(forces[k], force);
         }
         v_write(weight + e, limit - e, repulsion);
     }
+    v_four_sums(forces, attraction);
+    double loss = v_sum(cost) * (squared ? 0.5 : 1);
+    for (int k = 0; k < count; k++) {
+        weight[first + k] = (real)(g->pull * importance[k]) + attraction[k];
+        loss += g->pull * importance[k] * length[first + k];
+    }
     return loss;
+}
+
+INLINE double weigh_rows(const int squared, const fm_triplets *g, int64_t first, int64_t last) {
+    double loss = 0;
+    for (int64_t i = first; i < last; i++) {
+        int64_t j = 0;
+        for (; j + 3 <= g->n_targets; j += 3) loss += weigh_edges(3, squared, g, i, j, g->start[last]);
+        for (; j < g->n_targets; j++) loss += weigh_edges(1, squared, g, i, j, g->start[last]);
+    }
+    return loss;
+}
+
+INLINE void measure_rows(const form how, const fm_triplets *g, int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; i++)
+        for (int64_t part = 0; part < (how == MIXED ? g->n_parts : 1); part++)
+            measure_edges(how, g, i, part, g->start[last]);
 }
 
 static double triplet_loss(const fm_triplets *g, int64_t first, int64_t last) {
     const int64_t offset = g->start[first], n_edges = g->start[last] - offset;
     real *length = (real *)g->length + offset, *weight = (real *)g->weight + offset;
     real *chain = g->distance == FM_FISHER ? (real *)g->chain + offset : NULL;
-    double loss = 0;
-    memset(length, 0, n_edges * sizeof(real));
-    for (int64_t i = first; i < last; i++)
-        for (int64_t part = 0; part < g->n_parts; part++) {
-            if (g->distance == FM_CHI2) measure_edges(1, g, i, part);
-            else measure_edges(0, g, i, part);
-        }
+    if (g->mixing) {
+        memset(length, 0, n_edges * sizeof(real));
+        measure_rows(MIXED, g, first, last);
+    } else if (g->distance == FM_CHI2) measure_rows(CHI2, g, first, last);
+    else measure_rows(PLAIN, g, first, last);
     if (chain) chords_to_fisher(length, chain, n_edges);
-    for (int64_t i = first; i < last; i++) loss += weigh_edges(g, i, g->start[last]);
+    if (!g->n_targets) memset(weight, 0, n_edges * sizeof(real));
+    const double loss = g->squared ? weigh_rows(1, g, first, last) : weigh_rows(0, g, first, last);
     if (chain)
         EACH_VECTOR(e, n_edges) {
             const int64_t left = n_edges - e;
@@ -117,66 +151,86 @@ INLINE vec v_half_slope(const int chi2, vec p, vec q) {
     return v_mul(r, v_fma(r, v_set(-0.25), v_set(0.5)));
 }
 
-/* out += sum of weight[e] d(length to other[e]) / d(own) */
-INLINE void add_edges(const int chi2, const real *own, const real *const *other,
-                      const real *weight, int64_t count, int64_t width, real *out) {
-    int64_t c = 0;
-    for (; c + 2 * LANES <= width; c += 2 * LANES) {
-        const vec p[2] = {v_load(own + c), v_load(own + c + LANES)};
-        vec sum[2] = {v_set(0), v_set(0)};
-        for (int64_t e = 0; e < count; e++)
-            for (int k = 0; k < 2; k++) {
-                const vec slope = v_half_slope(chi2, p[k], v_load(other[e] + c + k * LANES));
-                sum[k] = v_fma(v_set(weight[e]), slope, sum[k]);
-            }
-        for (int k = 0; k < 2; k++)
-            v_store(out + c + k * LANES, v_fma(sum[k], v_set(2), v_load(out + c + k * LANES)));
+/* The sum of weight[e] d(length to other[e]) / d(own), in `across` vectors from column c, of which
+ * the last has `left` values. It goes to `out`, or is added. Stores may run on for `room` values. */
+INLINE void add_columns(const int chi2, const int across, const real *own, const real *const *other,
+                        const real *weight, int64_t count, int64_t c, int64_t left, int is_added,
+                        real *out, int64_t room) {
+    vec p[4], sum[4];
+    for (int k = 0; k < across; k++) {
+        p[k] = v_read(own + c + k * LANES, k + 1 < across ? LANES : left);
+        sum[k] = v_set(0);
     }
-    for (; c < width; c += LANES) {
-        const vec p = v_read(own + c, width - c);
-        vec sum = v_set(0);
-        for (int64_t e = 0; e < count; e++)
-            sum = v_fma(v_set(weight[e]), v_half_slope(chi2, p, v_read(other[e] + c, width - c)), sum);
-        v_write(out + c, width - c, v_fma(sum, v_set(2), v_read(out + c, width - c)));
+    for (int64_t e = 0; e < count; e++)
+        for (int k = 0; k < across; k++) {
+            const vec q = v_read(other[e] + c + k * LANES, k + 1 < across ? LANES : left);
+            sum[k] = v_fma(v_set(weight[e]), v_half_slope(chi2, p[k], q), sum[k]);
+        }
+    for (int k = 0; k < across; k++, c += LANES) {
+        const vec before = is_added ? v_read(out + c, room - c) : v_set(0);
+        v_write(out + c, room - c, v_fma(sum[k], v_set(2), before));
     }
 }
 
+INLINE void add_edges(const int chi2, const real *own, const real *const *other, const real *weight,
+                      int64_t count, int64_t width, int is_added, real *out, int64_t room) {
+#define ADD(across, left) add_columns(chi2, across, own, other, weight, count, c, left, is_added, out, room)
+    int64_t c = 0;
+    for (; c + 4 * LANES <= width; c += 4 * LANES) ADD(4, LANES);
+    if (c + 3 * LANES < width) ADD(4, width - c - 3 * LANES);
+    else if (c + 2 * LANES < width) ADD(3, width - c - 2 * LANES);
+    else if (c + LANES < width) ADD(2, width - c - LANES);
+    else if (c < width) ADD(1, width - c);
+#undef ADD
+}
+
+INLINE int is_not_zero(real value) {
+    real_bits bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits << 1 != 0;
+}
+
 /* Most weights are zero, at random: the batch is filled without a branch on them. */
-INLINE void sum_edges(const int chi2, const fm_triplets *g, int64_t i, int64_t part) {
-    const int64_t width = g->width, stride = width * g->n_parts;
+INLINE void sum_edges(const form how, const fm_triplets *g, int64_t i, int64_t part, int64_t last) {
+    const int64_t width = g->width, stride = width * g->n_parts, at = i * stride + part * width;
     const real *rows = (const real *)g->embedded + part * width, *weight = g->weight;
-    const real *other[BATCH], own_mixing = mixing_of(g, i, part);
+    const real *other[BATCH], own_mixing = mixing_of(how, g, i, part);
+    const int32_t *neighbor = g->neighbor, *in_owner = g->in_owner;
+    const int64_t *in_edge = g->in_edge;
     real kept[BATCH];
     int64_t e = g->start[i], in = g->in_start[i];
-    while (e < g->start[i + 1] || in < g->in_start[i + 1]) {
+    for (int is_added = 0; !is_added || e < g->start[i + 1] || in < g->in_start[i + 1]; is_added = 1) {
         int64_t count = 0;
         for (const int64_t end = at_most(g->start[i + 1], e + BATCH / 2); e < end; e++) {
             const real w = weight[e] * own_mixing;
-            other[count] = rows + g->neighbor[e] * stride;
+            other[count] = rows + neighbor[e] * stride;
             kept[count] = w;
-            count += w != 0;
+            count += is_not_zero(w);
         }
         for (const int64_t end = at_most(g->in_start[i + 1], in + BATCH / 2); in < end; in++) {
-            const real w = weight[g->in_edge[in]] * mixing_of(g, g->in_owner[in], part);
-            other[count] = rows + g->in_owner[in] * stride;
+            const real w = weight[in_edge[in]] * mixing_of(how, g, in_owner[in], part);
+            other[count] = rows + in_owner[in] * stride;
             kept[count] = w;
-            count += w != 0;
+            count += is_not_zero(w);
         }
-        add_edges(chi2, rows + i * stride, other, kept, count, width,
-                  (real *)g->gradient + i * stride + part * width);
+        add_edges(how == CHI2, rows + i * stride, other, kept, count, width, is_added,
+                  (real *)g->gradient + at, last * stride - at);
     }
+}
+
+INLINE void sum_rows(const form how, const fm_triplets *g, int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; i++)
+        for (int64_t part = 0; part < (how == MIXED ? g->n_parts : 1); part++)
+            sum_edges(how, g, i, part, last);
 }
 
 static void triplet_gradient(const fm_triplets *g, int64_t first, int64_t last) {
     const int64_t stride = g->width * g->n_parts, n = (last - first) * stride;
     const real *root = (const real *)g->embedded + first * stride;
     real *out = (real *)g->gradient + first * stride;
-    memset(out, 0, n * sizeof(real));
-    for (int64_t i = first; i < last; i++)
-        for (int64_t part = 0; part < g->n_parts; part++) {
-            if (g->distance == FM_CHI2) sum_edges(1, g, i, part);
-            else sum_edges(0, g, i, part);
-        }
+    if (g->mixing) sum_rows(MIXED, g, first, last);
+    else if (g->distance == FM_CHI2) sum_rows(CHI2, g, first, last);
+    else sum_rows(PLAIN, g, first, last);
     if (g->distance == FM_FISHER) /* d sqrt(z) / dz = 1 / (2 sqrt(z)) */
         EACH_VECTOR(c, n) {
             const vec u = v_max(v_read(root + c, n - c), v_set(ROOT_FLOOR));

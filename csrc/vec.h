@@ -26,12 +26,9 @@ typedef uint64_t real_bits;
 #define REAL_MIN BY_TYPE(FLT_MIN, DBL_MIN)
 
 #ifdef _MSC_VER
-#include <intrin.h>
 #define INLINE static __forceinline
-INLINE int lowest_bit(uint64_t word) { unsigned long at; _BitScanForward64(&at, word); return (int)at; }
 #else
 #define INLINE static inline __attribute__((always_inline))
-INLINE int lowest_bit(uint64_t word) { return __builtin_ctzll(word); }
 #endif
 
 #if defined(FM_AVX512) || defined(FM_AVX2) || defined(__SSE2__) || defined(_M_X64)
@@ -219,6 +216,18 @@ INLINE real v_least(vec a) {
     return lanes[0];
 }
 #endif
+
+/* The sums of four vectors. */
+INLINE void v_four_sums(const vec *a, real *out) {
+#if defined(FM_AVX2) && FM_BITS == 32
+    const vec low = v_add(OP(unpacklo)(a[0], a[1]), OP(unpackhi)(a[0], a[1]));
+    const vec high = v_add(OP(unpacklo)(a[2], a[3]), OP(unpackhi)(a[2], a[3]));
+    const vec sums = v_add(OP(shuffle)(low, high, 0x44), OP(shuffle)(low, high, 0xee));
+    _mm_storeu_ps(out, FOLD_TO_128(sums));
+#else
+    for (int k = 0; k < 4; k++) out[k] = v_sum(a[k]);
+#endif
+}
 
 INLINE real v_greatest(vec a) { return -v_least(v_sub(v_set(0), a)); }
 

@@ -82,7 +82,11 @@ class Learned(NamedTuple):
 
 
 def learn(
-    F: Rows | RoundedFeatures, train: TrainingSet, triplets: tuple[Array, Array], start: Array, settings: Settings
+    F: Rows | RoundedFeatures,
+    train: TrainingSet,
+    triplets: tuple[Array, Array],
+    start: Array,
+    settings: Settings,
 ) -> Learned:
     """Run every pass."""
     features = F if isinstance(F, RoundedFeatures) else Features(F)

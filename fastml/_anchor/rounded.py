@@ -6,6 +6,7 @@ from scipy import sparse
 from fastml._anchor.placement import AnchoredRows
 from fastml._core.packing import has_shorts
 from fastml._core.rounded import RoundedMatrix
+from fastml._data.scaling import squared_norms
 from fastml._maps.similarity import Gaussian, Similarity
 from fastml._optimize.solvers import Stopping
 from fastml._runtime.threads import active_threads
@@ -13,6 +14,7 @@ from fastml._typing import Array
 
 _LEAST_SIZE = 2**19  # similarities; with fewer, the products are the lesser part of a step
 _FINEST_TOL = 1e-3
+_LEAST_SPREAD = 0.15  # the share of the anchors over which a usual row's distribution spreads
 # A probability that rounds to 0 would have a boundless slope. This is twice the rounding's noise.
 _LEAST_COSINE = 3e-5
 
@@ -26,22 +28,25 @@ class RoundedFeatures:
         self.shape = n, m = len(rows.train), len(similarity)
         self._rows, self._columns = RoundedMatrix(n, m), RoundedMatrix(m, n)
         for top in range(0, n, self._columns.chunk):
-            piece = slice(top, top + self._columns.chunk)
-            scaled = rows.scaled[piece].astype(np.float32, copy=False)
-            block = similarity.distributions(scaled, rows.train.origin[piece])
+            block = _distributions(rows, similarity, slice(top, top + self._columns.chunk))
             self._rows.set_rows(top, block, active_threads())
             self._columns.set_columns(top, block, active_threads())
 
     @staticmethod
     def suit(rows: AnchoredRows, similarity: Similarity, stopping: Stopping) -> bool:
         """Whether they are worth trying. Only the fit's result shows that they were fine enough."""
-        return (
+        n, m = len(rows.train), len(similarity)
+        if not (
             has_shorts()
             and isinstance(similarity, Gaussian)
             and not sparse.issparse(rows.scaled)
             and stopping.tol >= _FINEST_TOL
-            and len(rows.train) * len(similarity) >= _LEAST_SIZE
-        )
+            and n * m >= _LEAST_SIZE
+        ):
+            return False
+        # Under a narrow Gaussian, similarities too small for 16 bits decide some probabilities.
+        sample = _distributions(rows, similarity, slice(None, None, 1 + n // 48))
+        return bool(np.median(squared_norms(sample)) * m < 1 / _LEAST_SPREAD)
 
     def embed(self, A: Array) -> Array:
         """F @ A, for an A with no negative entry."""
@@ -50,3 +55,8 @@ class RoundedFeatures:
     def gather(self, dZ: Array) -> Array:
         """F' @ dZ."""
         return self._columns.times(dZ, -2, active_threads())
+
+
+def _distributions(rows: AnchoredRows, similarity: Similarity, piece: slice) -> Array:
+    scaled = np.ascontiguousarray(rows.scaled[piece], np.float32)
+    return similarity.distributions(scaled, rows.train.origin[piece])

@@ -13,7 +13,7 @@ cdef int64_t FEW = 96  # up to so many neighbours, a sorted list is quicker than
 
 
 cdef class Collector(Job):
-    """`n_wanted` is about how many rows a query takes before its reach falls, or else 0."""
+    """A query keeps at most its `n_wanted` nearest rows, and its reach falls; or that is 0."""
 
     cdef bint offer(self, int64_t query, int64_t row, double distance) noexcept nogil:
         """Return whether a row as far away, with a greater id, might be kept too."""
@@ -46,16 +46,21 @@ cdef inline void pad(double* distances, int64_t* ids, int64_t first, int64_t las
 
 
 cdef class Nearest(Collector):
-    """Query i's offsets[i + 1] - offsets[i] least (distance, id) pairs, up to `radius`."""
+    """Query i's offsets[i + 1] - offsets[i] least (distance, id) pairs, up to `radius`.
+
+    Without `ids`, a row's id is its number.
+    """
 
     cdef const int64_t[::1] offsets, row_ids
     cdef int64_t[::1] counts, ids
     cdef double[::1] distances
     cdef double radius
 
-    def __init__(self, offsets, ids, double radius=INFINITY):
+    def __init__(self, offsets, int64_t n_rows, ids, double radius=INFINITY):
         self.offsets, self.row_ids, self.radius = offsets, ids, radius
-        self.n_queries, self.n_rows = len(offsets) - 1, len(ids)
+        self.n_queries, self.n_rows = len(offsets) - 1, n_rows
+        if ids is not None and len(ids) != n_rows:
+            raise ValueError("A search needs an id for each row.")
         size = self.offsets[self.n_queries]
         self.n_wanted = size // max(self.n_queries, 1) if radius == INFINITY else 0
         # A spare last entry gives even an empty list an address.
@@ -73,7 +78,8 @@ cdef class Nearest(Collector):
             return False
         cdef double* distances = &self.distances[first]
         cdef int64_t* ids = &self.ids[first]
-        cdef int64_t id = self.row_ids[row], slot = self.counts[query]
+        cdef int64_t id = row if self.row_ids is None else self.row_ids[row]
+        cdef int64_t slot = self.counts[query]
         if k > FEW:
             if not slot:
                 pad(distances, ids, 0, k)

@@ -51,7 +51,7 @@ cdef class TripletGraph:
         self.target_weight, self.share = np.append(weights, 0.0), np.append(shares, 0.0)
         self.losses = np.zeros(n // BLOCK + 1)
         self.start = np.zeros(n + 1, np.int64)
-        self.neighbor = np.empty(n * k + np.sum(counts) + 1, np.int32)
+        self.neighbor = np.empty(n * k + np.sum(counts) + 4, np.int32)
         with nogil:
             for i in range(n):
                 for j in range(k):
@@ -64,6 +64,7 @@ cdef class TripletGraph:
                     e += impostors[j] >= 0
                 self.start[i + 1] = e
         self.n_edges = e
+        self.neighbor[e:e + 4] = 0  # edges are measured four at a time
         self.index_incoming()
 
     cdef index_incoming(self):
@@ -101,6 +102,8 @@ cdef class TripletGraph:
         g.squared = loss.squared
         g.embedded, g.n_parts = rows.data, 1
         if mixing is not None:
+            if g.distance == FM_CHI2:
+                raise ValueError("Chi-squared distances cannot be mixed.")
             parts = readable(mixing, self.n_rows, -1, rows.itemsize)
             g.mixing, g.n_parts = parts.data, max(parts.columns, 1)
         g.width = rows.columns // g.n_parts

@@ -5,6 +5,7 @@ is low enough to matter is measured again, from the rows themselves. A bound tim
 in the rows' own units.
 """
 
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
 from fastml._core.collect cimport Collector
@@ -18,6 +19,11 @@ import numpy as np
 from fastml._core.collect import Nearest
 
 
+cdef enum:
+    WIDE = 96  # columns, from which a pair costs more to measure than to keep waiting
+    MOST_WAITING = 80
+
+
 cdef class Filter(Sweep):
     """Measures the pairs whose bound is under the limit of the row or of the column."""
 
@@ -28,10 +34,20 @@ cdef class Filter(Sweep):
     cdef double per_unit
     cdef float[::1] limit, column_limit
 
+    cdef double measure(self, int64_t i, int64_t j) noexcept nogil:
+        return self.exact_ops.pair_distance(self.distance, at(self.exact_rows, i),
+                                            at(self.exact_columns, j), self.exact_rows.columns)
+
     cdef void offer(self, int64_t i, int64_t j, double distance) noexcept nogil:
         if distance <= self.collector.reach[i]:
             self.collector.offer(i, j, distance)
-            self.limit[i] = <float>(self.per_unit * self.collector.reach[i])
+            self.limit[i] = min(self.limit[i], <float>(self.per_unit * self.collector.reach[i]))
+
+    cdef void take(self, int64_t i, int64_t j, float bound) noexcept nogil:
+        cdef double distance = self.measure(i, j)
+        self.offer(i, j, distance)
+        if self.each_pair_once:
+            self.offer(j, i, distance)
 
     cdef void visit(self, int64_t i, int64_t left, int64_t right, void* squared,
                     const Tile* tile) noexcept nogil:
@@ -39,17 +55,60 @@ cdef class Filter(Sweep):
         cdef float* limit = &self.limit[i]
         cdef float* limits = &self.column_limit[left if self.each_pair_once else 0]
         cdef int64_t h, j
-        cdef double distance
         for h in range(self.ops.select_below(squared, right - left, limit[0], limits, hits)):
             j = hits[h]
             if (<float*>squared)[j] < max(limit[0], limits[j]):  # the limit may have fallen
-                distance = self.exact_ops.pair_distance(
-                    self.distance, at(self.exact_rows, i), at(self.exact_columns, left + j),
-                    self.exact_rows.columns,
-                )
-                self.offer(i, left + j, distance)
-                if self.each_pair_once:
-                    self.offer(left + j, i, distance)
+                self.take(i, left + j, (<float*>squared)[j])
+
+
+cdef class Shortlist(Filter):
+    """For the k nearest: each query's least bounds wait, and most are outdone before the end.
+
+    A bound B is short by under 2 e (|x|^2 + |y|^2), and |y|^2 <= 2 |x|^2 + 2 D. So D is under
+    (B + 6 e |x|^2) / (1 - 4 e), and the k-th least bound gives a limit with nothing measured.
+    """
+
+    cdef float[:, ::1] bounds  # rising
+    cdef int32_t[:, ::1] columns
+    cdef double error
+
+    cdef void take(self, int64_t i, int64_t j, float bound) noexcept nogil:
+        self.wait(i, j, bound)
+        if self.each_pair_once:
+            self.wait(j, i, bound)
+
+    cdef void wait(self, int64_t i, int64_t j, float bound) noexcept nogil:
+        if not bound < self.limit[i]:
+            return
+        cdef float* bounds = &self.bounds[i, 0]
+        cdef int32_t* columns = &self.columns[i, 0]
+        cdef int64_t slot = self.bounds.shape[1] - 1
+        if not -INFINITY < bound < bounds[slot]:
+            self.offer(i, j, self.measure(i, j))
+            return
+        if bounds[slot] < self.limit[i]:
+            self.offer(i, columns[slot], self.measure(i, columns[slot]))
+        while slot and bound < bounds[slot - 1]:
+            bounds[slot], columns[slot] = bounds[slot - 1], columns[slot - 1]
+            slot -= 1
+        bounds[slot], columns[slot] = bound, <int32_t>j
+        cdef double norm = (<float*>self.norms.data)[i], kth = bounds[self.collector.n_wanted - 1]
+        # The norm was shortened, and the last term covers underflow.
+        kth = (kth + 8 * self.error * norm + 1e-28) / (1 - 5 * self.error)
+        self.limit[i] = min(self.limit[i], <float>kth)
+
+
+cdef class MeasureWaiting(Job):
+    cdef Shortlist waiting
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t i, slot, j
+        for i in range(first, last):
+            for slot in range(self.waiting.bounds.shape[1]):
+                if not self.waiting.bounds[i, slot] < self.waiting.limit[i]:
+                    break
+                j = self.waiting.columns[i, slot]
+                self.waiting.offer(i, j, self.waiting.measure(i, j))
 
 
 def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, ranges, bint chi2,
@@ -58,8 +117,15 @@ def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, range
 
     If `rows` are the bounds' own, a range lists only later rows, and a pair counts for both.
     """
+    cdef int64_t i, k = collector.n_wanted, d = exact_rows.shape[1], n_waiting = k + 6 + k // 8
     cdef Filter job = Filter()
-    cdef int64_t i
+    cdef MeasureWaiting closing = MeasureWaiting()
+    are_close = not chi2 and bounds.width == d and bounds.error < 0.05
+    if k and n_waiting <= MOST_WAITING and d >= WIDE and are_close:
+        job = closing.waiting = Shortlist()
+        closing.waiting.bounds = np.full((collector.n_queries, n_waiting), np.inf, np.float32)
+        closing.waiting.columns = np.empty((collector.n_queries, n_waiting), np.int32)
+        closing.waiting.error = bounds.error
     job.attach(rows, bounds.columns)
     readable(rows.values, collector.n_queries, -1, sizeof(float))
     if collector.n_rows != job.n_columns:
@@ -82,6 +148,8 @@ def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, range
         else:
             job.set_ranges(first, last)
             job.all_pairs(n_threads)
+    if closing.waiting is not None:
+        closing.run(job.rows.rows, k * d / 2.0, n_threads)
 
 
 cdef class Least(Job):
@@ -107,7 +175,7 @@ def least(values, ids, int64_t k, int n_threads):
     """
     cdef Least job = Least()
     job.values = readable(values, -1, len(ids))
-    job.nearest = Nearest(k * np.arange(job.values.rows + 1, dtype=np.int64), ids)
+    job.nearest = Nearest(k * np.arange(job.values.rows + 1, dtype=np.int64), len(ids), ids)
     if k:
         job.run(job.values.rows, 100 + job.values.columns, n_threads)
     distances, found = job.nearest.finish(n_threads)

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 
 
 cdef extern from "ops.h" nogil:
@@ -10,6 +10,7 @@ cdef extern from "ops.h" nogil:
         FM_FAN
 
     void fm_prefetch(const void*)
+    int fm_lowest_bit(uint64_t)
 
     ctypedef enum fm_distance:
         FM_SQEUCLIDEAN
@@ -61,12 +62,13 @@ cdef extern from "ops.h" nogil:
         double (*pair_distance)(fm_distance, const void*, const void*, int64_t) noexcept nogil
         void (*chi2_row)(const void*, const void*, int64_t, int64_t, void*) noexcept nogil
         void (*box_distances)(
-            const void**, const void*, const int32_t*, int64_t, const void*, int64_t, void*, void*
+            const void**, const void*, const int32_t*, int64_t, const void*, int64_t, uint16_t*,
+            void*
         ) noexcept nogil
         int64_t (*leaf_distances)(
             const void**, const void*, int32_t*, int64_t, const void*, int64_t, void*, int64_t*
         ) noexcept nogil
-        int64_t (*ascending_below)(const void*, int64_t, double, int32_t*) noexcept nogil
+        int64_t (*leaf_hits)(const void*, double, bint, int32_t*) noexcept nogil
         int64_t narrow_width
         void (*narrow_product)(
             const void*, int64_t, int64_t, const void*, int64_t, int64_t, int64_t, void*

@@ -7,13 +7,15 @@ neighbours, so that a leaf is fetched once for all of those that want it.
 
 cimport cython
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
+from libc.string cimport memset
 
 from fastml._core.collect cimport Collector
 from fastml._core.matrix cimport Matrix, at, readable
 from fastml._core.parallel cimport Job
 from fastml._core.simd cimport (
-    FM_CHI2, FM_FAN, FM_LEAF, FM_SQEUCLIDEAN, fm_distance, fm_ops, fm_prefetch, ops_for,
+    FM_CHI2, FM_FAN, FM_LEAF, FM_SQEUCLIDEAN, fm_distance, fm_lowest_bit, fm_ops, fm_prefetch,
+    ops_for,
 )
 
 import numpy as np
@@ -34,6 +36,37 @@ cdef struct Packet:
     int64_t home, n_visited  # the first leaf of a query that is alone, and how many it has seen
     bint is_cut_short
     int64_t work  # in axes of a leaf
+
+
+cdef inline int64_t nearest_box(const float* distances, uint64_t boxes) noexcept nogil:
+    # Which of some boxes, given as bits, is the nearest.
+    cdef int64_t box, best = 0
+    cdef float least = INFINITY
+    while boxes:
+        box, boxes = fm_lowest_bit(boxes), boxes & (boxes - 1)
+        best = box if distances[box] <= least else best
+        least = min(least, distances[box])
+    return best
+
+
+cdef inline uint64_t bits_between(int64_t first, int64_t last) noexcept nogil:
+    first = min(max(first, 0), <int64_t>FM_FAN)
+    return (1U << min(max(last, first), <int64_t>FM_FAN)) - (1U << first)
+
+
+cdef inline int64_t with_bit(const uint64_t* words, int64_t bit, const int32_t* active, int64_t n,
+                             int32_t* out) noexcept nogil:
+    # List the queries whose byte has this bit. A product collects it from a word's eight bytes.
+    cdef uint64_t chosen, ones = 0x0101010101010101ULL, diagonal = 0x0102040810204080ULL
+    cdef int64_t part, word, count = 0
+    for part in range((n + 63) // 64):
+        chosen = 0
+        for word in range(8):
+            chosen |= (words[8 * part + word] >> bit & ones) * diagonal >> 56 << 8 * word
+        while chosen:
+            out[count] = active[64 * part + fm_lowest_bit(chosen)]
+            count, chosen = count + 1, chosen & (chosen - 1)
+    return count
 
 
 @cython.final
@@ -57,6 +90,7 @@ cdef class Walk(Job):
     cdef double gain
     cdef int64_t n_levels, depth, n_first, packet_size
     cdef bint is_ranged, outside, is_own, is_alone
+    cdef bint may_narrow  # the reaches fall, so the nearest should come first
     cdef const int64_t[::1] order
     cdef int32_t[:, ::1] visited  # for each query, the leaves that it saw alone
     cdef int64_t[::1] home, work_done
@@ -79,6 +113,7 @@ cdef class Walk(Job):
             self.leaf_ranges = leaf_ranges
         if len(slack) != m or (self.is_ranged and leaf_ranges.shape != (m, 2)):
             raise ValueError("A walk needs an entry for each query.")
+        self.may_narrow = collector.n_wanted > 0
         self.ops, self.exact_ops = ops_for(4), ops_for(self.rows.itemsize)
         self.distance, self.is_own = FM_CHI2 if chi2 else FM_SQEUCLIDEAN, is_own
 
@@ -131,42 +166,44 @@ cdef class Walk(Job):
 
     cdef void visit_node(self, Packet* p, int64_t level, int64_t node, const int32_t* active,
                          int64_t n) noexcept nogil:
-        cdef float bounds[PACKET * FM_FAN]
+        cdef uint16_t wanted[PACKET]
+        cdef uint64_t words[2][PACKET >> 3]  # a byte for each query: boxes 0 .. 8, and 8 .. 16
         cdef float least[FM_FAN]
-        cdef int32_t children[FM_FAN]
         cdef int32_t wanting[PACKET]
-        cdef int64_t place, child, entry, a, q, count, low, high
+        cdef uint64_t boxes = 0, own
+        cdef int64_t box, a, count = 1
         self.ops.box_distances(p.point, p.limit, active, n, at(self.nodes[level], node), self.depth,
-                               bounds, least)
-        p.work += n * (12 + 2 * self.depth)
-        for place in range(self.ops.ascending_below(least, FM_FAN, INFINITY, children)):
-            child, count = children[place], 0
-            entry = node * FM_FAN + child
-            for a in range(n):
-                q = wanting[count] = active[a]
-                count += bounds[q * FM_FAN + child] < p.limit[q]
-            if self.is_ranged:
-                low, high = entry << 4 * level, (entry + 1) << 4 * level  # its leaves, at 16 a node
-                count = self.keep_in_range(p, low, high, wanting, count)
-            if not count:
-                continue
-            if level:
-                self.visit_node(p, level - 1, entry, wanting, count)
-            else:
-                self.visit_leaf(p, entry, wanting, count)
-            if p.is_cut_short:
-                return
-
-    cdef inline int64_t keep_in_range(self, const Packet* p, int64_t low, int64_t high,
-                                      int32_t* active, int64_t n) noexcept nogil:
-        cdef int64_t a, q, count = 0
+                               wanted, least)
+        p.work += n * (6 + 2 * self.depth)
+        memset(words, 0, sizeof(words))
         for a in range(n):
-            q = active[count] = active[a]
-            if self.outside:
-                count += (low < p.first_leaf[q]) | (high > p.last_leaf[q])
+            own = wanted[a] & self.boxes_in_range(p, active[a], level, node)
+            words[0][a >> 3] |= (own & 0xFF) << 8 * (a & 7)
+            words[1][a >> 3] |= (own >> 8) << 8 * (a & 7)
+            boxes |= own
+        while boxes and not p.is_cut_short:
+            box = nearest_box(least, boxes) if self.may_narrow else fm_lowest_bit(boxes)
+            boxes ^= 1U << box
+            if n > 1:
+                count = with_bit(words[box >> 3], box & 7, active, n, wanting)
+            elif not self.may_narrow or least[box] < p.limit[active[0]]:
+                wanting[0] = active[0]
             else:
-                count += max(low, p.first_leaf[q]) < min(high, p.last_leaf[q])
-        return count
+                return
+            if level:
+                self.visit_node(p, level - 1, node * FM_FAN + box, wanting, count)
+            else:
+                self.visit_leaf(p, node * FM_FAN + box, wanting, count)
+
+    cdef inline uint64_t boxes_in_range(self, const Packet* p, int64_t q, int64_t level,
+                                        int64_t node) noexcept nogil:
+        if not self.is_ranged:
+            return 0xFFFF
+        cdef int64_t shift = 4 * level, up = (1 << shift) - 1  # a box holds 16^level leaves
+        cdef int64_t first = p.first_leaf[q], last = p.last_leaf[q], box = node * FM_FAN
+        if self.outside:
+            return ~bits_between(((first + up) >> shift) - box, (last >> shift) - box)
+        return bits_between((first >> shift) - box, ((last + up) >> shift) - box) * (first < last)
 
     cdef void visit_leaf(self, Packet* p, int64_t leaf, int32_t* active, int64_t n) noexcept nogil:
         cdef const int32_t* slots = &self.slots[leaf * FM_LEAF]
@@ -191,14 +228,14 @@ cdef class Walk(Job):
             if not self.is_alone and self.has_visited(p.query[q], leaf):
                 continue
             sums = p.sums + q * FM_LEAF
-            n_hits = self.ops.ascending_below(sums, FM_LEAF, p.limit[q], hits)
+            n_hits = self.ops.leaf_hits(sums, p.limit[q], self.may_narrow, hits)
             for h in range(n_hits):
                 fm_prefetch(at(self.rows, slots[hits[h]]))
             for h in range(n_hits):
                 if sums[hits[h]] < p.limit[q]:  # the limit may have fallen
                     self.measure(p.query[q], slots[hits[h]])
                     p.limit[q] = self.limit_of(p.query[q])
-                    p.work += 40 + self.rows.columns // 2
+                    p.work += 40 + self.rows.columns // 4
 
     cdef inline bint has_visited(self, int64_t query, int64_t leaf) noexcept nogil:
         cdef int64_t place

@@ -122,7 +122,7 @@ class SoftNeighborLoss:
         assert self._counts is not None
         # The earlier nearest row bounds the distance to today's.
         radii = pairwise.listed(Z, self._nearest, active_threads()) + reach
-        search, room = DenseSearch(Z, None, np.arange(n)), 3 * self._counts + int(2 * most)
+        search, room = DenseSearch(Z, None), 3 * self._counts + int(2 * most)
         everyone = Scope(np.zeros(n, np.int64), np.full(n, n, np.int64), inside=True)
         while True:
             offsets = np.append(0, np.cumsum(room, dtype=np.int64))

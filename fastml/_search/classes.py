@@ -9,6 +9,7 @@ from fastml._data.training import TrainingSet
 from fastml._runtime.memory import pieces
 from fastml._runtime.threads import active_threads
 from fastml._search.index import index_of
+from fastml._search.scope import Scope
 from fastml._typing import Array, Rows
 
 
@@ -26,8 +27,7 @@ class ClassSearch:
     def __init__(self, codes: Array, ranks: Array) -> None:
         n = len(codes)
         self.codes, self.ranks = codes, ranks.astype(np.int64, copy=False)
-        self.start = np.searchsorted(codes, codes).astype(np.int64, copy=False)
-        self.end = np.searchsorted(codes, codes, side="right").astype(np.int64, copy=False)
+        self.start, self.end, _ = Scope.of(codes, codes, inside=True)
         self._position = np.full(ranks.max(initial=0) + 2, -1, np.int64)  # the last is for -1
         self._position[ranks] = np.arange(n)
 

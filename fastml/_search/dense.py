@@ -14,7 +14,6 @@ from fastml._search.tree import Tree
 from fastml._typing import Array
 
 # Costs are in the time of one axis of a leaf, which is about a nanosecond.
-_LEAST_GAIN = 3  # sweeps that cost so many times a tree are worth trying one for
 _ALWAYS_WALKED = 8  # columns; with so few, a tree needs no trial
 
 
@@ -28,7 +27,7 @@ class DenseSearch:
         self,
         rows: Array,
         codes: Array | None,
-        ids: Array,
+        ids: Array | None = None,
         chi2: bool = False,
         n_leading: int | None = None,
     ) -> None:
@@ -65,7 +64,7 @@ class DenseSearch:
         # Few queries wait for memory. Of rows in no order, the j-th is kept with chance k / j.
         multiplying = n_pairs * pair_cost(d) / 52 * (1 + 5 / n_queries)
         n_kept = n_queries * k * math.log1p(n_pairs / n_queries / max(k, 1))
-        return multiplying + n_kept * (55 + d / 2)
+        return multiplying + n_kept * (55 + min(d, 96) / 2) + n_queries * k * d / 2
 
     def _tree_for(self, sweeping_cost: float) -> Tree | None:
         n, d = self.rows.shape
@@ -74,6 +73,7 @@ class DenseSearch:
             building = 2e5 + 150 * d * width + n * (50 + 1.5 * d + d * width / 52)
             packing = 0 if self.sweep.packed else 7e4 + n * (10 + 1.5 * d)
             self.spent += sweeping_cost
-            if self.spent > _LEAST_GAIN * (building - packing):
+            # The wider the rows, the likelier that a tree skips too little, and is wasted.
+            if self.spent > min(2 + d / 20, 12) * (building - packing):
                 self.tree = Tree(self.rows, self.chi2, self.starts, self.ids)
         return self.tree

@@ -46,7 +46,7 @@ class ExactIndex:
         ids: Array | None = None,
     ) -> None:
         self.distance, self.codes, (self.n_rows, self.n_columns) = distance, codes, rows.shape
-        self.ids = np.arange(self.n_rows, dtype=np.int64) if ids is None else ids
+        self.ids = ids
         self.unit = safe_unit(rows) if distance == "sqeuclidean" else 1.0
         self._build(divided(rows, self.unit))
 
@@ -79,7 +79,7 @@ class ExactIndex:
 
     def _nearest(self, queries: Rows | None, scope: Scope | None, k: int) -> tuple[Array, Array]:
         m = self.n_rows if queries is None else queries.shape[0]
-        nearest = collect.Nearest(k * np.arange(m + 1, dtype=np.int64), self.ids)
+        nearest = collect.Nearest(k * np.arange(m + 1, dtype=np.int64), self.n_rows, self.ids)
         if m and k and self.n_rows:
             self.engine.search(nearest, queries, scope)
         squared, found = nearest.finish(active_threads())
@@ -122,7 +122,7 @@ class ExactIndex:
         require_memory(
             34.0 * offsets[-1], f"A list of {offsets[-1]:,} neighbours", "Lower the radius."
         )
-        nearest = collect.Nearest(offsets, self.ids, chord * chord)
+        nearest = collect.Nearest(offsets, self.n_rows, self.ids, chord * chord)
         if offsets[-1]:
             self.engine.search(nearest, queries, None)
         squared, found = nearest.finish(active_threads())

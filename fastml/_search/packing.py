@@ -67,7 +67,7 @@ def is_rounded(width: int) -> bool:
 
 def pair_cost(width: int) -> float:
     """The time to bound one distance and test the bound, in float32 columns of the tile loop."""
-    return (width / 2 if is_rounded(width) else width) + _SELECTION_COST
+    return (0.6 * width if is_rounded(width) else width) + _SELECTION_COST
 
 
 def _shortened(centred: Array, n_leading: int) -> Array:
@@ -119,8 +119,7 @@ class Bounds:
         size = magnitude(X[:: 1 + len(X) // 64] - self.centre) or magnitude(X - self.centre)
         self.scale = max(power_of_two(size), 2.0**-500)  # its square is above 0
         self.unit = min(self.scale * self.scale, 1e308)
-        error = (3 * d + 16) * 2.0**-24 + self.is_rounded * math.sqrt(self.width) / 30_000
-        self.share = max(0.0, 1 - error)
+        self.error = (3 * d + 16) * 2.0**-24 + self.is_rounded * math.sqrt(self.width) / 30_000
         self.rows = self.pack(X)
         self.columns = pack_columns(self.rows, self.is_rounded)
 
@@ -131,7 +130,7 @@ class Bounds:
             self.centre,
             1 / self.scale,
             width=self.width,
-            share=self.share,
+            share=max(0.0, 1 - self.error),
             is_rounded=self.is_rounded,
             n_threads=active_threads(),
         )

@@ -19,11 +19,10 @@ class Scope(NamedTuple):
 
     @classmethod
     def of(cls, codes: Array, query_codes: Array, inside: bool) -> "Scope":
-        """From the classes of the rows and of the queries, both in rising order."""
-        start, end = (
-            np.searchsorted(codes, query_codes, side).astype(np.int64, copy=False)
-            for side in ("left", "right")
-        )
+        """From the classes of the rows and of the queries, both rising from 0 or more."""
+        classes = np.arange(query_codes[-1] + 2 if len(query_codes) else 0)
+        starts = np.searchsorted(codes, classes).astype(np.int64, copy=False)
+        start, end = starts[query_codes], starts[1:][query_codes]
         return cls(start, end, inside)
 
     def ranges(self, n_rows: int) -> list[tuple[Array, Array]]:

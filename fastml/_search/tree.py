@@ -25,8 +25,9 @@ class Tree:
     Where rows have many copies, the leaves hold one, and the rest follow it in order of `ids`.
     """
 
-    def __init__(self, rows: Array, chi2: bool, starts: Array, ids: Array) -> None:
+    def __init__(self, rows: Array, chi2: bool, starts: Array, ids: Array | None) -> None:
         self.rows, self.chi2 = rows, chi2
+        self._work = 0.0  # for each query of the latest search
         self.starts = np.append(starts, len(rows))
         chosen, self.next_copy = _distinct(rows, self.starts, ids)
         floor = euclidean_floor(rows, chi2)
@@ -54,6 +55,9 @@ class Tree:
         If a few queries show that all would take over `most_work`, in axes of a leaf, it leaves
         the collector empty and returns False.
         """
+        if collector.n_queries < _TRIAL_QUERIES and self._work * collector.n_queries > most_work:
+            self._work *= 0.9  # so that one hard query does not rule the tree out for good
+            return False
         is_own, queries = queries is None, self.rows if queries is None else queries
         leaf_ranges = scope and self.first_leaves[np.searchsorted(self.starts, scope[:2]).T]
         walk = Walk(
@@ -72,19 +76,19 @@ class Tree:
         order = self.slots[self.slots >= 0] if is_ordered else np.arange(len(queries))
         order = order.astype(np.int64, copy=False)
         n_first = min(_FIRST_LEAVES + collector.n_wanted // 4, 48) if collector.n_wanted else 0
-        if most_work < math.inf and len(order) > 4 * _TRIAL_QUERIES:
-            step = len(order) // _TRIAL_QUERIES
-            trial = slice(step // 2, None, step)
-            work = walk.search(order[trial].copy(), n_first, is_ordered, active_threads())
-            if work * len(order) > most_work * len(order[trial]):
+        if most_work < math.inf and len(order) >= _TRIAL_QUERIES:
+            step = max(len(order) // _TRIAL_QUERIES, 8)
+            trial = order[step // 2 :: step].copy()
+            self._work = walk.search(trial, n_first, is_ordered, active_threads()) / len(trial)
+            if self._work * len(order) > most_work:
                 collector.clear()
                 return False
-            order = np.delete(order, trial)
-        walk.search(order, n_first, is_ordered, active_threads())
+            order = np.delete(order, slice(step // 2, None, step))
+        self._work = walk.search(order, n_first, is_ordered, active_threads()) / len(order)
         return True
 
 
-def _distinct(rows: Array, starts: Array, ids: Array) -> tuple[Array, Array]:
+def _distinct(rows: Array, starts: Array, ids: Array | None) -> tuple[Array, Array]:
     """The rows that the leaves hold and, if copies are merged, each row's next in its class."""
     n = len(rows)
     sample = np.sort(tree.hashes(np.ascontiguousarray(rows[:: 1 + n // 1024]), active_threads()))
@@ -93,8 +97,8 @@ def _distinct(rows: Array, starts: Array, ids: Array) -> tuple[Array, Array]:
     hashed = tree.hashes(rows, active_threads())
     if len(starts) > 2:
         hashed += np.repeat(starts[:-1], np.diff(starts)).astype(np.uint64)
-    order = np.argsort(ids, kind="stable").astype(np.int64, copy=False)
-    is_first, next_copy = tree.chain_copies(rows, hashed, order)
+    order = np.arange(n) if ids is None else np.argsort(ids, kind="stable")
+    is_first, next_copy = tree.chain_copies(rows, hashed, order.astype(np.int64, copy=False))
     return np.flatnonzero(is_first).astype(np.int32), next_copy
 
 

@@ -9,12 +9,13 @@ from fastml.kernels import triplet_loss_grad
 pytestmark = pytest.mark.parametrize("distance", reference.DISTANCES)
 
 
-def problem(rng, n, k, n_impostors=11, dtype=np.float64):
+def problem(rng, n, k, n_impostors=11, dtype=np.float64, n_targets=3):
     """Random triplets, with padding anywhere and no row its own neighbour."""
     X, L = distributions(rng, n, 6, dtype), distributions(rng, 6, k, dtype).T
-    listed = (np.arange(n)[:, None] + rng.integers(1, max(n, 2), (n, 3 + n_impostors))) % max(n, 1)
+    steps = rng.integers(1, max(n, 2), (n, n_targets + n_impostors))
+    listed = (np.arange(n)[:, None] + steps) % max(n, 1)
     listed[rng.random(listed.shape) < 0.15] = -1
-    return L, X, listed[:, :3], listed[:, 3:]
+    return L, X, listed[:, :n_targets], listed[:, n_targets:]
 
 
 def slow_loss(L, X, targets, impostors, distance):
@@ -25,9 +26,12 @@ def slow_loss(L, X, targets, impostors, distance):
 
 
 def test_loss_and_gradient_at_every_edge_of_a_vector_or_block(rng, dtype, distance):
-    shapes = [(n, 5, 11) for n in reference.HEIGHTS[:-1]] + [(20, k, 11) for k in reference.WIDTHS]
-    for n, k, n_impostors in shapes + [(20, 5, count) for count in (0, 1, 8, 9, 63, 65, 130)]:
-        L, *rest = problem(rng, n, k, n_impostors, dtype)
+    shapes = [(n, 5, 11, 3) for n in reference.HEIGHTS[:-1]]
+    shapes += [(20, k, 11, 3) for k in (*reference.WIDTHS, 23, 30, 50)]
+    shapes += [(20, 5, count, 3) for count in (0, 1, 8, 9, 63, 65, 300)]
+    shapes += [(20, 5, 11, count) for count in (0, 1, 2, 4, 7)]
+    for n, k, n_impostors, n_targets in shapes:
+        L, *rest = problem(rng, n, k, n_impostors, dtype, n_targets)
         loss, gradient = triplet_loss_grad(
             L, *rest, distance=distance, margin=0.01, pull_weight=0.7
         )

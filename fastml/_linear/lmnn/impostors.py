@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._core import pairwise, search
+from fastml._core import pairwise
 from fastml._core.collect import Impostors
 from fastml._core.graph import TripletGraph
 from fastml._optimize.triplets import Loss
 from fastml._runtime.threads import active_threads
 from fastml._search.classes import ClassSearch
 from fastml._search.dense import DenseSearch
-from fastml._search.distances import DistancesTo
+from fastml._search.index import RowIndex
 from fastml._search.scope import Scope
 from fastml._typing import Array
 
@@ -96,10 +96,8 @@ def balanced_scale(Z: Array, classes: ClassSearch, targets: Array, loss: Loss) -
     n = len(classes.codes)
     rows = np.arange(0, n, 1 + n // max(48, n // 128))
     every = 1 + n // 8192
-    far = DistancesTo(np.ascontiguousarray(Z[:n:every]))(Z[rows])
-    far[classes.codes[rows, None] == classes.codes[::every]] = np.inf
-    k = min(64, far.shape[1])
-    far = search.least(far, np.arange(far.shape[1], dtype=np.int64), k, active_threads())[0]
+    others = RowIndex(np.ascontiguousarray(Z[:n:every]), codes=classes.codes[::every])
+    far = others.query_by_class(Z[rows], classes.codes[rows], 64, same_class=False)[0] ** 2
     gaps = (far[:, None, :] - lengths[rows, :, None])[targets[rows] >= 0]
     gaps = np.sort(gaps[(gaps > 0) & (gaps < np.inf)])
     enough = np.searchsorted(every * loss.push * np.cumsum(gaps), loss.pull * lengths[rows].sum())

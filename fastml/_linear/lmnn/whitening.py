@@ -4,9 +4,10 @@ import numpy as np
 from scipy import linalg, sparse
 
 from fastml._core import pairwise
+from fastml._core.lbfgs import inner
 from fastml._core.products import cross_product
 from fastml._data.products import embed
-from fastml._runtime.memory import pieces
+from fastml._optimize.triplets import Loss, fixed_graph
 from fastml._runtime.threads import active_threads
 from fastml._typing import Array, Rows
 
@@ -64,13 +65,13 @@ class Whitening:
 
 def _scatter(values: Array, targets: Array, chosen: Array) -> Array:
     """The sum of outer products of the chosen targets' differences, over the number of targets."""
-    rows, others, d = np.nonzero(chosen)[0], targets[chosen], values.shape[1]
-    total = np.zeros((d, d))
-    for piece in pieces(len(rows), d):
-        gaps = values.take(rows[piece], axis=0)
-        gaps -= values.take(others[piece], axis=0)
-        total += cross_product(gaps, gaps, active_threads())
-    return total / targets.size
+    # That is X' (Laplacian) X, and the pull's gradient is twice the Laplacian times X.
+    graph = fixed_graph(targets, np.empty((len(targets), 0), np.int64), chosen.astype(np.float64))
+    forces = np.empty_like(values)
+    graph.evaluate(values, Loss("sqeuclidean", 0.0), active_threads(), forces)
+    total = cross_product(values, forces, active_threads())
+    rounding = 1e-15 * np.sqrt(inner(values, values) * inner(forces, forces))
+    return (total + total.T + rounding * np.eye(len(total))) / (4 * targets.size)
 
 
 def _factor(matrix: Array) -> Array:
