@@ -32,7 +32,13 @@ def dense(X: Rows) -> Array:
 
 def column_range(X: Rows) -> tuple[Array, Array]:
     """Each column's least and greatest value, in float64."""
-    least, greatest = dense(X.min(axis=0)), dense(X.max(axis=0))
+    low = high = X
+    if isinstance(X, np.ndarray) and X.flags.c_contiguous and 0 < X.shape[1] < 128 < len(X):
+        # NumPy pays for each row, so first reduce long rows that each hold 32.
+        long, rest = X[: len(X) // 32 * 32].reshape(len(X) // 32, -1), X[-32:]
+        low = np.minimum(long.min(axis=0).reshape(rest.shape), rest)
+        high = np.maximum(long.max(axis=0).reshape(rest.shape), rest)
+    least, greatest = dense(low.min(axis=0)), dense(high.max(axis=0))
     return least.ravel().astype(np.float64), greatest.ravel().astype(np.float64)
 
 
