@@ -14,7 +14,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 import fastml
-from bench import nca, peers, scale, small, threads
+from bench import nca, peers, scale, small
 from bench.report import ROOT, duration, print_table, remembered
 
 
@@ -85,7 +85,6 @@ def main() -> None:
         "kernels": report_kernels,
         "peers": report_peers,
         "nca": nca.report,
-        "threads": threads.report,
         "million": scale.report_million,
         "subsamples": scale.report_subsamples,
         "growth": scale.report_growth,

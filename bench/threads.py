@@ -1,16 +1,17 @@
-"""Two threads against one on digits, on an idle machine and beside busy processes."""
+"""Two threads against one, on an idle machine and beside busy processes."""
 
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-
-from sklearn.datasets import load_digits
+from statistics import mean
 
 import fastml
+from bench import data
 from bench.measure import best_time
 from bench.report import print_table, remembered
 
@@ -19,6 +20,7 @@ FITS = {
     "`SBFIML()`": fastml.SBFIML,
     "The classifier": fastml.MetricKNNClassifier,
 }
+CASES = [("digits", count) for count in range(4)] + [("pendigits", 0), ("pendigits", 2)]
 STARTS = 3  # of the busy processes, since much depends on where the scheduler puts them
 
 
@@ -35,24 +37,26 @@ def busy(count: int) -> Iterator[None]:
             process.wait()
 
 
-def measure(n_busy: int) -> dict[str, float]:
+def measure(folder: Path, name: str, n_busy: int) -> dict[str, float]:
     """The time on the default threads over that on one: sums if busy, and the best if idle."""
-    X, y = load_digits(return_X_y=True)
-    seconds: Counter[tuple[str, int | None]] = Counter()
+    X, y = data.load(folder, "pendigits-train" if name == "pendigits" else name)
+    seconds = defaultdict(list)
     for _ in range(STARTS):
         with busy(n_busy):
             for label, kind in FITS.items():
                 for n_threads in (1, None):
-                    model = kind(n_threads=n_threads, random_state=0)
-                    taken = best_time(lambda: model.fit(X, y), 1 if n_busy else 3)  # noqa: B023
-                    seconds[label, n_threads] += taken
-    return {label: seconds[label, None] / seconds[label, 1] for label in FITS}
+                    fit, times = partial(kind(n_threads=n_threads, random_state=0).fit, X, y), []
+                    while sum(times) < 0.3:
+                        times.append(best_time(fit, 1))
+                    seconds[label, n_threads].append(mean(times) if n_busy else min(times))
+    total = sum if n_busy else min
+    return {label: total(seconds[label, None]) / total(seconds[label, 1]) for label in FITS}
 
 
 def report(folder: Path) -> None:
-    ratios = {count: remembered(f"speed/threads-{count}", measure, count) for count in range(4)}
-    print_table(
-        "The default threads' time over one thread's",
-        ["Busy processes", *FITS],
-        ([count, *(f"{ratio:.2f}" for ratio in row.values())] for count, row in ratios.items()),
-    )
+    rows = []
+    for name, n_busy in CASES:
+        ratios = remembered(f"speed/threads-{name}-{n_busy}", measure, folder, name, n_busy)
+        target = "0.77x or more" if n_busy else "1.6x or more"
+        rows.append([name, n_busy, *(f"{1 / ratio:.2f}x" for ratio in ratios.values()), target])
+    print_table("Two threads' speed over one's", ["Set", "Busy processes", *FITS, "Target"], rows)

@@ -40,12 +40,16 @@ def main(data_path: str, result_path: str, name: str, settings: str) -> None:
     kind: Any = Mlpack if name == "mlpack" else getattr(import_module(module), attribute)
     data = np.load(data_path)
     X, y, n, times, peaks = data["X"], data["y"], int(data["n_fitted"]), [], []
-    while len(times) < 5 and sum(times) < 4:  # the best of a few, where that is cheap
+    while sum(times) < (4 if len(times) < 5 else 0.5):  # the best of a few, where that is cheap
         model = kind(**json.loads(settings))
         began = time.perf_counter()
         model.fit(X[:n], y[:n])
         times.append(time.perf_counter() - began)
         peaks.append(peak_mebibytes())
+    if hasattr(model, "predict"):
+        outputs = {"accuracy": np.mean(model.predict(data["X_test"]) == data["y_test"])}
+    else:
+        outputs = {"Z": model.transform(X), "Z_test": model.transform(data["X_test"])}
     np.savez(
         result_path,
         seconds=min(times),
@@ -53,8 +57,7 @@ def main(data_path: str, result_path: str, name: str, settings: str) -> None:
         n_iter=getattr(model, "n_iter_", 0),
         objective=getattr(model, "objective_", 0),
         objective_error=getattr(model, "objective_error_", 0),
-        Z=model.transform(X),
-        Z_test=model.transform(data["X_test"]),
+        **outputs,
     )
 
 
