@@ -154,27 +154,30 @@ cdef class Impostors(Collector):
 
     Query i pays weights[i, t] for each unit by which a row's distance falls short of
     thresholds[i, t]. Rows under `reach` times its greatest threshold are counted, and as many
-    as fit go to slots[offsets[i]:offsets[i + 1]].
+    as fit are kept in slots[offsets[i]:offsets[i + 1]], which is scratch memory.
     """
 
     cdef const double[:, ::1] thresholds, weights
     cdef const double[::1] radius
     cdef const int64_t[::1] offsets
-    cdef int32_t[::1] slots
-    cdef int64_t[::1] counts
+    cdef int32_t[::1] slots, listed
+    cdef int64_t[::1] counts, starts
     cdef double[::1] hinge
     cdef bint squared
 
-    def __init__(self, int64_t n_rows, *, thresholds, weights, bint squared, double reach, offsets):
+    def __init__(self, int64_t n_rows, *, thresholds, weights, bint squared, double reach, offsets,
+                 slots):
         self.n_queries, self.n_rows = len(thresholds), n_rows
         if len(offsets) != self.n_queries + 1 or weights.shape != thresholds.shape:
             raise ValueError("An impostor search needs an entry for each row.")
+        if len(slots) < offsets[self.n_queries]:
+            raise ValueError("An impostor search needs all its slots.")
         radius = np.zeros(self.n_queries)
         for column in thresholds.T:
             np.maximum(radius, column, out=radius)
         self.thresholds, self.weights, self.squared = thresholds, weights, squared
         self.radius, self.reach, self.offsets = radius, reach * radius, offsets
-        self.slots = np.empty(offsets[self.n_queries], np.int32)
+        self.slots = slots
         self.clear()
 
     def clear(self):
@@ -197,6 +200,19 @@ cdef class Impostors(Collector):
             self.hinge[i] += cost
         return True
 
-    def finish(self):
-        """The hinges, the counts and the slots."""
-        return self.hinge.base, self.counts.base, self.slots.base
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t i, slot
+        for i in range(first, last):
+            for slot in range(self.starts[i + 1] - self.starts[i]):
+                self.listed[self.starts[i] + slot] = self.slots[self.offsets[i] + slot]
+
+    def finish(self, int n_threads):
+        """The hinges, the counts, the rows kept, and where each query's start and end in those."""
+        cdef int64_t i
+        self.starts = np.zeros(self.n_queries + 1, np.int64)
+        for i in range(self.n_queries):
+            self.starts[i + 1] = self.starts[i] + min(self.counts[i],
+                                                      self.offsets[i + 1] - self.offsets[i])
+        self.listed = np.empty(self.starts[self.n_queries], np.int32)
+        self.run(self.n_queries, 30, n_threads)
+        return self.hinge.base, self.counts.base, self.listed.base, self.starts.base

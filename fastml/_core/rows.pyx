@@ -172,3 +172,49 @@ def extent(values, int n_threads):
     if job.out.rows == 1:
         return (<double*>job.out.data)[0], (<double*>job.out.data)[1]
     return float(out.min()), float(out.max())
+
+
+ctypedef fused Real:
+    float
+    double
+
+
+cdef inline void add_powers(const Real* row, const double* factors, const double* shifts, int64_t n,
+                            double* sums) noexcept nogil:
+    cdef int64_t k
+    cdef double value
+    for k in range(n):
+        value = row[k] * factors[k] - shifts[k]
+        sums[k] += value
+        sums[n + k] += value * value
+
+
+cdef class ColumnSums(Job):
+    cdef Matrix rows, parts
+    cdef const double[::1] factors, shifts
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t part, i, n = self.rows.rows, d = self.rows.columns
+        cdef const double* factors = &self.factors[0]
+        cdef const double* shifts = &self.shifts[0]
+        cdef double* sums
+        for part in range(first, last):
+            sums = <double*>at(self.parts, part)
+            for i in range(n * part // self.parts.rows, n * (part + 1) // self.parts.rows):
+                if self.rows.itemsize == 4:
+                    add_powers(<float*>at(self.rows, i), factors, shifts, d, sums)
+                else:
+                    add_powers(<double*>at(self.rows, i), factors, shifts, d, sums)
+
+
+def column_sums(rows, factors, shifts, int n_threads):
+    """Each column's sum of rows * factors - shifts, and of its square, in float64."""
+    cdef ColumnSums job = ColumnSums()
+    job.rows, job.factors, job.shifts = readable(rows, -1, len(factors)), factors, shifts
+    cdef int64_t d = job.rows.columns, n_parts = min(1 + job.rows.rows // 256, 64)
+    if len(shifts) != d:
+        raise ValueError("Each column needs a shift.")
+    parts = np.zeros((n_parts, 2 * d + 16))  # no cache line is shared
+    job.parts = writable(parts)
+    job.run(n_parts if d else 0, <double>job.rows.rows * d / n_parts, n_threads)
+    return parts.sum(axis=0)[:2 * d].reshape(2, d)

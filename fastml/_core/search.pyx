@@ -22,6 +22,53 @@ from fastml._core.collect import Nearest
 cdef enum:
     WIDE = 96  # columns, from which a pair costs more to measure than to keep waiting
     MOST_WAITING = 80
+    GROUP = 48  # columns, of which a tile has a whole number
+
+
+cdef inline float ceiling(double bound, double norm, double error) noexcept nogil:
+    # A bound B is short by under 2 e (|x|^2 + |y|^2), and |y|^2 <= 2 |x|^2 + 2 D. So D is under
+    # (B + 6 e |x|^2) / (1 - 4 e). The norm was shortened too, and the last term covers underflow.
+    return <float>((bound + 8 * error * norm + 1e-28) / (1 - 5 * error))
+
+
+cdef class Preview(Sweep):
+    """For the k nearest: a first limit, which spares a query from keeping most of its first rows.
+
+    The first columns are dealt into groups. k of those have a bound at or under the k-th of their
+    least bounds, and few more columns do.
+    """
+
+    cdef float[:, ::1] least
+    cdef float[::1] limit
+    cdef int64_t k
+    cdef double error
+
+    cdef void visit(self, int64_t i, int64_t left, int64_t right, void* squared,
+                    const Tile* tile) noexcept nogil:
+        cdef const float* bounds = <float*>squared
+        cdef float* least
+        cdef int64_t j
+        while left < right:
+            least = &self.least[i, left % self.least.shape[1]]
+            for j in range(min(<int64_t>GROUP, right - left)):
+                least[j] = bounds[j] if -INFINITY < bounds[j] < least[j] else least[j]
+            left, bounds = left + GROUP, bounds + GROUP
+        if right == self.n_columns:
+            self.set_limit(i, &self.least[i, 0], self.least.shape[1])
+
+    cdef void set_limit(self, int64_t i, const float* least, int64_t n) noexcept nogil:
+        cdef float kth = INFINITY
+        cdef int64_t group, j
+        cdef int32_t count
+        for group in range(n):
+            if least[group] < kth:
+                count = 0
+                for j in range(n):
+                    count += least[j] <= least[group]
+                kth = least[group] if count >= self.k else kth
+        if kth < INFINITY:
+            self.limit[i] = min(self.limit[i],
+                                ceiling(kth, (<float*>self.norms.data)[i], self.error))
 
 
 cdef class Filter(Sweep):
@@ -62,11 +109,7 @@ cdef class Filter(Sweep):
 
 
 cdef class Shortlist(Filter):
-    """For the k nearest: each query's least bounds wait, and most are outdone before the end.
-
-    A bound B is short by under 2 e (|x|^2 + |y|^2), and |y|^2 <= 2 |x|^2 + 2 D. So D is under
-    (B + 6 e |x|^2) / (1 - 4 e), and the k-th least bound gives a limit with nothing measured.
-    """
+    """For the k nearest: each query's least bounds wait, and most are outdone before the end."""
 
     cdef float[:, ::1] bounds  # rising
     cdef int32_t[:, ::1] columns
@@ -92,10 +135,8 @@ cdef class Shortlist(Filter):
             bounds[slot], columns[slot] = bounds[slot - 1], columns[slot - 1]
             slot -= 1
         bounds[slot], columns[slot] = bound, <int32_t>j
-        cdef double norm = (<float*>self.norms.data)[i], kth = bounds[self.collector.n_wanted - 1]
-        # The norm was shortened, and the last term covers underflow.
-        kth = (kth + 8 * self.error * norm + 1e-28) / (1 - 5 * self.error)
-        self.limit[i] = min(self.limit[i], <float>kth)
+        bound = bounds[self.collector.n_wanted - 1]
+        self.limit[i] = min(self.limit[i], ceiling(bound, (<float*>self.norms.data)[i], self.error))
 
 
 cdef class MeasureWaiting(Job):
@@ -109,6 +150,18 @@ cdef class MeasureWaiting(Job):
                     break
                 j = self.waiting.columns[i, slot]
                 self.waiting.offer(i, j, self.waiting.measure(i, j))
+
+
+cdef preview(rows, bounds, float[::1] limit, int64_t k, int n_threads):
+    cdef Preview job = Preview()
+    cdef int64_t n_groups = GROUP * (1 + 3 * k // (2 * GROUP))
+    job.attach(rows, bounds.columns)
+    # As many columns as cost about what keeping k rows does. Memory bounds the queries.
+    job.n_columns = min(job.n_columns, 2500 * k // (job.rows.columns + 10))
+    if k <= 2 * GROUP and job.n_columns >= 2 * n_groups and job.rows.rows <= 2**17:
+        job.least = np.full((job.rows.rows, n_groups), np.inf, np.float32)
+        job.limit, job.k, job.error = limit, k, bounds.error
+        job.all_pairs(n_threads)
 
 
 def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, ranges, bint chi2,
@@ -140,6 +193,8 @@ def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, range
         job.limit[i] = <float>(job.per_unit * collector.reach[i])
     job.column_limit = np.full(MAX_TILE, -np.inf, np.float32)
     if ranges is None:
+        if k and are_close:
+            preview(rows, bounds, job.limit, k, n_threads)
         job.all_pairs(n_threads)
     for first, last in ranges or ():
         if rows is bounds.rows:

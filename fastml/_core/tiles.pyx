@@ -68,7 +68,7 @@ cdef class Sweep(Job):
         self.set_ranges(first_column, last_column)
         if self.rows.rows != self.n_columns:
             raise ValueError("A sweep over pairs needs the same rows as columns.")
-        self.width = min(self.width, 48 * (1 + self.n_columns // (12 * 48)))
+        self.width = min(self.width, 48 * (1 + self.n_columns // (16 * 48)))
         self.each_pair_once, self.height = True, self.width
         self.n_blocks = (self.n_columns + self.width - 1) // self.width
         cdef int64_t turn

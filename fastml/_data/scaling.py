@@ -5,7 +5,9 @@ import math
 import numpy as np
 from scipy import sparse
 
-from fastml._data.checks import magnitude
+from fastml._core import rows
+from fastml._data.checks import as_floats, magnitude
+from fastml._runtime.threads import active_threads
 from fastml._typing import Array, Rows
 
 
@@ -74,9 +76,8 @@ def column_moments(X: Rows) -> tuple[Array, Array]:
         n_zeros = n - np.bincount(X.indices, minlength=d)
         squares = np.bincount(X.indices, (values - mean[X.indices]) ** 2, d) + n_zeros * mean**2
     else:
-        values = X / size
-        mean = values.mean(axis=0)
-        values -= mean
-        squares = np.einsum("ij,ij->j", values, values)
+        values = as_floats("X", X)
+        mean = rows.column_sums(values, 1 / size, np.zeros(d), active_threads())[0] / n
+        squares = rows.column_sums(values, 1 / size, mean, active_threads())[1]
     varies = greatest / size - least / size > 4 * np.finfo(X.dtype).eps
     return np.where(varies, mean * size, least), np.sqrt(squares / n) * size * varies

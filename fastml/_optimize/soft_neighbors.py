@@ -128,20 +128,23 @@ class SoftNeighborLoss:
             offsets = np.append(0, np.cumsum(room, dtype=np.int64))
             # The weights are for the hinges, which are not used.
             near = Impostors(
-                n, thresholds=radii, weights=radii, squared=False, reach=1.0, offsets=offsets
+                n,
+                thresholds=radii,
+                weights=radii,
+                squared=False,
+                reach=1.0,
+                offsets=offsets,
+                slots=np.empty(offsets[-1], np.int32),
             )
             search.search(near, None, everyone)
-            _, counts, slots = near.finish()
+            _, counts, second, _ = near.finish(active_threads())
             if counts.mean() > 2 * most or counts.min() == 0:  # or `reach` was lost in rounding
                 return None
             if np.all(counts <= room):
                 break
             room = counts
         self._counts, first = counts, np.repeat(np.arange(n), counts)
-        filled = np.arange(len(first)) + np.repeat(
-            offsets[:-1] - (counts.cumsum() - counts), counts
-        )
-        return np.column_stack([first, slots[filled]]).astype(np.int64, copy=False)
+        return np.column_stack([first, second]).astype(np.int64, copy=False)
 
     def _over_pairs(self, Z: Array, copies: Array, pairs: Array) -> tuple[float, Array]:
         n, (i, j), graph = len(Z), pairs.T, EdgeGraph(pairs, len(Z))

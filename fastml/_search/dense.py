@@ -42,7 +42,7 @@ class DenseSearch:
     def prepare(self) -> None:
         """Build now what a search for each of the rows would."""
         n = len(self.rows)
-        if not self._tree_for(self._sweeping_cost(float(n) * n, n, 10)):
+        if not self._tree_for(self._sweeping_cost(float(n) * n, n, 10, True), n, 10):
             self.sweep.bounds()
 
     def search(self, collector: Collector, queries: Array | None, scope: Scope | None) -> None:
@@ -51,28 +51,32 @@ class DenseSearch:
         n_pairs = float(n) * m if scope is None else scope.count_pairs(n)
         if queries is None:
             n_pairs /= 2
-        cost = self._sweeping_cost(n_pairs, m, collector.n_wanted)
-        tree = self._tree_for(cost)
+        cost = self._sweeping_cost(n_pairs, m, collector.n_wanted, scope is None)
+        tree = self._tree_for(cost, m, collector.n_wanted)
         if not (
             tree
             and tree.search(collector, queries, scope, cost if d > _ALWAYS_WALKED else math.inf)
         ):
             self.sweep.search(collector, queries, scope)
 
-    def _sweeping_cost(self, n_pairs: float, n_queries: int, k: int) -> float:
+    def _sweeping_cost(self, n_pairs: float, n_queries: int, k: int, is_previewed: bool) -> float:
         d = self.rows.shape[1]
         # Few queries wait for memory. Of rows in no order, the j-th is kept with chance k / j.
         multiplying = n_pairs * pair_cost(d) / 52 * (1 + 5 / n_queries)
-        n_kept = n_queries * k * math.log1p(n_pairs / n_queries / max(k, 1))
+        growth = n_pairs / n_queries / max(k, 1) * ((d + 10) / 2500 if is_previewed else 1)
+        n_kept = n_queries * k * (1 + math.log1p(growth))
         return multiplying + n_kept * (55 + min(d, 96) / 2) + n_queries * k * d / 2
 
-    def _tree_for(self, sweeping_cost: float) -> Tree | None:
+    def _tree_for(self, sweeping_cost: float, n_queries: int, k: int) -> Tree | None:
         n, d = self.rows.shape
+        most_saved = sweeping_cost - n_queries * (400 + 120 * k)  # beside the shortest walks
+        if most_saved <= 0:
+            return None
         if self.tree is None and n >= 2 * LEAF * len(self.starts):
             width = min(d, MOST_AXES)
             building = 2e5 + 150 * d * width + n * (50 + 1.5 * d + d * width / 52)
             packing = 0 if self.sweep.packed else 7e4 + n * (10 + 1.5 * d)
-            self.spent += sweeping_cost
+            self.spent += most_saved
             # The wider the rows, the likelier that a tree skips too little, and is wasted.
             if self.spent > min(2 + d / 20, 12) * (building - packing):
                 self.tree = Tree(self.rows, self.chi2, self.starts, self.ids)

@@ -64,11 +64,16 @@ def _principal_axes(sample: Array) -> Array:
     """The leading axes of a sample, as columns, widest first."""
     sample = sample - sample.mean(axis=0)
     sample /= power_of_two(magnitude(sample))
-    scatter = cross_product(sample, sample, active_threads())
-    if len(scatter) <= MOST_AXES:
-        return np.ascontiguousarray(np.linalg.eigh(scatter)[1][:, ::-1], np.float32)
+    if sample.shape[1] <= MOST_AXES:
+        return _eigenvectors(sample).astype(np.float32)
     # A step of subspace iteration from some of the rows, and then the best axes in that span.
-    start = np.resize(sample[:: 1 + len(sample) // 256], (MOST_AXES, len(scatter)))
-    span = np.ascontiguousarray(np.linalg.qr(embed(scatter, np.ascontiguousarray(start.T)))[0])
-    within = np.linalg.eigh(cross_product(span, embed(scatter, span), active_threads()))[1]
-    return embed(span, np.ascontiguousarray(within[:, ::-1])).astype(np.float32)
+    sample = sample.astype(np.float32)
+    start = np.resize(sample[:: 1 + len(sample) // 256], (MOST_AXES, sample.shape[1]))
+    step = cross_product(sample, embed(sample, start.T.copy()), active_threads())
+    span = np.ascontiguousarray(np.linalg.qr(step.astype(np.float64))[0])
+    return embed(span, _eigenvectors(embed(sample, span.astype(np.float32)))).astype(np.float32)
+
+
+def _eigenvectors(rows: Array) -> Array:
+    scatter = cross_product(rows, rows, active_threads()).astype(np.float64, copy=False)
+    return np.ascontiguousarray(np.linalg.eigh(scatter)[1][:, ::-1])

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastml._core.collect import Impostors
 from fastml._data.population import Population
+from fastml._runtime.threads import active_threads
 from fastml._search.dense import DenseSearch
 from fastml._search.index import index_of
 from fastml._search.scope import Scope
@@ -141,7 +142,8 @@ def _hinges_in_block(
         squared=squared,
         reach=1.0,
         offsets=np.zeros(m + 1, np.int64),  # it lists none
+        slots=np.empty(0, np.int32),
     )
     others = Scope.of(codes[order], queries.codes, inside=False)
     DenseSearch(space(block[order]), codes[order], order).search(impostors, queries.points, others)
-    return impostors.finish()[0]
+    return impostors.finish(active_threads())[0]

@@ -75,7 +75,8 @@ class Tree:
         is_ordered = is_own and not len(self.next_copy)
         order = self.slots[self.slots >= 0] if is_ordered else np.arange(len(queries))
         order = order.astype(np.int64, copy=False)
-        n_first = min(_FIRST_LEAVES + collector.n_wanted // 4, 48) if collector.n_wanted else 0
+        k = collector.n_wanted  # a row's own leaf gives it a fair reach
+        n_first = min((1 if is_ordered else _FIRST_LEAVES) + k // 4, 48) if k else 0
         if most_work < math.inf and len(order) >= _TRIAL_QUERIES:
             step = max(len(order) // _TRIAL_QUERIES, 8)
             trial = order[step // 2 :: step].copy()

@@ -82,6 +82,10 @@ class _ExactNeighbors(BaseEstimator):
         )
 
     def _checked(self, X: Table, reset: bool) -> Rows:
+        is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and len(X) > 0
+        is_unnamed = not (reset or hasattr(self, "feature_names_in_"))
+        if is_plain and is_unnamed and X.shape[1] == self.n_features_in_:
+            return inputs.tidy(X)  # validate_data would take longer than a query
         inputs.check_structure(X)
         return inputs.tidy(validate_data(self, X, reset=reset, **inputs.ARRAY_OPTIONS))
 

@@ -207,12 +207,14 @@ def test_a_tree_lists_the_impostors_that_a_sweep_does(kind, rng, simd_level):
     hinges = np.maximum(thresholds[:, :, None] - squared[:, None], 0).sum(axis=(1, 2))
     for engine in (tree, Sweep(X, False)):
         settings = {"squared": False, "reach": 1.25, "offsets": n * np.arange(n + 1)}
+        settings["slots"] = np.empty(n * n, np.int32)
         impostors = Impostors(n, thresholds=thresholds, weights=np.ones((n, 2)), **settings)
         engine.search(impostors, None, Scope.of(codes, codes, inside=False))
-        hinge, counts, slots = impostors.finish()
+        hinge, counts, kept, starts = impostors.finish(2)
         assert_allclose(hinge, hinges)
-        for row, listed in enumerate(slots.reshape(n, n)):
-            assert_array_equal(np.sort(listed[: counts[row]]), np.flatnonzero(near[row]))
+        assert_array_equal(counts, near.sum(axis=1))
+        for row, listed in enumerate(np.split(kept, starts[1:-1])):
+            assert_array_equal(np.sort(listed), np.flatnonzero(near[row]))
 
 
 class TestTheChoiceOfEngine:

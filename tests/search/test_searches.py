@@ -88,7 +88,7 @@ def test_a_search_counts_every_triplet_however_few_it_keeps(rng, simd_level, squ
         assert_allclose(violations.value, expected, rtol=1e-12)
         on_working_set = search.working_set(violations).evaluate(Z, loss, 1)
         assert_allclose(on_working_set, expected, rtol=0.1 if budget == 1 else 1e-12)
-        assert len(violations.slots) <= budget + 16 * n
+        assert len(violations.kept) <= budget + 16 * n
 
 
 def test_rows_whose_squared_differences_underflow_are_ties(rng):

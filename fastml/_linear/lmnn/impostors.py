@@ -23,14 +23,14 @@ class Violations(NamedTuple):
     """One exact search: the true loss, and the impostors that it found."""
 
     value: float
-    slots: Array
-    offsets: Array
     counts: Array
+    kept: Array  # row i's are kept[starts[i]:starts[i + 1]]
+    starts: Array
 
     @property
     def sampled(self) -> bool:
         """Whether more than a few of the impostors found had to be left out."""
-        return bool(np.minimum(self.counts, np.diff(self.offsets)).sum() < 0.9 * self.counts.sum())
+        return bool(len(self.kept) < 0.9 * self.counts.sum())
 
 
 class ImpostorSearch:
@@ -48,6 +48,9 @@ class ImpostorSearch:
         self.budget = budget
         self.others = len(classes.codes) - (classes.end - classes.start)
         self.demand = np.ones(len(classes.codes))
+        # Every search uses the same memory: its few impostors would touch every page of new memory.
+        most = min(budget + (LEAST_SLOTS + 1) * len(self.demand), self.others.sum())
+        self.slots = np.empty(most, np.int32)
 
     def find(self, Z: Array, n_leading: int | None = None) -> Violations:
         """Search float64 embedded rows, whose columns after `n_leading` are known to be small."""
@@ -64,25 +67,25 @@ class ImpostorSearch:
             squared=self.loss.squared,
             reach=REACH,
             offsets=offsets,
+            slots=self.slots,
         )
         classes = self.classes
         others = Scope(classes.start, classes.end, inside=False)
         DenseSearch(Z, classes.codes, classes.ranks, n_leading=n_leading).search(
             impostors, None, others
         )
-        hinge, counts, slots = impostors.finish()
+        hinge, counts, kept, starts = impostors.finish(active_threads())
         self.demand = counts + (counts.mean() + 1) / 4
         value = self.loss.pull * np.vdot(self.weights, lengths) + self.loss.push * hinge.sum()
-        return Violations(float(value), slots, offsets, counts)
+        return Violations(float(value), counts, kept, starts)
 
     def working_set(self, violations: Violations) -> TripletGraph:
         """The triplets that a search found."""
-        kept = np.minimum(violations.counts, np.diff(violations.offsets))
-        shares = violations.counts / np.maximum(kept, 1)
-        starts = violations.offsets[:-1]
-        added = np.zeros(len(self.targets) - len(kept), np.int64)
-        by_row = (np.concatenate([each, added]) for each in (starts, kept, shares))
-        return TripletGraph(self.targets, self.weights, violations.slots, *by_row)
+        n_kept = np.diff(violations.starts)
+        by_row = [violations.starts[:-1], n_kept, violations.counts / np.maximum(n_kept, 1)]
+        if n_added := len(self.targets) - len(n_kept):
+            by_row = [np.pad(each, (0, n_added)) for each in by_row]
+        return TripletGraph(self.targets, self.weights, violations.kept, *by_row)
 
 
 def balanced_scale(Z: Array, classes: ClassSearch, targets: Array, loss: Loss) -> float:
