@@ -5,7 +5,9 @@ import math
 import numpy as np
 from scipy import sparse
 
-from fastml._data.checks import magnitude
+from fastml._core import rows
+from fastml._data.checks import as_floats, magnitude
+from fastml._runtime.threads import active_threads
 from fastml._typing import Array, Rows
 
 
@@ -32,7 +34,13 @@ def dense(X: Rows) -> Array:
 
 def column_range(X: Rows) -> tuple[Array, Array]:
     """Each column's least and greatest value, in float64."""
-    least, greatest = dense(X.min(axis=0)), dense(X.max(axis=0))
+    low = high = X
+    if isinstance(X, np.ndarray) and X.flags.c_contiguous and 0 < X.shape[1] < 128 < len(X):
+        # NumPy pays for each row, so first reduce long rows that each hold 32.
+        long, rest = X[: len(X) // 32 * 32].reshape(len(X) // 32, -1), X[-32:]
+        low = np.minimum(long.min(axis=0).reshape(rest.shape), rest)
+        high = np.maximum(long.max(axis=0).reshape(rest.shape), rest)
+    least, greatest = dense(low.min(axis=0)), dense(high.max(axis=0))
     return least.ravel().astype(np.float64), greatest.ravel().astype(np.float64)
 
 
@@ -68,9 +76,8 @@ def column_moments(X: Rows) -> tuple[Array, Array]:
         n_zeros = n - np.bincount(X.indices, minlength=d)
         squares = np.bincount(X.indices, (values - mean[X.indices]) ** 2, d) + n_zeros * mean**2
     else:
-        values = X / size
-        mean = values.mean(axis=0)
-        values -= mean
-        squares = np.einsum("ij,ij->j", values, values)
+        values = as_floats("X", X)
+        mean = rows.column_sums(values, 1 / size, np.zeros(d), active_threads())[0] / n
+        squares = rows.column_sums(values, 1 / size, mean, active_threads())[1]
     varies = greatest / size - least / size > 4 * np.finfo(X.dtype).eps
     return np.where(varies, mean * size, least), np.sqrt(squares / n) * size * varies
