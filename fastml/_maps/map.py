@@ -8,7 +8,7 @@ from fastml._data.scaling import dense
 from fastml._maps.stored import Stored
 from fastml._runtime.memory import pieces, require_memory
 from fastml._search import distances
-from fastml._search.index import Index, RowIndex
+from fastml._search.index import Index, index_of
 from fastml._typing import Array, Rows
 
 DISTANCES = ("sqeuclidean", "fisher", "chi2")
@@ -74,7 +74,7 @@ class Map(Stored):
 
     def index(self, points: Array) -> Index:
         """A search among these points."""
-        return RowIndex(points, self.distance)
+        return index_of(points, self.distance)
 
 
 class Encoder(Stored):

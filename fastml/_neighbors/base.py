@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
@@ -13,11 +14,12 @@ from fastml._auto.summary import Summary, counted
 from fastml._columns.declared import COLUMN_TYPES
 from fastml._data.blocks import lazily
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NONE, SIZE, Rule, one_of
+from fastml._data.scaling import dense
 from fastml._maps.chained import IdentityMap
 from fastml._maps.stored import expect, expect_part
 from fastml._neighbors import fitting, learners
 from fastml._neighbors.calibration import fit_vote
-from fastml._neighbors.rows import Batch, appended
+from fastml._neighbors.rows import Batch
 from fastml._neighbors.searches import Searches, check_size
 from fastml._neighbors.votes import WEIGHTINGS, FixedVote, SoftVote, Vote
 from fastml._runtime.threads import threads
@@ -97,7 +99,9 @@ class NeighborsEstimator(Searches):
         self.learner_ = learners.unfitted(self.learner, earlier, settings)
         taken = getattr(learners.innermost(self.learner_, frozen=False), "column_types", None)
         if self.column_types not in ("auto", taken):
-            raise ValueError("column_types needs an AutoMetric with none of its own as the learner.")
+            raise ValueError(
+                "column_types needs an AutoMetric with none of its own as the learner."
+            )
         weights = task.weights if is_weighted else None
         given = fitting.Supervised(X, y, weights, groups, with_splitting(task, groups, cv))
         if isinstance(self.learner_, AutoMetric):
@@ -130,9 +134,9 @@ class NeighborsEstimator(Searches):
         self._check_columns(X)
         return lazily(self, method, X, like)
 
-    def _with_rows(self, X: Table, targets: Array, batches: list[Batch]) -> list[Batch]:
-        """Some batches, and these rows after them. Each weighs as much as a fitted row does."""
-        first = batches[0]
+    def _new_batch(self, X: Table, targets: Array) -> Batch:
+        """Some rows to add. Each weighs as much as a fitted row does."""
+        first = self._batches_[0]
         if targets.shape[1:] != first.targets.shape[1:]:
             raise ValueError(
                 f"y must have {counted(first.targets[0].size, 'column')}, as in fit, not "
@@ -141,9 +145,10 @@ class NeighborsEstimator(Searches):
         weights = None if first.weights is None else np.full(len(targets), first.typical_weight)
         with threads(self.n_threads):
             points, estimates, rows = self._locate(X)
+            points = sparse.csr_array(points) if sparse.issparse(first.points) else dense(points)
             kept = None if first.estimates is None else estimates
             located = learners.Located(points.astype(first.points.dtype), kept, rows)
-            return appended(batches, fitting.new_batch(located, targets, weights))
+            return fitting.new_batch(located, targets, weights)
 
     def _as_new_rows(self) -> Iterator[tuple[int | None, Array, Array | None]]:
         """Each batch's place, points and estimates, as they would be for rows not yet seen."""

@@ -14,7 +14,7 @@ from fastml._data.parameters import NON_NEGATIVE, NONE, Rule, one_of
 from fastml._data.supervision import encode_labels
 from fastml._maps.stored import expect
 from fastml._neighbors.base import NeighborsEstimator
-from fastml._neighbors.rows import Batch
+from fastml._neighbors.rows import ADDING, Batch, appended
 from fastml._neighbors.searches import count_rows
 from fastml._runtime.memory import require_memory
 from fastml._runtime.notices import warn
@@ -119,8 +119,9 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
     @property
     def targets_(self) -> Array:
         """Each indexed row's label, or its flags."""
-        targets = np.concatenate([batch.targets for batch in self._batches_])
-        return self.classes_[targets] if self._n_classes else targets.astype(np.int64)
+        model = self._snapshot()
+        targets = np.concatenate([batch.targets for batch in model._batches_])
+        return model.classes_[targets] if model._n_classes else targets.astype(np.int64)
 
     def fit(
         self,
@@ -204,16 +205,21 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         """
         check_is_fitted(self)
         task, added = read_targets(y, count_rows(X), None, are_amounts=False)
-        classes, targets, batches, vote = self.classes_, task.values, self._batches_, self._vote_
-        if self._n_classes and task.n_classes and added is not None:
-            classes, old_codes, new_codes = _united(self.classes_, added)
-            targets = new_codes[targets]
-            if len(classes) > len(self.classes_):
-                batches = [batch.recoded(old_codes) for batch in batches]
-                vote = vote.recoded(old_codes)
-        batches = self._with_rows(X, targets, batches)
-        self._class_factors_ = self._class_factors(classes, batches)
-        self.classes_, self._batches_, self._vote_ = classes, batches, vote
+        batch = self._new_batch(X, task.values)
+        with ADDING:
+            classes, batches, vote = self.classes_, self._batches_, self._vote_
+            if self._n_classes and added is not None:
+                classes, old_codes, new_codes = _united(self.classes_, added)
+                batch = batch.recoded(new_codes)
+                if len(classes) > len(self.classes_):
+                    batches = [each.recoded(old_codes) for each in batches]
+                    vote = vote.recoded(old_codes)
+            batches = appended(batches, batch)
+            factors = self._class_factors(classes, batches)
+            # In one step, since another thread may be taking a snapshot.
+            vars(self).update(
+                classes_=classes, _batches_=batches, _vote_=vote, _class_factors_=factors
+            )
         return self
 
     def _probabilities(self, X: Table | None) -> Iterator[Array]:
@@ -251,7 +257,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
             "Pass fewer rows at a time, or use predict.",
         )
         with threads(self.n_threads):
-            return np.concatenate(list(self._probabilities(X)))
+            return np.concatenate(list(self._snapshot()._probabilities(X)))
 
     def predict(self, X: Table | None) -> Array:
         """Find each row's class. A tie goes to the first in `classes_`.
@@ -270,13 +276,13 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
             check_is_fitted(self)
             flags = np.empty((0, self._n_outputs), np.int64)
             return self._lazily("predict", X, self.classes_ if self._n_classes else flags)
+        model = self._snapshot()
         with threads(self.n_threads):
-            return np.concatenate(
-                [
-                    self.classes_[shares.argmax(axis=1)] if self._n_classes else 1 * (shares > 0.5)
-                    for shares in self._probabilities(X)
-                ]
-            )
+            parts = [
+                model.classes_[shares.argmax(axis=1)] if model._n_classes else 1 * (shares > 0.5)
+                for shares in model._probabilities(X)
+            ]
+        return np.concatenate(parts)
 
     def _check_state(self) -> None:
         if self.classes_.ndim != 1 or not np.array_equal(np.unique(self.classes_), self.classes_):

@@ -86,8 +86,8 @@ def new_batch(
 ) -> Batch:
     """Some rows to index. Their `copies` are found, unless they are known."""
     points, estimates, rows = located
-    if len(points) != len(targets):
-        raise ValueError(f"The learner made {len(points)} points of {len(targets)} rows.")
+    if points.shape[0] != len(targets):
+        raise ValueError(f"The learner made {points.shape[0]} points of {len(targets)} rows.")
     copies = distinct_rows(rows) if copies is None else np.unique(copies, return_inverse=True)[1]
     estimates = None if estimates is None else estimates.astype(points.dtype)
     return Batch(points, targets, weights, copies, estimates)
@@ -147,4 +147,5 @@ def copy_trust(batch: Batch, metric: Any) -> tuple[float, float]:
     first = np.unique(np.where(weights > 0, batch.groups, -1), return_index=True)[1]
     first = first[weights[first] > 0]
     sample = batch.points[first[:: 1 + len(first) // _ROWS_FOR_EXTENT]]
-    return float(_COPY_RADIUS * np.median(metric.pairwise(sample, sample).max(axis=1))), weight
+    farthest = metric.index(sample).query(sample, sample.shape[0])[0][:, -1]
+    return float(_COPY_RADIUS * np.median(farthest)), weight

@@ -5,6 +5,7 @@ from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
@@ -15,9 +16,10 @@ from fastml._anchor.chi2_lmnn import Chi2LMNN
 from fastml._auto.metric import AutoMetric
 from fastml._data.blocks import is_dask_array, is_out_of_core
 from fastml._data.checks import as_floats, finite_result
-from fastml._data.scaling import dense
+from fastml._data.inputs import tidy
 from fastml._maps.chained import IdentityMap
 from fastml._maps.map import Map
+from fastml._neighbors.rows import stacked
 from fastml._runtime.memory import pieces
 from fastml._runtime.notices import warn
 from fastml._typing import Array, Rows, Table
@@ -29,7 +31,7 @@ _MOST_CELLS_LOADED = 2**24
 class Located(NamedTuple):
     """Some rows under a fitted learner."""
 
-    points: Array
+    points: Rows
     estimates: Array | None
     rows: Rows  # as numbers, by which copies are told
 
@@ -68,7 +70,7 @@ def locate(learner: Any, X: Table) -> Located:
     else:
         parts = [_locate_block(learner, X[piece]) for piece in pieces(*X.shape)]
     points, estimates = zip(*filter(None, parts), strict=True)
-    joined = np.vstack(points)
+    joined = stacked(list(points))
     return Located(joined, None if estimates[0] is None else np.vstack(estimates), joined)
 
 
@@ -79,8 +81,11 @@ def _locate_block(learner: Any, block: Array) -> tuple[Array, Array | None] | No
 def _locate(learner: Any, X: Table) -> Located:
     if innermost(learner) is None:
         with np.errstate(over="ignore", invalid="ignore"):
-            output = as_floats("The learner's output", dense(learner.transform(X)))
-        points = finite_result(output).copy()  # it may be X itself
+            output = learner.transform(X)
+            if sparse.issparse(output):
+                points = tidy(output)
+            else:  # it may be X itself
+                points = finite_result(as_floats("The learner's output", output)).copy()
         return Located(points, None, points)
     if isinstance(learner, FrozenEstimator):
         return _locate(learner.estimator, X)

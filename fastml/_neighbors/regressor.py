@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._data.blocks import is_dask_array
 from fastml._neighbors.base import NeighborsEstimator
+from fastml._neighbors.rows import ADDING, appended
 from fastml._neighbors.searches import count_rows
 from fastml._runtime.threads import threads
 from fastml._supervision.reading import read_targets
@@ -141,7 +142,9 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         """
         check_is_fitted(self)
         values = read_targets(y, count_rows(X), None, are_amounts=True)[0].values
-        self._batches_ = self._with_rows(X, values, self._batches_)
+        batch = self._new_batch(X, values)
+        with ADDING:
+            self._batches_ = appended(self._batches_, batch)
         return self
 
     def predict(self, X: Table | None) -> Array:
@@ -161,7 +164,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
             check_is_fitted(self)
             return self._lazily("predict", X, _as_given(np.empty((0, self._n_outputs))))
         with threads(self.n_threads):
-            return _as_given(np.concatenate(list(self._votes(X))))
+            return _as_given(np.concatenate(list(self._snapshot()._votes(X))))
 
 
 def _as_given(values: Array) -> Array:

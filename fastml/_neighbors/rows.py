@@ -1,20 +1,29 @@
 """The indexed rows, in batches, and the search among them."""
 
+import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from fastml._data.checks import finite_result
 from fastml._maps.stored import Stored, expect
 from fastml._search.index import Index
 from fastml._supervision.targets import group_means
 from fastml._supervision.voting import Neighbors
-from fastml._typing import Array
+from fastml._typing import Array, Rows
 
 Indexer: TypeAlias = Callable[[Array], Index]
+
+ADDING = threading.Lock()  # held from reading a model's batches to replacing them
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=ADDING.acquire, after_in_parent=ADDING.release, after_in_child=ADDING.release
+    )
 
 
 class Voters(NamedTuple):
@@ -36,7 +45,7 @@ class Batch(
     They are searched as "all" rows, as those "weighted" above 0, or as "distinct" ones.
     """
 
-    points: Array
+    points: Rows  # sparse only as another library's transformer made them
     targets: Array
     weights: Array | None = None
     groups: Array | None = None
@@ -46,7 +55,7 @@ class Batch(
         self._voters: dict[str, Voters] = {}
 
     def __len__(self) -> int:
-        return len(self.points)
+        return self.points.shape[0]
 
     @property
     def row_weights(self) -> Array:
@@ -101,12 +110,13 @@ class Batch(
     def joined(self, later: Self) -> Self:
         """These rows, and then another batch's."""
         assert self.groups is not None and later.groups is not None
+        estimates = [each for each in (self.estimates, later.estimates) if each is not None]
         return type(self)(
-            np.vstack([self.points, later.points]),
+            stacked([self.points, later.points]),
             np.concatenate([self.targets, later.targets]),
             np.concatenate([self.row_weights, later.row_weights]),
             np.concatenate([self.groups, later.groups + self.groups.max() + 1]),
-            None if self.estimates is None else np.vstack([self.estimates, later.estimates]),  # type: ignore[list-item]
+            np.vstack(estimates) if estimates else None,
         )
 
     def recoded(self, codes: Array) -> Self:
@@ -125,6 +135,11 @@ class Batch(
             expect("weights", self.weights, len(self))
             if self.weights.min() < 0 or not self.weights.any():
                 raise ValueError("its weights are negative, or all zero")
+
+
+def stacked(parts: list[Rows]) -> Rows:
+    """Points of one kind, one part below another."""
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.vstack(parts)
 
 
 def appended(batches: list[Batch], new: Batch) -> list[Batch]:
@@ -150,16 +165,22 @@ class Search:
         parts = []
         for start, voters in zip(self.starts, self.voters, strict=True):
             distances, found = voters.searcher.query(queries, min(k, len(voters.rows)))
-            rows, targets, weights = (
-                voters.rows[found],
-                voters.targets[found],
-                voters.weights[found],
-            )
+            rows, targets, weights = (part[found] for part in voters[:3])
             parts.append(Neighbors(finite_result(distances), start + rows, targets, weights))
         if len(parts) == 1:
             return parts[0]
         near = Neighbors(*map(np.hstack, zip(*parts, strict=True)))
         return near.picked(np.argsort(near.distances, axis=1, kind="stable")[:, :k])
+
+    def within(self, queries: Rows, radius: float) -> tuple[Array, Array, Array]:
+        """Each pair of a query and a row within the radius: query, row and distance."""
+        parts = []
+        for start, voters in zip(self.starts, self.voters, strict=True):
+            distances, found, offsets = voters.searcher.query_radius(queries, radius)
+            asking = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+            parts.append((asking, start + voters.rows[found], distances))
+        asking, rows, distances = map(np.concatenate, zip(*parts, strict=True))
+        return asking, rows, distances
 
     def nearest_others(self, place: int, rows: slice, queries: Array, k: int) -> Neighbors:
         """The same for some rows of the batch at `place`, each without itself."""

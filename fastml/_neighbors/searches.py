@@ -1,7 +1,7 @@
 """What the classifier and the regressor know of their rows, and the searches among them."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,11 +12,11 @@ from fastml._data.parameters import COUNT, number, one_of
 from fastml._estimator import Estimator
 from fastml._maps.map import Map
 from fastml._neighbors import learners
-from fastml._neighbors.rows import Batch, Search
+from fastml._neighbors.rows import Batch, Search, stacked
 from fastml._runtime.memory import pieces, require_memory
 from fastml._runtime.threads import threads
 from fastml._supervision.voting import Neighbors
-from fastml._typing import Array, Table
+from fastml._typing import Rows, Table
 from fastml.base import Learner
 
 _RADIUS = number(lambda value: value >= 0, "from 0 up")
@@ -45,15 +45,24 @@ class Searches(Estimator):
             self._check_columns(X)
         return learners.locate(self.learner_, X)
 
-    def _points(self, X: Table) -> Array:
+    def _points(self, X: Table) -> Rows:
         return self._locate(X).points
 
+    def _snapshot(self) -> Self:
+        """The model as it is now, which rows that another thread adds will not change."""
+        model = object.__new__(type(self))
+        model.__dict__ = self.__dict__.copy()
+        return model
+
+    def _search(self, kind: str) -> Search:
+        return Search(self._batches_, kind, self._metric.index)
+
     def _neighborhoods(
-        self, queries: Array, kind: str, k: int, width: int = 0, place: int | None = None
+        self, queries: Rows, kind: str, k: int, width: int = 0, place: int | None = None
     ) -> Iterator[tuple[slice, Neighbors]]:
         """A few queries at a time. The rows of the batch at `place` do not find themselves."""
-        search = Search(self._batches_, kind, self._metric.index)
-        for piece in pieces(len(queries), 4 * (k + width)):
+        search = self._search(kind)
+        for piece in pieces(queries.shape[0], 4 * (k + width)):
             if place is None:
                 yield piece, search.nearest(queries[piece], k)
             else:
@@ -88,13 +97,12 @@ class Searches(Estimator):
             32.0 * n_queries * k, "This search", "Pass fewer rows, or lower n_neighbors."
         )
         with threads(self.n_threads):
-            asking: list[tuple[int | None, Array]] = list(
-                enumerate(b.points for b in self._batches_)
-            )
+            model = self._snapshot()
+            asking: list[tuple[Any, Rows]] = list(enumerate(b.points for b in model._batches_))
             parts = [
                 (near.distances.astype(queries.dtype), near.rows)
                 for place, queries in (asking if X is None else [(None, self._points(X))])
-                for _, near in self._neighborhoods(queries, "all", k, place=place)
+                for _, near in model._neighborhoods(queries, "all", k, place=place)
             ]
         distances, found = map(np.vstack, zip(*parts, strict=True))
         return (distances, found) if return_distance else found
@@ -154,19 +162,18 @@ class Searches(Estimator):
         check_is_fitted(self)
         _RADIUS.check("radius", radius)
         with threads(self.n_threads):
-            points = np.vstack([batch.points for batch in self._batches_])
-            queries = points if X is None else self._points(X).astype(points.dtype, copy=False)
-            distances, found = np.empty((2, len(queries)), object)
-            for piece in pieces(len(queries), len(points)):
-                block = self._metric.pairwise(queries[piece], points)
-                if X is None:
-                    np.fill_diagonal(block[:, piece], np.inf)
-                for query, row in enumerate(block, piece.start):
-                    # Rounding must not lose a row whose distance is given as the radius.
-                    within = np.flatnonzero(row <= radius * (1 + 64 * np.finfo(row.dtype).eps))
-                    if sort_results:
-                        within = within[np.argsort(row[within], kind="stable")]
-                    distances[query], found[query] = row[within], within
+            model = self._snapshot()
+            queries = stacked([b.points for b in model._batches_]) if X is None else self._points(X)
+            # Rounding must not lose a row whose distance is given as the radius.
+            reach = radius * (1 + 64 * float(np.finfo(queries.dtype).eps))
+            asking, rows, lengths = model._search("all").within(queries, reach)
+        order = np.lexsort((rows, lengths, asking) if sort_results else (rows, asking))
+        order = order[asking[order] != rows[order]] if X is None else order
+        ends = np.searchsorted(asking[order], np.arange(1, queries.shape[0]))
+        distances, found = (
+            np.fromiter(np.split(part[order], ends), object)
+            for part in (lengths.astype(queries.dtype), rows)
+        )
         return (distances, found) if return_distance else found
 
 

@@ -27,7 +27,9 @@ from fastml._typing import Array, Rows
 _TINY = 1e-300  # stands in for a divisor of 0
 
 
-def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str], columns: Array | None = None) -> None:
+def export(
+    fitted: Map, n_inputs: int, path: str | os.PathLike[str], columns: Array | None = None
+) -> None:
     """Write the map's `transform`, of all the inputs or of some `columns`, as an ONNX file."""
     # Distances from inner products cancel, and need float64. A product alone does not.
     graph = Graph(np.float32 if type(fitted) is LinearMap else np.float64, n_inputs)

@@ -26,6 +26,9 @@ class Index(Protocol):
     def query(self, queries: Array, k: int) -> tuple[Array, Array]:
         """The k nearest rows to each embedded query: distances, then indices."""
 
+    def query_radius(self, queries: Array, radius: float) -> tuple[Array, Array, Array]:
+        """The rows within a radius: distances, indices, and where each query's begin."""
+
 
 class ExactIndex:
     """Finite rows under the "sqeuclidean", "chi2" or "fisher" (on square roots) distance.
@@ -201,6 +204,15 @@ class LocalIndex:
         ]
         squared, neighbors = map(np.vstack, zip(*found, strict=True))
         return np.sqrt(squared), neighbors
+
+    def query_radius(self, queries: Array, radius: float) -> tuple[Array, Array, Array]:
+        """The rows within a radius: distances, indices, and where each query's begin."""
+        parts = []
+        for piece in self._pieces(queries):
+            is_within = (block := self.distances(queries[piece])) <= radius
+            parts.append((block[is_within], is_within.nonzero()[1], is_within.sum(axis=1)))
+        distances, found, counts = map(np.concatenate, zip(*parts, strict=True))
+        return distances, found, np.append(0, counts.cumsum())
 
 
 def without(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ _MOST_ROWS = 10_000
 
 
 def _learn(problem: Problem) -> Variants:
-    """For a column of noise, n times its squared correlations with t targets sum to a chi-square."""
+    """For a column of noise, n times its squared correlations with the targets is a chi-square."""
     rows, task = problem.task.subset(np.arange(min(len(problem.task), _MOST_ROWS)))
     X, weights, d = problem.X[rows], task.capped_weights, problem.X.shape[1]
     means, spread = task.mean(weights), column_moments(X)[1]

@@ -1,15 +1,14 @@
 """Which rows should pick which, from classes or from pairs: in batches, and held out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from fastml._data.tuples import Pairs, on_named_rows
-from fastml._select.pair_folds import linked_groups
 from fastml._select.splits import Split
 from fastml._supervision.new_classes import class_task
 from fastml._supervision.pairs import PairTask

@@ -26,7 +26,9 @@ def migrate(state: dict[str, Any], kind: type) -> dict[str, Any]:
     if "map" in stored:
         stored["map"] = _map(stored["map"])
     if "map" in stored and is_kind(kind, "AutoMetric"):
-        stored["reader"] = _reader(attributes.pop("categories_", None), attributes["n_features_in_"])
+        stored["reader"] = _reader(
+            attributes.pop("categories_", None), attributes["n_features_in_"]
+        )
         stored["summary"] = _summary(attributes.get("validation_scores_"))
     if "batches" in stored:
         stored = _predictor(stored, parameters["weights"], attributes)
