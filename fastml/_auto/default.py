@@ -20,7 +20,7 @@ from fastml._select.choice import select
 from fastml._select.scores import Scores
 from fastml._select.splits import held_rows
 from fastml._supervision import twins
-from fastml._supervision.amounts import Units, standardized
+from fastml._supervision.amounts import Units, standardized, wild_rows, without_rows
 from fastml._supervision.examples import Examples
 from fastml._supervision.new_classes import NewClasses, class_task
 from fastml._supervision.pairs import PairTask
@@ -63,15 +63,13 @@ def fit_default(
     is_search = isinstance(task, PairTask) or settings.generalize == "classes"
     judged: Task = task
     if isinstance(task, Targets):
+        task, units = standardized(_without_wild_rows(task, X, categories, log))
         examples = Examples.of(X, task, seed, may_hold_out_copies=not is_search)
         X = examples.X
     encoders = scalings(X, categories, is_search)
     encoded = _encoded(first := next(iter(encoders.values())), X)
-    if examples is not None:
-        targets, units = standardized(examples.task, encoded)
-        examples.task = targets
-        are_independent = task.groups is not None or task.given_splits is not None  # type: ignore[union-attr]
-        if not (are_independent or examples.holds_out_copies):
+    if examples is not None and isinstance(task, Targets):
+        if task.groups is None and task.given_splits is None and not examples.holds_out_copies:
             examples, encoded, has_twins = _without_twins(examples, encoded, not is_search, log)
         X, judged = examples.X, examples.task
         if isinstance(judged, Classes):
@@ -103,6 +101,18 @@ def _encoded(encoder: ColumnEncoder | SparseEncoder, X: Rows) -> Rows:
     for piece in pieces(*encoded.shape):
         encoded[piece] = encoder.transform(X[piece])
     return encoded
+
+
+def _without_wild_rows(task: Targets, X: Rows, categories: Categories, log: Log) -> Targets:
+    def points() -> Rows:
+        return _encoded(next(iter(scalings(X, categories, False).values())), X)
+
+    if len(wild := wild_rows(task, points)):
+        size = np.abs(task.values[wild]).max()
+        log.note(
+            "Left out", f"{counted(len(wild), 'row')} with a wild target, as large as {size:g}"
+        )
+    return without_rows(task, wild)
 
 
 def _without_twins(
@@ -147,10 +157,8 @@ def _better_scaling(
 
 
 def _note_rows(examples: Examples, log: Log) -> None:
-    n_rows, n_distinct = (
-        np.count_nonzero(examples.copies >= 0),
-        len(np.unique(examples.copies[examples.copies >= 0])),
-    )
+    copies = examples.copies[examples.copies >= 0]
+    n_rows, n_distinct = len(copies), len(np.unique(copies))
     if n_distinct < n_rows:
         usual = ", and a new copy is taken for the usual query" * examples.holds_out_copies
         log.note("Rows", f"{n_distinct:,} of {n_rows:,} are distinct{usual}")

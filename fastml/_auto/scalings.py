@@ -16,7 +16,7 @@ from fastml._typing import Array, Rows
 
 STANDARDIZED, OWN_UNIT = "standardized", "in their own unit"
 _WIDEST_DENSE, _DENSEST_SPARSE = 1024, 0.1
-_SPARE_COLUMNS = 1024
+_SPARE_COLUMNS = 4096
 _KNEE = 2.0  # standard deviations
 _TAIL_SHARE, _FENCE = 0.02, 2.0
 _OTHER_UNIT = 4  # times the usual range of a column
@@ -117,7 +117,8 @@ def _sparse_scalings(X: Rows) -> dict[str, ColumnEncoder | SparseEncoder]:
     ranges[filled], spread[filled] = bulk.ranges, bulk.spread
     sizes[filled] = np.maximum(-bulk.least, bulk.greatest)
     unit = 2 * np.quantile(ranges, 0.75, method="lower")
-    own = 1 / np.where(ranges > _OTHER_UNIT * unit / 2, 2 * ranges, unit)
+    # A rare column shows little of its range, so another unit must be plainer than among dense ones.
+    own = 1 / np.where(ranges > _OTHER_UNIT**2 * unit / 2, 2 * ranges, unit)
     n_spare = min(X.shape[1] - len(columns), _SPARE_COLUMNS)
     encoder = SparseEncoder(columns.astype(np.int64), np.append(own, 1 / unit), n_spare, 0.0)
     return {

@@ -1,6 +1,7 @@
 """The default metric of encoded rows: a view of the columns, perhaps beside an estimate."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ from fastml._supervision.task import Placement
 from fastml._supervision.voting import vote
 from fastml._typing import Array
 
-_ESTIMATE_WEIGHTS = {"a heavy": 2.0, "a light": 0.5}  # its spread over the view's
+_ESTIMATE_WEIGHTS = {"a heavy": 3.0, "a light": 0.5}  # its spread over the view's
 _ALWAYS_ESTIMATED = 8000  # rows. Of more, the anchors are a minority.
 _SAMPLE = 4000
 _VOTERS = 20
@@ -59,9 +60,9 @@ def select_metric(
     problem: Problem, n_components: int | None, has_twins: bool, log: Log
 ) -> Selected:
     """Learn every view that suits, and any estimate, and keep what held-out rows favour."""
-    plain, trials = plain_view(problem), _Trials(problem, n_components)
+    plain, trials = plain_view(problem), _Trials(problem, None)
     if not plain.splits:
-        return trials.selected(Metric(plain), None)
+        return _Trials(problem, n_components).selected(Metric(plain), None)
     views = [plain]
     for candidate in log.steps([each for each in CANDIDATES if each.suits(problem)], "views"):
         if (sketch := candidate.sketch(problem)) is not None:
@@ -85,7 +86,10 @@ def select_metric(
         if trials.add_estimate(useful, choice.winner):
             log.step("choice")
             guided = [Metric(choice.winner.view, weight) for weight in _ESTIMATE_WEIGHTS]
-            choice = select([metrics[0], *guided, *metrics[1:]], trials.score)
+            metrics[1:1] = guided
+    if n_components is not None:
+        trials.reduce_to(n_components)
+    choice = select(metrics, trials.score)
     return trials.selected(choice.winner, choice)
 
 
@@ -120,6 +124,10 @@ class _Trials:
     estimate: Estimate | None = None
     _scores: dict[Metric, Scores] = field(default_factory=dict)
 
+    def reduce_to(self, n_components: int) -> None:
+        """From now on, judge the points' leading axes."""
+        self.n_components, self._scores = n_components, {}
+
     def add_estimate(self, views: list[View], best: Metric) -> bool:
         """Fit it, unless the rows are many and a trial shows that it adds nothing to their vote."""
         estimator, task = Estimator(self.problem), self.problem.task
@@ -131,10 +139,18 @@ class _Trials:
             if not task.judge(blended, estimator.tried).beats(task.judge(voted, estimator.tried)):
                 return False
         self.estimate = estimator.fit(terms)
-        self._estimates = self.estimate.map.estimates(self.problem.X)
-        # An estimate that hardly varies knows nothing, and must not be magnified.
-        self._unit = max(_spread(self.estimate.map.points(self._estimates)), 0.1)
         return True
+
+    @cached_property
+    def _estimates(self) -> Array:
+        assert self.estimate is not None
+        return self.estimate.map.estimates(self.problem.X)
+
+    @cached_property
+    def _unit(self) -> float:
+        """An estimate that hardly varies knows nothing, and must not be magnified."""
+        assert self.estimate is not None
+        return max(_spread(self.estimate.map.points(self._estimates[:_SAMPLE])), 0.1)
 
     def _guided(self, view: Map, metric: Metric) -> GuidedMap | None:
         if self.estimate is None:

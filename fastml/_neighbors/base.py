@@ -107,14 +107,15 @@ class NeighborsEstimator(Searches):
         if isinstance(self.learner_, AutoMetric):
             batch, held, left_out = fitting.fit_with_default(self.learner_, given)
         else:
-            needs_held = size is None or self.weights == "auto"
+            needs_held = size is None or (size > 1 and self.weights == "auto")
             batch, held, left_out = fitting.fit_with(self.learner_, given, needs_held, not size)
         self._note_columns(X)
         self._batches_ = [batch]
         if learners.innermost(self.learner_) is None:
             self._plain_ = IdentityMap(batch.points.shape[1])
         if held is None:
-            self._vote_, self.n_neighbors_ = FixedVote(self.weights), size or 1
+            weighting = "uniform" if size == 1 else self.weights
+            self._vote_, self.n_neighbors_ = FixedVote(weighting), size or 1
             return
         self._vote_, self.n_neighbors_ = vote, _ = fit_vote(held, self.weights, size)
         assert batch.groups is not None

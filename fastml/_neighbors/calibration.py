@@ -45,6 +45,8 @@ class HeldOut(NamedTuple):
 
 def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int]:
     """The vote, and the number of distinct rows in it unless that `size` is given."""
+    if size == 1:
+        return FixedVote("uniform"), 1
     if weighting != "auto":
         return FixedVote(weighting), size or _fixed_size(held, weighting)
     task, units = held.task, held.units
@@ -54,8 +56,8 @@ def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int
     vote.classes = np.arange(task.n_classes) if task.n_classes else None
     if units is not None:
         vote.prior, vote.units = units.shift + units.scale * prior, np.array(units[:2])
-        vote.bounds, vote.limits = units.bounds, units.limits
-    if not held.placements or size == 1:
+        vote.bounds = units.bounds
+    if not held.placements:
         return vote, size or 1
     for depth in [size] if size else [_USUAL_SIZE, _SIZES[-1]]:  # a deep search is slow
         poll = _Poll(held, int(min(depth, len(task) - 1)))

@@ -1,5 +1,6 @@
 """A predictor's fit: its learner, its indexed rows, and held-out rows for its vote."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from fastml._neighbors.calibration import HeldOut
 from fastml._neighbors.rows import Batch
 from fastml._runtime.notices import silenced
 from fastml._supervision import twins
-from fastml._supervision.amounts import standardized
+from fastml._supervision.amounts import standardized, wild_rows, without_rows
 from fastml._supervision.examples import Examples, distinct_rows
 from fastml._supervision.targets import Targets
 from fastml._supervision.task import Placement
@@ -52,6 +53,7 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
         batch = new_batch(located, given.task.values, given.sample_weight, examples.copies)
     else:
         batch = new_batch(learners.locate(metric, given.X), given.task.values, given.sample_weight)
+    _silence_wild_rows(batch, given.task)
     if not (found.judged_by_vote and examples.task.target == given.task.target):
         return Fitted(batch, held_out_rows(None, given, batch, batch.points))
     held = HeldOut(examples.task, selected.placements, found.units, has_twins=found.has_twins)
@@ -74,11 +76,18 @@ def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -
     batch = new_batch(located, given.task.values, given.sample_weight)
     if not needs_held:
         return Fitted(batch, None)
+    _silence_wild_rows(batch, given.task)
     index = learners.metric_of(learner, batch.points.shape[1]).index
     held = held_out_rows(learner if may_try else None, given, batch, located.rows)
     return Fitted(
         batch, held._replace(placements=[p._replace(index=index) for p in held.placements])
     )
+
+
+def _silence_wild_rows(batch: Batch, task: Targets) -> None:
+    """A search still finds them, but they have no vote."""
+    if len(wild := wild_rows(task, lambda: batch.points)):
+        batch.weights = without_rows(task, wild).weights
 
 
 def new_batch(
@@ -99,7 +108,8 @@ def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> 
     It merges, in the batch too, rows that differ only by a jitter.
     """
     assert batch.groups is not None
-    examples = Examples.of(batch.groups[:, None].astype(float), given.task, seed=0)
+    task, units = standardized(replace(given.task, weights=batch.row_weights))
+    examples = Examples.of(batch.groups[:, None].astype(float), task, seed=0)
     origin = examples.origin
     if not np.isnan(rows.sum()):
         near = twins.Neighborhoods(rows[origin])
@@ -110,7 +120,7 @@ def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> 
                 np.unique(examples.copies, return_inverse=True)[1],
             )
     points = batch.points[origin]
-    task, units = standardized(examples.task, points)
+    task = examples.task
     splits = task.splits(0, enough=0)
     if splits and learner is not None and _is_worth_a_trial(learner, given, len(task)):
         seen = origin[splits[0].fitted]

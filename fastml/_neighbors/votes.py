@@ -72,7 +72,7 @@ class SoftVote(
     tag="soft vote",
     fields=(
         *("sharpness", "prior", "prior_weight", "estimate_share", "copy_radius", "copy_weight"),
-        *("doubt", "classes", "units", "bounds", "limits", "distinct"),
+        *("doubt", "classes", "units", "bounds", "distinct"),
     ),
 ):
     """A neighbour's vote is its weight times exp(-sharpness * (distance - least distance)).
@@ -89,11 +89,9 @@ class SoftVote(
     copy_weight: float = 1.0  # the weight of one copy
     doubt: float = 1e-6
     classes: Array | None = None  # the codes of the fitted classes, among those added since
-    # For amounts, each (2, t): the estimate's shift and scale, the range that it may not leave,
-    # and the range to which a wild target is cut when it votes.
+    # For amounts, each (2, t): the estimate's shift and scale, and the range that it may not leave.
     units: Array | None = None
     bounds: Array | None = None
-    limits: Array | None = None
     distinct: bool = True
 
     @property
@@ -116,8 +114,7 @@ class SoftVote(
         votes = near.weights * np.exp(self.sharpness * (near.distances[:, :1] - near.distances))
         fitted_votes = np.where(near.rows < n_fitted, votes, 0)
         fitted_weight = self.prior_weight + fitted_votes.sum(axis=1, keepdims=True)
-        tamed = near.targets if self.limits is None else near.targets.clip(*self.limits)
-        totals = tally(fitted_votes, tamed, n_classes)
+        totals = tally(fitted_votes, near.targets, n_classes)
         totals += self.prior_weight * self._widened(self.prior[None], n_classes)
         if self.estimate_share and estimates is not None:
             estimated = self.estimated(estimates, n_classes)
@@ -127,7 +124,6 @@ class SoftVote(
         if self.classes is not None and n_classes != len(self.classes):
             results = self._with_new_classes(results, near)
         if self.copy_radius:
-            near = near._replace(targets=near.targets if self.limits is None else tamed)
             results = towards_copies(results, near, self.copy_radius, self.copy_weight, n_classes)
         return results
 
@@ -149,7 +145,7 @@ class SoftVote(
         if self.classes is not None:
             expect("vote's classes", self.classes, None, indices_below=n_inputs)
         expect("prior", self.prior, n_inputs if self.classes is None else len(self.classes))
-        for ranges in (self.units, self.bounds, self.limits):
+        for ranges in (self.units, self.bounds):
             if ranges is not None:
                 expect("vote's ranges", ranges, 2, n_inputs)
         BOOLEAN.check("distinct", self.distinct)

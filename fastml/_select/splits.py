@@ -34,7 +34,8 @@ def deal(strata: Array, groups: Array, n_folds: int, enough: int, seed: int) -> 
     some_group[strata] = groups
     can_judge = (np.bincount(strata, groups != some_group[strata]) > 0)[strata]
     stratum_of = np.zeros(groups.max() + 1, np.int64)
-    stratum_of[groups] = rng.permutation(strata.max() + 1)[strata]
+    _, first, kind = np.unique(strata, return_index=True, return_inverse=True)
+    stratum_of[groups] = first[kind]  # so that the strata's names decide nothing
     order = np.lexsort((rng.random(len(stratum_of)), stratum_of))
     folds = (np.argsort(order) % n_folds)[groups]
     splits: list[Split] = []

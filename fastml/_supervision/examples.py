@@ -91,4 +91,4 @@ def _chance_makes_copies(X: Rows, copies: Array, seed: int) -> bool:
 
 
 def _as_bytes(X: Array) -> Array:
-    return np.ascontiguousarray(X).view(np.dtype((np.void, X[0].nbytes))).ravel()
+    return np.add(X, 0, order="C").view(np.dtype((np.void, X[0].nbytes))).ravel()  # -0 + 0 is 0

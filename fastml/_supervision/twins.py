@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from fastml._data.scaling import dense
 from fastml._runtime.memory import pieces
@@ -50,11 +51,6 @@ class Neighborhoods:
             yield rows, *self.of(rows)
 
 
-def _count_steps(X: Array) -> Array:
-    """For each column, its distinct values less one."""
-    return np.count_nonzero(np.diff(np.sort(X, axis=0), axis=0) > 0, axis=0)
-
-
 def _linked(links: list[tuple[Array, Array]], n: int) -> Array:
     return linked_groups(np.vstack([np.column_stack(ends) for ends in links]), n)
 
@@ -82,11 +78,13 @@ def interpolated_originals(near: Neighborhoods, X: Rows, strata: Array) -> Array
 
     X holds the rows as given, since any bend in their scaling would hide the segments.
     """
-    some = dense(X[:_TRIAL_ROWS])
-    columns = np.argsort(-_count_steps(some) * ~np.isnan(some).any(axis=0), kind="stable")[
-        :_LINE_COLUMNS
-    ]
-    cells = np.nan_to_num(dense(X[:, columns]).astype(np.float64))
+    if sparse.issparse(X):
+        used, counts = np.unique(X.indices, return_counts=True)
+        X = dense(X[:, used[np.argsort(-counts, kind="stable")[:_LINE_COLUMNS]]])
+    some = X[:_TRIAL_ROWS]
+    n_steps = np.count_nonzero(np.diff(np.sort(some, axis=0), axis=0) > 0, axis=0)
+    columns = np.argsort(-n_steps * ~np.isnan(some).any(axis=0), kind="stable")[:_LINE_COLUMNS]
+    cells = np.nan_to_num(X[:, columns].astype(np.float64))
     cells /= np.abs(cells).max(axis=0).clip(1e-300)
     cells /= cells.std(axis=0).clip(1e-12)
     rows = np.arange(len(near.trial[1]))

@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import fastml
 from fastml import AutoMetric, MetricKNNClassifier, MetricKNNRegressor, Pairs
-from fastml._auto import metric, recipe
+from fastml._auto import metric
 
 
 @pytest.fixture
@@ -132,13 +132,13 @@ def test_narrow_sparse_rows_give_the_dense_model(iris):
 
 def test_wide_sparse_rows_with_classes_or_values(rng):
     topics = np.arange(240) % 3
-    rates = np.where(np.arange(600) % 30 == topics[:, None], 0.5, 0.01)
+    rates = np.where(np.arange(1200) % 30 == topics[:, None], 0.3, 0.01)
     X = sparse.csr_array(rng.poisson(rates).astype(float))
     for model in MetricKNNClassifier(), MetricKNNRegressor():
         assert model.fit(X[:180], topics[:180]).score(X[180:], topics[180:]) > 0.8
         assert model.feature_importances_.argmax() % 30 < 3
     with pytest.raises(ValueError, match="NaN"):
-        model.predict(np.full((1, 600), np.nan))
+        model.predict(np.full((1, 1200), np.nan))
 
 
 def test_pairs_of_a_frames_rows(orders, rng):
@@ -161,21 +161,59 @@ def test_a_fit_reads_only_a_sample_of_a_file(tmp_path, monkeypatch, rng):
     assert learner.feature_importances_.argmax() == 3
 
 
-def test_whole_amounts_are_classes_with_a_warning_that_names_the_cure(rng):
+def test_whole_amounts_are_values_unless_a_classifier_is_asked_for(rng):
     X = rng.normal(size=(100, 2))
     prices = (1000 + 40 * X[:, 0]).astype(int)
-    with pytest.warns(UserWarning) as caught:
+    with pytest.warns(UserWarning, match="use MetricKNNRegressor"):
         MetricKNNClassifier().fit(X, prices)
-        AutoMetric().fit(X, prices)
-    messages = "\n".join(str(warning.message) for warning in caught)
-    assert messages.count("use MetricKNNRegressor") == messages.count('target="values"') == 1
-    assert AutoMetric(target="values").fit(X, prices).validation_scores_["chosen"] > 0.9
+    learner = AutoMetric().fit(X, prices)
+    assert learner.target_ == "values"
+    assert learner.validation_scores_["chosen"] > 0.9
 
 
-def test_importances_from_a_sample_of_the_paired_rows(iris, monkeypatch, rng):
-    monkeypatch.setattr(recipe, "_SAMPLE", 50)
+def test_many_numbered_classes_are_not_amounts(rng):
+    y = np.arange(300) % 60
+    assert (
+        AutoMetric().fit(rng.normal(size=(60, 8))[y] + rng.normal(0, 0.3, (300, 8)), y).target_
+        == "classes"
+    )
+
+
+def test_importances_from_pairs(iris, rng):
     X, y = np.column_stack([iris[0], rng.normal(size=150)]), iris[1]
     indices = rng.integers(150, size=(200, 2))
     indices = indices[indices[:, 0] != indices[:, 1]]
     learner = AutoMetric().fit(X, Pairs(indices, y[indices[:, 0]] == y[indices[:, 1]]))
     assert learner.feature_importances_.argmin() == 4
+
+
+def test_the_plain_metric_is_the_standardized_columns_and_their_shares(rng):
+    y = np.arange(200) % 2
+    X = pd.DataFrame({"grams": 1000 * (y + 0.01 * rng.random(200)), "side": np.where(y, "l", "r")})
+    learner = AutoMetric().fit(X, y)
+    assert ["Chosen", "plain"] in learner.summary().lines
+    assert_allclose(learner.feature_importances_, [2 / 3, 1 / 3], atol=0.01)  # variances 1 and 1/2
+
+
+def test_the_summary_tells_what_was_read_tried_and_chosen(orders, tmp_path):
+    model = MetricKNNClassifier().fit(*orders)
+    text = str(model.summary())
+    assert "400 rows of 5 columns" in text
+    assert f"accuracy {model.learner_.validation_scores_['chosen']:.3f}" in text
+    assert {"Tried", "Chosen", "Predicts by"} < {topic for topic, _ in model.summary().lines}
+    model.save(tmp_path / "model")
+    assert str(fastml.load(tmp_path / "model").summary()) == text
+
+
+def test_a_columns_name_stays_text_in_a_notebook(orders):
+    page = (
+        AutoMetric().fit(orders[0].rename(columns={"id": "<b>"}), orders[1]).summary()._repr_html_()
+    )
+    assert "&lt;b&gt;" in page
+    assert "<b>" not in page
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+def test_a_progress_bar_only_when_asked(verbose, iris, capsys):
+    MetricKNNClassifier(verbose=verbose).fit(*iris)
+    assert ("100%" in capsys.readouterr().err) == verbose

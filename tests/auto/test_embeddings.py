@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
@@ -12,8 +12,6 @@ from sklearn.preprocessing import normalize
 
 import fastml
 from fastml import AutoMetric, MetricKNNClassifier, retrieval_scores
-from fastml._auto import shares
-from fastml._auto.embeddings import fit_embedding
 
 
 def blobs(rng, n_classes, size, width, noise, style=0.0):
@@ -74,7 +72,7 @@ def test_other_digits_are_found_no_worse_than_by_pixels():
     X, y = load_digits(return_X_y=True)
     metric = AutoMetric(generalize="classes", random_state=0).fit(X[y < 5], y[y < 5])
     learned, raw = (retrieval_scores(Z, y[y > 4]) for Z in (metric.transform(X[y > 4]), X[y > 4]))
-    assert learned == pytest.approx(raw, abs=0.003)
+    assert all(learned[name] > raw[name] - 0.003 for name in raw)
 
 
 @pytest.mark.parametrize("n_components", [None, 20])
@@ -109,23 +107,6 @@ def test_the_model_ignores_threads_and_survives_saving(rng, tmp_path, n_componen
     assert_array_equal(fastml.load(tmp_path / "model").transform(queries), one.transform(queries))
 
 
-def test_a_sample_of_anchors_leaves_out_no_class(rng, monkeypatch):
-    monkeypatch.setattr(shares, "_MOST_ANCHORS", 30)
-    codes = np.repeat(np.arange(6), [200, 2, 2, 2, 2, 2])
-    model = shares.KernelModel.of(rng.normal(size=(210, 3)), codes, np.ones(210), 0)
-    assert_array_equal(model.targets.sum(axis=0), [20, 2, 2, 2, 2, 2])
-
-
-def test_a_weight_counts_as_copies_in_the_kernel_model(rng):
-    X, codes, counts = rng.normal(size=(30, 3)), np.arange(30) % 3, rng.integers(1, 4, size=30)
-    weighted = shares.KernelModel.of(X, codes, counts, 0)
-    kernel = np.exp(-cdist(*[np.repeat(X, counts, axis=0)] * 2, "sqeuclidean"))
-    targets = np.eye(3)[np.repeat(codes, counts)]
-    copied = kernel @ np.linalg.solve(kernel + 0.1 * counts.mean() * np.eye(len(kernel)), targets)
-    found = weighted.kernel @ weighted.solve(0.1)
-    assert_allclose(np.repeat(found, counts, axis=0), copied, atol=1e-6)
-
-
 @pytest.mark.parametrize("codes", [[0, 0, 1], [0, 0, 2, 2, 5] * 2], ids=str)
 @pytest.mark.parametrize("width", [1, 20, 1100])
 @pytest.mark.parametrize("generalize", ["rows", "classes"])
@@ -133,11 +114,33 @@ def test_a_weight_counts_as_copies_in_the_kernel_model(rng):
 def test_very_little_data_still_gives_a_map(rng, codes, width, generalize, container):
     X = container(rng.normal(size=(len(codes), width)))
     for k in (None, min(width, 18)):
-        options = {"n_components": k, "generalize": generalize, "seed": 0}
-        fitted = fit_embedding(X, np.array(codes), np.ones(len(codes)), **options).map
-        fitted.check(width)
-        assert np.isfinite(fitted.transform(X)).all()
-        assert k in (None, fitted.n_outputs)
+        metric = AutoMetric(k, generalize=generalize).fit(X, codes)
+        metric._check_loaded()
+        assert np.isfinite(Z := metric.transform(X)).all()
+        assert k in (None, Z.shape[1])
+
+
+def test_a_search_among_new_classes_of_documents_is_no_worse_than_plain(rng):
+    X, y, _, _ = documents(rng, 40, 8)
+    metric = AutoMetric(generalize="classes").fit(X[y < 25], y[y < 25])
+    learned, plain = (
+        retrieval_scores(Z, y[y >= 25]) for Z in (metric.transform(X[y >= 25]), X[y >= 25])
+    )
+    assert learned["precision_at_1"] >= plain["precision_at_1"] - 0.02
+
+
+@pytest.mark.parametrize("change", ["a gap", "lengths", "a column"])
+def test_embeddings_that_are_not_quite_unit_rows(change, rng):
+    X, y, queries, labels = blobs(rng, 20, 12, 64, 1.6)
+    clean = retrieval_scores(AutoMetric().fit(X, y).transform(queries), labels)["map_at_r"]
+    if change == "a gap":
+        X[3, 4] = np.nan
+    elif change == "lengths":
+        X, queries = (rows * rng.normal(1, 0.03, (len(rows), 1)) for rows in (X, queries))
+    else:
+        X, queries = (np.c_[rows, rng.integers(200, size=len(rows))] for rows in (X, queries))
+    found = retrieval_scores(AutoMetric().fit(X, y).transform(queries), labels)["map_at_r"]
+    assert found > clean - 0.05
 
 
 def test_counts_in_texts_of_unequal_length_are_no_worse_than_plain(rng):

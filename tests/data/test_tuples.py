@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 
 from fastml import ITML, SCML, Pairs, Quadruplets, Triplets
 from fastml._data import tuples
-from fastml._select.pair_folds import linked_groups, pair_folds
 from fastml._runtime import memory
+from fastml._select.pair_folds import linked_groups, pair_folds
 
 
 @pytest.mark.parametrize(

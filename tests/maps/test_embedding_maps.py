@@ -3,20 +3,30 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 from fastml._maps.chained import ChainedMap, IdentityMap
 from fastml._maps.cosine import CosineMap
-from fastml._maps.shares import ShareMap
-from fastml._maps.similarity import Gaussian
+from fastml._maps.damped import DampedMap
+from fastml._maps.estimate import EstimateMap, GuidedMap, KernelSum
+from fastml._maps.sparse import FoldedMap
 
 rng = np.random.default_rng(0)
 X, ANCHORS, COEFFICIENTS, L = (rng.normal(size=s) for s in ((7, 4), (9, 4), (9, 5), (3, 4)))
-SHARES = ShareMap(Gaussian(ANCHORS, np.full(9, 0.3)), COEFFICIENTS)
+TERM = KernelSum(None, None, 0.5, "gaussian", 0.5 * ANCHORS, COEFFICIENTS)
+ESTIMATES = {
+    link: EstimateMap([TERM], np.arange(5.0) / 5, link, COEFFICIENTS[:4] / 3, 1.5)
+    for link in ("softmax", "logistic", "identity")
+}
+DAMPED = DampedMap(np.ones(4), np.linalg.qr(L.T)[0][:, :2], np.array([0.2, 0.5]), True)
 MAPS = [
     IdentityMap(4),
     CosineMap(L, np.ones(3)),
-    SHARES,
-    ChainedMap(SHARES, CosineMap(COEFFICIENTS[:3], np.zeros(3))),
+    DAMPED,
+    FoldedMap(np.array([0, 1, 1, 2]), np.array([1.0, -1, 1, 1])),
+    *ESTIMATES.values(),
+    GuidedMap(DAMPED, ESTIMATES["softmax"], 2.0),
+    ChainedMap(ESTIMATES["softmax"], CosineMap(COEFFICIENTS[:3], np.zeros(3))),
 ]
 
 
@@ -35,9 +45,11 @@ def test_a_map_of_other_columns_is_refused(fitted):
         fitted.check(5)
 
 
-def test_shares_are_the_roots_of_a_softmax():
-    odds = np.exp(np.exp(-0.3 * cdist(X, ANCHORS, "sqeuclidean")) @ COEFFICIENTS)
-    assert_allclose(SHARES.transform(X) ** 2, odds / odds.sum(axis=1, keepdims=True))
+def test_an_estimate_is_a_softmax_and_its_points_the_roots_of_a_sharper_one():
+    sums = np.exp(-0.25 * cdist(X, ANCHORS, "sqeuclidean")) @ COEFFICIENTS
+    sums += X @ COEFFICIENTS[:4] / 3 + np.arange(5) / 5
+    assert_allclose(ESTIMATES["softmax"].estimates(X), softmax(sums, axis=1))
+    assert_allclose(ESTIMATES["softmax"].transform(X) ** 2, softmax(1.5 * sums, axis=1))
 
 
 def test_a_direction_survives_any_length():

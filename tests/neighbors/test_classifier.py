@@ -23,7 +23,8 @@ def test_matches_scikit_learn_after_any_transformer(weights, wine):
 
 
 def test_linear_votes_fall_to_zero_at_the_next_row():
-    model = MetricKNNClassifier(EUCLIDEAN, 2).fit([[1], [4], [5], [9]], list("abab"))
+    model = MetricKNNClassifier(EUCLIDEAN, 2, weights="linear")
+    model.fit([[1], [4], [5], [9]], list("abab"))
     assert_allclose(model.predict_proba([[0]]), [[0.8, 0.2]])
 
 

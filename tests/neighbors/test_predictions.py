@@ -1,6 +1,8 @@
 """Probabilities, weights, copies, searches, wrapped learners and added rows."""
 
 import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import numpy as np
@@ -8,7 +10,7 @@ import pandas as pd
 import pytest
 from catalogue import peak_megabytes
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
+from scipy import sparse, special
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import balanced_accuracy_score, log_loss
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
@@ -18,7 +20,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 import fastml
 from fastml import MetricKNNClassifier, MetricKNNRegressor
 from fastml._auto import metric
-from fastml._neighbors import base
+from fastml._neighbors import learners
 
 EUCLIDEAN = FunctionTransformer()
 
@@ -177,7 +179,7 @@ def test_nullable_labels_come_back_as_given(dtype, kind, iris):
 def test_adding_rows_is_as_indexing_them_all(kind, iris, tmp_path):
     X, y = iris[0][::-1], iris[1][::-1]  # the added class sorts first
     learner = FrozenEstimator(fastml.LMNN().fit(X, y))
-    whole, grown = kind(learner, 5).fit(X, y), kind(learner, 5).fit(X[:80], y[:80])
+    whole, grown = (kind(learner, 5, weights="linear").fit(X[:n], y[:n]) for n in (150, 80))
     for start in range(80, 150, 7):
         grown.add(X[start : start + 7], y[start : start + 7]).predict(X[:1])
     grown.save(tmp_path / "grown")
@@ -215,7 +217,7 @@ def test_a_refused_addition_changes_nothing(iris):
 
 @pytest.mark.parametrize("kind", [MetricKNNClassifier, MetricKNNRegressor])
 def test_rows_in_a_file_or_in_dask_give_the_same_model(kind, iris, tmp_path, monkeypatch):
-    monkeypatch.setattr(base, "_MOST_CELLS_LOADED", 100)
+    monkeypatch.setattr(learners, "_MOST_CELLS_LOADED", 100)
     monkeypatch.setattr(metric, "_FEWEST_SAMPLED", 100)
     monkeypatch.setattr(metric, "_MOST_SAMPLED", 100)
     X, y = iris
@@ -230,3 +232,33 @@ def test_rows_in_a_file_or_in_dask_give_the_same_model(kind, iris, tmp_path, mon
         lazy = getattr(expected, method)(chunked)
         assert isinstance(lazy, da.Array)
         assert_allclose(lazy.compute(), getattr(expected, method)(X), atol=1e-6)
+
+
+def test_threads_may_add_new_classes_while_others_predict(rng):
+    X = 10.0 * np.arange(203)[:, None]
+    model = MetricKNNClassifier(EUCLIDEAN, 1).fit(X[:3], [1000, 1001, 1002])
+
+    def work(row):  # each new class sorts before the fitted ones, and so recodes them
+        model.add(X[[row]], [row])
+        return model.predict(X[[0, 2, row]]).tolist() == [1000, 1002, row]
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert all(pool.map(work, range(3, 203)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert model.n_samples_fit_ == len(model.classes_) == 203
+
+
+@pytest.mark.parametrize("kind", [MetricKNNClassifier, MetricKNNRegressor])
+def test_a_transformers_sparse_output_stays_sparse(kind, rng):
+    X = sparse.random(400, 10**6, 1e-5, "csr", random_state=rng)
+    X, y = sparse.hstack([X, np.eye(2)[np.arange(400) % 2] * 9], "csr"), np.arange(400) % 2
+    model = kind(EUCLIDEAN)
+    assert peak_megabytes(lambda: model.fit(X[:200], y[:200]).add(X[200:300], y[200:300])) < 100
+    assert_allclose(model.predict(X[300:]), y[300:], atol=0.01)
+    theirs = KNeighborsClassifier(3).fit(X[:300], y[:300])
+    assert_allclose(model.kneighbors(None, 3)[0], theirs.kneighbors()[0])
+    assert [len(rows) for rows in model.radius_neighbors(X[300:302], 9)[1]] == [150, 150]

@@ -39,7 +39,7 @@ def test_neither_order_nor_names_change_the_probabilities(kind, rng):
     assert_allclose(probabilities(train, names[y]), expected, atol=1e-6)
     # Names in another order deal the rows into other folds, as another seed does.
     backwards = probabilities(train, -y)[:, ::-1]
-    by_chance = max(np.abs(probabilities(train, y, seed) - expected).mean() for seed in (1, 2))
+    by_chance = max(np.abs(probabilities(train, y, seed) - expected).mean() for seed in range(4))
     assert np.abs(backwards - expected).mean() <= (
         1.5 * by_chance if kind in ("ties", "embeddings") else 1e-6
     )

@@ -23,8 +23,9 @@ def _learn(problem: Problem) -> Variants:
     """M, as the root of the mean outer product of the gradients of a fit under the last M."""
     rows, task = problem.task.subset(problem.task.sample(np.arange(len(problem.task)), _MOST_ROWS))
     X, d = problem.X[rows], problem.X.shape[1]
-    basis = np.eye(d)
-    if d > _MOST_DIMENSIONS:
+    if d <= _MOST_DIMENSIONS:
+        basis = np.eye(d)
+    else:
         basis = leading_axes(X if problem.is_sparse else X - X.mean(axis=0), _MOST_DIMENSIONS)[0]
     X, everyone = embed(X.astype(np.float64, copy=False), basis), np.arange(len(rows))
     some = everyone[:_ROWS_FOR_RIDGE]

@@ -16,6 +16,8 @@ from fastml._typing import Array
 
 Part = dict[str, Any]
 
+_LINKS = {True: "softmax", False: "identity"}
+
 
 def migrate(state: dict[str, Any], kind: type) -> dict[str, Any]:
     """The state of an estimator of this class, which may be a user's subclass."""
@@ -61,7 +63,7 @@ def _map(part: Any) -> Any:
             view = tagged("stacked", members=[_map(view)], weights=weights[:1], centre=centre)
             return tagged("guided", view=view, estimate=_map(estimate), weight=float(weights[1]))
         case {"tag": "estimate", "fields": {"of_classes": of_classes, **fields}}:
-            return tagged("estimate", **fields, link="softmax" if of_classes else "identity")
+            return tagged("estimate", **fields, link=_LINKS[of_classes])
         case {"tag": "shares", "fields": dict(fields)}:
             return _shares(fields["coefficients"], **fields["similarity"]["fields"])
         case {"tag": str(tag), "fields": dict(fields)}:
