@@ -163,7 +163,7 @@ class _Trials:
             learner.n_anchors = min(learner.n_anchors, len(rows))
         y = Labels(self.labels.classes, train.codes[rows], train.weights[rows])
         fitted = learner.learn_map(X[rows], y)
-        return Placement(split, fitted.transform(X), index=fitted.index), learner.converged_
+        return Placement(split, fitted.transform(X), indexer=fitted.index), learner.converged_
 
 
 def quiet_clone(learner: Any, seed: int) -> Any:

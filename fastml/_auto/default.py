@@ -95,7 +95,9 @@ def fit_default(
 
 
 def _encoded(encoder: ColumnEncoder | SparseEncoder, X: Rows) -> Rows:
-    if sparse.issparse(X) or len(X) * encoder.n_outputs <= _MOST_CELLS_IN_FLOAT64:
+    if sparse.issparse(X):  # whose points are dense and wide
+        return encoder.transform(X).astype(np.float32)
+    if len(X) * encoder.n_outputs <= _MOST_CELLS_IN_FLOAT64:
         return encoder.transform(X)
     encoded = np.empty((len(X), encoder.n_outputs), np.float32)
     for piece in pieces(*encoded.shape):

@@ -179,7 +179,8 @@ class Estimator:
 
     def _whole(self, term: Term, most: int, ridge: float) -> KernelSum:
         rows = self.task.sample(np.arange(len(self.task)), most)
-        return self._ridge(term, term.view and term.view.final, rows, 0, True).solve(ridge).term
+        view = term.view.final if term.view else None
+        return self._ridge(term, view, rows, 0, True).solve(ridge).term
 
     def _blend(self, fits: list[_Fit], rows: Array) -> tuple[Array, Array]:
         """The rows' blended guesses, and each fit's share of each output. Classes share alike."""

@@ -106,7 +106,7 @@ def _sparse_scalings(X: Rows) -> dict[str, ColumnEncoder | SparseEncoder]:
     """A column that most rows leave at 0 is like a flag, whose greatest value is its unit."""
     columns, at, counts = np.unique(X.indices, return_inverse=True, return_counts=True)
     if not len(columns):
-        columns, counts = np.zeros(1, np.int64), np.zeros(1)
+        columns, counts = np.zeros((2, 1), np.int64)
     sizes = np.zeros(len(columns))
     np.maximum.at(sizes, at, np.abs(X.data))
     sizes[sizes == 0] = 1
@@ -117,7 +117,7 @@ def _sparse_scalings(X: Rows) -> dict[str, ColumnEncoder | SparseEncoder]:
     ranges[filled], spread[filled] = bulk.ranges, bulk.spread
     sizes[filled] = np.maximum(-bulk.least, bulk.greatest)
     unit = 2 * np.quantile(ranges, 0.75, method="lower")
-    # A rare column shows little of its range, so another unit must be plainer than among dense ones.
+    # A rare column shows little of its range, so another unit must differ by more here.
     own = 1 / np.where(ranges > _OTHER_UNIT**2 * unit / 2, 2 * ranges, unit)
     n_spare = min(X.shape[1] - len(columns), _SPARE_COLUMNS)
     encoder = SparseEncoder(columns.astype(np.int64), np.append(own, 1 / unit), n_spare, 0.0)

@@ -146,7 +146,7 @@ class _Poll:
 
         tried = np.array([guesses(sharpness, sizes) for sharpness in _SHARPNESSES])
         losses = self._losses(tried) @ self.weights
-        sharp, weight, _ = np.unravel_index(losses.argmin(), losses.shape)
+        sharp, weight, _ = map(int, np.unravel_index(losses.argmin(), losses.shape))
         if self.held.were_seen:  # so the widest vote comes first
             sharp = select(range(sharp + 1), lambda at: self._scores(tried[at, weight, -1])).winner
         by_size = losses[sharp, weight]

@@ -217,7 +217,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
             batches = appended(batches, batch)
             factors = self._class_factors(classes, batches)
             # In one step, since another thread may be taking a snapshot.
-            vars(self).update(
+            self.__dict__.update(
                 classes_=classes, _batches_=batches, _vote_=vote, _class_factors_=factors
             )
         return self

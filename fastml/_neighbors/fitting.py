@@ -80,7 +80,7 @@ def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -
     index = learners.metric_of(learner, batch.points.shape[1]).index
     held = held_out_rows(learner if may_try else None, given, batch, located.rows)
     return Fitted(
-        batch, held._replace(placements=[p._replace(index=index) for p in held.placements])
+        batch, held._replace(placements=[p._replace(indexer=index) for p in held.placements])
     )
 
 

@@ -94,7 +94,8 @@ def _locate(learner: Any, X: Table) -> Located:
             X = X if step in (None, "passthrough") else step.transform(X)
         return _locate(learner[-1], X)
     rows = learner._check_rows(X)
-    return Located(*learner._locate(rows), rows)
+    points, estimates = learner._locate(rows)
+    return Located(points, estimates, rows)
 
 
 def unfitted(learner: Any, earlier: Any, settings: dict[str, Any]) -> Any:

@@ -48,17 +48,21 @@ class Examples:
         copies = distinct_rows(X, task.weights)
         kept, rng = np.flatnonzero(copies >= 0), np.random.default_rng(seed)
         groups, n_distinct = copies[kept], copies.max() + 1
+        # Classes are numbered by their rows too, so that their names decide nothing.
+        marks = np.bincount(task.strata[kept], np.sin(groups) * task.weights[kept]).round(9)
+        strata = np.argsort(np.argsort(marks, kind="stable"))[task.strata[kept]]
         deals = may_hold_out_copies and task.groups is None and n_distinct < len(kept)
         if deals := deals and _chance_makes_copies(X, copies, seed):
             n_hands = int(np.clip(_FEWEST_EXAMPLES // n_distinct, 2, _MOST_HANDS))
-            order = np.lexsort((*np.atleast_2d(task.values[kept].T), groups))
+            targets = [strata] if task.n_classes else task.values[kept].T
+            order = np.lexsort((task.weights[kept], *targets, groups))
             order = order[np.lexsort((rng.random(len(order)), groups[order]))]
             groups = groups * n_hands + np.argsort(order) % n_hands
         keys = groups
         if task.groups is not None:
             groups = task.groups[kept]
             keys = np.unique(keys * (groups.max() + 1) + groups, return_inverse=True)[1]
-        keys = keys * (task.strata.max() + 1) + task.strata[kept]
+        keys = keys * (strata.max() + 1) + strata
         _, first, example = np.unique(keys, return_index=True, return_inverse=True)
         order = rng.permutation(len(first))
         position, first = np.full(len(copies), -1), first[order]

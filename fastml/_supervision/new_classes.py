@@ -31,7 +31,7 @@ class NewClasses(Task):
     def splits(self, seed: int, n_folds: int = 4, enough: int = 500) -> list[Split]:
         if self.classes.given_splits is not None:
             return [split for split in self.classes.splits(seed) if len(split.held) > 1]
-        codes, splits, evidence = self.classes.values, [], 0
+        codes, splits, evidence = self.classes.values, [], 0.0
         shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(np.bincount(codes) > 1))
         n_folds = min(n_folds, len(shuffled) // 2)  # a search needs two classes, and so does a fit
         for fold in range(n_folds if n_folds > 1 else 0):
@@ -53,7 +53,7 @@ class NewClasses(Task):
         codes, points = self.classes.values[held], placement.points[held]
         asking = np.arange(0, len(held), -(-len(held) // MOST_HELD))
         n_relevant = (np.bincount(codes)[codes[asking]] - 1).clip(1, _DEPTH)
-        found = placement.index(points).query(points[asking], int(n_relevant.max()) + 1)
+        found = placement.indexer(points).query(points[asking], int(n_relevant.max()) + 1)
         hits = codes[without(asking, *found)[1]] == codes[asking, None]
         first = hits[:, 0].astype(float)
         merits = first + average_precisions(hits, n_relevant)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Self
 
@@ -34,7 +35,7 @@ class PairTask(Task):
     def __len__(self) -> int:
         return len(self.pairs)
 
-    @property
+    @cached_property
     def things(self) -> Array:
         """For each row, a number that it shares with those to which matches lead."""
         return linked_groups(self.pairs.indices[self.pairs.similar], self.n_rows)
@@ -60,7 +61,9 @@ class PairTask(Task):
         else:
             masks = (fold for fold in pair_folds(pairs, self.n_rows, n_folds, rng))
         splits = (
-            Split(np.flatnonzero(fitted), np.sort(rng.permutation(held.nonzero()[0])[:_MOST_HELD]))
+            Split(
+                np.flatnonzero(fitted), np.sort(rng.permutation(np.flatnonzero(held))[:_MOST_HELD])
+            )
             for fitted, held in masks
         )
         usable = (s for s in splits if pairs.similar[s.fitted].any() & pairs.similar[s.held].any())
@@ -77,10 +80,9 @@ class PairTask(Task):
             held = self.pairs.subset(split.held)
             matches, apart = held.indices[held.similar], held.indices[~held.similar]
             if 4 * len(apart) < len(matches):  # the rows of two different matches stand in
-                crossed = np.column_stack(
-                    [matches[:, 0], np.roll(matches[:, 1], len(matches) // 2)]
-                )
-                apart = np.vstack([apart, crossed])
+                ends = matches[:, 0], np.roll(matches[:, 1], len(matches) // 2)
+                differ = self.things[ends[0]] != self.things[ends[1]]
+                apart = np.vstack([apart, np.column_stack(ends)[differ | ~differ.any()]])
             near, far = _lengths(points, matches), np.sort(_lengths(points, apart))
             ranks = np.searchsorted(far, near, "left") + np.searchsorted(far, near, "right")
             shares.append(1 - ranks / (2 * len(far)))

@@ -15,7 +15,7 @@ class Placement(NamedTuple):
     split: Split
     points: Rows
     queries: Array | None = None  # the held rows' points as new rows, where those differ
-    index: Callable[[Rows], Index] = index_of
+    indexer: Callable[[Rows], Index] = index_of
 
 
 class Task:

@@ -28,8 +28,8 @@ def test_neither_order_nor_names_change_the_probabilities(kind, rng):
     X, y = table_and_classes(kind, rng)
     rows, train = getattr(X, "iloc", X), np.arange(180)
 
-    def probabilities(train, y, seed=None):
-        model = MetricKNNClassifier(random_state=seed).fit(rows[train], y[train])
+    def probabilities(train, y):
+        model = MetricKNNClassifier().fit(rows[train], y[train])
         return model.predict_proba(rows[np.arange(180, 240)])
 
     expected = probabilities(train, y)
@@ -37,9 +37,4 @@ def test_neither_order_nor_names_change_the_probabilities(kind, rng):
         assert_allclose(probabilities(order, y), expected, atol=1e-6)
     names = np.array(list("abcdefghijkl"))
     assert_allclose(probabilities(train, names[y]), expected, atol=1e-6)
-    # Names in another order deal the rows into other folds, as another seed does.
-    backwards = probabilities(train, -y)[:, ::-1]
-    by_chance = max(np.abs(probabilities(train, y, seed) - expected).mean() for seed in range(4))
-    assert np.abs(backwards - expected).mean() <= (
-        1.5 * by_chance if kind in ("ties", "embeddings") else 1e-6
-    )
+    assert_allclose(probabilities(train, -y)[:, ::-1], expected, atol=1e-4)

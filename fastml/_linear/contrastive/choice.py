@@ -31,7 +31,8 @@ class Trials:
         self.X, self.normalize = X, settings.normalize
         self.task, self.problems = matches.task(generalize), []
         self.splits = self.task.splits(settings.seed)
-        for rows, seen in map(matches.side, self.splits):
+        for split in self.splits:
+            rows, seen = matches.side(split)
             self.problems.append(Problem.of(settings.frame(X[rows]), X[rows], seen, settings))
 
     def _score(self, frames: list[Principal], points: list[Array]) -> Scores:

@@ -56,21 +56,21 @@ def _summary(scores: dict[str, float] | None) -> Part:
 
 
 def _map(part: Any) -> Any:
-    match part:
-        case {"tag": "stacked", "fields": {"members": [view, {"tag": "estimate"} as estimate]}}:
-            weights, centre = part["fields"]["weights"], part["fields"]["centre"]
-            centre = centre[: -len(estimate["fields"]["intercepts"])]  # the rest are zeros
-            view = tagged("stacked", members=[_map(view)], weights=weights[:1], centre=centre)
-            return tagged("guided", view=view, estimate=_map(estimate), weight=float(weights[1]))
-        case {"tag": "estimate", "fields": {"of_classes": of_classes, **fields}}:
-            return tagged("estimate", **fields, link=_LINKS[of_classes])
-        case {"tag": "shares", "fields": dict(fields)}:
-            return _shares(fields["coefficients"], **fields["similarity"]["fields"])
-        case {"tag": str(tag), "fields": dict(fields)}:
-            return tagged(tag, **{name: _map(item) for name, item in fields.items()})
-        case list():
-            return [_map(item) for item in part]
-    return part
+    if isinstance(part, list):
+        return [_map(item) for item in part]
+    if not isinstance(part, dict):
+        return part
+    tag, fields = part["tag"], {name: _map(item) for name, item in part["fields"].items()}
+    if tag == "estimate":
+        fields["link"] = _LINKS[fields.pop("of_classes")]
+    elif tag == "shares":
+        return _shares(fields["coefficients"], **fields["similarity"]["fields"])
+    elif tag == "stacked" and part["fields"]["members"][-1]["tag"] == "estimate":
+        (view, estimate), weights = fields["members"], fields["weights"]
+        centre = fields["centre"][: -len(estimate["fields"]["intercepts"])]  # the rest are zeros
+        view = tagged("stacked", members=[view], weights=weights[:1], centre=centre)
+        return tagged("guided", view=view, estimate=estimate, weight=float(weights[1]))
+    return tagged(tag, **fields)
 
 
 def _shares(coefficients: Array, anchors: Any, rates: Array) -> Part:
