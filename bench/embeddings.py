@@ -1,11 +1,9 @@
 """Adapters for embeddings, beside cosine, shrinkage LDA and logistic regression.
 
 python -m bench.embeddings --datasets DIR [--only known|few|unseen|traps|speed]
-    [--released PYTHON]
 """
 
 import argparse
-import subprocess
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -34,15 +32,6 @@ PLAIN_VOTES = (1, 5, 15)
 UNSEEN_SHARE = 0.35
 PENALTY = 3.0  # of the race against pytorch-metric-learning
 TORCH_SETTINGS = ((256, 0.01), (512, 0.02))  # batch sizes and rates: the best of a search
-
-# For another interpreter, which has an earlier release.
-TIMED_FIT = """
-import sys, time, numpy as np, fastml
-stored = np.load(sys.argv[1])
-X, y, began = stored["X_train"].astype(np.float32), stored["y_train"], time.perf_counter()
-fastml.MetricKNNClassifier(random_state=0).fit(X, y)
-print(time.perf_counter() - began)
-"""
 
 
 def load(folder: Path, name: str, seed: int = 0) -> Split:
@@ -155,7 +144,7 @@ def timed(split: Split, learn: Callable[[], Transform], repeats: int) -> list[fl
     return [seconds, fastml.retrieval_scores(fits[0](split.X_test), split.y_test)["map_at_r"]]
 
 
-def measure_speed(folder: Path, released: str | None) -> dict[str, list[Any]]:
+def measure_speed(folder: Path) -> dict[str, list[Any]]:
     split = load(folder, "banking77")
     learners = {
         f"`ContrastiveMetric(penalty={PENALTY:g})`": fastml.ContrastiveMetric(penalty=PENALTY),
@@ -166,10 +155,6 @@ def measure_speed(folder: Path, released: str | None) -> dict[str, list[Any]]:
     for name, learner in learners.items():
         learner.set_params(random_state=0)
         found[name] = timed(split, lambda m=learner: m.fit(split.X, split.y).transform, 3)
-    if released:
-        stored = (folder / "text" / "banking77-minilm.npz").resolve()
-        seconds = subprocess.check_output([released, "-I", "-c", TIMED_FIT, stored], text=True)
-        found["The released default"] = [float(seconds), None]
 
     from bench import pml  # only now: torch brings its own OpenMP threads
 
@@ -186,8 +171,8 @@ def measure_speed(folder: Path, released: str | None) -> dict[str, list[Any]]:
     return found
 
 
-def report_speed(folder: Path, released: str | None) -> None:
-    found = remembered(f"embeddings/speed-{bool(released)}", measure_speed, folder, released)
+def report_speed(folder: Path) -> None:
+    found = remembered("embeddings/speed", measure_speed, folder)
     first = next(iter(found.values()))[0]
     print_table(
         "A fit of banking77, 3826 x 384",
@@ -197,7 +182,7 @@ def report_speed(folder: Path, released: str | None) -> None:
                 name,
                 duration(seconds),
                 f"{seconds / first:.1f}",
-                f"{100 * score:.1f}" if score else "",
+                f"{100 * score:.1f}",
             ]
             for name, (seconds, score) in found.items()
         ),
@@ -208,11 +193,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=Path, required=True)
     parser.add_argument("--only", choices=[*ACCURACY, "traps", "speed"])
-    parser.add_argument("--released", help="a Python with an earlier fastml, to time its default")
     options = parser.parse_args()
     for part in [options.only] if options.only else [*ACCURACY, "traps", "speed"]:
         if part == "speed":
-            report_speed(options.datasets, options.released)
+            report_speed(options.datasets)
         elif part == "traps":
             report_traps(options.datasets)
         else:

@@ -22,7 +22,7 @@ from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
 from fastml._select.choice import Choice, select
 from fastml._select.scores import Scores
-from fastml._select.splits import Split
+from fastml._select.splits import Split, held_rows
 from fastml._supervision.targets import Amounts, Targets
 from fastml._supervision.task import Placement
 from fastml._supervision.voting import vote
@@ -31,7 +31,7 @@ from fastml._typing import Array
 _ESTIMATE_WEIGHTS = {"a heavy": 3.0, "a light": 0.5}  # its spread over the view's
 _ALWAYS_ESTIMATED = 8000  # rows. Of more, the anchors are a minority.
 _SAMPLE = 4000
-_VOTERS = 20
+_VOTERS, _FAR_BEHIND = 20, 2.5  # times their squared error
 
 
 class Metric(NamedTuple):
@@ -53,7 +53,8 @@ class Selected(NamedTuple):
     choice: Choice[Metric] | None  # None if nothing could be held out
     placements: list[Placement]
     estimate: Estimate | None
-    left_out_points: Array  # of the rows that the estimate can leave out
+    # For the rows that the estimate can leave out, the last columns of their points if it did.
+    left_out_columns: Array | None
 
 
 def select_metric(
@@ -129,17 +130,32 @@ class _Trials:
         self.n_components, self._scores = n_components, {}
 
     def add_estimate(self, views: list[View], best: Metric) -> bool:
-        """Fit it, unless the rows are many and a trial shows that it adds nothing to their vote."""
+        """Fit it, and say whether it may join the metric.
+
+        Of many rows only some are anchors, and placing them all is slow. So a trial must show that
+        it adds to their vote or, where it would serve a search, that it is not far behind.
+        """
         estimator, task = Estimator(self.problem), self.problem.task
-        terms = estimator.terms(views)
-        if len(task) > _ALWAYS_ESTIMATED:
-            near = task.neighbors(self.placements(best), _VOTERS + 1)
-            voted = vote(near, _VOTERS, "linear", task.n_classes)[: len(estimator.tried)]
-            blended = (voted + estimator.trial_guesses(terms[:1])) / 2
-            if not task.judge(blended, estimator.tried).beats(task.judge(voted, estimator.tried)):
-                return False
+        terms, held, tried = estimator.terms(views), estimator.held, estimator.tried
+        if len(task) <= _ALWAYS_ESTIMATED:
+            self.estimate = estimator.fit(terms)
+            return True
+        near = task.neighbors(self.placements(best), _VOTERS + 1)
+        voted, guessed = (
+            vote(near, _VOTERS, "linear", task.n_classes),
+            estimator.trial_guesses(terms[:1]),
+        )
+        some = voted[: len(tried)]
+        by_vote, by_guess, by_both = (
+            task.judge(each, tried) for each in (some, guessed, (some + guessed) / 2)
+        )
+        serves_search = task.search_weight and by_guess.merit > _FAR_BEHIND * by_vote.merit
+        if not (serves_search or by_both.beats(by_vote)):
+            return False
         self.estimate = estimator.fit(terms)
-        return True
+        return serves_search or task.judge(self.estimate.of(held), held).beats(
+            task.judge(voted, held)
+        )
 
     @cached_property
     def _estimates(self) -> Array:
@@ -180,7 +196,10 @@ class _Trials:
     def score(self, metric: Metric) -> Scores:
         """By the task's own measure."""
         if metric not in self._scores:
-            self._scores[metric] = self.problem.task.score(self.placements(metric))
+            known = []  # a predictor can read the estimate itself
+            if metric.weight and self.estimate and self.n_components is None:
+                known = [self.estimate.of(np.sort(held_rows(metric.view.splits)))]
+            self._scores[metric] = self.problem.task.score(self.placements(metric), *known)
         return self._scores[metric]
 
     def _reduction(self, metric: Metric, known: Array, points: Array) -> Map:
@@ -199,14 +218,17 @@ class _Trials:
 
     def selected(self, metric: Metric, choice: Choice[Metric] | None) -> Selected:
         """With the map to keep, whose points are small and so suit a float32 index."""
-        X, view, left_out = self.problem.X[:_SAMPLE], metric.view.final, np.empty(0)
+        X, view, left_out = self.problem.X[:_SAMPLE], metric.view.final, None
         fitted: Map = _centred(view, view.transform(X))
         if self.estimate and (guided := self._guided(fitted, metric)):
-            viewed = fitted.transform(self.problem.X[self.estimate.rows])
-            fitted, left_out = guided, guided.points(viewed, self.estimate.left_out)
+            fitted = guided
+            if metric.weight:
+                left_out = guided.weight * self.estimate.map.points(self.estimate.left_out)
         if self.n_components is not None:
             points = fitted.transform(X)
             reduction = self._reduction(metric, points, points)
+            if self.estimate and left_out is not None and guided:
+                viewed = guided.view.transform(self.problem.X[self.estimate.rows])
+                left_out = reduction.transform(np.hstack([viewed, left_out]))
             fitted = ChainedMap(fitted, reduction)
-            left_out = reduction.transform(left_out) if self.estimate else left_out
         return Selected(fitted, choice, self.placements(metric), self.estimate, left_out)

@@ -45,7 +45,10 @@ class ChainedMap(Map, tag="chained", fields=("first", "second")):
         return self.second.n_outputs
 
     def transform(self, X: Rows) -> Array:
-        return self.locate(X)[0]
+        return in_pieces(self._place, X, self.first.n_outputs)[0]
+
+    def _place(self, X: Rows) -> tuple[Array, None]:
+        return self.second.transform(self.first.transform(X)), None
 
     def locate(self, X: Rows) -> tuple[Array, Array | None]:
         return in_pieces(self._locate, X, self.first.n_outputs)

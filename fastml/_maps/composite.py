@@ -71,7 +71,10 @@ class EncodedMap(Map, tag="encoded", fields=("encoder", "map")):
         return self.inner.n_outputs
 
     def transform(self, X: Rows) -> Array:
-        return self.locate(X)[0]
+        return in_pieces(self._place, X, self.encoder.n_outputs)[0]
+
+    def _place(self, X: Rows) -> tuple[Array, None]:
+        return self.inner.transform(self.encoder.transform(X)), None
 
     def locate(self, X: Rows) -> tuple[Array, Array | None]:
         return in_pieces(self._locate, X, self.encoder.n_outputs)

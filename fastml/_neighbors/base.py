@@ -53,7 +53,7 @@ class NeighborsEstimator(Searches):
     verbose: bool | int
     random_state: Seed
     _vote_: Vote
-    # Some fitted rows' numbers, and their points had the estimate not seen their targets.
+    # Some fitted rows' numbers, and their points' last columns had the estimate not seen them.
     _left_out_: list[Array] | None = None
 
     def __sklearn_tags__(self) -> Tags:
@@ -145,10 +145,9 @@ class NeighborsEstimator(Searches):
             )
         weights = None if first.weights is None else np.full(len(targets), first.typical_weight)
         with threads(self.n_threads):
-            points, estimates, rows = self._locate(X)
+            points, estimates, rows = self._locate(X, first.estimates is not None)
             points = sparse.csr_array(points) if sparse.issparse(first.points) else dense(points)
-            kept = None if first.estimates is None else estimates
-            located = learners.Located(points.astype(first.points.dtype), kept, rows)
+            located = learners.Located(points.astype(first.points.dtype), estimates, rows)
             return fitting.new_batch(located, targets, weights)
 
     def _as_new_rows(self) -> Iterator[tuple[int | None, Array, Array | None]]:
@@ -156,8 +155,8 @@ class NeighborsEstimator(Searches):
         for place, batch in enumerate(self._batches_):
             points = batch.points
             if self._left_out_ is not None and not place:
-                points = points.copy()
-                points[self._left_out_[0]] = self._left_out_[1]
+                (rows, columns), points = self._left_out_, points.copy()
+                points[rows, -columns.shape[1] :] = columns
             yield place, points, batch.estimates
 
     def _votes(self, X: Table | None) -> Iterator[Array]:
@@ -169,7 +168,11 @@ class NeighborsEstimator(Searches):
             check_size(1 if vote.distinct else k, self.n_samples_fit_, spare=1)
         kind, n_fitted = "distinct" if vote.distinct else "weighted", len(self._batches_[0])
         width = n_classes or k * self._n_outputs
-        asking = self._as_new_rows() if X is None else [(None, *self._locate(X)[:2])]
+        asking = (
+            self._as_new_rows()
+            if X is None
+            else [(None, *self._locate(X, bool(vote.estimate_share))[:2])]
+        )
         for place, queries, estimates in asking:
             dtype = queries.dtype if hasattr(self, "classes_") else np.float64
             if estimates is not None and not vote.needs_neighbors and len(self._batches_) == 1:
@@ -216,12 +219,12 @@ class NeighborsEstimator(Searches):
             expect_part("training rows", batch, Batch, width)
             shape = () if n_classes else (self._n_outputs,)
             expect("labels", batch.targets, len(batch), *shape, indices_below=n_classes)
-            if self._vote_.estimate_share:
+            if any(each.estimates is not None for each in self._batches_):
                 expect("estimates", batch.estimates, len(batch), len(vars(self._vote_)["prior"]))
         check_size(self.n_neighbors_, self.n_samples_fit_)
         if self._left_out_ is not None:
-            rows, points = self._left_out_
+            rows, columns = self._left_out_
             expect("left-out rows", rows, None, indices_below=len(first))
-            expect("left-out points", points, len(rows), width)
+            expect("left-out estimates", columns, len(rows), min(columns.shape[-1], width))
         if learner.n_features_in_ != self.n_features_in_:
             raise ValueError("its columns and its learner's do not match")

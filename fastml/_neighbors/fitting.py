@@ -22,6 +22,7 @@ from fastml._typing import Array, Rows, Table
 
 _FEWEST_FOR_TRIAL, _MOST_FOR_TRIAL = 60, 3000
 _MANY_COPIES = 4
+_SLOW = 4  # rows for each anchor
 _COPY_RADIUS, _ROWS_FOR_EXTENT = 1e-4, 100  # of the points' extent
 
 
@@ -40,7 +41,7 @@ class Fitted(NamedTuple):
 
     batch: Batch
     held: HeldOut | None
-    left_out: list[Array] | None = None  # some rows' numbers, and their points as new rows
+    left_out: list[Array] | None = None  # some rows' numbers, and their last columns as new rows
 
 
 def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
@@ -48,15 +49,21 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
     sample, rows, found = fit_metric(metric, given.X, given.y, given.sample_weight, given.groups)
     examples, estimate, selected = found.examples, found.selected.estimate, found.selected
     assert examples is not None
+    # The rows' own estimates serve only `predict(None)`, which does without them if they are slow.
+    keeps = estimate is not None and (
+        selected.left_out_columns is not None or len(estimate.rows) > len(given.task) / _SLOW
+    )
     if len(sample) == len(given.task):
-        located = learners.Located(*metric._locate(rows), rows)
-        batch = new_batch(located, given.task.values, given.sample_weight, examples.copies)
+        located, copies = learners.locate_rows(metric, rows, keeps), examples.copies
     else:
-        batch = new_batch(learners.locate(metric, given.X), given.task.values, given.sample_weight)
+        located, copies = learners.locate(metric, given.X, keeps), None
+    batch = new_batch(located, given.task.values, given.sample_weight, copies)
     _silence_wild_rows(batch, given.task)
     if not (found.judged_by_vote and examples.task.target == given.task.target):
         return Fitted(batch, held_out_rows(None, given, batch, batch.points))
     held = HeldOut(examples.task, selected.placements, found.units, has_twins=found.has_twins)
+    if estimate is not None:
+        held = held._replace(estimates=estimate.of(held.rows))
     if estimate is None or batch.estimates is None:
         return Fitted(batch, held)
     is_left_out = np.isin(examples.position, estimate.rows)
@@ -65,14 +72,15 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
         np.searchsorted(estimate.rows, examples.position[is_left_out]),
     )
     batch.estimates[rows] = estimate.left_out[places]
-    points = selected.left_out_points[places].astype(batch.points.dtype)
-    return Fitted(batch, held._replace(estimates=estimate.of(held.rows)), [rows, points])
+    if (columns := selected.left_out_columns) is None:
+        return Fitted(batch, held)
+    return Fitted(batch, held, [rows, columns[places].astype(batch.points.dtype)])
 
 
 def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -> Fitted:
     """Any other learner, which `may_try` a second fit without some rows."""
     learners.fit_learner(learner, given.X, given.y, given.sample_weight, given.groups)
-    located = learners.locate(learner, given.X)._replace(estimates=None)
+    located = learners.locate(learner, given.X, False)
     batch = new_batch(located, given.task.values, given.sample_weight)
     if not needs_held:
         return Fitted(batch, None)
@@ -129,7 +137,7 @@ def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> 
                 trial = quiet_clone(learner, 0)
                 y = _safe_indexing(given.y, seen)
                 learners.fit_learner(trial, _safe_indexing(given.X, seen), y, None, None)
-                blind = learners.locate(trial, _safe_indexing(given.X, origin)).points
+                blind = learners.locate(trial, _safe_indexing(given.X, origin), False).points
             return HeldOut(task, [Placement(splits[0]._replace(open=False), blind)], units)
         except (ValueError, IndexError):  # a setting, such as a count of anchors, needs every row
             pass

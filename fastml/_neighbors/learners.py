@@ -58,27 +58,27 @@ def metric_of(learner: Any, width: int) -> Map:
     return IdentityMap(width) if inner is None else inner._map_
 
 
-def locate(learner: Any, X: Table) -> Located:
-    """The rows under a fitted learner. Many that are in a file, or on Dask, come in blocks."""
+def locate(learner: Any, X: Table, estimates: bool) -> Located:
+    """The rows under a fitted learner, and any `estimates`. Many in a file come in blocks."""
     if not (is_out_of_core(X) and X.shape[0] * X.shape[1] > _MOST_CELLS_LOADED):
-        return _locate(learner, X)
+        return _locate(learner, X, estimates)
     if is_dask_array(X):
         from dask import compute, delayed
 
         shared, blocks = delayed(learner, traverse=False), X.rechunk({1: -1}).to_delayed().ravel()
-        parts = compute(*(delayed(_locate_block)(shared, block) for block in blocks))
+        parts = compute(*(delayed(_locate_block)(shared, block, estimates) for block in blocks))
     else:
-        parts = [_locate_block(learner, X[piece]) for piece in pieces(*X.shape)]
-    points, estimates = zip(*filter(None, parts), strict=True)
+        parts = [_locate_block(learner, X[piece], estimates) for piece in pieces(*X.shape)]
+    points, found = zip(*filter(None, parts), strict=True)
     joined = stacked(list(points))
-    return Located(joined, None if estimates[0] is None else np.vstack(estimates), joined)
+    return Located(joined, None if found[0] is None else np.vstack(found), joined)
 
 
-def _locate_block(learner: Any, block: Array) -> tuple[Array, Array | None] | None:
-    return _locate(learner, block)[:2] if len(block) else None
+def _locate_block(learner: Any, block: Array, estimates: bool) -> tuple[Array, Array | None] | None:
+    return _locate(learner, block, estimates)[:2] if len(block) else None
 
 
-def _locate(learner: Any, X: Table) -> Located:
+def _locate(learner: Any, X: Table, estimates: bool) -> Located:
     if innermost(learner) is None:
         with np.errstate(over="ignore", invalid="ignore"):
             output = learner.transform(X)
@@ -88,14 +88,20 @@ def _locate(learner: Any, X: Table) -> Located:
                 points = finite_result(as_floats("The learner's output", output)).copy()
         return Located(points, None, points)
     if isinstance(learner, FrozenEstimator):
-        return _locate(learner.estimator, X)
+        return _locate(learner.estimator, X, estimates)
     if isinstance(learner, Pipeline):
         for _, step in learner.steps[:-1]:
             X = X if step in (None, "passthrough") else step.transform(X)
-        return _locate(learner[-1], X)
-    rows = learner._check_rows(X)
-    points, estimates = learner._locate(rows)
-    return Located(points, estimates, rows)
+        return _locate(learner[-1], X, estimates)
+    return locate_rows(learner, learner._check_rows(X), estimates)
+
+
+def locate_rows(learner: Learner, rows: Rows, estimates: bool) -> Located:
+    """The same, for rows that the learner has checked."""
+    if not estimates:
+        return Located(learner._apply(learner._map_.transform, rows), None, rows)
+    points, found = learner._locate(rows)
+    return Located(points, found, rows)
 
 
 def unfitted(learner: Any, earlier: Any, settings: dict[str, Any]) -> Any:

@@ -40,10 +40,10 @@ class Searches(Estimator):
         inner: Any = learners.innermost(self.learner_)
         return self._plain_ or inner._map_
 
-    def _locate(self, X: Table) -> learners.Located:
+    def _locate(self, X: Table, estimates: bool = False) -> learners.Located:
         if not isinstance(self.learner_, Learner):  # which checks the columns itself
             self._check_columns(X)
-        return learners.locate(self.learner_, X)
+        return learners.locate(self.learner_, X, estimates)
 
     def _points(self, X: Table) -> Rows:
         return self._locate(X).points

@@ -11,6 +11,7 @@ from fastml._select.scores import Scores, is_clear_gain
 Candidate = TypeVar("Candidate")
 
 _OUTER_FOLDS = 5
+_CERTAIN = 0.995  # the leader of several is partly lucky
 
 
 @dataclass
@@ -47,8 +48,9 @@ def select(
 ) -> Choice[Candidate]:
     """Take the first candidate that the best does not clearly beat: the one-standard-error rule.
 
-    So list the safest first. None that is clearly worse than the first by the user's measure can
-    win. With `patience`, the rest are a path, which ends once so many in a row bring nothing.
+    So list the safest first. None can win that, by the user's measure, is clearly worse than the
+    first or certainly worse than another. With `patience`, the rest are a path, which ends once so
+    many in a row bring nothing.
     """
     tried, scores = [], []
     for candidate in candidates:
@@ -62,11 +64,13 @@ def select(
 
 
 def _first_unbeaten(scores: Sequence[Scores]) -> int:
-    first = scores[0]
+    first, leader = scores[0], max(scores, key=lambda each: each.value)
+    paired = first.weights, first.groups
     eligible = [
         position
         for position, each in enumerate(scores)
-        if not is_clear_gain(first.measured - each.measured, first.weights, first.groups)
+        if not is_clear_gain(first.measured - each.measured, *paired)
+        and not is_clear_gain(leader.measured - each.measured, *paired, _CERTAIN)
     ]
     best = scores[max(eligible, key=lambda position: scores[position].merit)]
     return next(position for position in eligible if not best.beats(scores[position]))

@@ -43,7 +43,9 @@ class Scores(NamedTuple):
         return is_clear_gain(self.merits - other.merits, self.weights, self.groups)
 
 
-def is_clear_gain(gains: Array, weights: Array, groups: Array | None = None) -> bool:
+def is_clear_gain(
+    gains: Array, weights: Array, groups: Array | None = None, confidence: float = _CONFIDENCE
+) -> bool:
     """The paired test: whether the mean gain is above 0 by more than chance allows."""
     shares = weights / weights.sum()
     if not (mean := shares @ gains) > 1e-12:
@@ -54,7 +56,7 @@ def is_clear_gain(gains: Array, weights: Array, groups: Array | None = None) -> 
     if (n := len(deviations)) < 2:
         return False
     error = np.sqrt(deviations @ deviations * n / (n - 1))
-    return bool(mean > stdtrit(n - 1, _CONFIDENCE) * error)
+    return bool(mean > stdtrit(n - 1, confidence) * error)
 
 
 def mean_and_error(values: Array, weights: Array) -> tuple[float, float]:

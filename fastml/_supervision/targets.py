@@ -15,11 +15,11 @@ from fastml._supervision.task import Placement, Task
 from fastml._supervision.voting import Neighbors, vote
 from fastml._typing import Array
 
-_VOTE_SIZES, _DEEPEST = (1, 5, 20), 80
+_VOTE_SIZES = (1, 5, 20)
 _LARGEST_SKIPPED_GROUP = 200  # a search reaches past a query's own group
 _HEAVIEST = 100  # times the median weight
 _FEWEST_OF_A_CLASS = 12  # in any sample, if it has them
-_PRECISION_WEIGHT = 0.5
+_PRECISION_WEIGHT, _FEWEST_SEARCHED = 0.5, 8  # classes
 
 
 def group_means(values: Array, weights: Array, groups: Array) -> Array:
@@ -150,22 +150,24 @@ class Targets(Task):
         weights = self.weights[rows] * (ranks < n_others)
         return Neighbors(distances, rows, self.values[rows], weights)
 
-    def score(self, placements: Sequence[Placement]) -> Scores:
-        """By the held rows' neighbours, at the size of vote that suits them best."""
+    def score(self, placements: Sequence[Placement], estimates: Array | None = None) -> Scores:
+        """By the held rows' neighbours at the best size of vote, or by `estimates` if better."""
         held = np.sort(held_rows([placement.split for placement in placements]))
-        near = self.neighbors(placements, self._depth + 1)
+        near = self.neighbors(placements, _VOTE_SIZES[-1] + 1)
         near = near._replace(weights=self.capped_weights[near.rows] * (near.weights > 0))
-        by_size = (self.judge_vote(near, size, "linear", held) for size in _VOTE_SIZES)
-        scores = max(by_size, key=lambda each: each.merit)
-        return scores._replace(merits=scores.merits + self._search_merits(near, held))
+        tried = [self.judge_vote(near, size, "linear", held) for size in _VOTE_SIZES]
+        tried += [] if estimates is None else [self.judge(estimates, held)]
+        scores = max(tried, key=lambda each: each.merit)
+        return scores._replace(merits=scores.merits + self._search_merits(placements, near, held))
 
     @property
-    def _depth(self) -> int:
-        """The neighbours that judge a metric: all of a usual row's class, if that is affordable."""
-        size = int(np.median(np.bincount(self.strata)[self.strata]))
-        return max(_VOTE_SIZES[-1], size * (self.n_classes is not None and size <= _DEEPEST))
+    def search_weight(self) -> float:
+        """How much it counts that a search finds all of a row's class before any other."""
+        return 0.0
 
-    def _search_merits(self, near: Neighbors, held: Array) -> Array | float:
+    def _search_merits(
+        self, placements: Sequence[Placement], near: Neighbors, held: Array
+    ) -> Array | float:
         return 0.0
 
     def judge_vote(self, near: Neighbors, k: int, weighting: str, rows: Array) -> Scores:
@@ -215,12 +217,29 @@ class Classes(Targets):
     def _measured(self, guesses: Array, truth: Array, weights: Array) -> Array:
         return truth[np.arange(len(truth)), guesses.argmax(axis=1)]
 
-    def _search_merits(self, near: Neighbors, held: Array) -> Array:
-        """R-precision: a search should find all of a row's class first, not just a majority."""
-        n_relevant = (np.bincount(self.values)[self.values[held]] - 1).clip(1, near.rows.shape[1])
+    @cached_property
+    def search_weight(self) -> float:
+        """Among a few classes, a search for the whole of one means little."""
+        share = float(np.median(np.bincount(self.values)[self.values])) / len(self)
+        return max(0.0, 1 - _FEWEST_SEARCHED * share)
+
+    def _search_merits(
+        self, placements: Sequence[Placement], near: Neighbors, held: Array
+    ) -> Array:
+        """R-precision, as deep as the vote. For large classes, also among a sample of the rows."""
+        nearby = whole = self._precisions(near, held, np.bincount(self.values) - 1)
+        most = _VOTE_SIZES[-1] * self.n_outputs
+        if self.search_weight and len(placements) == 1 and len(placements[0].split.fitted) > most:
+            rows = self.sample(placements[0].split.fitted, most)
+            thinned = placements[0]._replace(split=Split(rows, held, open=False))
+            sizes = np.bincount(self.values[rows], minlength=self.n_outputs)
+            whole = self._precisions(self.neighbors([thinned], 2 * _VOTE_SIZES[-1]), held, sizes)
+        return _PRECISION_WEIGHT * (nearby + self.search_weight * (whole - nearby))
+
+    def _precisions(self, near: Neighbors, held: Array, class_sizes: Array) -> Array:
+        n_relevant = class_sizes[self.values[held]].clip(1, near.rows.shape[1])
         hits = (near.targets == self.values[held, None]) & (near.weights > 0)
-        found = hits.cumsum(axis=1)[np.arange(len(held)), n_relevant - 1]
-        return _PRECISION_WEIGHT * found / n_relevant
+        return hits.cumsum(axis=1)[np.arange(len(held)), n_relevant - 1] / n_relevant
 
 
 class Amounts(Targets):

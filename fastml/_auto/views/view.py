@@ -24,7 +24,7 @@ Variants: TypeAlias = dict[str, Callable[[], Map]]
 
 PLAIN = "plain"
 MOST_ALL_HELD = 1500  # up to here, every row is held out in turn
-_MOST_GROUPS_ALL_HELD = 200  # and some rows of every group
+_MOST_GROUPS_ALL_HELD = 200  # up to here, some rows of every group are held out
 _FOLDED_CELLS, _FEWEST_FOLDED, _MOST_FOLDED = 2**23, 512, 4096
 
 

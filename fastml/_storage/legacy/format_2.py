@@ -109,7 +109,7 @@ def _predictor(old: dict[str, Any], weighting: str, attributes: dict[str, Any]) 
             rows, columns = left_out
             as_new[0] = as_new[0].copy()
             as_new[0][rows, -columns.shape[1] :] = columns
-            stored["left out"] = [rows, as_new[0][rows]]
+            stored["left out"] = left_out
         if (estimate := fields.pop("estimate")) and fields["estimate_share"]:
             fields["units"] = _add_estimates(batches, as_new, learner, **estimate["fields"])
         stored["vote"] = tagged("soft vote", **fields)
