@@ -6,9 +6,8 @@ neighbours, so that a leaf is fetched once for all of those that want it.
 """
 
 cimport cython
-from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
-from libc.string cimport memset
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from fastml._core.collect cimport Collector
 from fastml._core.matrix cimport Matrix, at, readable
@@ -39,14 +38,19 @@ cdef struct Packet:
 
 
 cdef inline int64_t nearest_box(const float* distances, uint64_t boxes) noexcept nogil:
-    # Which of some boxes, given as bits, is the nearest.
-    cdef int64_t box, best = 0
-    cdef float least = INFINITY
-    while boxes:
-        box, boxes = fm_lowest_bit(boxes), boxes & (boxes - 1)
-        best = box if distances[box] <= least else best
-        least = min(least, distances[box])
-    return best
+    # Which of some boxes, given as bits, is about the nearest. A key's last bits are its box.
+    cdef uint32_t box, key, least = 0xFFFFFFFFU
+    for box in range(FM_FAN):
+        memcpy(&key, distances + box, 4)
+        least = min(least, key >> 4 << 4 | box | <uint32_t>(~boxes >> box) << 31)
+    return least & 15
+
+
+cdef inline uint64_t boxes_under(const float* distances, float limit) noexcept nogil:
+    cdef uint64_t box, boxes = 0
+    for box in range(FM_FAN):
+        boxes |= <uint64_t>(distances[box] < limit) << box
+    return boxes
 
 
 cdef inline uint64_t bits_between(int64_t first, int64_t last) noexcept nogil:
@@ -175,25 +179,28 @@ cdef class Walk(Job):
         self.ops.box_distances(p.point, p.limit, active, n, at(self.nodes[level], node), self.depth,
                                wanted, least)
         p.work += n * (6 + 2 * self.depth)
-        memset(words, 0, sizeof(words))
-        for a in range(n):
-            own = wanted[a] & self.boxes_in_range(p, active[a], level, node)
-            words[0][a >> 3] |= (own & 0xFF) << 8 * (a & 7)
-            words[1][a >> 3] |= (own >> 8) << 8 * (a & 7)
-            boxes |= own
+        if n == 1:
+            boxes = wanted[0] & self.boxes_in_range(p, active[0], level, node)
+        else:
+            memset(words, 0, sizeof(words))
+            for a in range(n):
+                own = wanted[a] & self.boxes_in_range(p, active[a], level, node)
+                words[0][a >> 3] |= (own & 0xFF) << 8 * (a & 7)
+                words[1][a >> 3] |= (own >> 8) << 8 * (a & 7)
+                boxes |= own
         while boxes and not p.is_cut_short:
             box = nearest_box(least, boxes) if self.may_narrow else fm_lowest_bit(boxes)
             boxes ^= 1U << box
             if n > 1:
                 count = with_bit(words[box >> 3], box & 7, active, n, wanting)
-            elif not self.may_narrow or least[box] < p.limit[active[0]]:
-                wanting[0] = active[0]
             else:
-                return
+                wanting[0] = active[0]
             if level:
                 self.visit_node(p, level - 1, node * FM_FAN + box, wanting, count)
             else:
                 self.visit_leaf(p, node * FM_FAN + box, wanting, count)
+            if n == 1 and boxes:  # the limit may have fallen
+                boxes &= boxes_under(least, p.limit[active[0]])
 
     cdef inline uint64_t boxes_in_range(self, const Packet* p, int64_t q, int64_t level,
                                         int64_t node) noexcept nogil:
