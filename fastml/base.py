@@ -109,6 +109,12 @@ class Learner(Estimator):
         with np.errstate(over="ignore", invalid="ignore"):
             return finite_result(method(rows))
 
+    def _locate(self, rows: Rows) -> tuple[Array, Array | None]:
+        """The points of checked rows, and any estimate of their targets."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            points, estimates = self._map_.locate(rows)
+        return finite_result(points), estimates
+
     def _points(self, X: Table) -> Array:
         rows = self._check_rows(X)
         return self._apply(self._map_.transform, rows)
@@ -171,8 +177,10 @@ class Learner(Estimator):
             Positive semi-definite matrices, in the units of X.
         """
         with threads(self.n_threads):
-            rows = self._check_rows(X)
-            return self._apply(self._map_.tensors, rows)
+            return self._tensors(self._check_rows(X))
+
+    def _tensors(self, rows: Rows) -> Array:
+        return self._apply(self._map_.tensors, rows)
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
@@ -226,7 +234,11 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         from fastml._onnx.maps import export
 
         check_is_fitted(self)
-        export(self._map_, self.n_features_in_, path)
+        export(self._map_, self.n_features_in_, path, self._graph_inputs())
+
+    def _graph_inputs(self) -> Array | None:
+        """The columns that the map takes, if not all."""
+        return None
 
 
 class WithComponents(Learner):

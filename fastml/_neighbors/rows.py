@@ -1,30 +1,29 @@
 """The indexed rows, in batches, and the search among them."""
 
+import os
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from fastml._data.checks import finite_result
 from fastml._maps.stored import Stored, expect
 from fastml._search.index import Index
-from fastml._typing import Array
+from fastml._supervision.targets import group_means
+from fastml._supervision.voting import Neighbors
+from fastml._typing import Array, Rows
 
 Indexer: TypeAlias = Callable[[Array], Index]
 
-
-class Neighbors(NamedTuple):
-    """For each query, its nearest rows' distances, numbers, targets and weights."""
-
-    distances: Array
-    rows: Array
-    targets: Array
-    weights: Array
-
-    def picked(self, places: Array) -> "Neighbors":
-        """For each query, those in some places."""
-        return Neighbors(*(np.take_along_axis(part, places, axis=1) for part in self))
+ADDING = threading.Lock()  # held from reading a model's batches to replacing them
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=ADDING.acquire, after_in_parent=ADDING.release, after_in_child=ADDING.release
+    )
 
 
 class Voters(NamedTuple):
@@ -38,27 +37,43 @@ class Voters(NamedTuple):
 
 
 @dataclass(eq=False)
-class Batch(Stored, tag="indexed rows", fields=("points", "targets", "weights", "groups")):
-    """Embedded rows with their class codes or values. Equal rows share a group.
+class Batch(
+    Stored, tag="indexed rows", fields=("points", "targets", "weights", "groups", "estimates")
+):
+    """Embedded rows with their class codes (n,) or values (n, t). Equal rows share a group.
 
     They are searched as "all" rows, as those "weighted" above 0, or as "distinct" ones.
     """
 
-    points: Array
+    points: Rows  # sparse only as another library's transformer made them
     targets: Array
     weights: Array | None = None
     groups: Array | None = None
+    estimates: Array | None = None  # of each row's target, by a fit that did not see it
 
     def __post_init__(self) -> None:
         self._voters: dict[str, Voters] = {}
 
     def __len__(self) -> int:
-        return len(self.points)
+        return self.points.shape[0]
 
     @property
     def row_weights(self) -> Array:
         """The weights, which are 1 unless given."""
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @cached_property
+    def typical_weight(self) -> float:
+        """The median of those above 0."""
+        return float(np.median(self.row_weights[self.row_weights > 0]))
+
+    def most_classes(self) -> int:
+        """The most classes that one row occurs with. Each must have a voice."""
+        if self.groups is None or self.targets.dtype.kind != "i":
+            return 1
+        n_classes = self.targets.max() + 1
+        kinds = np.unique((self.groups * n_classes + self.targets)[self.row_weights > 0])
+        return int(np.bincount(kinds // n_classes).max())
 
     def voters(self, kind: str, indexer: Indexer) -> Voters:
         """The rows of one kind, indexed on first use."""
@@ -81,19 +96,12 @@ class Batch(Stored, tag="indexed rows", fields=("points", "targets", "weights", 
     def _merged(self) -> tuple[Array, Array, Array, Array]:
         """One voter for each group's mean value, or for each of its classes."""
         kept, targets, weights, stand_in = self._kept("weighted")
-        keys, of_classes = (
-            kept if self.groups is None else self.groups[kept],
-            targets.dtype.kind == "i",
-        )
-        if of_classes:
+        keys = kept if self.groups is None else self.groups[kept]
+        if of_classes := targets.dtype.kind == "i":
             keys = keys * (targets.max() + 1) + targets
         _, first, voter = np.unique(keys, return_index=True, return_inverse=True)
         totals = np.bincount(voter, weights)
-        means = (
-            targets[first]
-            if of_classes
-            else np.bincount(voter, targets * (weights / totals[voter]))
-        )
+        means = targets[first] if of_classes else group_means(targets, weights, voter)
         stand_in[kept] = kept[first][voter]
         # Groups are sorted along a line, and a search that nears its query step by step is slow.
         order = np.random.default_rng(0).permutation(len(first))
@@ -102,16 +110,18 @@ class Batch(Stored, tag="indexed rows", fields=("points", "targets", "weights", 
     def joined(self, later: Self) -> Self:
         """These rows, and then another batch's."""
         assert self.groups is not None and later.groups is not None
+        estimates = [each for each in (self.estimates, later.estimates) if each is not None]
         return type(self)(
-            np.vstack([self.points, later.points]),
+            stacked([self.points, later.points]),
             np.concatenate([self.targets, later.targets]),
             np.concatenate([self.row_weights, later.row_weights]),
             np.concatenate([self.groups, later.groups + self.groups.max() + 1]),
+            np.vstack(estimates) if estimates else None,
         )
 
     def recoded(self, codes: Array) -> Self:
         """The same rows and indexes, with class c now called codes[c]."""
-        batch = type(self)(self.points, codes[self.targets], self.weights, self.groups)
+        batch = replace(self, targets=codes[self.targets])
         for kind, voters in self._voters.items():
             batch._voters[kind] = voters._replace(targets=codes[voters.targets])
         return batch
@@ -125,6 +135,11 @@ class Batch(Stored, tag="indexed rows", fields=("points", "targets", "weights", 
             expect("weights", self.weights, len(self))
             if self.weights.min() < 0 or not self.weights.any():
                 raise ValueError("its weights are negative, or all zero")
+
+
+def stacked(parts: list[Rows]) -> Rows:
+    """Points of one kind, one part below another."""
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.vstack(parts)
 
 
 def appended(batches: list[Batch], new: Batch) -> list[Batch]:
@@ -150,16 +165,22 @@ class Search:
         parts = []
         for start, voters in zip(self.starts, self.voters, strict=True):
             distances, found = voters.searcher.query(queries, min(k, len(voters.rows)))
-            rows, targets, weights = (
-                voters.rows[found],
-                voters.targets[found],
-                voters.weights[found],
-            )
+            rows, targets, weights = (part[found] for part in voters[:3])
             parts.append(Neighbors(finite_result(distances), start + rows, targets, weights))
         if len(parts) == 1:
             return parts[0]
         near = Neighbors(*map(np.hstack, zip(*parts, strict=True)))
         return near.picked(np.argsort(near.distances, axis=1, kind="stable")[:, :k])
+
+    def within(self, queries: Rows, radius: float) -> tuple[Array, Array, Array]:
+        """Each pair of a query and a row within the radius: query, row and distance."""
+        parts = []
+        for start, voters in zip(self.starts, self.voters, strict=True):
+            distances, found, offsets = voters.searcher.query_radius(queries, radius)
+            asking = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+            parts.append((asking, start + voters.rows[found], distances))
+        asking, rows, distances = map(np.concatenate, zip(*parts, strict=True))
+        return asking, rows, distances
 
     def nearest_others(self, place: int, rows: slice, queries: Array, k: int) -> Neighbors:
         """The same for some rows of the batch at `place`, each without itself."""
@@ -171,7 +192,7 @@ class Search:
         is_gone, targets = is_own & (left <= 1e-9 * near.weights), near.targets
         if targets.dtype.kind == "f":  # take the row out of its group's mean
             pull = own_weight / np.where(is_own & ~is_gone, left, np.inf)
-            targets = targets + pull * (targets - batch.targets[rows, None])
+            targets = targets + pull[:, :, None] * (targets - batch.targets[rows, None])
         others = near._replace(targets=targets, weights=left.clip(0))
         n_others = max(near.rows.shape[1] - 1, 1)
         return others.picked(np.argsort(is_gone, axis=1, kind="stable")[:, :n_others])

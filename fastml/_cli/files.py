@@ -1,0 +1,50 @@
+"""From a file to its bytes, and from those to text."""
+
+import gzip
+import sys
+import zlib
+from io import BytesIO
+from pathlib import Path
+
+from fastml._cli import limits
+
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
+
+
+def read_bytes(path: str) -> bytes:
+    """The content of a plain or gzipped file, or of standard input for "-"."""
+    if path == "-":
+        data = sys.stdin.buffer.read(limits.MAX_BYTES + 1)
+    else:
+        limits.check_bytes(Path(path).stat().st_size)
+        with Path(path).open("rb") as stream:
+            data = stream.read(limits.MAX_BYTES + 1)
+    limits.check_bytes(len(data))
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=BytesIO(data)).read(limits.MAX_BYTES + 1)
+        except (OSError, EOFError, zlib.error):
+            raise ValueError(f"{path} is a damaged gzip file. Compress the table again.") from None
+        limits.check_bytes(len(data))
+    return data
+
+
+def decode(data: bytes, encoding: str | None) -> str:
+    """The text, with plain newlines."""
+    from bs4 import UnicodeDammit
+
+    if encoding:
+        try:
+            text = data.decode(encoding)
+        except LookupError:
+            raise ValueError(f"There is no encoding {encoding!r}. Try utf-8 or cp1252.") from None
+        except UnicodeError:
+            raise ValueError(f"The table is not {encoding} text. Correct --encoding.") from None
+    else:
+        text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
+    if "\0" in text:
+        raise ValueError(
+            "The table has a NUL, so it is not a text file. Save it as CSV, or give --encoding."
+        )
+    # Old Windows tools end a file with Ctrl-Z.
+    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
