@@ -118,6 +118,8 @@ cdef class Walk(Job):
         if len(slack) != m or (self.is_ranged and leaf_ranges.shape != (m, 2)):
             raise ValueError("A walk needs an entry for each query.")
         self.may_narrow = collector.n_wanted > 0
+        if outside and not self.may_narrow:  # learned classes lie apart along the leading axes
+            self.depth = min(self.depth, 10)
         self.ops, self.exact_ops = ops_for(4), ops_for(self.rows.itemsize)
         self.distance, self.is_own = FM_CHI2 if chi2 else FM_SQEUCLIDEAN, is_own
 
