@@ -24,7 +24,7 @@ class Impostors(Collector):
         thresholds: Array,
         weights: Array,
         squared: bool,
-        reach: float,
+        reach: float | Array,
         offsets: Array,
         slots: Array,
     ) -> None: ...

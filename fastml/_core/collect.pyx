@@ -154,7 +154,8 @@ cdef class Impostors(Collector):
 
     Query i pays weights[i, t] for each unit by which a row's distance falls short of
     thresholds[i, t]. Rows under `reach` times its greatest threshold are counted, and as many
-    as fit are kept in slots[offsets[i]:offsets[i + 1]], which is scratch memory.
+    as fit are kept in slots[offsets[i]:offsets[i + 1]], which is scratch memory. `reach` is one
+    number, or one for each query.
     """
 
     cdef const double[:, ::1] thresholds, weights
@@ -165,8 +166,7 @@ cdef class Impostors(Collector):
     cdef double[::1] hinge
     cdef bint squared
 
-    def __init__(self, int64_t n_rows, *, thresholds, weights, bint squared, double reach, offsets,
-                 slots):
+    def __init__(self, int64_t n_rows, *, thresholds, weights, bint squared, reach, offsets, slots):
         self.n_queries, self.n_rows = len(thresholds), n_rows
         if len(offsets) != self.n_queries + 1 or weights.shape != thresholds.shape:
             raise ValueError("An impostor search needs an entry for each row.")

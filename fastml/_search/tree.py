@@ -59,7 +59,11 @@ class Tree:
             self._work *= 0.9  # so that one hard query does not rule the tree out for good
             return False
         is_own, queries = queries is None, self.rows if queries is None else queries
-        leaf_ranges = scope and self.first_leaves[np.searchsorted(self.starts, scope[:2]).T]
+        leaf_ranges = None
+        if scope is not None:
+            leaf_at = np.empty(len(self.rows) + 1, np.int32)  # only where a class starts or ends
+            leaf_at[self.starts] = self.first_leaves
+            leaf_ranges = np.column_stack([leaf_at[scope.start], leaf_at[scope.end]])
         walk = Walk(
             collector,
             self,
@@ -67,7 +71,7 @@ class Tree:
             self.frame.gain,
             queries,
             self.rows,
-            leaf_ranges=None if leaf_ranges is None else np.ascontiguousarray(leaf_ranges),
+            leaf_ranges=leaf_ranges,
             outside=scope is not None and not scope.inside,
             chi2=self.chi2,
             is_own=is_own,

@@ -91,6 +91,25 @@ def test_a_search_counts_every_triplet_however_few_it_keeps(rng, simd_level, squ
         assert len(violations.kept) <= budget + 16 * n
 
 
+@pytest.mark.parametrize("n", [700, 2500])
+@pytest.mark.parametrize("budget", [1, 10**6])
+def test_lists_that_serve_again_lose_no_triplet(rng, n, budget):
+    X, y = 9 * rng.normal(size=(n, 3)), np.sort(rng.integers(3, size=n))
+    classes, loss = ClassSearch(y, np.arange(n)), Loss("sqeuclidean", 1.0, 0.7, 0.3)
+    targets = classes.neighbors(X, 3, 0)[0]
+    search, fresh = (ImpostorSearch(classes, targets, np.ones((n, 3)), loss, budget) for _ in "ab")
+    W = np.eye(3)
+    violations, spared = search.find(X), []
+    for step in (0.01, 0.03, 0.06, 0.2):
+        moved = W + step * rng.normal(size=(3, 3))
+        earlier, W = violations.after(W, moved), moved
+        violations, expected = search.find(X @ W, earlier=earlier), fresh.find(X @ W)
+        assert_allclose(violations.value, expected.value, rtol=1e-12)
+        spared.append(expected.counts.sum() - violations.counts.sum())
+    assert spared[0] > 0
+    assert violations.after(W, np.diag([1.0, 1, 0])) is None
+
+
 def test_rows_whose_squared_differences_underflow_are_ties(rng):
     X = np.column_stack([np.ones(40), 1e-200 * rng.normal(size=40)])
     assert_array_equal(RowIndex(X).query(X + np.array([3, 0]), 2)[0], np.full((40, 2), 3))

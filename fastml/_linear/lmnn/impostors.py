@@ -1,10 +1,12 @@
 """LMNN's loss over all triplets, and the working set that stands for them."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
-from fastml._core import pairwise
+from fastml._core import pairwise, search
 from fastml._core.collect import Impostors
 from fastml._core.graph import TripletGraph
 from fastml._optimize.triplets import Loss
@@ -26,11 +28,24 @@ class Violations(NamedTuple):
     counts: Array
     kept: Array  # row i's are kept[starts[i]:starts[i + 1]]
     starts: Array
+    complete: Array  # for each row, a squared distance under which every impostor was kept
 
     @property
     def sampled(self) -> bool:
         """Whether more than a few of the impostors found had to be left out."""
         return bool(len(self.kept) < 0.9 * self.counts.sum())
+
+    def after(self, W: Array, moved: Array) -> "Violations | None":
+        """The same lists once the map W has moved, if they may still be of use.
+
+        With W = moved T, no squared distance has fallen below 1 / |T|^2 of what it was.
+        """
+        if len(self.counts) < 200 * len(W) or W.shape[0] != W.shape[1]:
+            return None  # the bound would cost too much beside a search, or there is none
+        T, singular = linalg.lapack.dgesv(moved.astype(np.float64), W.astype(np.float64))[2:]
+        if singular or not np.abs(T).max() < 2:
+            return None
+        return self._replace(complete=self.complete * (0.999 / max(np.linalg.norm(T, 2), 1) ** 2))
 
 
 class ImpostorSearch:
@@ -52,20 +67,29 @@ class ImpostorSearch:
         most = min(budget + (LEAST_SLOTS + 1) * len(self.demand), self.others.sum())
         self.slots = np.empty(most, np.int32)
 
-    def find(self, Z: Array, n_leading: int | None = None) -> Violations:
-        """Search float64 embedded rows, whose columns after `n_leading` are known to be small."""
+    def find(
+        self, Z: Array, n_leading: int | None = None, earlier: Violations | None = None
+    ) -> Violations:
+        """Search float64 embedded rows, whose columns after `n_leading` are known to be small.
+
+        A row needs no search if its `earlier` list is still complete within its margins.
+        """
         lengths = pairwise.listed(Z, self.targets, active_threads())
         m = len(self.demand)
         weights, Z = self.weights[:m], Z[:m]
         thresholds = (lengths[:m] + self.loss.margin) * (weights > 0)
         shares = LEAST_SLOTS + self.demand * (self.budget / self.demand.sum())
         offsets = np.append(0, np.cumsum(np.minimum(shares, self.others).astype(np.int64)))
+        radii = reduce(np.maximum, thresholds.T)
+        known = np.zeros(m)  # the reach of each list that serves again
+        if earlier is not None:
+            known = np.minimum(earlier.complete, REACH * radii) * (earlier.complete >= radii)
         impostors = Impostors(
             m,
             thresholds=thresholds,
             weights=weights,
             squared=self.loss.squared,
-            reach=REACH,
+            reach=REACH * (known == 0),
             offsets=offsets,
             slots=self.slots,
         )
@@ -74,10 +98,13 @@ class ImpostorSearch:
         DenseSearch(Z, classes.codes, classes.ranks, n_leading=n_leading).search(
             impostors, None, others
         )
+        if earlier is not None:
+            search.offer_listed(impostors, Z, known, earlier.kept, earlier.starts, active_threads())
         hinge, counts, kept, starts = impostors.finish(active_threads())
         self.demand = counts + (counts.mean() + 1) / 4
         value = self.loss.pull * np.vdot(self.weights, lengths) + self.loss.push * hinge.sum()
-        return Violations(float(value), counts, kept, starts)
+        complete = np.where(known > 0, known, REACH * radii) * (counts == starts[1:] - starts[:-1])
+        return Violations(float(value), counts, kept, starts, complete)
 
     def working_set(self, violations: Violations) -> TripletGraph:
         """The triplets that a search found."""

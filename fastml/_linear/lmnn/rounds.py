@@ -71,7 +71,7 @@ class Pass:
             limit = self._limit(len(history) - 1, length)
             trial, values, outcome = solvers.descend(solvers.lbfgs(model, W, curvature), limit)
             del model  # before the next working set takes its memory
-            W, violations = self._step(search, W, violations, trial)
+            W, violations = self._step(search, W, violations, trial, outcome == "converged")
             promised, gained = values[0] - values[-1], history[-1] - violations.value
             history += [history[-1]] * (len(values) - 1)
             history[-1] = violations.value
@@ -112,8 +112,10 @@ class Pass:
     def _penalty_at(self, W: Array) -> float:
         return 0.0 if self.penalty is None else self.penalty(self._map(W))[0]
 
-    def _find(self, search: ImpostorSearch, W: Array) -> Violations:
-        found = search.find(self._embedded(W))
+    def _find(
+        self, search: ImpostorSearch, W: Array, earlier: Violations | None = None
+    ) -> Violations:
+        found = search.find(self._embedded(W), earlier=earlier)
         return found._replace(value=found.value + self._penalty_at(W))
 
     def _embedded(self, W: Array) -> Array:
@@ -145,12 +147,15 @@ class Pass:
         return replace(whole, max_iter=min(length, whole.max_iter - done), monitor=monitor)
 
     def _step(
-        self, search: ImpostorSearch, W: Array, violations: Violations, trial: Array
+        self, search: ImpostorSearch, W: Array, violations: Violations, trial: Array, is_last: bool
     ) -> tuple[Array, Violations]:
-        """Go as far towards `trial` as lowers the true objective."""
+        """Go as far towards `trial` as lowers the true objective.
+
+        After what may be the last round, old lists will do, though they reach less far.
+        """
         # A sample's mistake does not shrink with the step, as a missing impostor's does.
         for _ in range(0 if trial is W else 3 if violations.sampled else MOST_HALVINGS):
-            found = self._find(search, trial)
+            found = self._find(search, trial, violations.after(W, trial) if is_last else None)
             if found.value < violations.value:
                 return trial, found
             trial = W + (trial - W) / 2
