@@ -39,15 +39,17 @@ cdef struct Packet:
 
 cdef inline int64_t nearest_box(const float* distances, uint64_t boxes) noexcept nogil:
     # Which of some boxes, given as bits, is about the nearest. A key's last bits are its box.
-    cdef uint32_t box, key, least = 0xFFFFFFFFU
+    cdef uint32_t key, least = 0xFFFFFFFFU
+    cdef int box
     for box in range(FM_FAN):
         memcpy(&key, distances + box, 4)
-        least = min(least, key >> 4 << 4 | box | <uint32_t>(~boxes >> box) << 31)
+        least = min(least, key >> 4 << 4 | <uint32_t>box | <uint32_t>(~boxes >> box) << 31)
     return least & 15
 
 
 cdef inline uint64_t boxes_under(const float* distances, float limit) noexcept nogil:
-    cdef uint64_t box, boxes = 0
+    cdef uint64_t boxes = 0
+    cdef int box
     for box in range(FM_FAN):
         boxes |= <uint64_t>(distances[box] < limit) << box
     return boxes

@@ -45,7 +45,8 @@ class Violations(NamedTuple):
         T, singular = linalg.lapack.dgesv(moved.astype(np.float64), W.astype(np.float64))[2:]
         if singular or not np.abs(T).max() < 2:
             return None
-        return self._replace(complete=self.complete * (0.999 / max(np.linalg.norm(T, 2), 1) ** 2))
+        stretch = max(float(np.linalg.norm(T, 2)), 1.0)
+        return self._replace(complete=self.complete * (0.999 / stretch**2))
 
 
 class ImpostorSearch:
