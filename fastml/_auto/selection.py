@@ -31,7 +31,7 @@ from fastml._typing import Array
 _ESTIMATE_WEIGHTS = {"a heavy": 3.0, "a light": 0.5}  # its spread over the view's
 _ALWAYS_ESTIMATED = 8000  # rows. Of more, the anchors are a minority.
 _SAMPLE = 4000
-_VOTERS, _FAR_BEHIND = 20, 2.5  # times their squared error
+_VOTERS, _FAR_BEHIND = 20, 0.15  # in squared error
 
 
 class Metric(NamedTuple):
@@ -149,7 +149,8 @@ class _Trials:
         by_vote, by_guess, by_both = (
             task.judge(each, tried) for each in (some, guessed, (some + guessed) / 2)
         )
-        serves_search = task.search_weight and by_guess.merit > _FAR_BEHIND * by_vote.merit
+        allowed = _FAR_BEHIND * task.search_weight
+        serves_search = allowed > max(by_vote.merit - by_guess.merit, 0)
         if not (serves_search or by_both.beats(by_vote)):
             return False
         self.estimate = estimator.fit(terms)
