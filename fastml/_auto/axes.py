@@ -9,6 +9,7 @@ from fastml._linear.scatter import scatter
 from fastml._typing import Array, Rows
 
 _LARGEST_EXACT = 1024  # the side of a matrix whose eigenvectors are all found
+_POWER_STEPS = 4
 _FLAT = 1e-10  # of the largest variance
 
 
@@ -32,3 +33,14 @@ def leading_axes(X: Rows, most: int) -> tuple[Array, Array]:
     # The sign of an axis is rounding's choice, and would otherwise differ between machines.
     signs = np.where(np.sin(np.arange(1, d + 1) ** 2) @ axes[:, kept] < 0, -1, 1)
     return np.ascontiguousarray(axes[:, kept] * signs), squares[kept]
+
+
+def mixed_axes(X: Array, most: int) -> Array:
+    """Orthonormal axes (d, k) that lean to the leading ones, after a few steps of the power method.
+
+    Many classes' probabilities vary about alike, and the leading axes alone would lose some whole.
+    """
+    axes = np.random.default_rng(0).standard_normal((X.shape[1], min(most, X.shape[1])))
+    for _ in range(_POWER_STEPS):
+        axes = np.linalg.qr(X.T @ (X @ axes))[0]
+    return axes

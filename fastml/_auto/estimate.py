@@ -11,6 +11,7 @@ import numpy as np
 
 from fastml._auto.calibration import Calibration, blend_shares, calibrate
 from fastml._auto.ridge import LOCAL, ROUGH, Kernel, KernelRidge, RidgeFit, stretch, unfitted_term
+from fastml._auto.views.feature_machine import rough_ridge
 from fastml._auto.views.view import MOST_ALL_HELD, Problem, View
 from fastml._auto.views.whitened import within_classes
 from fastml._maps.estimate import EstimateMap, KernelSum, linked
@@ -173,7 +174,7 @@ class Estimator:
     def _tuned(self, system: KernelRidge) -> RidgeFit:
         """From the first term's ridge, and no further if it is far behind another term."""
         if not (earlier := list(self._trials.values())):
-            return system.best()
+            return system.best(self.problem.shared(rough_ridge))
         rival = min(map(self._error, earlier)) * system.weights[system.held].sum()
         return system.best(max(earlier[0].ridge, _LEAST_START), _FAR_BEHIND * rival)
 

@@ -15,7 +15,7 @@ from fastml._maps.ramps import Ramps
 from fastml._maps.sparse import FoldedMap
 from fastml._typing import Array, Rows
 
-_ROWS, _ROWS_FOR_GRADIENTS, _CELLS_FOR_GRADIENTS = 2000, 200, 20_000
+_ROWS, _ROWS_FOR_GRADIENTS, _CELLS_FOR_GRADIENTS = 2000, 128, 10_000
 
 
 def importances(fitted: Map, X: Rows, sources: Array, n_columns: int) -> Array:

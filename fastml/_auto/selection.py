@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._auto.axes import leading_axes
+from fastml._auto.axes import leading_axes, mixed_axes
 from fastml._auto.estimate import Estimate, Estimator
 from fastml._auto.summary import Log
 from fastml._auto.views import CANDIDATES
@@ -204,16 +204,21 @@ class _Trials:
         return self._scores[metric]
 
     def _reduction(self, metric: Metric, known: Array, points: Array) -> Map:
-        """To the axes of most variance, with zeros for any that are missing."""
-        assert self.n_components is not None
+        """To a few axes, with zeros for any that are missing."""
+        k = self.n_components
+        assert k is not None
         some = (known if len(known) else points)[:_SAMPLE]
         centre = some.mean(axis=0, dtype=np.float64)
-        axes = leading(
-            leading_axes(some - centre, self.n_components)[0], self.n_components
-        ).T.copy()
         is_learned = metric.weight or metric.view.name != PLAIN
-        has_directions = is_learned and not isinstance(self.problem.task, Amounts)
-        if has_directions and self.n_components >= FEWEST_FOR_COSINE:
+        by_cosine = (
+            is_learned and k >= FEWEST_FOR_COSINE and not isinstance(self.problem.task, Amounts)
+        )
+        centred = some - centre
+        axes = (
+            mixed_axes(centred, k) if by_cosine and metric.weight else leading_axes(centred, k)[0]
+        )
+        axes = leading(axes, k).T.copy()
+        if by_cosine:
             return CosineMap(axes, axes @ centre)
         return StackedMap([LinearMap(axes)], np.ones(1), axes @ centre)
 

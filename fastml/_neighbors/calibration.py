@@ -1,6 +1,7 @@
 """Fitting a vote to rows that take no part in their own."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -136,23 +137,34 @@ class _Poll:
         gaps, weights = (gaps / unit).clip(0, 1e6).astype("f4"), near.weights / prior_weights[-1]
         relative = (prior_weights / prior_weights[-1])[:, None, None, None]
 
-        def guesses(sharpness: float, sizes: Array) -> Array:
-            """By prior weight, size, row and output."""
-            votes = weights * np.exp(np.float32(-sharpness) * gaps)
+        @cache
+        def guesses(at: int) -> Array:
+            """At one of the sharpnesses, by prior weight, size, row and output."""
+            votes = weights * np.exp(np.float32(-_SHARPNESSES[at]) * gaps)
             parts = [slice(*ends) for ends in zip([0, *sizes], sizes, strict=False)]
             totals = np.cumsum([votes[:, None, p] @ near.targets[:, p] for p in parts], 0)[:, :, 0]
             masses = np.cumsum([votes[:, p].sum(axis=1, keepdims=True) for p in parts], axis=0)
             return (totals + relative * self.prior) / (masses + relative)
 
-        tried = np.array([guesses(sharpness, sizes) for sharpness in _SHARPNESSES])
-        losses = self._losses(tried) @ self.weights
-        sharp, weight, _ = map(int, np.unravel_index(losses.argmin(), losses.shape))
+        @cache
+        def losses(at: int) -> Array:
+            return self._losses(guesses(at)) @ self.weights
+
+        sharp = min(range(0, len(_SHARPNESSES), 4), key=lambda at: losses(at).min())
+        for step in (2, 1):
+            nearby = (
+                at for at in (sharp - step, sharp, sharp + step) if 0 <= at < len(_SHARPNESSES)
+            )
+            sharp = min(nearby, key=lambda at: losses(at).min())
+        weight = int(losses(sharp).min(axis=1).argmin())
         if self.held.were_seen:  # so the widest vote comes first
-            sharp = select(range(sharp + 1), lambda at: self._scores(tried[at, weight, -1])).winner
-        by_size = losses[sharp, weight]
+            sharp = select(
+                range(sharp + 1), lambda at: self._scores(guesses(at)[weight, -1])
+            ).winner
+        by_size = losses(sharp)[weight]
         size = np.argmax(by_size <= by_size.min() * (1 + _NEGLIGIBLE) + 1e-12)
         sharpness, prior_weight = float(_SHARPNESSES[sharp] / unit), float(prior_weights[weight])
-        return sharpness, prior_weight, int(sizes[size]), tried[sharp, weight, size]
+        return sharpness, prior_weight, int(sizes[size]), guesses(sharp)[weight, size]
 
     def blended(self, voted: Array, estimates: Array) -> tuple[float, Array]:
         """The estimate's share beside the vote, which must earn its own; and the blend."""

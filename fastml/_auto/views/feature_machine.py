@@ -16,7 +16,14 @@ from fastml._typing import Array
 MOST_OUTPUTS = 2048  # of any kernel fit
 _ROUNDS = 3
 _MOST_ROWS, _MOST_DIMENSIONS = 1500, 128
-_ROWS_FOR_RIDGE, _LEAST_RIDGE, _ROWS_FOR_GRADIENTS = 400, 1e-3, 500
+_ROWS_FOR_RIDGE, _LEAST_RIDGE, _ROWS_FOR_GRADIENTS = 300, 1e-3, 500
+
+
+def rough_ridge(problem: Problem) -> float:
+    """The best ridge is a ratio of noise to signal, which a few rows can tell."""
+    rows = np.arange(min(len(problem.task), _ROWS_FOR_RIDGE))
+    term = unfitted_term(problem.X[rows], ROUGH)
+    return KernelRidge(term, problem.task, rows, len(rows)).best().ridge
 
 
 def _learn(problem: Problem) -> Variants:
@@ -28,12 +35,11 @@ def _learn(problem: Problem) -> Variants:
     else:
         basis = leading_axes(X if problem.is_sparse else X - X.mean(axis=0), _MOST_DIMENSIONS)[0]
     X, everyone = embed(X.astype(np.float64, copy=False), basis), np.arange(len(rows))
-    some = everyone[:_ROWS_FOR_RIDGE]
-    ridge = KernelRidge(unfitted_term(X[some], ROUGH), task, some, len(some)).best().ridge
+    ridge = max((problem.whole or problem).shared(rough_ridge), _LEAST_RIDGE)
     metric = np.eye(X.shape[1])
     for _ in range(_ROUNDS):
         term = unfitted_term(X, ROUGH, projection=_power(metric, 0.5))
-        term = KernelRidge(term, task, everyone, 0).solve(max(ridge, _LEAST_RIDGE)).term
+        term = KernelRidge(term, task, everyone, 0).solve(ridge).term
         gradients = input_gradients(term, term.anchors[:_ROWS_FOR_GRADIENTS]).reshape(
             -1, X.shape[1]
         )

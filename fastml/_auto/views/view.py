@@ -35,6 +35,7 @@ class Problem:
     X: Rows
     task: Any
     seed: int
+    whole: "Problem | None" = None  # of which it is one side
     _shared: dict[Any, Any] = field(default_factory=dict)
 
     def shared(self, measure: Callable[["Problem"], T]) -> T:
@@ -50,6 +51,11 @@ class Problem:
 
     def splits(self, n_folds: int = 4) -> list[Split]:
         """For targets, any number of folds holds out the same rows."""
+        if n_folds not in self._shared:
+            self._shared[n_folds] = self._deal(n_folds)
+        return self._shared[n_folds]
+
+    def _deal(self, n_folds: int) -> list[Split]:
         task: Task = self.task
         if not isinstance(task, Targets):
             return task.splits(self.seed)
@@ -64,7 +70,7 @@ class Problem:
         """What a fit may see."""
         rows, task = self.task.subset(split.fitted)
         shared = self._shared.setdefault(split.fitted.tobytes(), {})
-        return Problem(self.X[rows], task, self.seed, shared)
+        return Problem(self.X[rows], task, self.seed, self, shared)
 
 
 @dataclass(eq=False)
