@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from fastml._cli.output import say
+from fastml._columns import TYPES
 from fastml._columns.dates import ORDERS
-from fastml._columns.declared import TYPES
 from fastml._registry import METHODS
 from fastml._version import __version__
 

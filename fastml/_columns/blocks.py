@@ -15,7 +15,7 @@ from fastml._columns.doubts import Doubt, DoubtError, doubtful, noting, quoted
 from fastml._columns.hashes import hashed_rows, hashed_texts
 from fastml._columns.levels import check_length
 from fastml._columns.notation import Notation
-from fastml._columns.numbers import Amounts, parse_amounts
+from fastml._columns.numbers import Amounts, is_currency, parse_amounts
 from fastml._columns.strays import has_digit, is_blank
 from fastml._columns.tfidf import TokenMap
 from fastml._columns.tokens import Tokens, batches, level_tokens, text_tokens
@@ -138,7 +138,12 @@ class Numbers(
             return _finite(values * self._scale_of_bare(values), column)
         if not column.filled:
             return np.full(len(column), np.nan)
-        return self.of_amounts(column, parse_amounts(column.filled_cells, self.unit), notation)[0]
+        amounts = parse_amounts(column.filled_cells, self.unit)
+        if self.unit is None and amounts.unit == "%":
+            warn(f"Column {column.name!r} had no % sign in the fit. 12% is read as 0.12.")
+        elif self.unit is None and amounts.unit and not is_currency(amounts.unit):
+            amounts = parse_amounts(column.filled_cells, "")  # the fit's unit is not known
+        return self.of_amounts(column, amounts, notation)[0]
 
     def of_amounts(
         self, column: Column, amounts: Amounts, notation: Notation

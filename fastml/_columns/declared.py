@@ -5,10 +5,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastml._columns import TYPES
 from fastml._data.checks import is_count
 from fastml._data.parameters import AUTO, Rule
-
-TYPES = ("number", "level", "text", "date", "ignore")
 
 
 def _are_types(value: Any) -> bool:

@@ -132,15 +132,16 @@ def _with_projections(
     return fitted, learned
 
 
-def _covariates(parts: list[Part], learned: list[Array]) -> Iterator[Array]:
-    """The numbers, the flags of columns with few levels, and the first that a text says."""
+def _covariates(parts: list[Part], learned: list[Array]) -> Iterator[tuple[int, Array]]:
+    """By position: the numbers, the flags of few levels, and the first that a text says."""
     for (block, fixed, contents, _), outputs in zip(parts, learned, strict=True):
         if not isinstance(block, Levels):
-            yield from fixed.T if contents is None else fixed.T[:1]
-        elif contents is not None:
-            yield from outputs.T[:1]
-        elif len(block.levels) <= _MOST_COVARIATE_LEVELS:
-            yield from (1.0 * (fixed[:, 0] == code) for code in range(len(block.levels)))
+            columns = fixed.T if contents is None else fixed.T[:1]
+        elif contents is not None or len(block.levels) > _MOST_COVARIATE_LEVELS:
+            columns = outputs.T[:1]
+        else:
+            columns = 1.0 * (np.arange(len(block.levels))[:, None] == fixed.T)
+        yield from ((block.position, column) for column in columns)
 
 
 def _training(parts: list[Part], supervision: Supervision | None, seed: int) -> Training:

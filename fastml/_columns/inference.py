@@ -24,6 +24,7 @@ _SAMPLE, _LEAST_SHARE = 200, 0.25  # of the cells, to read the rest as the same 
 _LONGEST_COUNT = 15  # digits; a float would round a longer code
 _MOST_QUOTED = 3
 _ORDER_NOTES = {"dmy": "the day comes first", "mdy": "the month comes first"}
+_UNIT_NOTES = {"%": "12% is 0.12", "k": "1.2k is 1200"}
 _AN_ID, _EMPTY = "left out: a row number or an id", "left out: empty"
 
 
@@ -135,8 +136,10 @@ def as_numbers(
     block.decimal = decimal if decimal == "," or amounts.is_ambiguous.any() else None
     notes = _stray_notes(column, is_read)
     if amounts.unit:
-        notes += ("12% is 0.12" if largest is not None else f"in {amounts.unit!r}",)
-    return Finding(block, notes + ("with decimal commas",) * (decimal == ","), values)
+        notes += (_UNIT_NOTES.get(amounts.unit, f"in {amounts.unit!r}"),)
+    if decimal == "," and (amounts.point != amounts.comma)[is_read].any():
+        notes += ("with decimal commas",)
+    return Finding(block, notes, values)
 
 
 def _as_dates(

@@ -35,7 +35,8 @@ _WORDS = {
     **dict.fromkeys(["false", "falsch", "faux", "falso"], 0.0),
     **{"inf": inf, "infinity": inf, "-inf": -inf, "-infinity": -inf},
 }
-_MULTIPLES = frozenset(["k", "m", "b", "mn", "bn", "thousand", "million", "billion", "lakh"])
+_MULTIPLES = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "million": 6, "b": 9, "bn": 9, "billion": 9}
+is_currency = re.compile(_CURRENCY, re.IGNORECASE).fullmatch
 _FEWEST_GROUPED = 5
 
 
@@ -108,7 +109,9 @@ def parse_amount(cell: Any) -> Amount:
             value = _WORDS.get(text.lower(), nan)
         return Amount(value, value)
     sign, before, inner_sign, digits, power, last_sign, after = found.groups("")
-    if (before and after) or (last_sign and after.isalpha()):  # $5k; 3-door
+    if before and after.lower() in _MULTIPLES and not power:  # $5k
+        power, after = f"e{_MULTIPLES[after.lower()]}", ""
+    if (before and after) or (last_sign and after.isalpha()):  # 3-door
         return _NO_AMOUNT
     sign = "-" if is_debit or "-" in (sign, inner_sign, last_sign) else ""
     if after == "%":
@@ -133,13 +136,15 @@ def parse_amounts(cells: list[Any], unit: str | None = None) -> Amounts:
         return plain
     points, commas, units = zip(*map(parse_amount, cells), strict=True)
     point, comma = np.array(points, float), np.array(commas, float)
-    is_bare = np.array([not each for each in units])
     if unit is None:
         counts = Counter(filter(None, units))
         unit = min(counts, key=lambda each: (-counts[each], each), default="")
-        # Beside 950, the k of 1.2k is no unit.
-        if unit in _MULTIPLES and (is_bare & ~(np.isnan(point) & np.isnan(comma))).any():
-            unit = ""
+        unit = "k" if unit in _MULTIPLES and len(counts.keys() & _MULTIPLES) > 1 else unit
+    if unit == "k":  # as in 950, 1.2k and 3M. By itself, m is more likely metres.
+        scales = 10.0 ** np.array([_MULTIPLES.get(each, 0) for each in units])
+        point, comma = point * scales, comma * scales
+        units = tuple("k" if each in _MULTIPLES else each for each in units)
+    is_bare = np.array([not each for each in units])
     has_unit = np.array([each == unit for each in units]) & ~is_bare
     point[~(has_unit | is_bare)] = comma[~(has_unit | is_bare)] = nan
     return Amounts(point, comma, unit, has_unit)

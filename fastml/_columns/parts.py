@@ -42,13 +42,17 @@ def pruned(part: Part, relevance: Relevance) -> Part:
     block, fixed = part.block, part.fixed
     if isinstance(block, Dates):
         bins = {name: _calendar_bins(fixed[:, 0], name) for name in block.parts}
-        kept = {n for n in bins if relevance.has_effect(bins[n]) or relevance.interacts(bins[n])}
+        kept = {
+            n
+            for n in bins
+            if relevance.has_effect(bins[n]) or relevance.interacts(bins[n], block.position)
+        }
         # The weekday may only shift the rush hour.
         kept |= {n for n in bins for k in kept if relevance.has_effect(bins[n], within=bins[k])}
         return replace(block, parts=tuple(n for n in bins if n in kept)).of_seconds(fixed[:, 0])
     if isinstance(block, Levels) and fixed.size:
         codes = _bins(fixed[:, 0])
-        if not relevance.interacts(codes):
+        if not relevance.interacts(codes, block.position):
             counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
             return _with_levels(part, counts >= _COMMON_SHARE * len(codes))
     return part

@@ -20,6 +20,7 @@ _MOST_TARGETS, _MOST_TOKENS, _MOST_STORED = 100, 2**18, 2**23
 _MOST_ENTRIES, _MOST_WORK = 2**24, 2**28
 _ENTRIES_FOR_A_ROW, _PILOT_SIZE = 16, 2**19  # the pilot's is in characters
 _LEAST_Z = 2.5  # standard errors by which held-out predictions must follow the target
+_NOISE = 2.0  # times the spread of a recurring cell's outputs over the folds
 _AXES, _UNSUPERVISED_AXES, _POWER_STEPS = 8, 64, 3
 
 
@@ -67,14 +68,26 @@ def fit_projection(part: Part, training: Training, axes: Axes) -> tuple[Part, Ar
     features = vocabulary.features(tokens)
     del tokens
     duals = np.empty((len(distinct), folds.fitted.shape[1], 0), np.float32)
-    held_out = np.empty((len(rows), 0), np.float32)
+    held_out, recurs = np.empty((len(rows), 0), np.float32), _recurs(codes, folds.of_rows[rows])
     if targets is not None:
-        weights = training.weights[rows, None] * folds.fitted[rows]
-        ridge = cross_fit(features, codes, targets[rows], weights, folds.of_rows[rows])
-        telling = _telling_directions(ridge.held_out, targets[rows], weights[:, -1])
-        duals, held_out = ridge.duals @ telling, ridge.held_out @ telling
+        weights, own = training.weights[rows, None] * folds.fitted[rows], folds.of_rows[rows]
+        duals, predictions = cross_fit(features, codes, targets[rows], weights, own)
+        telling = _telling_directions(predictions[codes, own], targets[rows], weights[:, -1])
+        duals, predictions = duals @ telling, predictions @ telling
+        # Rows of one cell differ by their own targets, which each fold's model lacks. Noise of
+        # that size keeps a search from finding a row's class in the difference.
+        units = folds.units[rows]
+        noise = np.random.default_rng(training.seed).standard_normal(
+            (units.max() + 1, telling.shape[1]), np.float32
+        )
+        held_out = predictions[codes, own]
+        held_out[recurs] += _NOISE * noise[units[recurs]] * predictions.std(axis=1)[codes[recurs]]
     leading = np.empty((len(vocabulary.keys), 0), np.float32)
-    if axes == "always" or (axes == "if telling" and (held_out.size or targets is None)):
+    if held_out.size:
+        has_axes = axes != "never" and recurs.mean() <= 0.5  # they would tell the cell too
+    else:
+        has_axes = axes == "always" or (axes == "if telling" and targets is None)
+    if has_axes:
         leading = _leading_axes(features, counts, n_axes, training.seed)
     if not (held_out.size or leading.size):
         return part, fixed[:, :0]
@@ -91,6 +104,13 @@ def fit_projection(part: Part, training: Training, axes: Axes) -> tuple[Part, Ar
         own, places = np.unique(cells[some], return_inverse=True)
         outputs[some] = with_model(fold).project(contents[own])[places]
     return part._replace(block=with_model(-1)), outputs
+
+
+def _recurs(cells: Array, folds: Array) -> Array:
+    """Whether each row's cell occurs in another fold too."""
+    some_fold = np.zeros(cells.max() + 1, int)
+    some_fold[cells] = folds
+    return np.bincount(cells, folds != some_fold[cells])[cells] > 0
 
 
 def _affordable_rows(

@@ -15,16 +15,24 @@ _FARTHEST = 3.0  # standard deviations
 
 
 class Relevance:
-    """Tests on what a linear fit to the `covariates`, each of shape (n,), leaves of the target."""
+    """Tests on what a linear fit to the `covariates` leaves of the target.
 
-    def __init__(self, covariates: Iterable[Array], training: Training) -> None:
+    Each of those is a column's position and some numbers (n,) that it gives.
+    """
+
+    def __init__(self, covariates: Iterable[tuple[int, Array]], training: Training) -> None:
         assert training.targets is not None
         self.rows = training.folds.order[:_MOST_ROWS]
-        targets = training.targets[self.rows]
+        self.units, targets = training.folds.units[self.rows], training.targets[self.rows]
         targets = targets[:, np.argsort(-targets.var(axis=0), kind="stable")[:_MOST_TARGETS]]
-        X = np.column_stack([np.zeros(len(targets)), *(_scaled(x[self.rows]) for x in covariates)])
+        scaled = [
+            (-1, np.zeros(len(targets))),
+            *((at, _scaled(x[self.rows])) for at, x in covariates),
+        ]
+        X = np.column_stack([x for _, x in scaled])
         strengths = np.square(X.T @ targets).sum(axis=1)
-        X = X[:, np.argsort(-strengths, kind="stable")[:_MOST_COVARIATES]]
+        strongest = np.argsort(-strengths, kind="stable")[:_MOST_COVARIATES]
+        X, self.positions = X[:, strongest], np.array([at for at, _ in scaled])[strongest]
         gram = X.T @ X + X.shape[1] * np.eye(X.shape[1])
         residuals = targets - X @ linalg.solve(gram, X.T @ targets, assume_a="pos")
         self.covariates, self.residuals = X, residuals - residuals.mean(axis=0)
@@ -41,11 +49,12 @@ class Relevance:
                 residuals - (_members(outer) @ residuals)[outer] / np.bincount(outer)[outer, None]
             )
             bins = np.where(bins < 0, bins, bins * (outer.max() + 1) + outer)
-        return _score(bins, residuals, np.ones((len(bins), 1))) > _LEAST_EFFECT
+        return _score(bins, self.units, residuals, np.ones((len(bins), 1))) > _LEAST_EFFECT
 
-    def interacts(self, bins: Array) -> bool:
-        """Whether they are alike in how their target follows some covariate."""
-        return _score(bins[self.rows], self.residuals, self.covariates) > _LEAST_INTERACTION
+    def interacts(self, bins: Array, position: int) -> bool:
+        """Whether they are alike in how their target follows another column than this."""
+        others = self.covariates * (self.positions != position)
+        return _score(bins[self.rows], self.units, self.residuals, others) > _LEAST_INTERACTION
 
 
 def _members(bins: Array) -> sparse.csr_array:
@@ -54,11 +63,17 @@ def _members(bins: Array) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(inside)), (bins[inside], inside)), shape)
 
 
-def _score(bins: Array, residuals: Array, factors: Array) -> float:
-    """The sum of products over pairs in one bin, in standard errors, for the best factor."""
-    members, (total, variance) = _members(bins), np.zeros((2, factors.shape[1]))
+def _score(bins: Array, units: Array, residuals: Array, factors: Array) -> float:
+    """The sum of products over pairs in one bin, in standard errors, for the best factor.
+
+    Copies, and rows of one group, count as one row.
+    """
+    keys = units * (bins.max() + 2) + bins + 1
+    _, first, places = np.unique(keys, return_index=True, return_inverse=True)
+    merging, members = _members(places), _members(bins[first])
+    total, variance = np.zeros((2, factors.shape[1]))
     for residual in residuals.T:
-        values = residual[:, None] * factors
+        values = merging @ (residual[:, None] * factors)
         squares = np.square(values)
         sums = members @ squares
         total += (np.square(members @ values) - sums).sum(axis=0)

@@ -13,10 +13,10 @@ _MOST_STEPS, _TOLERANCE, _LEAST_GAIN = 15, 0.02, 0.002
 
 
 class Ridge(NamedTuple):
-    """Each model's weight on each cell, and each row's prediction by the model of its fold."""
+    """Each model's weight on each cell, and its prediction for each cell."""
 
     duals: Array  # (cells, models, t)
-    held_out: Array  # (n, t)
+    predictions: Array  # likewise
 
 
 def cross_fit(
@@ -34,14 +34,13 @@ def cross_fit(
     goal /= np.where(roots > 0, roots, 1)
     system = _System(features, roots)
     duals, fitted = np.zeros_like(goal), np.zeros_like(goal)
-    best, least_error = Ridge(duals, 0 * targets), np.inf
+    best, least_error = Ridge(duals, fitted), np.inf
     for penalty in _PENALTIES:
         system.solve(duals, goal - roots * fitted - penalty * duals, penalty, _dots(goal, goal))
         fitted = system.predictions(duals)
-        held_out = fitted[cells, folds]
-        error = _error_at_best_scale(held_out, targets, weights[:, -1])
+        error = _error_at_best_scale(fitted[cells, folds], targets, weights[:, -1])
         if error < least_error:
-            best = Ridge(roots * duals, held_out)
+            best = Ridge(roots * duals, fitted)
         if error > (1 - _LEAST_GAIN) * least_error:
             break
         least_error = error

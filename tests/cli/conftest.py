@@ -15,6 +15,7 @@ def read(tmp_path):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         arguments = ["compare", str(path), *shlex.split(options)]
         table = data.labelled(parser().parse_args(arguments + ["--target", target] * bool(target)))
+        read.table = table
         read.said = "\n".join([*table.notes, *map(": ".join, table.reading)])
         return table.X, table.y
 

@@ -11,6 +11,8 @@ import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from openpyxl.utils.escape import unescape
+from sklearn.datasets import dump_svmlight_file
 
 import fastml
 from fastml._cli.arguments import NAMES
@@ -52,7 +54,7 @@ def test_compare_takes_every_method(run):
     methods = json.loads(out)["methods"]
     assert (status, err) == (0, "")
     assert [method["name"] for method in methods] == ["euclidean", *names]
-    assert min(method["accuracy"] for method in methods) > 0.88
+    assert min(method["score"] for method in methods) > 0.88
     assert Path("c.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -161,16 +163,10 @@ PRICE = "mixed.csv --target price --regress --ignore ref --ignore ripe"
 
 def test_fit_says_what_it_read_and_what_matters(run, mixed):
     status, out, err = run(f"fit {RIPENESS} --output m")
-    scores = fastml.load("m").learner_.validation_scores_
-    lines = out.splitlines()
     assert (status, err) == (0, "")
-    assert lines[:3] == [
-        "mixed.csv: 150 rows, 3 features, 5 gaps, 2 classes",
-        "Read as categories: 'colour'",
-        f"Held-out accuracy: {scores['chosen']:.2%}, against {scores['plain']:.2%} for the plain "
-        "metric",
-    ]
-    assert lines[4].endswith("%  colour")
+    assert out.startswith("mixed.csv: 150 rows, 3 features, 5 gaps, 2 classes\n")
+    assert str(fastml.load("m").summary()) in out
+    assert out.split("matter most:\n")[1].splitlines()[0].endswith("%  colour")
 
 
 def test_other_methods_name_every_column_at_fault(run, mixed):
@@ -286,6 +282,104 @@ def test_new_rows_with_no_header_or_with_columns_left_out(run, table):
     Path("test").write_text("0 5:0.9 9:4\n")
     run("fit train --output m --method nca --neighbors 1")
     assert run("predict m test") == (0, "prediction\n2\n", "")
+
+
+def test_fit_holds_out_groups(run, rng):
+    traits = rng.normal(size=(40, 3))
+    frame = pd.DataFrame(traits.repeat(5, axis=0) + 0.3 * rng.normal(size=(200, 3))).add_prefix("x")
+    frame.assign(kind=rng.choice(["a", "b"], 40).repeat(5), who=np.arange(200) // 5).to_csv(
+        "v.csv", index=False
+    )
+    assert "2 classes, in 40 groups" in run("fit v.csv --target kind --group who --output m")[1]
+    assert len(rows(run("predict m v.csv")[1])) == 201
+
+
+@pytest.mark.parametrize("are_flags", [False, True])
+def test_several_targets(run, table, are_flags):
+    y = table[["c", "d"]] > [4, 1.6] if are_flags else table[["c", "d"]]
+    typed = y.replace({True: "yes", False: "no"}) if are_flags else y
+    table[["a", "b"]].join(typed).to_csv("two.csv", index=False)
+    assert "2 targets" in run("fit two.csv --target c --target d --output m")[1]
+    found = pd.read_csv(StringIO(run("predict m two.csv --neighbors 1")[1]))
+    kind = fastml.MetricKNNClassifier if are_flags else fastml.MetricKNNRegressor
+    expected = kind(random_state=0).fit(table[["a", "b"]], y).predict(table[["a", "b"]])
+    assert_allclose(found[["prediction_c", "prediction_d"]], expected)
+    assert_allclose(found.label_1_d, y.d[found.neighbor_1 - 1])
+    assert "150 rows more" in run("add m two.csv --output m")[1]
+    assert run("compare two.csv --target c --target d --folds 2 --repeats 1")[0] == 0
+
+
+def test_skipped_rows_keep_their_numbers_and_gaps_their_mark(run, table):
+    table.assign(
+        kind=table.kind.mask(table.index % 10 == 1), a=table.a.mask(table.index == 4, -9)
+    ).to_csv("some.csv", index=False)
+    assert (
+        "Skipped 15 rows with no target: rows 3, 13"
+        in run("fit some.csv --target kind --missing=-9 --output m")[1]
+    )
+    found = pd.read_csv(StringIO(run("predict m some.csv --neighbors 1")[1]))[:100]
+    kept = found[found.index % 10 != 1]
+    assert list(kept.neighbor_1) == list(kept.index + 1)
+    assert kept.distance_1.max() < 1e-5
+
+
+@pytest.mark.parametrize("method", ["auto", "lmnn"])
+def test_a_row_of_gaps_has_its_line_in_the_output(run, table, method):
+    run(f"fit t.csv --target kind --output m --method {method}")
+    Path("new.csv").write_text("a,b,c,d\n5,3,1,0.2\n,,,\n\n6,3,6,2\n")
+    found = [row[0] for row in rows(run("predict m new.csv")[1])]
+    assert (len(found), found[-1], found[2] != "") == (4, "-1", method == "auto")
+
+
+def test_typed_columns_need_no_advice_again_at_prediction(run, rng):
+    days, shares = rng.integers(12, size=(2, 80))
+    frame = pd.DataFrame(
+        {
+            "id": range(80),
+            "day": [f"{d + 1}/3/2024" for d in days],
+            "share": [f"{s}%" for s in shares],
+        }
+    )
+    frame.assign(y=(days + shares) / 2).to_csv("d.csv", index=False)
+    assert run("fit d.csv --target y --date-order dmy --output m")[0] == 0
+    assert run("compare d.csv --target y --date-order dmy --folds 2 --repeats 1")[0] == 0
+    Path("new.csv").write_text("share,day\n4%,5/3/2024\n150%,5/3/2024\n")
+    found = pd.read_csv(StringIO(run("predict m new.csv")[1])).prediction
+    assert abs(found[0] - 4) < 0.3 and found[1] > 5
+
+
+def test_signs_and_odd_characters_are_written_as_they_are(run, table):
+    notes = ["a\uffffb", "\x01", "_x000D_"] * 50
+    table.assign(kind=np.where(table.c > 3, "+", "-"), note=notes).to_csv("s.csv", index=False)
+    run("fit s.csv --target kind --ignore note --output m")
+    assert {row[0] for row in rows(run("predict m s.csv")[1])[1:]} == {"+", "-"}
+    assert run("predict m s.csv --keep note --output out.xlsx")[0] == 0
+    found = [row[0].value for row in openpyxl.load_workbook("out.xlsx").active][1:3]
+    assert list(map(unescape, found)) == notes[:2]
+
+
+def test_libsvm_whose_first_or_last_feature_is_all_zeros(run, iris):
+    for X, from_zero in (
+        (np.pad(iris[0], [(0, 0), (1, 0)]), True),
+        (np.pad(iris[0], [(0, 0), (0, 1)]), False),
+    ):
+        model = fastml.MetricKNNClassifier(fastml.NCA(), 3).fit(X, iris[1])
+        model.save("m")
+        dump_svmlight_file(X, iris[1], "rows", zero_based=from_zero)
+        assert [int(row[0]) for row in rows(run("predict m rows")[1])[1:]] == list(model.predict(X))
+    model.learner_.save("m")
+    assert "--first-index" in run("transform m rows")[2]
+    assert_allclose(
+        pd.read_csv(StringIO(run("transform m rows --first-index 1")[1])),
+        model.learner_.transform(X),
+    )
+
+
+def test_added_labels_take_the_models_spelling(run, table):
+    table.assign(kind=np.where(table.c > 3, "Large", "Small")).to_csv("s.csv", index=False)
+    run("fit s.csv --target kind --output m --method lmnn")
+    Path("new.csv").write_text("a,b,c,d,kind\n5,3,1,1,small\n5,3,1,1,NA\n9,9,9,9,Huge\n")
+    assert run("add m new.csv --output m")[1].endswith("152 in all. New classes: 'Huge'.\n")
 
 
 def test_without_the_cli_extra(run, monkeypatch):

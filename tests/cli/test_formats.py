@@ -1,17 +1,15 @@
 import datetime
 import gzip
 import zipfile
-from functools import partial
+from decimal import Decimal
 from io import BytesIO
 
 import numpy as np
 import openpyxl
 import pandas as pd
-import pyarrow as pa
 import pytest
 import xlwt
 from numpy.testing import assert_array_equal
-from pyarrow import parquet
 
 from fastml._cli import limits
 
@@ -27,12 +25,12 @@ ARFF = """% A comment
 @RELATION sample
 @attribute size integer
 @attribute 'town' string
-@attribute paid {True, False}
+@attribute paid string
 @attribute kind {1,2}
 @data
 1.234,Köln,True,1
 ?,'St. Ives, UK',False,2
-{0 3, 1 ?}
+{0 3, 1 ?, 2 True}
 -4.5e-7,Köln,True,2
 """
 
@@ -62,7 +60,6 @@ def xls(rows):
     return written(book.save)
 
 
-BEYOND_THE_CALENDAR = pa.table({"kind": pa.array([2**62], pa.timestamp("ms"))})
 FILES = {
     "xlsx": xlsx(data=ROWS),
     "xlsx with a cover and titles": xlsx(cover=[["Report", 2020]], data=[["Title"], [], *ROWS]),
@@ -80,7 +77,7 @@ def test_each_format_gives_the_same_table(read, content):
     assert X.astype(object).fillna("gap").to_dict("list") == {
         "size": [1.234, "gap", 3, -4.5e-7],
         "town": ["Köln", "St. Ives, UK", "gap", "Köln"],
-        "paid": ["True", "False", "True", "True"],
+        "paid": [1, 0, 1, 1],
     }
     assert list(y) == ["1", "2", "1", "2"]
 
@@ -91,9 +88,56 @@ def test_a_workbooks_numbers_hold_under_either_decimal_mark(read):
 
 
 @pytest.mark.parametrize("pack", [xls, lambda rows: xlsx(data=rows)])
-def test_a_workbooks_dates_are_not_taken_for_numbers(read, pack):
-    with pytest.raises(ValueError, match=r"row 2: '2020-01-31.*is a date"):
-        read(pack([["a", "kind"], *[[datetime.date(2020, 1, 31), "x"]] * 2]))
+def test_a_workbooks_dates_are_dates(read, pack):
+    X, _ = read(pack([["a", "kind"], *[[datetime.date(2020, 1, 2), "x"]] * 2]))
+    assert list(X["a"]) == [pd.Timestamp("2020-01-02")] * 2
+
+
+def test_merged_cells_and_escapes(read):
+    book = openpyxl.Workbook()
+    for row in ["Title"], ["site", "note", "kind"], ["north", "a_x000D_\nb", "x"], [None, "c", "x"]:
+        book.active.append(row)
+    book.active.merge_cells("A1:C1")
+    book.active.merge_cells("A3:A4")
+    X, _ = read(written(book.save))
+    assert X.to_dict("list") == {"site": ["north", "north"], "note": ["a\nb", "c"]}
+
+
+def test_a_sheet_that_describes_the_columns_is_passed_over(read):
+    about = [["size", "in metres"], ["kind", "the class"], ["source", "a survey"]]
+    assert len(read(xlsx(about=about, data=ROWS + ROWS[1:]))[1]) == 8
+    assert "This is sheet 'data'" in read.said
+
+
+def test_parquets_types(read):
+    frame = pd.DataFrame(
+        {
+            "code": pd.Categorical([10, 20]),
+            "opens": [datetime.time(9), datetime.time(10)],
+            "wait": pd.to_timedelta([1, 2], "min"),
+            "price": [Decimal("1.250"), Decimal("2.500")],
+            "embedding": [[0.5, 1], [2, 3]],
+            "place": [{"x": 1.5}, {"x": 2.5}],
+            "kind": "x",
+        },
+        pd.Index([5, 7], name="__null_dask_index__"),
+    )
+    X, _ = read(frame.to_parquet(), "--decimal comma")
+    assert list(X.pop("embedding").iloc[1]) == [2, 3]
+    assert list(X.columns) == ["code", "opens", "wait", "price", "place.x"]
+    assert list(X.iloc[0]) == ["10", pd.Timestamp("1970-01-01 09:00"), 60, 1.25, 1.5]
+
+
+def test_arff_as_weka_reads_it(read):
+    content = (
+        '@relation r % of sales\n@attribute\tday\tdate "yyyyMMdd"\n'
+        "@attribute 'the zone' {NA, 'E U'} % where\n@attribute kind {a,b}\n@data\n"
+        "20240131\tNA\ta % first\n20240201, 'E U', a,\n?,NA,a,{2}\n{0 20240301, 1 'E U'}, {3}\n"
+    )
+    X, _ = read(content, target=None)
+    assert list(X["the zone"]) == ["NA", "E U"] * 2
+    assert list(X["day"].dt.dayofyear.fillna(0)) == [31, 32, 0, 61]
+    assert list(read.table.weights) == [1, 1, 2, 3]
 
 
 def test_choosing_a_sheet(read):
@@ -116,6 +160,13 @@ def test_libsvm(read):
     assert list(y) == ["1", "-1", "1", "-1"]
 
 
+def test_libsvm_with_several_labels_gaps_and_queries(read):
+    X, y = read("0,2 qid:7 1:nan\n2 qid:7 1:1\n1 qid:8 1:2\n", target=None)
+    assert_array_equal(X, [[np.nan], [1], [2]])
+    assert_array_equal(y, [[1, 0, 1], [0, 0, 1], [0, 1, 0]])
+    assert list(read.table.groups) == ["7", "7", "8"]
+
+
 @pytest.mark.parametrize("start", ["PAR1", "2020 10:30\nPAR1", "@relations\nPAR1"])
 def test_text_that_begins_like_another_format(read, start):
     assert list(read(f"{start},kind\n1,a\n2,a\n")[0]["PAR1"]) == [1, 2]
@@ -129,7 +180,11 @@ def test_text_that_begins_like_another_format(read, start):
         (FILES["parquet"][:-30], "Parquet"),
         (ARFF.replace("False,2", "False,3"), "ARFF.*line 9"),
         (ARFF.replace("False,2", "False,'3%'"), "ARFF.*3% not found.*line 9"),
-        (written(partial(parquet.write_table, BEYOND_THE_CALENDAR)), "Parquet"),
+        (ARFF.replace("False,2", "False,2,7"), "ARFF.*line 9"),
+        (
+            xlsx(data=[["a", "kind"], ["=1+1", "x"]]),
+            "an Excel workbook.*formula in A2 has no saved",
+        ),
         ("1 1:1\n2 1:1\n1 1:x\n", "LIBSVM"),
     ],
     ids=lambda value: str(value)[:12],

@@ -1,12 +1,15 @@
 import gzip
+import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import fastml
 from fastml._cli import limits
 
-CLEAN = "größe,mass,kind\n1.5,2000,007\n-0.25,30,NA\n3,4.5,007\n1e3,.5,NA\n"
+CLEAN = "größe,mass,kind\n1.5,2000,007\n-0.25,30,no\n3,4.5,007\n1e3,.5,no\n"
 COMMAS = CLEAN.replace(",", ";").replace(".", ",")
 
 
@@ -22,7 +25,14 @@ SAME = {
     "minus sign": CLEAN.replace("-", "\u2212"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a bom": CLEAN.encode("utf-16-be"),
+    "single quotes": CLEAN.replace("no", "'no'").replace("4.5", "'4,5'"),
+    "units": CLEAN.replace("kind\n", "kind\ncm,kg,\n"),
+    "sections": CLEAN.replace("no\n3", "no\n\nSouth\ngröße,mass,kind\n3"),
+    "a total": CLEAN + "1004.25,2035,all\n",
+    "a footnote": CLEAN + "\nSource: 2020 census\n",
+    "row names": "".join(f"{at or ''},{row}\n" for at, row in enumerate(CLEAN.split())),
+    "a remark in the margin": CLEAN.replace("kind", "kind,").replace("30,no", "30,no,check"),
+    "rows with no target": CLEAN + "7,8,\n7,9,NA\n",
     "windows": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -37,39 +47,33 @@ SAME = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:The table was read as")
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
 def test_tables_as_people_save_them(read, content):
     X, y = read(content)
-    assert (list(X.columns), list(y)) == (["größe", "mass"], ["007", "NA"] * 2)
+    assert (list(X.columns), list(y)) == (["größe", "mass"], ["007", "no"] * 2)
     assert_array_equal(X, [[1.5, 2000], [-0.25, 30], [3, 4.5], [1000, 0.5]])
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace("30", "heavy"), "'mass', row 3: 'heavy' is text.*--ignore 'mass'"),
-        ("Title\n\n" + CLEAN.replace("30", "inf"), "'mass', row 5: 'inf' is text"),
-        ("a,kind\n$5,x\n$6,x\n", "row 2: '.5' is not a plain number"),
-        ("a,kind\n5%,x\n6 kg,x\n", "row 2: '5%' is not a plain number"),
-        ("a,kind\n2020-01-31,x\n1/2/2020,x\n", "row 2: '2020-01-31' is a date"),
-        ("a,b,c,d,e,kind\n" + "1,1,1,1,1,x\n" * 3 + "-,-,-,-,-,x", "'a'.*'b'.*'c'.*'d', 'e' too"),
-        (CLEAN.replace("30", "3_0"), "row 3: '3_0' is text"),
-        (CLEAN.replace("30", "1e999"), "row 3: the number is too large"),
-        (CLEAN.replace("2000", '"2,000"'), "row 2: '2,000' is ambiguous.*--decimal"),
-        (CLEAN.replace("30", '"3,5"'), "row 3: '3,5' does not use the table's decimal mark"),
-        (CLEAN.replace("30,NA", "30,"), "'kind', row 3: the label is empty"),
+        ("Title\n\n" + CLEAN.replace("30", "inf"), "'mass', row 5: 'inf' is infinity"),
+        ("a,kind\n2020-01-31,x\n1/2/2020,x\n", "row 3: '1/2/2020' is ambiguous.*--date-order"),
+        (CLEAN.replace("30", "3_0"), "row 3: '3_0' is not a number.*--type=mass=number"),
+        (CLEAN.replace("30", "1e999"), "row 3: '1e999' is infinity, or too large"),
+        ('a,kind\n"2,000",x\n3,x\n', "row 2: '2,000' is ambiguous.*--decimal"),
         (CLEAN.replace("30", "3,0"), "Row 3 has more cells"),
         (CLEAN.replace("30", '"30'), "Row 3 opens a quote"),
-        (CLEAN.replace(".5,NA", '.5,"NA'), "Row 5 has an unclosed quote"),
-        (CLEAN.replace("NA", '"NA'), "Row 3 opens a quote"),
+        (CLEAN.replace(".5,no", '.5,"no'), "Row 5 opens a quote"),
+        (CLEAN.replace("no", '"no'), "Row 3 opens a quote"),
         ("Data,,\nsource,lab 4,\n" + CLEAN.replace("kind", "y"), "has: 'größe', 'mass', 'y'"),
-        (CLEAN.replace("mass", "größe"), "2 columns named 'größe'"),
-        (CLEAN.replace("größe", ""), "--ignore 'column 1'"),
+        (CLEAN.replace("mass", "kind"), "2 columns named 'kind'"),
+        (CLEAN.replace("mass", ""), "no name.*--type='column 2=ignore'"),
         (CLEAN.replace("kind", "Kinds"), "Did you mean 'Kinds'.*'größe', 'mass', 'Kinds'"),
-        (CLEAN.replace("30,NA", "30,x"), "identifier or a measurement"),
+        (CLEAN.replace("30,no", "30,x"), "identifier or a measurement"),
         ("kind\na\na\n", "no feature columns"),
         ("a,kind\n", "no rows"),
+        ("a,kind\n1,\n2,?\n", "no rows of data, but for those with no target"),
         (" \n", "empty"),
         (b"PK\x03\x04", "workbook"),
         (b"\x7fELF\x00\x01\x02\x03\x04\x05\x06", "not a text file"),
@@ -108,7 +112,7 @@ def test_a_huge_header_over_many_short_rows_is_refused(read):
         read(header + "1,2\n" * 10**4)
 
 
-@pytest.mark.parametrize("target", ["007", "NA", "1.5", "30"])
+@pytest.mark.parametrize("target", ["007", "no", "1.5", "30"])
 def test_a_row_of_data_is_never_taken_for_the_header(read, target):
     with pytest.raises(ValueError, match="has: 'größe', 'mass', 'kind'"):
         read(CLEAN, target=target)
@@ -119,11 +123,39 @@ def test_numbers_as_column_names_under_a_title(read):
     assert list(X.columns) == ["2020", "2021"]
 
 
-@pytest.mark.parametrize("slip", ["King penguin", "king\u00a0penguin"])
-def test_labels_that_look_alike_stay_apart_with_a_warning(read, slip):
-    with pytest.warns(UserWarning, match="different classes"):
-        _, y = read("a,kind\n" + "1,king penguin\n" * 3 + f"2,{slip}\n")
-    assert y[-1] == slip
+def test_a_line_break_and_a_comma_inside_quotes(read):
+    X, _ = read('a,note,kind\n1,"one, two\nthree, ""four"", five",x\n2,plain,x\n')
+    assert list(X["note"]) == ['one, two\nthree, "four", five', "plain"]
+
+
+def test_quotes_that_are_escaped_or_begin_late(read):
+    assert read("note,kind\n" + '"a \\"b\\", c",x\n' * 4)[0]["note"].iloc[0] == 'a "b", c'
+    assert read("note,kind\n" + "plain,x\n" * 3000 + '"a, b",x\n')[0]["note"].iloc[-1] == "a, b"
+
+
+def test_a_header_of_two_rows(read):
+    body = "".join(f"{k}.5,{k},{2 * k},x\n" for k in range(4))
+    for header, names in {
+        "Home,,Away,\ngoals,shots,goals,kind\n": ["Home goals", "shots", "Away goals"],
+        "size,Score,,kind\n,home,away,\n": ["size", "Score", "Score away"],
+        "a,b,a,kind\n": ["a", "b", "a.1"],
+    }.items():
+        X, _ = read(header + body)
+        assert (list(X.columns), len(X)) == (names, 4)
+
+
+def test_a_surveys_second_header_is_no_answer(read, rng):
+    rows = (",".join(rng.choice(["yes", "no"], 3)) for _ in range(30))
+    X, y = read("a,b,kind\nResponse,Response,Response\n" + "\n".join(rows))
+    assert (len(X), set(y)) == (30, {"yes", "no"})
+
+
+def test_totals_are_skipped_and_rows_that_are_only_called_so_are_not(read):
+    east, west = "a,1.5,2.5\nb,2,4\nc,4,1\n", "d,3,3\ne,5,7\n"
+    table = f"name,x,kind\n{east}East total,7.5,7.5\n{west}West total,8,10\nGrand Total,15.5,17.5\n"
+    assert list(read(table)[1]) == [2.5, 4, 1, 3, 7]
+    assert "Skipped 3 rows of totals: rows 5, 8, 9" in read.said
+    assert len(read(f"loss,x,kind\n{east}total,9,9\n{west}total,2,6\n")[1]) == 7
 
 
 def test_commas_in_a_quoted_cell_are_not_columns(read, monkeypatch):
@@ -136,6 +168,8 @@ def test_utf_8_is_known_whatever_the_rows_hold(read):
     rows = "".join(f"\u2212{at}.65,\u2212{at},{'猫é'[at % 2]}\n" for at in range(15))
     X, y = read("temperature at dawn,height above the sea,kind\n" + rows)
     assert (X.iloc[1, 0], list(y[:2])) == (-1.65, ["猫", "é"])
+    for word in "да", "😀", "é":
+        assert list(read(f"a,kind\n1,{word}\n2,{word}\n")[1]) == [word] * 2
 
 
 def test_a_name_in_another_case(read):
@@ -159,17 +193,15 @@ def test_text_columns_and_gaps(read):
     assert list(X.index) == [2, 3, 4, 5]
 
 
-@pytest.mark.parametrize(
-    ("table", "message"),
-    [
-        ("a,b,kind\n1,,x\n2,,x\n", "empty, and are left out: 'b'"),
-        ("kind,a,b\nx,1,2\nx,3\n", "Row 3 has fewer"),
-        ("a,kind\nRed,x\nred,x\n", "'Red' and 'red' in column 'a' count as different categories"),
-    ],
-)
-def test_a_table_that_reads_with_a_warning(read, table, message):
-    with pytest.warns(UserWarning, match=message):
-        read(table)
+def test_what_is_left_out_is_said(read):
+    X, _ = read("n,a,b,kind\n" + "".join(f"{k},{k % 7},,{'xy'[k // 20]}\n" for k in range(40)))
+    assert list(X.columns) == ["a"]
+    assert "Left out: 'n': a row number or an id\nLeft out: 'b': empty" in read.said
+
+
+def test_a_short_row_gets_a_warning(read):
+    with pytest.warns(UserWarning, match="Row 3 has fewer"):
+        read("kind,a,b\nx,1,2\nx,3\n")
 
 
 HEADLESS = "1.5,2,x,1\n2.5,3,y,1\n3.5,4,x,2\n4.5,5,y,2\n"
@@ -200,64 +232,61 @@ def test_a_header_of_numbers(read, header, target, options):
     assert len(read(header + "\n5,6,2\n7,8,2\n", options, target=target)[1]) == 2
 
 
-def one_column(name, cells, labels="ab" * 20):
-    return f"{name},kind\n" + "".join(
-        f"{c},{label}\n" for c, label in zip(cells, labels, strict=True)
+def targets(read, cells, options="", features=None):
+    features = np.arange(len(cells)) % 5 if features is None else features
+    rows = "".join(f"{x};{cell}\n" for x, cell in zip(features, cells, strict=True))
+    return list(read("a;kind\n" + rows, options)[1])
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["1", "1.0", "1", "2", "2"], "", ["1", "1", "1", "2", "2"]),
+        (["Setosa", "setosa", "Setosa", "NA", ""], "", ["Setosa"] * 3),
+        (["Aa", "AA", "aa"] * 2, "", ["Aa", "AA", "aa"] * 2),
+        (["+", "-"] * 2, "", ["+", "-"] * 2),
+        (["NA", "EU"] * 2, "--categorical kind", ["NA", "EU"] * 2),
+        (["0,5", "1", "0,5", "NA", "1"], "", [0.5, 1, 0.5, 1]),
+        (["$9.99", "$5", "**", "$9.99"], "", [9.99, 5, 9.99]),
+        (["1.1", "1.2"] * 2, "--categorical kind", ["1.1", "1.2"] * 2),
+        (["1", "2"] * 2, "--regress", [1, 2, 1, 2]),
+    ],
+    ids=str,
+)
+def test_targets(read, cells, options, expected):
+    assert targets(read, cells, options) == expected
+
+
+def test_whole_numbers_are_amounts_by_pythons_rule(read, rng):
+    x = rng.integers(26, size=400)
+    prices = (100 + 4 * x + 3 * rng.normal(size=400)).round().astype(int)
+    for y, target in (prices, "values"), (rng.permutation(26)[x], "classes"):
+        assert fastml.AutoMetric().fit(x[:, None], y).target_ == target
+        assert targets(read, y, features=x) == list(y if target == "values" else y.astype(str))
+
+
+def test_a_mark_for_gaps_in_the_target(read):
+    cells = ["2.5", "-200", "1", "3.5", "-200.0", "4"]
+    with pytest.raises(ValueError, match=r"row 3: '-200', in 2 rows.*--missing=-200.*kind=number"):
+        targets(read, cells)
+    assert targets(read, cells, "--missing=-200") == [2.5, 1, 3.5, 4]
+    assert targets(read, cells, "--type=kind=number") == list(map(float, cells))
+
+
+def test_one_message_names_every_doubt_and_its_advice_works(read):
+    rows = [
+        f"0{1 + k % 9}/02/2024;{k + 1}.250;{k * k};{3 * k if k % 9 else -999}" for k in range(30)
+    ]
+    table = "day;size;my mass;kind\n" + "\n".join(rows).replace(";16;", ";1 6;")
+    with pytest.raises(ValueError, match=r"'day'.*'my mass', row 6.*'kind'") as caught:
+        read(table)
+    advice = re.findall(
+        r"--date-order dmy|--decimal point|--type='my mass=number'|--missing=-999",
+        str(caught.value),
     )
-
-
-SHUFFLED = np.random.default_rng(0).permutation(40)
-
-
-@pytest.mark.parametrize(
-    ("name", "cells"),
-    [
-        ("rownames", range(1, 41)),
-        ("n", SHUFFLED + 1000),
-        ("n", np.arange(40) ** 3),
-        ("customerID", SHUFFLED // 4 * 977 + SHUFFLED % 3),
-        ("code", [f"A-{at}" for at in SHUFFLED]),
-    ],
-)
-def test_an_identifier_gets_a_warning(read, name, cells):
-    with pytest.warns(UserWarning, match=f"row number or an id.*--ignore '{name}'"):
-        read(one_column(name, cells))
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    ("name", "cells"),
-    [
-        ("income", SHUFFLED * 977),
-        ("acid", SHUFFLED // 4 * 977 + SHUFFLED % 3),
-        ("t", np.arange(40) / 7),
-        ("shop id", SHUFFLED % 3),
-    ],
-)
-def test_a_measurement_is_no_identifier(read, name, cells):
-    assert read(one_column(name, cells))[0].shape == (40, 1)
-
-
-def test_whole_numbers_stay_classes_until_a_flag_says_otherwise(read):
-    prices = np.random.default_rng(0).poisson(60, 200)
-    table = one_column("a", [0.5] * 200, prices)
-    with pytest.warns(UserWarning, match="--regress"):
-        assert list(read(table)[1]) == [str(price) for price in prices]
-    assert_array_equal(read(table, "--regress")[1], prices)
-    with pytest.raises(ValueError, match="--regress"):
-        read(one_column("a", [0.5] * 40, SHUFFLED * 10.0))
-
-
-@pytest.mark.filterwarnings("error")
-def test_many_numbered_classes_are_not_amounts(read):
-    assert read(one_column("a", [0.5] * 260, np.arange(260) % 26))[1].dtype == object
-
-
-def test_fractions_are_amounts_unless_they_are_few(read):
-    assert_array_equal(read("a;kind\n0,5;1,250\n1;2,5\n")[1], [1.25, 2.5])
-    assert list(read("a,kind\n1,0.5\n2,0.5\n")[1]) == ["0.5", "0.5"]
-    with pytest.raises(ValueError, match="row 3: the amount is missing"):
-        read("a,kind\n1,0.5\n2,NA\n3,0.7\n")
+    assert len(advice) == 4
+    X, y = read(table, " ".join(advice))
+    assert (list(X.iloc[0]), len(y)) == ([pd.Timestamp("2024-02-02"), 2.25, 1], 26)
 
 
 def test_a_column_that_begins_far_down_stays_in_step(read):

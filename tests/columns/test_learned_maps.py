@@ -1,0 +1,210 @@
+"""Text, dates and many levels in the metric."""
+
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import TimeSeriesSplit
+
+import fastml
+from fastml import AutoMetric, MetricKNNClassifier, MetricKNNRegressor
+from fastml._columns import projection
+from fastml._columns.declared import Declared
+from fastml._columns.fitting import Supervision, fit_reader
+from fastml._columns.ridge import cross_fit
+from fastml._columns.tfidf import Vocabulary
+from fastml._columns.tokens import text_tokens
+
+WORDS = np.array(
+    ["".join(w) for w in np.random.default_rng(0).choice(list("abcdefghij"), (400, 6))]
+)
+
+
+def sentences(rng, topics):
+    """Five idle words, and two of the ten that belong to each row's topic."""
+    own = 10 * topics[:, None] + rng.integers(10, size=(len(topics), 2))
+    return [" ".join(WORDS[row]) for row in np.c_[rng.integers(100, 400, (len(topics), 5)), own]]
+
+
+@pytest.fixture(scope="module")
+def reviews():
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=450)
+    days = pd.Timestamp("2022-01-01") + pd.to_timedelta(rng.integers(900, size=450), "D")
+    X = pd.DataFrame(
+        {
+            "n": range(450),
+            "text": sentences(rng, y),
+            "day": days.astype(str),
+            "x": rng.normal(size=450),
+        }
+    )
+    return X, y, MetricKNNClassifier().fit(X[:300], y[:300])
+
+
+def test_sentences_count_as_their_one_column(reviews):
+    X, y, model = reviews
+    assert model.score(X[300:], y[300:]) > 0.93
+    assert model.column_types_ == {"n": "ignore", "text": "text", "day": "date", "x": "number"}
+    assert model.feature_importances_[0] == 0 and model.feature_importances_[1] > 0.7
+    assert ["Left out", "'n': a row number or an id"] in model.summary().lines
+    tensors = model.learner_.metric_tensor(X[:2])
+    assert tensors.shape == (2, 4, 4) and not tensors[:, :2].any()
+
+
+def test_a_training_row_finds_itself(reviews):
+    X, _, model = reviews
+    distances, rows = model.kneighbors(X[:300], 1)
+    assert_array_equal(rows.ravel(), range(300))
+    assert distances.max() < 1e-4
+
+
+def test_a_rows_result_does_not_depend_on_the_others(reviews):
+    X, _, model = reviews
+    alone = np.vstack([model.learner_.transform(X[at : at + 1]) for at in range(298, 303)])
+    assert_allclose(alone, model.learner_.transform(X)[298:303], atol=1e-5)
+
+
+def test_the_order_of_the_rows_changes_nothing(reviews):
+    X, y, model = reviews
+    again = MetricKNNClassifier().fit(X[299::-1], y[299::-1])
+    assert_allclose(again.predict_proba(X[300:]), model.predict_proba(X[300:]), atol=1e-4)
+
+
+def test_text_is_saved_without_pickle_and_read_without_pandas(reviews, tmp_path):
+    X, _, model = reviews
+    model.save(tmp_path / "m")
+    for again in fastml.load(tmp_path / "m"), pickle.loads(pickle.dumps(model)):
+        assert_array_equal(again.predict_proba(X), model.predict_proba(X))
+    code = (
+        "import sys; sys.modules['pandas'] = None; import fastml;"
+        f"print(*fastml.load(sys.argv[1]).predict({X[300:320].to_numpy().tolist()}))"
+    )
+    found = subprocess.check_output([sys.executable, "-W", "ignore", "-c", code, tmp_path / "m"])
+    assert list(map(int, found.split())) == list(model.predict(X[300:320]))
+
+
+def test_onnx_refuses_text_by_name_and_passes_over_an_id(reviews, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    X, _, model = reviews
+    with pytest.raises(ValueError, match="Column 'text' is read as 'text'"):
+        model.learner_.to_onnx(tmp_path / "m")
+    rows = X[["n", "x"]].to_numpy(np.float32)
+    metric = AutoMetric().fit(rows, X.x > 0)
+    metric.to_onnx(tmp_path / "m")
+    (found,) = onnxruntime.InferenceSession(tmp_path / "m").run(None, {"X": rows})
+    assert_allclose(found, metric.transform(rows), atol=1e-2)
+
+
+def test_a_dask_frame_is_matched_by_name(reviews):
+    X, _, model = reviews
+    assert_array_equal(model.predict(dd.from_pandas(X, 2)), model.predict(X))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(dd.from_pandas(X[X.columns[::-1]], 2))
+
+
+def test_column_types_reach_the_learner(reviews):
+    X, y, _ = reviews
+    types = {"n": "number", 1: "ignore", "day": "level"}
+    model = MetricKNNRegressor(column_types=types).fit(X[:60], y[:60])
+    assert list(model.column_types_.values()) == ["number", "ignore", "level", "number"]
+    for wrong, message in [
+        (MetricKNNClassifier(column_types={"m": "text"}), "lists 'm'"),
+        (MetricKNNClassifier(column_types={"n": "word"}), "column_types must be"),
+        (MetricKNNClassifier(column_types={"text": "date"}), "'text', row 0.*is not a date"),
+        (MetricKNNClassifier(fastml.LMNN(), column_types=types), "needs an AutoMetric"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            wrong.fit(X[:60], y[:60])
+
+
+def test_the_weekday_and_the_hour_count(rng):
+    moments = pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(9000, size=700), "h")
+    y = np.where(moments.weekday < 5, np.cos(moments.hour / 4), -1) + 0.1 * rng.normal(size=700)
+    X = pd.DataFrame({"when": moments.strftime("%d/%m/%Y %H:%M")})
+    assert MetricKNNRegressor().fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.9
+
+
+def test_many_rare_levels_keep_their_effects(rng):
+    codes = rng.integers(400, size=2400)
+    X, y = pd.DataFrame({"zip": codes + 10_000}), (rng.random(400) < 0.5)[codes]
+    assert MetricKNNClassifier().fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.97
+
+
+def test_rows_of_a_level_do_not_give_their_own_classes_away(rng):
+    codes = rng.integers(120, size=4000)
+    y = (rng.normal(size=(120, 10))[codes] + rng.gumbel(size=(4000, 10))).argmax(axis=1)
+    X = pd.DataFrame({"shop": WORDS[codes]})
+    model = MetricKNNClassifier().fit(X[:1200], y[:1200])
+    claims = model.learner_.validation_scores_["chosen"], np.mean(model.predict(None) == y[:1200])
+    assert max(claims) < model.score(X[1200:], y[1200:]) + 0.04
+
+
+@pytest.mark.parametrize("kind", ["copies", "groups", "cv"])
+def test_no_score_comes_from_text_that_the_fit_has_seen(kind, rng):
+    """Each text occurs three times running, with a class that it does not tell."""
+    texts = np.repeat(sentences(rng, np.zeros(150, int)), 3)
+    X, y = pd.DataFrame({"text": texts}), rng.integers(2, size=150).repeat(3)
+    if kind != "copies":
+        X["x"] = rng.normal(size=450)
+    metric = AutoMetric(cv=TimeSeriesSplit(4) if kind == "cv" else "auto")
+    metric.fit(X, y, groups=np.arange(450) // 3 if kind == "groups" else None)
+    assert metric.validation_scores_["chosen"] < 0.65
+
+
+@pytest.mark.parametrize("budget", [2**24, 4000])
+def test_a_held_out_rows_features_ignore_the_targets_that_its_split_hides(budget, rng, monkeypatch):
+    monkeypatch.setattr(projection, "_MOST_ENTRIES", budget)
+    topics = rng.integers(2, size=400)
+    X, rows = pd.DataFrame({"text": sentences(rng, topics)}), np.arange(400)
+    y = np.where(rows < 300, topics, 1 - topics)[:, None] * 1.0  # the last rows say the opposite
+    y[300:] *= 3
+    supervision = Supervision(y, np.ones(400), splits=[(rows[:300], rows[300:])])
+    found = fit_reader(X, Declared({0: "text"}), supervision)
+    outputs = found.matrix[:, found.reader.learned_columns]
+    in_fit, held = (
+        np.corrcoef(outputs[part].T, topics[part])[-1, :-1] for part in (rows < 300, rows >= 300)
+    )
+    telling = abs(in_fit).argmax()
+    assert in_fit[telling] * held[telling] > 0.4
+
+
+def test_the_ridge_is_scikit_learns(rng, monkeypatch):
+    monkeypatch.setattr("fastml._columns.ridge._PENALTIES", [1.0])
+    monkeypatch.setattr("fastml._columns.ridge._TOLERANCE", 1e-5)
+    monkeypatch.setattr("fastml._columns.ridge._MOST_STEPS", 100)
+    tokens, cells = text_tokens(sentences(rng, np.arange(40) % 4)), np.arange(60) % 40
+    features = Vocabulary.of(tokens, np.bincount(cells), 10**4).features(tokens)
+    X = sparse.csr_array(features.direct + features.words @ features.ngrams).toarray()[cells]
+    y, folds = rng.normal(size=(60, 2)), np.arange(60) % 3
+    weights = rng.random((60, 1)) * (folds[:, None] != range(4))
+    found = cross_fit(features, cells, y, weights, folds).predictions[cells]
+    for model in range(4):
+        expected = Ridge(1.0, fit_intercept=False).fit(X, y, weights[:, model]).predict(X)
+        assert_allclose(found[:, model], expected, atol=1e-3)
+
+
+def test_text_serves_pairs(rng):
+    first = sentences(rng, rng.integers(10, size=100))
+    X = pd.DataFrame({"name": [*first, *(text.upper()[3:] for text in first)]})
+    metric = AutoMetric().fit(X, fastml.Pairs(np.c_[:60, 100:160], np.ones(60, bool)))
+    nearest = metric.pairwise_distances(X[60:100], X[160:]).argmin(axis=1)
+    assert np.mean(nearest == range(40)) > 0.8
+
+
+def test_a_stored_model_reads_its_input_as_it_did():
+    path = next(Path(__file__).parents[1].glob("released/6c539ed/*mixed*.fastml"))
+    learner = getattr(model := fastml.load(path), "learner_", model)
+    at, levels = next((at, each) for at, each in enumerate(learner.categories_) if each is not None)
+    rows = np.zeros((2, learner.n_features_in_), object)
+    rows[:, at] = levels[-1], levels[-1].swapcase() + " "
+    table = pd.DataFrame(rows, columns=learner.feature_names_in_)
+    assert list(learner._check_rows(table)[:, at]) == [len(levels) - 1, -1]
