@@ -10,7 +10,7 @@ import numpy as np
 from fastml._cli import asides, doubts, formats, frames
 from fastml._cli.arguments import DECIMAL_MARKS
 from fastml._cli.table import Sheet, clean_name, listed
-from fastml._cli.targets import Target, check_amounts, check_classes, read_target
+from fastml._cli.targets import Target, check_classes, marks_of_gaps, read_target
 from fastml._columns.blocks import Ignored, Numbers
 from fastml._columns.cells import Column
 from fastml._columns.declared import Declared
@@ -85,10 +85,7 @@ def labelled(options: Namespace) -> Labelled:
     if not options.header:
         numeric = [names[at] for at, f in found.findings.items() if f.values is not None]
         doubts.check_header(sheet, numeric, targets[0], regress)
-    for target in found.targets:
-        with noting(found.doubts):
-            if regress and target.numbers is not None and target.column.name not in types:
-                check_amounts(target)
+    found.doubts.extend(marks_of_gaps(found.targets, types, regress))
     doubts.refuse(found.doubts, sheet)
     reader = Reader(len(names), [finding.block for finding in found.findings.values()])
     notes = {at: finding.notes for at, finding in found.findings.items()}

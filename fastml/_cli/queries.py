@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml._cli import data, doubts, formats, frames, libsvm
 from fastml._cli.table import Sheet, clean_name
-from fastml._cli.targets import as_classes, check_amounts
+from fastml._cli.targets import as_classes, marks_of_gaps
 from fastml._columns.blocks import Block, Dates, Levels, Numbers
 from fastml._columns.cells import GAPS, Column
 from fastml._columns.doubts import Doubt, noting, quoted
@@ -69,11 +69,7 @@ def labelled(
         types[names[0]] = "level" if gaps else "text"
     found = data.examine(sheet, names, others, types, options, regress)
     noted = [doubt for doubt in found.doubts if doubt.column in names]
-    for target in found.targets:
-        with noting(noted):
-            if regress and target.numbers is not None and target.column.name not in types:
-                check_amounts(target)
-    doubts.refuse(noted, found.sheet)
+    doubts.refuse([*noted, *marks_of_gaps(found.targets, types, regress)], found.sheet)
     is_missing = data.missing_targets(found.targets, regress)
     sheet = found.sheet.without(is_missing, "with no target")
     y = data.target_values(found.targets, regress)[~is_missing]

@@ -1,20 +1,21 @@
 """A target's column, as labels, amounts or flags."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml._cli.table import listed
 from fastml._columns.cells import Column, as_text
-from fastml._columns.doubts import Doubt, DoubtError, doubtful, quoted
+from fastml._columns.doubts import Doubt, doubtful, quoted
 from fastml._columns.inference import as_numbers, has_code_digits
 from fastml._columns.levels import spellings
 from fastml._columns.notation import Notation
 from fastml._typing import Array
 
 _ANSWERS = {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
+_FEW_CLASSES = 12  # among which such a number may be one more
 _NINES = re.compile(r"-?99+").fullmatch
 _has_letter = re.compile(r"\w").search
 
@@ -66,18 +67,24 @@ def read_target(
     )
 
 
-def check_amounts(target: Target) -> None:
+def marks_of_gaps(
+    targets: Sequence[Target], declared: Collection[str], regress: bool
+) -> Iterator[Doubt]:
     """Doubt a number that recurs far from all the others, as -200 or 9999 does for a gap."""
-    assert target.numbers is not None
-    values, counts = np.unique(target.numbers[~np.isnan(target.numbers)], return_counts=True)
-    for at, rest in ((0, values[1:]), (-1, values[:-1])) if len(values) > 3 else ():
-        value = float(values[at])
-        is_far = abs(rest / 2 - value / 2).min() > np.ptp(rest / 2)
-        is_unlike = _NINES(as_text(value)) or (value < 0 <= rest[0] and value % 1 == 0)
-        if counts[at] > 1 and is_far and is_unlike:
-            problem = f"{quoted(value)}, in {counts[at]:,} rows and far from the rest, may be a gap"
-            row = int(np.argmax(target.numbers == value))
-            raise DoubtError([Doubt(target.column.name, row, problem, "mark")])
+    for column, numbers, _ in targets:
+        if numbers is None or column.name in declared:
+            continue
+        values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+        if len(values) <= (3 if regress else _FEW_CLASSES):
+            continue
+        for at, rest in (0, values[1:]), (-1, values[:-1]):
+            value = float(values[at])
+            is_far = abs(rest / 2 - value / 2).min() > np.ptp(rest / 2)
+            is_unlike = _NINES(as_text(value)) or (value < 0 <= rest[0] and value % 1 == 0)
+            if counts[at] > 1 and is_far and is_unlike:
+                problem = f"in {counts[at]:,} rows and far from the rest, may mark a gap"
+                row = int(np.argmax(numbers == value))
+                yield Doubt(column.name, row, f"{quoted(value)}, {problem}", "mark")
 
 
 def check_classes(name: str, labels: Array, are_numbers: bool) -> None:

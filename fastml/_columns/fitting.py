@@ -22,7 +22,7 @@ from fastml._columns.relevance import Relevance
 from fastml._data.columns import column_names, is_numeric
 from fastml._typing import Array, Rows
 
-_FLAGS_IN_ALL = 1024
+_FLAGS_IN_ALL, _FLAGS_BESIDE_MAPS = 1024, 128
 _MOST_COVARIATE_LEVELS = 8
 _MOST_FOLDS, _FEWEST_FOLDS, _FOLDS_TIMES_TARGETS = 10, 5, 60
 
@@ -104,8 +104,11 @@ def _of_numbers(table: Any, declared: Declared) -> ReaderFit | None:
 def _first_parts(
     findings: Mapping[int, Finding], notation: Notation, is_supervised: bool
 ) -> list[Part]:
-    n_level_columns = sum(isinstance(finding.block, Levels) for finding in findings.values())
-    most_flags = int(np.clip(_FLAGS_IN_ALL // max(n_level_columns, 1), FEW_LEVELS, MOST_FLAGS))
+    # Flags widen every search. With a target, a learned map can stand in for them.
+    in_all = _FLAGS_BESIDE_MAPS if is_supervised else _FLAGS_IN_ALL
+    counts = [len(f.block.levels) for f in findings.values() if isinstance(f.block, Levels)]
+    totals = np.minimum.outer(np.arange(1, MOST_FLAGS + 1), counts).sum(axis=1)
+    most_flags = max(int(np.count_nonzero(totals <= in_all)), FEW_LEVELS)
     return [
         first_part(notation.columns[at], finding, notation, most_flags, is_supervised)
         for at, finding in findings.items()

@@ -271,7 +271,7 @@ def added_csr(members, starts, width):
 @pytest.mark.parametrize(
     ("name", "key", "change", "message"),
     [
-        ("AutoMetric", "categories_", lambda old, a: [["x"]] * len(old), "categories"),
+        ("AutoMetric", "categories_", lambda old, a: [["x"]] * len(old), "reading of a column"),
         (
             "AutoMetric",
             "feature_names_in_",
