@@ -17,6 +17,7 @@ from fastml._cli.table import Sheet, clean_name, reading
 from fastml._typing import Array
 
 _UNASKED = "\t;,|"  # a space is far more often part of a cell
+_HEAD = 2**18  # characters, for the rows that may hold the header
 _SAMPLE = 2**14  # characters, to tell the dialect from
 
 
@@ -53,8 +54,10 @@ def _dialect(text: str, asked: str | None, expected: Collection[str]) -> dict[st
     """CleverCSV's choice, among the delimiters that set off the most `expected` names."""
     from clevercsv import Detector
 
+    start = text[: text.find("\n", _HEAD) + 1 or None]
+
     def names_found(delimiter: str) -> int:
-        head = islice(csv.reader(_lines(text), delimiter=delimiter), HEADER_WITHIN)
+        head = islice(csv.reader(_lines(start), delimiter=delimiter), HEADER_WITHIN)
         cells = {clean_name(cell) for record in head if len(record) > 1 for cell in record}
         return len(cells.intersection(expected))
 

@@ -26,6 +26,8 @@ def read_bytes(path: str) -> bytes:
         except (OSError, EOFError, zlib.error):
             raise ValueError(f"{path} is a damaged gzip file. Compress the table again.") from None
         limits.check_bytes(len(data))
+    if not data:
+        raise ValueError("The table is empty. It needs a header row and some rows of data.")
     return data
 
 

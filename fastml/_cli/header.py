@@ -14,6 +14,7 @@ from fastml._columns.cells import as_text
 from fastml._typing import Array
 
 HEADER_WITHIN = 200  # rows
+_CELLS_IN_HEAD, _ROWS_OF_ANY_WIDTH = 20_000, 10
 
 looks_numeric = re.compile(r"[-+\u2212]?[$€£]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?%?").fullmatch
 
@@ -38,7 +39,9 @@ def to_sheet(grid: Grid, header: bool | None, expected: Collection[str]) -> Shee
         is_data[: is_used.argmax()] = False
         names = {at: str(at + 1) for at in range(max(reach, lengths[is_used.argmax()]))}
         return _sheet(grid, names, is_data, is_used, reach)
-    head = as_texts(cells[:HEADER_WITHIN])
+    n_rows = np.searchsorted(is_filled[:HEADER_WITHIN].sum(axis=1).cumsum(), _CELLS_IN_HEAD)
+    n_rows = min(HEADER_WITHIN, n_rows + _ROWS_OF_ANY_WIDTH)
+    head = as_texts(cells[:n_rows])
     start = header_position(head, expected)
     start += int(is_used[start:].argmax())
     is_data[: start + 1] = False
@@ -48,7 +51,7 @@ def to_sheet(grid: Grid, header: bool | None, expected: Collection[str]) -> Shee
             "any cell that contains the delimiter, or name the extra column."
         )
     below = np.flatnonzero(is_data & is_used)
-    headings, *body = as_texts(cells[np.append(start, below[:HEADER_WITHIN])])
+    headings, *body = as_texts(cells[np.append(start, below[:n_rows])])
     n_more = asides.count_subheadings(body)
     is_aside = asides.repeated_headers(cells, is_filled, start) & is_data
     is_aside[below[:n_more]] = True

@@ -26,9 +26,6 @@ def read(data: bytes) -> Sheet:
         groups = [about.row_group(at) for at in range(about.num_row_groups)]
         limits.check_cells(about.num_rows * about.num_columns, about.num_columns)
         limits.check_bytes(sum(group.total_byte_size for group in groups))
-        limits.check_cells(
-            sum(group.column(at).num_values for group in groups for at in range(about.num_columns))
-        )
         table = Table.from_batches(_batches(file), file.schema_arrow)
         table.validate()
         # Parquet itself keeps only categories of text.

@@ -1,12 +1,11 @@
 """From an Excel workbook, old or new, to a sheet."""
 
 import re
-import sys
 import zipfile
 from argparse import Namespace
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from io import BytesIO
+from io import BytesIO, StringIO
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -133,7 +132,7 @@ def _xls_sheets(data: bytes) -> dict[str, Worksheet]:
     import xlrd
 
     book = xlrd.open_workbook(
-        file_contents=data, logfile=sys.stderr, formatting_info=True, ragged_rows=True
+        file_contents=data, logfile=StringIO(), formatting_info=True, ragged_rows=True
     )
 
     def moment(days: float) -> Any:

@@ -127,26 +127,29 @@ class Columns(Sequence[Column]):
     """A table's columns, each made when it is asked for, so that only one is held at a time."""
 
     def __init__(self, table: Any) -> None:
-        self.names, self._frame = column_names(table), as_frame(table)
-        self._matrix = dense(table) if self._frame is None else None
+        self.names, frame = column_names(table), as_frame(table)
+        if nw.dependencies.is_pandas_dataframe(table):  # narwhals would double one row's time
+            self._sources: Any = [series for _, series in table.items()]
+        else:
+            self._sources = dense(table).T if frame is None else list(frame.iter_columns())
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, at: Any) -> Any:
-        name = self.names[at]
-        if self._matrix is not None:
-            return Column(name, self._matrix[:, at])
-        series = self._frame.get_column(name)
-        kind = series.dtype
-        if getattr(kind, "time_zone", None):
-            series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        data = series.to_numpy()
+        name, series = self.names[at], self._sources[at]
+        if isinstance(series.dtype, np.dtype) or str(series.dtype) == "str":
+            data, kind = np.asarray(getattr(series, "values", series)), None
+        else:
+            series = nw.from_native(series, series_only=True)
+            if getattr(kind := series.dtype, "time_zone", None):
+                series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+            data = series.to_numpy()
         if data.ndim > 1:  # polars' arrays of one length
             data = np.fromiter(data, object, len(data))
         if data.dtype.kind == "c":
             raise ValueError(f"Complex data not supported, as in column {name!r} of X.")
-        return Column(name, data, kind in (nw.Categorical, nw.Enum))
+        return Column(name, data, isinstance(kind, nw.Categorical | nw.Enum))
 
 
 def as_text(cell: Any) -> str:

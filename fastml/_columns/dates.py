@@ -15,6 +15,7 @@ from fastml._typing import Array
 ORDERS = ("dmy", "mdy", "ymd")
 DAY = 86_400  # seconds
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SERIAL_OF_EPOCH = 25_569
 _LONGEST = 64  # characters
 _LAST_SHORT_YEAR = 68  # is 2068, and 69 is 1969, as in POSIX
 # In English, German, French, Spanish, Italian, Portuguese and Dutch, without accents.
@@ -101,13 +102,15 @@ def elapsed(data: Array) -> Array:
 
 
 def seconds_of_numbers(numbers: Array) -> Array:
-    """Numbers in a column of dates: 20240131 and the year 2024 as such, and others as seconds."""
+    """Numbers in a column of dates: 2024, 20240131, a spreadsheet's 45322, or else seconds."""
     distinct, codes = np.unique(numbers, return_inverse=True)
     for at, number in enumerate(distinct.tolist()):
         if number % 1 == 0 and (1000 <= number < 3000 or 1e7 <= number < 3e7):
             digits = f"{number:.0f}0101"
             day = _day(digits[:4], digits[4:6], digits[6:8])
             distinct[at] = number if isnan(day) else day
+        elif 3000 <= number < 1e5:
+            distinct[at] = (number - _SERIAL_OF_EPOCH) * DAY
     return distinct[codes]
 
 

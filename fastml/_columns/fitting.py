@@ -67,7 +67,8 @@ def fit_reader(
     for part, outputs in zip(parts, learned, strict=True):
         reader.place(matrix, part, outputs)
     if supervision is not None and len(columns := reader.learned_columns):
-        keys, rows = row_keys((p.settled() for p in parts if p.block.categories), len(matrix))
+        kept = (part.settled() for part in parts if part.block.categories)
+        keys, rows = reader.keys(matrix, parts), row_keys(kept, len(matrix))[1]
         reader.known = KnownRows.of(keys[rows], columns, matrix[:, columns][rows].astype("f4"))
     return ReaderFit(reader, matrix, notes)
 

@@ -14,7 +14,7 @@ from fastml._columns.declared import Declared
 from fastml._columns.doubts import Doubt, doubtful, noting, quoted
 from fastml._columns.levels import check_length, spellings
 from fastml._columns.notation import Notation
-from fastml._columns.numbers import parse_amounts
+from fastml._columns.numbers import parse_amounts, plain_numbers
 from fastml._columns.vectors import read_vectors, vector_width
 from fastml._typing import Array
 
@@ -74,6 +74,10 @@ def _as_declared(position: int, column: Column, kind: str, notation: Notation) -
 def _as_found(position: int, column: Column, notation: Notation, finds_levels: bool) -> Finding:
     if vectors := _as_vectors(position, column):
         return vectors
+    if column.kind == "O" and not column.is_categorical:
+        plain = plain_numbers(column.data.tolist())
+        if plain is not None and plain.marks and np.isfinite(plain.point).all():
+            column = Column(column.name, plain.point)  # the usual fractions, at once
     if not column.filled if column.kind == "O" else (column.data != column.data).all():
         return Finding(Ignored(position), (_EMPTY,))
     if column.is_categorical and finds_levels:

@@ -132,7 +132,7 @@ def is_number(cell: Any) -> bool:
 
 def parse_amounts(cells: list[Any], unit: str | None = None) -> Amounts:
     """Some cells as numbers, in the given unit or else in their commonest."""
-    if (plain := _plain_numbers(cells)) is not None:
+    if (plain := plain_numbers(cells)) is not None:
         return plain
     points, commas, units = zip(*map(parse_amount, cells), strict=True)
     point, comma = np.array(points, float), np.array(commas, float)
@@ -150,13 +150,13 @@ def parse_amounts(cells: list[Any], unit: str | None = None) -> Amounts:
     return Amounts(point, comma, unit, has_unit)
 
 
-def _plain_numbers(cells: list[Any]) -> Amounts | None:
+def plain_numbers(cells: list[Any]) -> Amounts | None:
     """The usual column, at once: bare digits, with a point that is certainly decimal or none."""
     with suppress(TypeError, ValueError, OverflowError):  # some cell is no such number
         if set(map(type, cells)) <= {int, float, bool}:
             point = np.array(cells, float)
             return Amounts(point, point, "", np.zeros(len(cells), bool))
-        if _ONLY_PLAIN(text := " ".join(cells)):
+        if _ONLY_PLAIN(cells[0]) and _ONLY_PLAIN(text := " ".join(cells)):
             point = np.array(cells, float)
             if "." not in text:
                 return Amounts(point, point, "", np.zeros(len(cells), bool))

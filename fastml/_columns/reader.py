@@ -1,7 +1,8 @@
 """The stored reading of a whole table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,14 @@ from fastml._columns.blocks import Block, Ignored, Numbers, Part
 from fastml._columns.cells import Columns
 from fastml._columns.copies import KnownRows
 from fastml._columns.doubts import Doubt, DoubtError, noting
-from fastml._columns.hashes import mixed
+from fastml._columns.hashes import hashed_rows, mixed
 from fastml._columns.notation import Notation
 from fastml._data import inputs
 from fastml._data.checks import as_floats, is_count, magnitude
 from fastml._data.columns import Categories, column_names, is_numeric
 from fastml._data.turns import check_array
 from fastml._maps.stored import Stored, expect_part
-from fastml._runtime.memory import require_memory
+from fastml._runtime.memory import pieces, require_memory
 from fastml._typing import Array, Rows
 
 
@@ -63,7 +64,7 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
             categories[start : start + len(own)] = own
         return categories
 
-    @property
+    @cached_property
     def learned_columns(self) -> Array:
         """Those of the matrix's columns that are the outputs of learned maps."""
         ends = self.sources.searchsorted([block.position + 1 for block in self.blocks])
@@ -86,20 +87,26 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
         if self.only_selects and is_numeric(table):
             return self.selected(plain_matrix(table))
         columns, matrix = Columns(table), self.empty_matrix(table.shape[0])
-        notation, keys = Notation(columns, decimal, date_order), np.zeros(len(matrix), np.int64)
+        notation, mapped = Notation(columns, decimal, date_order), []
         doubts: list[Doubt] = []
         for position in np.unique(self.sources).tolist():
             with noting(doubts):
                 part = self.block(position).read(columns[position], notation)
                 self.place(matrix, part, part.projected())
-                keys = keys if self.known is None else mixed(keys, part.settled().keys())
+                mapped += [part] * bool(part.block.n_learned)
         if doubts:
             # The types are settled now, so a stray cell is the user's to correct.
             settled = {"number": "cell", "date": "cell"}
             raise DoubtError([d._replace(cure=settled.get(d.cure, d.cure)) for d in doubts])
         if self.known is not None:
-            self.known.restore(matrix, keys)
+            self.known.restore(matrix, self.keys(matrix, mapped))
         return matrix
+
+    def keys(self, matrix: Array, parts: Iterable[Part]) -> Array:
+        """A hash of each row: of what is not learned, and of the cells that learned maps read."""
+        rows = (np.delete(matrix[piece], self.learned_columns, 1) for piece in pieces(*matrix.shape))
+        keys = np.concatenate([hashed_rows(some) for some in rows])
+        return reduce(mixed, (part.keys() for part in parts if part.block.n_learned), keys)
 
     def pulled_back(self, tensors: Array) -> Array:
         """Metric tensors in the input's columns, of which only numbers and dates take steps."""

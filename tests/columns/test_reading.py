@@ -166,6 +166,7 @@ def test_later_rows_are_read_as_the_fit_showed():
     assert_array_equal(first(["1,250"], ["2,5", "3"]), [1.25])
     assert_array_equal(first(["1,250"], ["2,500.5", "3"]), [1250])
     assert_array_equal(first(["01/02/2024"], ["01/31/2024"]), seconds("2024-01-02"))
+    assert_array_equal(first([45322, 20240131], ["2024-01-02"]), seconds("2024-01-31") * 2)
     assert_array_equal(first([12.0, 30.0], ["10%", "40%"]), [0.12, 0.3])
     assert_array_equal(first([0.12, 0.3], ["10%", "40%"]), [0.12, 0.3])
 

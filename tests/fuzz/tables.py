@@ -1,6 +1,7 @@
 """Read altered tables of every format, as far as the rows that a command would learn from.
 
-Run `python tests/fuzz/tables.py text`, or `binary`. It needs Linux.
+Run `python tests/fuzz/tables.py text`, or `binary`; `cells` fits the reader of columns to odd
+cells, stores it and reads others. It needs Linux.
 """
 
 import datetime
@@ -13,7 +14,9 @@ from functools import partial
 from io import BytesIO
 
 import campaign
+import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import xlwt
 from campaign import pick
@@ -21,6 +24,10 @@ from pyarrow import parquet
 
 from fastml._cli import data
 from fastml._cli.arguments import parser
+from fastml._columns import TYPES
+from fastml._columns.dates import ORDERS
+from fastml._columns.declared import Declared
+from fastml._columns.fitting import Supervision, fit_reader
 
 PARSER = parser()
 ROWS = [["size", "town", "n", "kind"]] + [[i / 4, "xyz"[i % 3], i, "ab"[i % 2]] for i in range(24)]
@@ -29,6 +36,20 @@ TEXTS = [
     *("?", "NA", "nan", "inf", "1e999", "-0", "1,234", "1.234,5", "1 000", "1_0", "$5", "12%", "."),
     *("\u0663", "\u00b2", "\u0663.5", "2020-01-31", "kind", "KIND", "column 1", "{name}", "%", "#"),
     *("1", "9", "0:1", "qid:1", "2147483648:1", "@data", "@attribute a real", "{0 1}", "id", "é"),
+    *(
+        "Total",
+        "1/2/2020",
+        "25:61",
+        "31 Feb 2020",
+        "[1, 2]",
+        "[]",
+        "(3)",
+        "2k",
+        "-999",
+        "\\",
+        "{2}",
+    ),
+    *("size", "1e-999%", "9" * 400, "_xD83D_", "0001-01-01T00:00+23:59", "007", "true", "1,2 1:1"),
 ]
 VALUES = [None, True, 2**63, 1e308, -1e308, datetime.date(2020, 1, 31), datetime.time(1), *TEXTS]
 NUMBERS = [b"0", b"-1", b"1.5", b"1048577", b"2000000000", b"1e999", b"", b"XFD"]
@@ -37,9 +58,36 @@ ARROW_CELLS = [
     *([[1], []], [{"a": 1}], [Decimal("1.50")], [datetime.timedelta(1)], TEXTS, [1, 2]),
 ]
 ARROW_TYPES = [pa.float16(), pa.uint64(), pa.timestamp("ms"), pa.date32(), pa.large_string()]
+CELLS = [
+    *VALUES,
+    np.nan,
+    pd.NA,
+    pd.NaT,
+    10**400,
+    b"\xff",
+    [1, 2],
+    (),
+    ["a"],
+    {1},
+    Decimal("NaN"),
+]
+KINDS = [
+    lambda rng: rng.normal(),
+    lambda rng: int(rng.integers(100)),
+    lambda rng: f"${rng.lognormal(6):,.2f}",
+    lambda rng: f"{rng.integers(100)}%",
+    lambda rng: f"{rng.integers(1, 29)}/{rng.integers(1, 13)}/202{rng.integers(3)}",
+    lambda rng: datetime.datetime(2020, 1, 1) + datetime.timedelta(rng.random() * 900),
+    lambda rng: datetime.timedelta(rng.random()),
+    lambda rng: f"k{rng.integers(90)}",
+    lambda rng: " ".join(rng.choice(["red", "Red", "猫", "a.", "😀", "blue"], 3)),
+    lambda rng: rng.normal(size=2),
+]
 OPTIONS = [
     *(["--no-header"], ["--header"], ["--regress"], ["--decimal", "comma"], ["--missing", "1"]),
     *(["--delimiter", "space"], ["--categorical", "n"], ["--ignore", "town"], ["--group", "n"]),
+    *(["--type", "town=date"], ["--type", "n=date"], ["--type", "town=number"], ["--target", "n"]),
+    *(["--date-order", "ymd"], ["--type", "size=text"], ["--type", "kind=number"]),
 ]
 
 
@@ -131,17 +179,69 @@ def case(make, rng, folder):
     flags = pick(rng, [[], *[["--target", "kind"]] * 9, ["--target", "size"], ["--target", "1"]])
     flags = flags + (pick(rng, OPTIONS) if rng.random() < 0.25 else [])
     try:
-        X, y, _ = data.labelled(PARSER.parse_args(["compare", str(folder / "table"), *flags]))
+        table = data.labelled(PARSER.parse_args(["compare", str(folder / "table"), *flags]))
     except Exception as error:
         if campaign.is_worded(error):
             return "refused"
         error.add_note(str(flags))
         raise
-    assert len(X) == len(y) > 0
+    assert len(table.X) == len(table.as_stored) == len(table.y) > 0
+    return "read"
+
+
+def odd_frame(rng, kinds, n):
+    """Columns of the given kinds, in each of which a few cells, or all, are something else."""
+    columns = {}
+    for at, kind in enumerate(kinds):
+        cells = [kind(rng) for _ in range(n)]
+        for row in rng.permutation(n)[: pick(rng, [0, 0, 1, 3, n])]:
+            cells[row] = pick(rng, CELLS)
+        column = pd.Series(cells, dtype=object)
+        columns[["id", "a", "zip", "b"][at]] = (
+            column.infer_objects() if rng.random() < 0.5 else column
+        )
+    return pd.DataFrame(columns)
+
+
+def cells_case(rng, folder):
+    kinds, n = [pick(rng, KINDS) for _ in range(rng.integers(1, 5))], pick(rng, [1, 2, 5, 30, 150])
+    X, rows = odd_frame(rng, kinds, n), np.arange(n)
+    types = {0: pick(rng, TYPES)} if rng.random() < 0.3 else {}
+    declared = Declared(
+        types, rng.random() < 0.9, pick(rng, [None, ".", ","]), pick(rng, [None, *ORDERS])
+    )
+    # The target follows the first column, so that maps are learned.
+    y = pd.factorize(X["id"].map(repr))[0][:, None] % pick(rng, [1, 2, 3]) * 1.0
+    groups, splits = (
+        pick(rng, [None, rows // 4]),
+        pick(rng, [(), [(rows[: n // 2], rows[n // 2 :])]]),
+    )
+    supervision = pick(rng, [None, *[Supervision(y, np.ones(n), groups, splits)] * 3])
+    try:
+        reader, matrix, _ = fit_reader(X, declared, supervision)
+    except ValueError as error:
+        if campaign.is_worded(error):
+            return "refused"
+        raise
+    reader.check(len(kinds))
+    again = reader.read(X, declared.decimal, declared.date_order)
+    fixed = np.setdiff1d(np.arange(matrix.shape[1]), reader.learned_columns)
+    np.testing.assert_array_equal(again[:, fixed], matrix[:, fixed])
+    assert np.isfinite(matrix[:, reader.learned_columns]).all()
+    try:
+        assert not np.isinf(reader.read(odd_frame(rng, kinds, 3))).any()
+    except ValueError as error:
+        if not campaign.is_worded(error):
+            raise
     return "read"
 
 
 if __name__ == "__main__":
     campaign.run(
-        {"text": partial(case, text_table), "binary": partial(case, binary_table)}, __doc__
+        {
+            "text": partial(case, text_table),
+            "binary": partial(case, binary_table),
+            "cells": cells_case,
+        },
+        __doc__,
     )
