@@ -104,7 +104,9 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
 
     def keys(self, matrix: Array, parts: Iterable[Part]) -> Array:
         """A hash of each row: of what is not learned, and of the cells that learned maps read."""
-        rows = (np.delete(matrix[piece], self.learned_columns, 1) for piece in pieces(*matrix.shape))
+        rows = (
+            np.delete(matrix[piece], self.learned_columns, 1) for piece in pieces(*matrix.shape)
+        )
         keys = np.concatenate([hashed_rows(some) for some in rows])
         return reduce(mixed, (part.keys() for part in parts if part.block.n_learned), keys)
 

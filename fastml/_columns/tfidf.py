@@ -12,6 +12,7 @@ from fastml._typing import Array
 
 # The lengths of a text's parts, beside 1 for its n-grams.
 _LABEL, _WORDS, _PAIRS = 0.5, 0.7, 0.4
+_ROOM_FOR_RARE = 2**14  # tokens, up to which those that occur once count too
 
 
 class Features(NamedTuple):
@@ -45,18 +46,19 @@ class Vocabulary(Stored, tag="vocabulary", fields=("keys", "idf")):
 
     @classmethod
     def of(cls, tokens: Tokens, counts: Array, most: int) -> Self:
-        """The commonest tokens that occur twice, in cells that stand for `counts` rows each."""
+        """The commonest tokens, in cells that stand for `counts` rows each."""
         _, word_numbers = np.unique(tokens.words.keys, return_inverse=True)
         word_counts = np.bincount(word_numbers, counts[tokens.words.rows])
-        parts = [(part, counts) for part in (tokens.labels, tokens.words, tokens.pairs)]
+        parts = [(tokens.words, counts), (tokens.ngrams, word_counts)]
         keys, totals = [], []
-        for part, row_counts in [*parts, (tokens.ngrams, word_counts)]:
+        for part, row_counts in [*parts, (tokens.labels, counts), (tokens.pairs, counts)]:
             distinct, numbers = np.unique(part.keys, return_inverse=True)
             total = np.bincount(numbers, row_counts[part.rows], len(distinct))
-            keys.append(distinct[total > 1])
-            totals.append(total[total > 1])
+            keys.append(distinct)
+            totals.append(total)
         key, total = np.concatenate(keys), np.concatenate(totals)
-        kept = np.argsort(-total, kind="stable")[:most]
+        n_kept = min(most, max(int(np.count_nonzero(total > 1)), _ROOM_FOR_RARE))
+        kept = np.argsort(-total, kind="stable")[:n_kept]
         kept = kept[np.argsort(key[kept])]
         idf = 1 + np.log((1 + counts.sum()) / (1 + np.append(total[kept], 1))).clip(0)
         return cls(key[kept], idf.astype(np.float32))

@@ -74,7 +74,7 @@ class NeighborsEstimator(Searches):
     def column_types_(self) -> dict[Any, str]:
         """What the learner reads each column as, if it is an `AutoMetric`."""
         check_is_fitted(self)
-        return self.learner_.column_types_
+        return (learners.innermost(self.learner_) or self.learner_).column_types_
 
     @property
     def _n_classes(self) -> int | None:

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._data.blocks import is_dask_array
+from fastml._data.inputs import in_memory
 from fastml._data.parameters import COUNT, number, one_of
 from fastml._estimator import Estimator
 from fastml._maps.map import Map
@@ -181,6 +182,7 @@ def count_rows(X: Table) -> int:
     """The rows of a table that has not been checked yet."""
     if isinstance(X, list | tuple):  # perhaps of texts, for a learner that takes them
         return len(X)
+    X = in_memory(X)
     shape = X.shape if hasattr(X, "shape") else np.asarray(X).shape
     if is_dask_array(X) and np.isnan(shape).any():
         shape = X.compute_chunk_sizes().shape

@@ -106,7 +106,7 @@ def test_onnx_refuses_text_by_name_and_passes_over_an_id(reviews, tmp_path):
 
 def test_a_dask_frame_is_matched_by_name(reviews):
     X, _, model = reviews
-    assert_array_equal(model.predict(dd.from_pandas(X, 2)), model.predict(X))
+    assert_array_equal(model.predict_proba(dd.from_pandas(X, 2)), model.predict_proba(X))
     with pytest.raises(ValueError, match="same order"):
         model.predict(dd.from_pandas(X[X.columns[::-1]], 2))
 
