@@ -236,7 +236,7 @@ class AutoMetric(Transformer):
 
     def _check_state(self) -> None:
         expect_part("reader", self._reader_, Reader, self.n_features_in_)
-        expect_part("map", self._map_, Map, len(self._reader_.sources))
+        expect_part("map", self._map_, Map, self._reader_.n_outputs)
         expect_part("summary", self._summary_, Summary, 0)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fastml._columns.strays import is_blank
 from fastml._typing import Array
 
 _MOST_SUBHEADINGS, _ROWS_FOR_LEVELS, _LABEL_COLUMNS, _FEWEST_TERMS = 3, 20, 3, 3
+_SPACES_IN_A_SENTENCE, _ROUNDING = 3, 2e-3
 _TOTAL = re.compile(
     r"(?i)(?:.{0,40}[\W_])?(?:sub)?(?:totals?|totale|totaal|totalt|summe|gesamt|insgesamt)\W?"
     r"|sum|average|mean|overall|итого|合計|合计|总计"
@@ -49,7 +51,7 @@ def repeated_headers(cells: Array, is_filled: Array, header: int) -> Array:
     named = np.flatnonzero(is_filled[header])
     rows = np.flatnonzero(cells[:, named[0]] == cells[header, named[0]])
     is_aside = np.zeros(len(cells), bool)
-    if not all(map(is_number, cells[header, named])):
+    if len(named) > 1 and not all(map(is_number, cells[header, named])):
         is_aside[rows[(cells[rows[:, None], named] == cells[header, named]).all(axis=1)]] = True
     n_filled = is_filled.sum(axis=1)
     for row in np.flatnonzero(is_aside).tolist():
@@ -60,18 +62,17 @@ def repeated_headers(cells: Array, is_filled: Array, header: int) -> Array:
 
 def footnotes(cells: Array, is_filled: Array, is_data: Array) -> Array:
     """Whether each row is one of the last, and a lone text that is no value of its column."""
-    is_note = np.zeros(len(cells), bool)
-    rows = np.flatnonzero(is_data)
-    full = rows[is_filled[rows].sum(axis=1) > 1]
+    is_note, rows = np.zeros(len(cells), bool), np.flatnonzero(is_data)
+    full = rows[is_filled[rows].sum(axis=1) > 1][-_ROWS_FOR_LEVELS:]
     for row in rows[rows > full[-1]].tolist() if len(full) else []:
-        column = cells[full[-_ROWS_FOR_LEVELS:], is_filled[row].argmax()]
-        text = cells[row, is_filled[row].argmax()]
+        at = is_filled[row].argmax()
+        text, column = cells[row, at], cells[full, at]
         if isinstance(text, str) and not (is_number(text) or is_blank(text) or text in column):
             most_spaces = max(as_text(cell).count(" ") for cell in column)
-            is_apart = not is_filled[full[-1] : row].any(axis=1).all()
-            is_note[row] = (
-                is_apart or text.count(" ") > most_spaces + 1 or all(map(is_number, column))
+            is_remark = most_spaces < _SPACES_IN_A_SENTENCE and (
+                text.count(" ") > most_spaces + 1 or text.startswith(("*", "#")) or ": " in text
             )
+            is_note[row] = is_remark or all(map(is_number, column))
     return is_note
 
 
@@ -81,35 +82,40 @@ def totals(columns: Iterable[Array], numbers: list[Array]) -> Array:
     Either its numbers are the sums of all others, or it is called a total, and is among the last
     rows or has the sums of the rows since the last such.
     """
-    columns = list(columns)
-    is_called = np.zeros(len(columns[0]), bool)
-    for cells in columns[:_LABEL_COLUMNS]:
-        texts = (
-            [cell for cell in cells.tolist() if isinstance(cell, str)] if cells.dtype == "O" else []
-        )
-        for text in filter(_TOTAL, set(texts)):
-            is_called |= cells == text
-    is_total = np.logical_and.accumulate(is_called[::-1])[::-1].copy()
-    # A level that other rows have too, such as a total loss, is no such label.
+    is_called, is_named_once = _called_totals(list(islice(columns, _LABEL_COLUMNS)))
+    is_total = np.logical_and.accumulate(is_named_once[::-1])[::-1].copy()
     if not numbers or is_total.all():
         return np.zeros_like(is_total)
-    start, called = 0, np.flatnonzero(is_called & ~is_total)
-    ends = np.cumsum(
-        np.nan_to_num([values[: called.max(initial=0) + 1] for values in numbers]), axis=1
-    )
-    for row in called.tolist():
-        before = ends[:, row - 1] - (ends[:, start - 1] if start else 0)
-        own = ends[:, row] - ends[:, row - 1]
-        is_total[row] = row > start + 1 and 2 * (np.isclose(own, before) & (own != 0)).sum() > len(
-            own
-        )
-        start = row + 1
-    if not is_total[called].all():
-        is_total[:] = False
+    if len(called := np.flatnonzero(is_called & ~is_total)):
+        # Unless all of them add up, the word is a level, such as a total loss.
+        is_total[called] = True
+        is_total &= _are_subtotals(called, np.nan_to_num(np.column_stack(numbers)))
     votes, n_voters = np.zeros(len(is_total)), 0
     for values in numbers:
         values = np.where(is_total, 0, np.nan_to_num(values))
         if np.count_nonzero(values) > _FEWEST_TERMS:
-            votes += np.isclose(2 * values, values.sum(), 1e-3, 0) & (values != 0)
+            votes += _add_up(values, values.sum() - values)
             n_voters += 1
     return is_total | (votes > max(n_voters / 2, 1))
+
+
+def _called_totals(columns: list[Array]) -> tuple[Array, Array]:
+    """Whether each row has such a label, and whether it has one that no other row has."""
+    counts = np.zeros(len(columns[0]), int)
+    for cells in columns:
+        texts = [cell if isinstance(cell, str) else "" for cell in cells.tolist()]
+        if labels := {text: n for text, n in Counter(texts).items() if _TOTAL(text)}:
+            counts += [labels.get(text, 0) for text in texts]
+    return counts > 0, counts == 1
+
+
+def _are_subtotals(rows: Array, numbers: Array) -> bool:
+    """Whether each of these rows has the sums of the rows since the last, in most columns."""
+    starts = np.append(0, rows[:-1] + 1)
+    before = np.vstack([0 * numbers[0], numbers.cumsum(axis=0)])
+    matches = _add_up(numbers[rows], before[rows] - before[starts]).mean(axis=1)
+    return bool(((matches > 0.5) & (rows > starts + 1)).all())
+
+
+def _add_up(values: Array, sums: Array) -> Array:
+    return (values != 0) & (abs(values - sums) <= _ROUNDING * abs(values))

@@ -21,6 +21,9 @@ def described(
     reader: Reader, notes: Mapping[int, Sequence[str]], names: Sequence[Any]
 ) -> Iterator[tuple[str, str]]:
     """A summary's lines: the columns of each type, and those that were left out or retyped."""
+    if not (reader.blocks or any(notes.values())):  # and there may be millions
+        yield "Numbers", "every column"
+        return
     by_type, by_note = defaultdict(list), defaultdict(list)
     for name, kind in zip(names, reader.types, strict=True):
         by_type[kind].append(name)

@@ -56,6 +56,11 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
         return np.repeat(np.arange(self.width), widths)
 
     @property
+    def n_outputs(self) -> int:
+        """The matrix's width."""
+        return max(self.width + sum(len(block.categories) - 1 for block in self.blocks), 1)
+
+    @property
     def categories(self) -> Categories:
         """For each of the matrix's columns, the levels behind its codes, or None for numbers."""
         categories: Categories = [None] * len(self.sources)
@@ -144,7 +149,7 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
         if not (is_count(self.width) and is_whole):
             raise ValueError("its reader does not match its features")
         if self.known is not None:
-            expect_part("list of known rows", self.known, KnownRows, len(self.sources))
+            expect_part("list of known rows", self.known, KnownRows, self.n_outputs)
 
 
 def plain_matrix(table: Any) -> Rows:

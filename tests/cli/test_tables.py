@@ -156,6 +156,12 @@ def test_totals_are_skipped_and_rows_that_are_only_called_so_are_not(read):
     assert list(read(table)[1]) == [2.5, 4, 1, 3, 7]
     assert "Skipped 3 rows of totals: rows 5, 8, 9" in read.said
     assert len(read(f"loss,x,kind\n{east}total,9,9\n{west}total,2,6\n")[1]) == 7
+    assert len(read(f"grade,x,kind\n{east}average,9,9\naverage,2,6\n")[1]) == 5
+
+
+def test_a_last_sentence_is_no_footnote(read):
+    read("note,a,kind\n" + "it came in time,1,x\n" * 3 + "it came late: by a week or more,,\n")
+    assert "1 row with no target" in read.said
 
 
 def test_commas_in_a_quoted_cell_are_not_columns(read, monkeypatch):

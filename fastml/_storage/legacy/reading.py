@@ -42,6 +42,10 @@ class LiteralReader(Reader, tag="literal reader", fields=("width", "blocks", "kn
         """A column with no common level has its place too."""
         return np.arange(self.width)
 
+    @property
+    def n_outputs(self) -> int:
+        return self.width
+
 
 def _is_null(cell: Any) -> bool:
     return not isinstance(cell, str) and str(cell) in _NULLS
