@@ -39,8 +39,8 @@ def to_sheet(grid: Grid, header: bool | None, expected: Collection[str]) -> Shee
         is_data[: is_used.argmax()] = False
         names = {at: str(at + 1) for at in range(max(reach, lengths[is_used.argmax()]))}
         return _sheet(grid, names, is_data, is_used, reach)
-    n_rows = np.searchsorted(is_filled[:HEADER_WITHIN].sum(axis=1).cumsum(), _CELLS_IN_HEAD)
-    n_rows = min(HEADER_WITHIN, n_rows + _ROWS_OF_ANY_WIDTH)
+    within = np.searchsorted(is_filled[:HEADER_WITHIN].sum(axis=1).cumsum(), _CELLS_IN_HEAD)
+    n_rows = min(HEADER_WITHIN, int(within) + _ROWS_OF_ANY_WIDTH)
     head = as_texts(cells[:n_rows])
     start = header_position(head, expected)
     start += int(is_used[start:].argmax())

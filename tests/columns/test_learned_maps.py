@@ -85,10 +85,12 @@ def test_text_is_saved_without_pickle_and_read_without_pandas(reviews, tmp_path)
     for again in fastml.load(tmp_path / "m"), pickle.loads(pickle.dumps(model)):
         assert_array_equal(again.predict_proba(X), model.predict_proba(X))
     code = (
-        "import sys; sys.modules['pandas'] = None; import fastml;"
+        "import sys, fastml;"
         f"print(*fastml.load(sys.argv[1]).predict({X[300:320].to_numpy().tolist()}))"
     )
-    found = subprocess.check_output([sys.executable, "-W", "ignore", "-c", code, tmp_path / "m"])
+    (tmp_path / "pandas.py").write_text("raise ImportError")
+    command = [sys.executable, "-W", "ignore", "-c", code, "m"]
+    found = subprocess.check_output(command, cwd=tmp_path)
     assert list(map(int, found.split())) == list(model.predict(X[300:320]))
 
 
