@@ -55,14 +55,22 @@ class DefaultFit(NamedTuple):
 
 
 def fit_default(
-    X: Rows, categories: Categories, task: Targets | PairTask, settings: Settings, log: Log
+    X: Rows,
+    categories: Categories,
+    task: Targets | PairTask,
+    settings: Settings,
+    log: Log,
+    known_twins: Array | None = None,
 ) -> DefaultFit:
-    """Learn from a matrix of numbers, codes and gaps."""
+    """Learn from a matrix of numbers, codes and gaps, whose rows may be known to come in groups."""
     log.step("rows")
     X, seed, examples, units, has_twins = compact(X, categories), settings.seed, None, None, False
     is_search = isinstance(task, PairTask) or settings.generalize == "classes"
     judged: Task = task
     if isinstance(task, Targets):
+        if known_twins is not None and task.given_splits is None:
+            task, has_twins = replace(task, groups=known_twins), True
+            log.note("Rows", "those that share a sentence and its target are held out together")
         task, units = standardized(_without_wild_rows(task, X, categories, log))
         examples = Examples.of(X, task, seed, may_hold_out_copies=not is_search)
         X = examples.X

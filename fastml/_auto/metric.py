@@ -165,8 +165,8 @@ class AutoMetric(Transformer):
         return categories
 
     @property
-    def _names(self) -> list[Any]:
-        return list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
+    def _names(self) -> Any:
+        return getattr(self, "feature_names_in_", range(self.n_features_in_))
 
     def fit(
         self,
@@ -276,12 +276,13 @@ def fit_metric(
         log.step("columns")
         with rows_numbered(sample):
             supervision = _supervision(task, generalize)
-            reader, rows, notes = fit_reader(_taken(table, sample), declared, supervision, seed)
+            read = fit_reader(_taken(table, sample), declared, supervision, seed)
+        reader, rows, notes, twins = read
         for topic, text in described(reader, notes, metric._names):
             log.note(topic, text)
         log.note("Target", _described(task))
         settings = Settings(metric.n_components, generalize, seed)
-        found = fit_default(rows, reader.categories, task, settings, log)
+        found = fit_default(rows, reader.categories, task, settings, log, twins)
         metric._reader_, metric._map_, metric._summary_ = reader, found.map, log.summary
         metric.target_, metric.validation_scores_ = task.target, found.scores
         metric.feature_importances_ = np.bincount(reader.sources, found.importances, reader.width)

@@ -43,6 +43,8 @@ def read(text: str) -> Sheet:
             raise ValueError(error.message.replace("%d", str(error.line))) from None
         names, kinds = zip(*found["attributes"], strict=True)
         cells = np.array(found["data"], object).reshape(len(weights), len(names)).T
+        if len(patterns) != len(names):
+            raise ValueError("an @attribute is misspelled or out of place")
         columns = list(map(_typed, cells, kinds, patterns))
     nominal = [
         clean_name(n) for n, kind in zip(names, kinds, strict=True) if isinstance(kind, list)

@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from fastml._columns.blocks import Part
+from fastml._columns.blocks import Part, Text
 from fastml._columns.hashes import mixed
 from fastml._maps.stored import Stored, expect
 from fastml._typing import Array
 
 _CHANCE_SHARE = 0.1
 _SHORTEST_SENTENCE = 30  # characters
+_FEWEST_SPACES, _AGREEING_SHARE = 5, 0.9
 
 
 def row_keys(parts: Iterable[Part], n_rows: int) -> tuple[Array, Array]:
@@ -28,6 +29,22 @@ def row_keys(parts: Iterable[Part], n_rows: int) -> tuple[Array, Array]:
         if part.contents is not None and part.contents.dtype == object:
             chance *= np.mean([len(text) for text in part.contents]) < _SHORTEST_SENTENCE
     return keys, n_rows * chance < _CHANCE_SHARE * _counts(keys)
+
+
+def subjects(parts: Iterable[Part], target_keys: Array) -> tuple[Part, Array] | None:
+    """A column whose recurring sentences each have one target, and the rows that hold those.
+
+    Such a text describes a subject with several rows. One of them would give the others away.
+    """
+    for part in parts:
+        if isinstance(part.block, Text) and part.contents is not None:
+            is_sentence = np.array([text.count(" ") >= _FEWEST_SPACES for text in part.contents])
+            counts = _counts(part.codes)
+            rows = is_sentence[part.codes] & (counts > 1)
+            agree = _counts(mixed(part.codes, target_keys)) == counts
+            if rows.any() and agree[rows].mean() > _AGREEING_SHARE:
+                return part, rows
+    return None
 
 
 def _counts(keys: Array) -> Array:

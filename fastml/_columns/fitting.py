@@ -9,7 +9,7 @@ from scipy import sparse
 from fastml._columns import folds, identifiers
 from fastml._columns.blocks import Ignored, Levels, Part, Text
 from fastml._columns.cells import Columns
-from fastml._columns.copies import KnownRows, row_keys
+from fastml._columns.copies import KnownRows, row_keys, subjects
 from fastml._columns.declared import Declared
 from fastml._columns.doubts import DoubtError
 from fastml._columns.hashes import hashed_rows
@@ -24,6 +24,7 @@ from fastml._typing import Array, Rows
 
 _FLAGS_IN_ALL, _FLAGS_BESIDE_MAPS = 1024, 128
 _MOST_COVARIATE_LEVELS = 8
+_SHARE_OF_SUBJECTS = 0.1  # of the rows, below which they hardly move a score
 _MOST_FOLDS, _FEWEST_FOLDS, _FOLDS_TIMES_TARGETS = 10, 5, 60
 
 
@@ -42,6 +43,7 @@ class ReaderFit(NamedTuple):
     reader: Reader
     matrix: Rows
     notes: dict[int, tuple[str, ...]]
+    twins: Array | None = None  # a number for each subject, if a text shows that they recur
 
 
 def fit_reader(
@@ -56,8 +58,11 @@ def fit_reader(
         raise DoubtError(doubts)
     parts = _first_parts(findings, notation, supervision is not None)
     learned: list[Array] = [np.empty((table.shape[0], 0))] * len(parts)
+    twins = None
     if any(part.contents is not None for part in parts):
-        parts, learned = _with_projections(parts, supervision, declared, seed)
+        training = _training(parts, supervision, seed)
+        parts, learned = _with_projections(parts, training, declared)
+        twins = None if training.described is None else training.folds.units
     notes = {at: finding.notes for at, finding in findings.items() if finding.notes}
     for at, (block, *_) in enumerate(parts):
         if not (block.categories or isinstance(block, Ignored)):
@@ -70,7 +75,7 @@ def fit_reader(
         kept = (part.settled() for part in parts if part.block.categories)
         keys, rows = reader.keys(matrix, parts), row_keys(kept, len(matrix))[1]
         reader.known = KnownRows.of(keys[rows], columns, matrix[:, columns][rows].astype("f4"))
-    return ReaderFit(reader, matrix, notes)
+    return ReaderFit(reader, matrix, notes, twins)
 
 
 def rough_matrix(table: Any, declared: Declared) -> Rows:
@@ -117,20 +122,20 @@ def _first_parts(
 
 
 def _with_projections(
-    parts: list[Part], supervision: Supervision | None, declared: Declared, seed: int
+    parts: list[Part], training: Training, declared: Declared
 ) -> tuple[list[Part], list[Array]]:
     """The parts without what the target has no use for, and their cross-fitted outputs."""
-    training = _training(parts, supervision, seed)
     is_all_text = not any(part.fixed.size for part in parts if part.contents is None)
     fitted, learned = [], []
     for at, part in enumerate(parts):
-        axes: Axes = "always" if is_all_text or at in declared.types else "if telling"
+        is_needed = is_all_text or at in declared.types or at == training.described
+        axes: Axes = "always" if is_needed else "if telling"
         part, outputs = fit_projection(
             part, training, axes if type(part.block) is Text else "never"
         )
         fitted.append(part)
         learned.append(outputs)
-    if supervision is not None:
+    if training.targets is not None:
         relevance = Relevance(_covariates(fitted, learned), training)
         fitted = [part if part.contents is None else pruned(part, relevance) for part in fitted]
     return fitted, learned
@@ -156,6 +161,13 @@ def _training(parts: list[Part], supervision: Supervision | None, seed: int) -> 
     target_keys = hashed_rows((given @ np.sqrt(np.arange(2.0, 2 + given.shape[1])))[:, None])
     n_folds = int(np.clip(_FOLDS_TIMES_TARGETS // targets.shape[1], _FEWEST_FOLDS, _MOST_FOLDS))
     keys, are_copies = row_keys((part for part in parts if type(part.block) is not Ignored), n)
+    described = None
+    if supervision is not None and groups is None and (found := subjects(parts, target_keys)):
+        part, rows = found
+        described = part.block.position if rows.mean() > _SHARE_OF_SUBJECTS else None
+        keys, are_copies = np.where(rows, part.keys(), keys), are_copies | rows
     dealt = folds.deal(keys, are_copies, target_keys, groups, splits, n_folds, seed)
     n_maps = sum(part.contents is not None for part in parts)
-    return Training(None if supervision is None else targets, weights, dealt, n_maps, seed)
+    return Training(
+        None if supervision is None else targets, weights, dealt, n_maps, seed, described
+    )

@@ -21,7 +21,7 @@ _MOST_ENTRIES, _MOST_WORK = 2**24, 2**28
 _ENTRIES_FOR_A_ROW, _PILOT_SIZE = 16, 2**19  # the pilot's is in characters
 _LEAST_Z = 2.5  # standard errors by which held-out predictions must follow the target
 _NOISE = 2.0  # times the spread of a recurring cell's outputs over the folds
-_AXES, _UNSUPERVISED_AXES, _POWER_STEPS = 8, 64, 3
+_AXES, _AXES_TO_TELL_APART, _POWER_STEPS = 8, 64, 3
 
 
 class Training(NamedTuple):
@@ -32,6 +32,7 @@ class Training(NamedTuple):
     folds: Folds
     n_maps: int  # that share the budget
     seed: int
+    described: int | None = None  # the position of a text that tells recurring subjects
 
 
 def centred_targets(targets: Rows, weights: Array, seed: int) -> Array:
@@ -58,7 +59,8 @@ def fit_projection(part: Part, training: Training, axes: Axes) -> tuple[Part, Ar
     if contents is None or not isinstance(block, Projected):
         return part, fixed[:, :0]
     targets, folds = training.targets, training.folds
-    n_axes, t = (_UNSUPERVISED_AXES, 0) if targets is None else (_AXES, targets.shape[1])
+    t = 0 if targets is None else targets.shape[1]
+    n_axes = _AXES if t and block.position != training.described else _AXES_TO_TELL_APART
     rows = _affordable_rows(block, contents, cells, training, max(t * folds.fitted.shape[1], 1))
     distinct, codes, counts = np.unique(cells[rows], return_inverse=True, return_counts=True)
     tokens = block.tokens(contents[distinct])

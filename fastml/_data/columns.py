@@ -1,5 +1,6 @@
 """Any kind of table: an array, a sparse matrix, a data frame or a list of rows."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -54,10 +55,10 @@ def as_frame(table: Any) -> Any:
     return nw.from_native(table, eager_only=True)
 
 
-def column_names(table: Any) -> list[Any]:
+def column_names(table: Any) -> Sequence[Any]:
     """A frame's names, or a matrix's positions."""
     frame = as_frame(table)
-    return list(range(table.shape[1])) if frame is None else frame.columns
+    return range(table.shape[1]) if frame is None else frame.columns
 
 
 def is_numeric(table: Any) -> bool:

@@ -150,7 +150,7 @@ def test_rows_of_a_level_do_not_give_their_own_classes_away(rng):
     assert max(claims) < model.score(X[1200:], y[1200:]) + 0.04
 
 
-@pytest.mark.parametrize("kind", ["copies", "groups", "cv"])
+@pytest.mark.parametrize("kind", ["copies", "subjects", "groups", "cv"])
 def test_no_score_comes_from_text_that_the_fit_has_seen(kind, rng):
     """Each text occurs three times running, with a class that it does not tell."""
     texts = np.repeat(sentences(rng, np.zeros(150, int)), 3)
@@ -160,6 +160,13 @@ def test_no_score_comes_from_text_that_the_fit_has_seen(kind, rng):
     metric = AutoMetric(cv=TimeSeriesSplit(4) if kind == "cv" else "auto")
     metric.fit(X, y, groups=np.arange(450) // 3 if kind == "groups" else None)
     assert metric.validation_scores_["chosen"] < 0.65
+
+
+def test_a_subject_that_its_text_names_stays_easy(rng):
+    subjects = np.r_[np.arange(150).repeat(3), :150]
+    X = pd.DataFrame({"text": np.array(sentences(rng, np.zeros(150, int)))[subjects]})
+    X, y = X.assign(x=rng.normal(size=600)), rng.integers(2, size=150)[subjects]
+    assert MetricKNNClassifier().fit(X[:450], y[:450]).score(X[450:], y[450:]) > 0.9
 
 
 @pytest.mark.parametrize("budget", [2**24, 4000])

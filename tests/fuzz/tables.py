@@ -218,7 +218,7 @@ def cells_case(rng, folder):
     )
     supervision = pick(rng, [None, *[Supervision(y, np.ones(n), groups, splits)] * 3])
     try:
-        reader, matrix, _ = fit_reader(X, declared, supervision)
+        reader, matrix, *_ = fit_reader(X, declared, supervision)
     except ValueError as error:
         if campaign.is_worded(error):
             return "refused"
