@@ -14,7 +14,7 @@ from fastml._columns.declared import Declared
 from fastml._columns.doubts import Doubt, doubtful, noting, quoted
 from fastml._columns.levels import check_length, spellings
 from fastml._columns.notation import Notation
-from fastml._columns.numbers import parse_amounts
+from fastml._columns.numbers import parse_amounts, plain_numbers
 from fastml._columns.vectors import read_vectors, vector_width
 from fastml._typing import Array
 
@@ -24,6 +24,7 @@ _SAMPLE, _LEAST_SHARE = 200, 0.25  # of the cells, to read the rest as the same 
 _LONGEST_COUNT = 15  # digits; a float would round a longer code
 _MOST_QUOTED = 3
 _ORDER_NOTES = {"dmy": "the day comes first", "mdy": "the month comes first"}
+_UNIT_NOTES = {"%": "12% is 0.12", "k": "1.2k is 1200"}
 _AN_ID, _EMPTY = "left out: a row number or an id", "left out: empty"
 
 
@@ -73,6 +74,10 @@ def _as_declared(position: int, column: Column, kind: str, notation: Notation) -
 def _as_found(position: int, column: Column, notation: Notation, finds_levels: bool) -> Finding:
     if vectors := _as_vectors(position, column):
         return vectors
+    if column.kind == "O" and not column.is_categorical:
+        plain = plain_numbers(column.data.tolist())
+        if plain is not None and plain.marks and np.isfinite(plain.point).all():
+            column = Column(column.name, plain.point)  # the usual fractions, at once
     if not column.filled if column.kind == "O" else (column.data != column.data).all():
         return Finding(Ignored(position), (_EMPTY,))
     if column.is_categorical and finds_levels:
@@ -135,8 +140,10 @@ def as_numbers(
     block.decimal = decimal if decimal == "," or amounts.is_ambiguous.any() else None
     notes = _stray_notes(column, is_read)
     if amounts.unit:
-        notes += ("12% is 0.12" if largest is not None else f"in {amounts.unit!r}",)
-    return Finding(block, notes + ("with decimal commas",) * (decimal == ","), values)
+        notes += (_UNIT_NOTES.get(amounts.unit, f"in {amounts.unit!r}"),)
+    if decimal == "," and (amounts.point != amounts.comma)[is_read].any():
+        notes += ("with decimal commas",)
+    return Finding(block, notes, values)
 
 
 def _as_dates(
