@@ -12,6 +12,7 @@ from fastml._supervision.targets import Targets
 from fastml._typing import Array, Rows
 
 _ROWS_FOR_CHANCE, _CHANCE_OF_A_COPY = 500, 0.1
+_MOST_SETTINGS = 50  # of a fraction that is set, such as a dose
 _FEWEST_EXAMPLES, _MOST_HANDS = 200, 8
 
 
@@ -88,6 +89,10 @@ def _chance_makes_copies(X: Rows, copies: Array, seed: int) -> bool:
         return False
     numbers, first = np.unique(copies, return_index=True)
     distinct = X[first[numbers >= 0]]
+    measured = np.sort(distinct[:, (distinct % 1 > 0).any(axis=0)], axis=0)
+    n_values = np.count_nonzero(np.diff(measured, axis=0) > 0, axis=0)
+    if n_values.max(initial=0) > max(_MOST_SETTINGS, len(distinct) / 2):
+        return False  # a measurement that tells the rows apart does not recur by chance
     drawn = np.random.default_rng(seed).integers(len(distinct), size=(_ROWS_FOR_CHANCE, X.shape[1]))
     made = np.take_along_axis(distinct, drawn, axis=0)
     known = np.isin(_as_bytes(made), _as_bytes(distinct))

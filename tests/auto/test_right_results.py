@@ -153,3 +153,8 @@ def test_a_pipelines_steps_get_the_weights(learner, wine):
     model = MetricKNNClassifier(make_pipeline(StandardScaler(), learner))
     expected = model.fit(X[weights > 0], y[weights > 0]).learner_.transform(X)
     assert_allclose(model.fit(X, y, weights).learner_.transform(X), expected, atol=1e-2)
+
+
+def test_repeating_every_row_does_not_flatter_the_score(rng):
+    X, y = rng.normal(size=(200, 1)).repeat(3, axis=0), rng.integers(2, size=200).repeat(3)
+    assert AutoMetric().fit(X, y).validation_scores_["chosen"] < 0.62
