@@ -8,7 +8,7 @@ NATIVE_TESTS := kernels search optimize maps
 PEERS ?= .venv-peers
 DATASETS ?= datasets
 
-.PHONY: demo test parity blas wine aarch64 lint sanitize docs bench tables clean
+.PHONY: demo test parity blas wine aarch64 lint sanitize docs bench search tables clean
 
 demo: $(VENV)/.built
 	$(BIN)/fastml compare --methods lmnn auto
@@ -50,6 +50,10 @@ docs: $(VENV)/.built $(VENV)/.tools
 # ONLY=NAME runs one table, in a minute or two; `--help` lists the names.
 bench: $(VENV)/.bench $(PEERS)/.ready
 	$(BIN)/python -m bench.speed --datasets $(DATASETS) --peers $(PEERS) $(if $(ONLY),--only $(ONLY))
+
+# RELEASED is a checkout of 0.1.0, built in place.
+search: $(VENV)/.bench $(PEERS)/.ready
+	$(BIN)/python -m bench.search --datasets $(DATASETS) --released $(RELEASED) --peers $(PEERS) $(if $(ONLY),--only $(ONLY))
 
 tables: $(VENV)/.bench
 	$(BIN)/python -m bench.tables --datasets $(DATASETS) $(if $(ONLY),--only $(ONLY))
