@@ -71,7 +71,7 @@ def calibrate(scores: Array, truth: Array, weights: Array, prior: Array, link: s
     def fit(start: Array, own: Array) -> Array:
         start = np.pad(start, (0, 2 * len(own)))
         bounds = [(0, None)] * m + [(None, None)] + [(0, None), (None, None)] * len(own)
-        options = {"jac": True, "method": "L-BFGS-B", "bounds": bounds, "tol": 1e-10}
+        options = {"jac": True, "method": "L-BFGS-B", "bounds": bounds, "tol": 1e-8}
         return optimize.minimize(loss, start, (own,), **options).x
 
     own = np.empty(0, np.int64)
@@ -79,7 +79,8 @@ def calibrate(scores: Array, truth: Array, weights: Array, prior: Array, link: s
     chances = _log_loss(unpack(point, own).logits(scores), truth, weights, link)[1]
     excess, variances = chances - truth, chances * (1 - chances) + 1e-3 * prior
     evidence = [
-        np.abs(weights @ (excess * feature)) / np.sqrt(weights**2 @ (variances * feature**2) + 1e-12)
+        np.abs(weights @ (excess * feature))
+        / np.sqrt(weights**2 @ (variances * feature**2) + 1e-12)
         for feature in (scores[0], 1.0)
     ]
     if len(own := np.flatnonzero(np.maximum(*evidence) > _OWN_EVIDENCE)):

@@ -20,7 +20,7 @@ from fastml._select.choice import select
 from fastml._select.scores import Scores
 from fastml._select.splits import held_rows
 from fastml._supervision import twins
-from fastml._supervision.amounts import Units, standardized
+from fastml._supervision.amounts import Units, standardized, wild_rows, without_rows
 from fastml._supervision.examples import Examples
 from fastml._supervision.new_classes import NewClasses, class_task
 from fastml._supervision.pairs import PairTask
@@ -55,23 +55,29 @@ class DefaultFit(NamedTuple):
 
 
 def fit_default(
-    X: Rows, categories: Categories, task: Targets | PairTask, settings: Settings, log: Log
+    X: Rows,
+    categories: Categories,
+    task: Targets | PairTask,
+    settings: Settings,
+    log: Log,
+    known_twins: Array | None = None,
 ) -> DefaultFit:
-    """Learn from a matrix of numbers, codes and gaps."""
+    """Learn from a matrix of numbers, codes and gaps, whose rows may be known to come in groups."""
     log.step("rows")
     X, seed, examples, units, has_twins = compact(X, categories), settings.seed, None, None, False
     is_search = isinstance(task, PairTask) or settings.generalize == "classes"
     judged: Task = task
     if isinstance(task, Targets):
+        if known_twins is not None and task.given_splits is None:
+            task, has_twins = replace(task, groups=known_twins), True
+            log.note("Rows", "those that share a sentence and its target are held out together")
+        task, units = standardized(_without_wild_rows(task, X, categories, log))
         examples = Examples.of(X, task, seed, may_hold_out_copies=not is_search)
         X = examples.X
     encoders = scalings(X, categories, is_search)
     encoded = _encoded(first := next(iter(encoders.values())), X)
-    if examples is not None:
-        targets, units = standardized(examples.task, encoded)
-        examples.task = targets
-        are_independent = task.groups is not None or task.given_splits is not None  # type: ignore[union-attr]
-        if not (are_independent or examples.holds_out_copies):
+    if examples is not None and isinstance(task, Targets):
+        if task.groups is None and task.given_splits is None and not examples.holds_out_copies:
             examples, encoded, has_twins = _without_twins(examples, encoded, not is_search, log)
         X, judged = examples.X, examples.task
         if isinstance(judged, Classes):
@@ -91,16 +97,32 @@ def fit_default(
     shares = importances(selected.map, problem.X, sources, X.shape[1])
     scores = _note_choice(selected, judged, log)
     fitted = EncodedMap(encoder, selected.map)
-    return DefaultFit(fitted, scores, shares, selected, examples, units, has_twins, isinstance(judged, Targets))
+    return DefaultFit(
+        fitted, scores, shares, selected, examples, units, has_twins, isinstance(judged, Targets)
+    )
 
 
 def _encoded(encoder: ColumnEncoder | SparseEncoder, X: Rows) -> Rows:
-    if sparse.issparse(X) or len(X) * encoder.n_outputs <= _MOST_CELLS_IN_FLOAT64:
+    if sparse.issparse(X):  # whose points are dense and wide
+        return encoder.transform(X).astype(np.float32)
+    if len(X) * encoder.n_outputs <= _MOST_CELLS_IN_FLOAT64:
         return encoder.transform(X)
     encoded = np.empty((len(X), encoder.n_outputs), np.float32)
     for piece in pieces(*encoded.shape):
         encoded[piece] = encoder.transform(X[piece])
     return encoded
+
+
+def _without_wild_rows(task: Targets, X: Rows, categories: Categories, log: Log) -> Targets:
+    def points() -> Rows:
+        return _encoded(next(iter(scalings(X, categories, False).values())), X)
+
+    if len(wild := wild_rows(task, points)):
+        size = np.abs(task.values[wild]).max()
+        log.note(
+            "Left out", f"{counted(len(wild), 'row')} with a wild target, as large as {size:g}"
+        )
+    return without_rows(task, wild)
 
 
 def _without_twins(
@@ -134,14 +156,19 @@ def _better_scaling(
 
     def score(name: str) -> Scores:
         problem = Problem(encoders[name].transform(X), task, seed)
-        points = problem.X if isinstance(task, Targets) else plain_view(problem).final.transform(problem.X)
+        points = (
+            problem.X
+            if isinstance(task, Targets)
+            else plain_view(problem).final.transform(problem.X)
+        )
         return task.score([Placement(split, points) for split in task.pooled(splits)])
 
     return select(encoders, score).winner
 
 
 def _note_rows(examples: Examples, log: Log) -> None:
-    n_rows, n_distinct = np.count_nonzero(examples.copies >= 0), len(np.unique(examples.copies[examples.copies >= 0]))
+    copies = examples.copies[examples.copies >= 0]
+    n_rows, n_distinct = len(copies), len(np.unique(copies))
     if n_distinct < n_rows:
         usual = ", and a new copy is taken for the usual query" * examples.holds_out_copies
         log.note("Rows", f"{n_distinct:,} of {n_rows:,} are distinct{usual}")

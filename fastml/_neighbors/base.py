@@ -4,19 +4,22 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._auto.metric import AutoMetric
 from fastml._auto.summary import Summary, counted
+from fastml._columns.declared import COLUMN_TYPES
 from fastml._data.blocks import lazily
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NONE, SIZE, Rule, one_of
+from fastml._data.scaling import dense
 from fastml._maps.chained import IdentityMap
 from fastml._maps.stored import expect, expect_part
 from fastml._neighbors import fitting, learners
 from fastml._neighbors.calibration import fit_vote
-from fastml._neighbors.rows import Batch, appended
+from fastml._neighbors.rows import Batch
 from fastml._neighbors.searches import Searches, check_size
 from fastml._neighbors.votes import WEIGHTINGS, FixedVote, SoftVote, Vote
 from fastml._runtime.threads import threads
@@ -38,17 +41,19 @@ class NeighborsEstimator(Searches):
         "learner": NONE | Rule(learners.is_learner, "a metric learner or a transformer"),
         "n_neighbors": AUTO | COUNT,
         "weights": one_of("auto", *WEIGHTINGS),
+        "column_types": COLUMN_TYPES,
         "cv": SPLITTER,
         "verbose": BOOLEAN | SIZE,
     }
     learner: Any
     n_neighbors: int | str
     weights: str
+    column_types: Any
     cv: Any
     verbose: bool | int
     random_state: Seed
     _vote_: Vote
-    # Some fitted rows' numbers, and their points had the estimate not seen their targets.
+    # Some fitted rows' numbers, and their points' last columns had the estimate not seen them.
     _left_out_: list[Array] | None = None
 
     def __sklearn_tags__(self) -> Tags:
@@ -64,6 +69,12 @@ class NeighborsEstimator(Searches):
         """The learner's share for each input column, if it has them."""
         check_is_fitted(self)
         return self.learner_.feature_importances_
+
+    @property
+    def column_types_(self) -> dict[Any, str]:
+        """What the learner reads each column as, if it is an `AutoMetric`."""
+        check_is_fitted(self)
+        return (learners.innermost(self.learner_) or self.learner_).column_types_
 
     @property
     def _n_classes(self) -> int | None:
@@ -84,20 +95,27 @@ class NeighborsEstimator(Searches):
         cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
         target = "values" if task.target == "values" else "classes"
         settings = {"random_state": self.random_state, "cv": cv, "verbose": self.verbose}
-        self.learner_ = learners.unfitted(self.learner, earlier, settings | {"target": target})
+        settings |= {"target": target, "column_types": self.column_types}
+        self.learner_ = learners.unfitted(self.learner, earlier, settings)
+        taken = getattr(learners.innermost(self.learner_, frozen=False), "column_types", None)
+        if self.column_types not in ("auto", taken):
+            raise ValueError(
+                "column_types needs an AutoMetric with none of its own as the learner."
+            )
         weights = task.weights if is_weighted else None
         given = fitting.Supervised(X, y, weights, groups, with_splitting(task, groups, cv))
         if isinstance(self.learner_, AutoMetric):
             batch, held, left_out = fitting.fit_with_default(self.learner_, given)
         else:
-            needs_held = size is None or self.weights == "auto"
+            needs_held = size is None or (size > 1 and self.weights == "auto")
             batch, held, left_out = fitting.fit_with(self.learner_, given, needs_held, not size)
         self._note_columns(X)
         self._batches_ = [batch]
         if learners.innermost(self.learner_) is None:
             self._plain_ = IdentityMap(batch.points.shape[1])
         if held is None:
-            self._vote_, self.n_neighbors_ = FixedVote(self.weights), size or 1
+            weighting = "uniform" if size == 1 else self.weights
+            self._vote_, self.n_neighbors_ = FixedVote(weighting), size or 1
             return
         self._vote_, self.n_neighbors_ = vote, _ = fit_vote(held, self.weights, size)
         assert batch.groups is not None
@@ -117,9 +135,9 @@ class NeighborsEstimator(Searches):
         self._check_columns(X)
         return lazily(self, method, X, like)
 
-    def _with_rows(self, X: Table, targets: Array, batches: list[Batch]) -> list[Batch]:
-        """Some batches, and these rows after them. Each weighs as much as a fitted row does."""
-        first = batches[0]
+    def _new_batch(self, X: Table, targets: Array) -> Batch:
+        """Some rows to add. Each weighs as much as a fitted row does."""
+        first = self._batches_[0]
         if targets.shape[1:] != first.targets.shape[1:]:
             raise ValueError(
                 f"y must have {counted(first.targets[0].size, 'column')}, as in fit, not "
@@ -127,18 +145,18 @@ class NeighborsEstimator(Searches):
             )
         weights = None if first.weights is None else np.full(len(targets), first.typical_weight)
         with threads(self.n_threads):
-            points, estimates, rows = self._locate(X)
-            kept = None if first.estimates is None else estimates
-            located = learners.Located(points.astype(first.points.dtype), kept, rows)
-            return appended(batches, fitting.new_batch(located, targets, weights))
+            points, estimates, rows = self._locate(X, first.estimates is not None)
+            points = sparse.csr_array(points) if sparse.issparse(first.points) else dense(points)
+            located = learners.Located(points.astype(first.points.dtype), estimates, rows)
+            return fitting.new_batch(located, targets, weights)
 
     def _as_new_rows(self) -> Iterator[tuple[int | None, Array, Array | None]]:
         """Each batch's place, points and estimates, as they would be for rows not yet seen."""
         for place, batch in enumerate(self._batches_):
             points = batch.points
             if self._left_out_ is not None and not place:
-                points = points.copy()
-                points[self._left_out_[0]] = self._left_out_[1]
+                (rows, columns), points = self._left_out_, points.copy()
+                points[rows, -columns.shape[1] :] = columns
             yield place, points, batch.estimates
 
     def _votes(self, X: Table | None) -> Iterator[Array]:
@@ -150,7 +168,11 @@ class NeighborsEstimator(Searches):
             check_size(1 if vote.distinct else k, self.n_samples_fit_, spare=1)
         kind, n_fitted = "distinct" if vote.distinct else "weighted", len(self._batches_[0])
         width = n_classes or k * self._n_outputs
-        asking = self._as_new_rows() if X is None else [(None, *self._locate(X)[:2])]
+        asking = (
+            self._as_new_rows()
+            if X is None
+            else [(None, *self._locate(X, bool(vote.estimate_share))[:2])]
+        )
         for place, queries, estimates in asking:
             dtype = queries.dtype if hasattr(self, "classes_") else np.float64
             if estimates is not None and not vote.needs_neighbors and len(self._batches_) == 1:
@@ -197,12 +219,12 @@ class NeighborsEstimator(Searches):
             expect_part("training rows", batch, Batch, width)
             shape = () if n_classes else (self._n_outputs,)
             expect("labels", batch.targets, len(batch), *shape, indices_below=n_classes)
-            if self._vote_.estimate_share:
+            if any(each.estimates is not None for each in self._batches_):
                 expect("estimates", batch.estimates, len(batch), len(vars(self._vote_)["prior"]))
         check_size(self.n_neighbors_, self.n_samples_fit_)
         if self._left_out_ is not None:
-            rows, points = self._left_out_
+            rows, columns = self._left_out_
             expect("left-out rows", rows, None, indices_below=len(first))
-            expect("left-out points", points, len(rows), width)
+            expect("left-out estimates", columns, len(rows), min(columns.shape[-1], width))
         if learner.n_features_in_ != self.n_features_in_:
             raise ValueError("its columns and its learner's do not match")

@@ -1,6 +1,7 @@
 """Fitting a vote to rows that take no part in their own."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ class HeldOut(NamedTuple):
 
 def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int]:
     """The vote, and the number of distinct rows in it unless that `size` is given."""
+    if size == 1:
+        return FixedVote("uniform"), 1
     if weighting != "auto":
         return FixedVote(weighting), size or _fixed_size(held, weighting)
     task, units = held.task, held.units
@@ -54,14 +57,16 @@ def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int
     vote.classes = np.arange(task.n_classes) if task.n_classes else None
     if units is not None:
         vote.prior, vote.units = units.shift + units.scale * prior, np.array(units[:2])
-        vote.bounds, vote.limits = units.bounds, units.limits
-    if not held.placements or size == 1:
+        vote.bounds = units.bounds
+    if not held.placements:
         return vote, size or 1
     for depth in [size] if size else [_USUAL_SIZE, _SIZES[-1]]:  # a deep search is slow
         poll = _Poll(held, int(min(depth, len(task) - 1)))
         sizes = np.array([size]) if size else _SIZES
         prior_weights = np.array([1e-9]) if size else _PRIOR_WEIGHTS[held.were_seen :]
-        vote.sharpness, vote.prior_weight, found, guesses = poll.best(sizes, typical * prior_weights)
+        vote.sharpness, vote.prior_weight, found, guesses = poll.best(
+            sizes, typical * prior_weights
+        )
         if held.estimates is not None and not size:
             vote.estimate_share, guesses = poll.blended(guesses, held.estimates)
         if found < depth or vote.estimate_share > 0.5:
@@ -132,30 +137,43 @@ class _Poll:
         gaps, weights = (gaps / unit).clip(0, 1e6).astype("f4"), near.weights / prior_weights[-1]
         relative = (prior_weights / prior_weights[-1])[:, None, None, None]
 
-        def guesses(sharpness: float, sizes: Array) -> Array:
-            """By prior weight, size, row and output."""
-            votes = weights * np.exp(np.float32(-sharpness) * gaps)
+        @cache
+        def guesses(at: int) -> Array:
+            """At one of the sharpnesses, by prior weight, size, row and output."""
+            votes = weights * np.exp(np.float32(-_SHARPNESSES[at]) * gaps)
             parts = [slice(*ends) for ends in zip([0, *sizes], sizes, strict=False)]
             totals = np.cumsum([votes[:, None, p] @ near.targets[:, p] for p in parts], 0)[:, :, 0]
             masses = np.cumsum([votes[:, p].sum(axis=1, keepdims=True) for p in parts], axis=0)
             return (totals + relative * self.prior) / (masses + relative)
 
-        tried = np.array([guesses(sharpness, sizes) for sharpness in _SHARPNESSES])
-        losses = self._losses(tried) @ self.weights
-        sharp, weight, _ = np.unravel_index(losses.argmin(), losses.shape)
+        @cache
+        def losses(at: int) -> Array:
+            return self._losses(guesses(at)) @ self.weights
+
+        sharp = min(range(0, len(_SHARPNESSES), 4), key=lambda at: losses(at).min())
+        for step in (2, 1):
+            nearby = (
+                at for at in (sharp - step, sharp, sharp + step) if 0 <= at < len(_SHARPNESSES)
+            )
+            sharp = min(nearby, key=lambda at: losses(at).min())
+        weight = int(losses(sharp).min(axis=1).argmin())
         if self.held.were_seen:  # so the widest vote comes first
-            sharp = select(range(sharp + 1), lambda at: self._scores(tried[at, weight, -1])).winner
-        by_size = losses[sharp, weight]
+            sharp = select(
+                range(sharp + 1), lambda at: self._scores(guesses(at)[weight, -1])
+            ).winner
+        by_size = losses(sharp)[weight]
         size = np.argmax(by_size <= by_size.min() * (1 + _NEGLIGIBLE) + 1e-12)
         sharpness, prior_weight = float(_SHARPNESSES[sharp] / unit), float(prior_weights[weight])
-        return sharpness, prior_weight, int(sizes[size]), tried[sharp, weight, size]
+        return sharpness, prior_weight, int(sizes[size]), guesses(sharp)[weight, size]
 
     def blended(self, voted: Array, estimates: Array) -> tuple[float, Array]:
         """The estimate's share beside the vote, which must earn its own; and the blend."""
         lead = np.take_along_axis(estimates, self.outputs, axis=1) - voted
 
         def score(share: float) -> Scores:  # n rows cannot tell a rare error from a rarer one
-            return self._scores(voted + share * lead, 1 - _FEWEST_ERRORS / (len(lead) + _FEWEST_ERRORS))
+            return self._scores(
+                voted + share * lead, 1 - _FEWEST_ERRORS / (len(lead) + _FEWEST_ERRORS)
+            )
 
         share = float(select(_SHARES, score).winner)
         return share, voted + share * lead
@@ -165,7 +183,9 @@ class _Poll:
         with_twins = self._neighbors(replace(self.held.task, groups=None))
 
         def loss(trust: tuple[float, float]) -> float:
-            moved = (towards_copies(guesses, near, *trust, None) for near in (with_twins, self.near))
+            moved = (
+                towards_copies(guesses, near, *trust, None) for near in (with_twins, self.near)
+            )
             return sum(float(self._losses(each) @ self.weights) for each in moved)
 
         radii = np.quantile(with_twins.distances[:, 0], _TWIN_QUANTILES).tolist()

@@ -1,5 +1,6 @@
 """A predictor's fit: its learner, its indexed rows, and held-out rows for its vote."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from fastml._neighbors.calibration import HeldOut
 from fastml._neighbors.rows import Batch
 from fastml._runtime.notices import silenced
 from fastml._supervision import twins
-from fastml._supervision.amounts import standardized
+from fastml._supervision.amounts import standardized, wild_rows, without_rows
 from fastml._supervision.examples import Examples, distinct_rows
 from fastml._supervision.targets import Targets
 from fastml._supervision.task import Placement
@@ -21,6 +22,7 @@ from fastml._typing import Array, Rows, Table
 
 _FEWEST_FOR_TRIAL, _MOST_FOR_TRIAL = 60, 3000
 _MANY_COPIES = 4
+_SLOW = 4  # rows for each anchor
 _COPY_RADIUS, _ROWS_FOR_EXTENT = 1e-4, 100  # of the points' extent
 
 
@@ -39,7 +41,7 @@ class Fitted(NamedTuple):
 
     batch: Batch
     held: HeldOut | None
-    left_out: list[Array] | None = None  # some rows' numbers, and their points as new rows
+    left_out: list[Array] | None = None  # some rows' numbers, and their last columns as new rows
 
 
 def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
@@ -47,33 +49,53 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
     sample, rows, found = fit_metric(metric, given.X, given.y, given.sample_weight, given.groups)
     examples, estimate, selected = found.examples, found.selected.estimate, found.selected
     assert examples is not None
+    # The rows' own estimates serve only `predict(None)`, which does without them if they are slow.
+    keeps = estimate is not None and (
+        selected.left_out_columns is not None or len(estimate.rows) > len(given.task) / _SLOW
+    )
     if len(sample) == len(given.task):
-        located = learners.Located(*metric._locate(rows), rows)
-        batch = new_batch(located, given.task.values, given.sample_weight, examples.copies)
+        located, copies = learners.locate_rows(metric, rows, keeps), examples.copies
     else:
-        batch = new_batch(learners.locate(metric, given.X), given.task.values, given.sample_weight)
+        located, copies = learners.locate(metric, given.X, keeps), None
+    batch = new_batch(located, given.task.values, given.sample_weight, copies)
+    _silence_wild_rows(batch, given.task)
     if not (found.judged_by_vote and examples.task.target == given.task.target):
         return Fitted(batch, held_out_rows(None, given, batch, batch.points))
     held = HeldOut(examples.task, selected.placements, found.units, has_twins=found.has_twins)
+    if estimate is not None:
+        held = held._replace(estimates=estimate.of(held.rows))
     if estimate is None or batch.estimates is None:
         return Fitted(batch, held)
     is_left_out = np.isin(examples.position, estimate.rows)
-    rows, places = sample[is_left_out], np.searchsorted(estimate.rows, examples.position[is_left_out])
+    rows, places = (
+        sample[is_left_out],
+        np.searchsorted(estimate.rows, examples.position[is_left_out]),
+    )
     batch.estimates[rows] = estimate.left_out[places]
-    points = selected.left_out_points[places].astype(batch.points.dtype)
-    return Fitted(batch, held._replace(estimates=estimate.of(held.rows)), [rows, points])
+    if (columns := selected.left_out_columns) is None:
+        return Fitted(batch, held)
+    return Fitted(batch, held, [rows, columns[places].astype(batch.points.dtype)])
 
 
 def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -> Fitted:
     """Any other learner, which `may_try` a second fit without some rows."""
     learners.fit_learner(learner, given.X, given.y, given.sample_weight, given.groups)
-    located = learners.locate(learner, given.X)._replace(estimates=None)
+    located = learners.locate(learner, given.X, False)
     batch = new_batch(located, given.task.values, given.sample_weight)
     if not needs_held:
         return Fitted(batch, None)
+    _silence_wild_rows(batch, given.task)
     index = learners.metric_of(learner, batch.points.shape[1]).index
     held = held_out_rows(learner if may_try else None, given, batch, located.rows)
-    return Fitted(batch, held._replace(placements=[p._replace(index=index) for p in held.placements]))
+    return Fitted(
+        batch, held._replace(placements=[p._replace(indexer=index) for p in held.placements])
+    )
+
+
+def _silence_wild_rows(batch: Batch, task: Targets) -> None:
+    """A search still finds them, but they have no vote."""
+    if len(wild := wild_rows(task, lambda: batch.points)):
+        batch.weights = without_rows(task, wild).weights
 
 
 def new_batch(
@@ -81,8 +103,8 @@ def new_batch(
 ) -> Batch:
     """Some rows to index. Their `copies` are found, unless they are known."""
     points, estimates, rows = located
-    if len(points) != len(targets):
-        raise ValueError(f"The learner made {len(points)} points of {len(targets)} rows.")
+    if points.shape[0] != len(targets):
+        raise ValueError(f"The learner made {points.shape[0]} points of {len(targets)} rows.")
     copies = distinct_rows(rows) if copies is None else np.unique(copies, return_inverse=True)[1]
     estimates = None if estimates is None else estimates.astype(points.dtype)
     return Batch(points, targets, weights, copies, estimates)
@@ -94,15 +116,19 @@ def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> 
     It merges, in the batch too, rows that differ only by a jitter.
     """
     assert batch.groups is not None
-    examples = Examples.of(batch.groups[:, None].astype(float), given.task, seed=0)
+    task, units = standardized(replace(given.task, weights=batch.row_weights))
+    examples = Examples.of(batch.groups[:, None].astype(float), task, seed=0)
     origin = examples.origin
     if not np.isnan(rows.sum()):
         near = twins.Neighborhoods(rows[origin])
         if (originals := twins.jittered_originals(near, examples.task.strata)) is not None:
             examples = examples.merged_into(originals)
-            origin, batch.groups = examples.origin, np.unique(examples.copies, return_inverse=True)[1]
+            origin, batch.groups = (
+                examples.origin,
+                np.unique(examples.copies, return_inverse=True)[1],
+            )
     points = batch.points[origin]
-    task, units = standardized(examples.task, points)
+    task = examples.task
     splits = task.splits(0, enough=0)
     if splits and learner is not None and _is_worth_a_trial(learner, given, len(task)):
         seen = origin[splits[0].fitted]
@@ -111,7 +137,7 @@ def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> 
                 trial = quiet_clone(learner, 0)
                 y = _safe_indexing(given.y, seen)
                 learners.fit_learner(trial, _safe_indexing(given.X, seen), y, None, None)
-                blind = learners.locate(trial, _safe_indexing(given.X, origin)).points
+                blind = learners.locate(trial, _safe_indexing(given.X, origin), False).points
             return HeldOut(task, [Placement(splits[0]._replace(open=False), blind)], units)
         except (ValueError, IndexError):  # a setting, such as a count of anchors, needs every row
             pass
@@ -139,4 +165,5 @@ def copy_trust(batch: Batch, metric: Any) -> tuple[float, float]:
     first = np.unique(np.where(weights > 0, batch.groups, -1), return_index=True)[1]
     first = first[weights[first] > 0]
     sample = batch.points[first[:: 1 + len(first) // _ROWS_FOR_EXTENT]]
-    return float(_COPY_RADIUS * np.median(metric.pairwise(sample, sample).max(axis=1))), weight
+    farthest = metric.index(sample).query(sample, sample.shape[0])[0][:, -1]
+    return float(_COPY_RADIUS * np.median(farthest)), weight

@@ -5,6 +5,7 @@ from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
@@ -15,9 +16,10 @@ from fastml._anchor.chi2_lmnn import Chi2LMNN
 from fastml._auto.metric import AutoMetric
 from fastml._data.blocks import is_dask_array, is_out_of_core
 from fastml._data.checks import as_floats, finite_result
-from fastml._data.scaling import dense
+from fastml._data.inputs import tidy
 from fastml._maps.chained import IdentityMap
 from fastml._maps.map import Map
+from fastml._neighbors.rows import stacked
 from fastml._runtime.memory import pieces
 from fastml._runtime.notices import warn
 from fastml._typing import Array, Rows, Table
@@ -29,7 +31,7 @@ _MOST_CELLS_LOADED = 2**24
 class Located(NamedTuple):
     """Some rows under a fitted learner."""
 
-    points: Array
+    points: Rows
     estimates: Array | None
     rows: Rows  # as numbers, by which copies are told
 
@@ -56,40 +58,50 @@ def metric_of(learner: Any, width: int) -> Map:
     return IdentityMap(width) if inner is None else inner._map_
 
 
-def locate(learner: Any, X: Table) -> Located:
-    """The rows under a fitted learner. Many that are in a file, or on Dask, come in blocks."""
+def locate(learner: Any, X: Table, estimates: bool) -> Located:
+    """The rows under a fitted learner, and any `estimates`. Many in a file come in blocks."""
     if not (is_out_of_core(X) and X.shape[0] * X.shape[1] > _MOST_CELLS_LOADED):
-        return _locate(learner, X)
+        return _locate(learner, X, estimates)
     if is_dask_array(X):
         from dask import compute, delayed
 
         shared, blocks = delayed(learner, traverse=False), X.rechunk({1: -1}).to_delayed().ravel()
-        parts = compute(*(delayed(_locate_block)(shared, block) for block in blocks))
+        parts = compute(*(delayed(_locate_block)(shared, block, estimates) for block in blocks))
     else:
-        parts = [_locate_block(learner, X[piece]) for piece in pieces(*X.shape)]
-    points, estimates = zip(*filter(None, parts), strict=True)
-    joined = np.vstack(points)
-    return Located(joined, None if estimates[0] is None else np.vstack(estimates), joined)
+        parts = [_locate_block(learner, X[piece], estimates) for piece in pieces(*X.shape)]
+    points, found = zip(*filter(None, parts), strict=True)
+    joined = stacked(list(points))
+    return Located(joined, None if found[0] is None else np.vstack(found), joined)
 
 
-def _locate_block(learner: Any, block: Array) -> tuple[Array, Array | None] | None:
-    return _locate(learner, block)[:2] if len(block) else None
+def _locate_block(learner: Any, block: Array, estimates: bool) -> tuple[Array, Array | None] | None:
+    return _locate(learner, block, estimates)[:2] if len(block) else None
 
 
-def _locate(learner: Any, X: Table) -> Located:
+def _locate(learner: Any, X: Table, estimates: bool) -> Located:
     if innermost(learner) is None:
         with np.errstate(over="ignore", invalid="ignore"):
-            output = as_floats("The learner's output", dense(learner.transform(X)))
-        points = finite_result(output).copy()  # it may be X itself
+            output = learner.transform(X)
+            if sparse.issparse(output):
+                points = tidy(output)
+            else:  # it may be X itself
+                points = finite_result(as_floats("The learner's output", output)).copy()
         return Located(points, None, points)
     if isinstance(learner, FrozenEstimator):
-        return _locate(learner.estimator, X)
+        return _locate(learner.estimator, X, estimates)
     if isinstance(learner, Pipeline):
         for _, step in learner.steps[:-1]:
             X = X if step in (None, "passthrough") else step.transform(X)
-        return _locate(learner[-1], X)
-    rows = learner._check_rows(X)
-    return Located(*learner._locate(rows), rows)
+        return _locate(learner[-1], X, estimates)
+    return locate_rows(learner, learner._check_rows(X), estimates)
+
+
+def locate_rows(learner: Learner, rows: Rows, estimates: bool) -> Located:
+    """The same, for rows that the learner has checked."""
+    if not estimates:
+        return Located(learner._apply(learner._map_.transform, rows), None, rows)
+    points, found = learner._locate(rows)
+    return Located(points, found, rows)
 
 
 def unfitted(learner: Any, earlier: Any, settings: dict[str, Any]) -> Any:
@@ -136,7 +148,9 @@ def fit_arguments(estimator: Any, given: dict[str, Any]) -> dict[str, Any]:
             for name, step in estimator.steps
             for key, value in fit_arguments(step, given).items()
         }
-    taken = (key for key in given if hasattr(estimator, "fit") and has_fit_parameter(estimator, key))
+    taken = (
+        key for key in given if hasattr(estimator, "fit") and has_fit_parameter(estimator, key)
+    )
     return {key: given[key] for key in taken if given[key] is not None}
 
 
@@ -149,4 +163,6 @@ def fit_learner(learner: Any, X: Table, y: Any, weights: Array | None, groups: A
         )
     if not isinstance(learner, FrozenEstimator):
         with config_context(enable_metadata_routing=False):
-            learner.fit(X, y, **fit_arguments(learner, {"sample_weight": weights, "groups": groups}))
+            learner.fit(
+                X, y, **fit_arguments(learner, {"sample_weight": weights, "groups": groups})
+            )

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._data.blocks import is_dask_array
 from fastml._neighbors.base import NeighborsEstimator
+from fastml._neighbors.rows import ADDING, appended
 from fastml._neighbors.searches import count_rows
 from fastml._runtime.threads import threads
 from fastml._supervision.reading import read_targets
@@ -33,6 +34,9 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
     weights : {"auto", "linear", "uniform", "distance"}, default="auto"
         "auto" is a weighting that is fitted for the least squared error.
         The others are as in `MetricKNNClassifier`.
+    column_types : "auto" or dict, default="auto"
+        From some columns' names or positions to "number", "level", "text", "date" or "ignore",
+        for an `AutoMetric` that has none of its own.
     cv : "auto", int, splitter or iterable of splits, default="auto"
         How rows are held out, for the vote and for an `AutoMetric` that has no `cv` of its own.
     verbose : bool, default=False
@@ -50,6 +54,8 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         How many rows are averaged.
     targets_ : ndarray of shape (n_samples_fit_,) or (n_samples_fit_, n_outputs)
         Each indexed row's value.
+    column_types_ : dict
+        What an `AutoMetric` reads each column as.
     feature_importances_ : ndarray of shape (n_features,)
         Each input column's share in the metric, if the learner has them.
 
@@ -69,6 +75,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         n_neighbors: int | str = "auto",
         *,
         weights: str = "auto",
+        column_types: Any = "auto",
         cv: Any = "auto",
         verbose: bool | int = False,
         random_state: Seed = None,
@@ -114,7 +121,9 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         earlier = getattr(self, "learner_", None)
         with self._fitting():
             task = read_targets(y, count_rows(X), sample_weight, are_amounts=True)[0]
-            self._fit_rows(X, _as_given(task.values), task, sample_weight is not None, groups, earlier)
+            self._fit_rows(
+                X, _as_given(task.values), task, sample_weight is not None, groups, earlier
+            )
         return self
 
     def add(self, X: Table, y: ArrayLike) -> Self:
@@ -133,7 +142,9 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         """
         check_is_fitted(self)
         values = read_targets(y, count_rows(X), None, are_amounts=True)[0].values
-        self._batches_ = self._with_rows(X, values, self._batches_)
+        batch = self._new_batch(X, values)
+        with ADDING:
+            self._batches_ = appended(self._batches_, batch)
         return self
 
     def predict(self, X: Table | None) -> Array:
@@ -153,7 +164,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
             check_is_fitted(self)
             return self._lazily("predict", X, _as_given(np.empty((0, self._n_outputs))))
         with threads(self.n_threads):
-            return _as_given(np.concatenate(list(self._votes(X))))
+            return _as_given(np.concatenate(list(self._snapshot()._votes(X))))
 
 
 def _as_given(values: Array) -> Array:

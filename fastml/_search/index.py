@@ -26,6 +26,9 @@ class Index(Protocol):
     def query(self, queries: Array, k: int) -> tuple[Array, Array]:
         """The k nearest rows to each embedded query: distances, then indices."""
 
+    def query_radius(self, queries: Array, radius: float) -> tuple[Array, Array, Array]:
+        """The rows within a radius: distances, indices, and where each query's begin."""
+
 
 class ExactIndex:
     """Finite rows under the "sqeuclidean", "chi2" or "fisher" (on square roots) distance.
@@ -46,7 +49,7 @@ class ExactIndex:
         ids: Array | None = None,
     ) -> None:
         self.distance, self.codes, (self.n_rows, self.n_columns) = distance, codes, rows.shape
-        self.ids = np.arange(self.n_rows, dtype=np.int64) if ids is None else ids
+        self.ids = ids
         self.unit = safe_unit(rows) if distance == "sqeuclidean" else 1.0
         self._build(divided(rows, self.unit))
 
@@ -79,7 +82,7 @@ class ExactIndex:
 
     def _nearest(self, queries: Rows | None, scope: Scope | None, k: int) -> tuple[Array, Array]:
         m = self.n_rows if queries is None else queries.shape[0]
-        nearest = collect.Nearest(k * np.arange(m + 1, dtype=np.int64), self.ids)
+        nearest = collect.Nearest(k * np.arange(m + 1, dtype=np.int64), self.n_rows, self.ids)
         if m and k and self.n_rows:
             self.engine.search(nearest, queries, scope)
         squared, found = nearest.finish(active_threads())
@@ -122,7 +125,7 @@ class ExactIndex:
         require_memory(
             34.0 * offsets[-1], f"A list of {offsets[-1]:,} neighbours", "Lower the radius."
         )
-        nearest = collect.Nearest(offsets, self.ids, chord * chord)
+        nearest = collect.Nearest(offsets, self.n_rows, self.ids, chord * chord)
         if offsets[-1]:
             self.engine.search(nearest, queries, None)
         squared, found = nearest.finish(active_threads())
@@ -201,6 +204,15 @@ class LocalIndex:
         ]
         squared, neighbors = map(np.vstack, zip(*found, strict=True))
         return np.sqrt(squared), neighbors
+
+    def query_radius(self, queries: Array, radius: float) -> tuple[Array, Array, Array]:
+        """The rows within a radius: distances, indices, and where each query's begin."""
+        parts = []
+        for piece in self._pieces(queries):
+            is_within = (block := self.distances(queries[piece])) <= radius
+            parts.append((block[is_within], is_within.nonzero()[1], is_within.sum(axis=1)))
+        distances, found, counts = map(np.concatenate, zip(*parts, strict=True))
+        return distances, found, np.append(0, counts.cumsum())
 
 
 def without(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:

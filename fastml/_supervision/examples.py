@@ -12,6 +12,7 @@ from fastml._supervision.targets import Targets
 from fastml._typing import Array, Rows
 
 _ROWS_FOR_CHANCE, _CHANCE_OF_A_COPY = 500, 0.1
+_MOST_SETTINGS = 50  # of a fraction that is set, such as a dose
 _FEWEST_EXAMPLES, _MOST_HANDS = 200, 8
 
 
@@ -48,17 +49,21 @@ class Examples:
         copies = distinct_rows(X, task.weights)
         kept, rng = np.flatnonzero(copies >= 0), np.random.default_rng(seed)
         groups, n_distinct = copies[kept], copies.max() + 1
+        # Classes are numbered by their rows too, so that their names decide nothing.
+        marks = np.bincount(task.strata[kept], np.sin(groups) * task.weights[kept]).round(9)
+        strata = np.argsort(np.argsort(marks, kind="stable"))[task.strata[kept]]
         deals = may_hold_out_copies and task.groups is None and n_distinct < len(kept)
         if deals := deals and _chance_makes_copies(X, copies, seed):
             n_hands = int(np.clip(_FEWEST_EXAMPLES // n_distinct, 2, _MOST_HANDS))
-            order = np.lexsort((*np.atleast_2d(task.values[kept].T), groups))
+            targets = [strata] if task.n_classes else task.values[kept].T
+            order = np.lexsort((task.weights[kept], *targets, groups))
             order = order[np.lexsort((rng.random(len(order)), groups[order]))]
             groups = groups * n_hands + np.argsort(order) % n_hands
         keys = groups
         if task.groups is not None:
             groups = task.groups[kept]
             keys = np.unique(keys * (groups.max() + 1) + groups, return_inverse=True)[1]
-        keys = keys * (task.strata.max() + 1) + task.strata[kept]
+        keys = keys * (strata.max() + 1) + strata
         _, first, example = np.unique(keys, return_index=True, return_inverse=True)
         order = rng.permutation(len(first))
         position, first = np.full(len(copies), -1), first[order]
@@ -84,6 +89,10 @@ def _chance_makes_copies(X: Rows, copies: Array, seed: int) -> bool:
         return False
     numbers, first = np.unique(copies, return_index=True)
     distinct = X[first[numbers >= 0]]
+    measured = np.sort(distinct[:, (distinct % 1 > 0).any(axis=0)], axis=0)
+    n_values = np.count_nonzero(np.diff(measured, axis=0) > 0, axis=0)
+    if n_values.max(initial=0) > max(_MOST_SETTINGS, len(distinct) / 2):
+        return False  # a measurement that tells the rows apart does not recur by chance
     drawn = np.random.default_rng(seed).integers(len(distinct), size=(_ROWS_FOR_CHANCE, X.shape[1]))
     made = np.take_along_axis(distinct, drawn, axis=0)
     known = np.isin(_as_bytes(made), _as_bytes(distinct))
@@ -91,4 +100,4 @@ def _chance_makes_copies(X: Rows, copies: Array, seed: int) -> bool:
 
 
 def _as_bytes(X: Array) -> Array:
-    return np.ascontiguousarray(X).view(np.dtype((np.void, X[0].nbytes))).ravel()
+    return np.add(X, 0, order="C").view(np.dtype((np.void, X[0].nbytes))).ravel()  # -0 + 0 is 0

@@ -11,9 +11,12 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from fastml._storage.legacy.format_1 import is_kind, tagged
+from fastml._storage.legacy.reading import LiteralReader
 from fastml._typing import Array
 
 Part = dict[str, Any]
+
+_LINKS = {True: "softmax", False: "identity"}
 
 
 def migrate(state: dict[str, Any], kind: type) -> dict[str, Any]:
@@ -25,12 +28,23 @@ def migrate(state: dict[str, Any], kind: type) -> dict[str, Any]:
     if "map" in stored:
         stored["map"] = _map(stored["map"])
     if "map" in stored and is_kind(kind, "AutoMetric"):
-        attributes.setdefault("categories_", [None] * attributes["n_features_in_"])
+        stored["reader"] = _reader(
+            attributes.pop("categories_", None), attributes["n_features_in_"]
+        )
         stored["summary"] = _summary(attributes.get("validation_scores_"))
     if "batches" in stored:
         stored = _predictor(stored, parameters["weights"], attributes)
     parts = {"parameters": parameters, "attributes": attributes, "stored": stored, "other": {}}
     return parts | {"format_version": 3}
+
+
+def _reader(categories: list[Array | None] | None, width: int) -> Part:
+    blocks = [
+        tagged("level column", position=position, projection=None, levels=levels)
+        for position, levels in enumerate(categories or [])
+        if levels is not None
+    ]
+    return tagged(LiteralReader.tag, width=len(categories) if categories else width, blocks=blocks)
 
 
 def _summary(scores: dict[str, float] | None) -> Part:
@@ -42,21 +56,21 @@ def _summary(scores: dict[str, float] | None) -> Part:
 
 
 def _map(part: Any) -> Any:
-    match part:
-        case {"tag": "stacked", "fields": {"members": [view, {"tag": "estimate"} as estimate]}}:
-            weights, centre = part["fields"]["weights"], part["fields"]["centre"]
-            centre = centre[: -len(estimate["fields"]["intercepts"])]  # the rest are zeros
-            view = tagged("stacked", members=[_map(view)], weights=weights[:1], centre=centre)
-            return tagged("guided", view=view, estimate=_map(estimate), weight=float(weights[1]))
-        case {"tag": "estimate", "fields": {"of_classes": of_classes, **fields}}:
-            return tagged("estimate", **fields, link="softmax" if of_classes else "identity")
-        case {"tag": "shares", "fields": dict(fields)}:
-            return _shares(fields["coefficients"], **fields["similarity"]["fields"])
-        case {"tag": str(tag), "fields": dict(fields)}:
-            return tagged(tag, **{name: _map(item) for name, item in fields.items()})
-        case list():
-            return [_map(item) for item in part]
-    return part
+    if isinstance(part, list):
+        return [_map(item) for item in part]
+    if not isinstance(part, dict):
+        return part
+    tag, fields = part["tag"], {name: _map(item) for name, item in part["fields"].items()}
+    if tag == "estimate":
+        fields["link"] = _LINKS[fields.pop("of_classes")]
+    elif tag == "shares":
+        return _shares(fields["coefficients"], **fields["similarity"]["fields"])
+    elif tag == "stacked" and part["fields"]["members"][-1]["tag"] == "estimate":
+        (view, estimate), weights = fields["members"], fields["weights"]
+        centre = fields["centre"][: -len(estimate["fields"]["intercepts"])]  # the rest are zeros
+        view = tagged("stacked", members=[view], weights=weights[:1], centre=centre)
+        return tagged("guided", view=view, estimate=estimate, weight=float(weights[1]))
+    return tagged(tag, **fields)
 
 
 def _shares(coefficients: Array, anchors: Any, rates: Array) -> Part:
@@ -95,7 +109,7 @@ def _predictor(old: dict[str, Any], weighting: str, attributes: dict[str, Any]) 
             rows, columns = left_out
             as_new[0] = as_new[0].copy()
             as_new[0][rows, -columns.shape[1] :] = columns
-            stored["left out"] = [rows, as_new[0][rows]]
+            stored["left out"] = left_out
         if (estimate := fields.pop("estimate")) and fields["estimate_share"]:
             fields["units"] = _add_estimates(batches, as_new, learner, **estimate["fields"])
         stored["vote"] = tagged("soft vote", **fields)

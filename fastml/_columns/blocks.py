@@ -1,0 +1,380 @@
+"""How one column becomes columns of the matrix, for each type. A model stores these."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fastml._columns import calendar
+from fastml._columns.cells import Column, as_text, folded
+from fastml._columns.dates import ORDERS, Moments, elapsed, parse_moments, seconds_of_numbers
+from fastml._columns.doubts import Doubt, DoubtError, doubtful, noting, quoted
+from fastml._columns.hashes import hashed_rows, hashed_texts
+from fastml._columns.levels import check_length
+from fastml._columns.notation import Notation
+from fastml._columns.numbers import Amounts, is_currency, parse_amounts
+from fastml._columns.strays import has_digit, is_blank
+from fastml._columns.tfidf import TokenMap
+from fastml._columns.tokens import Tokens, batches, level_tokens, text_tokens
+from fastml._columns.vectors import read_vectors
+from fastml._data.checks import is_count, is_number
+from fastml._data.columns import OTHER_LEVEL, Categories
+from fastml._maps.stored import Stored, expect_part
+from fastml._runtime.notices import warn
+from fastml._typing import Array
+
+_WIDEST_VECTOR = 2**20
+
+
+class Part(NamedTuple):
+    """A column as its block has read it."""
+
+    block: "Block"
+    fixed: Array  # (n, width): what needs no target, with NaN for a gap
+    contents: Array | None = None  # the rising distinct texts or hours, for a learned map
+    codes: Any = None  # each row's place among those
+
+    def projected(self) -> Array:
+        """The outputs of the block's learned map, if it has one."""
+        if (
+            isinstance(self.block, Projected)
+            and self.block.projection
+            and self.contents is not None
+        ):
+            return self.block.project(self.contents)[self.codes]
+        return self.fixed[:, :0]
+
+    def settled(self) -> "Part":
+        """Without contents that no map reads."""
+        return self if self.block.n_learned else Part(self.block, self.fixed)
+
+    def keys(self) -> Array:
+        """A hash of each row's cell."""
+        if self.contents is not None and isinstance(self.block, Levels):
+            return hashed_texts(self.contents.tolist())[self.codes]
+        return hashed_rows(self.fixed[:, :1] if isinstance(self.block, Dates) else self.fixed)
+
+
+@dataclass(eq=False)
+class Block(Stored):
+    """The reading of the column at a position."""
+
+    type: ClassVar[str]
+    position: int
+
+    @property
+    def categories(self) -> Categories:
+        """For each column that it makes, the levels behind its codes, or None for numbers."""
+        raise NotImplementedError
+
+    @property
+    def n_learned(self) -> int:
+        """How many of those, the last, are the outputs of a learned map."""
+        return 0
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it says no more than that the column holds numbers."""
+        return False
+
+    def read(self, column: Column, notation: Notation) -> Part:
+        """All that comes before any learned map."""
+        raise NotImplementedError
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
+        _require(is_count(self.position, 0) and self.position < n_inputs)
+
+
+@dataclass(eq=False)
+class Ignored(Block, tag="ignored column", fields=("position",)):
+    """Left out, whatever it holds."""
+
+    type = "ignore"
+
+    @property
+    def categories(self) -> Categories:
+        return []
+
+    def read(self, column: Column, notation: Notation) -> Part:
+        return Part(self, np.empty((len(column), 0)))
+
+
+@dataclass(eq=False)
+class Numbers(
+    Block,
+    tag="number column",
+    fields=("position", "decimal", "unit", "largest_share", "gap_words", "is_declared"),
+):
+    """Numbers, however they are typed. The fields are what the fit's cells showed."""
+
+    type = "number"
+    decimal: str | None = None
+    unit: str | None = None
+    largest_share: float | None = None  # of a column of percentages
+    gap_words: tuple[str, ...] = ()
+    is_declared: bool = False  # so that any other cell is a gap
+
+    @property
+    def categories(self) -> Categories:
+        return [None]
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.decimal or self.unit or self.gap_words or self.is_declared)
+
+    def read(self, column: Column, notation: Notation) -> Part:
+        return Part(self, self.values(column, notation)[:, None])
+
+    def values(self, column: Column, notation: Notation) -> Array:
+        """Each row's number."""
+        if column.kind in "mM":
+            return elapsed(column.data)
+        if column.kind != "O":
+            values = column.data.astype(float)
+            return _finite(values * self._scale_of_bare(values), column)
+        if not column.filled:
+            return np.full(len(column), np.nan)
+        amounts = parse_amounts(column.filled_cells, self.unit)
+        if self.unit is None and amounts.unit == "%":
+            warn(f"Column {column.name!r} had no % sign in the fit. 12% is read as 0.12.")
+        elif self.unit is None and amounts.unit and not is_currency(amounts.unit):
+            amounts = parse_amounts(column.filled_cells, "")  # the fit's unit is not known
+        return self.of_amounts(column, amounts, notation)[0]
+
+    def of_amounts(
+        self, column: Column, amounts: Amounts, notation: Notation
+    ) -> tuple[Array, str | None]:
+        """The same of cells that are parsed already, and their decimal mark if that is known."""
+        with _checking_strays(column, amounts.is_read, self):
+            found, mark = notation.numbers(column, amounts, self.decimal)
+        found[~amounts.has_unit] *= self._scale_of_bare(found[~amounts.has_unit])
+        return _finite(column.spread(found), column), mark
+
+    def _scale_of_bare(self, values: Array) -> float:
+        """Among percentages, 12 has lost its sign, and 0.12 is as a spreadsheet stores it."""
+        if self.largest_share is None or not len(known := abs(values[~np.isnan(values)])):
+            return 1
+        return 0.01 if known.max() > max(1, 2 * self.largest_share) else 1
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        _require(self.decimal in (None, ".", ",") and isinstance(self.unit, str | None))
+        _require(self.largest_share is None or is_number(self.largest_share))
+        _require(_are_texts(self.gap_words, tuple))
+
+
+@dataclass(eq=False)
+class Vectors(Block, tag="vector column", fields=("position", "width")):
+    """Lists of numbers, all of one length."""
+
+    type = "vector"
+    width: int
+
+    @property
+    def categories(self) -> Categories:
+        return [None] * self.width
+
+    def read(self, column: Column, notation: Notation) -> Part:
+        return Part(self, read_vectors(column, self.width))
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        _require(is_count(self.width) and self.width <= _WIDEST_VECTOR)
+
+
+@dataclass(eq=False)
+class Projected(Block):
+    """A column with fixed parts, and then the outputs of any learned map of its tokens."""
+
+    projection: TokenMap | None
+
+    @property
+    def categories(self) -> Categories:
+        return [*self.fixed_categories, *[None] * self.n_learned]
+
+    @property
+    def n_learned(self) -> int:
+        return self.projection.n_outputs if self.projection else 0
+
+    @property
+    def fixed_categories(self) -> Categories:
+        """The same for the parts that need no target."""
+        raise NotImplementedError
+
+    def tokens(self, contents: Array) -> Tokens:
+        """The tokens of some of a part's contents."""
+        raise NotImplementedError
+
+    def project(self, contents: Array) -> Array:
+        """The learned outputs of some contents, a batch at a time."""
+        assert self.projection is not None
+        tokens = (self.tokens(contents[batch]) for batch in batches(contents))
+        return np.vstack([self.projection.transform(batch) for batch in tokens])
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        if self.projection is not None:
+            expect_part("map of tokens", self.projection, TokenMap, n_inputs)
+
+
+@dataclass(eq=False)
+class Levels(Projected, tag="level column", fields=("position", "projection", "levels")):
+    """A code for each of the common `levels`. The projection knows the rarer ones too."""
+
+    type = "level"
+    levels: Array
+
+    @property
+    def fixed_categories(self) -> Categories:
+        return [self.levels] if len(self.levels) else []
+
+    def codes(self, column: Column) -> Array:
+        """The level of each of the column's distinct cells, or NaN for a gap."""
+        check_length(column)
+        (exact, alike), codes = self._codes, np.full(len(column.cells), np.nan)
+        codes[column.filled] = OTHER_LEVEL
+        for at, text in enumerate(column.texts):
+            if text in exact:
+                codes[at] = exact[text]
+            elif codes[at] == OTHER_LEVEL:
+                codes[at] = alike.get(column.keys[at], OTHER_LEVEL)
+        return codes
+
+    def read(self, column: Column, notation: Notation) -> Part:
+        fixed = self.codes(column)[column.codes, None][:, : len(self.fixed_categories)]
+        return self.with_contents(column, fixed) if self.projection else Part(self, fixed)
+
+    def with_contents(self, column: Column, fixed: Array) -> Part:
+        """The part with the folded texts that a projection reads."""
+        keys = np.full(len(column.cells), "", object)
+        keys[column.filled] = [column.keys[at] for at in column.filled]
+        contents, places = np.unique(keys, return_inverse=True)
+        return Part(self, fixed, contents, places[column.codes])
+
+    def tokens(self, contents: Array) -> Tokens:
+        return level_tokens(contents.tolist())
+
+    @cached_property
+    def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
+        exact = {level: code for code, level in enumerate(self.levels.tolist())}
+        alike: dict[str, int] = {}
+        for level, code in exact.items():  # aa is neither Aa nor AA
+            key = folded(level)
+            alike[key] = OTHER_LEVEL if key in alike else code
+        return exact, alike
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        _require(_are_texts(self.levels, np.ndarray) and self.levels.ndim == 1)
+
+
+@dataclass(eq=False)
+class Text(Levels, tag="text column", fields=("position", "projection", "levels")):
+    """The same, with a projection that also reads the words and their spelling."""
+
+    type = "text"
+
+    def tokens(self, contents: Array) -> Tokens:
+        return text_tokens(contents.tolist())
+
+
+@dataclass(eq=False)
+class Dates(
+    Projected,
+    tag="date column",
+    fields=("position", "projection", "parts", "order", "gap_words", "is_declared"),
+):
+    """Seconds since 1970, and the calendar's `parts`."""
+
+    type = "date"
+    parts: tuple[str, ...] = ()
+    order: str | None = None
+    gap_words: tuple[str, ...] = ()
+    is_declared: bool = False
+
+    @property
+    def fixed_categories(self) -> Categories:
+        categories: Categories = [None]
+        for part in self.parts:
+            levels = np.array(calendar.WEEKDAYS, object) if part == "weekday" else None
+            categories += [levels] * calendar.WIDTHS[part]
+        return categories
+
+    def values(self, column: Column, notation: Notation) -> Array:
+        """Each row's seconds."""
+        if column.kind in "mM":
+            return elapsed(column.data)
+        if column.kind != "O":
+            return seconds_of_numbers(Numbers(self.position).values(column, notation))
+        if not column.filled:
+            return np.full(len(column), np.nan)
+        moments = parse_moments(column.filled_cells)
+        if not moments.is_read.any() and parse_amounts(column.filled_cells, "").is_read.all():
+            return seconds_of_numbers(Numbers(self.position).values(column, notation))
+        return self.of_moments(column, moments, notation)[0]
+
+    def of_moments(
+        self, column: Column, moments: Moments, notation: Notation
+    ) -> tuple[Array, str | None]:
+        """The same of cells that are parsed already, and their order if that is known."""
+        with _checking_strays(column, moments.is_read, self):
+            seconds, order = notation.dates(column, moments, self.order)
+        return column.spread(seconds), order
+
+    def read(self, column: Column, notation: Notation) -> Part:
+        return self.of_seconds(self.values(column, notation))
+
+    def of_seconds(self, seconds: Array) -> Part:
+        """The same, of a column that is parsed already."""
+        parts = (calendar.calendar_part(seconds, part) for part in self.parts)
+        hours, codes = np.unique(seconds // 3600 * 3600, return_inverse=True)
+        return Part(self, np.column_stack([seconds, *parts]), hours, codes)
+
+    def tokens(self, contents: Array) -> Tokens:
+        return calendar.calendar_tokens(contents)
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        _require(_are_texts(self.parts, tuple) and set(self.parts) <= set(calendar.WIDTHS))
+        _require(self.order in (None, *ORDERS) and _are_texts(self.gap_words, tuple))
+
+
+def _finite(values: Array, column: Column) -> Array:
+    for row in np.flatnonzero(np.isinf(values)).tolist():
+        problem = f"{quoted(column.data[row])} is infinity, or too large a number"
+        raise DoubtError([Doubt(column.name, row, problem, "cell")])
+    return values
+
+
+@contextmanager
+def _checking_strays(column: Column, is_read: Array, block: Numbers | Dates) -> Iterator[None]:
+    """Doubt a cell that may be a slip for a value, or a column of nothing but new words.
+
+    The doubt joins any that arises within.
+    """
+    strays = [] if block.is_declared else [column.filled[at] for at in np.flatnonzero(~is_read)]
+    texts = {at: as_text(column.cells[at]) for at in strays}
+    new = [at for at, text in texts.items() if not (is_blank(text) or text in block.gap_words)]
+    slips = [at for at in new if has_digit(texts[at])] if is_read.any() else new
+    problem = f"is not a {block.type} like the others"
+    doubts = [*doubtful(column, slips[0], problem, block.type).doubts] if slips else []
+    with noting(doubts):
+        yield
+    if doubts:
+        raise DoubtError(doubts)
+    if new:
+        word = quoted(texts[new[0]])
+        warn(f"{word} in column {column.name!r} is no {block.type}, and counts as a gap.")
+
+
+def _are_texts(values: Any, kind: Any) -> bool:
+    return isinstance(values, kind) and all(isinstance(value, str) for value in values)
+
+
+def _require(is_sound: bool) -> None:
+    if not is_sound:
+        raise ValueError("it has a wrong reading of a column")

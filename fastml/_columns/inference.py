@@ -1,0 +1,199 @@
+"""Deciding what a column holds. Python and the command line both start here."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._columns import identifiers, strays
+from fastml._columns.blocks import Block, Dates, Ignored, Levels, Numbers, Text, Vectors
+from fastml._columns.cells import Column
+from fastml._columns.dates import parse_moments
+from fastml._columns.declared import Declared
+from fastml._columns.doubts import Doubt, doubtful, noting, quoted
+from fastml._columns.levels import check_length, spellings
+from fastml._columns.notation import Notation
+from fastml._columns.numbers import parse_amounts, plain_numbers
+from fastml._columns.vectors import read_vectors, vector_width
+from fastml._typing import Array
+
+FEW_LEVELS, MOST_FLAGS = 16, 256
+_MOST_PHRASES = 64  # that are levels, and not yet text
+_SAMPLE, _LEAST_SHARE = 200, 0.25  # of the cells, to read the rest as the same type
+_LONGEST_COUNT = 15  # digits; a float would round a longer code
+_MOST_QUOTED = 3
+_ORDER_NOTES = {"dmy": "the day comes first", "mdy": "the month comes first"}
+_UNIT_NOTES = {"%": "12% is 0.12", "k": "1.2k is 1200"}
+_AN_ID, _EMPTY = "left out: a row number or an id", "left out: empty"
+
+
+class Finding(NamedTuple):
+    """A column's block, before it has learned anything, and what the user should know."""
+
+    block: Block
+    notes: tuple[str, ...] = ()
+    values: Array | None = None  # each row's number, or seconds
+    n_levels: int = 0
+
+
+def survey(
+    notation: Notation, declared: Declared, positions: Iterable[int] | None = None
+) -> tuple[dict[int, Finding], list[Doubt]]:
+    """The reading of each of the notation's columns, by position, and the doubts of the others."""
+    findings, doubts, columns = {}, list[Doubt](), notation.columns
+    for at in range(len(columns)) if positions is None else positions:
+        with noting(doubts):
+            if at in declared.types:
+                findings[at] = _as_declared(at, columns[at], declared.types[at], notation)
+            else:
+                findings[at] = _as_found(at, columns[at], notation, declared.finds_levels)
+    if sum(type(finding.block) is Ignored for finding in findings.values()) == len(columns):
+        for at, finding in findings.items():  # then a row number is all that there is
+            if finding.values is not None:
+                findings[at] = Finding(Numbers(at), (), finding.values)
+    return findings, doubts
+
+
+def _as_declared(position: int, column: Column, kind: str, notation: Notation) -> Finding:
+    if kind == "ignore":
+        return Finding(Ignored(position), ("left out, as asked",))
+    if kind in ("level", "text"):
+        return _as_levels(position, column, kind)
+    if column.kind == "O" and not column.holds_lists and not column.filled:
+        return Finding(Ignored(position), (_EMPTY,))
+    if kind == "date":
+        found = _as_dates(position, column, notation, is_declared=True)
+    else:
+        found = _as_vectors(position, column) or as_numbers(position, column, notation, True)
+    if found is None:
+        raise doubtful(column, column.filled[0], f"is not a {kind}, nor is any other cell", "type")
+    return found
+
+
+def _as_found(position: int, column: Column, notation: Notation, finds_levels: bool) -> Finding:
+    if vectors := _as_vectors(position, column):
+        return vectors
+    if column.kind == "O" and not column.is_categorical:
+        plain = plain_numbers(column.data.tolist())
+        if plain is not None and plain.marks and np.isfinite(plain.point).all():
+            column = Column(column.name, plain.point)  # the usual fractions, at once
+    if not column.filled if column.kind == "O" else (column.data != column.data).all():
+        return Finding(Ignored(position), (_EMPTY,))
+    if column.is_categorical and finds_levels:
+        return _as_levels(position, column)
+    found = None if column.kind == "M" else as_numbers(position, column, notation)
+    if (
+        found
+        and column.kind in "fiuO"
+        and found.values is not None
+        and not getattr(found.block, "unit", None)
+    ):
+        if identifiers.counts_rows(column.name, found.values):
+            return Finding(Ignored(position), (_AN_ID,), found.values)
+        is_named_so = identifiers.are_codes(column.name, found.values)
+        if finds_levels and (is_named_so or has_code_digits(column)):
+            levels = _as_levels(position, column, "level" if is_named_so else None)
+            return levels._replace(notes=levels.notes or ("codes, and not amounts",))
+    found = found or _as_dates(position, column, notation) or _as_levels(position, column)
+    if type(found.block) is Levels and not finds_levels:
+        raise doubtful(column, column.filled[0], "is no number", "unlisted")
+    return found
+
+
+def has_code_digits(column: Column) -> bool:
+    """Whether digits are a label, as a postcode's leading zero or a card's length shows."""
+    cells = column.filled_cells if column.kind == "O" else []
+    digits = [cell for cell in cells if isinstance(cell, str) and cell.isdecimal()]
+    return len(digits) > len(cells) / 2 and any(
+        (len(cell) > 2 and cell[0] == "0") or len(cell) > _LONGEST_COUNT for cell in digits
+    )
+
+
+def _as_vectors(position: int, column: Column) -> Finding | None:
+    if width := vector_width(column):
+        return Finding(Vectors(position, width), (), read_vectors(column, width))
+    return None
+
+
+def as_numbers(
+    position: int, column: Column, notation: Notation, is_declared: bool = False
+) -> Finding | None:
+    """The column as numbers, if nearly all of its cells are or, were it declared so, any."""
+    if column.kind != "O":
+        block = Numbers(position)
+        return Finding(block, (), block.values(column, notation))
+    cells = column.filled_cells
+    if not is_declared and parse_amounts(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
+        return None
+    amounts = parse_amounts(cells)
+    is_read = amounts.is_read
+    if not (is_read.any() if is_declared else strays.are_few(column, is_read)):
+        return None
+    if not (is_declared or is_read.all()) and has_code_digits(column):
+        return None
+    shares = np.fmin(abs(amounts.point), abs(amounts.comma))[amounts.has_unit & is_read]
+    largest = float(shares.max(initial=0)) if amounts.unit == "%" else None
+    words = strays.gap_words(column, is_read)
+    block = Numbers(position, None, amounts.unit or None, largest, words, is_declared)
+    values, decimal = block.of_amounts(column, amounts, notation)
+    block.decimal = decimal if decimal == "," or amounts.is_ambiguous.any() else None
+    notes = _stray_notes(column, is_read)
+    if amounts.unit:
+        notes += (_UNIT_NOTES.get(amounts.unit, f"in {amounts.unit!r}"),)
+    if decimal == "," and (amounts.point != amounts.comma)[is_read].any():
+        notes += ("with decimal commas",)
+    return Finding(block, notes, values)
+
+
+def _as_dates(
+    position: int, column: Column, notation: Notation, is_declared: bool = False
+) -> Finding | None:
+    block = Dates(position, None, is_declared=is_declared)
+    if column.kind != "O":
+        return Finding(block, (), block.values(column, notation))
+    cells = column.filled_cells
+    if not is_declared and parse_moments(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
+        return None
+    moments = parse_moments(cells)
+    is_read = moments.is_read
+    if is_declared and not is_read.any() and parse_amounts(cells, "").is_read.all():
+        return Finding(block, (), block.values(column, notation))
+    if not (is_read.any() if is_declared else strays.are_few(column, is_read)):
+        return None
+    block.gap_words, notes = strays.gap_words(column, is_read), _stray_notes(column, is_read)
+    values, block.order = block.of_moments(column, moments, notation)
+    if block.order in _ORDER_NOTES and moments.is_ambiguous.any():
+        notes += (_ORDER_NOTES[block.order],)
+    return Finding(block, notes, values)
+
+
+def _stray_notes(column: Column, is_read: Array) -> tuple[str, ...]:
+    texts = sorted(quoted(column.cells[column.filled[at]]) for at in np.flatnonzero(~is_read))
+    listed = ", ".join(texts[:_MOST_QUOTED] + ["..."] * (len(texts) > _MOST_QUOTED))
+    return (f"with {listed} as a gap",) if texts else ()
+
+
+def _as_levels(position: int, column: Column, declared: str | None = None) -> Finding:
+    """Levels or text, with those levels that may get a flag, the commonest first."""
+    check_length(column)
+    counts: Counter[str] = Counter()
+    respelled = []
+    for text, level, count in zip(column.texts, spellings(column), column.counts, strict=True):
+        if level is not None:
+            counts[level] += int(count)
+            respelled += [(text, level)] * (level != text)
+    levels = sorted(counts, key=lambda level: (-counts[level], level))
+    if not declared and identifiers.names_rows(column.name, levels, counts.total()):
+        return Finding(Ignored(position), (_AN_ID,))
+    mostly_repeat = 2 * len(levels) <= counts.total()
+    are_words = 2 * sum(" " not in level for level in levels) > len(levels)
+    are_few = len(levels) <= FEW_LEVELS
+    are_levels = are_few or (mostly_repeat and (are_words or len(levels) <= _MOST_PHRASES))
+    kind = Levels if declared == "level" or (are_levels and not declared) else Text
+    # Among many levels, one that occurs once is more like an id than a kind of row.
+    common = [level for level in levels[:MOST_FLAGS] if are_few or counts[level] > 1]
+    notes: tuple[str, ...] = ()
+    if respelled and kind is Levels:
+        notes = ("spellings such as {} and {} are one level".format(*map(quoted, min(respelled))),)
+    return Finding(kind(position, None, np.array(common, object)), notes, n_levels=len(levels))
