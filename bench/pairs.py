@@ -22,7 +22,7 @@ LEARNERS = {
         name: getattr(fastml, name)(random_state=0)
         for name in ("ITML", "LSML", "SCML", "SDML", "MMC")
     },
-    "MMC, stopped early": fastml.MMC(early_stopping=True, random_state=0),
+    "MMC, unguarded": fastml.MMC(early_stopping=False, random_state=0),
 }
 
 

@@ -83,21 +83,25 @@ def knn(learner: Any, k: int = 1) -> fastml.MetricKNNClassifier:
     return fastml.MetricKNNClassifier(learner, k, weights="uniform", random_state=0)
 
 
+# The papers standardize every set, and keep whatever their objective gives.
+PAPERS = {"standardize": True, "early_stopping": False}
+
+
 def anchor_methods(**sizes: float) -> dict[str, Any]:
     """SBFIML, SBMML and chi2-LMNN. A margin only scales SBMML's map, so it has just one."""
     return {
-        "SBFIML": knn(fastml.SBFIMLCV(**sizes)),
-        "SBMML": knn(SBMMLCV([*KERNELS, *ENTROPIES], [1.0], **sizes)),
-        "Chi2LMNN": knn(Chi2CV(margins=[1e-8, 1e-6, 1e-4, 1e-2], **sizes)),
+        "SBFIML": knn(fastml.SBFIMLCV(**sizes, **PAPERS)),
+        "SBMML": knn(SBMMLCV([*KERNELS, *ENTROPIES], [1.0], **sizes, **PAPERS)),
+        "Chi2LMNN": knn(Chi2CV(margins=[1e-8, 1e-6, 1e-4, 1e-2], **sizes, **PAPERS)),
     }
 
 
 TABLE_1 = anchor_methods(n_components=0.1) | {
-    "SBFIML": knn(fastml.SBFIMLCV(n_components=0.1, prune=False)),  # all 112 fits, as in the paper
-    "LMNN": knn(fastml.LMNN(standardize=True)),
-    "GLML": knn(fastml.GLML()),
-    "PLML": knn(fastml.PLML()),
-    "KML": knn(KMLCV(KERNELS, [1.0], n_components=0.1)),
+    "SBFIML": knn(fastml.SBFIMLCV(n_components=0.1, prune=False, **PAPERS)),  # all 112 fits
+    "LMNN": knn(fastml.LMNN(**PAPERS)),
+    "GLML": knn(fastml.GLML(ridge=1.0, standardize=True)),
+    "PLML": knn(fastml.PLML(**PAPERS)),
+    "KML": knn(KMLCV(KERNELS, [1.0], n_components=0.1, **PAPERS)),
     "SVM": TunedSVM(),
 }
 TABLE_2 = anchor_methods(n_anchors=0.2, n_components=0.05)
@@ -113,10 +117,11 @@ DEFAULTS = {"Euclidean": UNTUNED["Euclidean 1-NN"]} | {
 
 
 def fb_lmnn_methods(standardize: bool) -> dict[str, Any]:
+    settings = PAPERS | {"standardize": standardize}
     return {
         "k-NN": knn(StandardScaler(with_std=standardize), 5),
-        "LMNN": knn(fastml.LMNN(5, standardize=standardize), 5),
-        "LMNN, 5 passes": knn(fastml.LMNN(5, n_passes=5, standardize=standardize), 5),
-        "FB-LMNN": knn(fastml.FBLMNN(5, standardize=standardize), 5),
+        "LMNN": knn(fastml.LMNN(5, **settings), 5),
+        "LMNN, 5 passes": knn(fastml.LMNN(5, n_passes=5, **settings), 5),
+        "FB-LMNN": knn(fastml.FBLMNN(5, **settings), 5),
         "RBF SVM": TunedSVM("rbf"),
     }

@@ -51,7 +51,7 @@ def table(
     sets: dict[str, dict[str, Any]],
     folds: int = 10,
     repeats: int = 1,
-    test: str = "auto",
+    test: str = "t",
     published: bool = False,
 ) -> None:
     """Print accuracies for each set's models and, if `published`, the paper's in brackets."""

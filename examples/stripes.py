@@ -17,7 +17,9 @@ height = np.repeat(np.arange(10), 20)
 X, y = np.column_stack([rng.uniform(0, 40, 200), rng.normal(height, 0.05)]), height % 2
 
 figure, axes = pyplot.subplots(2, 1, figsize=(9, 5.6), layout="constrained")
-for ax, learner in zip(axes, [fastml.LMNN(5, n_passes=5), fastml.FBLMNN()], strict=True):
+papers = {"standardize": False, "early_stopping": False}
+learners = fastml.LMNN(5, n_passes=5, **papers), fastml.FBLMNN(**papers)
+for ax, learner in zip(axes, learners, strict=True):
     folds = StratifiedKFold(10, shuffle=True, random_state=0)
     accuracy = cross_val_score(fastml.MetricKNNClassifier(learner, 5), X, y, cv=folds).mean()
     learner.fit(X, y)

@@ -195,6 +195,11 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
     def _n_features_out(self) -> int:
         return self._map_.n_outputs
 
+    @property
+    def offset_(self) -> Array:
+        """What `transform` subtracts last, so that a float32 index keeps the neighbours."""
+        return self._map_.shift
+
     def transform(self, X: Table) -> Array:
         """Map rows to the learned space, where any Euclidean index finds the learned neighbours.
 
@@ -253,7 +258,10 @@ class WithComponents(Learner):
     def components_(self, L: ArrayLike) -> None:
         # A linear learner may be given its L without a fit.
         earlier = getattr(self, "_map_", LinearMap(np.asarray(L)))
-        self._map_ = replace(earlier, components=np.asarray(L))
+        fitted: Any = replace(earlier, components=np.asarray(L))
+        if getattr(fitted, "offset", None) is not None:  # it was the earlier L's
+            fitted = replace(fitted, offset=None)
+        self._map_ = fitted
 
 
 class Weighted(Learner):
@@ -290,6 +298,8 @@ class LinearLearner(WithComponents, Transformer):
         On the class: what each parameter may be. `fit` checks them.
     components_ : ndarray of shape (n_components, n_features)
         L.
+    offset_ : ndarray of shape (n_components,)
+        `transform` returns ``L x - offset_``.
     feature_importances_ : ndarray of shape (n_features,)
         Each column's share of the squared distance, were the columns to vary independently.
     """

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from fastml._anchor.learner import AnchorLearner, WithDistributions
+from fastml._anchor.guard import GuardedAnchorLearner
+from fastml._anchor.learner import WithDistributions
 from fastml._typing import Seed
 
 
-class Chi2LMNN(AnchorLearner, WithDistributions):
+class Chi2LMNN(GuardedAnchorLearner, WithDistributions):
     """Large-margin learning of a chi-squared distance (Kedem et al., 2012).
 
     This is `SBFIML`, with its parameters and attributes, but for the distance:
@@ -50,7 +51,7 @@ class Chi2LMNN(AnchorLearner, WithDistributions):
         n_passes: int = 1,
         solver: str = "lbfgs",
         standardize: bool | str = "auto",
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 3e-3,

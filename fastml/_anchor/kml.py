@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from fastml._anchor.learner import AnchorLearner
+from fastml._anchor.guard import GuardedAnchorLearner
 from fastml._anchor.placement import AnchoredRows
 from fastml._anchor.sbmml import DEGREE, KERNELS
 from fastml._data.parameters import CALLABLE, NON_NEGATIVE, one_of
@@ -16,7 +16,7 @@ from fastml._runtime.memory import require_memory
 from fastml._typing import Array, Seed
 
 
-class KML(AnchorLearner):
+class KML(GuardedAnchorLearner):
     """Kernelized metric learning: a Mahalanobis metric in a kernel's feature space.
 
     This is `SBMML`, with its parameters and attributes, for a positive semi-definite kernel
@@ -63,7 +63,7 @@ class KML(AnchorLearner):
         n_passes: int = 1,
         solver: str = "lbfgs",
         standardize: bool | str = "auto",
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 3e-3,

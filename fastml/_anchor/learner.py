@@ -16,7 +16,6 @@ from fastml._data.checks import is_count
 from fastml._data.parameters import (
     ARRAY,
     AUTO,
-    BOOLEAN,
     CALLABLE,
     COUNT,
     FRACTION,
@@ -25,25 +24,22 @@ from fastml._data.parameters import (
     number,
     one_of,
 )
-from fastml._data.population import Population
 from fastml._data.supervision import Labels
+from fastml._data.survey import Survey
 from fastml._data.training import TrainingSet
 from fastml._early_stopping import EarlyStopping
 from fastml._iterative import Iterative
 from fastml._maps.anchor import AnchorMap
-from fastml._maps.map import Map
-from fastml._maps.similarity import GivenColumns, Similarity
-from fastml._optimize.overfitting import warn_of_few_rows
+from fastml._maps.similarity import Similarity
 from fastml._optimize.solvers import Stopping
 from fastml._optimize.triplets import Loss
-from fastml._runtime.memory import require_memory
 from fastml._runtime.notices import warn
 from fastml._runtime.threads import threads
 from fastml._sampling import Sampling
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import Transformer, Weighted, WithComponents
 
-_WEAK_PULL = 0.1  # a full pull collapses classes that overlap and have several clusters
+WEAK_PULL = 0.1  # a full pull collapses classes that overlap and have several clusters
 
 
 class WithDistributions(Transformer):
@@ -64,11 +60,8 @@ class WithDistributions(Transformer):
         """
         with threads(self.n_threads):
             rows = self._check_rows(X)
-            if not isinstance(self._map_, AnchorMap):
-                raise ValueError(
-                    "early_stopping kept the plain metric, which has no distributions. "
-                    "Use transform."
-                )
+            if not isinstance(self._map_, AnchorMap):  # an earlier release's early stopping
+                raise ValueError("This model kept the plain metric. Use transform, or fit again.")
             return self._apply(self._map_.mapped, rows)
 
 
@@ -84,7 +77,7 @@ class AnchorLearner(Weighted, EarlyStopping, Sampling, Iterative, WithComponents
         "bandwidth": POSITIVE,
         "perplexity": number(lambda value: 0 < value < 1, "above 0 and under 1"),
         "n_anchors": AUTO | COUNT | FRACTION,
-        "anchors": one_of("random", "kmeans") | ARRAY,
+        "anchors": one_of("random", "kmeans", "classes") | ARRAY,
         "n_components": AUTO | COUNT | FRACTION,
         "n_neighbors": COUNT,
         "n_impostors": COUNT,
@@ -92,10 +85,10 @@ class AnchorLearner(Weighted, EarlyStopping, Sampling, Iterative, WithComponents
         "pull_weight": NON_NEGATIVE,
         "n_passes": COUNT,
         "solver": one_of("lbfgs", "subgradient"),
-        "standardize": BOOLEAN | AUTO,
     }
     _distance: ClassVar[str] = "sqeuclidean"
     similarity: str | Callable[[Any, Any], Any]
+    bandwidth: float
     n_anchors: int | float | str
     anchors: Any
     n_components: int | float | str
@@ -105,7 +98,6 @@ class AnchorLearner(Weighted, EarlyStopping, Sampling, Iterative, WithComponents
     pull_weight: Any
     n_passes: int
     solver: str
-    standardize: bool | str
     random_state: Seed
 
     def __sklearn_tags__(self) -> Tags:
@@ -117,6 +109,13 @@ class AnchorLearner(Weighted, EarlyStopping, Sampling, Iterative, WithComponents
 
     def _choice(self) -> SimilarityChoice:
         return choose_similarity(self.similarity, self.__dict__)
+
+    def _reads_features(self) -> bool:
+        return not self._choice().is_given
+
+    def _should_scale(self, survey: Survey, y: Any) -> bool:
+        is_centred = self._choice().needs_centring and not sparse.issparse(survey.rows)
+        return is_centred or super()._should_scale(survey, y)
 
     def _placement(self) -> Placement:
         return Placement(self.anchors, self.n_anchors, self.standardize)
@@ -141,24 +140,10 @@ class AnchorLearner(Weighted, EarlyStopping, Sampling, Iterative, WithComponents
         # A precomputed matrix is as large as any search of it.
         return None if self._choice().is_pairwise else super()._most_queries()
 
-    def _plain_map(self, train: TrainingSet) -> Map:
-        if not self._choice().is_given:
-            return super()._plain_map(train)
-        d = train.X.shape[1]
-        require_memory(8 * d * d, "The plain metric's components", "Set early_stopping=False.")
-        return AnchorMap(None, GivenColumns(np.arange(d)), np.eye(d), self._distance)
-
     def learn_map(self, X: Rows, y: Labels) -> AnchorMap:
-        return self._learn_from(*self._arrange(X, y))
-
-    def _learn_from(self, train: TrainingSet, population: Population | None) -> AnchorMap:
-        rng, choice, name = (
-            check_random_state(self.random_state),
-            self._choice(),
-            type(self).__name__,
-        )
+        train, population = self._arrange(X, y)
+        rng, choice = check_random_state(self.random_state), self._choice()
         earlier = getattr(self, "_map_", None)
-        earlier = earlier if isinstance(earlier, AnchorMap) else None  # or the plain metric won
         rows = self._as_before(train, earlier) if earlier else self._anchored(train, rng)
         similarity = choice.calibrate(rows.scaled, rows.anchors)
         with self._stopping() as stopping:
@@ -172,7 +157,7 @@ class AnchorLearner(Weighted, EarlyStopping, Sampling, Iterative, WithComponents
                 and result.agreement.still_overlaps
                 and not result.stopped
             ):
-                result = fit.run(start, pull=_WEAK_PULL)
+                result = fit.run(start, pull=WEAK_PULL)
         if self.pull_weight == "auto":
             self.pull_weight_ = result.loss.pull
         if result.map.normalized and min(start.shape) < 2:
@@ -180,13 +165,14 @@ class AnchorLearner(Weighted, EarlyStopping, Sampling, Iterative, WithComponents
                 "With one anchor or one component, every row has the same distribution and "
                 "nothing is learned. Raise n_anchors or n_components to at least 2."
             )
-        elif result.solution.status == "converged":
-            warn_of_few_rows(name, train)
-            result.agreement.warn_of_harm(name)
+        self._last_agreement = result.agreement
         solution, value, self.objective_error_ = fit.objective(result, population)
         self._record(solution, value)
         order = np.arange(len(similarity)) if rows.user_order is None else rows.user_order
         return result.map.reordered(order)
+
+    def _count_anchors(self, train: TrainingSet) -> int:
+        return self._choice().count_anchors(train, self._placement())
 
     def _anchored(self, train: TrainingSet, rng: np.random.RandomState) -> AnchoredRows:
         """Choose the anchors, once it is known that a fit with them can be held."""

@@ -9,8 +9,8 @@ from sklearn.utils import check_array
 
 from fastml._data import inputs
 from fastml._data.checks import is_count, magnitude
-from fastml._data.clusters import cluster_centres
-from fastml._data.scaling import dense, divided, power_of_two
+from fastml._data.clusters import class_centres, cluster_centres
+from fastml._data.scaling import column_moments, dense, divided, power_of_two
 from fastml._data.training import TrainingSet
 from fastml._maps.scaler import Scaler
 from fastml._maps.similarity import Gaussian, GivenColumns, Similarity
@@ -18,6 +18,7 @@ from fastml._runtime.memory import pieces
 from fastml._typing import Array, Rows
 
 AUTO_ANCHORS = 1000
+_FAR = 100  # times the rows' spread, from the origin
 
 
 class Units(NamedTuple):
@@ -108,15 +109,22 @@ class Placement:
         return np.sort(rng.permutation(len(train))[: self.count(train)])
 
     def among_rows(
-        self, train: TrainingSet, rng: np.random.RandomState, keep_scale: bool = False
+        self, train: TrainingSet, rng: np.random.RandomState, keep_scale: bool, may_shift: bool
     ) -> AnchoredRows:
         """Scale the rows, and put the anchors in their space."""
         drawn, scaler = self.draw(train, rng), self.standardize
         if not isinstance(scaler, Scaler):
             scaler = Scaler.for_setting(train.X, self.standardize, keep_scale)
+            if may_shift and scaler.shift is None and not sparse.issparse(train.X):
+                mean, spread = column_moments(train.X[:: 1 + len(train) // 1000])
+                if np.abs(mean).max() / _FAR > spread.max():  # float32 would lose the differences
+                    scaler.shift = mean
         scaled = scaler.transform(train.X)
         if not isinstance(self.anchors, str):
             return AnchoredRows(train, scaler, scaled, scaler.transform(self._given(train.X)))
+        if self.anchors == "classes":
+            centres = class_centres(scaled, train.codes, len(drawn), rng)
+            return AnchoredRows(train, scaler, scaled, centres)
         if self.anchors == "kmeans" and len(drawn) < len(train):
             return AnchoredRows(train, scaler, scaled, cluster_centres(scaled, len(drawn), rng))
         return AnchoredRows(train, scaler, scaled, scaled[drawn], np.argsort(train.origin[drawn]))

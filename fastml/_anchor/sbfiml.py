@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from fastml._anchor.learner import AnchorLearner, WithDistributions
+from fastml._anchor.guard import GuardedAnchorLearner
+from fastml._anchor.learner import WithDistributions
 from fastml._data.parameters import AUTO, NON_NEGATIVE
 from fastml._typing import Seed
 
 
-class SBFIML(AnchorLearner, WithDistributions):
+class SBFIML(GuardedAnchorLearner, WithDistributions):
     """Similarity-based Fisher information metric learning (Wang et al., 2014).
 
     A row becomes the distribution p of its similarities to some anchors. With d the Fisher
@@ -29,8 +30,9 @@ class SBFIML(AnchorLearner, WithDistributions):
         For "entropy": each anchor's width gives it the entropy ``log(perplexity * n_samples)``.
     n_anchors : int, float or "auto", default="auto"
         A count, or a fraction of the rows. "auto" is every row, up to 1000.
-    anchors : {"random", "kmeans"} or array of shape (n_anchors, n_features), default="random"
-        Where the anchors are. An array is in the units of X.
+    anchors : str or array of shape (n_anchors, n_features), default="random"
+        "random" rows, "kmeans" centres, or such centres within the "classes". An array is in the
+        units of X.
     n_components : int, float or "auto", default="auto"
         The rows of L: a count, or a fraction of the anchors. "auto" is three for each
         class, from 16 to 128; for histograms, one for each bin, up to 128.
@@ -49,11 +51,11 @@ class SBFIML(AnchorLearner, WithDistributions):
     solver : {"lbfgs", "subgradient"}, default="lbfgs"
         "subgradient" is the paper's projected subgradient method.
     standardize : bool or "auto", default="auto"
-        "auto" standardizes dense features only. Sparse ones are never centred.
-    early_stopping : bool, default=False
-        Choose the iterations and the passes by the neighbours of held-out rows, and then fit
-        all the rows. If the plain metric does as well, it is kept: `n_iter_` is 0, `transform`
-        and `components_` are then linear, and there are no `distributions`.
+        As in `LMNN`, but "auto" always standardizes dense rows for a similarity that depends on
+        the origin: any but "gaussian" and "entropy". Sparse rows are never centred.
+    early_stopping : bool or "auto", default="auto"
+        As in `LMNN`. The guard of "auto" may also move the anchors and narrow the Gaussian, and
+        so change the shape of L.
     max_queries : int, "auto" or None, default="auto"
         With more rows than this, which for "auto" is 100,000, fit a random sample of so many.
         None fits them all, as "precomputed" always does.
@@ -76,6 +78,8 @@ class SBFIML(AnchorLearner, WithDistributions):
     ----------
     components_ : ndarray of shape (n_components, n_anchors)
         L. Anchors that are training rows keep the rows' order.
+    adjustments_ : dict
+        The parameters that `early_stopping` changed; empty for the paper's fit.
     objective_ : float
         The objective at `components_`, in float64, on the last pass's triplets.
     objective_error_ : float
@@ -115,7 +119,7 @@ class SBFIML(AnchorLearner, WithDistributions):
         n_passes: int = 1,
         solver: str = "lbfgs",
         standardize: bool | str = "auto",
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 3e-3,

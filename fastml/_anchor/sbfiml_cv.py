@@ -16,12 +16,14 @@ from fastml._anchor.similarities import SETTING_OF
 from fastml._data.checks import is_count
 from fastml._data.parameters import BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, Rule, list_of
 from fastml._data.supervision import Labels
+from fastml._data.survey import Survey
 from fastml._data.training import TrainingSet
 from fastml._maps.map import Map
 from fastml._maps.similarity import Gaussian
 from fastml._optimize.solvers import Stopping
 from fastml._runtime.jobs import distribute
 from fastml._runtime.notices import silenced
+from fastml._scaled import Scaled
 from fastml._search.classes import ClassSearch
 from fastml._storage.state import is_fitted_name
 from fastml._typing import Array, Rows, Seed, Table
@@ -52,7 +54,7 @@ def _parameters_of(choice: Any) -> dict[str, Any]:
     return {"similarity": choice}
 
 
-class SBFIMLCV(Weighted, WithComponents, WithDistributions):
+class SBFIMLCV(Weighted, Scaled, WithComponents, WithDistributions):
     """`SBFIML`, with its similarity and margin chosen by 1-NN accuracy on inner folds.
 
     The settings share each fold's anchors, distances and triplets, and each margin starts
@@ -135,7 +137,7 @@ class SBFIMLCV(Weighted, WithComponents, WithDistributions):
         n_passes: int = 1,
         solver: str = "lbfgs",
         standardize: bool | str = "auto",
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 3e-3,
@@ -158,6 +160,18 @@ class SBFIMLCV(Weighted, WithComponents, WithDistributions):
         learner.set_params(**{name: own[name] for name in learner.get_params() if name in own})
         learner.set_params(**setting)._check_parameters()
         return learner
+
+    def _for_each_similarity(self) -> list[AnchorLearner]:
+        return [self._learner_with(_parameters_of(choice)) for choice in self.similarities]
+
+    def _reads_features(self) -> bool:
+        return all(learner._reads_features() for learner in self._for_each_similarity())
+
+    def _should_scale(self, survey: Survey, y: Any) -> str:
+        return "auto"  # it depends on the similarity
+
+    def _scaled_for(self, learner: AnchorLearner, survey: Survey, y: Labels) -> bool:
+        return learner._should_scale(survey, y) if self.standardize == "auto" else self.standardize
 
     def fit(
         self,
@@ -191,22 +205,24 @@ class SBFIMLCV(Weighted, WithComponents, WithDistributions):
         finally:
             del self._groups
 
-    def learn_map(self, X: Rows, y: Labels) -> Map:
+    def _learn_scaled(self, X: Rows, y: Labels, survey: Survey) -> Map:
         if not hasattr(self, "_map_"):
             first = self._learner_with(_parameters_of(self.similarities[0]))
+            keenest = max(self._for_each_similarity(), key=lambda one: one._choice().needs_centring)
             with silenced():  # the last fit gives the same warnings
-                self._choose(first._arrange(X, y)[0])
+                self._choose(first._arrange(X, y)[0], self._scaled_for(keenest, survey, y))
         winner = self._learner_with(self.best_params_)
+        winner.standardize = self._scaled_for(winner, survey, y)
         winner._patience = _REFIT_PATIENCE
-        if hasattr(self, "_map_"):
+        if hasattr(self, "_map_") and not getattr(self, "adjustments_", None):
             winner._map_ = self._map_
-        fitted = winner._learn(X, y)
+        fitted = winner._learn_scaled(X, y, survey)
         self.__dict__.update(item for item in vars(winner).items() if is_fitted_name(item[0]))
         return fitted
 
-    def _choose(self, train: TrainingSet) -> None:
+    def _choose(self, train: TrainingSet, standardize: bool) -> None:
         choices = [_parameters_of(choice) for choice in self.similarities]
-        learners = [self._learner_with(choice) for choice in choices]
+        learners = [each._with(standardize=standardize) for each in self._for_each_similarity()]
         if len(learners) > 1 and any(learner._choice().is_given for learner in learners):
             raise ValueError('"precomputed" and "histogram" must stand alone in similarities.')
         margins = sorted({float(margin) for margin in self.margins}, reverse=True)

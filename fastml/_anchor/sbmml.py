@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fastml._anchor.learner import AnchorLearner
+from fastml._anchor.guard import GuardedAnchorLearner
 from fastml._data.checks import is_count
 from fastml._data.parameters import CALLABLE, Rule, one_of
 from fastml._typing import Seed
@@ -12,7 +12,7 @@ DEGREE = Rule(lambda value: is_count(value) and 2 <= value <= 4, "2, 3 or 4")
 KERNELS = ("gaussian", "angular", "linear", "polynomial", "precomputed")
 
 
-class SBMML(AnchorLearner):
+class SBMML(GuardedAnchorLearner):
     """Similarity-based Mahalanobis metric learning.
 
     This is `SBFIML`, with its parameters and attributes, on similarities s that are not
@@ -61,7 +61,7 @@ class SBMML(AnchorLearner):
         n_passes: int = 1,
         solver: str = "lbfgs",
         standardize: bool | str = "auto",
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 3e-3,

@@ -30,6 +30,11 @@ class SimilarityChoice:
     is_pairwise: ClassVar[bool] = False  # and its columns are the training rows
     is_users_own: ClassVar[bool] = False  # so nothing is known of its scale or its symmetry
 
+    @property
+    def needs_centring(self) -> bool:
+        """Whether it depends on the rows' origin, or may."""
+        return self.fits_as is not fitted.Gaussian
+
     def calibrate(self, X: Rows, anchors: Rows) -> fitted.Similarity:
         """The similarity to these anchors, with any width taken from the scaled rows X."""
         return self.fits_as(anchors)
@@ -46,7 +51,9 @@ class SimilarityChoice:
         self, train: TrainingSet, placement: Placement, rng: np.random.RandomState
     ) -> AnchoredRows:
         """The scaled rows, with their anchors."""
-        return placement.among_rows(train, rng, keep_scale=self.is_users_own)
+        return placement.among_rows(
+            train, rng, self.is_users_own, may_shift=not self.needs_centring
+        )
 
     def anchor_rows(self, rows: AnchoredRows) -> Rows:
         """The anchors, in the form of a scaled row."""

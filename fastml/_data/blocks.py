@@ -35,17 +35,25 @@ class Blocks:
             known = source.copy().compute_chunk_sizes() if np.isnan(source.shape).any() else source
             source = known.rechunk({1: -1})
         self.source, self.shape = source, source.shape
+        self.prepare: Callable[[Rows], Rows] = _unchanged
 
     @classmethod
     def of(cls, X: Rows) -> "Blocks":
         """X, unless it is in blocks already."""
         return X if isinstance(X, Blocks) else cls(X)
 
+    def through(self, prepare: Callable[[Rows], Rows]) -> "Blocks":
+        """The same rows, with a function of each block in its place."""
+        other = copy.copy(self)
+        other.prepare = prepare
+        return other
+
     def reduce(self, work: Callable[..., T], merge: Callable[[T, T], T], *by_row: Array) -> T:
         """Merge `work(block, first_row, *its parts of by_row)` over the blocks, in order.
 
         On a Dask array both run on the workers, so they must pickle.
         """
+        work = functools.partial(_prepared, self.prepare, work)
         if not is_dask_array(self.source):
             n, d = self.shape
             width = 1 + self.source.nnz // n if sparse.issparse(self.source) else d
@@ -81,7 +89,13 @@ class Blocks:
         """Some rows in memory: a slice, or rising row numbers."""
         if is_dask_array(self.source):
             return self.map(_unchanged, np.arange(self.shape[0])[rows])
-        return inputs.tidy(self.source[rows])
+        return self.prepare(inputs.tidy(self.source[rows]))
+
+
+def _prepared(
+    prepare: Callable[[Rows], Rows], work: Callable[..., T], block: Rows, *rest: Any
+) -> T:
+    return work(prepare(block), *rest)
 
 
 def _visit(work: Callable[..., T], block: Rows, first_row: int, *by_row: Array) -> T:

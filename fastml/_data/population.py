@@ -31,7 +31,7 @@ class Population:
     @classmethod
     def of(cls, rows: Blocks, codes: Array, weights: Array, seed: int) -> "Population":
         """Read the rows once, which also checks them."""
-        keys = rows.map(partial(_hashes, seed))
+        keys = rows.map(partial(row_hashes, seed))
         kept = np.flatnonzero(weights)
         order = kept[np.lexsort((codes[kept], keys[kept]))]
         is_first = np.ones(len(order), bool)
@@ -91,7 +91,7 @@ def _scrambled(words: Array) -> Array:
     return words
 
 
-def _hashes(seed: int, block: Rows) -> Array:
+def row_hashes(seed: int, block: Rows) -> Array:
     """64 bits for each row: the sum of a hash of each value with its column."""
     salts = np.random.default_rng(seed).integers(2**64, size=block.shape[1], dtype=np.uint64)
     if not sparse.issparse(block):

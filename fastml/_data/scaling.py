@@ -81,3 +81,14 @@ def column_moments(X: Rows) -> tuple[Array, Array]:
         squares = rows.column_sums(values, 1 / size, mean, active_threads())[1]
     varies = greatest / size - least / size > 4 * np.finfo(X.dtype).eps
     return np.where(varies, mean * size, least), np.sqrt(squares / n) * size * varies
+
+
+def column_medians(X: Rows) -> Array:
+    """Each column's middle value, in float64. A sparse column that is mostly zeros has 0."""
+    n, d = X.shape
+    is_filled = (
+        2 * np.bincount(X.indices, minlength=d) >= n if sparse.issparse(X) else np.ones(d, bool)
+    )
+    medians = np.zeros(d)
+    medians[is_filled] = np.sort(dense(X[:, np.flatnonzero(is_filled)]), axis=0)[n // 2]
+    return medians

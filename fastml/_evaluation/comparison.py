@@ -174,7 +174,7 @@ def compare(
     >>> from sklearn.datasets import load_wine
     >>> from sklearn.preprocessing import Normalizer
     >>> from fastml import LMNN, compare
-    >>> metrics = {"cosine": Normalizer(), "learned": LMNN(standardize=True)}
+    >>> metrics = {"cosine": Normalizer(), "learned": LMNN()}
     >>> found = compare(metrics, *load_wine(return_X_y=True), cv=3, scoring="map_at_r")
     >>> found.to_dict()["methods"][1]["outcome"]
     'better'

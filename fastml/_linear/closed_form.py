@@ -1,25 +1,28 @@
 """What Covariance, RCA and LFDA share."""
 
-from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NONE, number
+from collections.abc import Iterator
+from typing import Any
+
+from fastml._data.parameters import AUTO, COUNT, NONE, number
+from fastml._guard import Guarded, Path, Trials
 from fastml._linear import starts
 from fastml._linear.frame import Frame
 from fastml._linear.scatter import leading
 from fastml._maps.linear import LinearMap
+from fastml._scaled import Scaled
 from fastml._typing import Array, Rows
 from fastml.base import LinearLearner
 
 
-class ClosedForm(LinearLearner):
+class ClosedForm(Scaled, LinearLearner):
     """Learns L from shrunk scatter matrices, with no solver."""
 
     parameter_rules = {
         "n_components": COUNT | NONE,
         "shrinkage": AUTO | number(lambda value: 0 <= value <= 1, "from 0 to 1"),
-        "standardize": BOOLEAN,
     }
     n_components: int | None
     shrinkage: float | str
-    standardize: bool
 
     def _axes(self, values: Array, groups: Array, shrinkage: float | None) -> tuple[Array, float]:
         """The axes for centred rows, best first, and the shrinkage, which is chosen if None."""
@@ -31,3 +34,16 @@ class ClosedForm(LinearLearner):
         given = None if isinstance(self.shrinkage, str) else float(self.shrinkage)
         axes, self.shrinkage_ = self._axes(frame.values, groups, given)
         return frame.to_map(leading(axes, count))
+
+
+class GuardedClosedForm(Guarded, ClosedForm):
+    """One that learns from classes. The likeliest shrinkage may be too little for neighbours."""
+
+    def _is_guarded(self) -> bool:
+        return self.shrinkage == "auto"
+
+    def _remedies(self, trials: Trials) -> Iterator[Path]:
+        yield ({"shrinkage": value} for value in (0.99, 0.9, 0.5))
+
+    def _plain_changes(self) -> dict[str, Any]:
+        return {"shrinkage": 1.0}

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastml._data.survey import Survey
 from fastml._linear.closed_form import ClosedForm
 from fastml._linear.scatter import discriminants, likeliest_shrinkage, scatter, whitening
 from fastml._maps.linear import LinearMap
@@ -51,10 +52,14 @@ class Covariance(ClosedForm):
         n_components: int | None = None,
         *,
         shrinkage: float | str = 0.0,
-        standardize: bool = False,
+        standardize: bool | str = "auto",
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())
+
+    def _should_scale(self, survey: Survey, y: None) -> bool:
+        whitens_all = self.shrinkage == 0 and self.n_components is None  # which undoes any unit
+        return not whitens_all and super()._should_scale(survey, y)
 
     def learn_map(self, X: Rows, y: None) -> LinearMap:
         if X.shape[0] < 2:

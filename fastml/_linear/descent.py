@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fastml._data.parameters import ARRAY, AUTO, BOOLEAN, COUNT, NON_NEGATIVE, NONE, one_of
+from fastml._data.parameters import ARRAY, AUTO, COUNT, NON_NEGATIVE, NONE, one_of
 from fastml._data.population import Population
 from fastml._data.supervision import Labels
 from fastml._data.training import TrainingSet
@@ -19,8 +19,8 @@ from fastml._linear.coordinates import dense_rank
 from fastml._linear.lmnn.whitening import WIDEST
 from fastml._linear.problem import LinearProblem
 from fastml._maps.linear import LinearMap
+from fastml._maps.map import Map
 from fastml._maps.scaler import Scaler
-from fastml._optimize.overfitting import warn_of_few_rows
 from fastml._optimize.solvers import LBFGS_COPIES, Lazy, Solution, Stopping
 from fastml._runtime.memory import require_memory
 from fastml._sampling import Sampling
@@ -37,12 +37,10 @@ class LinearDescent(EarlyStopping, Sampling, Iterative, LinearLearner):
     parameter_rules = {
         "n_components": COUNT | NONE,
         "init": one_of("auto", "identity", "pca", "lda", "random") | ARRAY,
-        "standardize": BOOLEAN,
         "penalty": AUTO | NON_NEGATIVE,
     }
     n_components: int | None
     init: Any
-    standardize: bool
     penalty: Any
 
     def _minimize(self, train: TrainingSet, problem: LinearProblem, stopping: Stopping) -> Solution:
@@ -64,13 +62,17 @@ class LinearDescent(EarlyStopping, Sampling, Iterative, LinearLearner):
     def learn_map(self, X: Rows, y: Labels) -> LinearMap:
         train, population = self._arrange(X, y)
         prepare = self._preparation(train.X, train.codes)
-        if not self.penalty:
-            warn_of_few_rows(type(self).__name__, train)
         if population is None:
             problem = prepare(train.X, train.codes)
             minimize = partial(self._minimize, train, problem)
             return self._descend(lambda stopping: (problem.solve(minimize, stopping), 0.0))
         return self._descend(partial(self._minimize_by_sampling, train, population, prepare))
+
+    def _learn_plain(self, X: Rows, y: Labels, plain: Any) -> Map:
+        self.init = plain.components
+        self.__dict__.pop("_map_", None)  # a warm start's
+        self.learn_map(X, y)
+        return plain
 
     def _first_start(self, X: Rows, codes: Array) -> Any:
         return self.init

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fastml._data.parameters import ARRAY, AUTO, BOOLEAN, COUNT, NONE, one_of
+from fastml._data.parameters import ARRAY, AUTO, COUNT, NONE, one_of
 from fastml._data.supervision import Labels, training_set
+from fastml._data.survey import Survey
 from fastml._data.training import TrainingSet
 from fastml._data.tuples import Tuples, draw_pairs, on_named_rows
 from fastml._early_stopping import EarlyStopping
@@ -17,8 +18,7 @@ from fastml._linear.coordinates import by_variance
 from fastml._linear.frame import Frame
 from fastml._linear.scatter import leading
 from fastml._maps.linear import LinearMap
-from fastml._maps.scaler import Scaler
-from fastml._optimize.overfitting import Agreement, warn_of_few_rows
+from fastml._maps.map import Map
 from fastml._optimize.solvers import Solution, Steps, descend
 from fastml._typing import Array, Rows, Seed
 from fastml.base import LinearLearner
@@ -57,12 +57,16 @@ class FromTuples(EarlyStopping, Iterative, LinearLearner):
         "n_components": COUNT | NONE,
         "n_constraints": AUTO | COUNT,
         "prior": one_of("identity", "covariance") | ARRAY,
-        "standardize": BOOLEAN,
     }
     n_components: int | None
     n_constraints: int | str
-    standardize: bool
     random_state: Seed
+
+    def _should_scale(self, survey: Survey, y: Any) -> bool:
+        # These would be in the units of X.
+        arrays = (getattr(self, name, "") for name in ("prior", "bounds", "bases"))
+        has_units = any(map(np.ndim, arrays)) or not isinstance(getattr(self, "balance", ""), str)
+        return not has_units and super()._should_scale(survey, y)
 
     def _count(self, train: TrainingSet) -> int:
         given = self.n_constraints
@@ -91,15 +95,12 @@ class FromTuples(EarlyStopping, Iterative, LinearLearner):
             if rows.shape[0] <= X.shape[1]:  # the metric must reach beyond these few rows' span
                 rows, tuples = X, y
             return self._descend(self._descent(rows, tuples, rng))
-        train, name = training_set(X, y, getattr(self, "n_neighbors", 0)), type(self).__name__
-        fitted = self._descend(self._descent(train.X, self._draw(train, rng), rng))
-        if self.converged_ and self.n_components is None:
-            if not hasattr(self, "prior"):  # which would hold the fit back
-                warn_of_few_rows(name, train)
-            X = train.X.astype(np.float64, copy=False)
-            plain = Scaler.for_setting(X, self.standardize).transform(X)
-            Agreement.of(train.codes, plain, fitted.transform(X), "sqeuclidean").warn_of_harm(name)
-        return fitted
+        train = training_set(X, y, getattr(self, "n_neighbors", 0))
+        return self._descend(self._descent(train.X, self._draw(train, rng), rng))
+
+    def _learn_plain(self, X: Rows, y: Labels, plain: Map) -> Map:
+        self.learn_map(X, y)
+        return plain
 
     def _descend(self, descent: Descent) -> LinearMap:
         with self._stopping() as stopping:

@@ -87,11 +87,10 @@ class ITML(FromTuples):
     n_constraints : int or "auto", default="auto"
         How many pairs of each kind are drawn from classes. "auto" is the greater of
         ``20 * n_classes**2`` and ``5 * n_samples``, up to 200,000.
-    standardize : bool, default=False
-        Take the plain metric to be that of standardized rows. L still applies to raw ones.
-    early_stopping : bool, default=False
-        With classes, run as many iterations as did best by the neighbours of held-out rows. If
-        none clearly beat the plain metric, that is kept, and `n_iter_` is 0.
+    standardize : bool or "auto", default="auto"
+        As in `LMNN`.
+    early_stopping : bool or "auto", default="auto"
+        As in `LMNN`. It needs classes: from tuples, "auto" is the paper's fit.
     max_iter : int, default=500
         The most iterations.
     tol : float, default=1e-4
@@ -131,8 +130,8 @@ class ITML(FromTuples):
         bounds: Any = "auto",
         prior: Any = "identity",
         n_constraints: int | str = "auto",
-        standardize: bool = False,
-        early_stopping: bool = False,
+        standardize: bool | str = "auto",
+        early_stopping: bool | str = "auto",
         max_iter: int = 500,
         tol: float = 1e-4,
         warm_start: bool = False,

@@ -1,5 +1,7 @@
 """Local Fisher discriminant analysis."""
 
+from typing import Any
+
 import numpy as np
 from scipy import linalg
 
@@ -8,7 +10,7 @@ from fastml._core.affinity import affinity_forces
 from fastml._core.products import cross_product
 from fastml._data.parameters import COUNT, one_of
 from fastml._data.supervision import Labels, training_set
-from fastml._linear.closed_form import ClosedForm
+from fastml._linear.closed_form import GuardedClosedForm
 from fastml._linear.scatter import (
     discriminants,
     group_means,
@@ -68,7 +70,7 @@ def lfda_map(
     return axes * np.sqrt(ratios + lift) if embedding == "weighted" else axes, shrinkage
 
 
-class LFDA(ClosedForm):
+class LFDA(GuardedClosedForm):
     """Local Fisher discriminant analysis (Sugiyama, 2007), in linear memory.
 
     It is Fisher's analysis, but only draws together the classmates that are already near, so a
@@ -112,10 +114,13 @@ class LFDA(ClosedForm):
         n_neighbors: int = 7,
         embedding: str = "weighted",
         shrinkage: float | str = "auto",
-        standardize: bool = False,
+        standardize: bool | str = "auto",
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())
+
+    def _plain_changes(self) -> dict[str, Any]:
+        return super()._plain_changes() | {"embedding": "plain"}
 
     def learn_map(self, X: Rows, y: Labels) -> LinearMap:
         train = training_set(X, y, self.n_neighbors)

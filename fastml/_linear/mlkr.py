@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fastml._data.parameters import ARRAY, AUTO, BOOLEAN, COUNT, NONE, one_of
+from fastml._data.parameters import ARRAY, AUTO, COUNT, NONE, one_of
 from fastml._data.population import EXACT_UP_TO
 from fastml._data.products import Features, embed
 from fastml._data.scaling import column_moments, squared_norms
@@ -22,6 +22,7 @@ from fastml._maps.scaler import Scaler
 from fastml._optimize.softmax import FLOAT32_REACH, Sample, batch_loss, softmax_terms
 from fastml._optimize.solvers import LBFGS_COPIES, Solution, Stopping, descend, lbfgs
 from fastml._runtime.memory import require_memory
+from fastml._scaled import Scaled
 from fastml._search.packing import centre_of
 from fastml._select.scores import mean_and_error
 from fastml._typing import Array, Rows, Seed
@@ -97,7 +98,7 @@ def regress(
     return solution, float(error * spread**2)
 
 
-class MLKR(Iterative, LinearLearner):
+class MLKR(Scaled, Iterative, LinearLearner):
     """Metric learning for kernel regression (Weinberger and Tesauro, 2007), in linear memory.
 
     y is a real value for each row. A row's prediction is the mean of the others' values, weighted
@@ -109,8 +110,8 @@ class MLKR(Iterative, LinearLearner):
         The rows of L. By default, the lesser of n_features and n_samples.
     init : {"auto", "identity", "pca", "random"} or array of shape (n_components, n_features)
         As in `LMNN`. A named start is scaled so that each row has many neighbours.
-    standardize : bool, default=False
-        Start from standardized rows. L still applies to raw ones.
+    standardize : bool or "auto", default="auto"
+        As in `LMNN`.
     max_queries : int, "auto" or None, default="auto"
         Fit the errors of at most this many random rows, each predicted from all the others.
         "auto" is 8192, and None is all.
@@ -143,12 +144,10 @@ class MLKR(Iterative, LinearLearner):
     parameter_rules = {
         "n_components": COUNT | NONE,
         "init": one_of("auto", "identity", "pca", "random") | ARRAY,
-        "standardize": BOOLEAN,
         "max_queries": COUNT | AUTO | NONE,
     }
     n_components: int | None
     init: Any
-    standardize: bool
     max_queries: int | str | None
     random_state: Seed
 
@@ -157,7 +156,7 @@ class MLKR(Iterative, LinearLearner):
         n_components: int | None = None,
         *,
         init: Any = "auto",
-        standardize: bool = False,
+        standardize: bool | str = "auto",
         max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 1e-3,

@@ -77,7 +77,7 @@ class MMC(FromTuples):
 
     It makes the matches' mean squared distance as small as it can, for a fixed mean distance
     between the other pairs. The best such metric keeps very few directions. That suits k-means
-    on compact classes; for neighbours, set `early_stopping` or use `ITML`.
+    on compact classes, but seldom neighbours, so by default it stops short where that does harm.
 
     Parameters
     ----------
@@ -115,8 +115,8 @@ class MMC(FromTuples):
         *,
         diagonal: bool = False,
         n_constraints: int | str = "auto",
-        standardize: bool = False,
-        early_stopping: bool = False,
+        standardize: bool | str = "auto",
+        early_stopping: bool | str = "auto",
         max_iter: int = 500,
         tol: float = 1e-4,
         warm_start: bool = False,

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastml._data.supervision import Labels, check_class_sizes
 from fastml._data.tuples import Pairs
-from fastml._linear.closed_form import ClosedForm
+from fastml._linear.closed_form import GuardedClosedForm
 from fastml._linear.scatter import (
     discriminants,
     group_means,
@@ -39,7 +39,7 @@ def chunks_of(pairs: Pairs, n_rows: int) -> Array:
     return chunks
 
 
-class RCA(ClosedForm):
+class RCA(GuardedClosedForm):
     """Relevant components analysis (Bar-Hillel et al., 2005): shrink what varies within a chunk.
 
     A chunk is a class or, for `Pairs`, the rows that a chain of matches joins. Pairs that do not
@@ -53,9 +53,10 @@ class RCA(ClosedForm):
         of n_features and n_samples.
     shrinkage : float or "auto", default="auto"
         From 0, the paper's method, to 1, the plain metric: the share of the covariance that is
-        replaced by its mean variance. "auto" makes rows that are left out likeliest.
-    standardize : bool, default=False
-        Work on standardized rows. L still applies to raw ones.
+        replaced by its mean variance. "auto" makes rows that are left out likeliest; given
+        classes, it is raised if held-out rows then have worse neighbours than with no learning.
+    standardize : bool or "auto", default="auto"
+        As in `LMNN`.
     n_threads : int, optional
         By default, every core that the process may use.
 
@@ -82,7 +83,7 @@ class RCA(ClosedForm):
         n_components: int | None = None,
         *,
         shrinkage: float | str = "auto",
-        standardize: bool = False,
+        standardize: bool | str = "auto",
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())

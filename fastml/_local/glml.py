@@ -1,17 +1,20 @@
 """Generative local metric learning."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage
 
-from fastml._data.parameters import AUTO, BOOLEAN, NON_NEGATIVE, number
+from fastml._data.parameters import AUTO, NON_NEGATIVE, number
 from fastml._data.supervision import Labels, training_set
+from fastml._guard import Guarded, Path, Trials
 from fastml._local.span import fit_span, require_local_memory
 from fastml._maps.local import GenerativeMap
 from fastml._typing import Array, Rows
-from fastml.base import Learner
 
 
-class GLML(Learner):
+class GLML(Guarded):
     """Generative local metric learning (Noh, Zhang and Lee, 2010).
 
     A Gaussian is fitted to each class. At a query, their Hessians give the matrix B of the
@@ -24,10 +27,11 @@ class GLML(Learner):
     shrinkage : float or "auto", default="auto"
         How far each class's covariance moves towards a sphere, from 1e-9 to 1. It lets a class
         have fewer rows than features. "auto" is Ledoit and Wolf's estimate for each class.
-    ridge : float, default=1.0
-        The multiple of the identity.
+    ridge : float or "auto", default="auto"
+        The multiple of the identity. "auto" is 1, unless held-out rows then have worse
+        neighbours than with no learning; `adjustments_` says so.
     standardize : bool or "auto", default="auto"
-        "auto" standardizes dense features only.
+        As in `LMNN`.
     n_threads : int, optional
         By default, every core that the process may use.
 
@@ -47,22 +51,32 @@ class GLML(Learner):
 
     parameter_rules = {
         "shrinkage": AUTO | number(lambda value: 1e-9 <= value <= 1, "from 1e-9 to 1"),
-        "ridge": NON_NEGATIVE,
-        "standardize": BOOLEAN | AUTO,
+        "ridge": AUTO | NON_NEGATIVE,
     }
     shrinkage: float | str
-    ridge: float
-    standardize: bool | str
+    ridge: float | str
 
     def __init__(
         self,
         *,
         shrinkage: float | str = "auto",
-        ridge: float = 1.0,
+        ridge: float | str = "auto",
         standardize: bool | str = "auto",
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())
+
+    def _is_guarded(self) -> bool:
+        return self.ridge == "auto"
+
+    def _remedies(self, trials: Trials) -> Iterator[Path]:
+        yield [{"ridge": 30.0}]
+
+    def _plain_changes(self) -> dict[str, Any]:
+        return {"ridge": 1e9}
+
+    def _freedom(self, fitted: Any) -> float:
+        return fitted.precisions.size / 2
 
     def learn_map(self, X: Rows, y: Labels) -> GenerativeMap:
         train = training_set(X, y)
@@ -80,7 +94,7 @@ class GLML(Learner):
             shrinkage = self._shrinkage(rows)
             precisions.append(np.linalg.inv((1 - shrinkage) * scatter + shrinkage * sphere))
         log_scales = np.linalg.slogdet(precisions)[1] / 2
-        ridge = float(self.ridge)
+        ridge = 1.0 if self.ridge == "auto" else float(self.ridge)
         return GenerativeMap(span, np.array(means), np.array(precisions), log_scales, ridge)
 
     def _shrinkage(self, rows: Array) -> float:

@@ -10,7 +10,7 @@ from fastml._runtime.memory import require_memory
 from fastml._typing import Rows
 
 
-def fit_span(X: Rows, standardize: bool | str) -> RowSpan:
+def fit_span(X: Rows, standardize: bool) -> RowSpan:
     """Scale the rows to a total variance of 1; if they are few, keep only their span."""
     scaler = Scaler.for_setting(X, standardize)
     scaler.factors /= np.sqrt(np.sum(column_moments(scaler.transform(X))[1] ** 2)) or 1

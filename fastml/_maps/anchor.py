@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastml._data.products import embed
-from fastml._data.scaling import dense
+from fastml._data.scaling import column_medians, dense
 from fastml._maps.map import DISTANCES, Map, empty_points, empty_tensors
 from fastml._maps.scaler import Scaler
 from fastml._maps.similarity import RowNumbers, Similarity
@@ -16,13 +16,16 @@ from fastml._typing import Array, Rows
 
 
 @dataclass(eq=False)
-class AnchorMap(Map, tag="anchor", fields=("scaler", "similarity", "components", "distance")):
+class AnchorMap(
+    Map, tag="anchor", fields=("scaler", "similarity", "components", "distance", "offset")
+):
     """Under the Fisher and chi-squared distances, f and the columns of L are distributions."""
 
     scaler: Scaler | None  # None where X holds the similarities
     similarity: Similarity
     components: Array
     distance: str = "fisher"
+    offset: Array | None = None  # for Euclidean points
 
     @property
     def normalized(self) -> bool:
@@ -48,7 +51,19 @@ class AnchorMap(Map, tag="anchor", fields=("scaler", "similarity", "components",
         return Z
 
     def transform(self, X: Rows) -> Array:
-        return to_points(self.mapped(X), self.distance)
+        Z = to_points(self.mapped(X), self.distance)
+        if self.offset is not None:
+            Z -= self.offset
+        return Z
+
+    @property
+    def shift(self) -> Array:
+        return super().shift if self.offset is None else self.offset
+
+    def centred_on(self, X: Rows) -> Map:
+        if self.normalized:
+            return self
+        return replace(self, offset=column_medians(self.mapped(X.astype(np.float64))))
 
     def tensors(self, X: Rows) -> Array:
         tensors = pullback(
@@ -71,6 +86,8 @@ class AnchorMap(Map, tag="anchor", fields=("scaler", "similarity", "components",
         expect("components", self.components, None, len(self.similarity))
         if self.distance not in DISTANCES:
             raise ValueError("its distance is unknown")
+        if self.offset is not None:
+            expect("offset", self.offset, self.n_outputs)
 
 
 def pullback(

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml._data.scaling import dense
 from fastml._maps.linear import LinearMap
-from fastml._maps.map import empty_tensors
+from fastml._maps.map import Map, empty_tensors
 from fastml._maps.stored import expect
 from fastml._runtime.memory import pieces
 from fastml._typing import Array, Rows
@@ -24,7 +24,7 @@ def to_unit_length(Z: Array) -> Array:
 
 
 @dataclass(eq=False)
-class CosineMap(LinearMap, tag="cosine", fields=("components", "centre")):
+class CosineMap(LinearMap, tag="cosine", fields=("components", "origin", "centre")):
     """Between unit rows, the Euclidean distance ranks as the cosine does."""
 
     centre: Array
@@ -34,6 +34,9 @@ class CosineMap(LinearMap, tag="cosine", fields=("components", "centre")):
         Z -= self.centre
         to_unit_length(Z)
         return Z
+
+    def centred_on(self, X: Rows) -> Map:
+        return self  # unit rows serve an inner-product index too
 
     def tensors(self, X: Rows) -> Array:
         """L' (I - u u') L / |z|^2, for z = L x - c and its direction u."""

@@ -1,10 +1,11 @@
 """x -> L x."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fastml._data.products import embed
+from fastml._data.scaling import column_medians
 from fastml._maps.map import Map, empty_tensors
 from fastml._maps.stored import expect
 from fastml._runtime.memory import require_memory
@@ -12,23 +13,40 @@ from fastml._typing import Array, Rows
 
 
 @dataclass(eq=False)
-class LinearMap(Map, tag="linear", fields=("components",)):
+class LinearMap(Map, tag="linear", fields=("components", "origin")):
     """The map ``x -> L x``, after which distances are Euclidean.
 
     Parameters
     ----------
     components : ndarray of shape (n_components, n_features)
         L.
+    origin : ndarray of shape (n_features,), optional
+        A row to map to 0, by subtracting its image from every point. It changes no distance.
     """
 
     components: Array
+    origin: Array | None = field(default=None, kw_only=True)
 
     @property
     def n_outputs(self) -> int:
         return len(self.components)
 
     def transform(self, X: Rows) -> Array:
-        return embed(X, np.ascontiguousarray(self.components.T, X.dtype))
+        Z = embed(X, np.ascontiguousarray(self.components.T, X.dtype))
+        if self.origin is not None:
+            Z -= self.shift
+        return Z
+
+    @property
+    def shift(self) -> Array:
+        return (
+            super().shift
+            if self.origin is None
+            else np.einsum("ij,j", self.components, self.origin)
+        )
+
+    def centred_on(self, X: Rows) -> Map:
+        return replace(self, origin=column_medians(X))
 
     def mahalanobis_matrix(self) -> Array:
         """L' L."""
@@ -49,3 +67,5 @@ class LinearMap(Map, tag="linear", fields=("components",)):
 
     def check(self, n_inputs: int) -> None:
         expect("components", self.components, None, n_inputs)
+        if self.origin is not None:
+            expect("origin", self.origin, n_inputs)

@@ -41,6 +41,18 @@ class Map(Stored):
         """A map with the same points, of a kind that has a tag."""
         return self
 
+    def centred_on(self, X: Rows) -> "Map":
+        """The same metric with these rows' points around 0, if its points may be shifted.
+
+        A float32 index expands |a - b|^2, and far from 0 loses the difference in rounding.
+        """
+        return self
+
+    @property
+    def shift(self) -> Array:
+        """What `transform` subtracts last."""
+        return np.zeros(self.n_outputs)
+
     def transform_in_float64(self, X: Rows) -> Array:
         """The same, for an exact objective."""
         return self.transform(X.astype(np.float64, copy=False))

@@ -34,10 +34,9 @@ class Scaler(Encoder, tag="scaler", fields=("shift", "factors", "mixing")):
         return cls(None, np.full(n_features, 1 / unit))
 
     @classmethod
-    def for_setting(cls, X: Rows, standardize: bool | str, keep_scale: bool = False) -> "Scaler":
-        """What a `standardize` parameter asks for: "auto" standardizes dense rows only."""
-        wanted = not sparse.issparse(X) if standardize == "auto" else standardize
-        if wanted:
+    def for_setting(cls, X: Rows, standardize: bool, keep_scale: bool = False) -> "Scaler":
+        """What a `standardize` parameter asks for."""
+        if standardize:
             return cls.standardizing(X)
         return cls.uniform(X.shape[1], 1.0 if keep_scale else safe_unit(X))
 
@@ -55,11 +54,8 @@ class Scaler(Encoder, tag="scaler", fields=("shift", "factors", "mixing")):
                 scaled = dense(X) - self.shift
                 scaled *= self.factors
         if self.mixing is not None:
-            scaled = embed(scaled.clip(-far, far).astype(np.float64), self.mixing)
-        if not magnitude(scaled) < far:
-            values = stored(scaled)
-            np.clip(values, -far, far, out=values)
-        return scaled.astype(X.dtype, copy=False)
+            scaled = embed(_within(far, scaled).astype(np.float64), self.mixing)
+        return _within(far, scaled).astype(X.dtype, copy=False)
 
     def pull_back(self, X: Rows, tensors: Array) -> Array:
         if self.mixing is not None:
@@ -72,3 +68,10 @@ class Scaler(Encoder, tag="scaler", fields=("shift", "factors", "mixing")):
             expect("shift", self.shift, n_inputs)
         if self.mixing is not None:
             expect("mixing", self.mixing, n_inputs, None)
+
+
+def _within(far: float, X: Rows) -> Rows:
+    if not magnitude(X) < far:
+        values = stored(X)
+        np.clip(values, -far, far, out=values)
+    return X

@@ -47,7 +47,11 @@ def apply(part: Any, X: Tensor) -> Tensor:
 
 
 def _linear(part: LinearMap, X: Tensor) -> Tensor:
-    return X @ part.components.T
+    if part.origin is None:
+        return X @ part.components.T
+    # Subtracted first, so that little cancels, and in two steps, since float32 rounds it.
+    rounded = part.origin.astype(np.float32)
+    return (X - rounded) @ part.components.T - part.components @ (part.origin - rounded)
 
 
 def _identity(part: IdentityMap, X: Tensor) -> Tensor:
@@ -104,6 +108,7 @@ def _anchor(part: AnchorMap, X: Tensor) -> Tensor:
         features = apply(part.similarity, X) + _TINY  # where all are 0, none is nearer
         features = features / features.row_sums()
     Z = features @ part.components.T
+    Z = Z if part.offset is None else Z - part.offset
     return Z.op("Max", 0).op("Sqrt") if part.distance == "fisher" else Z
 
 

@@ -1,85 +1,125 @@
-"""Warnings for the cases in which a paper's objective is known to do worse than no learning."""
+"""Signs, on a fit's own rows, that it may serve new ones worse than no learning does.
 
-from typing import NamedTuple
+They cost two small searches. A sign proves nothing: it only calls for a trial on held-out rows.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from fastml._data.training import TrainingSet
-from fastml._runtime.notices import warn
-from fastml._search.index import RowIndex, index_of, without
+from fastml._search.index import Index, RowIndex, index_of, without
 from fastml._select.scores import is_clear_gain
 from fastml._typing import Array, Rows
 
-_CURE = "Set early_stopping=True, which judges the fit on held-out rows."
-_FEW_ROWS, _MANY_FEATURES = 10, 20
-_MOST_QUERIES, _MOST_SPARSE_ROWS = 400, 5000
-_VOTERS = 10
+_VOTERS, _QUERIES = 7, 400
+_FEWEST_ROWS, _MOST_SPARSE_ROWS = 31, 5000
+_ROWS_FOR_EACH_QUERY, _MOST_ROUNDS = 30, 5  # many rows can afford several rounds of queries
+_SMALL_CLASS, _WIDE, _ROWS_FOR_EACH_FEATURE = 10, 20, 8
+# Parameters for each row, from which a fit can follow noise, flatter nearest rows, and even votes.
+_LITTLE_FREEDOM, _SOME_FREEDOM, _MUCH_FREEDOM = 0.01, 0.15, 0.5
+_SLIGHT, _LARGE = 0.02, 0.1  # shares of the rows
 
 
-def warn_of_few_rows(learner: str, train: TrainingSet) -> None:
-    """Warn if a map of these rows has the freedom to memorize them."""
-    n_features, class_size = train.X.shape[1], int(np.median(np.bincount(train.codes)[train.codes]))
-    if class_size <= _FEW_ROWS and n_features >= _MANY_FEATURES:
-        warn(
-            f"With about {class_size} rows a class and {n_features:,} features, {learner} can "
-            f"memorize its rows, and do worse on new ones than no learning. {_CURE}"
-        )
+def can_memorize(codes: Array, n_features: int) -> bool:
+    """Whether the rows are so few that a fit's success on them would say nothing."""
+    n, class_size = len(codes), np.median(np.bincount(codes)[codes])
+    is_wide = n < _ROWS_FOR_EACH_FEATURE * n_features or 4 * class_size < n_features
+    return bool(
+        (n_features >= _WIDE and is_wide) or (class_size <= _SMALL_CLASS and n >= 2 * _FEWEST_ROWS)
+    )
+
+
+def leads(first: Array, second: Array, by: float = 0.0) -> bool:
+    """Whether the first is clearly the greater on average, by this much."""
+    return is_clear_gain(first - second - by, np.ones(len(first)))
+
+
+class Votes(NamedTuple):
+    """For each of some rows, what the few others near it say of its class."""
+
+    nearest: Array  # 1 if the nearest is right, and else 0
+    majority: Array  # the same, for their commonest class
+    share: Array  # of those that are right
+
+    @classmethod
+    def of(
+        cls, codes: Array, points: Rows, queries: Array, index: Callable[[Rows], Index] = index_of
+    ) -> Self:
+        """Search for some of the points among them all."""
+        if not len(queries):
+            return cls(*np.ones((3, 1)))
+        voters = codes[without(queries, *index(points).query(points[queries], _VOTERS + 1))[1]]
+        support = (voters[:, :, None] == voters[:, None]).sum(axis=2)
+        right = (voters == codes[queries, None]).astype(float)
+        majority = right[np.arange(len(right)), support.argmax(axis=1)]
+        return cls(right[:, 0], majority, right.mean(axis=1))
+
+
+def spaced_queries(X: Rows) -> Array:
+    """A few hundred row numbers; none if the rows are too few to tell or too costly to search."""
+    n = X.shape[0]
+    is_unfit = n < _FEWEST_ROWS or (sparse.issparse(X) and n > _MOST_SPARSE_ROWS)
+    return np.arange(0, 0 if is_unfit else n, 1 + n // _QUERIES)
 
 
 class Agreement(NamedTuple):
-    """Whether each of some training rows has its own class for neighbour."""
+    """Some training rows' votes, with no learning and under a learned metric."""
 
-    plain: Array  # its nearest row, with no learning
-    plain_vote: Array  # the majority of its nearest few
-    learned: Array  # its nearest row under the learned metric
-    outvoted: Array  # whether over half of those few agree on another class
+    plain: Votes
+    learned: Votes
+    n_rounds: int = 1
 
     @classmethod
-    def of(cls, codes: Array, plain: Rows, points: Array, distance: str) -> "Agreement":
-        """Measure it, unless the rows are too few to tell or too costly to search."""
-        n = len(codes)
-        if n <= 3 * _VOTERS or (sparse.issparse(plain) and n > _MOST_SPARSE_ROWS):
-            right = np.ones(1, bool)
-            return cls(right, right, right, ~right)
-        queries = np.arange(0, n, 1 + n // _MOST_QUERIES)
-        search = index_of(plain).query
-        voters = codes[without(queries, *search(plain[queries], _VOTERS + 1))[1]]
-        support = (voters[:, :, None] == voters[:, None]).sum(axis=2)
-        winners = voters[np.arange(len(voters)), support.argmax(axis=1)]
-        nearest = without(queries, *RowIndex(points, distance).query(points[queries], 2))[1]
-        plain, vote, learned = (
-            np.array([voters[:, 0], winners, codes[nearest[:, 0]]]) == codes[queries]
-        )
-        return cls(plain, vote, learned, ~vote & (2 * support.max(axis=1) > _VOTERS))
+    def of(cls, codes: Array, plain: Rows, points: Array, distance: str) -> Self:
+        """Measure it, from all the rows' plain and learned points."""
+        n_rounds = int(np.clip(len(codes) // (_ROWS_FOR_EACH_QUERY * _QUERIES), 1, _MOST_ROUNDS))
+        queries = (spaced_queries(plain)[:, None] + np.arange(n_rounds)).ravel() % len(codes)
+        learned = Votes.of(codes, points, queries, partial(RowIndex, distance=distance))
+        return cls(Votes.of(codes, plain, queries), learned, n_rounds)
 
     @property
     def still_overlaps(self) -> bool:
         """Whether the classes overlap, and the fit could not mend even half of that."""
-        before, after = 1 - self.plain.mean(), 1 - self.learned.mean()
+        before, after = (1 - each.nearest[:: self.n_rounds].mean() for each in self[:2])
         return bool(after > max(0.04, before / 2))
 
+    def is_noisy(self, by: float = _LARGE) -> bool:
+        """A wrong label sits alone among agreeing rows, so it misleads the nearest but no vote."""
+        return leads(self.plain.majority, self.plain.nearest, by)
+
     @property
-    def _has_fitted_noise(self) -> bool:
-        # A wrong label sits alone among agreeing rows, so it misleads the nearest but no vote.
-        is_noisy = self.outvoted.mean() > 0.15 and _leads(self.plain_vote, self.plain, by=0.1)
-        return is_noisy and not _leads(self.plain_vote, self.learned, by=0.03)
+    def _has_errors(self) -> bool:
+        return bool(1 - self.plain.majority.mean() > _SLIGHT)
 
-    def warn_of_harm(self, learner: str) -> None:
-        """Warn if the learned points have collapsed, or have fitted noisy labels."""
-        if _leads(self.plain, self.learned, by=0.02):  # though training rows flatter a fit
-            warn(
-                f"Under {learner}'s metric, {self.learned.mean():.0%} of the training rows are "
-                f"nearest to their own class, against {self.plain.mean():.0%} with no learning. "
-                f"{_CURE}"
-            )
-        elif self._has_fitted_noise:
-            warn(
-                f"{self.outvoted.mean():.0%} of the labels disagree with their neighbours', "
-                f"as noisy ones do, and {learner} has fitted them. {_CURE}"
-            )
+    def _has_gained(self, by: float = 0.0) -> bool:
+        return leads(self.learned.majority, self.plain.majority, by)
 
+    def is_too_coarse(self, freedom: float) -> bool:
+        """Whether the plain errors are no noise, and a fit with little freedom has left them."""
+        has_gained = self._has_gained(_SLIGHT / 2)
+        return (
+            freedom < _SOME_FREEDOM
+            and self._has_errors
+            and not (self.is_noisy(_SLIGHT) or has_gained)
+        )
 
-def _leads(first: Array, second: Array, by: float) -> bool:
-    """Whether the first is clearly right more often, by this share."""
-    return is_clear_gain(first.astype(float) - second - by, np.ones(len(first)))
+    def is_suspect(self, freedom: float) -> bool:
+        """Whether a fit with so many parameters for each row needs a trial."""
+        plain, learned = self[:2]
+        if any(leads(*pair, by=_SLIGHT / 4) for pair in zip(plain, learned, strict=True)):
+            return True  # it loses, though its own rows flatter it
+        if freedom >= _LITTLE_FREEDOM and self.is_noisy() and not self._has_gained(_SLIGHT):
+            return True
+        if freedom < _SOME_FREEDOM or not self._has_errors:
+            return False
+        # A better metric helps the vote too. Memory helps the nearest row alone.
+        gains = learned.nearest - plain.nearest, learned.majority - plain.majority
+        if leads(gains[0], 2 * gains[1], by=_SLIGHT):
+            return True
+        has_fitted_noise = self.is_noisy(_SLIGHT) and not leads(
+            plain.majority, learned.nearest, by=_SLIGHT
+        )
+        return freedom >= _MUCH_FREEDOM and (has_fitted_noise or not self._has_gained())

@@ -1,8 +1,8 @@
 """The cores that the process may use, whatever OpenMP has bound the calling thread to.
 
-Under OMP_PROC_BIND or OMP_PLACES, an OpenMP runtime binds the thread that loads it to one core. From
-then on the process seems to have that core alone, to new threads and to later runtimes too. Only the
-first runtime's list of places still names the rest.
+Under OMP_PROC_BIND or OMP_PLACES, an OpenMP runtime binds the thread that loads it to one core.
+From then on the process seems to have that core alone, to new threads and to later runtimes too.
+Only the first runtime's list of places still names the rest.
 """
 
 import ctypes

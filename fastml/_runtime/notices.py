@@ -8,12 +8,13 @@ from contextvars import ContextVar
 from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parent.parent)
-_silenced: ContextVar[bool] = ContextVar("fastml_silenced", default=False)
+_held: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("fastml_held", default=None)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the first caller outside fastml."""
-    if _silenced.get():
+    if (held := _held.get()) is not None:
+        held.append((message, category))
         return
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
@@ -22,10 +23,11 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 @contextmanager
-def silenced() -> Iterator[None]:
-    """Drop this thread's `warn` calls. `warnings.catch_warnings` would reach other threads."""
-    token = _silenced.set(True)
+def silenced() -> Iterator[list[tuple[str, type[Warning]]]]:
+    """Hold this thread's warnings back in a list. `catch_warnings` would reach other threads."""
+    held: list[tuple[str, type[Warning]]] = []
+    token = _held.set(held)
     try:
-        yield
+        yield held
     finally:
-        _silenced.reset(token)
+        _held.reset(token)

@@ -121,7 +121,8 @@ def resolve_auto(init: Any, X: Array, codes: Array, k: int) -> Any:
 
 
 def fit_lmnn(learner: LMNN, X: Array, codes: Array, n_outputs: int) -> Array:
-    """Fit quietly, and pad L with zeros to the shape that the originals give it."""
+    """Fit quietly and unguarded, and pad L with zeros to the shape that the originals give it."""
+    learner.set_params(standardize=False, early_stopping=False)
     if isinstance(learner.init, str) and n_outputs < min(X.shape):
         learner.set_params(n_components=n_outputs)
     require_memory(8.0 * n_outputs * X.shape[1], "components_", "Lower n_components.")

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy import linalg
 from sklearn.base import TransformerMixin
 
 from fastml._linear.covariance import covariance_map
@@ -32,7 +33,7 @@ class Covariance(TransformerMixin, MahalanobisMixin):
             rows = centred(self._training_rows(X))
             L = covariance_map(rows, 0.0)[0].T
             if len(L) == rows.shape[1]:  # metric-learn's coordinates: the Cholesky factor of M
-                L = np.linalg.qr(L, mode="r")
+                L = linalg.qr(L)[1]
                 L *= np.sign(L.diagonal())[:, None]
             self.components_ = leading(L.T, rows.shape[1]).T
         return self

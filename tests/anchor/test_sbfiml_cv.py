@@ -35,8 +35,9 @@ def test_unpruned_scores_are_cross_validated_accuracies(wine):
     X, y, folds = wine[0][:, :4], wine[1], StratifiedKFold(4, shuffle=True, random_state=0)
     model = SBFIMLCV(["gaussian", "angular"], [0.1, 0.01], cv=folds, prune=False, random_state=0)
     results = model.fit(X, y).cv_results_
+    papers = {"early_stopping": False, "pull_weight": 1.0, "random_state": 0}
     expected = [
-        cross_val_score(one_nn(SBFIML(**setting, random_state=0)), X, y, cv=folds).mean()
+        cross_val_score(one_nn(SBFIML(**setting, **papers)), X, y, cv=folds).mean()
         for setting in results["params"]
     ]
     assert_array_equal(results["n_folds"], 4)

@@ -70,7 +70,7 @@ def test_the_chosen_shrinkage_is_the_likeliest(rng):
             total += stats.multivariate_normal(cov=covariance).logpdf(gap)
         return total
 
-    chosen = RCA().fit(X, y).shrinkage_
+    chosen = RCA(standardize=False).fit(X, y).shrinkage_
     assert likelihood(chosen) > max(likelihood(chosen * 10 ** (step / 3)) for step in (-1, 1))
 
 

@@ -70,7 +70,7 @@ def test_the_fit_is_the_minimum_that_scipy_finds(rng, normalize, supervision):
 
 def test_the_objective_counts_merged_copies(rng):
     X, y = (np.repeat(part, 3, axis=0) for part in topics(rng, 4, 5, width=5))
-    metric = ContrastiveMetric(penalty=2.0).fit(X, y)
+    metric = ContrastiveMetric(penalty=2.0, standardize=False).fit(X, y)
     objective, length = dense_objective(X, classmates(y), 2.0, True)
     assert_allclose(metric.objective_, objective(metric.components_.T * length), rtol=1e-4)
 

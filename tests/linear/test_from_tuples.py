@@ -29,7 +29,7 @@ _drawn = draw_pairs(CODES, 30, _seed)
 PAIRS = Pairs(_drawn.indices, _drawn.similar, _seed.uniform(0.2, 2, 60))
 QUADRUPLETS = Quadruplets(draw_quadruplets(CODES, 40, _seed).indices, _seed.uniform(0.2, 2, 40))
 PRIOR = np.array([[2, 0.5, 0, 0], [0.5, 1, 0, 0], [0, 0, 3, -1], [0, 0, -1, 1]])
-TIGHT = {"tol": 1e-10, "max_iter": 5000}
+TIGHT = {"standardize": False, "tol": 1e-10, "max_iter": 5000}
 from_pairs = pytest.mark.parametrize(
     "learner", [ITML(), MMC(), MMC(diagonal=True), SDML(), LSML(), SCML(), RCA()], ids=repr
 )
@@ -207,7 +207,10 @@ def test_a_weight_counts_copies(kind):
 
 def test_the_prior_stands_where_few_pairs_do_not_reach():
     pairs = Pairs([[0, 1], [0, 2]], [True, False])
-    M, unseen = ITML().fit(X, pairs).get_mahalanobis_matrix(), null_space(gaps(pairs.indices))
+    M, unseen = (
+        ITML(standardize=False).fit(X, pairs).get_mahalanobis_matrix(),
+        null_space(gaps(pairs.indices)),
+    )
     assert_allclose(M @ unseen, unseen, atol=1e-3)
 
 
@@ -282,10 +285,9 @@ def test_rows_are_not_copied_into_pairs(kind, rng):
     assert peak_megabytes(lambda: model.fit(rows, pairs)) < 25  # the differences would take 80
 
 
-def test_a_collapse_gets_a_warning_and_a_cure(rng):
+def test_mmc_does_not_collapse_by_default(rng):
     codes = np.arange(480) // 24
     rows = rng.normal(size=(20, 15))[codes] + 0.45 * rng.normal(size=(480, 15))
-    with pytest.warns(UserWarning, match="nearest to their own class.*early_stopping=True"):
-        collapsed = held_out_accuracy(one_nn(MMC(random_state=0)), rows, codes)
-    cured = held_out_accuracy(one_nn(MMC(early_stopping=True, random_state=0)), rows, codes)
+    collapsed = held_out_accuracy(one_nn(MMC(early_stopping=False, random_state=0)), rows, codes)
+    cured = held_out_accuracy(one_nn(MMC(random_state=0)), rows, codes)
     assert collapsed < 0.9 < 0.98 < cured

@@ -10,6 +10,8 @@ from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
 from fastml import FBLMNN, LMNN, NCA, Triplets, kernels
 
+PAPERS = {"standardize": False, "early_stopping": False}
+
 
 @pytest.mark.parametrize(
     "settings",
@@ -25,7 +27,7 @@ from fastml import FBLMNN, LMNN, NCA, Triplets, kernels
 def test_the_objective_is_the_sum_over_all_triplets(settings, rng):
     X, y = load_breast_cancer(return_X_y=True)
     weights = rng.uniform(0.5, 2, len(y))
-    model = LMNN(**settings).fit(X, y, sample_weight=weights)
+    model = LMNN(**settings, **PAPERS).fit(X, y, sample_weight=weights)
     assert_array_equal(model.targets_, reference.class_neighbors(X, y, 3, 0)[0])
     expected = reference.lmnn_objective(
         model.transform(X), y, model.targets_, model.push_weight, np.outer(weights, np.ones(3)),
@@ -45,9 +47,9 @@ def test_setting_dead_outputs_aside_keeps_the_optimum(monkeypatch):
     X, y = make_classification(
         300, 110, n_informative=6, n_classes=3, n_clusters_per_class=1, class_sep=2, random_state=0
     )
-    narrowed = LMNN().fit(X, y)
+    narrowed = LMNN(**PAPERS).fit(X, y)
     monkeypatch.setattr("fastml._linear.lmnn.outputs.NARROWING_FROM", 1000)
-    whole = LMNN().fit(X, y)
+    whole = LMNN(**PAPERS).fit(X, y)
     assert narrowed.components_.shape == (110, 110)
     assert not np.allclose(narrowed.components_, whole.components_)
     assert_allclose(narrowed.objective_, whole.objective_, rtol=5e-3)
@@ -87,7 +89,7 @@ def test_the_optimum_is_an_sdp_solvers(kind, loss, seed):
         45, 4, n_informative=3, n_redundant=0, n_classes=3, random_state=seed
     )
     tight, default = (
-        kind(2, loss=loss, n_passes=1, **tol).fit(X, y) for tol in ({"tol": 1e-9}, {})
+        kind(2, loss=loss, n_passes=1, **tol, **PAPERS).fit(X, y) for tol in ({"tol": 1e-9}, {})
     )
     optimum = sdp_optimum(
         X, y, tight.targets_, tight.target_weights_, 1 + (loss == "squared_hinge")
@@ -164,7 +166,7 @@ def test_fb_lmnn_solves_the_stripes_and_lmnn_does_not(seed):
     X, y = reference.stripes(np.random.default_rng(seed))
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     assert cross_val_score(one_nn(FBLMNN()), X, y, cv=folds).mean() >= 0.95
-    assert cross_val_score(one_nn(LMNN(5, n_passes=5)), X, y, cv=folds).mean() <= 0.7
+    assert cross_val_score(one_nn(LMNN(5, n_passes=5, **PAPERS)), X, y, cv=folds).mean() <= 0.7
 
 
 def test_nca_does_as_well_as_scikit_learns(wine):
@@ -250,11 +252,10 @@ def test_ncas_objective_counts_every_copy(rng):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize(("width", "start", "other"), [(2, "lda", "auto"), (3, "auto", "lda")])
-def test_nca_starts_from_lda_for_fewer_features_than_classes(width, start, other, wine):
-    default, same, different = (
+@pytest.mark.parametrize(("width", "is_lda"), [(2, True), (3, False)])
+def test_nca_starts_from_lda_for_fewer_features_than_classes(width, is_lda, wine):
+    default, lda = (
         NCA(init=init, max_iter=1).fit(wine[0][:, :width], wine[1]).components_
-        for init in (None, start, other)
+        for init in ("auto", "lda")
     )
-    assert_array_equal(default, same)
-    assert not np.allclose(default, different)
+    assert np.allclose(default, lda) == is_lda

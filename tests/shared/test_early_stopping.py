@@ -1,12 +1,10 @@
-"""Where a paper's objective does harm, a named learner says so, and its cure works."""
-
-import warnings
+"""Where a paper's objective does harm, a named learner with no settings does none."""
 
 import numpy as np
 import pytest
 import reference
 from catalogue import each, held_out_accuracy, one_nn, takes
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_digits, make_classification
@@ -15,9 +13,12 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import normalize
 
 import fastml
-from fastml import FBLMNN, LMNN, NCA, SBFIML, SBMML
+from fastml import FBLMNN, GLML, LMNN, MMC, NCA, RCA, SBFIML, SBMML, _guard
+from fastml._anchor import placement
+from fastml.base import Labels
 
 stoppable = each(takes("early_stopping"))
+of_classes = each(lambda learner: Labels in learner.learns_from)
 PLAIN = KNeighborsClassifier(1)
 
 
@@ -34,41 +35,104 @@ def documents(rng):
     return sparse.csr_array(normalize(counts.astype(float))), y
 
 
+def members(learner):
+    return {name for name in dir(learner) if name[0] != "_" and hasattr(learner, name)}
+
+
 @pytest.mark.parametrize("make", [few_shots, documents])
 @pytest.mark.parametrize("kind", [LMNN, NCA, SBFIML, SBMML])
-@pytest.mark.filterwarnings("ignore:.*(disagree|nearest to)")
-def test_few_rows_a_class_get_a_warning_and_a_cure(kind, make, rng):
+@pytest.mark.filterwarnings("error")
+def test_few_rows_a_class_are_not_memorized(kind, make, rng):
     X, y = make(rng)
-    with pytest.warns(UserWarning, match="memorize.*early_stopping=True"):
-        kind(random_state=0).fit(X[::2], y[::2])
-    with warnings.catch_warnings(action="error"):
-        cured = held_out_accuracy(one_nn(kind(early_stopping=True, random_state=0)), X, y)
-    assert cured >= held_out_accuracy(PLAIN, X, y) - 0.03
+    guarded = held_out_accuracy(one_nn(kind(random_state=0)), X, y)
+    assert guarded >= held_out_accuracy(PLAIN, X, y) - 0.02
 
 
-@pytest.mark.parametrize("kind", [SBFIML, SBMML])
-def test_noisy_labels_get_a_warning_and_a_cure(kind, rng):
-    X, y = load_digits(return_X_y=True)
-    noisy = np.where(rng.random(len(y)) < 0.3, rng.integers(10, size=len(y)), y)[::2]
-
-    def accuracy(learner):
-        model = fastml.MetricKNNClassifier(learner, 9, weights="uniform", random_state=0)
-        return model.fit(X[::2], noisy).score(X[1::2], y[1::2])
-
-    with pytest.warns(UserWarning, match="noisy.*early_stopping=True"):
-        kind(standardize=False, random_state=0).fit(X[::2], noisy)
-    plain = KNeighborsClassifier(9).fit(X[::2], noisy).score(X[1::2], y[1::2])
-    assert accuracy(kind(standardize=False, early_stopping=True)) > plain - 0.02
+def test_a_trial_among_many_small_classes_takes_whole_ones(rng, monkeypatch):
+    monkeypatch.setattr(_guard, "_MOST_TRIED", 100)
+    X, y = few_shots(rng, n_classes=100, d=8)
+    train = _guard.Trials(LMNN(standardize=False), X, Labels.of(y, len(y))).train
+    assert set(np.bincount(train.codes)) == {0, 10} and 80 <= len(train) <= 100
 
 
-def test_passes_that_do_harm_get_a_warning_and_a_cure(rng):
-    y = np.arange(1200) // 2 % 4
+def test_without_the_guard_they_are(rng):
+    X, y = few_shots(rng)
+    papers = held_out_accuracy(one_nn(LMNN(early_stopping=False)), X, y)
+    assert papers < held_out_accuracy(PLAIN, X, y) - 0.2
+
+
+@pytest.mark.filterwarnings("error")
+def test_noisy_labels_are_not_fitted(of_classes, rng):
+    y = np.arange(1600) // 2 % 8
+    X = 1.3 * rng.normal(size=(8, 12))[y] + rng.normal(size=(1600, 12))
+    noisy = np.where(rng.random(len(y)) < 0.3, rng.integers(8, size=len(y)), y)[::2]
+    models = fastml.MetricKNNClassifier(of_classes, 5, weights="uniform"), KNeighborsClassifier(5)
+    guarded, plain = (model.fit(X[::2], noisy).score(X[1::2], y[1::2]) for model in models)
+    assert guarded > plain - 0.02
+
+
+def test_passes_that_do_harm_are_left_out(rng):
+    y = np.arange(800) // 2 % 4
     lengths = np.exp(rng.normal(4, 1.5, len(y)))
     X = rng.poisson(lengths[:, None] * rng.dirichlet(np.full(40, 3), 4)[y])
-    with pytest.warns(UserWarning, match="nearest to.*early_stopping=True"):
-        harmed = held_out_accuracy(one_nn(FBLMNN()), X, y)
-    one_pass = held_out_accuracy(one_nn(FBLMNN(n_passes=1)), X, y)
-    assert held_out_accuracy(one_nn(FBLMNN(early_stopping=True)), X, y) > one_pass - 0.03 > harmed
+    harmed = held_out_accuracy(one_nn(FBLMNN(early_stopping=False)), X, y)
+    assert (
+        held_out_accuracy(one_nn(FBLMNN()), X, y) > held_out_accuracy(PLAIN, X, y) - 0.01 > harmed
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "papers"),
+    [(MMC, {"early_stopping": False}), (GLML, {"ridge": 1.0}), (RCA, {"shrinkage": 0.0})],
+)
+def test_a_metric_that_loses_on_its_own_rows_is_replaced(kind, papers):
+    X, y = (part[:800] for part in load_digits(return_X_y=True))
+    X = X if kind is not RCA else X + np.random.default_rng(0).normal(0, 0.01, X.shape)
+    floor = held_out_accuracy(PLAIN, X, y) - 0.01
+    guarded, harmed = (
+        held_out_accuracy(fastml.MetricKNNClassifier(learner, 1, random_state=0), X, y)
+        for learner in (kind(), kind(**papers))
+    )
+    assert guarded > floor > harmed
+
+
+def test_sbfiml_wins_on_many_classes_by_their_means(rng):
+    y = np.arange(800) // 2 % 40
+    X = rng.normal(size=(40, 48))[y] + 1.5 * rng.normal(size=(len(y), 48))
+    model = one_nn(SBFIML(random_state=0))
+    assert held_out_accuracy(model, X, y) > held_out_accuracy(PLAIN, X, y) + 0.05
+    assert model.learner_.adjustments_["anchors"] == "classes"
+
+
+def test_sbfiml_looks_closer_where_many_rows_have_fine_detail(rng, monkeypatch):
+    monkeypatch.setattr(placement, "AUTO_ANCHORS", 100)  # so that 4000 rows are many
+    clusters = rng.integers(40, size=8000)  # in two far groups, which set the Gaussian's width
+    centres = rng.normal(size=(40, 8)) + 2.5 * (np.arange(40) < 20)[:, None]
+    X, y = centres[clusters] + 0.45 * rng.normal(size=(8000, 8)), clusters % 4
+    guarded, papers = (one_nn(SBFIML(early_stopping=e, random_state=0)) for e in ("auto", False))
+    assert held_out_accuracy(guarded, X, y) > held_out_accuracy(papers, X, y)
+    assert guarded.learner_.adjustments_["bandwidth"] < guarded.learner_.bandwidth
+
+
+@pytest.mark.parametrize("kind", [LMNN, SBFIML, SBMML])
+def test_a_safe_fit_is_the_papers_and_needs_no_trial(kind, monkeypatch):
+    monkeypatch.setattr(_guard, "Trials", None)
+    X, y = load_digits(return_X_y=True)
+    auto, papers = (kind(early_stopping=e, random_state=0).fit(X, y) for e in ("auto", False))
+    assert_array_equal(auto.transform(X), papers.transform(X))
+    assert auto.adjustments_ == {}
+
+
+@pytest.mark.filterwarnings("ignore:Some classes")
+def test_the_members_are_the_same_whichever_way_a_fit_went(stoppable, wine, rng):
+    y = np.arange(24) // 2
+    X = 50 * rng.normal(size=(12, 3))[y] + rng.normal(size=(24, 3))
+    plain = clone(stoppable).set_params(early_stopping=True).fit(X, y)
+    assert plain.n_iter_ == 0 and np.isfinite(plain.objective_)
+    assert not members(plain) ^ members(stoppable.set_params(early_stopping=False).fit(*wine))
+    if hasattr(plain, "distributions"):
+        assert_allclose(plain.distributions(X).sum(axis=1), 1)
+        assert_allclose(plain.components_.sum(axis=0), 1)
 
 
 @pytest.mark.filterwarnings("error")
@@ -103,7 +167,10 @@ def test_the_plain_metric_is_kept_where_nothing_beats_it(stoppable, rng, tmp_pat
     stoppable.set_params(early_stopping=True, standardize=False).fit(X, y).save(tmp_path / "model")
     model = fastml.load(tmp_path / "model")
     assert model.n_iter_ == 0
-    assert_allclose(model.pairwise_distances(X) ** 2, reference.sqeuclidean(X, X), atol=1e-6)
+    found, plain = model.pairwise_distances(X), np.sqrt(reference.sqeuclidean(X, X))
+    # Distances between distributions are the plain ones only to first order.
+    rtol = 0.04 if hasattr(model, "distributions") else 1e-6
+    assert_allclose(found / found.mean(), plain / plain.mean(), rtol=rtol, atol=1e-6)
 
 
 def test_early_stopping_on_precomputed_similarities(wine):
@@ -129,6 +196,6 @@ def test_a_penalty_leads_from_the_papers_metric_to_the_plain_one(kind, n_compone
 def test_an_automatic_penalty_is_no_worse_than_none(learner, rng):
     X, y = few_shots(rng)
     X[:, :8] += 0.3 * rng.normal(size=(len(y), 8))  # which there is room to learn
-    model = one_nn(clone(learner))
+    model = one_nn(clone(learner).set_params(standardize=False))
     assert held_out_accuracy(model, X, y) > held_out_accuracy(PLAIN, X, y) + 0.05
     assert 0 <= model.learner_.penalty_ < np.inf

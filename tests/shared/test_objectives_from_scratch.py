@@ -9,6 +9,7 @@ from inspect import signature
 import numpy as np
 import pytest
 import reference
+from catalogue import takes
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax, softmax
 
@@ -170,6 +171,7 @@ FROM_SCRATCH = {
 
 
 def test_the_objective_is_the_sum_over_the_users_rows(iterative, rows):
+    iterative.set_params(**{"early_stopping": False} if takes("early_stopping")(iterative) else {})
     expected = FROM_SCRATCH[type(iterative).__name__](iterative, *rows)
     assert expected > 0.01
     assert_allclose(iterative.objective_, expected, rtol=1e-6)

@@ -11,25 +11,28 @@ from fastml._data.checks import is_count
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NON_NEGATIVE, NONE, Rule, number, one_of
 from fastml._data.population import EXACT_UP_TO
 from fastml._data.supervision import Labels, read_supervision
+from fastml._data.survey import Survey
 from fastml._data.tuples import Pairs, on_named_rows
 from fastml._iterative import Iterative
 from fastml._linear.contrastive.choice import USUAL_PENALTY, Trials
 from fastml._linear.contrastive.matches import Classmates, Matches, Partners
 from fastml._linear.contrastive.problem import Problem, Settings
 from fastml._linear.contrastive.stream import Stream
-from fastml._linear.principal import has_equal_lengths
+from fastml._linear.principal import Principal, has_equal_lengths
 from fastml._maps.cosine import CosineMap
 from fastml._maps.linear import LinearMap
+from fastml._maps.map import Map
 from fastml._maps.stored import expect_part
 from fastml._optimize.solvers import Solution, Stopping
 from fastml._sampling import arrange, draw_seed
+from fastml._scaled import Scaled
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import LinearLearner
 
 _WIDE = 100  # columns, among which a row's length says little beside its direction
 
 
-class ContrastiveMetric(Iterative, LinearLearner):
+class ContrastiveMetric(Scaled, Iterative, LinearLearner):
     """A linear adapter for embeddings, by the supervised contrastive loss (Khosla et al., 2020).
 
     A row maps to ``u = normalize(L (x - mean))``, and picks another with a probability
@@ -58,15 +61,16 @@ class ContrastiveMetric(Iterative, LinearLearner):
     generalize : {"rows", "classes"}, default="rows"
         Whether queries will belong to the training classes or to others. That is what gets
         held out.
-    standardize : bool, default=False
-        Take the plain metric to be that of standardized columns. L still applies to raw ones.
+    standardize : bool or "auto", default="auto"
+        As in `LMNN`.
     max_queries : int, "auto" or None, default="auto"
         The most rows of one step. If that is all of them, as with None, the solver is L-BFGS.
         Otherwise it is Adam, for 4 passes of 15 to 500 batches, and rows pick within their
         batch. "auto" is all of up to 512 rows, and else 256. Unless it is None, the batches come
         from a sample of 200,000 labelled rows, and no more of a mapped or Dask array is held.
-    early_stopping : bool, default=False
-        Choose the iterations on held-out rows too. The plain metric is a candidate.
+    early_stopping : bool or "auto", default="auto"
+        True chooses the iterations on held-out rows too, and the plain metric is a candidate.
+        "auto" leaves the guarding to `penalty`.
     max_iter : int, default=200
         The most iterations of L-BFGS, or passes of Adam.
     tol : float, default=1e-4
@@ -78,6 +82,10 @@ class ContrastiveMetric(Iterative, LinearLearner):
     ----------
     components_ : ndarray of shape (n_components, n_features)
         L.
+    mean_ : ndarray of shape (n_features,)
+        The centre of the formula above; 0 if the plain cosine was kept.
+    offset_ : ndarray of shape (n_components,)
+        ``L mean_`` if the outputs are not normalized, and else 0.
     penalty_ : float
         The penalty used; infinite if the plain metric was kept.
     objective_, objective_error_ : float
@@ -105,8 +113,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
         "temperature": number(lambda value: 1e-3 <= value <= 1e3, "from 0.001 to 1000"),
         "normalize": BOOLEAN | AUTO,
         "generalize": one_of("rows", "classes"),
-        "standardize": BOOLEAN,
-        "early_stopping": BOOLEAN,
+        "early_stopping": BOOLEAN | AUTO,
         "max_queries": Rule(lambda value: is_count(value, 4), "an integer from 4") | AUTO | NONE,
     }
     _streams = True
@@ -116,8 +123,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
     temperature: float
     normalize: bool | str
     generalize: str
-    standardize: bool
-    early_stopping: bool
+    early_stopping: bool | str
     max_queries: Any
     random_state: Seed
     _stream_: Stream
@@ -130,9 +136,9 @@ class ContrastiveMetric(Iterative, LinearLearner):
         temperature: float = 0.1,
         normalize: bool | str = "auto",
         generalize: str = "rows",
-        standardize: bool = False,
+        standardize: bool | str = "auto",
         max_queries: int | str | None = "auto",
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         max_iter: int = 200,
         tol: float = 1e-4,
         warm_start: bool = False,
@@ -142,6 +148,10 @@ class ContrastiveMetric(Iterative, LinearLearner):
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())
+
+    @property
+    def _stops_early(self) -> bool:
+        return self.early_stopping != "auto" and bool(self.early_stopping)
 
     def _matches(self, X: Rows, y: Any) -> tuple[Rows, Matches]:
         """The rows that the supervision speaks of, in memory, and what it says."""
@@ -174,11 +184,11 @@ class ContrastiveMetric(Iterative, LinearLearner):
         self, X: Rows, matches: Matches, settings: Settings, stopping: Stopping
     ) -> tuple[float, int]:
         """The penalty, which is infinite for the plain metric, and the most iterations."""
-        if self.penalty != "auto" and not self.early_stopping:
+        if self.penalty != "auto" and not self._stops_early:
             return float(self.penalty), self.max_iter
         trials = Trials(X, matches, settings, self.generalize)
         penalty = trials.penalty() if self.penalty == "auto" else float(self.penalty)
-        if penalty == math.inf or not self.early_stopping:
+        if penalty == math.inf or not self._stops_early:
             return penalty, self.max_iter
         iterations = trials.iterations(penalty, stopping)
         return penalty if iterations else math.inf, iterations
@@ -195,12 +205,21 @@ class ContrastiveMetric(Iterative, LinearLearner):
                 )
             problem = Problem.of(frame, X, matches, settings, self.penalty_, stopping.dtype)
             solution = problem.solve(self._start(problem), replace(stopping, max_iter=max_iter))
-        if self.early_stopping and solution.status == "max_iter":  # stopping short is the point
+        if self._stops_early and solution.status == "max_iter":  # stopping short is the point
             solution = solution._replace(status="converged")
         objective, self.objective_error_ = problem.objective(solution.point)
         self._record(solution, objective)
         self._stream_ = Stream(frame.mean, frame.factors, float(matches.weights.sum()))
-        return problem.to_map(solution.point)
+        return self._about_the_mean(frame, problem.to_map(solution.point))
+
+    def _centred(self, fitted: Map, survey: Survey) -> Map:
+        return fitted  # about the mean already
+
+    def _about_the_mean(self, frame: Principal, fitted: LinearMap) -> LinearMap:
+        self.mean_ = frame.mean
+        if isinstance(fitted, CosineMap):
+            return fitted
+        return replace(fitted, origin=frame.mean)
 
     def _keep_plain(self, problem: Problem) -> LinearMap:
         """The plain metric, in the user's units. A later stream or warm start begins afresh."""
@@ -208,12 +227,12 @@ class ContrastiveMetric(Iterative, LinearLearner):
             del self._stream_
         objective, self.objective_error_ = problem.objective(problem.origin)
         # Early stopping chose no iterations. An infinite penalty takes one, which does not move.
-        history = [objective] * (1 if self.early_stopping else 2)
+        history = [objective] * (1 if self._stops_early else 2)
         self._record(Solution(problem.origin, history, "converged"), objective)
         frame = problem.frame
         if not self.standardize:
             frame = replace(frame, factors=np.ones_like(frame.factors))
-        return frame.to_map(frame.origin, problem.settings.normalize)
+        return self._about_the_mean(frame, frame.to_map(frame.origin, problem.settings.normalize))
 
     def _start(self, problem: Problem) -> Array:
         if not hasattr(self, "_stream_"):
@@ -250,8 +269,9 @@ class ContrastiveMetric(Iterative, LinearLearner):
             rows = self._check_rows(X) if resume else self._check_training_rows(X)
             name = type(self).__name__
             supervision = read_supervision(y, None, rows.shape[0], self.learns_from, name)
+            settled, rows, _ = self._settle(rows, supervision)
             X, matches = self._matches(rows, supervision)
-            settings = self._settings(X)
+            settings = settled._settings(X)
             if resume:
                 settings = settings._replace(normalize=isinstance(self._map_, CosineMap))
                 stream, frame = self._stream_, self._stream_.frame(self.components_)
@@ -266,7 +286,7 @@ class ContrastiveMetric(Iterative, LinearLearner):
             objective, self.objective_error_ = problem.objective(A)
             history = [*getattr(self, "objective_history_", [objective]), objective]
             self._record(Solution(A, history, "converged"), objective)
-            self._adopt(problem.to_map(A), X)
+            self._adopt(self._about_the_mean(frame, problem.to_map(A)), X)
         return self
 
     def _check_state(self) -> None:

@@ -9,7 +9,6 @@ import numpy as np
 from fastml._data.blocks import Blocks
 from fastml._data.parameters import COUNT, FRACTION, NONE, one_of
 from fastml._data.population import Population
-from fastml._data.products import embed
 from fastml._data.supervision import Labels
 from fastml._data.training import TrainingSet
 from fastml._data.tuples import Triplets, on_named_rows
@@ -21,7 +20,6 @@ from fastml._linear.lmnn.passes import Settings, run_passes
 from fastml._linear.lmnn.sampled import SampledFit
 from fastml._linear.problem import LinearProblem
 from fastml._maps.linear import LinearMap
-from fastml._optimize.overfitting import Agreement
 from fastml._optimize.solvers import Solution, Stopping
 from fastml._optimize.triplets import EDGE_BYTES, LISTED_EDGE_BYTES, Loss, weights_by_target
 from fastml._typing import Array, Rows, Seed
@@ -57,17 +55,20 @@ class LMNN(Weighted, LinearDescent):
         "identity", "pca", "lda" or "random", each scaled to suit the margin. "auto" is the
         identity at full rank, LDA for fewer components than classes, and else PCA; like
         those, it first brings the columns to a similar spread. An array is used as it is.
-    standardize : bool, default=False
-        Pick the first targets among standardized rows. L still applies to raw ones.
+    standardize : bool or "auto", default="auto"
+        Whether the plain metric, which picks the first targets, is that of standardized columns.
+        L still applies to raw ones. "auto" standardizes if the columns' units plainly differ,
+        and for the fit moves any stray rows in to the others' range.
     max_impostors : int, default=4_000_000
         About the most (row, impostor) pairs held at once, at 30 bytes each. Beyond it, steps
         follow a weighted sample of them; `objective_` still counts them all.
     penalty : float or "auto", default=0.0
         Adds ``penalty * n_samples * |L - L0|**2 / |L0|**2``, for the L0 of the plain metric,
         which is then the start too. "auto" chooses on held-out rows, and sets `penalty_`.
-    early_stopping : bool, default=False
-        Choose the iterations and the passes by the neighbours of held-out rows, and then fit
-        all the rows. If the plain metric does as well, it is kept, and `n_iter_` is 0.
+    early_stopping : bool or "auto", default="auto"
+        False is the paper's fit. "auto" is too, unless held-out rows of the classes show it to be
+        worse than no learning; then it is held back. True always chooses the iterations and the
+        passes on held-out rows. If the plain metric does best, it is kept, and `n_iter_` is 0.
     max_queries : int, "auto" or None, default="auto"
         The most rows whose terms a step uses; None is all, and "auto" is 45,000. With more
         rows, a sample grows up to this size while that lowers the objective. Beyond 200,000
@@ -93,6 +94,10 @@ class LMNN(Weighted, LinearDescent):
     ----------
     components_ : ndarray of shape (n_components, n_features)
         L, ordered by the variance of its outputs.
+    offset_ : ndarray of shape (n_components,)
+        `transform` returns ``L x - offset_``, which is near 0 for a typical row.
+    adjustments_ : dict
+        The parameters that `early_stopping` changed; empty for the paper's fit.
     targets_ : ndarray of shape (n_samples, n_neighbors)
         The last pass's targets, as row indices; -1 where a class is too small, and beyond
         200,000 rows for all but the sample that estimates the objective.
@@ -116,7 +121,7 @@ class LMNN(Weighted, LinearDescent):
     >>> from sklearn.datasets import load_wine
     >>> from fastml import LMNN
     >>> X, y = load_wine(return_X_y=True)
-    >>> LMNN(n_components=2, standardize=True).fit_transform(X, y).shape
+    >>> LMNN(n_components=2).fit_transform(X, y).shape
     (178, 2)
     """
 
@@ -147,10 +152,10 @@ class LMNN(Weighted, LinearDescent):
         loss: str = "hinge",
         n_passes: int = 1,
         init: Any = "auto",
-        standardize: bool = False,
+        standardize: bool | str = "auto",
         max_impostors: int = 4_000_000,
         penalty: float | str = 0.0,
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         max_queries: int | str | None = "auto",
         max_iter: int = 1000,
         tol: float = 1e-4,
@@ -203,9 +208,6 @@ class LMNN(Weighted, LinearDescent):
         solution, near = run_passes(train, problem, self._settings(), stopping)
         self.targets_ = train.for_each_input_row(np.append(train.origin, -1)[near.targets], -1)
         self.target_weights_ = train.for_each_input_row(near.weights / train.copies[:, None], 0.0)
-        if self.n_passes > 1:  # a pass may pick worse targets than the one before, and so on
-            Z = embed(problem.values, solution.point)
-            Agreement.of(train.codes, problem.X, Z, "sqeuclidean").warn_of_harm(type(self).__name__)
         return solution
 
     def _minimize_by_sampling(

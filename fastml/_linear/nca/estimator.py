@@ -38,8 +38,8 @@ class NCA(LinearDescent):
     init : str or array of shape (n_components, n_features), default="auto"
         As in `LMNN`, but that "auto" is "lda" for fewer features than classes. A named start is
         scaled so that its outputs vary by about 1.
-    standardize : bool, default=False
-        Start from standardized rows. L still applies to raw ones.
+    standardize : bool or "auto", default="auto"
+        As in `LMNN`.
     penalty, early_stopping
         As in `LMNN`.
     max_queries : int, "auto" or None, default="auto"
@@ -77,9 +77,9 @@ class NCA(LinearDescent):
         n_components: int | None = None,
         *,
         init: Any = "auto",
-        standardize: bool = False,
+        standardize: bool | str = "auto",
         penalty: float | str = 0.0,
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         max_queries: int | str | None = "auto",
         max_iter: int = 200,
         tol: float = 1e-4,
@@ -176,14 +176,16 @@ class NCA(LinearDescent):
         self
             Its `objective_` is that of this batch.
         """
-        if self.penalty or self.early_stopping:
+        if self.penalty or self.early_stopping not in (False, "auto"):
             raise ValueError("partial_fit takes no penalty or early_stopping. Leave them out.")
         resume = hasattr(self, "_map_")
         with self._fitting(resume):
             rows = self._check_rows(X) if resume else self._check_training_rows(X)[:]
-            batch = training_set(rows, Labels.of(y, rows.shape[0]))
+            labels = Labels.of(y, rows.shape[0])
+            settled, rows, survey = self._settle(rows, labels)
+            batch = training_set(rows, labels)
             if not resume:
-                problem = self._preparation(batch.X, batch.codes)(batch.X, batch.codes)
+                problem = settled._preparation(batch.X, batch.codes)(batch.X, batch.codes)
                 self._map_ = LinearMap(problem.components(self._start(problem, 0.0)[0]))
             if not hasattr(self, "_stream_"):
                 spread = column_moments(batch.X)[1]
@@ -191,12 +193,13 @@ class NCA(LinearDescent):
                 self._stream_ = Stream.starting_at(self.components_, factors)
             seed = draw_seed(self.random_state)
             self._stream_, L = self._stream_.after(batch, self.components_, seed)
-            self._adopt(LinearMap(L), rows)
+            self._adopt(self._centred(LinearMap(L), survey), rows)
             features = Features(batch.X.astype(np.float64))
             loss = SoftNeighborLoss(features, ClassSearch.of(batch), False, batch.weights)
             value, self.objective_error_ = loss.exact_value(np.ascontiguousarray(L.T)), 0.0
             history = [*getattr(self, "objective_history_", [value]), value]
             self._record(Solution(L, history, "converged"), value)
+            self.adjustments_ = {}
         return self
 
     def _check_state(self) -> None:

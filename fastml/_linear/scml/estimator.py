@@ -22,6 +22,7 @@ from fastml._linear.frame import Frame
 from fastml._linear.from_tuples import Descent, FromTuples
 from fastml._linear.scml.bases import BASES_PER_FEATURE, checked_bases, local_discriminants
 from fastml._linear.scml.loss import CompositionLoss
+from fastml._maps.map import Map
 from fastml._maps.scaler import Scaler
 from fastml._optimize.edges import Edges
 from fastml._optimize.solvers import Solution
@@ -94,8 +95,8 @@ class SCML(FromTuples):
         n_impostors: int = 10,
         bases: Any = "auto",
         beta: float = 1e-4,
-        standardize: bool = False,
-        early_stopping: bool = False,
+        standardize: bool | str = "auto",
+        early_stopping: bool | str = "auto",
         max_iter: int = 500,
         tol: float = 1e-4,
         warm_start: bool = False,
@@ -112,6 +113,11 @@ class SCML(FromTuples):
             X = scale_columns(X.astype(np.float64, copy=False), Scaler.standardizing(X).factors)
         counts = min(self.n_neighbors, most), min(self.n_impostors, most)
         return neighbor_triplets(*ClassSearch.of(train).neighbors(X, *counts))
+
+    def _learn_plain(self, X: Rows, y: Labels, plain: Any) -> Map:
+        self.learn_map(X, y)
+        self.bases_, self.weights_ = plain.components, np.ones(plain.n_outputs)
+        return plain
 
     def _descent(self, X: Rows, tuples: Tuples, rng: np.random.RandomState) -> Descent:
         frame, comparisons = Frame.of(X, standardize=self.standardize), as_quadruplets(tuples, rng)

@@ -7,14 +7,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastml._data.clusters import cluster_centres
-from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NON_NEGATIVE
+from fastml._data.parameters import COUNT, NON_NEGATIVE
 from fastml._data.supervision import Labels
 from fastml._early_stopping import EarlyStopping
 from fastml._iterative import Iterative
 from fastml._local.plml import stages
 from fastml._local.span import fit_span, require_local_memory
 from fastml._maps.local import BlendedMap
-from fastml._optimize.overfitting import warn_of_few_rows
 from fastml._optimize.triplets import Loss
 from fastml._sampling import Sampling, listed_triplets_objective
 from fastml._search.index import RowIndex
@@ -74,7 +73,6 @@ class PLML(EarlyStopping, Sampling, Iterative, WithComponents):
         "pull_weight": NON_NEGATIVE,
         "n_neighbors": COUNT,
         "n_impostors": COUNT,
-        "standardize": BOOLEAN | AUTO,
     }
     n_anchors: int
     locality: float
@@ -83,7 +81,6 @@ class PLML(EarlyStopping, Sampling, Iterative, WithComponents):
     pull_weight: float
     n_neighbors: int
     n_impostors: int
-    standardize: bool | str
     random_state: Seed
 
     def __init__(
@@ -97,7 +94,7 @@ class PLML(EarlyStopping, Sampling, Iterative, WithComponents):
         n_neighbors: int = 3,
         n_impostors: int = 10,
         standardize: bool | str = "auto",
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         max_queries: int | str | None = "auto",
         max_iter: int = 300,
         tol: float = 1e-3,
@@ -131,7 +128,6 @@ class PLML(EarlyStopping, Sampling, Iterative, WithComponents):
         bases = stages.Bases(points, train, weights, self.n_neighbors, self.n_impostors)
         with self._stopping() as stopping:
             solution = bases.solve(self.alpha, self.pull_weight, start, stopping)
-        warn_of_few_rows("PLML", train)
         fitted = BlendedMap(span, anchors, solution.point, points, weights)
         value, self.objective_error_ = solution.history[-1], 0.0
         if population is not None:

@@ -32,6 +32,8 @@ def migrate(state: dict[str, Any], kind: type) -> dict[str, Any]:
             attributes.pop("categories_", None), attributes["n_features_in_"]
         )
         stored["summary"] = _summary(attributes.get("validation_scores_"))
+    if "map" in stored and is_kind(kind, "ContrastiveMetric"):
+        attributes["mean_"] = _contrastive_mean(stored, attributes["n_features_in_"])
     if "batches" in stored:
         stored = _predictor(stored, parameters["weights"], attributes)
     parts = {"parameters": parameters, "attributes": attributes, "stored": stored, "other": {}}
@@ -45,6 +47,12 @@ def _reader(categories: list[Array | None] | None, width: int) -> Part:
         if levels is not None
     ]
     return tagged(LiteralReader.tag, width=len(categories) if categories else width, blocks=blocks)
+
+
+def _contrastive_mean(stored: dict[str, Any], n_features: int) -> Array:
+    """Only a learned map of unit outputs had a centre, which its stream kept."""
+    is_centred = stored["map"]["tag"] == "cosine" and "stream" in stored
+    return stored["stream"]["fields"]["mean"] if is_centred else np.zeros(n_features)
 
 
 def _summary(scores: dict[str, float] | None) -> Part:
