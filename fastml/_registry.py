@@ -4,42 +4,29 @@ This feeds the exports, loading, the command line, the shared tests and the benc
 imports nothing, so that the kernels need not wait for scikit-learn.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
-
-
-class Method(NamedTuple):
-    """A named learner: its module, and the settings that suit a table's raw columns."""
-
-    module: str
-    for_tables: Mapping[str, Any] = {}
-
-
-_STANDARDIZED = {"standardize": True}
-
 METHODS = {
-    "SBFIML": Method("_anchor.sbfiml"),
-    "SBFIMLCV": Method("_anchor.sbfiml_cv"),
-    "LMNN": Method("_linear.lmnn.estimator", _STANDARDIZED),
-    "FBLMNN": Method("_linear.fblmnn", _STANDARDIZED),
-    "NCA": Method("_linear.nca.estimator", _STANDARDIZED),
-    "ITML": Method("_linear.itml", _STANDARDIZED),
-    "MMC": Method("_linear.mmc", _STANDARDIZED),
-    "SDML": Method("_linear.sdml", _STANDARDIZED),
-    "LSML": Method("_linear.lsml", _STANDARDIZED),
-    "SCML": Method("_linear.scml.estimator", _STANDARDIZED),
-    "RCA": Method("_linear.rca", _STANDARDIZED),
-    "LFDA": Method("_linear.lfda", _STANDARDIZED),
-    "MLKR": Method("_linear.mlkr"),
-    "Covariance": Method("_linear.covariance"),
-    "ContrastiveMetric": Method("_linear.contrastive.estimator", _STANDARDIZED),
-    "Chi2LMNN": Method("_anchor.chi2_lmnn"),
-    "SBMML": Method("_anchor.sbmml"),
-    "KML": Method("_anchor.kml"),
-    "GLML": Method("_local.glml"),
-    "PLML": Method("_local.plml.estimator"),
+    "SBFIML": "_anchor.sbfiml",
+    "SBFIMLCV": "_anchor.sbfiml_cv",
+    "LMNN": "_linear.lmnn.estimator",
+    "FBLMNN": "_linear.fblmnn",
+    "NCA": "_linear.nca.estimator",
+    "ITML": "_linear.itml",
+    "MMC": "_linear.mmc",
+    "SDML": "_linear.sdml",
+    "LSML": "_linear.lsml",
+    "SCML": "_linear.scml.estimator",
+    "RCA": "_linear.rca",
+    "LFDA": "_linear.lfda",
+    "MLKR": "_linear.mlkr",
+    "Covariance": "_linear.covariance",
+    "ContrastiveMetric": "_linear.contrastive.estimator",
+    "Chi2LMNN": "_anchor.chi2_lmnn",
+    "SBMML": "_anchor.sbmml",
+    "KML": "_anchor.kml",
+    "GLML": "_local.glml",
+    "PLML": "_local.plml.estimator",
 }
-ESTIMATORS = {name: method.module for name, method in METHODS.items()} | {
+ESTIMATORS = METHODS | {
     "AutoMetric": "_auto.metric",
     "MetricKNNClassifier": "_neighbors.classifier",
     "MetricKNNRegressor": "_neighbors.regressor",

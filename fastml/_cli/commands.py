@@ -6,6 +6,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 import fastml
 from fastml._cli import data, methods, output, queries, report
 from fastml._cli.table import Sheet
+from fastml._storage.locks import locked
 from fastml._typing import Array, Table
 
 _FEW_ROWS = 1000  # up to here, cross-validation is repeated by default
@@ -42,7 +44,6 @@ def compare(options: Namespace) -> None:
         scoring=options.scoring,
         cv=options.folds,
         n_repeats=options.repeats or (3 if len(table.y) <= _FEW_ROWS else 1),
-        test="corrected_t",
         random_state=options.seed,
     )
     learners = {name: methods.learner(name) for name in names}
@@ -90,7 +91,8 @@ def fit(options: Namespace) -> None:
         table.groups,
     )
     queries.Origin(table.targets, options.missing, table.skipped).store(model)
-    model.save(options.output)
+    with locked(options.output):  # or an `add` that is under way would put the old model back
+        model.save(options.output)
     print(report.of_fit(options, table, model))
 
 
@@ -133,6 +135,14 @@ def transform(options: Namespace) -> None:
 def add(options: Namespace) -> None:
     """Index more rows under a model's metric, without learning it again."""
     output.check_destination(options.output, options.table)
+    # In place, a run waits and then reads the other's rows too. From another model, it would
+    # write over them.
+    in_place = Path(options.model).resolve() == Path(options.output).resolve()
+    with locked(options.output, wait=in_place):
+        _add(options)
+
+
+def _add(options: Namespace) -> None:
     model = _predictor(options.model)
     origin, before = queries.Origin.of(model), getattr(model, "classes_", None)
     whole = data.with_data(queries.read_sheet(options, model))

@@ -11,7 +11,6 @@ from fastml._cli.arguments import BASELINE, CLASS_NAMES
 from fastml._cli.data import Labelled
 from fastml._cli.frames import faults, require_numbers
 from fastml._columns.dates import elapsed
-from fastml._registry import METHODS
 from fastml._typing import Table
 
 
@@ -45,10 +44,7 @@ def learner(name: str, settings: Sequence[str] = ()) -> Any:
     """The named method, with NAME=VALUE `settings`."""
     if name == BASELINE:
         return _plain_encoder()
-    if name == "auto":
-        method = fastml.AutoMetric()
-    else:
-        method = getattr(fastml, CLASS_NAMES[name])(**METHODS[CLASS_NAMES[name]].for_tables)
+    method = fastml.AutoMetric() if name == "auto" else getattr(fastml, CLASS_NAMES[name])()
     for setting in settings:
         parameter, equals, text = setting.partition("=")
         if not equals or parameter not in method.get_params():

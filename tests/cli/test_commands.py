@@ -3,6 +3,9 @@ import json
 import shlex
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 
@@ -15,8 +18,10 @@ from openpyxl.utils.escape import unescape
 from sklearn.datasets import dump_svmlight_file
 
 import fastml
-from fastml._cli.arguments import NAMES
+from fastml._cli import commands
+from fastml._cli.arguments import NAMES, parser
 from fastml._cli.main import main
+from fastml._storage.locks import locked
 
 
 @pytest.fixture
@@ -88,7 +93,7 @@ def test_predict_matches_columns_by_name_and_keeps_labels_as_text(run, table):
 def test_transform_is_the_librarys(run, table):
     run("fit t.csv --target kind --output m --method LMNN --set n_components=2 --set init=pca")
     assert run("transform m t.csv --output z.csv") == (0, "", "")
-    expected = fastml.LMNN(n_components=2, init="pca", standardize=True).fit_transform(
+    expected = fastml.LMNN(n_components=2, init="pca").fit_transform(
         table[list("abcd")], table.kind
     )
     assert_allclose(pd.read_csv("z.csv"), expected, atol=1e-9)
@@ -216,7 +221,7 @@ def test_a_search_score_is_the_librarys(run, table):
     found = json.loads(
         run("compare t.csv --target kind --methods nca --scoring map_at_r --json")[1]
     )
-    learner, X = fastml.NCA(standardize=True, random_state=0), table[list("abcd")]
+    learner, X = fastml.NCA(random_state=0), table[list("abcd")]
     expected = fastml.compare([learner], X, table.kind, cv=5, n_repeats=3, scoring="map_at_r")
     assert_allclose(found["methods"][1]["scores"], expected.scores[0])
 
@@ -259,6 +264,30 @@ def test_add_indexes_a_new_class(run, table):
     )
     assert rows(run("predict m t.csv --neighbors 1")[1])[-1][:3] == ["-1", "150", "-1"]
     assert run("transform m t.csv") == before
+
+
+def test_two_adds_to_one_file_keep_each_others_rows(run, table, monkeypatch):
+    run("fit t.csv --target kind --output m --method rca")
+    load, both_have_read = fastml.load, threading.Barrier(2)
+
+    def load_and_linger(path):
+        model = load(path)
+        with suppress(threading.BrokenBarrierError):
+            both_have_read.wait(0.5)  # in vain, if the other waits for its turn
+        return model
+
+    monkeypatch.setattr(fastml, "load", load_and_linger)
+    options = parser().parse_args(["add", "m", "t.csv", "--output", "m"])
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(commands.add, [options] * 2))
+    assert load("m").n_samples_fit_ == 450
+
+
+def test_add_does_not_write_over_what_another_is_writing(run, table):
+    run("fit t.csv --target kind --output m --method rca")
+    with locked("both"):
+        status, _, said = run("add m t.csv --output both")
+    assert status and "Another command" in said and not Path("both").exists()
 
 
 def test_add_to_a_model_whose_classes_are_numbers(run, iris):
