@@ -125,3 +125,19 @@ def test_a_refusal_leaves_the_earlier_file(iris, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="fewer components"):
         quick("LMNN").fit(*iris).to_onnx(path)
     assert path.read_text() == "earlier"
+
+
+@pytest.mark.parametrize("kind", ["flags", "words", "whitened"])
+def test_the_defaults_other_maps(kind, rng, agree):
+    y = np.arange(120) % 12
+    if kind == "flags":
+        X = rng.normal(size=(120, 4))
+        learner, tag = fastml.AutoMetric().fit(X, X[:, :2] > 0), "logistic"
+    elif kind == "words":
+        X = np.eye(6000)[y] + np.eye(6000)[rng.integers(6000, size=120)] / 9
+        learner, tag = fastml.AutoMetric().fit(X[:60], y[:60]), "folded"
+    else:
+        X = rng.normal(size=(12, 20))[y] + rng.normal(size=(120, 20)) * np.repeat([9, 0.3], [3, 17])
+        learner, tag = fastml.AutoMetric(generalize="classes").fit(X, y), "damped"
+    assert f"'{tag}'" in str(learner.__getstate__())
+    agree(learner, X)

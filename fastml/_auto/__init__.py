@@ -1,1 +1,1 @@
-"""The default learner and its recipe."""
+"""The default learner: its candidates, and the choice among them."""

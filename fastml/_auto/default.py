@@ -8,8 +8,9 @@ from scipy import sparse
 
 from fastml._auto.importances import importances
 from fastml._auto.scalings import compact, scalings
-from fastml._auto.selection import Selected, select_metric
+from fastml._auto.selection import select_metric
 from fastml._auto.summary import Log, counted
+from fastml._auto.trials import Selected
 from fastml._auto.views.view import Problem, plain_view
 from fastml._data.columns import Categories
 from fastml._maps.columns import ColumnEncoder

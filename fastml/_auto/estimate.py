@@ -82,14 +82,14 @@ class Estimator:
 
     def trial_guesses(self, terms: list[Term]) -> Array:
         """What a small estimate says of the rows that are `tried`."""
-        sums = self._blend([self._trial(term) for term in terms], self.tried)[0]
-        return linked(self.task.link, self._calibrate(sums, self.tried)[0])
+        fits = [self._trial(term) for term in terms]
+        return linked(self.task.link, self._blind_logits(fits, self.tried))
 
     def fit(self, terms: list[Term]) -> Estimate:
         """The blend of the terms that earn a share."""
         fits, most = [self._trial(term) for term in terms], MOST_ALL_HELD
         if not self.is_small:
-            shares = self._blend(fits, self.tried)[1].mean(axis=1)
+            shares = self._shares(fits, self.tried).mean(axis=1)
             kept = np.sort(np.argsort(-shares, kind="stable")[:_MOST_TERMS])
             kept = kept[shares[kept] > 0]
             if terms[kept[0]].view:  # only a term that learned no view can leave out every anchor
@@ -100,8 +100,7 @@ class Estimator:
                 self._fit(term, self.held, most, fits[at].ridge, judges_all=at == kept[0])
                 for term, at in zip(terms, kept, strict=True)
             ]
-        sums, shares = self._blend(fits, self.held)
-        logits, calibration = self._calibrate(sums, self.held)
+        shares, calibration = self._weigh(fits, self.held)
         kept_terms, parts = [], []
         for term, fit, factors in zip(terms, fits, shares * calibration.slopes[0], strict=True):
             if factors.any():
@@ -123,7 +122,7 @@ class Estimator:
         left_out[np.searchsorted(rows, fits[0].rows)] += fits[0].guesses * calibration.slopes[0]
         if fitted.slopes is not None:
             left_out += self.problem.X[rows] @ fitted.slopes
-        left_out[np.searchsorted(rows, self.held)] = logits
+        left_out[np.searchsorted(rows, self.held)] = self._blind_logits(fits, self.held)
         return Estimate(fitted, rows, linked(self.task.link, left_out), parts)
 
     def _error(self, fit: _Fit) -> float:
@@ -183,30 +182,49 @@ class Estimator:
         view = term.view.final if term.view else None
         return self._ridge(term, view, rows, 0, True).solve(ridge).term
 
-    def _blend(self, fits: list[_Fit], rows: Array) -> tuple[Array, Array]:
-        """The rows' blended guesses, and each fit's share of each output. Classes share alike."""
-        guesses = np.array([fit.guesses[np.searchsorted(fit.rows, rows)] for fit in fits])
-        weights, t = self.task.capped_weights, self.task.n_outputs
+    @staticmethod
+    def _guesses(fits: list[_Fit], rows: Array) -> Array:
+        return np.array([fit.guesses[np.searchsorted(fit.rows, rows)] for fit in fits])
+
+    def _shares(self, fits: list[_Fit], rows: Array) -> Array:
+        """Each fit's share of each output. Classes share alike."""
+        guesses, weights, t = (
+            self._guesses(fits, rows),
+            self.task.capped_weights,
+            self.task.n_outputs,
+        )
         truth = self.task.matrix(rows) - self.task.mean(weights)
         blocks = [slice(None)] if self.task.n_classes else [slice(j, j + 1) for j in range(t)]
-        shares = np.empty((len(fits), t))
+        shares = np.empty((t, len(fits)))
         for block in blocks:
-            shares[:, block] = blend_shares(guesses[..., block], truth[:, block], weights[rows])[
-                :, None
-            ]
-        return np.einsum("mnt,mt->nt", guesses, shares), shares
+            shares[block] = blend_shares(guesses[..., block], truth[:, block], weights[rows])
+        return shares.T
 
-    def _calibrate(self, sums: Array, rows: Array) -> tuple[Array, Calibration]:
-        """The rows' logits or values, from the kernels' sums and any discriminant."""
-        task, weights = self.task, self.task.capped_weights
+    def _scores(self, fits: list[_Fit], shares: Array, rows: Array) -> Array:
+        """What is calibrated: the blended guesses, and any discriminant's scores."""
+        blended = np.einsum("mnt,mt->nt", self._guesses(fits, rows), shares)
+        if isinstance(self.task, Classes) and not self.problem.is_sparse:
+            return np.array([blended, self._discriminant[np.searchsorted(self.held, rows)]])
+        return blended[None]
+
+    def _weigh(self, fits: list[_Fit], rows: Array) -> tuple[Array, Calibration]:
+        """The shares and the calibration that suit these rows."""
+        task, shares = self.task, self._shares(fits, rows)
+        weights, prior = task.capped_weights[rows], task.mean(task.capped_weights)
         if task.link == "identity":
-            calibration = Calibration(np.ones((1, task.n_outputs)), task.mean(weights))
-            return calibration.logits(sums[None]), calibration
-        scores = sums[None]
-        if isinstance(task, Classes) and not self.problem.is_sparse:
-            scores = np.array([sums, self._discriminant[np.searchsorted(self.held, rows)]])
-        found = calibrate(scores, task.matrix(rows), weights[rows], task.mean(weights), task.link)
-        return found.logits(scores), found
+            return shares, Calibration(np.ones((1, task.n_outputs)), prior)
+        scores = self._scores(fits, shares, rows)
+        return shares, calibrate(scores, task.matrix(rows), weights, prior, task.link)
+
+    def _blind_logits(self, fits: list[_Fit], rows: Array) -> Array:
+        """Each half's, as the other half weighs the fits: on its own rows, luck would flatter it."""
+        logits = np.empty((len(rows), self.task.n_outputs))
+        halves = np.unique(self.task.group_codes[rows], return_inverse=True)[1] % 2
+        for half in np.unique(halves):
+            own = halves == half
+            shares, calibration = self._weigh(fits, rows if own.all() else rows[~own])
+            logits[own] = calibration.logits(self._scores(fits, shares, rows[own]))
+        return logits
 
     @cached_property
     def _discriminant(self) -> Array:

@@ -38,7 +38,7 @@ _MOST_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**24, 20_000, 100_000
 
 
 class AutoMetric(Transformer):
-    """The best metric that fastml can learn with no settings. Its recipe may improve.
+    """The best metric that fastml can learn with no settings. It may improve in any release.
 
     It takes arrays, CSR matrices and data frames as they are: with text, categories, booleans,
     dates and gaps. Every choice is made on held-out rows, and the plain metric is always a

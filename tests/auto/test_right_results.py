@@ -158,3 +158,8 @@ def test_a_pipelines_steps_get_the_weights(learner, wine):
 def test_repeating_every_row_does_not_flatter_the_score(rng):
     X, y = rng.normal(size=(200, 1)).repeat(3, axis=0), rng.integers(2, size=200).repeat(3)
     assert AutoMetric().fit(X, y).validation_scores_["chosen"] < 0.62
+
+
+def test_few_rows_of_noise_are_not_flattered_on_average(rng):
+    fits = (AutoMetric().fit(rng.normal(size=(60, 10)), np.arange(60) % 2) for _ in range(20))
+    assert np.mean([fit.validation_scores_["chosen"] for fit in fits]) < 0.53
