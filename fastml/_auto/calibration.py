@@ -71,7 +71,7 @@ def calibrate(scores: Array, truth: Array, weights: Array, prior: Array, link: s
     def fit(start: Array, own: Array) -> Array:
         start = np.pad(start, (0, 2 * len(own)))
         bounds = [(0, None)] * m + [(None, None)] + [(0, None), (None, None)] * len(own)
-        options = {"jac": True, "method": "L-BFGS-B", "bounds": bounds, "tol": 1e-8}
+        options = {"jac": True, "method": "L-BFGS-B", "bounds": bounds, "tol": 1e-7}
         return optimize.minimize(loss, start, (own,), **options).x
 
     own = np.empty(0, np.int64)

@@ -24,7 +24,7 @@ from fastml._typing import Array
 
 _TRIAL_ROWS = 1000
 _MOST_ANCHORS, _MOST_TERMS = 5600, 2  # m terms get the first over sqrt(m) each
-_RAMPS_EACH, _RAMPS_IN_ALL, _WIDEST_WITH_RAMPS = 8, 320, 512
+_RAMPS_EACH, _RAMPS_IN_ALL, _WIDEST_WITH_RAMPS = 8, 320, 256
 _LEAST_START, _FAR_BEHIND = 0.1 / 16, 1.2
 _SHARPNESS = 1.5  # a search gains from rows that are more decided than their probabilities
 _SHRINKAGE = 3.0  # of the discriminant

@@ -14,7 +14,7 @@ from fastml._supervision.targets import Targets
 from fastml._typing import Array
 
 MOST_OUTPUTS = 2048  # of any kernel fit
-_ROUNDS = 3
+_ROUNDS, _FEWEST_OF_A_CLASS = 3, 8
 _MOST_ROWS, _MOST_DIMENSIONS = 1500, 128
 _ROWS_FOR_RIDGE, _LEAST_RIDGE, _ROWS_FOR_GRADIENTS = 300, 1e-3, 500
 
@@ -55,7 +55,11 @@ def _power(matrix: Array, exponent: float) -> Array:
 
 
 def _suits(problem: Problem) -> bool:
-    return isinstance(problem.task, Targets) and problem.task.n_outputs <= MOST_OUTPUTS
+    """On wide rows it is slow, and half of a tiny class gives a kernel no slope to follow."""
+    task, is_wide = problem.task, problem.X.shape[1] > _MOST_DIMENSIONS
+    if not isinstance(task, Targets) or task.n_outputs > MOST_OUTPUTS:
+        return False
+    return not is_wide or len(task) >= _FEWEST_OF_A_CLASS * (task.n_classes or 1)
 
 
 CANDIDATE = Candidate(_learn, _suits, projects=True)
