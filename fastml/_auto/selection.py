@@ -7,6 +7,7 @@ from fastml._auto.views import CANDIDATES
 from fastml._auto.views.feature_machine import MOST_OUTPUTS
 from fastml._auto.views.view import Problem, View, plain_view
 from fastml._select.choice import select
+from fastml._select.scores import is_clear_gain
 from fastml._supervision.targets import Targets
 from fastml._supervision.voting import vote
 
@@ -41,16 +42,22 @@ def select_metric(
 
 
 def _learned_views(plain: View, trials: Trials, log: Log) -> list[View]:
-    """Each candidate's, unless it is slow and a sketch of it trails the best so far."""
+    """Each candidate's, unless it is slow and a sketch of it promises nothing."""
     problem, views = trials.problem, list[View]()
     for candidate in log.steps([each for each in CANDIDATES if each.suits(problem)], "views"):
-        if (sketch := candidate.sketch(problem)) is not None:
-            leader = select(map(Metric, [plain, *views]), trials.score).winner
-            rough = (trials.score(Metric(view)).value for view in sketch.views(problem))
-            if max(rough) < trials.score(leader).value:
-                continue
-        views += candidate.views(problem)
+        sketch = candidate.sketch(problem)
+        if sketch is None or _promises(next(sketch.views(problem)), [plain, *views], trials):
+            views += candidate.views(problem)
     return views
+
+
+def _promises(sketch: View, others: list[View], trials: Trials) -> bool:
+    """Where the estimate sees most rows it will do most of the work, so a sketch must lead."""
+    own = trials.score(Metric(sketch))
+    best = max((trials.score(Metric(view)) for view in others), key=lambda each: each.value)
+    if len(trials.problem.task) <= _ALWAYS_ESTIMATED:
+        return is_clear_gain(own.measured - best.measured, own.weights, own.groups)
+    return not is_clear_gain(best.measured - own.measured, own.weights, own.groups)
 
 
 def _estimate(views: list[View], best: Metric, trials: Trials) -> tuple[Estimate | None, bool]:
