@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastml._columns.blocks import Part, Text
+from fastml._columns.families import families
 from fastml._columns.hashes import mixed
 from fastml._maps.stored import Stored, expect
 from fastml._typing import Array
@@ -14,6 +15,7 @@ from fastml._typing import Array
 _CHANCE_SHARE = 0.1
 _SHORTEST_SENTENCE = 30  # characters
 _FEWEST_SPACES, _AGREEING_SHARE = 5, 0.9
+_MOST_CHANCE_REPEATS = 3
 
 
 def row_keys(parts: Iterable[Part], n_rows: int) -> tuple[Array, Array]:
@@ -31,20 +33,47 @@ def row_keys(parts: Iterable[Part], n_rows: int) -> tuple[Array, Array]:
     return keys, n_rows * chance < _CHANCE_SHARE * _counts(keys)
 
 
-def subjects(parts: Iterable[Part], target_keys: Array) -> tuple[Part, Array] | None:
-    """A column whose recurring sentences each have one target, and the rows that hold those.
+class Subjects(NamedTuple):
+    """The rows that a text column shows to be of recurring subjects."""
+
+    position: int
+    rows: Array  # whether each is one of those
+    keys: Array  # a hash of each row's subject
+
+
+def subjects(parts: Iterable[Part], target_keys: Array, are_classes: bool) -> Subjects | None:
+    """Those of the column that has most: near copies, and recurring sentences with one target.
 
     Such a text describes a subject with several rows. One of them would give the others away.
     """
-    for part in parts:
-        if isinstance(part.block, Text) and part.contents is not None:
-            is_sentence = np.array([text.count(" ") >= _FEWEST_SPACES for text in part.contents])
-            counts = _counts(part.codes)
-            rows = is_sentence[part.codes] & (counts > 1)
-            agree = _counts(mixed(part.codes, target_keys)) == counts
-            if rows.any() and agree[rows].mean() > _AGREEING_SHARE:
-                return part, rows
-    return None
+    texts = (part for part in parts if isinstance(part.block, Text) and part.contents is not None)
+    most = max(
+        (_subjects(part, target_keys, are_classes) for part in texts),
+        key=lambda s: s.rows.sum(),
+        default=None,
+    )
+    return most if most is not None and most.rows.any() else None
+
+
+def _subjects(part: Part, target_keys: Array, are_classes: bool) -> Subjects:
+    texts, codes = part.contents, part.codes
+    assert texts is not None
+    is_sentence = np.array([text.count(" ") >= _FEWEST_SPACES for text in texts])
+    counts = _counts(codes)
+    rows = is_sentence[codes] & (counts > 1)
+    agree = _counts(mixed(codes, target_keys)) == counts
+    if rows.any() and agree[rows].mean() <= _AGREEING_SHARE:
+        rows[:] = False
+    # A text that keeps recurring with other targets is a level, which new rows will have too.
+    some, sizes = np.unique(codes[agree | (counts <= _MOST_CHANCE_REPEATS)], return_counts=True)
+    firsts = np.arange(len(texts))
+    firsts[some] = some[families(texts[some], sizes, len(codes))]
+    if are_classes:  # a family that is most of its class is what new rows of that class look like
+        in_class = _counts(mixed(firsts[codes], target_keys))
+        is_class = 2 * in_class > np.maximum(_counts(target_keys), _counts(firsts[codes]))
+        firsts = np.where(np.isin(firsts, firsts[codes[is_class]]), np.arange(len(texts)), firsts)
+    rows |= (_counts(firsts) > 1)[codes]
+    return Subjects(part.block.position, rows, part._replace(codes=firsts[codes]).keys())
 
 
 def _counts(keys: Array) -> Array:

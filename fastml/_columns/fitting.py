@@ -162,10 +162,11 @@ def _training(parts: list[Part], supervision: Supervision | None, seed: int) -> 
     n_folds = int(np.clip(_FOLDS_TIMES_TARGETS // targets.shape[1], _FEWEST_FOLDS, _MOST_FOLDS))
     keys, are_copies = row_keys((part for part in parts if type(part.block) is not Ignored), n)
     described = None
-    if supervision is not None and groups is None and (found := subjects(parts, target_keys)):
-        part, rows = found
-        described = part.block.position if rows.mean() > _SHARE_OF_SUBJECTS else None
-        keys, are_copies = np.where(rows, part.keys(), keys), are_copies | rows
+    seeks_subjects = supervision is not None and groups is None
+    if seeks_subjects and (found := subjects(parts, target_keys, sparse.issparse(given))):
+        position, rows, subject_keys = found
+        described = position if rows.mean() > _SHARE_OF_SUBJECTS else None
+        keys, are_copies = np.where(rows, subject_keys, keys), are_copies | rows
     dealt = folds.deal(keys, are_copies, target_keys, groups, splits, n_folds, seed)
     n_maps = sum(part.contents is not None for part in parts)
     return Training(

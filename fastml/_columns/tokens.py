@@ -78,6 +78,13 @@ def text_tokens(texts: Sequence[str]) -> Tokens:
     return level_tokens(texts)._replace(words=words, pairs=pairs, ngrams=ngrams)
 
 
+def word_entries(texts: Sequence[str]) -> Entries:
+    """The words alone, of one batch of texts."""
+    starts, _, keys = _words(" ".join(texts) + " ")
+    rows = np.searchsorted(np.cumsum(sizes(texts)), starts, side="right")
+    return Entries(rows.astype(np.int32), keys)
+
+
 def _together(parts: list[Entries]) -> Entries:
     return Entries(*map(np.concatenate, zip(_NO_ENTRIES, *parts, strict=True)))
 

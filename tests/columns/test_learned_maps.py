@@ -18,6 +18,7 @@ import fastml
 from fastml import AutoMetric, MetricKNNClassifier, MetricKNNRegressor
 from fastml._columns import projection
 from fastml._columns.declared import Declared
+from fastml._columns.families import families
 from fastml._columns.fitting import Supervision, fit_reader
 from fastml._columns.ridge import cross_fit
 from fastml._columns.tfidf import Vocabulary
@@ -167,6 +168,51 @@ def test_a_subject_that_its_text_names_stays_easy(rng):
     X = pd.DataFrame({"text": np.array(sentences(rng, np.zeros(150, int)))[subjects]})
     X, y = X.assign(x=rng.normal(size=600)), rng.integers(2, size=150)[subjects]
     assert MetricKNNClassifier().fit(X[:450], y[:450]).score(X[450:], y[450:]) > 0.9
+
+
+def edited(rng, originals, n_edits=1):
+    """Rows of word numbers as texts, each with some words replaced."""
+    rows = originals.copy()
+    for _ in range(n_edits):
+        rows[np.arange(len(rows)), rng.integers(rows.shape[1], size=len(rows))] = rng.integers(
+            400, size=len(rows)
+        )
+    return pd.DataFrame({"text": [" ".join(WORDS[row]) for row in rows]})
+
+
+@pytest.mark.parametrize("wrong_share", [0, 0.1])
+def test_near_copies_are_held_out_together_and_stay_easy(wrong_share):
+    rng = np.random.default_rng(0)
+    originals, y = rng.integers(400, size=(400, 15)), rng.integers(2, size=200)
+    known, new = originals[:200], originals[200:]
+    noisy = y.repeat(4) ^ (rng.random(800) < wrong_share)
+    model = MetricKNNClassifier().fit(edited(rng, known.repeat(4, axis=0)), noisy)
+    assert model.learner_.validation_scores_["chosen"] < 0.62
+    assert model.predict_proba(edited(rng, new)).max(axis=1).mean() < 0.7
+    assert model.score(edited(rng, known), y) > 0.9
+
+
+@pytest.mark.parametrize(("n_copies", "n_words", "n_edits"), [(4, 15, 3), (30, 8, 1)])
+def test_families_are_found_whole_and_apart_under_a_common_heading(n_copies, n_words, n_edits):
+    rng = np.random.default_rng(0)
+    truth = np.arange(60).repeat(n_copies)
+    texts = edited(rng, rng.integers(400, size=(60, n_words))[truth], n_edits).text
+    texts = "thank you for writing to us , we will answer within two days : " + texts
+    found = families(texts.to_numpy(object), np.ones(len(truth)), len(truth))
+    assert_array_equal(truth[found], truth)
+    assert np.mean(found == n_copies * truth) > 0.95
+
+
+def test_a_chain_of_similar_texts_is_no_family():
+    texts = np.array([" ".join(WORDS[at : at + 12]) for at in range(0, 388, 2)], object)
+    assert np.bincount(families(texts, np.ones(len(texts)), 10**4)).max() < 10
+
+
+def test_near_copies_that_are_their_class_keep_their_score():
+    rng = np.random.default_rng(0)
+    y = np.arange(20).repeat(8)
+    metric = AutoMetric().fit(edited(rng, rng.integers(400, size=(20, 15))[y]), y)
+    assert metric.validation_scores_["chosen"] > 0.95
 
 
 @pytest.mark.parametrize("budget", [2**24, 4000])
