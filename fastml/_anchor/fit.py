@@ -14,6 +14,7 @@ from fastml._core.graph import TripletGraph
 from fastml._core.lbfgs import inner
 from fastml._data.population import Population
 from fastml._data.products import embed
+from fastml._learner.sampling import listed_triplets_objective
 from fastml._maps.anchor import AnchorMap
 from fastml._maps.similarity import Similarity
 from fastml._optimize.objective import to_points
@@ -21,7 +22,6 @@ from fastml._optimize.overfitting import Agreement
 from fastml._optimize.solvers import Solution
 from fastml._optimize.triplets import Loss
 from fastml._runtime.threads import active_threads
-from fastml._sampling import listed_triplets_objective
 from fastml._typing import Array, Rows
 
 

@@ -11,7 +11,7 @@ from fastml._anchor.placement import AUTO_ANCHORS, AnchoredRows
 from fastml._data.supervision import Labels
 from fastml._data.survey import Survey
 from fastml._data.training import TrainingSet
-from fastml._guard import Changes, Path, Trials
+from fastml._learner.guard import Changes, Path, Trials
 from fastml._maps.anchor import AnchorMap
 from fastml._maps.map import Map
 from fastml._maps.plain import plain_anchor_map

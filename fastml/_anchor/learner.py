@@ -27,15 +27,15 @@ from fastml._data.parameters import (
 from fastml._data.supervision import Labels
 from fastml._data.survey import Survey
 from fastml._data.training import TrainingSet
-from fastml._early_stopping import EarlyStopping
-from fastml._iterative import Iterative
+from fastml._learner.early_stopping import EarlyStopping
+from fastml._learner.iterative import Iterative
+from fastml._learner.sampling import Sampling
 from fastml._maps.anchor import AnchorMap
 from fastml._maps.similarity import Similarity
 from fastml._optimize.solvers import Stopping
 from fastml._optimize.triplets import Loss
 from fastml._runtime.notices import warn
 from fastml._runtime.threads import threads
-from fastml._sampling import Sampling
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import Transformer, Weighted, WithComponents
 

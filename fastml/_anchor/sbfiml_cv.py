@@ -18,12 +18,12 @@ from fastml._data.parameters import BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, Rule,
 from fastml._data.supervision import Labels
 from fastml._data.survey import Survey
 from fastml._data.training import TrainingSet
+from fastml._learner.scaled import Scaled
 from fastml._maps.map import Map
 from fastml._maps.similarity import Gaussian
 from fastml._optimize.solvers import Stopping
 from fastml._runtime.jobs import distribute
 from fastml._runtime.notices import silenced
-from fastml._scaled import Scaled
 from fastml._search.classes import ClassSearch
 from fastml._storage.state import is_fitted_name
 from fastml._typing import Array, Rows, Seed, Table

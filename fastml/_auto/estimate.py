@@ -217,7 +217,7 @@ class Estimator:
         return shares, calibrate(scores, task.matrix(rows), weights, prior, task.link)
 
     def _blind_logits(self, fits: list[_Fit], rows: Array) -> Array:
-        """Each half's, as the other half weighs the fits: on its own rows, luck would flatter it."""
+        """Each half's, as the other half weighs the fits. Its own luck would flatter it."""
         logits = np.empty((len(rows), self.task.n_outputs))
         halves = np.unique(self.task.group_codes[rows], return_inverse=True)[1] % 2
         for half in np.unique(halves):

@@ -23,11 +23,11 @@ from fastml._data.checks import check_values
 from fastml._data.parameters import ARRAY, BOOLEAN, COUNT, NONE, SIZE, one_of
 from fastml._data.supervision import Labels, Values, check_class_sizes, read_supervision
 from fastml._data.tuples import Pairs, Tuples, on_named_rows
+from fastml._learner.sampling import draw_seed
 from fastml._maps import anchor  # noqa: F401  # a stored model's map may be of any kind
 from fastml._maps.composite import EncodedMap
 from fastml._maps.map import Map
 from fastml._maps.stored import expect_part
-from fastml._sampling import draw_seed
 from fastml._supervision.pairs import PairTask
 from fastml._supervision.reading import SPLITTER, holds_amounts, read_targets, with_splitting
 from fastml._supervision.targets import Classes, Targets

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastml._data.parameters import AUTO, COUNT, NONE, number
-from fastml._guard import Guarded, Path, Trials
+from fastml._learner.guard import Guarded, Path, Trials
+from fastml._learner.scaled import Scaled
 from fastml._linear import starts
 from fastml._linear.frame import Frame
 from fastml._linear.scatter import leading
 from fastml._maps.linear import LinearMap
-from fastml._scaled import Scaled
 from fastml._typing import Array, Rows
 from fastml.base import LinearLearner
 

@@ -12,8 +12,9 @@ from fastml._data.parameters import ARRAY, AUTO, COUNT, NON_NEGATIVE, NONE, one_
 from fastml._data.population import Population
 from fastml._data.supervision import Labels
 from fastml._data.training import TrainingSet
-from fastml._early_stopping import EarlyStopping
-from fastml._iterative import Iterative
+from fastml._learner.early_stopping import EarlyStopping
+from fastml._learner.iterative import Iterative
+from fastml._learner.sampling import Sampling
 from fastml._linear import starts
 from fastml._linear.coordinates import dense_rank
 from fastml._linear.lmnn.whitening import WIDEST
@@ -23,7 +24,6 @@ from fastml._maps.map import Map
 from fastml._maps.scaler import Scaler
 from fastml._optimize.solvers import LBFGS_COPIES, Lazy, Solution, Stopping
 from fastml._runtime.memory import require_memory
-from fastml._sampling import Sampling
 from fastml._typing import Array, Rows
 from fastml.base import LinearLearner
 

@@ -11,8 +11,8 @@ from fastml._data.supervision import Labels, training_set
 from fastml._data.survey import Survey
 from fastml._data.training import TrainingSet
 from fastml._data.tuples import Tuples, draw_pairs, on_named_rows
-from fastml._early_stopping import EarlyStopping
-from fastml._iterative import Iterative
+from fastml._learner.early_stopping import EarlyStopping
+from fastml._learner.iterative import Iterative
 from fastml._linear import starts
 from fastml._linear.coordinates import by_variance
 from fastml._linear.frame import Frame

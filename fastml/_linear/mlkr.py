@@ -13,7 +13,8 @@ from fastml._data.products import Features, embed
 from fastml._data.scaling import column_moments, squared_norms
 from fastml._data.supervision import Values
 from fastml._data.training import TrainingSet
-from fastml._iterative import Iterative
+from fastml._learner.iterative import Iterative
+from fastml._learner.scaled import Scaled
 from fastml._linear import starts
 from fastml._linear.coordinates import dense_rank
 from fastml._linear.problem import LinearProblem
@@ -22,7 +23,6 @@ from fastml._maps.scaler import Scaler
 from fastml._optimize.softmax import FLOAT32_REACH, Sample, batch_loss, softmax_terms
 from fastml._optimize.solvers import LBFGS_COPIES, Solution, Stopping, descend, lbfgs
 from fastml._runtime.memory import require_memory
-from fastml._scaled import Scaled
 from fastml._search.packing import centre_of
 from fastml._select.scores import mean_and_error
 from fastml._typing import Array, Rows, Seed

@@ -13,8 +13,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import normalize
 
 import fastml
-from fastml import FBLMNN, GLML, LMNN, MMC, NCA, RCA, SBFIML, SBMML, _guard
+from fastml import FBLMNN, GLML, LMNN, MMC, NCA, RCA, SBFIML, SBMML
 from fastml._anchor import placement
+from fastml._learner import guard
 from fastml.base import Labels
 
 stoppable = each(takes("early_stopping"))
@@ -49,9 +50,9 @@ def test_few_rows_a_class_are_not_memorized(kind, make, rng):
 
 
 def test_a_trial_among_many_small_classes_takes_whole_ones(rng, monkeypatch):
-    monkeypatch.setattr(_guard, "_MOST_TRIED", 100)
+    monkeypatch.setattr(guard, "_MOST_TRIED", 100)
     X, y = few_shots(rng, n_classes=100, d=8)
-    train = _guard.Trials(LMNN(standardize=False), X, Labels.of(y, len(y))).train
+    train = guard.Trials(LMNN(standardize=False), X, Labels.of(y, len(y))).train
     assert set(np.bincount(train.codes)) == {0, 10} and 80 <= len(train) <= 100
 
 
@@ -116,7 +117,7 @@ def test_sbfiml_looks_closer_where_many_rows_have_fine_detail(rng, monkeypatch):
 
 @pytest.mark.parametrize("kind", [LMNN, SBFIML, SBMML])
 def test_a_safe_fit_is_the_papers_and_needs_no_trial(kind, monkeypatch):
-    monkeypatch.setattr(_guard, "Trials", None)
+    monkeypatch.setattr(guard, "Trials", None)
     X, y = load_digits(return_X_y=True)
     auto, papers = (kind(early_stopping=e, random_state=0).fit(X, y) for e in ("auto", False))
     assert_array_equal(auto.transform(X), papers.transform(X))

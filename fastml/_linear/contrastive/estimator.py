@@ -13,7 +13,9 @@ from fastml._data.population import EXACT_UP_TO
 from fastml._data.supervision import Labels, read_supervision
 from fastml._data.survey import Survey
 from fastml._data.tuples import Pairs, on_named_rows
-from fastml._iterative import Iterative
+from fastml._learner.iterative import Iterative
+from fastml._learner.sampling import arrange, draw_seed
+from fastml._learner.scaled import Scaled
 from fastml._linear.contrastive.choice import USUAL_PENALTY, Trials
 from fastml._linear.contrastive.matches import Classmates, Matches, Partners
 from fastml._linear.contrastive.problem import Problem, Settings
@@ -24,8 +26,6 @@ from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
 from fastml._maps.stored import expect_part
 from fastml._optimize.solvers import Solution, Stopping
-from fastml._sampling import arrange, draw_seed
-from fastml._scaled import Scaled
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import LinearLearner
 

@@ -11,6 +11,7 @@ from fastml._data.products import Features, embed
 from fastml._data.scaling import column_moments
 from fastml._data.supervision import Labels, training_set
 from fastml._data.training import TrainingSet
+from fastml._learner.sampling import draw_seed
 from fastml._linear.descent import LinearDescent, Prepare
 from fastml._linear.nca.batches import POOL, Stream, descend_on_batches
 from fastml._linear.problem import LinearProblem, Penalty
@@ -19,7 +20,6 @@ from fastml._maps.stored import expect_part
 from fastml._optimize import solvers
 from fastml._optimize.soft_neighbors import SoftNeighborLoss, population_loss
 from fastml._optimize.solvers import Solution, Stopping
-from fastml._sampling import draw_seed
 from fastml._search.classes import ClassSearch
 from fastml._search.packing import centre_of
 from fastml._typing import Array, Rows, Seed, Table

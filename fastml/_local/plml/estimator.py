@@ -9,13 +9,13 @@ from sklearn.utils import check_random_state
 from fastml._data.clusters import cluster_centres
 from fastml._data.parameters import COUNT, NON_NEGATIVE
 from fastml._data.supervision import Labels
-from fastml._early_stopping import EarlyStopping
-from fastml._iterative import Iterative
+from fastml._learner.early_stopping import EarlyStopping
+from fastml._learner.iterative import Iterative
+from fastml._learner.sampling import Sampling, listed_triplets_objective
 from fastml._local.plml import stages
 from fastml._local.span import fit_span, require_local_memory
 from fastml._maps.local import BlendedMap
 from fastml._optimize.triplets import Loss
-from fastml._sampling import Sampling, listed_triplets_objective
 from fastml._search.index import RowIndex
 from fastml._typing import Rows, Seed
 from fastml.base import WithComponents

@@ -18,14 +18,14 @@ from fastml._data.checks import is_count
 from fastml._data.supervision import Labels
 from fastml._data.survey import Survey
 from fastml._data.training import TrainingSet
+from fastml._learner.sampling import arrange, draw_seed
+from fastml._learner.scaled import Scaled
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
 from fastml._maps.plain import plain_scaler
 from fastml._maps.scaler import Scaler
 from fastml._optimize.overfitting import Agreement, Votes, can_memorize, spaced_queries
 from fastml._runtime.notices import silenced, warn
-from fastml._sampling import arrange, draw_seed
-from fastml._scaled import Scaled
 from fastml._select.choice import select
 from fastml._select.scores import Scores, is_clear_gain
 from fastml._select.splits import Split, held_rows

@@ -9,7 +9,7 @@ import numpy as np
 from fastml._data.parameters import AUTO, BOOLEAN, Rule
 from fastml._data.supervision import Labels
 from fastml._data.survey import Survey
-from fastml._guard import Guarded, Path, Trials
+from fastml._learner.guard import Guarded, Path, Trials
 from fastml._maps.map import Map
 from fastml._typing import Rows
 

@@ -1,0 +1,1 @@
+"""What a learner may subclass besides `base`: a solver, sampling, scaling and the guards."""
