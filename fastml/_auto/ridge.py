@@ -18,6 +18,7 @@ from fastml._typing import Array, Rows
 _FIRST_RIDGE, _RIDGE_STEP, _MOST_RIDGE, _LEAST_GAIN = 0.1, 4.0, 30.0, 0.003
 _LEAST_RIDGE = {np.dtype(np.float32): 3e-4, np.dtype(np.float64): 1e-6}
 _FEWEST_IN_FLOAT32, _MOST_IN_FLOAT64 = 200, 1000
+_MOST_KEPT = 1500
 _ROWS_FOR_MEDIAN = 100
 _MOST_MIXTURES, _MOST_STRETCH = 8, 4.0
 
@@ -96,7 +97,11 @@ class KernelRidge:
         """Solve (K + ridge / weights) a = Y, with a larger ridge if rounding spoils that matrix."""
         fitted, held, n_threads = self.fitted, self.held, active_threads()
         kernel = self._kernel(ridge := max(ridge, self.least_ridge))
-        system, Y = kernel[fitted, fitted].copy(), self.Y.astype(kernel.dtype)
+        system, Y = kernel[fitted, fitted], self.Y.astype(kernel.dtype)
+        if len(Y) > _MOST_KEPT and fitted.stop is None:  # it is solved once, and so in place
+            self._kernels.clear()
+        else:
+            system = system.copy()
         system.flat[:: len(system) + 1] += (ridge / self.weights[fitted]).clip(max=1e20)
         if (factor := cholesky.factorize(system, n_threads)) is None:
             return self.solve(ridge * _RIDGE_STEP)

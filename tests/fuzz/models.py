@@ -1,6 +1,6 @@
 """Load and use altered copies of the saved fixtures, with checksums that still match.
 
-Run `python tests/fuzz/models.py format_2`, or `format_1`. It needs Linux.
+Run `python tests/fuzz/models.py format_3`, or an earlier format. It needs Linux.
 """
 
 import json
@@ -159,4 +159,4 @@ def case(fixture_folder, rng, folder):
 
 
 if __name__ == "__main__":
-    campaign.run({name: partial(case, name) for name in ("format_1", "format_2")}, __doc__)
+    campaign.run({name: partial(case, name) for name in ("format_1", "format_2", "format_3")}, __doc__)

@@ -22,7 +22,7 @@ from fastml._registry import ESTIMATORS
 from fastml._storage import archive
 
 FORMAT_1 = Path(__file__).parent / "format_1"
-FORMAT_2 = Path(__file__).parent / "format_2"
+FORMAT_2, FORMAT_3 = (Path(__file__).parent / f"format_{version}" for version in (2, 3))
 learner = each(default=True)
 
 
@@ -69,9 +69,13 @@ def test_released_models_still_open(name):
     assert_allclose(found, expected["distances"][name], rtol=1e-6, atol=1e-9)
 
 
-@pytest.mark.parametrize("path", sorted(FORMAT_2.glob("*.fastml")), ids=lambda path: path.stem)
-def test_models_of_format_2_still_open(path):
-    expected = json.loads((FORMAT_2 / "expected.json").read_text())[path.stem]
+@pytest.mark.parametrize(
+    "path",
+    sorted([*FORMAT_2.glob("*.fastml"), *FORMAT_3.glob("*.fastml")]),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
+def test_models_of_later_formats_still_open(path):
+    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
     queries, pickled = np.array(expected["queries"]), path.with_suffix(".pickle")
     if columns := expected.get("columns"):
         queries = pd.DataFrame(expected["queries"], columns=columns)
@@ -80,8 +84,8 @@ def test_models_of_format_2_still_open(path):
         assert_allclose(found, expected["result"], rtol=1e-4, atol=1e-4 * np.abs(found).max())
 
 
-def test_format_2_has_a_model_of_every_class():
-    assert {path.stem.split("-")[0] for path in FORMAT_2.glob("*.fastml")} == set(ESTIMATORS)
+def test_the_latest_format_has_a_model_of_every_class():
+    assert {path.stem.split("-")[0] for path in FORMAT_3.glob("*.fastml")} == set(ESTIMATORS)
 
 
 def test_a_pickle_names_only_public_paths(learner, iris):
