@@ -159,4 +159,6 @@ def case(fixture_folder, rng, folder):
 
 
 if __name__ == "__main__":
-    campaign.run({name: partial(case, name) for name in ("format_1", "format_2", "format_3")}, __doc__)
+    campaign.run(
+        {name: partial(case, name) for name in ("format_1", "format_2", "format_3")}, __doc__
+    )
