@@ -32,8 +32,9 @@ def select_metric(
         scored = zip(learned, choice.scores[1:], strict=True)
         useful = [view for view, scores in scored if not choice.scores[0].beats(scores)]
         trials.estimate, may_join = _estimate(useful, choice.winner, trials)
-        if may_join:
-            metrics[1:1] = [Metric(choice.winner.view, weight) for weight in ESTIMATE_WEIGHTS]
+        if may_join:  # a heavy estimate would hide a query's twins
+            weights = list(ESTIMATE_WEIGHTS)[has_twins:]
+            metrics[1:1] = [Metric(choice.winner.view, weight) for weight in weights]
     log.step("choice")
     if n_components is not None:
         trials.reduce_to(n_components)

@@ -25,7 +25,9 @@ _SHARES = np.linspace(1, 0, 11)
 _NEGLIGIBLE = 0.002  # of the loss
 _SUREST_WHEN_SEEN, _FEWEST_ERRORS = 0.98, 3
 _MOST_OUTPUTS = 8
-_TWIN_QUANTILES, _TWIN_WEIGHTS = (0.5, 0.8, 0.95, 0.99), (0.3, 0.1, 0.03, 0.01, 0.002)
+_TWIN_SHARES = (0.3, 0.5, 0.7, 0.85, 0.95, 0.99)  # of the rows, that have a twin within the radius
+_TWIN_FALLOFFS, _TWIN_WEIGHT = (1.0, 2.0, 4.0, 8.0, 16.0), 0.1
+_KNOWN_AND_NEW = np.array([0.4, 0.6])  # the share of each among queries, as a guess
 
 
 class HeldOut(NamedTuple):
@@ -72,7 +74,8 @@ def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int
         if found < depth or vote.estimate_share > 0.5:
             break
     if held.has_twins and not size:
-        vote.copy_radius, vote.copy_weight = poll.twin_trust(guesses, typical)
+        vote.copy_weight = _TWIN_WEIGHT * typical
+        vote.copy_radius, vote.copy_falloff = poll.twin_trust(guesses, vote.copy_weight)
     return vote, size or found
 
 
@@ -107,10 +110,10 @@ class _Poll:
             varied = np.argsort(-task.values.var(axis=0).round(6), kind="stable")[:_MOST_OUTPUTS]
             self.outputs = np.tile(varied, (len(self.rows), 1))
             self.truth = task.values[self.rows][:, varied]
-        self.prior, self.near = prior[self.outputs], self._neighbors(task)
+        self.prior, self.near = prior[self.outputs], self._neighbors(task, self.held.placements)
 
-    def _neighbors(self, task: Targets) -> Neighbors:
-        near = task.neighbors(self.held.placements, self.depth)
+    def _neighbors(self, task: Targets, placements: list[Placement]) -> Neighbors:
+        near = task.neighbors(placements, self.depth)
         if task.n_classes:
             return near._replace(targets=(near.targets == self.outputs)[:, :, None].astype("f4"))
         return near._replace(targets=near.targets[:, :, self.outputs[0]].astype("f4"))
@@ -178,15 +181,20 @@ class _Poll:
         share = float(select(_SHARES, score).winner)
         return share, voted + share * lead
 
-    def twin_trust(self, guesses: Array, typical: float) -> tuple[float, float]:
-        """How near a twin is, and its weight: the best for rows with their twins and without."""
-        with_twins = self._neighbors(replace(self.held.task, groups=None))
+    def twin_trust(self, guesses: Array, weight: float) -> tuple[float, float]:
+        """How near a twin is, and how fast it fades: the best for known subjects and new ones."""
+        ungrouped, placements = replace(self.held.task, groups=None), self.held.placements
+        known, new = self._neighbors(ungrouped, placements), self.near
+
+        def radius(near: Neighbors, share: float) -> float:
+            return max(float(np.quantile(near.distances[:, 0], share)), 1e-12)
 
         def loss(trust: tuple[float, float]) -> float:
-            moved = (
-                towards_copies(guesses, near, *trust, None) for near in (with_twins, self.near)
-            )
-            return sum(float(self._losses(each) @ self.weights) for each in moved)
+            settings = radius(known, trust[0]), weight, trust[1], None
+            moved = (towards_copies(guesses, near, *settings) for near in (known, new))
+            return float(_KNOWN_AND_NEW @ [self._losses(each) @ self.weights for each in moved])
 
-        radii = np.quantile(with_twins.distances[:, 0], _TWIN_QUANTILES).tolist()
-        return min(product(radii, (typical * each for each in _TWIN_WEIGHTS)), key=loss)
+        share, falloff = min(product(_TWIN_SHARES, _TWIN_FALLOFFS), key=loss)
+        # A left-out estimate sets a row apart from its twins, as no query is.
+        fitted = ungrouped.neighbors([each._replace(queries=None) for each in placements], 1)
+        return radius(fitted, share), falloff

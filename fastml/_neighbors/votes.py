@@ -72,7 +72,7 @@ class SoftVote(
     tag="soft vote",
     fields=(
         *("sharpness", "prior", "prior_weight", "estimate_share", "copy_radius", "copy_weight"),
-        *("doubt", "classes", "units", "bounds", "distinct"),
+        *("doubt", "classes", "units", "bounds", "distinct", "copy_falloff"),
     ),
 ):
     """A neighbour's vote is its weight times exp(-sharpness * (distance - least distance)).
@@ -93,6 +93,7 @@ class SoftVote(
     units: Array | None = None
     bounds: Array | None = None
     distinct: bool = True
+    copy_falloff: float = 0.0  # above 0, a twin fades about the radius, and does not end there
 
     @property
     def needs_neighbors(self) -> bool:
@@ -124,7 +125,8 @@ class SoftVote(
         if self.classes is not None and n_classes != len(self.classes):
             results = self._with_new_classes(results, near)
         if self.copy_radius:
-            results = towards_copies(results, near, self.copy_radius, self.copy_weight, n_classes)
+            trust = self.copy_radius, self.copy_weight, self.copy_falloff
+            results = towards_copies(results, near, *trust, n_classes)
         return results
 
     def _widened(self, shares: Array, n_classes: int | None) -> Array:
@@ -150,16 +152,31 @@ class SoftVote(
                 expect("vote's ranges", ranges, 2, n_inputs)
         BOOLEAN.check("distinct", self.distinct)
         positive = self.sharpness, self.prior_weight, self.copy_weight, self.doubt, 1 - self.doubt
-        is_sound = all(map(is_number, (*positive, self.estimate_share, self.copy_radius)))
-        if not (is_sound and min(positive) > 0 and 0 <= self.estimate_share <= 1):
+        is_sound = all(
+            map(is_number, (*positive, self.estimate_share, self.copy_radius, self.copy_falloff))
+        )
+        if not (
+            is_sound
+            and min(positive) > 0
+            and 0 <= self.estimate_share <= 1
+            and 0 <= self.copy_falloff <= 100
+        ):
             raise ValueError("its vote has a setting out of range")
 
 
 def towards_copies(
-    results: Array, near: Neighbors, radius: float, weight: float, n_classes: int | None
+    results: Array,
+    near: Neighbors,
+    radius: float,
+    weight: float,
+    falloff: float,
+    n_classes: int | None,
 ) -> Array:
     """Many copies of the query itself, or its twins, say more about it than any model."""
     copies = np.where(near.distances <= radius, near.weights, 0)
+    if falloff:
+        reach = np.minimum(near.distances, 10 * radius) / radius
+        copies = near.weights * np.exp(falloff * (1 - reach**2))
     total = copies.sum(axis=1, keepdims=True)
     extra = np.maximum(total / weight - 1, 0)
     means = tally(copies, near.targets, n_classes) / np.where(total > 0, total, 1)
