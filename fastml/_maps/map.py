@@ -44,7 +44,7 @@ class Map(Stored):
     def centred_on(self, X: Rows) -> "Map":
         """The same metric with these rows' points around 0, if its points may be shifted.
 
-        A float32 index expands |a - b|^2, and far from 0 loses the difference in rounding.
+        A float32 index expands ``|a - b|^2``, and far from 0 loses the difference in rounding.
         """
         return self
 
