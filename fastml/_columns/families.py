@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import connected_components
 
 from fastml._columns.hashes import mixed
 from fastml._columns.tokens import batches, word_entries
+from fastml._data.scaling import stacked
 from fastml._typing import Array
 
 _BANDS, _BAND_WIDTH, _FEWEST_MATCHES = 24, 2, 12
@@ -69,7 +70,7 @@ def _words_of(texts: Array) -> sparse.csr_array:
         places = rows, (keys % 2**_WORD_BITS).astype(np.int32)
         shape = batch.stop - batch.start, 2**_WORD_BITS
         found.append(sparse.csr_array((np.ones(len(rows), bool), places), shape))
-    has = sparse.vstack(found, format="csr")
+    has = stacked(found)
     used = np.unique(has.indices)
     numbers = np.zeros(2**_WORD_BITS, has.indices.dtype)
     numbers[used] = np.arange(len(used))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._data import inputs
+from fastml._data.scaling import stacked
 from fastml._runtime.memory import pieces
 from fastml._runtime.threads import threads
 from fastml._typing import Array, Rows, Table
@@ -83,7 +84,7 @@ class Blocks:
         if rows is not None:
             is_wanted[rows] = True
         parts = self.reduce(functools.partial(_of_wanted, function), list.__add__, is_wanted)
-        return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+        return stacked(parts)
 
     def __getitem__(self, rows: Array | slice) -> Rows:
         """Some rows in memory: a slice, or rising row numbers."""

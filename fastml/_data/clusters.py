@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.cluster import KMeans
 
-from fastml._data.scaling import dense
+from fastml._data.scaling import dense, stacked
 from fastml._data.training import TrainingSet
 from fastml._runtime.blas import openmp_limited
 from fastml._typing import Array, Rows
@@ -41,4 +41,4 @@ def class_centres(X: Rows, codes: Array, count: int, rng: np.random.RandomState)
             parts.append(rows[np.sort(rng.permutation(size)[:share])])
         elif share:
             parts.append(cluster_centres(rows, share, rng))
-    return sparse.vstack(parts, "csr") if sparse.issparse(X) else np.vstack(parts)
+    return stacked(parts)

@@ -1,6 +1,7 @@
 """Bringing rows to a scale at which their squares neither overflow nor vanish."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
@@ -58,6 +59,13 @@ def scale_rows(X: Rows, factors: Array) -> Rows:
         return (X * factors[:, None]).astype(X.dtype, copy=False)
     values = (X.data * np.repeat(factors, np.diff(X.indptr))).astype(X.dtype, copy=False)
     return sparse.csr_array((values, X.indices, X.indptr), shape=X.shape)
+
+
+def stacked(parts: Sequence[Rows]) -> Rows:
+    """Rows of one kind, one part below another."""
+    if sparse.issparse(parts[0]):  # an older SciPy stacks arrays into a matrix
+        return sparse.csr_array(sparse.vstack(parts, "csr"))
+    return np.concatenate(parts)
 
 
 def squared_norms(X: Rows) -> Array:

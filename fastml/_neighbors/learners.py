@@ -17,9 +17,9 @@ from fastml._auto.metric import AutoMetric
 from fastml._data.blocks import is_dask_array, is_out_of_core
 from fastml._data.checks import as_floats, finite_result
 from fastml._data.inputs import tidy
+from fastml._data.scaling import stacked
 from fastml._maps.chained import IdentityMap
 from fastml._maps.map import Map
-from fastml._neighbors.rows import stacked
 from fastml._runtime.memory import pieces
 from fastml._runtime.notices import warn
 from fastml._typing import Array, Rows, Table
@@ -70,7 +70,7 @@ def locate(learner: Any, X: Table, estimates: bool) -> Located:
     else:
         parts = [_locate_block(learner, X[piece], estimates) for piece in pieces(*X.shape)]
     points, found = zip(*filter(None, parts), strict=True)
-    joined = stacked(list(points))
+    joined = stacked(points)
     return Located(joined, None if found[0] is None else np.vstack(found), joined)
 
 

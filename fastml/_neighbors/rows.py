@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from fastml._data.checks import finite_result
+from fastml._data.scaling import stacked
 from fastml._maps.stored import Stored, expect
 from fastml._search.index import Index
 from fastml._supervision.targets import group_means
@@ -135,11 +135,6 @@ class Batch(
             expect("weights", self.weights, len(self))
             if self.weights.min() < 0 or not self.weights.any():
                 raise ValueError("its weights are negative, or all zero")
-
-
-def stacked(parts: list[Rows]) -> Rows:
-    """Points of one kind, one part below another."""
-    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.vstack(parts)
 
 
 def appended(batches: list[Batch], new: Batch) -> list[Batch]:

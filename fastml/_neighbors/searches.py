@@ -10,10 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._data.blocks import is_dask_array
 from fastml._data.inputs import in_memory
 from fastml._data.parameters import COUNT, number, one_of
+from fastml._data.scaling import stacked
 from fastml._estimator import Estimator
 from fastml._maps.map import Map
 from fastml._neighbors import learners
-from fastml._neighbors.rows import Batch, Search, stacked
+from fastml._neighbors.rows import Batch, Search
 from fastml._runtime.memory import pieces, require_memory
 from fastml._runtime.threads import threads
 from fastml._supervision.voting import Neighbors
