@@ -164,7 +164,7 @@ class Numbers(
         super().check(n_inputs)
         _require(self.decimal in (None, ".", ",") and isinstance(self.unit, str | None))
         _require(self.largest_share is None or is_number(self.largest_share))
-        _require(_are_texts(self.gap_words, tuple))
+        _require(_are_texts(self.gap_words, tuple) and isinstance(self.is_declared, bool))
 
 
 @dataclass(eq=False)
@@ -341,6 +341,7 @@ class Dates(
         super().check(n_inputs)
         _require(_are_texts(self.parts, tuple) and set(self.parts) <= set(calendar.WIDTHS))
         _require(self.order in (None, *ORDERS) and _are_texts(self.gap_words, tuple))
+        _require(isinstance(self.is_declared, bool))
 
 
 def _finite(values: Array, column: Column) -> Array:
