@@ -13,6 +13,7 @@ from scipy import sparse
 from fastml._auto.views.view import MOST_ALL_HELD, Candidate, Problem, Variants
 from fastml._core.rows import running_sums
 from fastml._data.products import Features
+from fastml._data.scaling import stacked
 from fastml._maps.composite import EncodedMap
 from fastml._maps.linear import LinearMap
 from fastml._maps.ramps import Ramps
@@ -115,7 +116,7 @@ class _Knots(NamedTuple):
             )
             block.eliminate_zeros()
             blocks.append(block)
-        return sparse.csr_array(sparse.vstack(blocks))
+        return stacked(blocks)
 
 
 def _suits(problem: Problem) -> bool:
