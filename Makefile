@@ -71,12 +71,16 @@ $(PEERS)/.ready: bench/peers.txt
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.built
-	$(PIP) install --editable '.[bench]'
+	$(PIP) install --no-build-isolation --editable '.[bench]'
 	@touch $@
 
+# The build's requirements go in the environment itself, so that SciPy is installed only once.
 $(VENV)/.built: pyproject.toml $(NATIVE) | $(BIN)/python
-	@echo "Building fastml in $(VENV), which takes a minute or two..."
-	$(PIP) install --editable '.[cli]'
+	@echo "Installing the dependencies and compiling fastml in $(VENV): about two minutes on two cores..."
+	$(BIN)/python -c "import tomllib; \
+		print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'], sep='\n')" > $@.txt
+	$(PIP) install --requirement $@.txt
+	$(PIP) install --no-build-isolation --editable '.[cli]'
 	@touch $@
 
 # Every extra but "bench", read from pyproject.toml so that fastml is not compiled again.

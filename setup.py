@@ -19,6 +19,8 @@ SANITIZE = os.environ.get("FASTML_SANITIZE") == "1"
 SANITIZER_FLAGS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"]
 # Never -ffast-math: linking with it turns on flush-to-zero in the whole process.
 GCC_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"]
+# Cython's code for memory views, which would otherwise be half of every module.
+CYTHON_SUPPORT = "fastml._core.cython_support"
 
 
 def simd_levels(target: str, msvc: bool) -> dict[str, list[str]]:
@@ -40,38 +42,43 @@ class BuildExtensions(build_ext):
     """Add the SIMD tables to the module that dispatches, and OpenMP to the one that loops."""
 
     def build_extensions(self) -> None:
-        msvc = self.compiler.compiler_type == "msvc"
-        flags = ["/O2", "/std:c11"] if msvc else GCC_FLAGS
+        self.msvc = self.compiler.compiler_type == "msvc"
+        flags = ["/O2", "/std:c11"] if self.msvc else GCC_FLAGS
         if SANITIZE:
             flags = [*flags, *SANITIZER_FLAGS, "-O1", "-UNDEBUG", "-fno-wrapv"]
         for extension in self.extensions:
             extension.extra_compile_args += flags
             extension.extra_link_args += SANITIZER_FLAGS if SANITIZE else []
-            if extension.name == "fastml._core.simd":
-                self.add_simd_tables(extension, flags, msvc)
-            elif extension.name == "fastml._core.parallel":
-                self.add_openmp(extension, msvc)
+            if extension.name == "fastml._core.parallel":
+                self.add_openmp(extension)
+        # The longest job starts first.
+        self.extensions.sort(key=lambda extension: extension.name != "fastml._core.simd")
         self.parallel = self.parallel or os.cpu_count()
         super().build_extensions()
 
-    def add_simd_tables(self, extension: Extension, flags: list[str], msvc: bool) -> None:
+    def build_extension(self, extension: Extension) -> None:
+        if extension.name == "fastml._core.simd":
+            self.add_simd_tables(extension)
+        super().build_extension(extension)
+
+    def add_simd_tables(self, extension: Extension) -> None:
         target = os.environ.get("ARCHFLAGS") or sysconfig.get_platform()
         extension.sources.append("csrc/dispatch.c")
-        for level, level_flags in simd_levels(target, msvc).items():
+        for level, level_flags in simd_levels(target, self.msvc).items():
             for bits in ("32", "64"):
                 table = f"fm_{level}_{bits}"
                 extension.extra_objects += self.compiler.compile(
                     ["csrc/ops.c"],
                     output_dir=str(Path(self.build_temp, table)),
                     macros=[(f"FM_{level.upper()}", "1"), ("FM_BITS", bits), ("FM_TABLE", table)],
-                    extra_postargs=flags + level_flags,
+                    extra_postargs=extension.extra_compile_args + level_flags,
                 )
 
-    def add_openmp(self, extension: Extension, msvc: bool) -> None:
+    def add_openmp(self, extension: Extension) -> None:
         if os.environ.get("FASTML_OPENMP") == "0":
             print("fastml: building WITHOUT OpenMP; every loop will run on one thread")
             return
-        if msvc:
+        if self.msvc:
             compile_flags, link_flags = ["/openmp"], []
         elif sys.platform == "darwin":
             compile_flags, link_flags = ["-Xpreprocessor", "-fopenmp"], ["-lomp"]
@@ -95,19 +102,22 @@ class BuildExtensions(build_ext):
         extension.extra_link_args += link_flags
 
 
-c_files = sorted(str(path) for path in Path("csrc").iterdir())
-setup(
-    cmdclass={"build_ext": BuildExtensions},
-    ext_modules=cythonize(
-        [
-            Extension(
-                ".".join(path.with_suffix("").parts),
-                [path.as_posix()],
-                include_dirs=["csrc"],
-                depends=c_files if path.stem == "simd" else ["csrc/ops.h", "csrc/team.h"],
-            )
-            for path in sorted(Path("fastml").rglob("*.pyx"))
-        ],
+def extensions() -> list[Extension]:
+    """One for each .pyx file, translated to C on every core."""
+    c_files = sorted(str(path) for path in Path("csrc").iterdir())
+    ours = [
+        Extension(
+            ".".join(path.with_suffix("").parts),
+            [path.as_posix()],
+            include_dirs=["csrc"],
+            depends=c_files if path.stem == "simd" else ["csrc/ops.h", "csrc/team.h"],
+        )
+        for path in sorted(Path("fastml").rglob("*.pyx"))
+    ]
+    return cythonize(
+        [*ours, Extension(CYTHON_SUPPORT, [])],
+        shared_utility_qualified_name=CYTHON_SUPPORT,
+        nthreads=os.cpu_count(),
         build_dir="build/cython-checked" if SANITIZE else "build/cython",
         compiler_directives={
             "language_level": 3,
@@ -117,5 +127,8 @@ setup(
             "cdivision": True,
             "auto_pickle": False,
         },
-    ),
-)
+    )
+
+
+if __name__ == "__main__":  # Cython's workers may import this file
+    setup(cmdclass={"build_ext": BuildExtensions}, ext_modules=extensions())
