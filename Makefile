@@ -11,8 +11,8 @@ DATASETS ?= datasets
 .PHONY: demo test parity blas wine aarch64 lint sanitize docs bench search tables clean
 
 demo: $(VENV)/.built
-	$(BIN)/fastml compare --methods lmnn auto
-	$(BIN)/fastml compare --methods lmnn auto --scoring map_at_r
+	$(BIN)/fastml compare --methods sbfiml fblmnn lmnn auto
+	$(BIN)/fastml compare --methods sbfiml fblmnn lmnn auto --scoring map_at_r
 	$(BIN)/python -c 'import fastml; fastml.show_config()'
 
 test: $(VENV)/.built $(VENV)/.tools

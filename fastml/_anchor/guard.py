@@ -11,7 +11,7 @@ from fastml._anchor.placement import AUTO_ANCHORS, AnchoredRows
 from fastml._data.supervision import Labels
 from fastml._data.survey import Survey
 from fastml._data.training import TrainingSet
-from fastml._learner.guard import Changes, Path, Trials
+from fastml._learner.trials import Changes, Path
 from fastml._maps.anchor import AnchorMap
 from fastml._maps.map import Map
 from fastml._maps.plain import plain_anchor_map
@@ -62,7 +62,7 @@ class GuardedAnchorLearner(AnchorLearner):
     def _agreement(self, fitted: Map, survey: Survey, y: Labels) -> Agreement:
         return self._last_agreement
 
-    def _remedies(self, trials: Trials) -> Iterator[Path]:
+    def _remedies(self, trials: Any) -> Iterator[Path]:
         # Rows that are their own anchors can be memorized. A class's mean averages its noise away.
         n_classes = len(trials.classes)
         if self._can_move_anchors() and self.n_components == "auto" and n_classes <= AUTO_ANCHORS:

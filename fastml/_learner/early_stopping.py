@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastml._data.parameters import AUTO, BOOLEAN, Rule
-from fastml._data.supervision import Labels
 from fastml._data.survey import Survey
-from fastml._learner.guard import Guarded, Path, Trials
+from fastml._learner.guard import Guarded
+from fastml._learner.trials import Path, Trials
 from fastml._maps.map import Map
 from fastml._typing import Rows
 
@@ -17,7 +17,7 @@ _PENALTIES = (100.0, 10.0, 1.0, 0.1)
 
 
 class EarlyStopping(Guarded):
-    """An iterative learner of classes, with `early_stopping` and perhaps `penalty="auto"`.
+    """An iterative learner, with `early_stopping` and perhaps `penalty="auto"`.
 
     A candidate is a few parameters to override, so any learner with `max_iter` can mix this in.
     """
@@ -68,11 +68,7 @@ class EarlyStopping(Guarded):
         stops = self.early_stopping != "auto" and self.early_stopping
         if not (stops or picks_penalty):
             return super()._learn_scaled(X, y, survey)
-        if not isinstance(y, Labels):
-            raise ValueError(
-                'early_stopping=True and penalty="auto" need class labels to judge by.'
-            )
-        trials, penalty = Trials(self, X, y), {}
+        trials, penalty = Trials.of(self, X, y), {}
         if picks_penalty and trials.splits:
             trials.follow({"penalty": value} for value in (*_PENALTIES, 0.0))
             penalty = trials.best() or {"penalty": 0.0}

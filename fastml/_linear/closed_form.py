@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastml._data.parameters import AUTO, COUNT, NONE, number
-from fastml._learner.guard import Guarded, Path, Trials
+from fastml._learner.guard import Guarded
 from fastml._learner.scaled import Scaled
+from fastml._learner.trials import Path, Trials
 from fastml._linear import starts
 from fastml._linear.frame import Frame
 from fastml._linear.scatter import leading
@@ -37,7 +38,7 @@ class ClosedForm(Scaled, LinearLearner):
 
 
 class GuardedClosedForm(Guarded, ClosedForm):
-    """One that learns from classes. The likeliest shrinkage may be too little for neighbours."""
+    """A supervised one, whose likeliest shrinkage may be too little for neighbours."""
 
     def _is_guarded(self) -> bool:
         return self.shrinkage == "auto"

@@ -98,7 +98,7 @@ class FromTuples(EarlyStopping, Iterative, LinearLearner):
         train = training_set(X, y, getattr(self, "n_neighbors", 0))
         return self._descend(self._descent(train.X, self._draw(train, rng), rng))
 
-    def _learn_plain(self, X: Rows, y: Labels, plain: Map) -> Map:
+    def _learn_plain(self, X: Rows, y: Any, plain: Map) -> Map:
         self.learn_map(X, y)
         return plain
 

@@ -90,7 +90,7 @@ class ITML(FromTuples):
     standardize : bool or "auto", default="auto"
         As in `LMNN`.
     early_stopping : bool or "auto", default="auto"
-        As in `LMNN`. It needs classes: from tuples, "auto" is the paper's fit.
+        As in `LMNN`.
     max_iter : int, default=500
         The most iterations.
     tol : float, default=1e-4

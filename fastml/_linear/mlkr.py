@@ -13,8 +13,8 @@ from fastml._data.products import Features, embed
 from fastml._data.scaling import column_moments, squared_norms
 from fastml._data.supervision import Values
 from fastml._data.training import TrainingSet
+from fastml._learner.early_stopping import EarlyStopping
 from fastml._learner.iterative import Iterative
-from fastml._learner.scaled import Scaled
 from fastml._linear import starts
 from fastml._linear.coordinates import dense_rank
 from fastml._linear.problem import LinearProblem
@@ -98,7 +98,7 @@ def regress(
     return solution, float(error * spread**2)
 
 
-class MLKR(Scaled, Iterative, LinearLearner):
+class MLKR(EarlyStopping, Iterative, LinearLearner):
     """Metric learning for kernel regression (Weinberger and Tesauro, 2007), in linear memory.
 
     y is a real value for each row. A row's prediction is the mean of the others' values, weighted
@@ -110,7 +110,7 @@ class MLKR(Scaled, Iterative, LinearLearner):
         The rows of L. By default, the lesser of n_features and n_samples.
     init : {"auto", "identity", "pca", "random"} or array of shape (n_components, n_features)
         As in `LMNN`. A named start is scaled so that each row has many neighbours.
-    standardize : bool or "auto", default="auto"
+    standardize, early_stopping : bool or "auto", default="auto"
         As in `LMNN`.
     max_queries : int, "auto" or None, default="auto"
         Fit the errors of at most this many random rows, each predicted from all the others.
@@ -128,7 +128,7 @@ class MLKR(Scaled, Iterative, LinearLearner):
         L, ordered by the variance of its outputs.
     objective_error_ : float
         The standard error of `objective_`, which is exact up to 200,000 rows.
-    objective_, objective_history_, n_iter_, converged_
+    objective_, objective_history_, n_iter_, converged_, adjustments_
         As in `SBFIML`.
 
     Examples
@@ -157,6 +157,7 @@ class MLKR(Scaled, Iterative, LinearLearner):
         *,
         init: Any = "auto",
         standardize: bool | str = "auto",
+        early_stopping: bool | str = "auto",
         max_queries: int | str | None = "auto",
         max_iter: int = 500,
         tol: float = 1e-3,

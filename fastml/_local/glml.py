@@ -8,7 +8,8 @@ from sklearn.covariance import ledoit_wolf_shrinkage
 
 from fastml._data.parameters import AUTO, NON_NEGATIVE, number
 from fastml._data.supervision import Labels, training_set
-from fastml._learner.guard import Guarded, Path, Trials
+from fastml._learner.guard import Guarded
+from fastml._learner.trials import Path, Trials
 from fastml._local.span import fit_span, require_local_memory
 from fastml._maps.local import GenerativeMap
 from fastml._typing import Array, Rows

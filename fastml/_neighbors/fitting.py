@@ -8,7 +8,7 @@ from sklearn.utils import _safe_indexing, get_tags
 
 from fastml._auto.metric import AutoMetric, fit_metric
 from fastml._data.blocks import is_dask_array, is_out_of_core
-from fastml._learner.guard import quiet_clone
+from fastml._learner.trials import quiet_clone
 from fastml._neighbors import learners
 from fastml._neighbors.calibration import HeldOut
 from fastml._neighbors.rows import Batch

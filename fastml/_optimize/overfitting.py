@@ -23,12 +23,17 @@ _LITTLE_FREEDOM, _SOME_FREEDOM, _MUCH_FREEDOM = 0.01, 0.15, 0.5
 _SLIGHT, _LARGE = 0.02, 0.1  # shares of the rows
 
 
+def is_wide(n_rows: int, n_features: int) -> bool:
+    """Whether a linear function of the features can follow much of the rows' noise."""
+    return n_rows < _ROWS_FOR_EACH_FEATURE * n_features
+
+
 def can_memorize(codes: Array, n_features: int) -> bool:
     """Whether the rows are so few that a fit's success on them would say nothing."""
     n, class_size = len(codes), np.median(np.bincount(codes)[codes])
-    is_wide = n < _ROWS_FOR_EACH_FEATURE * n_features or 4 * class_size < n_features
+    has_room = is_wide(n, n_features) or 4 * class_size < n_features
     return bool(
-        (n_features >= _WIDE and is_wide) or (class_size <= _SMALL_CLASS and n >= 2 * _FEWEST_ROWS)
+        (n_features >= _WIDE and has_room) or (class_size <= _SMALL_CLASS and n >= 2 * _FEWEST_ROWS)
     )
 
 
@@ -86,6 +91,17 @@ class Agreement(NamedTuple):
         before, after = (1 - each.nearest[:: self.n_rounds].mean() for each in self[:2])
         return bool(after > max(0.04, before / 2))
 
+    @property
+    def shows_twins(self) -> bool:
+        """A few near copies of each row make the nearest right, though the vote is often wrong."""
+        nearest, majority = (1 - each.mean() for each in self.plain[:2])
+        return bool(majority > 2 * _SLIGHT and 4 * nearest < majority)
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether the nearest row is all but always right, as many near copies would make it."""
+        return bool(1 - self.plain.nearest.mean() < _SLIGHT / 4)
+
     def is_noisy(self, by: float = _LARGE) -> bool:
         """A wrong label sits alone among agreeing rows, so it misleads the nearest but no vote."""
         return leads(self.plain.majority, self.plain.nearest, by)
@@ -106,9 +122,15 @@ class Agreement(NamedTuple):
             and not (self.is_noisy(_SLIGHT) or has_gained)
         )
 
-    def is_suspect(self, freedom: float) -> bool:
-        """Whether a fit with so many parameters for each row needs a trial."""
+    def is_suspect(self, freedom: float, is_rigid: bool) -> bool:
+        """Whether a fit with so many parameters for each row needs a trial.
+
+        A rigid map is a linear one of many rows for each feature. It can move a row past a
+        neighbour or two by memory, but cannot halve the errors among all of the nearest.
+        """
         plain, learned = self[:2]
+        if is_rigid and leads(2 * learned.share - 1, plain.share):
+            return False
         if any(leads(*pair, by=_SLIGHT / 4) for pair in zip(plain, learned, strict=True)):
             return True  # it loses, though its own rows flatter it
         if freedom >= _LITTLE_FREEDOM and self.is_noisy() and not self._has_gained(_SLIGHT):

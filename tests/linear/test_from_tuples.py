@@ -29,7 +29,7 @@ _drawn = draw_pairs(CODES, 30, _seed)
 PAIRS = Pairs(_drawn.indices, _drawn.similar, _seed.uniform(0.2, 2, 60))
 QUADRUPLETS = Quadruplets(draw_quadruplets(CODES, 40, _seed).indices, _seed.uniform(0.2, 2, 40))
 PRIOR = np.array([[2, 0.5, 0, 0], [0.5, 1, 0, 0], [0, 0, 3, -1], [0, 0, -1, 1]])
-TIGHT = {"standardize": False, "tol": 1e-10, "max_iter": 5000}
+TIGHT = {"standardize": False, "early_stopping": False, "tol": 1e-10, "max_iter": 5000}
 from_pairs = pytest.mark.parametrize(
     "learner", [ITML(), MMC(), MMC(diagonal=True), SDML(), LSML(), SCML(), RCA()], ids=repr
 )
@@ -218,7 +218,9 @@ def test_the_prior_stands_where_few_pairs_do_not_reach():
 def test_a_triplet_is_a_quadruplet(kind):
     rows = QUADRUPLETS.indices
     forms = Triplets(rows[:, [0, 1, 3]]), Quadruplets(rows[:, [0, 1, 0, 3]])
-    assert_array_equal(*(kind(random_state=0).fit(X, y).components_ for y in forms))
+    assert_array_equal(
+        *(kind(random_state=0, early_stopping=False).fit(X, y).components_ for y in forms)
+    )
 
 
 @from_pairs
@@ -260,7 +262,6 @@ def test_degenerate_pairs_give_a_finite_metric(learner, fault, rng):
         (MMC(), PAIRS.subset(PAIRS.similar), "both"),
         (LSML(), PAIRS.subset(PAIRS.similar), "some must not"),
         (RCA(), PAIRS.subset(~PAIRS.similar), "no chunk"),
-        (ITML(early_stopping=True), PAIRS, "need class labels"),
         (ITML(), QUADRUPLETS, "not from Quadruplets"),
         (ITML(), Pairs([[0, 45]], [True]), "X has 45 rows"),
         (ITML(bounds=(1, 2, 3)), PAIRS, "two positive distances"),

@@ -236,7 +236,7 @@ def test_listed_triplets_give_the_problem_of_their_labels(loss, iris):
     X, y = iris
     targets, impostors = reference.class_neighbors(X, y, 3, 4)
     listed = [(i, j, k) for i in range(len(y)) for j in targets[i] for k in impostors[i]]
-    by_triplets = LMNN(loss=loss, tol=1e-8).fit(X, Triplets(listed))
+    by_triplets = LMNN(loss=loss, tol=1e-8, early_stopping=False).fit(X, Triplets(listed))
     by_labels = LMNN(loss=loss, n_impostors=4, tol=1e-8).fit(X, y)
     assert_allclose(by_triplets.objective_, by_labels.objective_, rtol=1e-3)
     with pytest.raises(TypeError, match="class labels, not from Triplets"):

@@ -9,13 +9,13 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_digits, make_classification
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import normalize
 
 import fastml
-from fastml import FBLMNN, GLML, LMNN, MMC, NCA, RCA, SBFIML, SBMML
+from fastml import FBLMNN, GLML, LMNN, MLKR, MMC, NCA, RCA, SBFIML, SBMML
 from fastml._anchor import placement
-from fastml._learner import guard
+from fastml._learner import guard, trials
 from fastml.base import Labels
 
 stoppable = each(takes("early_stopping"))
@@ -50,9 +50,9 @@ def test_few_rows_a_class_are_not_memorized(kind, make, rng):
 
 
 def test_a_trial_among_many_small_classes_takes_whole_ones(rng, monkeypatch):
-    monkeypatch.setattr(guard, "_MOST_TRIED", 100)
+    monkeypatch.setattr(trials, "_MOST_TRIED", 100)
     X, y = few_shots(rng, n_classes=100, d=8)
-    train = guard.Trials(LMNN(standardize=False), X, Labels.of(y, len(y))).train
+    train = trials.Trials.of(LMNN(standardize=False), X, Labels.of(y, len(y))).train
     assert set(np.bincount(train.codes)) == {0, 10} and 80 <= len(train) <= 100
 
 
@@ -149,6 +149,63 @@ def test_jittered_copies_count_as_copies(wine, rng):
     exact, jittered = (LMNN().fit(X + size * rng.normal(size=X.shape), y) for size in (0, 1e-6))
     assert_allclose(jittered.objective_, exact.objective_, rtol=0.03)
     assert np.mean(jittered.targets_ % 178 == np.arange(len(y))[:, None] % 178) < 0.01
+
+
+@pytest.mark.parametrize("kind", [LMNN, MMC, RCA])
+def test_near_copies_do_not_vouch_for_a_memorized_fit(kind, rng):
+    y = np.arange(1080) % 4
+    X = rng.normal(size=(4, 30))[y] + 2 * rng.normal(size=(len(y), 30))
+    copies = np.repeat(X[:80], 4, axis=0) + 0.05 * rng.normal(size=(320, 30))
+    plain, guarded = (
+        model.fit(copies, np.repeat(y[:80], 4)).score(X[80:], y[80:])
+        for model in (clone(PLAIN), one_nn(kind()))
+    )
+    assert guarded > plain - 0.01
+
+
+def test_a_linear_map_of_many_rows_that_halves_the_errors_needs_no_trial(rng, monkeypatch):
+    monkeypatch.setattr(guard, "Trials", None)
+    y = np.arange(1200) // 2 % 10
+    X = rng.normal(size=(10, 64))[y] + 2.5 * rng.normal(size=(len(y), 64))
+    assert held_out_accuracy(one_nn(LMNN()), X, y) > held_out_accuracy(PLAIN, X, y) + 0.1
+
+
+def test_a_few_values_are_not_memorized(rng):
+    clusters = np.arange(1150) % 15
+    X = rng.normal(size=(15, 64))[clusters] + rng.normal(size=(1150, 64))
+    y = rng.normal(size=15)[clusters] + rng.normal(0, 0.7, 1150)
+
+    def score(points):
+        return KNeighborsRegressor(10).fit(points[:150], y[:150]).score(points[150:], y[150:])
+
+    guarded, papers = (MLKR(early_stopping=e).fit(X[:150], y[:150]) for e in ("auto", False))
+    assert score(guarded.transform(X)) > score(X) - 0.01 > score(papers.transform(X))
+
+
+@pytest.mark.parametrize("kind", [MMC, LMNN])
+def test_a_few_tuples_are_not_memorized(kind, rng):
+    X, y = few_shots(rng, d=64, noise=1.2)
+    first = rng.integers(200, size=300)  # among the even rows, five of each class
+    near, far = first // 5 * 5 + (first + rng.integers(1, 5, 300)) % 5, (first + 100) % 200
+    tuples = fastml.Triplets(np.c_[first, near, far])
+    if kind is MMC:
+        tuples = fastml.Pairs(np.r_[np.c_[first, near], np.c_[first, far]], np.arange(600) < 300)
+    guarded, papers = (
+        held_out_accuracy(PLAIN, kind(early_stopping=e).fit(X[::2], tuples).transform(X), y)
+        for e in ("auto", False)
+    )
+    assert guarded > held_out_accuracy(PLAIN, X, y) - 0.02 > papers
+
+
+def test_triplets_that_the_plain_metric_mined_are_still_learned_from(rng):
+    y = np.arange(600) // 2 % 2
+    X = rng.normal(size=(600, 30))
+    X[:, 0] = (X[:, 0] + 4 * y) / 3
+    targets, impostors = reference.class_neighbors(X[::2], y[::2], 3, 3)
+    mined = [(i, j, k) for i in range(300) for j in targets[i] for k in impostors[i]]
+    learner = LMNN().fit(X[::2], fastml.Triplets(mined))
+    assert learner.adjustments_ == {}
+    assert held_out_accuracy(PLAIN, learner.transform(X), y) > held_out_accuracy(PLAIN, X, y) + 0.1
 
 
 def test_early_stopping_still_learns_what_is_there(stoppable, rng, tmp_path):

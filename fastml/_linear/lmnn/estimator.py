@@ -66,9 +66,9 @@ class LMNN(Weighted, LinearDescent):
         Adds ``penalty * n_samples * |L - L0|**2 / |L0|**2``, for the L0 of the plain metric,
         which is then the start too. "auto" chooses on held-out rows, and sets `penalty_`.
     early_stopping : bool or "auto", default="auto"
-        False is the paper's fit. "auto" is too, unless held-out rows of the classes show it to be
-        worse than no learning; then it is held back. True always chooses the iterations and the
-        passes on held-out rows. If the plain metric does best, it is kept, and `n_iter_` is 0.
+        False is the paper's fit. "auto" is too, unless held-out rows show it to be worse than no
+        learning; then it is held back. True always chooses the iterations and the passes on
+        held-out rows. If the plain metric does best, it is kept, and `n_iter_` is 0.
     max_queries : int, "auto" or None, default="auto"
         The most rows whose terms a step uses; None is all, and "auto" is 45,000. With more
         rows, a sample grows up to this size while that lowers the objective. Beyond 200,000
