@@ -12,7 +12,7 @@ fastml.SBFIML(random_state=0).fit(X, y).save("digits.fastml")
 
 learner = fastml.load("digits.fastml")
 rows = learner.transform(X)
-# Learned rows lie close together. Centred, they keep their digits in faiss's float32 products.
+# SBFIML's rows lie close together on a sphere. Centred, they keep their digits in faiss's float32.
 centre = rows.mean(axis=0)
 index = faiss.IndexFlatL2(rows.shape[1])
 index.add((rows - centre).astype(np.float32))

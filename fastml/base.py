@@ -7,7 +7,8 @@ validation, `transform`, distances, tensors, saving, and a place in the neighbou
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,17 +16,22 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._columns.reader import Reader
 from fastml._data.blocks import is_dask_array, lazily
 from fastml._data.checks import finite_result
-from fastml._data.parameters import Rule
+from fastml._data.parameters import BOOLEAN, Rule
 from fastml._data.scaling import column_moments
 from fastml._data.supervision import Labels, Values, read_supervision
 from fastml._estimator import Estimator
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
+from fastml._maps.shares import distance_shares
 from fastml._maps.stored import expect_part
 from fastml._runtime.threads import threads
 from fastml._typing import Array, Rows, Table
+
+if TYPE_CHECKING:
+    from fastml._onnx.columns import Inputs
 
 __all__ = ["Labels", "LinearLearner", "LinearMap", "Rule", "Values"]
 
@@ -114,6 +120,21 @@ class Learner(Estimator):
         with np.errstate(over="ignore", invalid="ignore"):
             points, estimates = self._map_.locate(rows)
         return finite_result(points), estimates
+
+    @property
+    def _reader(self) -> Reader:
+        """What takes the input's columns to the map's."""
+        return Reader(self.n_features_in_, [])
+
+    def _rows_to_explain(self, X: Table) -> Rows:
+        """Checked rows, in which equal cells have equal values."""
+        return self._check_rows(X)
+
+    def _explain(self, A: Rows, B: Rows) -> Array:
+        """Each input column's share of the distance between such rows."""
+        place, sources = partial(self._apply, self._map_.transform), self._reader.sources
+        with threads(self.n_threads):
+            return distance_shares(A, B, sources, self.n_features_in_, place, self._map_)
 
     def _points(self, X: Table) -> Array:
         rows = self._check_rows(X)
@@ -225,25 +246,30 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         with threads(self.n_threads):
             return self._points(X)
 
-    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+    def to_onnx(self, path: str | os.PathLike[str], *, float64: bool = False) -> None:
         """Write `transform` as an ONNX graph, to serve without Python. Needs the onnx extra.
 
-        The graph takes "X", float32 of shape (n, n_features), and gives "Z", float32 of shape
-        (n, n_components). It does not check its input.
+        For a table of numbers, the graph takes "X", of shape (n, n_features). For one with levels,
+        dates or vectors, it has an input for each column, under that column's name. It gives "Z",
+        float32 of shape (n, n_components). It does not check its input.
 
         Parameters
         ----------
         path : str or path-like
             The file. An earlier one is replaced only once the new one is whole.
+        float64 : bool, default=False
+            Take and compute in float64, even where float32 is accurate enough.
         """
-        from fastml._onnx.maps import export
+        from fastml._onnx.maps import export_from
 
         check_is_fitted(self)
-        export(self._map_, self.n_features_in_, path, self._graph_inputs())
+        export_from(self._graph_inputs(float64), path)
 
-    def _graph_inputs(self) -> Array | None:
-        """The columns that the map takes, if not all."""
-        return None
+    def _graph_inputs(self, float64: bool) -> "Inputs":
+        from fastml._onnx.columns import Inputs
+
+        BOOLEAN.check("float64", float64)
+        return Inputs(self._reader, getattr(self, "feature_names_in_", None), self._map_, float64)
 
 
 class WithComponents(Learner):

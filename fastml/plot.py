@@ -5,12 +5,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._auto.metric import AutoMetric
+from fastml._columns.cells import Column, Columns
+from fastml._data.columns import as_table, is_numeric, take_rows
+from fastml._data.inputs import column_names
 from fastml._data.parameters import COUNT
 from fastml._data.scaling import dense
+from fastml._data.supervision import Labels
+from fastml._supervision.reading import holds_amounts
 from fastml._typing import Array, Table
 
 try:
@@ -21,10 +27,11 @@ try:
 except ImportError as error:
     raise ImportError("Plotting needs matplotlib: run `pip install matplotlib`.") from error
 
-__all__ = ["convergence", "embedding", "equidistance", "importances"]
+__all__ = ["convergence", "embedding", "equidistance", "explanation", "importances"]
 
 _MARKERS = "os^Dv"  # one for each round of the ten colours
-_LEGEND_LIMIT = 20
+_LEGEND_LIMIT, _MOST_PAIRS = 20, 50
+_UNLIKE_SPANS = 5  # the ratio beyond which each axis gets a scale of its own
 
 
 def equidistance(
@@ -39,7 +46,8 @@ def equidistance(
     """Draw, over two-feature data, curves of equal distance from some points.
 
     Each ellipse is short in the direction to which the metric is most sensitive. One that is
-    endless, along a direction that the metric ignores, is cut short.
+    endless, along a direction that the metric ignores, is cut short. If one feature spans over
+    five times as much as the other, each axis has a scale of its own.
 
     Parameters
     ----------
@@ -48,7 +56,7 @@ def equidistance(
     X : array-like of shape (n, 2)
         The rows to show.
     y : array-like of shape (n,), optional
-        Their classes.
+        Their classes, or real values, which get a colour bar.
     points : array-like of shape (m, 2), optional
         The ellipses' centres; by default, 25 rows that are spread over X.
     radius : float, optional
@@ -61,25 +69,36 @@ def equidistance(
     -------
     matplotlib Axes
     """
-    rows = np.asarray(dense(X), np.float64)
-    if rows.ndim != 2 or rows.shape[1] != 2:
-        raise ValueError(f"Ellipses need rows of two features, but X has shape {rows.shape}.")
+    table = as_table(X)
+    if table.shape[1] != 2:
+        raise ValueError(f"Ellipses need rows of two features, but X has shape {table.shape}.")
+    if not is_numeric(table):
+        raise ValueError("Ellipses need two columns of numbers. For others, use plot.embedding.")
+    rows, are_amounts = np.asarray(dense(table), np.float64), _are_amounts(metric, y)
+    whole = np.flatnonzero(np.isfinite(rows).all(axis=1))
+    if not len(whole):
+        raise ValueError("Every row of X has a gap, so none can be drawn.")
+    spans = np.ptp(rows[whole], axis=0)
+    share_a_unit = not 0 < _UNLIKE_SPANS * spans.min() < spans.max()
+    spans = np.full(2, spans.max() or 1.0) if share_a_unit else spans
     if points is None:
-        chosen = _spread_out(rows, 25)
-        points = X.iloc[chosen] if hasattr(X, "iloc") else rows[chosen]
+        points = take_rows(table, whole[_spread_out(rows[whole] / spans, 25)])
     metric, points = _unwrapped(metric, points)
     tensors = getattr(metric, "metric_tensor", metric)(points)
     ax = ax or pyplot.subplots(layout="constrained")[1]
-    _scatter(ax, rows, y)
-    extent = np.ptp(rows, axis=0).max() or 1.0
-    for centre, tensor in zip(np.asarray(points, np.float64), tensors, strict=True):
-        values, vectors = np.linalg.eigh(tensor)
+    _scatter(ax, rows, y, are_amounts)
+    for centre, tensor in zip(np.asarray(dense(points), np.float64), tensors, strict=True):
+        values, vectors = np.linalg.eigh(tensor * np.outer(spans, spans))  # in the picture's units
         if values[1] > 0:
             axes = 1 / np.sqrt(np.maximum(values, 1e-12 * values[1]))
-            axes = np.minimum(axes * (radius or 0.06 * extent / axes[0]), extent)
-            angle = np.degrees(np.arctan2(vectors[1, 0], vectors[0, 0]))
-            ax.add_patch(Ellipse(centre, 2 * axes[0], 2 * axes[1], angle=angle, fill=False))
-    ax.set_aspect("equal", adjustable="datalim")
+            axes = np.minimum(axes * (radius or 0.06 / axes[0]), 1)
+            directions, lengths, _ = np.linalg.svd(spans[:, None] * vectors * axes)
+            angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
+            ax.add_patch(Ellipse(centre, 2 * lengths[0], 2 * lengths[1], angle=angle, fill=False))
+    if share_a_unit:
+        ax.set_aspect("equal", adjustable="datalim")
+    for axis, name in zip((ax.xaxis, ax.yaxis), column_names(table), strict=False):
+        axis.set_label_text(_short(name), parse_math=False)
     ax.autoscale_view()
     return ax
 
@@ -96,7 +115,7 @@ def embedding(
     X : array-like of shape (n, n_features)
         The rows.
     y : array-like of shape (n,), optional
-        Their classes.
+        Their classes, or real values, which get a colour bar.
     axes : pair of matplotlib Axes, optional
         Where to draw.
 
@@ -105,6 +124,7 @@ def embedding(
     pair of matplotlib Axes
         The raw view and the learned one.
     """
+    are_amounts = _are_amounts(learner, y)
     learner, X = _unwrapped(learner, X)
     if not hasattr(learner, "transform"):
         raise TypeError(f"{type(learner).__name__} has no transform. Try plot.equidistance.")
@@ -115,7 +135,7 @@ def embedding(
         width = np.shape(rows)[1]
         flat = PCA(2, random_state=0).fit_transform(rows) if width > 2 else dense(rows)
         flat = np.pad(np.asarray(flat, np.float64), ((0, 0), (0, max(0, 2 - width))))
-        _scatter(ax, flat, y, legend=title == "Raw")
+        _scatter(ax, flat, y, are_amounts, has_key=(title == "Raw") != are_amounts)
         ax.set(title=title, xticks=[], yticks=[])
     return axes
 
@@ -137,7 +157,10 @@ def convergence(learner: Any, *, ax: Axes | None = None) -> Axes:
     check_is_fitted(learner)
     learner = getattr(learner, "learner_", learner)
     if not hasattr(learner, "objective_history_"):
-        raise TypeError(f"{type(learner).__name__} has no objective_history_ to plot.")
+        instead = "Learners that iterate, such as LMNN and SBFIML, have one."
+        if isinstance(learner, AutoMetric):
+            instead = "It chooses among several metrics, whose scores `summary()` lists."
+        raise TypeError(f"{type(learner).__name__} has no objective_history_ to plot. {instead}")
     history = learner.objective_history_
     ax = ax or pyplot.subplots(layout="constrained")[1]
     ax.plot(history, label=type(learner).__name__)
@@ -171,13 +194,97 @@ def importances(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
         name = type(getattr(model, "learner_", model)).__name__
         raise TypeError(f"This {name} has no importances. AutoMetric and linear learners do.")
     shares = model.feature_importances_
-    names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(len(shares))])
-    shown = np.argsort(-shares, kind="stable")[:top][::-1]
-    ax = ax or pyplot.subplots(layout="constrained", figsize=(6.4, 1.2 + 0.25 * len(shown)))[1]
-    ax.barh(range(len(shown)), shares[shown])
-    ax.set_yticks(range(len(shown)), [names[j] for j in shown], parse_math=False)
+    return _bars(ax, shares, _names(model), top, "Share in the metric")
+
+
+def explanation(model: Any, X: Table, Y: Table, *, top: int = 8, ax: Axes | None = None) -> Axes:
+    """Draw each column's share of the distance from row i of X to row i of Y.
+
+    One pair gets a bar for each column, named with its two cells. Several pairs get a bar each,
+    which is divided among the columns.
+
+    Parameters
+    ----------
+    model : fitted AutoMetric, MetricKNNClassifier or MetricKNNRegressor
+        One with `explain`.
+    X, Y : array-like, CSR matrix or data frame of shape (n, n_features)
+        Rows, in the form that `fit` took; at most 50 pairs.
+    top : int, default=8
+        The most columns to name.
+    ax : matplotlib Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    COUNT.check("top", top)
+    if not hasattr(model, "explain"):
+        raise TypeError(
+            f"{type(model).__name__} has no explain. AutoMetric has, and so have the classifier "
+            "and the regressor, with any learner."
+        )
+    if (n := as_table(X).shape[0]) > _MOST_PAIRS:
+        raise ValueError(f"A picture holds {_MOST_PAIRS} pairs, not {n:,}. Pass fewer rows.")
+    shares, names = model.explain(X, Y), _names(model)
+    means, title = shares.mean(axis=0), "Share of the distance"
+    shown = np.argsort(-means, kind="stable")[: min(top, np.count_nonzero(means))]
+    if n == 1:
+        tables = Columns(as_table(X)), Columns(as_table(Y))
+        for at in shown:
+            names[at] += ": {} → {}".format(*(_cell(table[at]) for table in tables))
+        ax = _bars(ax, means, names, len(shown), title)
+    else:
+        ax = _share_axes(ax, n, title)
+        parts = [*shares[:, shown].T, np.delete(shares, shown, axis=1).sum(axis=1)]
+        colours = [*(f"C{at + (at > 6)}" for at in range(len(shown))), "lightgrey"]  # C7 is grey
+        bars = [
+            ax.barh(range(n), part, left=end - part, color=colour)
+            for part, end, colour in zip(parts, np.cumsum(parts, axis=0), colours, strict=True)
+        ]
+        labels = [names[at] for at in shown] + ["the others"] * bool(parts[-1].any())
+        _legend(ax, bars[: len(labels)], labels, loc="upper left", bbox_to_anchor=(1, 1))
+        ax.set(ylabel="Pair", yticks=range(n), xlim=(0, 1), ylim=(n - 0.5, -0.5))
+    if not len(shown):
+        ax.text(0.5, 0.5, "The distance is 0", ha="center", va="center", transform=ax.transAxes)
+        ax.set_xlim(0, 1)
+    return ax
+
+
+def _names(model: Any) -> list[str]:
+    numbered = (f"x{at}" for at in range(model.n_features_in_))
+    return [_short(name) for name in getattr(model, "feature_names_in_", numbered)]
+
+
+def _short(label: Any, longest: int = 30) -> str:
+    text = " ".join(str(label).split())
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+
+def _cell(column: Column) -> str:
+    """A column's first cell, briefly."""
+    if not column.filled:
+        return "(gap)"
+    cell = column.cells[0]
+    text = f"{cell:.6g}" if isinstance(cell, float) else column.texts[0].removesuffix(" 00:00:00")
+    return _short(text, 20)
+
+
+def _share_axes(ax: Axes | None, n_bars: int, title: str) -> Axes:
+    ax = (
+        ax or pyplot.subplots(layout="constrained", figsize=(7.5, max(1.2 + 0.25 * n_bars, 2.4)))[1]
+    )
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set(xlabel="Share in the metric", ymargin=0.02)
+    ax.set(xlabel=title, ymargin=0.02)
+    return ax
+
+
+def _bars(ax: Axes | None, shares: Array, names: list[str], top: int, title: str) -> Axes:
+    """The largest shares, from the top down."""
+    shown = np.argsort(-shares, kind="stable")[:top][::-1]
+    ax = _share_axes(ax, len(shown), title)
+    ax.barh(range(len(shown)), shares[shown])
+    ax.set_yticks(range(len(shown)), [names[at] for at in shown], parse_math=False)
     return ax
 
 
@@ -189,18 +296,49 @@ def _unwrapped(model: Any, X: Table) -> tuple[Any, Table]:
 
 
 def _as_numbers(learner: Any, X: Table) -> Table:
-    """X itself or, if it has levels or gaps, the columns that AutoMetric makes of it."""
+    """X itself or, unless it is just numbers, the scaled columns that AutoMetric makes of it."""
     if not hasattr(learner, "_reader_") or not isinstance(learner, AutoMetric):
-        return X
+        return as_table(X)
     rows = learner._check_rows(X)
-    has_levels = any(levels is not None for levels in learner._reader_.categories)
-    return learner._map_.encoder.transform(rows) if has_levels or np.isnan(rows.sum()) else rows
+    is_plain = set(learner._reader_.types) <= {"number", "ignore"} and not np.isnan(rows.sum())
+    return rows if is_plain else learner._map_.encoder.transform(rows)
 
 
-def _scatter(ax: Axes, rows: Array, y: ArrayLike | None, legend: bool = True) -> None:
-    classes, codes = np.unique(np.zeros(len(rows)) if y is None else y, return_inverse=True)
-    if codes.shape != (len(rows),):
-        raise ValueError(f"y must have shape ({len(rows)},), not {codes.shape}.")
+def _are_amounts(model: Any, y: ArrayLike | None) -> bool:
+    """Whether y calls for a scale of colours: by what it holds, or by what the model learned."""
+    values = np.asarray(y)
+    if values.dtype.kind not in "iuf":
+        return False
+    values, target = values[~np.isnan(values)], getattr(model, "target_", None)
+    if isinstance(model, BaseEstimator) and (is_classifier(model) or target == "classes"):
+        return bool((values % 1).any())
+    learned_values = target == "values" or (
+        isinstance(model, BaseEstimator) and is_regressor(model)
+    )
+    takes_values = Labels not in getattr(model, "learns_from", [Labels])
+    are_many = len(np.unique(values)) > _LEGEND_LIMIT
+    return learned_values or (takes_values and are_many) or holds_amounts(values)
+
+
+def _scatter(
+    ax: Axes, rows: Array, y: ArrayLike | None, are_amounts: bool, has_key: bool = True
+) -> None:
+    values = np.zeros(len(rows)) if y is None else np.asarray(y)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.shape != (len(rows),):
+        raise ValueError(
+            f"y must have shape ({len(rows)},), not {values.shape}. Of several targets, pass one."
+        )
+    if are_amounts:  # a few extreme values must not leave all the others one colour
+        low, high = np.nanquantile(values, [0.01, 0.99])
+        low, high = (low, high) if low < high else (np.nanmin(values), np.nanmax(values))
+        dots = ax.scatter(rows[:, 0], rows[:, 1], s=12, c=values, vmin=low, vmax=high, alpha=0.8)
+        if has_key:
+            bar = ax.figure.colorbar(dots, ax=ax, extend="both")
+            bar.set_label(_short(getattr(y, "name", None) or ""), parse_math=False)
+        return
+    labels = values.astype(str) if values.dtype == object else values  # a gap cannot be sorted
+    classes, codes = np.unique(labels, return_inverse=True)
     handles = [
         ax.scatter(
             rows[codes == c, 0],
@@ -212,11 +350,15 @@ def _scatter(ax: Axes, rows: Array, y: ArrayLike | None, legend: bool = True) ->
         )
         for c in range(len(classes))
     ]
-    if legend and 1 < len(classes) <= _LEGEND_LIMIT:
-        # Set afterwards, or a leading underscore would hide a label and dollars make it maths.
-        texts = ax.legend(handles, ["?"] * len(handles), fontsize="small").get_texts()
-        for text, label in zip(texts, classes, strict=True):
-            text.set(text=str(label), parse_math=False)
+    if has_key and 1 < len(classes) <= _LEGEND_LIMIT:
+        _legend(ax, handles, list(map(_short, classes)), ncols=1 + (len(classes) > 10))
+
+
+def _legend(ax: Axes, handles: Sequence[Any], labels: list[str], **options: Any) -> None:
+    # Set afterwards, or a leading underscore would hide a label and dollars make it maths.
+    texts = ax.legend(handles, ["?"] * len(handles), fontsize="small", **options).get_texts()
+    for text, label in zip(texts, labels, strict=True):
+        text.set(text=label, parse_math=False)
 
 
 def _spread_out(rows: Array, count: int) -> list[int]:

@@ -1,10 +1,9 @@
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from served import Served
 from sklearn.exceptions import NotFittedError
 
 import fastml
@@ -12,23 +11,25 @@ from fastml._maps.stored import _BY_TAG
 from fastml._onnx import graph, maps
 from fastml._registry import ESTIMATORS
 
-TRANSFORMERS = [name for name in ESTIMATORS if hasattr(getattr(fastml, name), "transform")]
+TRANSFORMERS = [
+    name
+    for name in ESTIMATORS
+    if hasattr(getattr(fastml, name), "transform") and name != "SearchAdapter"
+]
 
 
 @pytest.fixture
 def agree(tmp_path):
-    """Check a learner's graph against its own transform, in float64, of the same float32 rows."""
+    """Check a learner's graphs against its own transform, in float64, of the same float32 rows."""
 
     def agree(learner, queries):
-        path = tmp_path / "model.onnx"
-        learner.to_onnx(path)
-        onnx.checker.check_model(path, full_check=True)
-        queries = queries.astype(np.float32)
-        (found,) = onnxruntime.InferenceSession(path).run(["Z"], {"X": queries})
-        expected = learner.transform(queries.astype(np.float64))
-        assert found.dtype == np.float32
+        queries = queries.astype(np.float32).astype(np.float64)
+        expected = learner.transform(queries)
         assert np.ptp(expected, axis=0).max() > 1e-3 * np.abs(expected).max()
-        assert_allclose(found, expected, rtol=0, atol=1e-6 * np.abs(expected).max())
+        for float64, tolerance in ((False, 1e-4), (True, 1e-6)):
+            found = Served(learner, tmp_path, float64=float64)(queries)["Z"]
+            assert found.dtype == np.float32
+            assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
     return agree
 
@@ -97,11 +98,18 @@ def test_embeddings(generalize, pack, rng, agree):
     agree(quick("AutoMetric", generalize=generalize).fit(pack(X[:240]), y[:240]), X)
 
 
-def test_categories_are_refused(iris, tmp_path):
-    X, y = iris
-    learner = quick("AutoMetric", categorical_features=[0]).fit(X.round(), y)
-    with pytest.raises(ValueError, match="categorical columns"):
-        learner.to_onnx(tmp_path / "model.onnx")
+@pytest.mark.parametrize("name", ["AutoMetric", "SBFIML", "SBMML", "LMNN"])
+def test_an_ordinary_graph_has_no_float64(name, rng, tmp_path):
+    X = rng.normal(size=(200, 6))
+    served = Served(quick(name).fit(X, X[:, 0] * X[:, 1] + rng.normal(size=200) > 0), tmp_path)
+    assert served.inputs == {"X": "tensor(float)"}
+    assert not served.has_float64
+
+
+def test_a_kernel_fit_that_cancels_is_not_rounded(rng, agree):
+    X = rng.normal(size=(1100, 3))
+    learner = fastml.AutoMetric().fit(X, np.sin(2 * X[:, 0]) * X[:, 1])
+    agree(learner, X[:200] + 0.01)
 
 
 def test_every_kind_of_map_has_a_graph():

@@ -64,6 +64,50 @@ def test_importances_are_named_bars_with_the_largest_on_top(rng):
         plot.importances(fastml.GLML().fit(X, X["a"] > 0))
 
 
+def test_ellipses_show_on_columns_of_unlike_units(iris):
+    X, y = pd.DataFrame(iris[0][:, :2] * [1, 1e5], columns=["age", "$income$"]), iris[1]
+    model = fastml.LMNN().fit(X, y)
+    ax = plot.equidistance(model, X, y, points=X[:1], radius=0.2)
+    circle = np.column_stack([np.cos(np.arange(40)), np.sin(np.arange(40))])
+    outline = pd.DataFrame(ax.patches[0].get_patch_transform().transform(circle), columns=X.columns)
+    assert_allclose(model.pairwise_distances(X[:1], outline), 0.2, rtol=1e-6)
+    ax = plot.equidistance(model, X, y)
+    ax.figure.canvas.draw()
+    assert ax.get_ylabel() == "$income$"
+    assert min(min(patch.get_window_extent().size) for patch in ax.patches) > 5  # pixels
+
+
+@pytest.mark.parametrize("digits", [0, 3])
+def test_real_values_get_a_colour_bar(digits, rng):
+    X = rng.normal(size=(100, 2))
+    y = (5 * X[:, 0]).round(digits)
+    model = fastml.MetricKNNRegressor().fit(X, y)
+    for ax in (plot.embedding(model, X, y)[1], plot.equidistance(model, X, y)):
+        (dots,) = ax.collections
+        assert dots.colorbar is not None
+        assert_allclose(dots.get_array(), y)
+    with pytest.raises(TypeError, match=r"AutoMetric has no objective.*summary"):
+        plot.convergence(model)
+
+
+def test_an_explanation_names_the_cells_of_one_pair_and_stacks_several(rng):
+    X = pd.DataFrame({"size": [np.nan, *rng.random(39)], "_colour": ["$red$", "blue"] * 20})
+    model = fastml.MetricKNNClassifier().fit(X, X["_colour"])
+    ax = plot.explanation(model, X[:1], X[1:2])
+    ax.figure.canvas.draw()
+    assert {text.get_text() for text in ax.get_yticklabels()} == {
+        "_colour: $red$ → blue",
+        f"size: (gap) → {X['size'][1]:.6g}",
+    }
+    assert_allclose(
+        [bar.get_width() for bar in ax.patches], np.sort(model.explain(X[:1], X[1:2])[0])
+    )
+    ax = plot.explanation(model, X[:3], X[3:6], top=1)
+    assert ax.get_legend().get_texts()[-1].get_text() == "the others"
+    assert_allclose([bar.get_x() + bar.get_width() for bar in ax.patches[3:]], 1)
+    assert plot.explanation(model, X[:1], X[:1]).texts[0].get_text() == "The distance is 0"
+
+
 def test_a_table_with_text_and_gaps_can_be_seen(rng):
     X = pd.DataFrame({"size": [np.nan, *rng.random(39)], "colour": ["red", "blue"] * 20})
     raw, _ = plot.embedding(fastml.MetricKNNClassifier().fit(X, X["colour"]), X)

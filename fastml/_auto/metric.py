@@ -1,5 +1,6 @@
 """The default learner."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -208,28 +209,57 @@ class AutoMetric(Transformer):
         check_is_fitted(self)
         return Summary([list(line) for line in self._summary_.lines])
 
+    def explain(self, X: Table, Y: Table) -> Array:
+        """Find each column's share of the distance from row i of X to row i of Y.
+
+        The shares divide up the squared distance. A column gets none if the two cells are equal,
+        if the metric ignores it, or if its difference only offsets another column's.
+
+        Parameters
+        ----------
+        X, Y : array-like, CSR matrix or data frame of shape (n, n_features)
+            Rows, in the form that `fit` took.
+
+        Returns
+        -------
+        ndarray of shape (n, n_features)
+            Shares from 0 to 1. A row sums to 1, or to 0 if the distance is 0.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_wine
+        >>> from fastml import AutoMetric
+        >>> X, y = load_wine(return_X_y=True, as_frame=True)
+        >>> shares = AutoMetric().fit(X, y).explain(X[:1], X[:1].assign(hue=0.5))
+        >>> X.columns[shares[0].argmax()], float(shares.max())
+        ('hue', 1.0)
+        """
+        return self._explain(self._rows_to_explain(X), self._rows_to_explain(Y))
+
     def _tensors(self, rows: Rows) -> Array:
         return self._reader_.pulled_back(super()._tensors(rows))
 
-    def _graph_inputs(self) -> Array | None:
-        for block in self._reader_.blocks:
-            if len(block.categories) > (not isinstance(block, Levels)):
-                raise ValueError(
-                    f"Column {self._names[block.position]!r} is read as {block.type!r}, and a "
-                    "graph takes only numbers. Use transform, or make numbers of such text, date "
-                    "and categorical columns before the fit."
-                )
-        return self._reader_.sources if self._reader_.blocks else None
+    @property
+    def _reader(self) -> Reader:
+        return self._reader_
 
     def _check_rows(self, X: Table) -> Rows:
         if not hasattr(self, "_reader_"):  # the full check would slow one prediction
             check_is_fitted(self)
+        return self._read(X, self._reader_)
+
+    def _rows_to_explain(self, X: Table) -> Rows:
+        # Known rows have cross-fitted values, which differ even where their cells are equal.
+        check_is_fitted(self)
+        return self._read(X, replace(self._reader_, known=None))
+
+    def _read(self, X: Table, reader: Reader) -> Rows:
         if self._is_plain(X):
             table = X
         else:
             table = columns.as_table(X)
             self._check_columns(table)
-        rows = self._reader_.read(table, self.decimal, self.date_order)
+        rows = reader.read(table, self.decimal, self.date_order)
         if not isinstance(self._map_, EncodedMap):  # only an encoder fills gaps
             check_values("X", rows)
         return rows

@@ -79,6 +79,10 @@ def _predict(command: ArgumentParser) -> None:
     _applying(command)
     add("--probabilities", action="store_true", help="also write each class's probability")
     add("--neighbors", type=_count, metavar="K", help="also list the K nearest training rows")
+    add(
+        "--explain", action="store_true",
+        help="also write each column's share of the distance to each of those (default: to one)",
+    )  # fmt: skip
 
 
 def _add(command: ArgumentParser) -> None:

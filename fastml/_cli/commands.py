@@ -2,7 +2,6 @@
 
 import json
 import sys
-import warnings
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -31,7 +30,11 @@ def compare(options: Namespace) -> None:
         output.chart_format(options.plot)
     table = data.digits(options) if options.table is None else data.labelled(options)
     _check_folds(options.folds, table)
-    _warn_of_weights(table.weights, "compare")
+    if table.weights is not None and options.scoring in RETRIEVAL_SCORES:
+        raise ValueError(
+            f"The rows have weights, which {options.scoring} cannot use. Choose a --scoring of "
+            "predictions, or remove the weights."
+        )
     names = list(dict.fromkeys([methods.BASELINE, *(options.methods or methods.suited_to(table))]))
     for name in names:
         methods.check_suited(name, table)
@@ -41,6 +44,7 @@ def compare(options: Namespace) -> None:
         X=table.X,
         y=table.y if positive is None else (table.y == positive).astype(int),
         groups=table.groups,
+        sample_weight=table.weights,
         scoring=options.scoring,
         cv=options.folds,
         n_repeats=options.repeats or (3 if len(table.y) <= _FEW_ROWS else 1),
@@ -84,13 +88,10 @@ def fit(options: Namespace) -> None:
         if hasattr(learner, "verbose"):
             learner.set_params(verbose=True)
     model = methods.predictor(learner, table, options.neighbors, options.seed)
-    model.fit(
-        table.as_stored if options.method == "auto" else table.X,
-        table.y,
-        table.weights,
-        table.groups,
-    )
-    queries.Origin(table.targets, options.missing, table.skipped).store(model)
+    X = table.as_stored if options.method == "auto" else table.X
+    model.fit(X, table.y, table.weights, table.groups)
+    rows = model.learner_._rows_to_explain(X)
+    queries.Origin(table.targets, options.missing, table.skipped, rows).store(model)
     with locked(options.output):  # or an `add` that is under way would put the old model back
         model.save(options.output)
     print(report.of_fit(options, table, model))
@@ -102,18 +103,28 @@ def predict(options: Namespace) -> None:
     model = _predictor(options.model)
     if options.probabilities and not hasattr(model, "predict_proba"):
         raise ValueError(f"{options.model} predicts amounts, which have no --probabilities.")
+    origin = queries.Origin.of(model)
+    if options.explain and origin.rows is None:
+        raise ValueError(
+            f"{options.model} does not hold the cells of its rows, which --explain needs. Fit it "
+            "again with `fastml fit`, or call its `explain` in Python."
+        )
     sheet, X, is_read = _rows_to_apply(options, model)
-    origin, found = queries.Origin.of(model), model.predict(X)
+    found = model.predict(X)
     names = [] if found.ndim == 1 else _target_names(origin, found.shape[1])
     columns = _named("prediction", found, names)
     if options.probabilities:
         columns |= _named("probability", model.predict_proba(X), names or model.classes_)
-    if options.neighbors:
-        (distances, found), labels = model.kneighbors(X, options.neighbors), model.targets_
-        for k in range(options.neighbors):
+    if n_neighbors := options.neighbors or int(options.explain):
+        (distances, found), labels = model.kneighbors(X, n_neighbors), model.targets_
+        cells = model.learner_._rows_to_explain(X) if options.explain else None
+        for k in range(n_neighbors):
             columns[f"neighbor_{k + 1}"] = origin.row_numbers(found[:, k])
             columns |= _named(f"label_{k + 1}", labels[found[:, k]], names)
             columns[f"distance_{k + 1}"] = distances[:, k]
+            if cells is not None and origin.rows is not None:
+                shares = model.learner_._explain(cells, origin.rows[found[:, k]])
+                columns |= _shares(f"share_{k + 1}", shares, model)
     _write(options, sheet, is_read, columns)
 
 
@@ -150,11 +161,12 @@ def _add(options: Namespace) -> None:
         whole.columns.setdefault(name, np.zeros(len(whole.rows)))
     names = data.target_names(whole, options.target or origin.targets)
     X, y, sheet = queries.labelled(whole, names, options, model)
-    _warn_of_weights(sheet.weights, "add")
     start = model.n_samples_fit_ + len(origin.skipped)
     places = start + np.flatnonzero(~np.isin(whole.rows, sheet.rows))
+    if origin.rows is not None:
+        origin = origin._replace(rows=np.vstack([origin.rows, model.learner_._rows_to_explain(X)]))
     origin._replace(skipped=[*origin.skipped, *places.tolist()]).store(model)
-    model.add(X, y).save(options.output)
+    model.add(X, y, sample_weight=sheet.weights).save(options.output)
     print(report.of_addition(options, model, len(y), sheet.notes, before))
 
 
@@ -178,13 +190,6 @@ def _check_folds(folds: int, table: data.Labelled) -> None:
         raise ValueError(f"--folds must be from 2 to {most}, {what}.")
 
 
-def _warn_of_weights(weights: Array | None, command: str) -> None:
-    if weights is not None:
-        warnings.warn(
-            f"The rows have weights, which `fit` uses and `{command}` does not.", stacklevel=2
-        )
-
-
 def _rows_to_apply(options: Namespace, model: Any) -> tuple[Sheet, Table, Array]:
     """The table, and the model's columns of those rows that it can take."""
     sheet = queries.read_sheet(options, model)
@@ -204,6 +209,12 @@ def _named(prefix: str, values: Array, names: Iterable[Any]) -> dict[str, Array]
     if values.ndim == 1:
         return {prefix: values}
     return {f"{prefix}_{name}": column for name, column in zip(names, values.T, strict=True)}
+
+
+def _shares(prefix: str, shares: Array, model: Any) -> dict[str, Array]:
+    """A column for each of those that the model reads."""
+    read = np.unique(model.learner_._reader.sources)
+    return _named(prefix, shares[:, read].round(4), model.feature_names_in_[read])
 
 
 def _write(options: Namespace, sheet: Sheet, is_read: Array, found: dict[str, Array]) -> None:

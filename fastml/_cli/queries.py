@@ -25,6 +25,7 @@ class Origin(NamedTuple):
     targets: Sequence[str] = ()
     missing: Sequence[str] = ()
     skipped: Sequence[int] = ()  # the places, among the rows of data, of those not indexed
+    rows: Array | None = None  # the indexed rows as the learner reads them, for --explain
 
     @classmethod
     def of(cls, model: Any) -> "Origin":
@@ -32,17 +33,28 @@ class Origin(NamedTuple):
         match getattr(model, "table_", {}):
             case {"targets": list(targets), "missing": list(missing), "skipped": list(skipped)}:
                 if {*map(type, targets + missing)} <= {str} and {*map(type, skipped)} <= {int}:
-                    return cls(targets, missing, skipped)
+                    return cls(targets, missing, skipped, _rows_of(model))
         return cls()
 
     def store(self, model: Any) -> None:
         """Put it on a fitted model."""
-        model.table_ = {name: list(value) for name, value in self._asdict().items()}
+        lists = {name: list(value) for name, value in self._asdict().items() if name != "rows"}
+        model.table_ = lists if self.rows is None else lists | {"rows": self.rows}
 
     def row_numbers(self, indexed: Array) -> Array:
         """The numbers of some indexed rows among the rows of data, from 1."""
         before = np.asarray(self.skipped, float) - np.arange(len(self.skipped))
         return 1 + indexed + np.searchsorted(before, indexed, side="right")
+
+
+def _rows_of(model: Any) -> Array | None:
+    """The stored rows, unless they are no longer the model's, as after an `add` in Python."""
+    rows = model.table_.get("rows")
+    reader = getattr(getattr(model, "learner_", None), "_reader", None)
+    if not (isinstance(rows, np.ndarray) and reader and hasattr(model, "feature_names_in_")):
+        return None
+    is_whole = rows.shape == (model.n_samples_fit_, reader.n_outputs) and rows.dtype.kind == "f"
+    return rows if is_whole else None
 
 
 def read_sheet(options: Namespace, model: Any) -> Sheet:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import sys
 from numbers import Integral, Real
 from typing import Any
 
@@ -27,11 +28,26 @@ def magnitude(X: Rows) -> float:
     return max(-least, greatest)
 
 
+def without_tensors(value: Any) -> Any:
+    """A PyTorch tensor's values as an array, and bfloat16 as float32. Anything else as it is."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        if value.layout != torch.strided:
+            raise TypeError(
+                "A sparse tensor cannot be read. Pass a SciPy CSR array, or to_dense()."
+            )
+        is_narrow = value.is_floating_point() and value.element_size() < 4
+        return (value.float() if is_narrow else value).numpy(force=True)
+    scalar = getattr(getattr(value, "dtype", None), "type", object)
+    is_bfloat16 = getattr(scalar, "__name__", "") == "bfloat16"  # as in JAX
+    return np.asarray(value, np.float32) if is_bfloat16 else value
+
+
 def as_floats(name: str, value: ArrayLike) -> Array:
     """An aligned, C-ordered float64 array, or float32 for float32 input."""
     if sparse.issparse(value):
         raise TypeError(f"{name} must be a dense array, not a sparse matrix.")
-    array = np.asarray(value)
+    array = np.asarray(without_tensors(value))
     if array.dtype.kind not in "fiubO":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
     dtype = np.float32 if array.dtype.kind == "f" and array.dtype.itemsize <= 4 else np.float64

@@ -7,7 +7,13 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from fastml._data.checks import MAX_ROWS, as_floats, check_compressed, check_values
+from fastml._data.checks import (
+    MAX_ROWS,
+    as_floats,
+    check_compressed,
+    check_values,
+    without_tensors,
+)
 from fastml._data.turns import check_array
 from fastml._typing import Rows, Table
 
@@ -35,13 +41,13 @@ def column_names(X: Table) -> list[str]:
 
 
 def in_memory(X: Table) -> Table:
-    """A lazy frame as an eager one, and a masked array with NaN in the cells that it masks."""
+    """A lazy frame as an eager one, a tensor as an array, and a masked array with NaN gaps."""
     if nw.dependencies.is_dask_dataframe(X):
         return X.compute()
     if nw.dependencies.is_polars_lazyframe(X):
         return X.collect()
     if not isinstance(X, np.ma.MaskedArray):
-        return X
+        return without_tensors(X)
     kind = X.dtype if X.dtype.kind == "f" else float if X.dtype.kind in "iub" else object
     return np.ma.filled(X.astype(kind), np.nan)
 

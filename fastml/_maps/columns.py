@@ -10,7 +10,7 @@ from fastml._maps.stored import expect
 from fastml._typing import Array, Rows
 
 GAP = -2.0  # in `flag_codes`
-_FAR = 1e15  # float32 can still square it
+FAR = 1e15  # float32 can still square it
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class ColumnEncoder(
         with np.errstate(over="ignore", invalid="ignore"):
             scaled = (X.take(self.numbers, axis=1) - self.shift) * self.factors
         np.copyto(scaled, self.fill, where=np.isnan(scaled))
-        return scaled.clip(-_FAR, _FAR, out=scaled)
+        return scaled.clip(-FAR, FAR, out=scaled)
 
     def transform(self, X: Rows) -> Array:
         X = dense(X)
@@ -84,5 +84,5 @@ class ColumnEncoder(
         ):
             if len(columns) or len(values):
                 expect("column encoder", values, len(columns) or -1)
-        if not (self.knee is None or 0 < self.knee < _FAR):
+        if not (self.knee is None or 0 < self.knee < FAR):
             raise ValueError("its column encoder has a wrong bound")

@@ -1,6 +1,6 @@
 """A row's estimated class probabilities or value, from its similarities to training rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import matmul
 
@@ -21,6 +21,8 @@ from fastml._runtime.threads import active_threads
 from fastml._typing import Array, Rows
 
 SHAPES = ("gaussian", "matern")
+# float32 errs in a sum by up to 2e-6 of its coefficients' length, and 1e-4 may be lost.
+_LONGEST_IN_FLOAT32 = 60
 
 
 def decay(values: Array) -> Array:
@@ -57,6 +59,16 @@ class KernelSum(
     @cached_property
     def _to_anchors(self) -> DistancesToRows:
         return DistancesToRows(self.anchors)
+
+    def accurate(self) -> "KernelSum":
+        """The same sum, in float64 if its terms cancel too far for float32."""
+        if np.linalg.norm(self.coefficients, axis=0).max() <= _LONGEST_IN_FLOAT32:
+            return self
+        anchors, coefficients = (
+            self.anchors.astype(np.float64),
+            self.coefficients.astype(np.float64),
+        )
+        return replace(self, anchors=anchors, coefficients=coefficients)
 
     def view(self, X: Rows) -> Rows:
         """The rows in the anchors' space and type."""

@@ -1,9 +1,11 @@
 """What the classifier and the regressor share: the fit, added rows and the predictions."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
@@ -15,10 +17,12 @@ from fastml._columns.declared import COLUMN_TYPES
 from fastml._data.blocks import lazily
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NONE, SIZE, Rule, one_of
 from fastml._data.scaling import dense
+from fastml._data.supervision import row_weights
 from fastml._maps.chained import IdentityMap
 from fastml._maps.stored import expect, expect_part
 from fastml._neighbors import fitting, learners
 from fastml._neighbors.calibration import fit_vote
+from fastml._neighbors.explanation import explained
 from fastml._neighbors.rows import Batch
 from fastml._neighbors.searches import Searches, check_size
 from fastml._neighbors.votes import WEIGHTINGS, FixedVote, SoftVote, Vote
@@ -85,6 +89,11 @@ class NeighborsEstimator(Searches):
     def _n_outputs(self) -> int:
         return self._n_classes or self._batches_[0].targets.shape[1]
 
+    @property
+    def _consults_neighbors(self) -> bool:
+        """False where the metric's estimate answers alone."""
+        return self._vote_.needs_neighbors or len(self._batches_) > 1
+
     def _fit_rows(
         self, X: Table, y: Any, task: Targets, is_weighted: bool, groups: Any, earlier: Any
     ) -> None:
@@ -135,8 +144,8 @@ class NeighborsEstimator(Searches):
         self._check_columns(X)
         return lazily(self, method, X, like)
 
-    def _new_batch(self, X: Table, targets: Array) -> Batch:
-        """Some rows to add. Each weighs as much as a fitted row does."""
+    def _new_batch(self, X: Table, targets: Array, sample_weight: ArrayLike | None) -> Batch:
+        """Some rows to add. With no weights of their own, each weighs as a fitted row does."""
         first = self._batches_[0]
         if targets.shape[1:] != first.targets.shape[1:]:
             raise ValueError(
@@ -144,6 +153,8 @@ class NeighborsEstimator(Searches):
                 f"{targets[0].size}."
             )
         weights = None if first.weights is None else np.full(len(targets), first.typical_weight)
+        if sample_weight is not None:
+            weights = row_weights(sample_weight, len(targets))
         with threads(self.n_threads):
             points, estimates, rows = self._locate(X, first.estimates is not None)
             points = sparse.csr_array(points) if sparse.issparse(first.points) else dense(points)
@@ -175,12 +186,54 @@ class NeighborsEstimator(Searches):
         )
         for place, queries, estimates in asking:
             dtype = queries.dtype if hasattr(self, "classes_") else np.float64
-            if estimates is not None and not vote.needs_neighbors and len(self._batches_) == 1:
+            if estimates is not None and not self._consults_neighbors:
                 yield vote.estimated(estimates, n_classes).astype(dtype)
                 continue
             for piece, near in self._neighborhoods(queries, kind, vote.depth(k), width, place):
                 estimated = None if estimates is None else estimates[piece]
                 yield vote(near, estimated, k, n_fitted, n_classes).astype(dtype, copy=False)
+
+    def explain(self, X: Table, Y: Table) -> Array:
+        """Find each column's share of the distance from row i of X to row i of Y.
+
+        The shares divide up the squared distance. A column gets none if the two cells are equal,
+        if the metric ignores it, or if its difference only offsets another column's. This explains
+        the distance by which `kneighbors` searches; `summary` tells how far predictions rest on it.
+
+        Parameters
+        ----------
+        X, Y : array-like, CSR matrix or data frame of shape (n, n_features)
+            Rows, in the form that `fit` took: say, queries and their nearest training rows.
+
+        Returns
+        -------
+        ndarray of shape (n, n_features)
+            Shares from 0 to 1. A row sums to 1, or to 0 if the distance is 0.
+        """
+        check_is_fitted(self)
+        with threads(self.n_threads):
+            return explained(self, X, Y)
+
+    def to_onnx(self, path: str | os.PathLike[str], *, float64: bool = False) -> None:
+        """Write the whole prediction as an ONNX graph, to serve without Python. Needs onnx.
+
+        For a table of numbers, the graph takes "X", of shape (n, n_features). For one with levels,
+        dates or vectors, it has an input for each column, under that column's name. It gives
+        "prediction", as `predict` does, and for a classifier "probabilities" too. It does not check
+        its input.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file. An earlier one is replaced only once the new one is whole.
+        float64 : bool, default=False
+            Take and compute in float64, even where float32 is accurate enough.
+        """
+        from fastml._neighbors.graph import export
+
+        check_is_fitted(self)
+        with threads(self.n_threads):
+            export(self._snapshot(), path, float64)
 
     def summary(self) -> Summary:
         """Tell what the fit read, left out, tried and chose, with the held-out scores.
@@ -197,15 +250,28 @@ class NeighborsEstimator(Searches):
             read = counted(len(self._batches_[0]), "row")
             name = type(inner or self.learner_).__name__
             summary = Summary([["Read", read], ["Metric", f"{name}, which reports no score"]])
-        vote, share = self._vote_, self._vote_.estimate_share
-        weighting = vote.weighting if isinstance(vote, FixedVote) else "fitted"
-        voters = f"the {counted(self.n_neighbors_, 'nearest row')}, with {weighting} weights"
-        if share:
-            voters = "the estimate" + f" for {share:.0%}, and for the rest {voters}" * (share < 1)
-        summary.lines.append(["Predicts by", voters])
+        summary.lines += [["Predicts by", line] for line in self._how_it_predicts()]
         if added := self.n_samples_fit_ - len(self._batches_[0]):
             summary.lines.append(["Added since", counted(added, "row")])
         return summary
+
+    def _how_it_predicts(self) -> Iterator[str]:
+        vote, share = self._vote_, self._vote_.estimate_share
+        weighting = vote.weighting if isinstance(vote, FixedVote) else "fitted"
+        voters = f"a vote of the {counted(self.n_neighbors_, 'nearest row')}"
+        voters += f", with {weighting} weights"
+        estimate = "the estimate, a smooth fit to the training rows"
+        if not self._consults_neighbors:
+            yield f"{estimate}; no neighbour is consulted"
+        elif 0 < share < 1:
+            yield f"{share:.0%}: {estimate}"
+            yield f"{1 - share:.0%}: {voters}"
+        else:
+            yield estimate if share else voters
+        if share and len(self._batches_) > 1:
+            yield f"added rows vote too, if they are among the {self.n_neighbors_:,} nearest"
+        if isinstance(vote, SoftVote) and vote.copy_radius:
+            yield "a query with several copies or near copies among the rows leans to their answer"
 
     def _check_state(self) -> None:
         learner = self.learner_

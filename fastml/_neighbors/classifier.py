@@ -31,7 +31,9 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
     """Learn a metric, then classify raw rows by their similarity to training rows under it.
 
     With its defaults it takes any table, with text, dates and gaps, and needs neither scaling
-    nor tuning.
+    nor tuning. It then blends a vote of the nearest rows with a smooth kernel fit to all of them,
+    as held-out rows advise. On small tables that fit often answers alone, and no neighbour is
+    consulted: `summary` tells which. With a number for `n_neighbors`, only neighbours vote.
 
     Parameters
     ----------
@@ -189,7 +191,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
             raise ValueError("Every class_weight is zero; at least one must be above it.")
         return (factors / (factors.max() if self._n_classes else 1)).clip(1e-15)
 
-    def add(self, X: Table, y: ArrayLike) -> Self:
+    def add(self, X: Table, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
         """Index more rows, of any classes, under the fitted metric. Nothing is learned again.
 
         Parameters
@@ -198,6 +200,9 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
             The rows, in the form that `fit` took. They are numbered after those indexed so far.
         y : array-like of shape (n,) or (n, n_outputs)
             Their classes. A new one takes its sorted place in `classes_`.
+        sample_weight : array-like of shape (n,), optional
+            How many rows each counts for in the vote, on the scale of the fit's weights. By
+            default each weighs as much as a typical fitted row.
 
         Returns
         -------
@@ -205,7 +210,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         """
         check_is_fitted(self)
         task, added = read_targets(y, count_rows(X), None, are_amounts=False)
-        batch = self._new_batch(X, task.values)
+        batch = self._new_batch(X, task.values, sample_weight)
         with ADDING:
             classes, batches, vote = self.classes_, self._batches_, self._vote_
             if self._n_classes and added is not None:

@@ -21,7 +21,9 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
     """Learn a metric, then predict a value from the similarity to training rows under it.
 
     With its defaults it takes any table, with text, dates and gaps, and needs neither scaling
-    nor tuning.
+    nor tuning. It then blends a mean of the nearest rows with a smooth kernel fit to all of them,
+    as held-out rows advise. On small tables that fit often answers alone, and no neighbour is
+    consulted: `summary` tells which. With a number for `n_neighbors`, only neighbours count.
 
     Parameters
     ----------
@@ -126,7 +128,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
             )
         return self
 
-    def add(self, X: Table, y: ArrayLike) -> Self:
+    def add(self, X: Table, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
         """Index more rows under the fitted metric. Nothing is learned again.
 
         Parameters
@@ -135,6 +137,9 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
             The rows, in the form that `fit` took. They are numbered after those indexed so far.
         y : array-like of shape (n,) or (n, n_outputs)
             Their values.
+        sample_weight : array-like of shape (n,), optional
+            How many rows each counts for in the vote, on the scale of the fit's weights. By
+            default each weighs as much as a typical fitted row.
 
         Returns
         -------
@@ -142,7 +147,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         """
         check_is_fitted(self)
         values = read_targets(y, count_rows(X), None, are_amounts=True)[0].values
-        batch = self._new_batch(X, values)
+        batch = self._new_batch(X, values, sample_weight)
         with ADDING:
             self._batches_ = appended(self._batches_, batch)
         return self

@@ -12,8 +12,8 @@ from fastml._supervision.voting import Neighbors, tally, vote
 from fastml._typing import Array
 
 WEIGHTINGS = ("linear", "uniform", "distance")
-_NEAREST_FEW = 3
-_TRUST_IN_MODEL = 10  # as many copies of a query as this outweigh every other row
+NEAREST_FEW = 3
+TRUST_IN_MODEL = 10  # as many copies of a query as this outweigh every other row
 
 
 class Vote(Stored):
@@ -107,7 +107,7 @@ class SoftVote(
             estimates = self.units[0] + self.units[1] * estimates
         if self.bounds is not None:
             estimates = estimates.clip(*self.bounds)
-        return self._widened(estimates, n_classes)
+        return self.widened(estimates, n_classes)
 
     def __call__(
         self, near: Neighbors, estimates: Array | None, k: int, n_fitted: int, n_classes: int | None
@@ -116,7 +116,7 @@ class SoftVote(
         fitted_votes = np.where(near.rows < n_fitted, votes, 0)
         fitted_weight = self.prior_weight + fitted_votes.sum(axis=1, keepdims=True)
         totals = tally(fitted_votes, near.targets, n_classes)
-        totals += self.prior_weight * self._widened(self.prior[None], n_classes)
+        totals += self.prior_weight * self.widened(self.prior[None], n_classes)
         if self.estimate_share and estimates is not None:
             estimated = self.estimated(estimates, n_classes)
             totals += self.estimate_share * (fitted_weight * estimated - totals)
@@ -129,7 +129,8 @@ class SoftVote(
             results = towards_copies(results, near, *trust, n_classes)
         return results
 
-    def _widened(self, shares: Array, n_classes: int | None) -> Array:
+    def widened(self, shares: Array, n_classes: int | None) -> Array:
+        """The fitted classes' shares, with zeros for the classes that were added since."""
         if self.classes is None or n_classes == len(self.classes):
             return shares
         widened = np.zeros((len(shares), n_classes or 1))
@@ -138,7 +139,7 @@ class SoftVote(
 
     def _with_new_classes(self, results: Array, near: Neighbors) -> Array:
         """The sharpness was set for other classes, so a new one may win among the nearest few."""
-        sharp = vote(near, _NEAREST_FEW, "linear", results.shape[1])
+        sharp = vote(near, NEAREST_FEW, "linear", results.shape[1])
         sharp[:, self.classes] = 0
         return sharp + (1 - sharp.sum(axis=1, keepdims=True)).clip(0) * results
 
@@ -180,4 +181,4 @@ def towards_copies(
     total = copies.sum(axis=1, keepdims=True)
     extra = np.maximum(total / weight - 1, 0)
     means = tally(copies, near.targets, n_classes) / np.where(total > 0, total, 1)
-    return results + extra / (extra + _TRUST_IN_MODEL) * (means - results)
+    return results + extra / (extra + TRUST_IN_MODEL) * (means - results)

@@ -1,1 +1,1 @@
-"""Export of a fitted map as an ONNX graph."""
+"""Export of a fitted map, or of a whole predictor, as an ONNX graph."""

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastml._data.scaling import scale_rows, squared_norms
+from fastml._columns.reader import Reader
+from fastml._data.scaling import dense, scale_rows, squared_norms
 from fastml._maps.anchor import AnchorMap
 from fastml._maps.chained import ChainedMap, IdentityMap
-from fastml._maps.columns import GAP, ColumnEncoder
+from fastml._maps.columns import FAR, GAP, ColumnEncoder
 from fastml._maps.composite import EncodedMap, StackedMap
 from fastml._maps.cosine import CosineMap
 from fastml._maps.damped import DampedMap
@@ -20,23 +21,34 @@ from fastml._maps.ramps import Ramps
 from fastml._maps.scaler import Scaler
 from fastml._maps.similarity import Angular, DotProduct, Gaussian, GivenColumns
 from fastml._maps.sparse import FoldedMap, SparseEncoder
-from fastml._onnx.graph import Graph, Tensor, side_by_side
-from fastml._storage.files import replacing
-from fastml._typing import Array, Rows
+from fastml._onnx.columns import Inputs
+from fastml._onnx.graph import (
+    ROUNDING,
+    TOLERANCE,
+    Graph,
+    Output,
+    Tensor,
+    in_both_types,
+    side_by_side,
+    write,
+)
+from fastml._typing import Rows
 
-_TINY = 1e-300  # stands in for a divisor of 0
+_PROBES = 32  # anchors, near which float32 is tried
 
 
-def export(
-    fitted: Map, n_inputs: int, path: str | os.PathLike[str], columns: Array | None = None
-) -> None:
-    """Write the map's `transform`, of all the inputs or of some `columns`, as an ONNX file."""
-    # Distances from inner products cancel, and need float64. A product alone does not.
-    graph = Graph(np.float32 if type(fitted) is LinearMap else np.float64, n_inputs)
-    X = graph.input if columns is None else graph.input.columns(columns)
-    model = graph.model(apply(fitted, X), fitted.n_outputs)
-    with replacing(path) as stream:
-        stream.write(model.SerializeToString())
+def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str], float64: bool = False) -> None:
+    """Write the map's `transform` of rows of plain numbers as an ONNX file."""
+    export_from(Inputs(Reader(n_inputs, []), None, fitted, float64), path)
+
+
+def export_from(inputs: Inputs, path: str | os.PathLike[str]) -> None:
+    """The same, for the map behind any inputs."""
+
+    def build(graph: Graph) -> dict[str, Output]:
+        return {"Z": Output(apply(inputs.fitted, inputs.matrix(graph)), inputs.fitted.n_outputs)}
+
+    write(build, path, inputs.float64)
 
 
 def apply(part: Any, X: Tensor) -> Tensor:
@@ -46,12 +58,21 @@ def apply(part: Any, X: Tensor) -> Tensor:
     return GRAPHS[type(part)](part, X)
 
 
+def estimates(part: Map, X: Tensor) -> Tensor | None:
+    """The estimate of the rows' targets that the map's `locate` gives, if it has one."""
+    match part:
+        case EncodedMap(encoder=encoder, inner=inner):
+            return estimates(inner, apply(encoder, X))
+        case ChainedMap(first=first, second=second):
+            return estimates(first, X) or estimates(second, apply(first, X))
+        case GuidedMap(estimate=estimate):
+            return _linked(estimate.link, _sums(estimate, X))
+    return None
+
+
 def _linear(part: LinearMap, X: Tensor) -> Tensor:
-    if part.origin is None:
-        return X @ part.components.T
-    # Subtracted first, so that little cancels, and in two steps, since float32 rounds it.
-    rounded = part.origin.astype(np.float32)
-    return (X - rounded) @ part.components.T - part.components @ (part.origin - rounded)
+    # The origin is subtracted first, so that little cancels.
+    return (X if part.origin is None else X.minus(part.origin)) @ part.components.T
 
 
 def _identity(part: IdentityMap, X: Tensor) -> Tensor:
@@ -63,7 +84,7 @@ def _cosine(part: CosineMap, X: Tensor) -> Tensor:
 
 
 def _damped(part: DampedMap, X: Tensor) -> Tensor:
-    Z = X - part.centre
+    Z = X.minus(part.centre)
     Z = Z + (Z @ part.axes) @ (part.axes * (part.factors - 1)).T
     return _at_unit_length(Z) if part.normalize else Z
 
@@ -78,38 +99,62 @@ def _guided(part: GuidedMap, X: Tensor) -> Tensor:
 
 
 def _estimate(part: EstimateMap, X: Tensor) -> Tensor:
+    if part.link == "softmax":
+        return _linked(part.link, _sums(part, X) * part.sharpness).op("Sqrt")
+    return _linked(part.link, _sums(part, X))
+
+
+def _sums(part: EstimateMap, X: Tensor) -> Tensor:
     line = X.columns([0]) * 0 if part.slopes is None else X @ part.slopes
-    sums = (line + part.intercepts).op("Sum", *(apply(term, X) for term in part.terms))
-    if part.link == "identity":
-        return sums
-    if part.link == "logistic":
-        return 1 - (sums.op("Exp") + 1).op("Reciprocal")
-    return (sums * part.sharpness).op("Softmax", axis=1).op("Sqrt")
+    # Standardized amounts span about 3. A probability moves by at most half as much as a logit.
+    unit = 3.0 if part.link == "identity" else 6.0
+    return sum((_kernel_sum(term, X, unit) for term in part.terms), line + part.intercepts)
 
 
-def _kernel_sum(part: KernelSum, X: Tensor) -> Tensor:
+def _linked(link: str, sums: Tensor) -> Tensor:
+    if link == "logistic":
+        return ((sums * -1).op("Exp") + 1).op("Reciprocal")
+    return sums.op("Softmax", axis=1) if link == "softmax" else sums
+
+
+def _kernel_sum(part: KernelSum, X: Tensor, unit: float = 1.0) -> Tensor:
+    def of_view(points: Tensor) -> Tensor:
+        squared = _squared_distances(points, part.anchors)
+        if part.shape == "gaussian":
+            return (squared * -1).op("Exp") @ part.coefficients
+        distances = squared.op("Sqrt")
+        return ((1 + distances) * (distances * -1).op("Exp")) @ part.coefficients
+
+    X.graph.needs_float64_if(lambda: _loses_digits(of_view, part.anchors, unit))
     X = X if part.ramps is None else apply(part.ramps, X)
     X = X if part.projection is None else X @ part.projection
-    squared = _squared_distances(X * part.rate, part.anchors)
-    if part.shape == "gaussian":
-        return (squared * -1).op("Exp") @ part.coefficients
-    distances = squared.op("Sqrt")
-    return ((1 + distances) * (distances * -1).op("Exp")) @ part.coefficients
+    return of_view(X * part.rate)
 
 
 def _anchor(part: AnchorMap, X: Tensor) -> Tensor:
-    if part.scaler is not None:
-        X = apply(part.scaler, X)
-    if not part.normalized:
-        features = apply(part.similarity, X)
-    elif isinstance(part.similarity, Gaussian):  # far from every anchor, each value underflows
-        features = _exponents(part.similarity, X).op("Softmax", axis=1)
-    else:
-        features = apply(part.similarity, X) + _TINY  # where all are 0, none is nearer
-        features = features / features.row_sums()
-    Z = features @ part.components.T
-    Z = Z if part.offset is None else Z - part.offset
-    return Z.op("Max", 0).op("Sqrt") if part.distance == "fisher" else Z
+    def of_scaled(rows: Tensor) -> Tensor:
+        if not part.normalized:
+            features = apply(part.similarity, rows)
+        elif isinstance(part.similarity, Gaussian):  # far from every anchor, each value underflows
+            features = _exponents(part.similarity, rows).op("Softmax", axis=1)
+        else:
+            # Where all are 0, none is nearer.
+            features = apply(part.similarity, rows) + rows.graph.tiny
+            features = features / features.row_sums()
+        Z = features @ part.components.T
+        Z = Z if part.offset is None else Z - part.offset
+        return Z.op("Max", 0).op("Sqrt") if part.distance == "fisher" else Z
+
+    if not isinstance(part.similarity, GivenColumns):
+        X.graph.needs_float64_if(lambda: _loses_digits(of_scaled, part.similarity.anchors))
+    return of_scaled(X if part.scaler is None else apply(part.scaler, X))
+
+
+def _loses_digits(part: Callable[[Tensor], Tensor], anchors: Rows, unit: float = 0.0) -> bool:
+    """Whether float32 errs, at and between some anchors, by much of a unit or the results' span."""
+    some = dense(anchors[:: 1 + anchors.shape[0] // _PROBES]).astype(np.float64)
+    rough, exact = in_both_types(part, np.vstack([some, (some + np.roll(some, 1, axis=0)) / 2]))
+    return not np.abs(rough - exact).max() <= TOLERANCE * (unit or np.ptp(exact, axis=0).max())
 
 
 def _stacked(part: StackedMap, X: Tensor) -> Tensor:
@@ -126,35 +171,36 @@ def _encoded(part: EncodedMap, X: Tensor) -> Tensor:
 
 
 def _scaler(part: Scaler, X: Tensor) -> Tensor:
-    X = (X if part.shift is None else X - part.shift) * part.factors
+    X = (X if part.shift is None else X.minus(part.shift)) * part.factors
     return X if part.mixing is None else X @ part.mixing
 
 
 def _columns(part: ColumnEncoder, X: Tensor) -> Tensor:
-    if (part.flag_codes != GAP).any():
-        raise ValueError(
-            "This model has categorical columns, and a graph takes only numbers. Use transform, "
-            "or encode those columns as numbers before the fit."
-        )
-    # A gap alone is unequal to itself. At this opset, onnxruntime's IsNaN takes no float64.
-    present = X.op("Equal", X)
-    scaled = (X.columns(part.numbers) - part.shift) * part.factors
-    scaled = present.columns(part.numbers).op("Where", scaled, part.fill)
+    outputs = [_scaled_numbers(part, X.columns(part.numbers))] if len(part.numbers) else []
+    if len(part.flag_columns):
+        codes = X.columns(part.flag_columns)
+        outputs += [codes.is_present().where(codes, GAP).op("Equal", part.flag_codes).as_flags()]
+    return side_by_side(outputs)
+
+
+def _scaled_numbers(part: ColumnEncoder, X: Tensor) -> Tensor:
+    scaled = X.is_present().where(X.minus(part.shift) * part.factors, part.fill)
+    scaled = scaled.op("Clip", *(X.graph.constant(end, X.graph.dtype) for end in (-FAR, FAR)))
     if part.knee is not None:
         inner = scaled.op("Clip", -part.knee, part.knee)
         excess = scaled - inner
         scaled = inner + excess / (1 + excess.op("Abs") / part.knee)
-    if not len(part.flag_columns):
-        return scaled
-    return side_by_side([scaled, 1 - present.columns(part.flag_columns).cast(X.graph.dtype)])
+    return scaled
 
 
 def _sparse_columns(part: SparseEncoder, X: Tensor) -> Tensor:
-    outputs, factors = part.places(np.arange(X.graph.n_inputs))
-    return (X * factors).op("Clip", -part.limit, part.limit).added_into(outputs, part.n_outputs)
+    outputs, factors = part.places(np.arange(X.graph.matrix_width))
+    limits = (X.graph.constant(end, X.graph.dtype) for end in (-part.limit, part.limit))
+    return (X * factors).op("Clip", *limits).added_into(outputs, part.n_outputs)
 
 
 def _ramps(part: Ramps, X: Tensor) -> Tensor:
+    X.graph.needs_float64_if(lambda: ROUNDING * np.abs(part.lows * part.slopes).max() > TOLERANCE)
     clipped = X.columns(part.columns).op("Max", part.lows).op("Min", part.highs)
     return (clipped - part.lows) * part.slopes
 
@@ -164,12 +210,13 @@ def _gaussian(part: Gaussian, X: Tensor) -> Tensor:
 
 
 def _angular(part: Angular, X: Tensor) -> Tensor:
+    X.graph.needs_float64_if(lambda: True)  # a small angle keeps only half of its cosine's digits
     lengths = np.sqrt(squared_norms(part.anchors.astype(np.float64)))
-    directions = scale_rows(part.anchors.astype(np.float64), 1 / np.maximum(lengths, _TINY))
+    directions = scale_rows(part.anchors.astype(np.float64), 1 / np.maximum(lengths, 1e-300))
     length = X.squared_norms().op("Sqrt")
     # The origin is at right angles to everything but itself.
     both_at_origin = (1 - length.op("Sign")) * (lengths == 0)
-    cosines = ((X / length.op("Max", _TINY)) @ directions.T + both_at_origin).op("Clip", -1, 1)
+    cosines = (_at_unit_length(X) @ directions.T + both_at_origin).op("Clip", -1, 1)
     # onnxruntime's inverse functions are float32 only. Unlike acos, atan loses nothing by that.
     half_tangents = ((1 - cosines) / (1 + cosines)).op("Sqrt").cast(np.float32)
     half_angles = half_tangents.op("Atan").cast(X.graph.dtype)
@@ -186,7 +233,7 @@ def _given(part: GivenColumns, X: Tensor) -> Tensor:
 
 
 def _at_unit_length(Z: Tensor) -> Tensor:
-    return Z / Z.squared_norms().op("Sqrt").op("Max", _TINY)
+    return Z / Z.squared_norms().op("Sqrt").op("Max", Z.graph.tiny)
 
 
 def _exponents(part: Gaussian, X: Tensor) -> Tensor:
@@ -198,7 +245,7 @@ def _squared_distances(X: Tensor, points: Rows) -> Tensor:
     points = points.astype(np.float64)
     if isinstance(points, np.ndarray):
         centre = points.mean(axis=0)
-        X, points = X - centre, points - centre
+        X, points = X.minus(centre), points - centre
     return (X.squared_norms() + X @ (-2 * points.T) + squared_norms(points)).op("Max", 0)
 
 

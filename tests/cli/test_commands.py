@@ -414,3 +414,48 @@ def test_added_labels_take_the_models_spelling(run, table):
 def test_without_the_cli_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     assert "cli extra" in run("compare t.csv --target kind")[2]
+
+
+@pytest.mark.parametrize("method", ["auto", "lmnn"])
+def test_explain_gives_pythons_shares_for_fitted_and_added_rows(method, run, table):
+    if method == "auto":
+        table["zone"] = ["north", "south", None] * 50
+        table.to_csv("t.csv", index=False)
+    table[::2].to_csv("first.csv", index=False)
+    table[1::2].to_csv("more.csv", index=False)
+    assert run(f"fit first.csv --target kind --method {method} --output m")[0] == 0
+    assert run("add m more.csv --output m")[0] == 0
+    status, out, _ = run("predict m t.csv --neighbors 2 --explain")
+    found, model, X = pd.read_csv(StringIO(out)), fastml.load("m"), table.drop(columns="kind")
+    known = pd.concat([X[::2], X[1::2]]).iloc[found["neighbor_2"] - 1]
+    assert status == 0
+    assert (found["neighbor_2"] > 75).any()
+    assert not found.filter(like="share_1_").to_numpy().any()  # each row finds itself
+    assert_allclose(found[[f"share_2_{name}" for name in X]], model.explain(X, known), atol=1e-4)
+    assert "share_1_a" in run("predict m t.csv --explain")[1]
+    model.add(X[:1], ["007"]).save("m")
+    status, _, err = run("predict m t.csv --explain")
+    assert (status, "does not hold the cells" in err) == (1, True)
+
+
+def weighted_arff(name, rows):
+    header = "@relation r\n@attribute x numeric\n@attribute y {a,b}\n@data\n"
+    Path(name).write_text(header + "".join(f"{x},{y},{{{weight}}}\n" for x, y, weight in rows))
+
+
+@pytest.mark.parametrize(("weight", "label"), [(0.1, "a"), (10, "b")])
+def test_add_uses_the_rows_weights(weight, label, run):
+    weighted_arff("first", [(x + 0.5, "ab"[x > 9], 1) for x in range(20)])
+    weighted_arff("more", [(2.6, "b", weight)])
+    run("fit first --method lmnn --neighbors 3 --output m")
+    assert run("add m more --output m")[::2] == (0, "")
+    assert fastml.load("m").predict(pd.DataFrame({"x": [2.56]})) == [label]
+
+
+def test_compare_uses_the_rows_weights(run, rng):
+    weighted_arff("w", [(rng.random(), *(("b", 9), ("a", 1), ("a", 1))[i % 3]) for i in range(60)])
+    status, out, err = run("compare w --methods euclidean --repeats 1 --json")
+    assert (status, err) == (0, "")
+    assert json.loads(out)["guess"]["score"] == pytest.approx(9 / 11)
+    status, _, err = run("compare w --scoring map_at_r")
+    assert (status, "have weights" in err) == (1, True)

@@ -84,3 +84,12 @@ def test_the_default_beats_plain_neighbours_on_overlapping_clusters():
         for model in (MetricKNNClassifier(), KNeighborsClassifier(15))
     )
     assert ours > plain
+
+
+@pytest.mark.filterwarnings("ignore:y has .* different numbers", "ignore:Some classes have too few")
+@pytest.mark.parametrize("repeated", [np.arange(40), np.arange(10).repeat(8)])
+def test_classes_of_one_row_are_predicted_too(repeated, rng):
+    centres, y, truth = rng.normal(size=(120, 10)), np.r_[:120, repeated], np.arange(120).repeat(3)
+    X, queries = (centres[c] + 0.4 * rng.normal(size=(len(c), 10)) for c in (y, truth))
+    plain = np.mean(y[np.linalg.norm(queries[:, None] - X, axis=2).argmin(axis=1)] == truth)
+    assert MetricKNNClassifier().fit(X, y).score(queries, truth) > plain - 0.05

@@ -1,0 +1,77 @@
+"""What `_columns.calendar` makes of a column of seconds, in a float64 graph."""
+
+from functools import reduce
+
+import numpy as np
+
+from fastml._columns.dates import DAY
+from fastml._onnx.graph import Tensor, side_by_side
+from fastml._onnx.hashes import mixed
+
+_YEAR = 365.2425 * DAY
+_FARTHEST = 1e13  # seconds
+# Counted from a first of March, each leap day is the last of its year, and of its longer cycle.
+_MARCH_2000, _DAYS_IN_400_YEARS, _DAYS_IN_4_YEARS = 11_017, 146_097, 1461
+_DAYS_FROM_MARCH = np.arange("2003-03-01", "2004-03-01", dtype="M8[D]")
+
+
+def calendar_part(seconds: Tensor, part: str) -> Tensor:
+    """A weekday's code, or a phase from 0 to 1 with its sine and cosine."""
+    if part == "weekday":
+        return _weekday(seconds)
+    period = DAY if part == "time of day" else _YEAR
+    phase = seconds % period / period
+    # Older runtimes have no float64 cosine. A known row's hash is upset by the last bit of a value
+    # near 0, 1/2 or 1, so NumPy's own values are looked up at each twelfth of a turn.
+    waves = (2 * np.pi * phase + np.array([0, np.pi / 2])).op("Sin")
+    twelfths, angles = (12 * phase).op("Round"), 2 * np.pi * (np.arange(13) / 12)
+    exact = twelfths.columns(0).cast(np.int64).rows_of(np.c_[np.sin(angles), np.cos(angles)])
+    return side_by_side([phase, (twelfths / 12).op("Equal", phase).where(exact, waves)])
+
+
+def calendar_tokens(seconds: Tensor) -> Tensor:
+    """Each row's tokens, side by side."""
+    known = (seconds // 3600 * 3600).op("Clip", -_FARTHEST, _FARTHEST)
+    (month, day), weekday, hour = _month_and_day(known), _weekday(known), known % DAY // 3600
+    is_weekend = weekday > 4
+    week = _month_and_day(known + 7 * DAY)[0].op("Equal", month).where(day // 7, 4)
+    labels = [
+        (weekday,),
+        (month,),
+        (day,),
+        (known // _YEAR, is_weekend),
+        (month, day),
+        (month, day, is_weekend),
+        (month, week, weekday),
+        (month, day // 7, weekday),
+        (hour, is_weekend),
+        (hour, weekday),
+    ]
+    numbers = (seconds.graph.constant(number, np.int64) for number in range(len(labels)))
+    return side_by_side(
+        [
+            reduce(mixed, (field.cast(np.int64) for field in fields), number)
+            for number, fields in zip(numbers, labels, strict=True)
+        ]
+    )
+
+
+def _weekday(seconds: Tensor) -> Tensor:
+    return (seconds // DAY + 3) % 7
+
+
+def _month_and_day(seconds: Tensor) -> tuple[Tensor, Tensor]:
+    """Both counted from 0."""
+    days = (seconds.op("Clip", -_FARTHEST, _FARTHEST) // DAY - _MARCH_2000) % _DAYS_IN_400_YEARS
+    days = _within_a_quarter(days, _DAYS_IN_400_YEARS) % _DAYS_IN_4_YEARS
+    places = _within_a_quarter(days, _DAYS_IN_4_YEARS).cast(np.int64)
+    months = _DAYS_FROM_MARCH.astype("M8[M]")
+    return (
+        places.rows_of(months.astype(np.int64) % 12),
+        places.rows_of((_DAYS_FROM_MARCH - months).astype(np.int64)),
+    )
+
+
+def _within_a_quarter(days: Tensor, cycle: int) -> Tensor:
+    """The days since a century or a year began. The last of a cycle's four is a day longer."""
+    return days - (days // (cycle // 4)).op("Min", 3) * (cycle // 4)
