@@ -226,6 +226,6 @@ def test_refusals_name_their_cause(iris, rng, tmp_path):
         with pytest.raises(ValueError, match=f"{type(learner).__name__}, which has no ONNX"):
             MetricKNNClassifier(learner, 3).fit(X, y).to_onnx(path)
     notes = [f"a {['big', 'red', 'blue'][c]} flower, seen {rng.integers(999)} times" for c in y]
-    with pytest.raises(ValueError, match="column 'notes'"):
+    with pytest.raises(ValueError, match="Column 'notes'"):
         MetricKNNClassifier().fit(pd.DataFrame({"a": X[:, 1], "notes": notes}), y).to_onnx(path)
     assert not path.exists()

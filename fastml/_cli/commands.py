@@ -131,7 +131,7 @@ def predict(options: Namespace) -> None:
 def transform(options: Namespace) -> None:
     """Write each row's coordinates in the learned space."""
     output.check_destination(options.output, options.table, options.model)
-    model = fastml.load(options.model)
+    model = _loaded(options.model)
     learner = getattr(model, "learner_", model)
     if not hasattr(learner, "transform"):
         raise ValueError(
@@ -170,8 +170,15 @@ def _add(options: Namespace) -> None:
     print(report.of_addition(options, model, len(y), sheet.notes, before))
 
 
-def _predictor(path: str) -> Any:
+def _loaded(path: str) -> Any:
     model = fastml.load(path)
+    if hasattr(model, "match"):
+        raise ValueError(f"{path} holds a record matcher. Use `fastml match --model`.")
+    return model
+
+
+def _predictor(path: str) -> Any:
+    model = _loaded(path)
     if not hasattr(model, "predict"):
         raise ValueError(f"{path} holds a learner, not a classifier. Use `fastml transform`.")
     if not hasattr(model, "kneighbors"):

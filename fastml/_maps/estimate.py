@@ -64,11 +64,8 @@ class KernelSum(
         """The same sum, in float64 if its terms cancel too far for float32."""
         if np.linalg.norm(self.coefficients, axis=0).max() <= _LONGEST_IN_FLOAT32:
             return self
-        anchors, coefficients = (
-            self.anchors.astype(np.float64),
-            self.coefficients.astype(np.float64),
-        )
-        return replace(self, anchors=anchors, coefficients=coefficients)
+        anchors = self.anchors.astype(np.float64)
+        return replace(self, anchors=anchors, coefficients=self.coefficients.astype(np.float64))
 
     def view(self, X: Rows) -> Rows:
         """The rows in the anchors' space and type."""

@@ -72,13 +72,15 @@ class Inputs:
         return (self.names is not None and self.names[block.position]) or f"x{block.position}"
 
     def _refuse_unreadable(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            if isinstance(block, Text) and block.categories:
+                raise ValueError(
+                    f"Column {self._name(block)!r} is read as 'text', and an ONNX graph cannot "
+                    "split text into words. Serve this model from Python; or fit it again with "
+                    'column_types that make the column a "level" or "ignore" it, or with an '
+                    "embedding in its place."
+                )
         mapped = [block for block in blocks if isinstance(block, Levels) and block.projection]
-        if texts := [repr(self._name(block)) for block in mapped if isinstance(block, Text)]:
-            raise ValueError(
-                f"An ONNX graph cannot split free text into words, as this model does in column "
-                f"{', '.join(texts)}. Serve it from Python; or fit it again with column_types that "
-                'make such a column a "level" or "ignore" it, or with an embedding in its place.'
-            )
         if unlisted := [repr(self._name(block)) for block in mapped if block.spellings is None]:
             raise ValueError(
                 f"This model has only hashes of the rare levels in column {', '.join(unlisted)}, "
