@@ -163,10 +163,12 @@ def convergence(learner: Any, *, ax: Axes | None = None) -> Axes:
         raise TypeError(f"{type(learner).__name__} has no objective_history_ to plot. {instead}")
     history = learner.objective_history_
     ax = ax or pyplot.subplots(layout="constrained")[1]
-    ax.plot(history, label=type(learner).__name__)
+    ax.plot(history, marker="o" if len(history) == 1 else "", label=type(learner).__name__)
+    if len(history) == 1:
+        ax.text(0.5, 0.7, "The fit kept its starting point", ha="center", transform=ax.transAxes)
     steep = 0 < 20 * history.min() < history.max()
     ax.set(xlabel="iteration", ylabel="objective", yscale="log" if steep else "linear")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.legend()
     return ax
 

@@ -41,6 +41,8 @@ def test_embedding_shows_every_row_and_labels_as_typed(iris):
 def test_convergence(iris):
     model = fastml.NCA().fit(*iris)
     assert_allclose(plot.convergence(model).lines[0].get_ydata(), model.objective_history_)
+    model.objective_history_ = model.objective_history_[:1]
+    assert "starting point" in plot.convergence(model).texts[0].get_text()
     with pytest.raises(TypeError, match="no objective_history_"):
         plot.convergence(fastml.GLML().fit(*iris))
 
