@@ -50,8 +50,9 @@ def test_a_pages_examples_run(page):
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_an_example_runs_and_writes_its_file(script, tmp_path):
-    runpy.run_path(str(script))
+def test_an_example_runs_and_writes_its_file(script, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", [script.name])
+    runpy.run_path(str(script), run_name="__main__")
     assert len(list(tmp_path.iterdir())) == 1
 
 

@@ -108,7 +108,7 @@ class Estimator:
                 coefficients = whole.coefficients * (fit.scale * factors).astype(
                     whole.anchors.dtype
                 )
-                kept_terms.append(replace(whole, coefficients=coefficients))
+                kept_terms.append(replace(whole, coefficients=coefficients).accurate())
                 parts.append(term.name)
         fitted = EstimateMap(kept_terms, calibration.intercepts, self.task.link, None, _SHARPNESS)
         if calibration.slopes[1:].any():

@@ -1,5 +1,7 @@
 """The default metric of encoded rows: a view of the columns, perhaps beside an estimate."""
 
+import numpy as np
+
 from fastml._auto.estimate import Estimate, Estimator
 from fastml._auto.summary import Log
 from fastml._auto.trials import ESTIMATE_WEIGHTS, Metric, Selected, Trials, beside
@@ -13,6 +15,8 @@ from fastml._supervision.voting import vote
 
 _ALWAYS_ESTIMATED = 8000  # rows. Of more, the anchors are a minority.
 _VOTERS, _FAR_BEHIND = 20, 0.15  # in squared error
+# Of the rows: about where the estimate loses as much on them as it gains on the rest.
+_MOST_UNJUDGED = 0.05
 
 
 def select_metric(
@@ -61,12 +65,25 @@ def _promises(sketch: View, others: list[View], trials: Trials) -> bool:
     return not is_clear_gain(best.measured - own.measured, own.weights, own.groups)
 
 
+def _unjudged_share(task: Targets) -> float:
+    """Of the rows, those whose class lies in one row or group, and so is never held out.
+
+    An estimate is calibrated on held-out rows, and would learn that such classes do not occur.
+    """
+    if not task.n_classes:
+        return 0.0
+    classes = np.unique(np.column_stack([task.values, task.group_codes]), axis=0)[:, 0]
+    return float(np.mean(np.bincount(classes)[task.values] == 1))
+
+
 def _estimate(views: list[View], best: Metric, trials: Trials) -> tuple[Estimate | None, bool]:
     """The estimate, and whether it may join the metric as well as the prediction.
 
     Of many rows only some are anchors, and placing them all is slow. So a trial must show that it
     adds to their vote or, where it would serve a search, that it is not far behind.
     """
+    if _unjudged_share(trials.problem.task) > _MOST_UNJUDGED:
+        return None, False
     estimator, task = Estimator(trials.problem), trials.problem.task
     terms, held, tried = estimator.terms(views), estimator.held, estimator.tried
     if len(task) <= _ALWAYS_ESTIMATED:

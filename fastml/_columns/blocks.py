@@ -222,11 +222,14 @@ class Projected(Block):
 
 
 @dataclass(eq=False)
-class Levels(Projected, tag="level column", fields=("position", "projection", "levels")):
+class Levels(
+    Projected, tag="level column", fields=("position", "projection", "levels", "spellings")
+):
     """A code for each of the common `levels`. The projection knows the rarer ones too."""
 
     type = "level"
     levels: Array
+    spellings: Array | None = None  # all that the fit saw, since a graph cannot fold or hash a text
 
     @property
     def fixed_categories(self) -> Categories:
@@ -270,10 +273,11 @@ class Levels(Projected, tag="level column", fields=("position", "projection", "l
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)
         _require(_are_texts(self.levels, np.ndarray) and self.levels.ndim == 1)
+        _require(self.spellings is None or _are_texts(self.spellings, np.ndarray))
 
 
 @dataclass(eq=False)
-class Text(Levels, tag="text column", fields=("position", "projection", "levels")):
+class Text(Levels, tag="text column", fields=("position", "projection", "levels", "spellings")):
     """The same, with a projection that also reads the words and their spelling."""
 
     type = "text"

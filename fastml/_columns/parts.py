@@ -24,6 +24,8 @@ def first_part(
     block, values = finding.block, finding.values
     if isinstance(block, Levels):
         block = replace(block, levels=np.sort(block.levels[:most_flags]))
+        if not isinstance(block, Text):
+            block.spellings = _as_typed(column)
         part = block.read(column, notation)
         is_many = finding.n_levels > min(most_flags, _MANY_LEVELS)
         learns = isinstance(block, Text) or (is_supervised and is_many)
@@ -35,6 +37,13 @@ def first_part(
         part = replace(block, parts=recurring).of_seconds(values)
         return part if is_supervised and recurring else part.settled()
     return Part(block, values.reshape(len(values), -1))
+
+
+def _as_typed(column: Column) -> Array:
+    """The distinct texts of the filled cells, also with any spaces that they had around them."""
+    texts = {column.texts[at] for at in column.filled}
+    raw = {cell for cell in column.data.tolist() if type(cell) is str}
+    return np.array(sorted(texts | {cell for cell in raw if cell.strip() in texts}), object)
 
 
 def pruned(part: Part, relevance: Relevance) -> Part:

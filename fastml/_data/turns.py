@@ -11,6 +11,7 @@ from typing import Any
 
 from sklearn.utils import validation
 
+from fastml._data.checks import without_tensors
 from fastml._typing import Table
 
 _lock = threading.RLock()
@@ -33,10 +34,10 @@ def in_turn(*inputs: Any) -> AbstractContextManager[Any]:
 def check_array(X: Table, **options: Any) -> Any:
     """scikit-learn's function, in turn."""
     with in_turn(X):
-        return validation.check_array(X, **options)
+        return validation.check_array(without_tensors(X), **options)
 
 
 def validate_data(estimator: Any, *X_and_y: Any, **options: Any) -> Any:
     """scikit-learn's function, in turn."""
     with in_turn(*X_and_y):
-        return validation.validate_data(estimator, *X_and_y, **options)
+        return validation.validate_data(estimator, *map(without_tensors, X_and_y), **options)

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from fastml._data.parameters import COUNT, number, one_of
 from fastml._data.scaling import dense
-from fastml._data.supervision import as_column
+from fastml._data.supervision import as_column, row_weights
 from fastml._evaluation.retrieval import RETRIEVAL_SCORES
 from fastml._evaluation.significance import mcnemar_test, paired_t_test
 from fastml._evaluation.trials import Scoring, Split, make_splits
@@ -126,6 +126,7 @@ def compare(
     verbose: bool = False,
     scoring: Any = None,
     groups: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Comparison:
     """Score estimators on the same splits, and test each pair for a difference.
 
@@ -163,6 +164,9 @@ def compare(
     groups : array-like of shape (n_samples,), optional
         Rows of one group stay on one side of each split, and a `fit` that takes `groups` gets
         them. ``groups=y`` holds out whole classes.
+    sample_weight : array-like of shape (n_samples,), optional
+        How many rows each counts for, in the fits and in the scores. Every estimator must take
+        it, and it suits neither a retrieval score nor McNemar's test.
 
     Returns
     -------
@@ -192,6 +196,8 @@ def compare(
         cv, X, targets, groups, n_repeats=n_repeats, stratify=stratify, seed=random_state
     )
     measure.check_classes(targets, splits, grouped=groups is not None)
+    if sample_weight is not None:
+        measure = measure.weighted(row_weights(sample_weight, len(targets)), named)
     test = _choose_test(test, splits, measure)
 
     calls = [(model, X, targets, groups, split) for model in named.values() for split in splits]
@@ -234,7 +240,8 @@ def _choose_test(test: str, splits: list[Split], measure: Scoring) -> str:
     if test == "auto":
         return "corrected_t" if len(splits) > 1 else "mcnemar" if measure.is_accuracy else "none"
     if test == "mcnemar" and not measure.is_accuracy:
-        raise ValueError(f"McNemar's test is for accuracy, not for {measure.name}.")
+        name = measure.name if measure.weights is None else f"a weighted {measure.name}"
+        raise ValueError(f"McNemar's test is for accuracy, not for {name}.")
     if test == "mcnemar" and np.bincount(np.concatenate([held for _, held in splits])).max() > 1:
         raise ValueError(
             "McNemar's test needs each row to be tested at most once: use n_repeats=1."

@@ -1,7 +1,7 @@
 """The splits of a comparison, and one estimator's score on one of them."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -34,6 +34,7 @@ class Scoring:
 
     name: str
     scorer: Any = None
+    weights: Array | None = None  # of the rows, in the fits and in the score
 
     @classmethod
     def of(cls, scoring: Any, named: dict[str, Any]) -> Self:
@@ -62,6 +63,15 @@ class Scoring:
             )
         return cls(scoring, None if scoring == "accuracy" else get_scorer(scoring))
 
+    def weighted(self, weights: Array, named: dict[str, Any]) -> Self:
+        """The same for weighted rows, unless the score or an estimator would ignore the weights."""
+        if self.is_retrieval:
+            raise ValueError(f"{self.name} cannot use sample_weight. Score predictions instead.")
+        for name, model in named.items():
+            if not fit_arguments(model, {"sample_weight": weights}):
+                raise TypeError(f"The fit of {name} takes no sample_weight.")
+        return replace(self, scorer=self.scorer or get_scorer("accuracy"), weights=weights)
+
     @property
     def is_accuracy(self) -> bool:
         """Whether each row is either right or wrong."""
@@ -77,7 +87,7 @@ class Scoring:
         if self.is_retrieval and any(len(np.unique(y[held])) < 2 for _, held in splits):
             raise ValueError("A split holds out only one class, so no search can miss. Lower cv.")
         if (
-            self.is_accuracy
+            self.name == "accuracy"
             and grouped
             and not any(np.isin(y[held], y[train]).any() for train, held in splits)
         ):
@@ -97,6 +107,10 @@ class Scoring:
         given = {}
         if groups is not None and (groups[train] != groups[train[0]]).any():
             given = fit_arguments(model, {"groups": groups[train]})
+        weighing = {}
+        if self.weights is not None:
+            given |= fit_arguments(model, {"sample_weight": self.weights[train]})
+            weighing = {"sample_weight": self.weights[held]}
         with config_context(enable_metadata_routing=False):
             fitted = clone(model).fit(parts[0], y[train], **given)
         if self.is_retrieval:
@@ -107,7 +121,8 @@ class Scoring:
             right = (np.reshape(fitted.predict(parts[1]), truth.shape) == truth).all(axis=1)
             score = right.mean()
         else:
-            score = self.scorer(fitted, parts[1], y[held])
+            with config_context(enable_metadata_routing=False):
+                score = self.scorer(fitted, parts[1], y[held], **weighing)
         return Trial(float(score), time.perf_counter() - began, right)
 
 

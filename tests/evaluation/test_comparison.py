@@ -72,3 +72,13 @@ def test_precomputed_similarities_are_sliced_both_ways(wine):
     D, models = pairwise_distances(wine[0]), [KNeighborsClassifier(1, metric="precomputed")]
     expected = fastml.compare([KNeighborsClassifier(1)], *wine, n_repeats=1).scores
     assert_array_equal(fastml.compare(models, D, wine[1], n_repeats=1).scores, expected)
+
+
+def test_weights_reach_the_fits_and_the_scores(iris, rng):
+    (X, y), weights = iris, rng.random(150) ** 4
+    split = train, held = np.arange(0, 150, 2), np.arange(1, 150, 2)
+    model = GaussianNB().fit(X[train, :1], y[train], weights[train])
+    found = fastml.compare([GaussianNB()], X[:, :1], y, cv=[split], sample_weight=weights)
+    assert found.scores[0, 0] == model.score(X[held, :1], y[held], weights[held])
+    with pytest.raises(TypeError, match="takes no sample_weight"):
+        fastml.compare([KNeighborsClassifier()], X, y, sample_weight=weights)
