@@ -15,7 +15,7 @@ chosen = (y == 1) | (y == 3) | (y >= 8)  # four digits that are easily confused
 X_train, X_test, y_train, y_test = train_test_split(
     X[chosen], y[chosen], test_size=0.4, random_state=0
 )
-learner = fastml.SBFIML(standardize=False, random_state=0).fit(X_train, y_train)
+learner = fastml.SBFIML(random_state=0).fit(X_train, y_train)
 
 figure, axes = pyplot.subplots(1, 3, figsize=(11, 3.4), layout="constrained")
 plot.embedding(learner, X_test, y_test, axes=axes[:2])

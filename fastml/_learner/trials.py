@@ -38,6 +38,7 @@ _MOST_TRIED, _ENOUGH_HELD = 12_000, 800  # rows
 _ENOUGH_IN_A_CLASS = 8
 _VOTE_SIZES = (1, 7, 15)
 _PATIENCE = 3
+_HARMLESS = 0.005  # a loss of accuracy or R² that is no reason to leave the paper's fit
 
 
 class Trials:
@@ -69,10 +70,13 @@ class Trials:
         raise NotImplementedError
 
     def clears_floor(self, changes: Changes, clearly: bool) -> bool:
-        """Whether there is a plain metric, and a candidate does as well or `clearly` better."""
+        """Whether there is a plain metric, and a candidate is level or `clearly` better."""
         if self.plain is None:
             return False
-        return self._leads(changes, None) if clearly else self._is_sound(changes, None)
+        if clearly:
+            return self._leads(changes, None)
+        is_level = self._score(changes).value > self._score(None).value - _HARMLESS
+        return is_level or self._is_sound(changes, None)
 
     def _leads(self, changes: Changes, other: Changes) -> bool:
         first, second = self._score(changes), self._score(other)

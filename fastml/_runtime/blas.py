@@ -95,10 +95,10 @@ def held() -> Iterator[None]:
 
 
 @contextmanager
-def openmp_limited(count: int) -> Iterator[None]:
-    """Limit other libraries' OpenMP loops in the calling thread, and leave other threads alone."""
+def openmp_limited(count: int, owns_process: bool = False) -> Iterator[None]:
+    """Limit other libraries' OpenMP loops in this thread, or in a worker process that is ours."""
     runtimes = ThreadpoolController().select(user_api="openmp").lib_controllers
-    own = list(filter(_is_by_thread, runtimes))
+    own = [runtime for runtime in runtimes if owns_process or _is_by_thread(runtime)]
     before = _set_limits(own, [count] * len(own))
     try:
         yield

@@ -1,5 +1,6 @@
 """Spreading fits over joblib's workers, whichever backend is active."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -20,7 +21,7 @@ def distribute(
     if n_workers == 1 and n_jobs in (None, 1):
         return (function(*arguments) for arguments in calls)
     share = max(1, active_threads() // n_workers)
-    tasks = (delayed(_limited)(share, function, arguments) for arguments in calls)
+    tasks = (delayed(_limited)(share, os.getpid(), function, arguments) for arguments in calls)
     try:
         parallel = Parallel(n_jobs, return_as="generator")
     except ValueError:  # this backend reports only when all is done
@@ -28,7 +29,7 @@ def distribute(
     return iter(parallel(tasks))
 
 
-def _limited(share: int, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+def _limited(share: int, caller: int, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
     count = min(share, active_threads())  # the worker's machine may be smaller
-    with threads(count), openmp_limited(count):
+    with threads(count), openmp_limited(count, owns_process=os.getpid() != caller):
         return function(*arguments)

@@ -112,5 +112,7 @@ def test_a_limit_that_belongs_to_the_process_is_not_set_for_a_thread(
         assert counts[-1] == 1
     with blas.openmp_limited(2):
         assert counts[-1] == (2 if is_by_thread else 8)
+    with blas.openmp_limited(2, owns_process=True):
+        assert counts[-1] == 2
     blas.limit_this_thread()  # as a new helper does, for good
     assert counts[-1] == (1 if is_by_thread else 8)

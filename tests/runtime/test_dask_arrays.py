@@ -46,7 +46,8 @@ def test_the_searches_run_on_workers_that_cannot_hold_the_rows(monkeypatch):
         Client(cluster) as client,
     ):
         workers = client.run(os.getpid)
-        model = fastml.LMNN(n_components=2, max_queries=400).fit(X, y)
+        # A guard's trial would search its own small sample here.
+        model = fastml.LMNN(n_components=2, max_queries=400, early_stopping=False).fit(X, y)
         lazy = model.transform(X)
         Z = lazy[: 2 * CHUNK_ROWS].compute()
         assert client.run(os.getpid) == workers  # none was restarted for its memory
