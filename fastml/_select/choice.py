@@ -1,7 +1,7 @@
 """The selector."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -26,6 +26,15 @@ class Choice(Generic[Candidate]):
     def winner(self) -> Candidate:
         """The chosen candidate."""
         return self.tried[self.position]
+
+    def at_its_best(self) -> "Choice[Candidate]":
+        """For a path of one method's settings: once the first candidate is beaten, the best step.
+
+        Those steps are equally safe, so none is owed the benefit of the doubt.
+        """
+        best = int(np.argmax([each.merit for each in self.scores]))
+        is_sound = self.position and self.scores[best].value >= self.scores[0].value
+        return replace(self, position=best) if is_sound else self
 
     def nested_value(self) -> float:
         """The measure to expect: each held-out row counts under the others' choice.

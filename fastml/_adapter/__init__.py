@@ -1,0 +1,1 @@
+"""SearchAdapter: maps of queries and documents under which a search ranks better."""
