@@ -19,7 +19,9 @@ from fastml._select.splits import held_rows
 from fastml._supervision.relevance import DEPTH, RelevanceTask
 from fastml._typing import Array
 
-_PENALTIES = (16.0, 4.0, 1.0, 0.25, 0.06, 0.015)
+_PENALTIES = (8.0, 2.0, 0.5, 0.12, 0.03)
+_LEAST_GAIN = 0.001  # of nDCG, for which a path goes on
+_TRIAL_BATCH, _LAST_BATCH = 1024, 2048  # queries
 _SAMPLE = 4096  # rows of each side, for their means and axes
 
 
@@ -105,9 +107,9 @@ class Trials:
     def _indexed(self, maps: Maps) -> Corpus:
         return self.corpus.through(maps.documents.transform) if self.reindex else self.corpus
 
-    def _problem(self, frame: Frame, rows: Array) -> Problem:
+    def _problem(self, frame: Frame, rows: Array, size: int) -> Problem:
         asked = self.queries[rows], self.task.grades[rows]
-        return Problem(frame, list(batches(frame, *asked, self.corpus, self.seed)))
+        return Problem(frame, list(batches(frame, *asked, self.corpus, size, self.seed)))
 
     def _moves(self, maps: Maps, rows: Array) -> Moves:
         points = maps.queries.transform(self.queries[rows])
@@ -129,7 +131,7 @@ class Trials:
 
     def _path(self, frame: Frame) -> Iterator[Candidate]:
         """Fits at falling penalties, each from the last."""
-        problems = [self._problem(frame, split.fitted) for split in self.splits]
+        problems = [self._problem(frame, split.fitted, _TRIAL_BATCH) for split in self.splits]
         points = [frame.origin] * len(problems)
         sides = "queries and documents" if frame.maps_documents else "queries"
         for penalty in self.log.steps(_PENALTIES, "maps"):
@@ -144,7 +146,7 @@ class Trials:
                 return known
             return self._score(each.name, each.blind, map(self._indexed, each.blind))
 
-        return select(chain([plain], self._path(frame)), score, patience=1).at_its_best()
+        return select(chain([plain], self._path(frame)), score, 1, _LEAST_GAIN).at_its_best()
 
     def _choose_angle(self, winner: Candidate, known: Scores) -> Choice[float]:
         sides = zip(winner.blind, self.splits, strict=True)
@@ -156,11 +158,11 @@ class Trials:
             return self._score(_turn_name(angle), winner.blind, (each.by(angle) for each in moves))
 
         angles = chain([0.0], self.log.steps(ANGLES, "documents"))
-        return select(angles, score, patience=1).at_its_best()
+        return select(angles, score, 1, _LEAST_GAIN).at_its_best()
 
     def _refitted(self, winner: Candidate) -> Maps:
         assert winner.frame is not None and winner.start is not None
-        problem = self._problem(winner.frame, np.arange(len(self.task)))
+        problem = self._problem(winner.frame, np.arange(len(self.task)), _LAST_BATCH)
         return self._narrowed(winner.frame.maps(problem.solve(winner.penalty, winner.start)))
 
 

@@ -25,7 +25,6 @@ from fastml._typing import Array
 
 TEMPERATURE = 0.05
 _ASYMMETRY = 3.0  # the penalty on B, over that on A
-_MOST_QUERIES, _MOST_RIVALS = 2048, 1024  # in a batch; its queries' best documents come on top
 _UNSURE = 0.15  # about how much of a typical choice is still in doubt, for the preconditioner
 _MOST_STEPS, _LEAST_GAIN, _DEPTH = 25, 0.03, 4
 
@@ -39,31 +38,18 @@ class Batch(NamedTuple):
 
 
 def batches(
-    frame: Frame, queries: Array, grades: sparse.csr_array, corpus: Corpus, seed: int
+    frame: Frame, queries: Array, grades: sparse.csr_array, corpus: Corpus, size: int, seed: int
 ) -> Iterator[Batch]:
-    """The queries in groups of alike ones, so that each meets its hardest rivals in its own."""
-    rng, points = np.random.default_rng(seed), frame.queries(queries)
-    for rows in _alike(points, np.arange(len(points)), rng):
+    """The queries dealt once, at most `size` to a batch. Each meets the rivals in its own."""
+    rng, n = np.random.default_rng(seed), len(queries)
+    for rows in np.array_split(rng.permutation(n), -(-n // size)):
         own = grades[rows]
         best = np.asarray(own.argmax(axis=1)).ravel()
-        others = rng.permutation(np.setdiff1d(own.indices, best))[:_MOST_RIVALS]
+        others = rng.permutation(np.setdiff1d(own.indices, best))[:size]
         named = np.union1d(best, others)
         own = own[:, named]
         shares = scale_rows(own, 1 / np.asarray(own.sum(axis=1)).ravel()).astype(np.float32)
-        yield Batch(points[rows], frame.documents(corpus[named]), shares)
-
-
-def _alike(points: Array, rows: Array, rng: np.random.Generator) -> list[Array]:
-    """Halve the rows across their widest direction, until each part fills a batch."""
-    if len(rows) <= _MOST_QUERIES:
-        return [rows]
-    some = points[rng.choice(rows, 512, replace=False)]
-    some -= some.mean(axis=0)
-    axis = some[:1].T.copy()
-    for _ in range(4):  # of the power method
-        axis = Features(some).gather(embed(some, axis / (np.abs(axis).max() or 1)))
-    order = rows[np.argsort(embed(points[rows], axis)[:, 0], kind="stable")]
-    return [part for half in np.array_split(order, 2) for part in _alike(points, half, rng)]
+        yield Batch(frame.queries(queries[rows]), frame.documents(corpus[named]), shares)
 
 
 def cross_entropy(

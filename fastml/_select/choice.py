@@ -54,19 +54,20 @@ def select(
     candidates: Iterable[Candidate],
     score: Callable[[Candidate], Scores],
     patience: int | None = None,
+    least_gain: float = 0.0,
 ) -> Choice[Candidate]:
     """Take the first candidate that the best does not clearly beat: the one-standard-error rule.
 
     So list the safest first. None can win that, by the user's measure, is clearly worse than the
     first or certainly worse than another. With `patience`, the rest are a path, which ends once so
-    many in a row bring nothing.
+    many in a row bring no more than `least_gain`.
     """
     tried, scores = [], []
     for candidate in candidates:
         tried.append(candidate)
         scores.append(score(candidate))
         # A path may start below the first candidate, so progress is against its own steps.
-        path = [each.merit for each in scores[1:]]
+        path = [each.merit - least_gain * step for step, each in enumerate(scores[1:])]
         if patience and path and len(path) - np.argmax(path) > patience:
             break
     return Choice(tried, scores, _first_unbeaten(scores))

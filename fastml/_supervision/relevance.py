@@ -17,7 +17,7 @@ RANKING_SCORES = ("ndcg", "recall", "mrr")
 CUTOFF = 10  # the ranks that a user is taken to read
 DEPTH = 50  # the ranks that tell close candidates apart
 _FOLDS = 5
-_HELD_TIMES_FITTED = 500_000  # a budget: few queries need every fold, and can afford them
+_HELD_TIMES_FITTED = 400_000  # a budget: few queries need every fold, and can afford them
 
 
 def read_grades(relevance: Any, n_queries: int, n_documents: int) -> sparse.csr_array:
