@@ -84,6 +84,8 @@ def fit_default(
         if isinstance(judged, Classes):
             judged = class_task(judged, settings.generalize)
         _note_rows(examples, log)
+    if isinstance(task, PairTask):
+        judged = task.among(encoded)
     log.step("scaling")
     name = _better_scaling(encoders, X, judged, seed)
     log.note("Columns", f"scaled: {name}")
@@ -179,7 +181,7 @@ def _note_choice(selected: Selected, task: Task, log: Log) -> dict[str, float]:
     if (choice := selected.choice) is None:
         log.note("Chosen", "the plain metric, since too little is known to hold any out")
         return {"plain": np.nan, "chosen": np.nan}
-    unit = "pair" if isinstance(task, PairTask) else "row"
+    unit = "matching pair" if isinstance(task, PairTask) else "row"
     held = counted(len(held_rows(choice.winner.view.splits)), unit)
     log.note("Held out", held + ", in whole classes" * isinstance(task, NewClasses))
     for metric, scores in zip(choice.tried, choice.scores, strict=True):

@@ -8,6 +8,7 @@ from fastml._auto.views.feature_machine import MOST_OUTPUTS
 from fastml._auto.views.view import Problem, View, plain_view
 from fastml._select.choice import select
 from fastml._select.scores import is_clear_gain
+from fastml._supervision.pairs import PairTask
 from fastml._supervision.targets import Targets
 from fastml._supervision.voting import vote
 
@@ -23,8 +24,11 @@ def select_metric(
     if not plain.splits:
         return Trials(problem, n_components).selected(Metric(plain), None)
     learned = _learned_views(plain, trials, log)
-    # A query finds its twins by the plain metric, which a learned view may have lost.
-    searched = [beside(plain, view, problem) for view in learned] if has_twins else learned
+    # A query finds its twins, or a word that no pair holds, by the plain metric. A learned view
+    # may have lost them.
+    is_pairs = isinstance(problem.task, PairTask)
+    needs_plain = has_twins or (is_pairs and problem.is_sparse)
+    searched = [beside(plain, view, problem) for view in learned] if needs_plain else learned
     metrics = [Metric(view) for view in (plain, *searched)]
     if isinstance(problem.task, Targets) and problem.task.n_outputs <= MOST_OUTPUTS:
         log.step("estimate")
@@ -39,6 +43,7 @@ def select_metric(
     if n_components is not None:
         trials.reduce_to(n_components)
     choice = select(metrics, trials.score)
+    choice = choice.at_its_best() if is_pairs else choice
     return trials.selected(choice.winner, choice)
 
 

@@ -13,6 +13,7 @@ from fastml._linear.principal import thinned
 from fastml._linear.rca import rca_map
 from fastml._linear.scatter import leading
 from fastml._maps.cosine import CosineMap
+from fastml._maps.damped import DampedMap
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
 from fastml._optimize.solvers import Stopping, descend
@@ -25,12 +26,13 @@ _WIDEST_FOR_ITML = 128
 
 
 def _learn(problem: Problem) -> Variants:
-    X, pairs, d = problem.X.astype(np.float64, copy=False), problem.task.pairs, problem.X.shape[1]
+    rows, task = problem.task.subset(np.arange(len(problem.task)))
+    X, pairs, d = problem.X[rows].astype(np.float64, copy=False), task.pairs, problem.X.shape[1]
     mean, some = column_moments(X)[0], thinned(X, _ROWS_FOR_AXES)
     most = int(np.clip(_MAP_VALUES // d, _FEWEST_AXES, _MOST_AXES))
     axes = leading_axes(some if problem.is_sparse else some - mean, most)[0]
     values, identity = embed(X, axes) - mean @ axes, np.eye(axes.shape[1])
-    white, variances, _ = rca_map(values, problem.task.things, None)
+    white, variances, _ = rca_map(values, task.things, None)
 
     @cache
     def itml() -> Array:
@@ -45,7 +47,10 @@ def _learn(problem: Problem) -> Variants:
 
     def fit(name: str, cosine: bool) -> Map:
         A = methods[name]()
-        L = embed(axes, leading(A, max(A.shape[1], 1))).T
+        A = leading(A, max(A.shape[1], 1))
+        if len(A) < d and not problem.is_sparse:
+            return _keeping_the_rest(axes, A, mean, cosine)
+        L = embed(axes, A).T
         return CosineMap(L, L @ mean) if cosine else LinearMap(L)
 
     return {
@@ -53,6 +58,14 @@ def _learn(problem: Problem) -> Variants:
         for name in methods
         for cosine in ((True,) if name == "centred" else (False, True))
     }
+
+
+def _keeping_the_rest(axes: Array, A: Array, mean: Array, cosine: bool) -> DampedMap:
+    """The metric of A along the axes. New rows also vary across them, and that gets a usual gain."""
+    squares, turn = np.linalg.eigh(embed(A, A.T.copy()))
+    gains = np.sqrt(squares.clip(0))
+    usual = np.median(gains[gains >= 1e-6 * gains[-1]]) or 1.0
+    return DampedMap(mean, embed(axes, np.ascontiguousarray(turn)), gains / usual, cosine)
 
 
 CANDIDATE = Candidate(_learn, lambda problem: isinstance(problem.task, PairTask))

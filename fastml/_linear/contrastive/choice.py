@@ -1,14 +1,16 @@
 """Choosing the contrastive penalty, and when to stop, on held-out rows or classes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
-from fastml._linear.contrastive.matches import Matches
+from fastml._data.scaling import stacked
+from fastml._linear.contrastive.matches import Matches, Partners
 from fastml._linear.contrastive.problem import Problem, Settings
+from fastml._linear.contrastive.wide import Sketch
 from fastml._linear.principal import Principal
 from fastml._optimize.solvers import Stopping
 from fastml._select.choice import select
@@ -24,34 +26,40 @@ _MOST_QUERIES = 20_000
 class Trials:
     """Fits to what a few splits let them see, judged by the rest."""
 
-    def __init__(self, X: Rows, matches: Matches, settings: Settings, generalize: str) -> None:
+    def __init__(
+        self, X: Rows, matches: Matches, others: list[Rows], settings: Settings, generalize: str
+    ) -> None:
+        """`others` holds any more rows that a search must pass over."""
         if len(matches) > _MOST_QUERIES:
             rows, matches = matches.sample(_MOST_QUERIES, np.random.default_rng(settings.seed))
             X = X[rows]
-        self.X, self.normalize = X, settings.normalize
-        self.task, self.problems = matches.task(generalize), []
+        self.X, self.normalize = stacked([X, *others]) if others else X, settings.normalize
+        self.is_pairs = isinstance(matches, Partners)
+        self.sketch = Sketch.of(self.X, settings.n_components) if self.is_pairs else None
+        self.task, self.problems = matches.task(self.X, generalize), []
         self.splits = self.task.splits(settings.seed)
         for split in self.splits:
             rows, seen = matches.side(split)
             self.problems.append(Problem.of(settings.frame(X[rows]), X[rows], seen, settings))
 
-    def _score(self, frames: list[Principal], points: list[Array]) -> Scores:
-        maps = (f.to_trial_map(A, self.normalize) for f, A in zip(frames, points, strict=True))
-        sides = zip(self.splits, maps, strict=True)
-        return self.task.score([Placement(split, each.transform(self.X)) for split, each in sides])
+    def _points(self, frame: Principal, A: Array | None) -> Array:
+        """Under what a fit would keep. Without A, that is the plain metric."""
+        if self.sketch is not None:
+            return self.sketch.points(self.X, frame, A, self.normalize)
+        if A is None:
+            frame, A = frame.for_plain_metric(self.normalize), frame.origin
+        return frame.to_trial_map(A, self.normalize).transform(self.X)
+
+    def _score(self, candidate: tuple[float | None, Sequence[Array | None]]) -> Scores:
+        sides = zip(self.splits, self.problems, candidate[1], strict=True)
+        return self.task.score([Placement(at, self._points(fit.frame, A)) for at, fit, A in sides])
 
     def _best(self, path: Iterator[tuple[float, list[Array]]]) -> float | None:
         """The setting whose points the selector takes, or None for the plain metric."""
         if not self.problems:
             return None
-        frames = [problem.frame for problem in self.problems]
-        plain = [frame.for_plain_metric(self.normalize) for frame in frames]
-
-        def score(candidate: tuple[float | None, list[Array]]) -> Scores:
-            return self._score(plain if candidate[0] is None else frames, candidate[1])
-
-        candidates = chain([(None, [frame.origin for frame in plain])], path)
-        return select(candidates, score, patience=2).winner[0]
+        choice = select(chain([(None, [None] * len(self.splits))], path), self._score, patience=2)
+        return (choice.at_its_best() if self.is_pairs else choice).winner[0]
 
     def penalty(self) -> float:
         """The best of brief fits at falling penalties, each from the last; infinite for none."""

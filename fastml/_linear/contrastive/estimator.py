@@ -10,9 +10,10 @@ import numpy as np
 from fastml._data.checks import is_count
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NON_NEGATIVE, NONE, Rule, number, one_of
 from fastml._data.population import EXACT_UP_TO
+from fastml._data.scaling import stacked
 from fastml._data.supervision import Labels, read_supervision
 from fastml._data.survey import Survey
-from fastml._data.tuples import Pairs, on_named_rows
+from fastml._data.tuples import Pairs
 from fastml._learner.iterative import Iterative
 from fastml._learner.sampling import arrange, draw_seed
 from fastml._learner.scaled import Scaled
@@ -20,12 +21,14 @@ from fastml._linear.contrastive.choice import USUAL_PENALTY, Trials
 from fastml._linear.contrastive.matches import Classmates, Matches, Partners
 from fastml._linear.contrastive.problem import Problem, Settings
 from fastml._linear.contrastive.stream import Stream
+from fastml._linear.contrastive.wide import Sketch
 from fastml._linear.principal import Principal, has_equal_lengths
 from fastml._maps.cosine import CosineMap
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
 from fastml._maps.stored import expect_part
 from fastml._optimize.solvers import Solution, Stopping
+from fastml._supervision.pairs import bystanders
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import LinearLearner
 
@@ -41,14 +44,16 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
     units that give a typical row length 1.
 
     `fit` takes labels or `Pairs`. Each row of a similar pair should pick the other, from all the
-    rows that any pair names; a dissimilar pair makes sure that a batch holds that rival.
+    rows that any pair names; a dissimilar pair makes sure that a batch holds that rival. The
+    penalty is chosen by a search from the first row of each held-out match, among the rows of X.
 
     Parameters
     ----------
     n_components : int, optional
         The rows of L; the leading principal axes then take the place of I. By default L is
         square, up to 4096 dense or 1024 sparse columns. Wider rows get one output for each of
-        up to 2048 training rows, and else 256.
+        up to 2048 training rows, and else 256. From pairs, up to 4096 more outputs keep the
+        plain metric of such rows, so that words which no pair holds still count.
     penalty : float or "auto", default="auto"
         The pull towards the plain metric. "auto" chooses on held-out rows from 0.3 to 100, times
         the columns for each output, and keeps the plain metric unless one is clearly better.
@@ -160,12 +165,8 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
             train, population = arrange(X, y, most, 0, self.random_state)
             share = len(train) / len(population) if population else 1.0
             return train.X, Classmates(train.codes, train.weights / share, train.copies, share)
-        # A row cannot pick itself, nor be its own rival.
-        counts = (y.weights > 0) & (y.indices[:, 0] != y.indices[:, 1])
-        if not y.similar[counts].any():
-            raise ValueError("ContrastiveMetric needs a similar pair of two different rows.")
-        rows, pairs = on_named_rows(np.arange(X.shape[0]), y.subset(counts))
-        return X[rows], Partners(pairs, len(rows))
+        rows, partners = Partners.of(y, X.shape[0])
+        return X[rows], partners
 
     def _settings(self, X: Rows) -> Settings:
         normalize = self.normalize
@@ -181,12 +182,12 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
         )
 
     def _choose(
-        self, X: Rows, matches: Matches, settings: Settings, stopping: Stopping
+        self, X: Rows, matches: Matches, others: list[Rows], settings: Settings, stopping: Stopping
     ) -> tuple[float, int]:
         """The penalty, which is infinite for the plain metric, and the most iterations."""
         if self.penalty != "auto" and not self._stops_early:
             return float(self.penalty), self.max_iter
-        trials = Trials(X, matches, settings, self.generalize)
+        trials = Trials(X, matches, others, settings, self.generalize)
         penalty = trials.penalty() if self.penalty == "auto" else float(self.penalty)
         if penalty == math.inf or not self._stops_early:
             return penalty, self.max_iter
@@ -194,23 +195,29 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
         return penalty if iterations else math.inf, iterations
 
     def learn_map(self, X: Rows, y: Labels | Pairs) -> LinearMap:
-        X, matches = self._matches(X, y)
-        settings = self._settings(X)
+        given, (X, matches) = X, self._matches(X, y)
+        settings, others, sketch = self._settings(X), [], None
         frame = settings.frame(X)
+        if isinstance(y, Pairs):
+            unnamed = bystanders(y.indices[y.weights > 0], given.shape[0], settings.seed)
+            others = [given[unnamed]] if len(unnamed) else []
+            sketch = Sketch.of(stacked([X, *others]), self.n_components)
         with self._stopping() as stopping:
-            self.penalty_, max_iter = self._choose(X, matches, settings, stopping)
+            self.penalty_, max_iter = self._choose(X, matches, others, settings, stopping)
             if self.penalty_ == math.inf:
-                return self._keep_plain(
-                    Problem.of(frame.for_plain_metric(settings.normalize), X, matches, settings)
-                )
+                plain = Problem.of(frame.for_plain_metric(settings.normalize), X, matches, settings)
+                return self._keep_plain(plain, sketch or Sketch.of(X, self.n_components))
             problem = Problem.of(frame, X, matches, settings, self.penalty_, stopping.dtype)
-            solution = problem.solve(self._start(problem), replace(stopping, max_iter=max_iter))
+            start = self._start(problem, sketch.signs.shape[0] if sketch else 0)
+            solution = problem.solve(start, replace(stopping, max_iter=max_iter))
         if self._stops_early and solution.status == "max_iter":  # stopping short is the point
             solution = solution._replace(status="converged")
         objective, self.objective_error_ = problem.objective(solution.point)
         self._record(solution, objective)
         self._stream_ = Stream(frame.mean, frame.factors, float(matches.weights.sum()))
-        return self._about_the_mean(frame, problem.to_map(solution.point))
+        A = solution.point
+        learned = sketch.to_map(frame, A, settings.normalize) if sketch else problem.to_map(A)
+        return self._about_the_mean(frame, learned)
 
     def _centred(self, fitted: Map, survey: Survey) -> Map:
         return fitted  # about the mean already
@@ -221,7 +228,7 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
             return fitted
         return replace(fitted, origin=frame.mean)
 
-    def _keep_plain(self, problem: Problem) -> LinearMap:
+    def _keep_plain(self, problem: Problem, sketch: Sketch | None) -> LinearMap:
         """The plain metric, in the user's units. A later stream or warm start begins afresh."""
         if hasattr(self, "_stream_"):
             del self._stream_
@@ -232,12 +239,14 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
         frame = problem.frame
         if not self.standardize:
             frame = replace(frame, factors=np.ones_like(frame.factors))
-        return self._about_the_mean(frame, frame.to_map(frame.origin, problem.settings.normalize))
+        normalize = problem.settings.normalize
+        plain = sketch.to_map(frame, None, normalize) if sketch else frame.to_map(frame.origin, normalize)
+        return self._about_the_mean(frame, plain)
 
-    def _start(self, problem: Problem) -> Array:
+    def _start(self, problem: Problem, n_plain_outputs: int) -> Array:
         if not hasattr(self, "_stream_"):
             return problem.origin
-        frame, earlier = problem.frame, self.components_
+        frame, earlier = problem.frame, self.components_[: -n_plain_outputs or None]
         if len(earlier) != (len(frame.mean) if frame.square else frame.origin.shape[1]):
             raise ValueError(
                 f"warm_start needs n_components={len(earlier)}, as in the earlier fit."

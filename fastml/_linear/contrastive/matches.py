@@ -14,7 +14,7 @@ from fastml._supervision.new_classes import class_task
 from fastml._supervision.pairs import PairTask
 from fastml._supervision.targets import Classes
 from fastml._supervision.task import Task
-from fastml._typing import Array
+from fastml._typing import Array, Rows
 
 _RUN = 4  # classmates that stay together, where a random batch would seldom hold two
 
@@ -71,7 +71,7 @@ class Classmates:
         """The same, for some of the rows."""
         return type(self)(self.codes[rows], self.weights[rows], self.copies[rows])
 
-    def task(self, generalize: str) -> Task:
+    def task(self, X: Rows, generalize: str) -> Task:
         """What holds out rows or classes, and judges by them."""
         return class_task(Classes.of(self.codes, self.weights), generalize)
 
@@ -87,6 +87,16 @@ class Partners:
     pairs: Pairs
     n_rows: int
     share = 1.0
+
+    @classmethod
+    def of(cls, pairs: Pairs, n_rows: int) -> tuple[Array, "Partners"]:
+        """The rows that the pairs name, and what is known of them."""
+        # A row cannot pick itself, nor be its own rival.
+        counts = (pairs.weights > 0) & np.not_equal(*pairs.indices.T)
+        if not pairs.similar[counts].any():
+            raise ValueError("ContrastiveMetric needs a similar pair of two different rows.")
+        rows, pairs = on_named_rows(np.arange(n_rows), pairs.subset(counts))
+        return rows, cls(pairs, len(rows))
 
     @cached_property
     def ends(self) -> Array:
@@ -130,17 +140,15 @@ class Partners:
         """The rows of `size` queries and of as many rivals, and what is known of them."""
         kinds = self.pairs.similar, ~self.pairs.similar
         drawn = np.concatenate([rng.permutation(np.flatnonzero(k))[: size // 2] for k in kinds])
-        rows, pairs = on_named_rows(np.arange(self.n_rows), self.pairs.subset(drawn))
-        return rows, Partners(pairs, len(rows))
+        return Partners.of(self.pairs.subset(drawn), self.n_rows)
 
-    def task(self, generalize: str) -> Task:
-        """What holds out rows, or whole chains of matches, and judges by their pairs."""
-        return PairTask(self.pairs, self.n_rows, generalize)
+    def task(self, X: Rows, generalize: str) -> Task:
+        """What holds out queries, or whole chains of matches. X may end in rows that no pair names."""
+        return PairTask(self.pairs, X.shape[0], generalize).among(X)
 
     def side(self, split: Split) -> tuple[Array, "Partners"]:
         """The rows that a split's fit may see, and what is known of them."""
-        rows, pairs = on_named_rows(np.arange(self.n_rows), self.pairs.subset(split.fitted))
-        return rows, Partners(pairs, len(rows))
+        return Partners.of(self.pairs.subset(split.fitted), self.n_rows)
 
 
 Matches: TypeAlias = Classmates | Partners
