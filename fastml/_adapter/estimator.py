@@ -174,7 +174,8 @@ class SearchAdapter(TransformerMixin, Estimator, auto_wrap_output_keys=None):  #
         """
         if not self._is_plain(Q):
             check_is_fitted(self)
-            self._check_columns(Q)
+            if len(np.shape(Q)) == 2:
+                self._check_columns(Q)
         return self._apply(self._map_, "Q", Q)
 
     def transform_documents(self, D: Table) -> Array:

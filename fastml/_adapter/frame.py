@@ -50,7 +50,9 @@ class Maps(NamedTuple):
         asking = _cosine(embed(self.queries.components.T.copy(), axes))
         if isinstance(self.documents, LinearMap):
             return Maps(asking, _cosine(embed(self.documents.components.T.copy(), axes)))
-        return Maps(asking, _cosine(axes) if has_equal_lengths(indexed) else LinearMap(axes.T.copy()))
+        return Maps(
+            asking, _cosine(axes) if has_equal_lengths(indexed) else LinearMap(axes.T.copy())
+        )
 
 
 def _centring(rows: Array) -> Array:

@@ -133,7 +133,9 @@ class Problem:
 
         def objective(point: Array) -> tuple[float, Array]:
             variables = start if point is first else point * scale
-            if self._last is None or self._last[0] is not variables:  # as when only the penalty is new
+            if (
+                self._last is None or self._last[0] is not variables
+            ):  # as when only the penalty is new
                 self._last = variables, *self.loss(variables)
             drift = pull * variables
             return self._last[1] + inner(drift, variables), (self._last[2] + 2 * drift) * scale

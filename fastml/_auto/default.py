@@ -166,7 +166,8 @@ def _better_scaling(
         )
         return task.score([Placement(split, points) for split in task.pooled(splits)])
 
-    return select(encoders, score).winner
+    choice = select(encoders, score)
+    return (choice.if_sure() if isinstance(task, PairTask) else choice).winner
 
 
 def _note_rows(examples: Examples, log: Log) -> None:
@@ -187,6 +188,8 @@ def _note_choice(selected: Selected, task: Task, log: Log) -> dict[str, float]:
     for metric, scores in zip(choice.tried, choice.scores, strict=True):
         log.note("Tried", f"{scores.value:6.3f}  {metric.name}")
     found = {"plain": choice.scores[0].value, "chosen": choice.nested_value()}
+    if isinstance(task, PairTask) and not choice.position:  # whatever a less wary rule would try
+        found["chosen"] = found["plain"]
     log.note("Chosen", choice.winner.name)
     if selected.estimate is not None:
         log.note("Estimate", ", ".join(selected.estimate.parts) or "the mean")

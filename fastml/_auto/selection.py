@@ -43,7 +43,7 @@ def select_metric(
     if n_components is not None:
         trials.reduce_to(n_components)
     choice = select(metrics, trials.score)
-    choice = choice.at_its_best() if is_pairs else choice
+    choice = choice.at_its_best().if_sure() if is_pairs else choice
     return trials.selected(choice.winner, choice)
 
 

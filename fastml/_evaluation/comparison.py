@@ -15,10 +15,12 @@ from fastml._data.parameters import COUNT, number, one_of
 from fastml._data.scaling import dense
 from fastml._data.supervision import as_column
 from fastml._evaluation.retrieval import RETRIEVAL_SCORES
+from fastml._evaluation.searches import SearchScoring
 from fastml._evaluation.significance import mcnemar_test, paired_t_test
 from fastml._evaluation.trials import Scoring, Split, make_splits
 from fastml._runtime.jobs import distribute
 from fastml._supervision.reading import has_several_outputs
+from fastml._supervision.relevance import RANKING_SCORES
 from fastml._typing import Array, Seed, Table
 
 TESTS = {"t": "paired t-test", "corrected_t": "corrected t-test", "mcnemar": "McNemar's test"}
@@ -94,7 +96,7 @@ class Comparison:
     def __str__(self) -> str:
         width = max(map(len, ["method", *self.names]))
         digits = max(8, len(self.scoring))
-        form = ".2%" if self.scoring in ("accuracy", *RETRIEVAL_SCORES) else ".4g"
+        form = ".2%" if self.scoring in ("accuracy", *RETRIEVAL_SCORES, *RANKING_SCORES) else ".4g"
         lines = [
             f"{'method':<{width}}  {self.scoring:>{digits}}  spread  seconds  points  "
             f"against {self.names[0]}"
@@ -126,6 +128,7 @@ def compare(
     verbose: bool = False,
     scoring: Any = None,
     groups: ArrayLike | None = None,
+    documents: Table | None = None,
 ) -> Comparison:
     """Score estimators on the same splits, and test each pair for a difference.
 
@@ -163,6 +166,12 @@ def compare(
     groups : array-like of shape (n_samples,), optional
         Rows of one group stay on one side of each split, and a `fit` that takes `groups` gets
         them. ``groups=y`` holds out whole classes.
+    documents : array-like of shape (n_documents, n_features), optional
+        A corpus, of which X holds the queries and y their `relevance`, as in `ranking_scores`.
+        The held-out queries search all of it, and `scoring` is "ndcg" (the default), "recall"
+        or "mrr", of the first 10. A `SearchAdapter` learns from the other queries. So does a
+        learner that takes `Pairs`, and it ranks by its distance. Any other transformer is fitted
+        to the documents and ranks by inner product: ``Normalizer()`` is the cosine.
 
     Returns
     -------
@@ -180,12 +189,15 @@ def compare(
     'better'
     """
     named = _named(estimators)
-    measure = Scoring.of(scoring, named)
     COUNT.check("n_repeats", n_repeats)
     one_of("auto", *TESTS).check("test", test)
     number(lambda value: 0 < value < 1, "between 0 and 1").check("alpha", alpha)
     groups = None if groups is None else as_column(groups)
-    targets = np.asarray(dense(y)) if has_several_outputs(y) else as_column(y)
+    if documents is None:
+        measure = Scoring.of(scoring, named)
+        targets = np.asarray(dense(y)) if has_several_outputs(y) else as_column(y)
+    else:
+        measure, X, targets = SearchScoring.read(scoring, named, X, y, documents)
     X, targets, _ = indexable(X if hasattr(X, "shape") else np.asarray(X), targets, groups)
     stratify = targets.ndim == 1 and not any(map(is_regressor, named.values()))
     splits = make_splits(

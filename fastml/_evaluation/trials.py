@@ -11,10 +11,12 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import GroupKFold, RepeatedKFold, RepeatedStratifiedKFold, check_cv
 from sklearn.utils import check_random_state, get_tags
 
+from fastml._adapter.estimator import SearchAdapter
 from fastml._data.checks import is_count
 from fastml._evaluation.retrieval import RETRIEVAL_SCORES, scores_under
 from fastml._neighbors.learners import fit_arguments, innermost
 from fastml._search.index import index_of
+from fastml._supervision.relevance import RANKING_SCORES
 from fastml._typing import Array, Seed, Table
 
 Split: TypeAlias = tuple[Array, Array]
@@ -38,6 +40,9 @@ class Scoring:
     @classmethod
     def of(cls, scoring: Any, named: dict[str, Any]) -> Self:
         """What `compare` was asked for, once the estimators are known to suit it."""
+        is_ranking = isinstance(scoring, str) and scoring in RANKING_SCORES
+        if is_ranking or any(isinstance(model, SearchAdapter) for model in named.values()):
+            raise ValueError("A search needs its corpus: pass documents.")
         if isinstance(scoring, str) and scoring in RETRIEVAL_SCORES:
             for name, model in named.items():
                 if not hasattr(model, "transform"):
@@ -123,7 +128,7 @@ def make_splits(
     else:
         rng = check_random_state(seed)
         splitters = [GroupKFold(cv, shuffle=True, random_state=rng)] * n_repeats
-    rows, given = np.arange(len(y)), () if groups is None else (groups,)
+    rows, given = np.arange(y.shape[0]), () if groups is None else (groups,)
     splits = [
         (rows[train], rows[held])
         for splitter in splitters

@@ -45,9 +45,8 @@ class Corpus:
         """What a user passed, for queries of this width. A mapped file stays where it is."""
         is_mapped = isinstance(documents, np.memmap) and documents.dtype.kind in "fiub"
         if is_mapped and documents.ndim == 2 and documents.size:
-            for piece in pieces(*documents.shape):
-                block = as_floats("documents", documents[piece])
-                check_values("documents", block, first_row=piece.start)
+            for numbers, block in cls(documents)._blocks():
+                check_values("documents", block, first_row=numbers[0])
         else:
             documents = read_vectors("documents", documents)
         if documents.shape[1] != width:

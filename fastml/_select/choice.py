@@ -11,6 +11,7 @@ from fastml._select.scores import Scores, is_clear_gain
 Candidate = TypeVar("Candidate")
 
 _OUTER_FOLDS = 5
+_SURE = 0.975
 _CERTAIN = 0.995  # the leader of several is partly lucky
 
 
@@ -28,13 +29,20 @@ class Choice(Generic[Candidate]):
         return self.tried[self.position]
 
     def at_its_best(self) -> "Choice[Candidate]":
-        """For a path of one method's settings: once the first candidate is beaten, the best step.
-
-        Those steps are equally safe, so none is owed the benefit of the doubt.
-        """
+        """Once the first candidate is beaten, the best of the rest, if those are equally safe."""
         best = int(np.argmax([each.merit for each in self.scores]))
         is_sound = self.position and self.scores[best].value >= self.scores[0].value
         return replace(self, position=best) if is_sound else self
+
+    def if_sure(self) -> "Choice[Candidate]":
+        """The first candidate, unless the winner's lead over it would seldom be luck.
+
+        Where few rows are held out, a candidate that does real harm can lead by a standard error.
+        """
+        first, winner = self.scores[0], self.scores[self.position]
+        gains = winner.merits - first.merits
+        is_sure = is_clear_gain(gains, first.weights, first.groups, _SURE)
+        return self if is_sure else replace(self, position=0)
 
     def nested_value(self) -> float:
         """The measure to expect: each held-out row counts under the others' choice.

@@ -75,7 +75,9 @@ class PairTask(Task):
     def _kinds(self) -> Array:
         """The things, unless chains join most of the matches, as shared documents may."""
         sizes = np.bincount(self.things[self.pairs.indices[self._matches, 0]])
-        return self.things if 3 * sizes.max(initial=0) <= 2 * sizes.sum() else np.arange(self.n_rows)
+        return (
+            self.things if 3 * sizes.max(initial=0) <= 2 * sizes.sum() else np.arange(self.n_rows)
+        )
 
     def with_non_matches(self, seed: int) -> Self:
         """The same, with random pairs of two things if it has only matches."""
@@ -97,7 +99,9 @@ class PairTask(Task):
         if not len(self._matches):
             return self
         queries, answers = map(np.unique, self.pairs.indices[self._matches].T)
-        means = [np.asarray(X[rows].mean(axis=0), np.float64).ravel() for rows in (queries, answers)]
+        means = [
+            np.asarray(X[rows].mean(axis=0), np.float64).ravel() for rows in (queries, answers)
+        ]
         towards = (means[1] - means[0]) / (np.abs(means[1] - means[0]).max() or 1)
         is_answer = X @ towards.astype(X.dtype) >= (means[0] + means[1]) @ towards / 2
         # Where the two kinds overlap, every row is both.

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, pdist
+from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
 from fastml import AutoMetric, Pairs
@@ -26,23 +27,48 @@ def auc(Z, pairs):
     return roc_auc_score(pairs.similar, -np.linalg.norm(np.subtract(*Z[pairs.indices.T]), axis=1))
 
 
-def test_the_tasks_measure_is_the_auc(rng):
+def test_the_tasks_measure_is_each_answers_rank_among_other_things(rng):
     X, pairs = things(rng, [1, 1])
-    everything = Split(np.arange(0), np.arange(len(pairs)))
-    scores = PairTask(pairs, len(X)).score([Placement(everything, X.round())])  # with ties
-    assert scores.value == pytest.approx(auc(X.round(), pairs))
+    X, task, matches = (
+        X.round(),
+        PairTask(pairs, len(X)),
+        np.flatnonzero(pairs.similar),
+    )  # with ties
+    ranks = []
+    for query, answer in pairs.indices[matches]:
+        rows = [answer, *np.flatnonzero(task.things != task.things[query])]
+        ranks.append(rankdata(cdist(X[[query]], X[rows])[0])[0])
+    scores = task.score([Placement(Split(np.arange(0), matches), X)])
+    assert_allclose(scores.measured, 1 / np.log2(1 + np.array(ranks)))
+
+
+@pytest.mark.parametrize("generalize", ["rows", "classes"])
+def test_a_held_query_is_in_no_fitted_pair(generalize, rng):
+    X, pairs = things(rng, [1, 1])
+    splits = PairTask(pairs, len(X), generalize).splits(0)
+    assert len(splits) == 4
+    for split in splits:
+        unseen = pairs.indices[split.held, : 1 + (generalize == "classes")]
+        assert not np.isin(pairs.indices[split.fitted], unseen).any()
+
+
+def test_other_queries_are_no_rivals(rng):
+    X = rng.normal(size=(200, 8)) + 9 * (np.arange(200) < 100)[:, None]
+    pairs = Pairs(np.column_stack([np.arange(30), 100 + np.arange(30)]), np.ones(30, bool))
+    assert list(PairTask(pairs, 200).among(X).answers) == list(range(100, 200))
+    assert PairTask(pairs, 200).among(rng.normal(size=(200, 2))).answers is None
 
 
 @pytest.mark.parametrize("form", ["dense", "sparse", "matches only", "two outputs"])
-def test_new_things_gain_what_was_promised(form, rng):
+def test_new_things_gain(form, rng):
     noise = [0.2] * 3 + [5] * 5
     (X, pairs), (new, new_pairs) = things(rng, noise), things(rng, noise)
     if form == "matches only":
         pairs = pairs.subset(pairs.similar)
     metric = AutoMetric(2 if form == "two outputs" else None)
     scores = metric.fit(sparse.csr_array(X) if form == "sparse" else X, pairs).validation_scores_
-    assert scores["plain"] < 0.9
-    assert auc(metric.transform(new), new_pairs) > max(0.93, scores["chosen"] - 0.04)
+    assert scores["chosen"] > scores["plain"] + 0.1
+    assert auc(metric.transform(new), new_pairs) > 0.93
 
 
 def test_a_plain_metric_that_cannot_be_beaten_stands(rng):
@@ -50,13 +76,13 @@ def test_a_plain_metric_that_cannot_be_beaten_stands(rng):
     metric = AutoMetric().fit(X, pairs)
     ratios = pdist(metric.transform(X)) / pdist(X)
     assert_allclose(ratios, ratios[0])
-    assert metric.validation_scores_ == {"plain": pytest.approx(1), "chosen": pytest.approx(1)}
+    assert metric.validation_scores_["chosen"] == metric.validation_scores_["plain"]
 
 
 def test_collinear_columns(rng):
     X, pairs = things(rng, [0.2, 0.2, 5, 5])
     X = np.column_stack([X, X[:, 0] - X[:, 2]])
-    assert AutoMetric().fit(X, pairs).validation_scores_["chosen"] > 0.9
+    assert auc(AutoMetric().fit(X, pairs).transform(X), pairs) > 0.93
 
 
 def test_words_that_no_pair_holds_stay_apart(rng):

@@ -59,7 +59,7 @@ class Trials:
         if not self.problems:
             return None
         choice = select(chain([(None, [None] * len(self.splits))], path), self._score, patience=2)
-        return (choice.at_its_best() if self.is_pairs else choice).winner[0]
+        return (choice.if_sure() if self.is_pairs else choice).winner[0]
 
     def penalty(self) -> float:
         """The best of brief fits at falling penalties, each from the last; infinite for none."""

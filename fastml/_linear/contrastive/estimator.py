@@ -240,7 +240,11 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
         if not self.standardize:
             frame = replace(frame, factors=np.ones_like(frame.factors))
         normalize = problem.settings.normalize
-        plain = sketch.to_map(frame, None, normalize) if sketch else frame.to_map(frame.origin, normalize)
+        plain = (
+            sketch.to_map(frame, None, normalize)
+            if sketch
+            else frame.to_map(frame.origin, normalize)
+        )
         return self._about_the_mean(frame, plain)
 
     def _start(self, problem: Problem, n_plain_outputs: int) -> Array:
