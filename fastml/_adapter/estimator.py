@@ -147,7 +147,7 @@ class SearchAdapter(TransformerMixin, Estimator, auto_wrap_output_keys=None):  #
     def _check_width(self, width: int) -> None:
         if width > _WIDEST:
             raise ValueError(
-                f"SearchAdapter takes at most {_WIDEST:,} columns, not {width:,}. Reduce them first."
+                f"SearchAdapter takes at most {_WIDEST:,} columns, not {width:,}. Reduce them."
             )
         if self.n_components is not None and not self.reindex:
             raise ValueError(

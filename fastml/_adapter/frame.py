@@ -27,7 +27,7 @@ def directions(X: Array) -> Array:
 
 
 def _cosine(columns: Array) -> CosineMap:
-    """x -> the direction of x @ columns."""
+    """The map of x to the direction of x @ columns."""
     return CosineMap(np.ascontiguousarray(columns.T), np.zeros(columns.shape[1], columns.dtype))
 
 

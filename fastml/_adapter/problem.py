@@ -15,7 +15,7 @@ from scipy import sparse
 
 from fastml._adapter.frame import Frame
 from fastml._core.lbfgs import Curvature, inner
-from fastml._data.products import Features, embed
+from fastml._data.products import Features
 from fastml._data.scaling import scale_rows, squared_norms
 from fastml._maps.cosine import to_unit_length
 from fastml._optimize.softmax import Sample, softmax_terms
@@ -126,7 +126,7 @@ class Problem:
         return value, np.vstack(self.frame.changes(np.vstack(gradients)))
 
     def solve(self, penalty: float, start: Array) -> Array:
-        """L-BFGS on variables that are scaled by the Hessian's diagonal, until steps gain little."""
+        """L-BFGS on variables scaled by the Hessian's diagonal, until steps gain little."""
         pull = np.float32(penalty) * self.weights
         scale = 1 / np.sqrt(self.bend + 2 * pull)
         first = start / scale

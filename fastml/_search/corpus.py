@@ -90,7 +90,7 @@ class Corpus:
         return documents
 
     def search(self, queries: Rows, k: int) -> Array:
-        """For each query, the documents of its k greatest inner products. Ties go to the earlier."""
+        """Each query's k documents of greatest inner product. Ties go to the earlier."""
         m, k = queries.shape[0], min(k, len(self))
         require_memory(16.0 * m * k, f"Ranking {k:,} documents for {m:,} queries", "Lower k.")
         queries = _reversed_and_levelled(queries)

@@ -17,6 +17,7 @@ RANKING_SCORES = ("ndcg", "recall", "mrr")
 CUTOFF = 10  # the ranks that a user is taken to read
 DEPTH = 50  # the ranks that tell close candidates apart
 _FOLDS = 5
+_MOST_HELD = 1000  # queries of a fold, each of which searches the whole corpus
 _HELD_TIMES_FITTED = 400_000  # a budget: few queries need every fold, and can afford them
 
 
@@ -106,7 +107,10 @@ class RelevanceTask:
     def splits(self, seed: int) -> list[Split]:
         """As many folds as are worth their fits; none if all the queries are equal."""
         strata, enough = np.zeros(len(self), np.int64), _HELD_TIMES_FITTED // len(self)
-        return deal(strata, self.groups, _FOLDS, enough, seed)
+        folds, rng = deal(strata, self.groups, _FOLDS, enough, seed), np.random.default_rng(seed)
+        return [
+            each._replace(held=np.sort(rng.permutation(each.held)[:_MOST_HELD])) for each in folds
+        ]
 
     def score(self, splits: Sequence[Split], found: Sequence[Array]) -> Scores:
         """How well each split's held queries ranked the whole corpus, down to `DEPTH`."""

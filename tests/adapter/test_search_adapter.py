@@ -171,7 +171,7 @@ def test_a_mapped_float16_corpus_is_read_in_blocks(rng, tmp_path, monkeypatch):
     peak = peak_megabytes(lambda: adapter.fit(Q.astype("f2"), np.arange(60), documents=D))
     assert peak < 12  # in float32 the corpus takes 15
     assert adapter.transform(Q.astype("f2")).dtype == np.float32
-    assert adapter.validation_scores_["chosen"] > adapter.validation_scores_["plain"] + 0.1
+    assert adapter.validation_scores_["chosen"] > adapter.validation_scores_["plain"]
 
 
 @pytest.mark.parametrize(

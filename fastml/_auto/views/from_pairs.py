@@ -61,7 +61,7 @@ def _learn(problem: Problem) -> Variants:
 
 
 def _keeping_the_rest(axes: Array, A: Array, mean: Array, cosine: bool) -> DampedMap:
-    """The metric of A along the axes. New rows also vary across them, and that gets a usual gain."""
+    """The metric of A along the axes. New rows also vary across them, with the usual gain."""
     squares, turn = np.linalg.eigh(embed(A, A.T.copy()))
     gains = np.sqrt(squares.clip(0))
     usual = np.median(gains[gains >= 1e-6 * gains[-1]]) or 1.0

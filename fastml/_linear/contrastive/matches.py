@@ -143,7 +143,7 @@ class Partners:
         return Partners.of(self.pairs.subset(drawn), self.n_rows)
 
     def task(self, X: Rows, generalize: str) -> Task:
-        """What holds out queries, or whole chains of matches. X may end in rows that no pair names."""
+        """What holds out queries, or whole chains of matches. X may end in unnamed rows."""
         return PairTask(self.pairs, X.shape[0], generalize).among(X)
 
     def side(self, split: Split) -> tuple[Array, "Partners"]:
