@@ -125,10 +125,8 @@ def report_accuracy(folder: Path) -> None:
     show("nDCG@10 of the cosine", {"Cosine": found["Cosine/float32"]})
     show("The gain over it", {name: found[name] for name in ADAPTERS})
     unseen = {name: found[f"unseen/{name}"] for name in list(ADAPTERS)[:2]}
-    show(
-        "On documents that no training query names",
-        {"Such queries": found["Such queries"]} | unseen,
-    )
+    show("On documents that no training query names", unseen)
+    show("The number of such queries", {"Queries": found["Such queries"]}, ".0f")
     forms = [figure.split("/")[1] for figure in found if figure.startswith("Cosine/")]
     rows = [
         [name, *(f"{found[f'{name}/{form}']['Mean']:.1f}" for form in forms)]

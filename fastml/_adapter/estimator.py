@@ -30,7 +30,7 @@ _WIDEST = 8192  # a map is square
 _MOST_QUERIES = 100_000
 
 
-class SearchAdapter(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class SearchAdapter(TransformerMixin, Estimator, auto_wrap_output_keys=None):
     """Adapts embeddings to a search, from queries and the documents that they should find.
 
     It learns a matrix for the queries and, with `reindex`, one for the documents. Every choice is

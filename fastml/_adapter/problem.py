@@ -101,7 +101,7 @@ class Problem:
     def __init__(self, frame: Frame, batches: list[Batch]) -> None:
         self.frame, self.batches = frame, batches
         n_sides, r = 1 + frame.maps_documents, frame.n_axes
-        self.weights = np.repeat(np.float32([1, _ASYMMETRY][:n_sides]), r)[:, None]
+        self.weights = np.repeat(np.array([1, _ASYMMETRY], np.float32)[:n_sides], r)[:, None]
         # Along principal axes the Hessian is nearly diagonal: an entry of A joins one axis of
         # the queries to one of the documents, and bends the loss by their variances' product.
         asked = sum(np.square(batch.queries[:, :r]).sum(axis=0) for batch in batches)
@@ -123,7 +123,7 @@ class Problem:
             for total, side, gradient in zip(gradients, sides, by_points, strict=False):
                 total += side.pull_back(gradient)
         # (A + B, A - B) is its own transpose.
-        return value, np.vstack(self.frame.changes(np.vstack(gradients)))
+        return value, np.vstack(self.frame.changes(gradients.reshape(variables.shape)))
 
     def solve(self, penalty: float, start: Array) -> Array:
         """L-BFGS on variables scaled by the Hessian's diagonal, until steps gain little."""
@@ -133,9 +133,8 @@ class Problem:
 
         def objective(point: Array) -> tuple[float, Array]:
             variables = start if point is first else point * scale
-            if (
-                self._last is None or self._last[0] is not variables
-            ):  # as when only the penalty is new
+            # A solve that starts where the last one ended knows its loss already.
+            if self._last is None or self._last[0] is not variables:
                 self._last = variables, *self.loss(variables)
             drift = pull * variables
             return self._last[1] + inner(drift, variables), (self._last[2] + 2 * drift) * scale

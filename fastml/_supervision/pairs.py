@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -19,13 +19,14 @@ from fastml._typing import Array, Rows
 
 _MOST_HELD = 1000  # matches of one split
 _MOST_RIVALS = 10_000  # rows that they search
+_MOST_BYSTANDERS = 4000
 _TIE = 1e-5  # distances that differ by a smaller share are equal
 
 
 def bystanders(named: Array, n_rows: int, seed: int) -> Array:
     """Some rows that no pair names. No fit learns from them, but a search must pass over them."""
     others = np.setdiff1d(np.arange(n_rows), named)
-    return np.sort(np.random.default_rng(seed).permutation(others)[:_MOST_RIVALS])
+    return np.sort(np.random.default_rng(seed).permutation(others)[:_MOST_BYSTANDERS])
 
 
 @dataclass(eq=False)
@@ -48,7 +49,7 @@ class PairTask(Task):
         named, pairs = on_named_rows(np.arange(n_rows), pairs)
         pairs = cls(pairs, len(named)).with_non_matches(seed).pairs
         rows = np.union1d(named, bystanders(named, n_rows, seed))
-        indices = np.searchsorted(rows, named)[pairs.indices]
+        indices = np.searchsorted(rows, named[pairs.indices])
         return rows, cls(Pairs(indices, pairs.similar, pairs.weights), len(rows), generalize)
 
     def __len__(self) -> int:
@@ -126,7 +127,7 @@ class PairTask(Task):
         asking = units[pairs.indices[self._matches, 0]]
         for fold in deal(np.zeros(len(asking), np.int64), asking, n_folds, len(asking), seed):
             held = np.sort(rng.permutation(fold.held)[:_MOST_HELD])
-            is_fitted = ~np.isin(units[pairs.indices], asking[held]).any(axis=1)
+            is_fitted: Any = ~np.isin(units[pairs.indices], asking[held]).any(axis=1)
             if is_fitted[self._matches].any():
                 yield Split(np.flatnonzero(is_fitted), self._matches[held])
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from fastml._select.choice import select
 from fastml._select.scores import Scores
 from fastml._supervision.task import Placement
 from fastml._typing import Array, Rows
+
+# A setting and each split's A, or None for the plain metric.
+Candidate: TypeAlias = tuple[float | None, Sequence[Array | None]]
 
 USUAL_PENALTY = {"rows": 3.0, "classes": 30.0}  # for a stream, which holds nothing out
 _PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
@@ -50,15 +54,16 @@ class Trials:
             frame, A = frame.for_plain_metric(self.normalize), frame.origin
         return frame.to_trial_map(A, self.normalize).transform(self.X)
 
-    def _score(self, candidate: tuple[float | None, Sequence[Array | None]]) -> Scores:
+    def _score(self, candidate: Candidate) -> Scores:
         sides = zip(self.splits, self.problems, candidate[1], strict=True)
         return self.task.score([Placement(at, self._points(fit.frame, A)) for at, fit, A in sides])
 
-    def _best(self, path: Iterator[tuple[float, list[Array]]]) -> float | None:
+    def _best(self, path: Iterator[Candidate]) -> float | None:
         """The setting whose points the selector takes, or None for the plain metric."""
         if not self.problems:
             return None
-        choice = select(chain([(None, [None] * len(self.splits))], path), self._score, patience=2)
+        plain: Candidate = None, [None] * len(self.splits)
+        choice = select(chain([plain], path), self._score, patience=2)
         return (choice.if_sure() if self.is_pairs else choice).winner[0]
 
     def penalty(self) -> float:
