@@ -26,6 +26,11 @@ def directions(X: Array) -> Array:
     return Z.astype(np.float32, copy=False)
 
 
+def _in_units(X: Array, unit: float) -> Array:
+    with np.errstate(over="ignore"):
+        return (X / unit).clip(-1e9, 1e9).astype(np.float32)
+
+
 def _cosine(columns: Array) -> CosineMap:
     """The map of x to the direction of x @ columns."""
     return CosineMap(np.ascontiguousarray(columns.T), np.zeros(columns.shape[1], columns.dtype))
@@ -87,8 +92,8 @@ class Frame:
     @classmethod
     def of(cls, queries: Array, documents: Array, maps_documents: bool) -> Self:
         """From some unit queries and some documents."""
-        unit, identity = power_of_two(magnitude(documents)), np.eye(queries.shape[1], dtype="f4")
-        scaled = (documents / unit).astype(np.float32)
+        unit = power_of_two(np.median(np.abs(documents).max(axis=1)) or magnitude(documents))
+        scaled, identity = _in_units(documents, unit), np.eye(queries.shape[1], dtype=np.float32)
         centre = column_medians(scaled[:: 1 + len(scaled) // 512]).astype(np.float32)
         centring = _centring(directions(documents)) if maps_documents else None
         length = typical_length(scaled - centre)
@@ -121,8 +126,7 @@ class Frame:
         """The coordinates of documents. Those that stay are only shifted and scaled alike."""
         if self.document_centring is not None:
             return directions(embed(embed(directions(rows), self.document_centring), self.axes))
-        with np.errstate(over="ignore"):
-            centred = ((rows / self.unit).clip(-1e9, 1e9) - self.centre).astype(np.float32)
+        centred = _in_units(rows, self.unit) - self.centre
         centred /= np.maximum(self.length, np.sqrt(squared_norms(centred)) / _LONGEST)[:, None]
         return embed(centred, self.axes)
 

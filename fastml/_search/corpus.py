@@ -25,8 +25,8 @@ def read_vectors(name: str, X: Table) -> Rows:
     X = inputs.in_memory(X)
     inputs.check_structure(X)
     options = inputs.ARRAY_OPTIONS | {"dtype": [np.float64, np.float32, np.float16]}
-    if len(shape := np.shape(X)) != 2:
-        raise ValueError(f"{name} must have one vector in each row, but its shape is {shape}.")
+    if (X := X if sparse.issparse(X) else np.asarray(X)).ndim != 2:
+        raise ValueError(f"{name} must have one vector in each row, but its shape is {X.shape}.")
     rows = check_array(X, input_name=name, **options)
     check_values(name, rows if sparse.issparse(rows) else (rows := as_floats(name, rows)))
     return inputs.tidy(rows)

@@ -32,7 +32,7 @@ def read_grades(relevance: Any, n_queries: int, n_documents: int) -> sparse.csr_
                 "relevance has rows of unequal length. For several documents a query, pass a "
                 "sparse matrix: csr_array((grades, (query_numbers, document_numbers)), shape)."
             ) from error
-    if relevance.shape == (n_queries,):
+    if relevance.shape == (n_queries,) and not sparse.issparse(relevance):
         return _one_each(relevance, n_documents)
     if relevance.shape != (n_queries, n_documents):
         raise ValueError(
