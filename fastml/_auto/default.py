@@ -85,7 +85,8 @@ def fit_default(
             judged = class_task(judged, settings.generalize)
         _note_rows(examples, log)
     if isinstance(task, PairTask):
-        judged = task.among(encoded)
+        spaces = (encoded if each is first else _encoded(each, X) for each in encoders.values())
+        judged = task.judged_on(next(filter(task.is_mined_in, spaces), encoded))
     log.step("scaling")
     name = _better_scaling(encoders, X, judged, seed)
     log.note("Columns", f"scaled: {name}")
@@ -182,7 +183,7 @@ def _note_choice(selected: Selected, task: Task, log: Log) -> dict[str, float]:
     if (choice := selected.choice) is None:
         log.note("Chosen", "the plain metric, since too little is known to hold any out")
         return {"plain": np.nan, "chosen": np.nan}
-    unit = "matching pair" if isinstance(task, PairTask) else "row"
+    unit = "pair" if isinstance(task, PairTask) else "row"
     held = counted(len(held_rows(choice.winner.view.splits)), unit)
     log.note("Held out", held + ", in whole classes" * isinstance(task, NewClasses))
     for metric, scores in zip(choice.tried, choice.scores, strict=True):

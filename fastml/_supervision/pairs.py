@@ -11,15 +11,19 @@ from scipy import sparse
 from fastml._data.tuples import Pairs, draw_partners, on_named_rows
 from fastml._runtime.memory import pieces
 from fastml._search.distances import pairwise
+from fastml._search.index import ExactIndex, index_of
 from fastml._select.pair_folds import linked_groups
 from fastml._select.scores import Scores
 from fastml._select.splits import Split, deal
+from fastml._supervision.comparisons import squared_lengths
 from fastml._supervision.task import Placement, Task
 from fastml._typing import Array, Rows
 
 _MOST_HELD = 1000  # matches of one split
 _MOST_RIVALS = 10_000  # rows that they search
 _MOST_BYSTANDERS = 4000
+_MINED_DEPTH, _FEWEST_TO_TELL, _ENOUGH_TO_TELL = 50, 10, 200
+_MINED_LEAD = 0.3  # how much more often a match ranks ahead of a non-match than behind
 _TIE = 1e-5  # distances that differ by a smaller share are equal
 
 
@@ -27,6 +31,12 @@ def bystanders(named: Array, n_rows: int, seed: int) -> Array:
     """Some rows that no pair names. No fit learns from them, but a search must pass over them."""
     others = np.setdiff1d(np.arange(n_rows), named)
     return np.sort(np.random.default_rng(seed).permutation(others)[:_MOST_BYSTANDERS])
+
+
+def _places(index: ExactIndex, X: Rows, ends: Array, depth: int) -> Array:
+    """Each answer's rank in its query's search, or one more than `depth`."""
+    is_answer = index.query(X[ends[:, 0]], depth + 1)[1] == ends[:, 1:]
+    return np.where(is_answer.any(axis=1), is_answer.argmax(axis=1), depth + 1)
 
 
 @dataclass(eq=False)
@@ -111,6 +121,29 @@ class PairTask(Task):
         is_answer[queries], is_answer[answers] = False, True
         return replace(self, answers=np.flatnonzero(is_answer))
 
+    def is_mined_in(self, X: Rows) -> bool:
+        """Whether the pairs are neighbours among these rows, which were labelled afterwards.
+
+        Then both kinds have about the same few ranks. A real search misses some answers by far.
+        """
+        kinds = self._matches, np.flatnonzero(~self.pairs.similar)
+        if min(map(len, kinds)) < _FEWEST_TO_TELL:
+            return False
+        depth, index, ranks = min(_MINED_DEPTH, self.n_rows // 10), index_of(X), []
+        for kind in kinds:
+            ends = self.pairs.indices[kind[:: 1 + len(kind) // _ENOUGH_TO_TELL]]
+            ranks.append([_places(index, X, each, depth) for each in (ends, ends[:, ::-1])])
+        # Either end may have been the query.
+        match, other = (np.quantile(np.minimum(*each), 0.95, method="lower") for each in ranks)
+        leads = np.sign(np.add(*ranks[1]) - np.add(*ranks[0])[:, None])
+        return bool(match <= other <= depth and leads.mean() < _MINED_LEAD)
+
+    def judged_on(self, X: Rows) -> "PairTask":
+        """The task by which to choose a metric of these rows."""
+        if self.is_mined_in(X):
+            return MinedPairs(self.pairs, self.n_rows, self.generalize)
+        return self.among(X)
+
     def splits(self, seed: int, n_folds: int = 4, enough: int = 500) -> list[Split]:
         splits: list[Split] = []
         for split in self._folds(seed, n_folds):
@@ -158,3 +191,30 @@ class PairTask(Task):
             as_near = np.count_nonzero(is_rival & (distances <= own * (1 + _TIE)), axis=1)
             ranks[piece] = 1 + (nearer + as_near) / 2
         return ranks
+
+
+class MinedPairs(PairTask):
+    """Pairs that the plain metric's own search proposed.
+
+    It would win any search for them, so a metric is judged by how it orders the pairs themselves.
+    """
+
+    measure = "AUC"
+
+    def _folds(self, seed: int, n_folds: int) -> Iterator[Split]:
+        ends, apart = self.pairs.indices, np.flatnonzero(~self.pairs.similar)
+        for split in super()._folds(seed, n_folds):
+            unseen = apart[~np.isin(ends[apart, 0], ends[split.fitted])]
+            if len(unseen):
+                yield split._replace(held=np.union1d(split.held, unseen[: 4 * _MOST_HELD]))
+
+    def score(self, placements: Sequence[Placement]) -> Scores:
+        """For each match, the share of the non-matches that are farther. Their mean is the AUC."""
+        parts = []
+        for split, points, *_ in placements:
+            held = self.pairs.subset(split.held)
+            lengths, matches = squared_lengths(points, held.indices), held.subset(held.similar)
+            near, far = lengths[held.similar], np.sort(lengths[~held.similar])
+            ranks = np.searchsorted(far, near, "left") + np.searchsorted(far, near, "right")
+            parts.append((1 - ranks / (2 * len(far)), matches.weights, matches.indices[:, 0]))
+        return Scores.of(*map(np.concatenate, zip(*parts, strict=True)))

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import pdist
+from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
-from fastml import AutoMetric, ContrastiveMetric, Pairs
+from fastml import AutoMetric, ContrastiveMetric, Pairs, retrieval_scores
 
 
 @pytest.fixture(params=[AutoMetric, ContrastiveMetric])
@@ -62,3 +63,17 @@ def test_words_that_no_pair_holds_stay_apart(can_learn, metric, rng):
     assert unseen.min() > 0.3 * known.mean()
     if not can_learn:
         assert unseen == pytest.approx(known)
+
+
+def test_matches_that_the_plain_metric_proposed_do_not_favour_it(rng):
+    def labelled_neighbors():
+        X = rng.normal(size=(400, 6))
+        y = X[:, :3].sum(axis=1) > 0
+        found = NearestNeighbors(n_neighbors=5).fit(X).kneighbors()[1]
+        ends = np.column_stack([np.arange(400).repeat(5), found.ravel()])
+        return X, y, Pairs(ends, np.equal(*y[ends.T]))
+
+    (X, _, pairs), (new, y, _) = labelled_neighbors(), labelled_neighbors()
+    Z = AutoMetric().fit(X, pairs).transform(new)
+    before, after = (retrieval_scores(rows, y)["map_at_r"] for rows in (new, Z))
+    assert after > before + 0.1

@@ -144,7 +144,7 @@ class Partners:
 
     def task(self, X: Rows, generalize: str) -> Task:
         """What holds out queries, or whole chains of matches. X may end in unnamed rows."""
-        return PairTask(self.pairs, X.shape[0], generalize).among(X)
+        return PairTask(self.pairs, X.shape[0], generalize).judged_on(X)
 
     def side(self, split: Split) -> tuple[Array, "Partners"]:
         """The rows that a split's fit may see, and what is known of them."""
