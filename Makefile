@@ -8,7 +8,7 @@ NATIVE_TESTS := kernels search optimize maps
 PEERS ?= .venv-peers
 DATASETS ?= datasets
 
-.PHONY: demo test parity blas wine aarch64 lint sanitize docs bench search tables clean
+.PHONY: demo test parity blas pgvector encoder wine aarch64 lint sanitize docs bench search tables clean
 
 demo: $(VENV)/.built
 	$(BIN)/fastml compare --methods sbfiml fblmnn lmnn auto
@@ -24,6 +24,16 @@ parity: $(VENV)/.built $(VENV)/.tools $(PEERS)/.ready
 
 blas: $(VENV)/.built
 	bash .ci/blas $(BIN)/python
+
+# SearchAdapter in PostgreSQL, which is started on loopback and then removed. It needs micromamba.
+pgvector: $(VENV)/.built
+	$(PIP) install 'psycopg[binary]' pgvector
+	bash .ci/pgvector $(BIN)/python
+
+# SearchAdapter as the last layer of a sentence-transformers model, which it downloads.
+encoder: $(VENV)/.built
+	$(PIP) install 'sentence-transformers>=6' faiss-cpu
+	cd $$(mktemp -d) && $(abspath $(BIN))/python $(CURDIR)/examples/retrieval/last_layer.py
 
 # Builds for other platforms, tested under emulation. Each script says what it needs.
 wine aarch64: $(VENV)/.built $(VENV)/.tools

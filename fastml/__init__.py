@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # what `__getattr__` loads, for editors and type checkers
     from fastml import geometry as geometry
     from fastml import kernels as kernels
     from fastml import plot as plot
+    from fastml._adapter.estimator import SearchAdapter as SearchAdapter
     from fastml._anchor.chi2_lmnn import Chi2LMNN as Chi2LMNN
     from fastml._anchor.kml import KML as KML
     from fastml._anchor.sbfiml import SBFIML as SBFIML
@@ -23,6 +24,7 @@ if TYPE_CHECKING:  # what `__getattr__` loads, for editors and type checkers
     from fastml._data.tuples import Quadruplets as Quadruplets
     from fastml._data.tuples import Triplets as Triplets
     from fastml._evaluation.comparison import compare as compare
+    from fastml._evaluation.ranking import ranking_scores as ranking_scores
     from fastml._evaluation.retrieval import retrieval_scores as retrieval_scores
     from fastml._linear.contrastive.estimator import ContrastiveMetric as ContrastiveMetric
     from fastml._linear.covariance import Covariance as Covariance

@@ -31,6 +31,7 @@ ESTIMATORS = METHODS | {
     "MetricKNNClassifier": "_neighbors.classifier",
     "MetricKNNRegressor": "_neighbors.regressor",
     "PairClassifier": "_neighbors.pairs",
+    "SearchAdapter": "_adapter.estimator",
 }
 EXPORTS = ESTIMATORS | {
     "Pairs": "_data.tuples",
@@ -39,6 +40,7 @@ EXPORTS = ESTIMATORS | {
     "compare": "_evaluation.comparison",
     "get_include": "_runtime.config",
     "load": "_loading",
+    "ranking_scores": "_evaluation.ranking",
     "retrieval_scores": "_evaluation.retrieval",
     "show_config": "_runtime.config",
 }

@@ -22,7 +22,7 @@ from fastml._data.blocks import is_dask_array
 from fastml._data.checks import check_values
 from fastml._data.parameters import ARRAY, BOOLEAN, COUNT, NONE, SIZE, one_of
 from fastml._data.supervision import Labels, Values, check_class_sizes, read_supervision
-from fastml._data.tuples import Pairs, Tuples, on_named_rows
+from fastml._data.tuples import Pairs, Tuples
 from fastml._learner.sampling import draw_seed
 from fastml._maps import anchor  # noqa: F401  # a stored model's map may be of any kind
 from fastml._maps.composite import EncodedMap
@@ -80,7 +80,8 @@ class AutoMetric(Transformer):
         What it learned from.
     validation_scores_ : dict
         Under "plain" and "chosen", how well each metric did on held-out rows: its neighbours'
-        accuracy, micro-F1 or R²; among new classes, the precision at 1; for pairs, the AUC.
+        accuracy, micro-F1 or R²; among new classes, the precision at 1; for pairs, the nDCG
+        of a search from the first row of each match.
     feature_importances_ : ndarray of shape (n_features,)
         Each input column's share in the metric, free of its units.
     column_types_ : dict
@@ -311,8 +312,7 @@ def _pair_task(
     pairs: Any = read_supervision(y, sample_weight, n_rows, metric.learns_from, "AutoMetric")
     if groups is not None or not isinstance(metric.cv, str):
         raise ValueError("Pairs take no groups and no cv: rows that match are held out together.")
-    sample, pairs = on_named_rows(np.arange(n_rows), pairs)
-    return sample, PairTask(pairs, len(sample)).with_non_matches(seed)
+    return PairTask.of(pairs, n_rows, metric.generalize, seed)
 
 
 def _row_task(

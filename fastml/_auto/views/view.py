@@ -14,6 +14,7 @@ from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map
 from fastml._maps.sparse import FoldedMap
 from fastml._select.splits import MOST_HELD, Split
+from fastml._supervision.pairs import PairTask
 from fastml._supervision.targets import Targets
 from fastml._supervision.task import Task
 from fastml._typing import Rows
@@ -126,6 +127,8 @@ def plain_view(problem: Problem) -> View:
     n, d = problem.X.shape
     plain: Map = IdentityMap(d)
     if problem.is_sparse:
+        if isinstance(problem.task, PairTask):  # rows that are only searched must not narrow it
+            n = len(np.unique(problem.task.pairs.indices))
         width = int(np.clip(_FOLDED_CELLS // n, _FEWEST_FOLDED, _MOST_FOLDED))
         counts, rng = np.bincount(problem.X.indices, minlength=d), np.random.default_rng(0)
         ranks, own = np.argsort(np.argsort(-counts, kind="stable")), width // 4
