@@ -84,6 +84,9 @@ def fit_default(
         if isinstance(judged, Classes):
             judged = class_task(judged, settings.generalize)
         _note_rows(examples, log)
+    if isinstance(task, PairTask):
+        spaces = (encoded if each is first else _encoded(each, X) for each in encoders.values())
+        judged = task.judged_on(next(filter(task.is_mined_in, spaces), encoded))
     log.step("scaling")
     name = _better_scaling(encoders, X, judged, seed)
     log.note("Columns", f"scaled: {name}")
@@ -164,7 +167,8 @@ def _better_scaling(
         )
         return task.score([Placement(split, points) for split in task.pooled(splits)])
 
-    return select(encoders, score).winner
+    choice = select(encoders, score)
+    return (choice.if_sure() if isinstance(task, PairTask) else choice).winner
 
 
 def _note_rows(examples: Examples, log: Log) -> None:
@@ -185,6 +189,8 @@ def _note_choice(selected: Selected, task: Task, log: Log) -> dict[str, float]:
     for metric, scores in zip(choice.tried, choice.scores, strict=True):
         log.note("Tried", f"{scores.value:6.3f}  {metric.name}")
     found = {"plain": choice.scores[0].value, "chosen": choice.nested_value()}
+    if isinstance(task, PairTask) and not choice.position:  # whatever a less wary rule would try
+        found["chosen"] = found["plain"]
     log.note("Chosen", choice.winner.name)
     if selected.estimate is not None:
         log.note("Estimate", ", ".join(selected.estimate.parts) or "the mean")

@@ -26,7 +26,7 @@ from fastml._supervision.amounts import standardized
 from fastml._supervision.comparisons import Comparisons
 from fastml._supervision.pairs import PairTask
 from fastml._supervision.targets import Amounts, Classes, Targets
-from fastml._supervision.task import Placement
+from fastml._supervision.task import Placement, Task
 from fastml._supervision.twins import Neighborhoods, twin_groups
 from fastml._typing import Array, Rows, Seed
 
@@ -192,7 +192,10 @@ class TupleTrials(Trials):
     def __init__(self, learner: Any, X: Rows, y: Tuples, seed: int) -> None:
         X, n = X[:] if isinstance(X, Blocks) else X, X.shape[0]
         self.tuples = y = y.subset(y.weights > 0)
-        self.task = PairTask(y, n, "rows") if isinstance(y, Pairs) else Comparisons(y, n)
+        self.task: Task = Comparisons(y, n)
+        if isinstance(y, Pairs):
+            scaled = Scaler.for_setting(X, learner.standardize).transform(X)
+            self.task = PairTask(y, n, "rows").judged_on(scaled)
         splits = self.task.splits(seed, enough=_ENOUGH_HELD)
         if isinstance(y, Pairs):  # a learner may need both kinds
             splits = [each for each in splits if y.similar[each.fitted].all() == y.similar.all()]
