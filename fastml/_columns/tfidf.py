@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._columns.tokens import Entries, Tokens
-from fastml._maps.stored import Stored, expect
+from fastml._maps.stored import Stored, expect, expect_part
 from fastml._typing import Array
 
 # The lengths of a text's parts, beside 1 for its n-grams.
@@ -82,6 +82,17 @@ class Vocabulary(Stored, tag="vocabulary", fields=("keys", "idf")):
         direct = pairs + np.float32(_LABEL) * labels
         return Features(direct[:, :-1], words, (ngrams + np.float32(_WORDS) * themselves)[:, :-1])
 
+    def weights(self, keys: Array) -> Array:
+        """Those of some tokens."""
+        return self.idf[self._places(keys)]
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit could have left these fields."""
+        keys = self.keys
+        if not (isinstance(keys, np.ndarray) and keys.dtype == np.int64 and keys.ndim == 1):
+            raise ValueError("its vocabulary has the wrong type")
+        expect("vocabulary", self.idf, len(keys) + 1)
+
     def _places(self, keys: Array) -> Array:
         places = np.searchsorted(self.keys, keys)
         if len(self.keys):
@@ -112,11 +123,8 @@ class TokenMap(Stored, tag="token map", fields=("vocabulary", "components")):
 
     def check(self, n_inputs: int) -> None:
         """Raise ValueError unless a fit could have left these fields."""
-        keys = getattr(self.vocabulary, "keys", None)
-        if not (isinstance(keys, np.ndarray) and keys.dtype == np.int64 and keys.ndim == 1):
-            raise ValueError("its vocabulary has the wrong type")
-        expect("vocabulary", self.vocabulary.idf, len(keys) + 1)
-        expect("map of tokens", self.components, len(keys) or -1, None)
+        expect_part("vocabulary", self.vocabulary, Vocabulary, n_inputs)
+        expect("map of tokens", self.components, len(self.vocabulary.keys) or -1, None)
 
 
 def _counted(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_array:

@@ -89,7 +89,8 @@ def _together(parts: list[Entries]) -> Entries:
     return Entries(*map(np.concatenate, zip(_NO_ENTRIES, *parts, strict=True)))
 
 
-def _code_points(text: str) -> Array:
+def code_points(text: str) -> Array:
+    """The number of each character."""
     return np.frombuffer(text.encode("utf-32-le", "replace"), "<u4")
 
 
@@ -105,7 +106,7 @@ def _role(code: int) -> int:
 
 def _words(text: str) -> tuple[Array, Array, Array]:
     """Where each word starts and ends, and its hash. The text ends with a space."""
-    codes = _code_points(text)
+    codes = code_points(text)
     present = np.flatnonzero(np.bincount(codes))
     role_of = np.zeros(present[-1] + 1, np.int8)
     role_of[present] = [_role(code) for code in present.tolist()]
@@ -123,7 +124,7 @@ def _ngrams(words: list[str]) -> Entries:
     """The runs of three and four characters in each word, with a space at either end of it."""
     found = []
     for batch in batches(words):
-        codes = _code_points("".join(f" {word} " for word in words[batch]))
+        codes = code_points("".join(f" {word} " for word in words[batch]))
         lengths = [len(word) + 2 for word in words[batch]]
         rows = np.repeat(np.arange(batch.start, batch.stop, dtype=np.int32), lengths)
         keys = mixed(codes, _NGRAM)

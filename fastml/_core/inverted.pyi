@@ -15,3 +15,16 @@ def scan(
     ranges: Array,
     n_threads: int,
 ) -> None: ...
+def shortlist(
+    collector: Collector,
+    queries: Any,
+    by_column: Any,
+    *,
+    asked: Array,
+    weights: Array,
+    budget: int,
+    n_threads: int,
+) -> None: ...
+def grouped_products(
+    first: Any, second: Any, ends: Array, *, groups: Array, n_groups: int, n_threads: int
+) -> Array: ...

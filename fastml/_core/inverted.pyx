@@ -3,11 +3,14 @@
 A query's columns give its products with all the rows, and so |x|^2 + |y|^2 - 2 x . y. Less what
 rounding may have added, that is a lower bound. The few rows that it lets through are measured again
 from their differences.
+
+That is exact, and its work is queries x rows. `shortlist` instead reads a bounded number of each
+query's listed rows, and `grouped_products` then measures those that it found.
 """
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, ilogb
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from fastml._core.collect cimport Collector
 from fastml._core.parallel cimport Job
@@ -18,6 +21,7 @@ import numpy as np
 
 cdef enum:
     RUN = 256  # bounds that are tested against one limit
+    GRADES = 64  # of a column's cost for what it may add, in powers of two
 
 
 cdef class Compressed:
@@ -112,3 +116,145 @@ def scan(Collector collector, queries, rows, by_column, *, listed, query_norms, 
     for place in range(RUN):
         job.no_limits[place] = -INFINITY
     job.run(job.queries.n_rows, 500 + job.rows.n_rows + len(job.rows.value) / 16.0, n_threads)
+
+
+cdef class Narrow:
+    """A well-formed CSR matrix in float32 and int32. A row's columns may be in any order."""
+
+    cdef const int32_t[::1] start, column
+    cdef const float[::1] value
+    cdef int64_t n_rows, n_columns
+
+    def __init__(self, matrix):
+        self.start, self.column, self.value = matrix.indptr, matrix.indices, matrix.data
+        self.n_rows, self.n_columns = matrix.shape
+
+
+cdef class Shortlist(Job):
+    cdef Collector collector
+    cdef Narrow queries, by_column
+    cdef const int64_t[::1] asked
+    cdef const float[::1] weights
+    cdef float[:, ::1] products
+    cdef int32_t[:, ::1] met
+    cdef int64_t budget
+
+    cdef inline int64_t length(self, int64_t a) noexcept nogil:
+        cdef int64_t column = self.queries.column[a]
+        if not self.weights[column] * self.queries.value[a] > 0:
+            return 0
+        return self.by_column.start[column + 1] - self.by_column.start[column]
+
+    cdef inline int grade(self, int64_t a) noexcept nogil:
+        cdef double value = self.queries.value[a]
+        cdef double gain = self.weights[self.queries.column[a]] * value * value
+        return min(max(ilogb(self.length(a) / gain), 0), GRADES - 1)
+
+    cdef int64_t add_products(self, int64_t query, float* products, int32_t* met) noexcept nogil:
+        """Read the query's cheapest columns, and return how many rows they list."""
+        cdef int64_t costs[GRADES]
+        cdef int64_t a, e, length, first, n_met = 0, spare = self.budget
+        cdef int last = 0, grade
+        cdef int32_t row
+        cdef float factor
+        cdef const int32_t* listed = &self.by_column.column[0]
+        cdef const float* values = &self.by_column.value[0]
+        memset(costs, 0, sizeof(costs))
+        for a in range(self.queries.start[query], self.queries.start[query + 1]):
+            if self.length(a):
+                costs[self.grade(a)] += self.length(a)
+        while last < GRADES and costs[last] <= spare:
+            spare -= costs[last]
+            last += 1
+        for a in range(self.queries.start[query], self.queries.start[query + 1]):
+            length = self.length(a)
+            grade = self.grade(a) if length else GRADES + 1
+            if grade > last:
+                continue
+            if grade == last:  # these share what is left
+                length = min(length, spare)
+                spare -= length
+            first = self.by_column.start[self.queries.column[a]]
+            factor = self.weights[self.queries.column[a]] * self.queries.value[a]
+            for e in range(first, first + length):
+                row = listed[e]
+                met[n_met] = row
+                n_met += products[row] == 0
+                products[row] += factor * values[e]
+        return n_met
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef float* products = &self.products[thread, 0]
+        cdef int32_t* met = &self.met[thread, 0]
+        cdef double* reach = &self.collector.reach[0]
+        cdef int64_t query, at
+        cdef float product
+        for query in range(first, last):
+            for at in range(self.add_products(self.asked[query], products, met)):
+                product = products[met[at]]
+                products[met[at]] = 0
+                if product > 0 and -product <= reach[query]:
+                    self.collector.offer(query, met[at], -product)
+
+
+def shortlist(Collector collector, queries, by_column, *, asked, weights, int64_t budget,
+              int n_threads):
+    """Offer each asked row of `queries` the rows that share a column with it, at minus a product.
+
+    The product is weighted, and sums only the columns that list the fewest rows for what they may
+    add, up to `budget` entries in all. No value is negative.
+    """
+    cdef Shortlist job = Shortlist()
+    job.collector, job.queries, job.by_column = collector, Narrow(queries), Narrow(by_column)
+    if not (
+        collector.n_queries == len(asked)
+        and collector.n_rows == job.by_column.n_columns
+        and job.queries.n_columns == job.by_column.n_rows == len(weights)
+        and budget > 0
+    ):
+        raise ValueError("A shortlist needs an entry for each query, each row and each column.")
+    if not (len(asked) and len(job.by_column.value)):
+        return
+    job.asked, job.weights, job.budget = asked, weights, budget
+    job.products = np.zeros((n_threads, collector.n_rows), np.float32)
+    job.met = np.empty((n_threads, budget + 1), np.int32)
+    job.run(len(asked), 500 + min(budget, len(job.by_column.value) / 16.0), n_threads)
+
+
+cdef class GroupedProducts(Job):
+    cdef Narrow first, second
+    cdef const int64_t[:, ::1] ends
+    cdef const int32_t[::1] groups
+    cdef float[:, ::1] spread, out
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef float* spread = &self.spread[thread, 0]
+        cdef int64_t pair = first, row, other, e
+        cdef int32_t column
+        while pair < last:
+            row = self.ends[pair, 0]
+            for e in range(self.first.start[row], self.first.start[row + 1]):
+                spread[self.first.column[e]] = self.first.value[e]
+            while pair < last and self.ends[pair, 0] == row:
+                other = self.ends[pair, 1]
+                for e in range(self.second.start[other], self.second.start[other + 1]):
+                    column = self.second.column[e]
+                    if spread[column] != 0:
+                        self.out[pair, self.groups[column]] += spread[column] * self.second.value[e]
+                pair += 1
+            for e in range(self.first.start[row], self.first.start[row + 1]):
+                spread[self.first.column[e]] = 0
+
+
+def grouped_products(first, second, ends, *, groups, int64_t n_groups, int n_threads):
+    """For each pair of a row of `first` and one of `second`, their product in each column group."""
+    cdef GroupedProducts job = GroupedProducts()
+    job.first, job.second = Narrow(first), Narrow(second)
+    if not (job.first.n_columns == job.second.n_columns == len(groups) and ends.shape[1] == 2):
+        raise ValueError("Grouped products need two rows for each pair, and each column's group.")
+    out = np.zeros((len(ends), n_groups), np.float32)
+    if len(ends) and len(groups):
+        job.ends, job.groups, job.out = ends, groups, out
+        job.spread = np.zeros((n_threads, len(groups)), np.float32)
+        job.run(len(ends), 20 + 2.0 * len(job.second.value) / job.second.n_rows, n_threads)
+    return out

@@ -2,9 +2,23 @@
 
 import numpy as np
 
+from fastml._data.parameters import FRACTION, Rule, one_of
 from fastml._typing import Array
 
 RATES = ("precision", "recall", "specificity")
+
+
+def rate_rule(*rates: str) -> Rule:
+    """The rule for a threshold that keeps one of some rates."""
+    return Rule(
+        lambda value: (
+            isinstance(value, tuple | list)
+            and len(value) == 2
+            and one_of(*rates).accepts(value[0])
+            and FRACTION.accepts(value[1])
+        ),
+        f"a rate to keep, such as ('precision', 0.99), among {', '.join(rates)}",
+    )
 
 
 class Thresholds:
@@ -19,6 +33,12 @@ class Thresholds:
             np.append(0, np.cumsum(np.bincount(level, kind * weights)))
             for kind in (similar, ~similar)
         )
+
+    @classmethod
+    def expected(cls, chances: Array) -> "Thresholds":
+        """Of pairs that match with these probabilities. A cut is minus the least that it accepts."""
+        similar = np.repeat([True, False], len(chances))
+        return cls(np.tile(-chances, 2), similar, np.append(chances, 1 - chances))
 
     def _best(self, merit: Array) -> float:
         return float(self.cuts[np.argmax(merit)])

@@ -1,0 +1,1 @@
+"""Matching records: the same thing in two tables, or twice in one."""

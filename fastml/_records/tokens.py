@@ -1,0 +1,138 @@
+"""The ways to cut a cell into tokens. Stored models hold their hashes, so none may change."""
+
+import unicodedata
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml._columns.cells import Column
+from fastml._columns.hashes import hashed_texts, mixed
+from fastml._columns.levels import check_length
+from fastml._columns.tokens import Entries, batches, code_points, sizes, word_entries
+from fastml._typing import Array
+
+N_HASHES = 2**31 - 1
+TEXT_KINDS = ("spelling", "words", "codes", "whole")
+BIN_WIDTHS = {"roughly": 1.0, "nearly": 1 / 6, "very nearly": 1 / 36}
+KINDS = (*TEXT_KINDS, *BIN_WIDTHS, "value", "digits")
+_DAY = 86_400
+
+
+class _Signs(dict[int, Any]):
+    """For `str.translate`: drops accents, and replaces punctuation and symbols."""
+
+    def __init__(self, replacement: str) -> None:
+        self.replacement = replacement
+
+    def __missing__(self, code: int) -> int | str:
+        is_sign = unicodedata.category(chr(code))[0] in "PS"
+        self[code] = "" if 0x300 <= code < 0x370 else self.replacement if is_sign else code
+        return self[code]
+
+
+_SPACED, _JOINED = _Signs(" "), _Signs("")
+
+
+class Texts:
+    """A column's distinct cells as folded text, in which a gap is empty."""
+
+    def __init__(self, column: Column) -> None:
+        check_length(column)
+        self.codes, self.texts = column.codes, [""] * len(column.cells)
+        for at in column.filled:
+            text = unicodedata.normalize("NFKD", column.keys[at])
+            self.texts[at] = text if text.translate(_SPACED).strip() else ""  # such as a dash
+
+    @cached_property
+    def _joined(self) -> list[str]:
+        """Without signs, so that PS-LX350 is pslx350."""
+        return [text.translate(_JOINED) for text in self.texts]
+
+    def counts(self, kind: str) -> sparse.csr_array:
+        """(rows, N_HASHES): how often each token of a kind occurs in each row."""
+        if kind == "whole":
+            found = _counted(self.texts, _wholes)
+        elif kind == "words":
+            found = _counted([text.translate(_SPACED) for text in self.texts], word_entries)
+        elif kind == "codes":
+            codes = (filter(_has_digit, text.split()) for text in self._joined)
+            found = _counted(list(map(" ".join, codes)), word_entries)
+        else:
+            found = _counted(list(map(_padded, self._joined)), _trigrams)
+        return found[self.codes]
+
+
+class Amounts:
+    """A column's numbers or seconds, with NaN for a gap, and their place on the fit's scale."""
+
+    def __init__(self, values: Array, centre: float, spread: float, are_dates: bool) -> None:
+        self.values, self.codes = np.unique(values + 0.0, return_inverse=True)
+        self.centre, self.spread, self.are_dates = centre, spread, are_dates
+
+    def counts(self, kind: str) -> sparse.csr_array:
+        """The same as for text."""
+        if kind in BIN_WIDTHS:
+            return self._bins(BIN_WIDTHS[kind])[self.codes]
+        if kind == "value":
+            texts = ["" if value != value else f"{value:.15g}" for value in self.values.tolist()]
+            return _counted(texts, _wholes)[self.codes]
+        return _counted(list(self._digits()), word_entries)[self.codes]
+
+    def _digits(self) -> Iterator[str]:
+        """Words that survive a slip: a date's parts, or a number's digits two by two."""
+        for value in self.values.tolist():
+            if not abs(value) < 1e18:
+                yield ""
+            elif self.are_dates:
+                year, month, day = str(np.datetime64(int(value // _DAY), "D")).rsplit("-", 2)
+                yield f"y{year.strip('-')} m{month} d{day} s{min(month, day)}{max(month, day)}"
+            else:
+                digits = f"{abs(value):.0f}"[::-1]
+                yield " ".join(f"{at}x{digits[at : at + 2]}" for at in range(len(digits)))
+
+    def _bins(self, width: float) -> sparse.csr_array:
+        """Each value is shared by two neighbouring bins, which widen away from the centre."""
+        rows = np.flatnonzero(~np.isnan(self.values))
+        with np.errstate(over="ignore"):
+            scaled = ((self.values[rows] - self.centre) / self.spread).clip(-1e300, 1e300)
+        lower, share = np.divmod(np.arcsinh(scaled) / width, 1)
+        keys = np.append(lower, lower + 1).astype(np.int64)
+        entries = Entries(np.tile(rows, 2), keys)
+        return _matrix(entries, len(self.values), np.append(1 - share, share))
+
+
+def _has_digit(word: str) -> bool:
+    return not word.isalpha() and any(map(str.isdigit, word))
+
+
+def _padded(text: str) -> str:
+    return f" {''.join(text.split())} " if text else ""
+
+
+def _wholes(texts: list[str]) -> Entries:
+    rows = np.flatnonzero([bool(text) for text in texts])
+    return Entries(rows, hashed_texts([texts[row] for row in rows.tolist()]))
+
+
+def _trigrams(texts: list[str]) -> Entries:
+    codes = code_points("".join(texts))
+    rows = np.repeat(np.arange(len(texts), dtype=np.int32), sizes(texts) - 1)
+    keys = mixed(mixed(mixed(codes[:-2], 0), codes[1:-1]), codes[2:])
+    is_inside = rows[:-2] == rows[2:]
+    return Entries(rows[2:][is_inside], keys[is_inside])
+
+
+def _counted(texts: list[str], tokens: Callable[[list[str]], Entries]) -> sparse.csr_array:
+    parts = [_matrix(tokens(texts[batch]), len(texts[batch])) for batch in batches(texts)]
+    return sparse.csr_array(sparse.vstack(parts, format="csr"))
+
+
+def _matrix(entries: Entries, n_rows: int, counts: Array | None = None) -> sparse.csr_array:
+    data = np.ones(len(entries.rows)) if counts is None else counts
+    places = entries.rows.astype(np.int32), (entries.keys % N_HASHES).astype(np.int32)
+    matrix = sparse.csr_array((data.astype(np.float32), places), shape=(n_rows, N_HASHES))
+    matrix.eliminate_zeros()
+    return matrix
