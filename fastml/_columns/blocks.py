@@ -18,7 +18,14 @@ from fastml._columns.notation import Notation
 from fastml._columns.numbers import Amounts, is_currency, parse_amounts
 from fastml._columns.strays import has_digit, is_blank
 from fastml._columns.tfidf import TokenMap
-from fastml._columns.tokens import Tokens, batches, level_tokens, text_tokens
+from fastml._columns.tokens import (
+    SIGNATURE_WIDTH,
+    Tokens,
+    batches,
+    level_tokens,
+    signatures,
+    text_tokens,
+)
 from fastml._columns.vectors import read_vectors
 from fastml._data.checks import is_count, is_number
 from fastml._data.columns import OTHER_LEVEL, Categories
@@ -280,6 +287,25 @@ class Text(Levels, tag="text column", fields=("position", "projection", "levels"
 
     def tokens(self, contents: Array) -> Tokens:
         return text_tokens(contents.tolist())
+
+
+@dataclass(eq=False)
+class Names(Text, tag="name column", fields=("position", "projection", "levels")):
+    """Text that tells things apart, such as surnames. It adds a signature of each cell's words.
+
+    The signature is a hash, so two new rows with a name that the fit never saw still agree.
+    """
+
+    @property
+    def fixed_categories(self) -> Categories:
+        return [*super().fixed_categories, *[None] * SIGNATURE_WIDTH]
+
+    def read(self, column: Column, notation: Notation) -> Part:
+        flags = self.codes(column)[column.codes, None][:, : int(len(self.levels) > 0)]
+        part = self.with_contents(column, flags)
+        assert part.contents is not None
+        part = part._replace(fixed=np.hstack([flags, signatures(part.contents)[part.codes]]))
+        return part.settled()
 
 
 @dataclass(eq=False)

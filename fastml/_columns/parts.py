@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastml._columns import calendar
-from fastml._columns.blocks import Dates, Ignored, Levels, Part, Text
+from fastml._columns.blocks import Dates, Ignored, Levels, Names, Part, Text
 from fastml._columns.cells import Column
 from fastml._columns.inference import Finding
 from fastml._columns.notation import Notation
@@ -14,6 +14,7 @@ from fastml._data.columns import OTHER_LEVEL
 from fastml._typing import Array
 
 _MANY_LEVELS, _COMMON_SHARE = 64, 0.02
+_RARE, _LONGEST_NAME, _NAMES_SHARE = 4, 4, 0.25  # rows, words, and a share of the rows
 _PHASE_BINS = 8
 
 
@@ -22,6 +23,12 @@ def first_part(
 ) -> Part:
     """All that needs no target. It has `contents` only if a map of them should be learned."""
     block, values = finding.block, finding.values
+    if isinstance(block, Levels) and not is_supervised and _holds_names(column, finding):
+        counts = np.bincount(
+            _bins(block.codes(column)[column.codes]) + 1, minlength=len(block.levels) + 1
+        )
+        common = block.levels[counts[1:] >= _COMMON_SHARE * len(column)][:most_flags]
+        return Names(block.position, None, np.sort(common)).read(column, notation)
     if isinstance(block, Levels):
         block = replace(block, levels=np.sort(block.levels[:most_flags]))
         part = block.read(column, notation)
@@ -35,6 +42,16 @@ def first_part(
         part = replace(block, parts=recurring).of_seconds(values)
         return part if is_supervised and recurring else part.settled()
     return Part(block, values.reshape(len(values), -1))
+
+
+def _holds_names(column: Column, finding: Finding) -> bool:
+    """Whether its cells are short, and recur, but so seldom that new rows will bring others."""
+    if finding.n_levels <= _MANY_LEVELS:
+        return False
+    counts = column.counts[column.filled]
+    n_words = np.mean([column.keys[at].count(" ") + 1 for at in column.filled])
+    rare, recurring = counts[counts <= _RARE].sum(), counts[counts > 1].sum()
+    return bool(n_words <= _LONGEST_NAME and min(rare, recurring) >= _NAMES_SHARE * counts.sum())
 
 
 def pruned(part: Part, relevance: Relevance) -> Part:

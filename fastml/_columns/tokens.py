@@ -14,6 +14,7 @@ from fastml._typing import Array
 _WORD, _PAIR, _NGRAM = 1, 2, 3
 _NGRAM_LENGTHS = 3, 4
 _SPACE, _LETTER, _SIGN = range(3)
+SIGNATURE_WIDTH = 32
 _BATCH = 2**20  # characters
 
 
@@ -83,6 +84,16 @@ def word_entries(texts: Sequence[str]) -> Entries:
     starts, _, keys = _words(" ".join(texts) + " ")
     rows = np.searchsorted(np.cumsum(sizes(texts)), starts, side="right")
     return Entries(rows.astype(np.int32), keys)
+
+
+def signatures(texts: Array) -> Array:
+    """Unit vectors whose products are about the share of words in common; 0 for an empty text."""
+    sums = np.zeros((len(texts), SIGNATURE_WIDTH))
+    for batch in batches(texts):
+        rows, keys = word_entries(texts[batch].tolist())
+        for bit in range(SIGNATURE_WIDTH):
+            sums[batch, bit] = np.bincount(rows, 2 * (keys >> bit & 1) - 1, len(texts[batch]))
+    return sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1)
 
 
 def _together(parts: list[Entries]) -> Entries:

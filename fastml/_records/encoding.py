@@ -25,6 +25,7 @@ _SHORT_ROWS = 0.1  # the share of the fit's rows that are too short to count in 
 class Vectors(NamedTuple):
     """One view of some rows."""
 
+    kind: str
     rows: sparse.csr_array  # whose columns are the places of their `tokens`
     tokens: Array
     lengths: Array  # before they were scaled, as a multiple of the fit's usual length
@@ -66,7 +67,7 @@ class View(
         rows = sparse.csr_array(parts, (counts.shape[0], max(len(tokens), 1)))
         lengths = np.sqrt(rows.power(2) @ np.ones(rows.shape[1], np.float32))
         rows.data /= np.maximum(lengths, self.shortest).repeat(np.diff(rows.indptr))
-        return Vectors(rows, tokens, lengths / np.float32(self.usual))
+        return Vectors(self.kind, rows, tokens, lengths / np.float32(self.usual))
 
     def check(self, n_inputs: int) -> None:
         """Raise ValueError unless a fit could have left these fields."""

@@ -10,49 +10,69 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, sparse
 
+from fastml._columns.tfidf import Vocabulary
+from fastml._data.checks import is_count
 from fastml._data.tuples import Pairs
-from fastml._maps.stored import Stored, expect
+from fastml._maps.stored import Stored, expect, expect_part
 from fastml._records.tables import TERM_SIGNS, Tables
 from fastml._select.choice import select
 from fastml._select.pair_folds import linked_groups
 from fastml._select.scores import Scores
 from fastml._typing import Array
 
-MOST_MATCHES, _MOST_NON_MATCHES = 2000, 10_000
+_MOST_MATCHES, _MOST_NON_MATCHES = 2000, 10_000
 _RIVALS, _FOLDS = 8, 4
 _PENALTIES = (3.0, 0.5, 0.08)
 _METRIC_PENALTY = 0.5
 _PLAIN_SHARE = 0.1  # of the metric
 _PLAIN_SLOPE, _PLAIN_PENALTY = 20.0, 0.01  # the evidence in a plain cosine of 1, before any pair
-_USUAL_RATE = 0.05
+# A few matches cannot tell unlisted partners from look-alikes. So, unless the pairs say otherwise,
+# a rival that is as near as the usual match is taken for a match: these are its log-odds.
+_USUAL_ODDS, _ODDS_PENALTY, _USUAL_RATE = 4.0, 0.2, 0.1
+_WORD_PENALTY, _FEWEST_DIFFERENCES = 0.15, 12  # the first is a share of the terms' penalty
 _MATCH, _NON_MATCH, _UNKNOWN = range(3)
+_ASIDE = 2  # the side of a known non-match that no search met. Those have their own intercept.
 
 
 @dataclass(eq=False)
-class Evidence(Stored, tag="record evidence", fields=("slopes", "intercept", "rates")):
+class Evidence(
+    Stored, tag="record evidence", fields=("slopes", "words", "intercept", "rates", "n_rows")
+):
     """log(m / u) as a linear function of a pair's terms, and each table's rate of more partners."""
 
     slopes: Array  # (terms, views)
+    words: Vocabulary  # whose weights are the slopes for differing in a word, such as "upgrade"
     intercept: Array  # (1,)
     rates: Array  # (2,)
+    n_rows: int  # of the fit's larger table
+
+    def of(self, tables: Tables, ends: Array) -> Array:
+        """That of each pair."""
+        # Smaller tables hold fewer strangers who look alike, but may hold as many relatives, or
+        # sizes of one product. So they earn only half of the trust that chance would give them.
+        caution = max(np.log(self.n_rows / max(tables.sizes)), 0) / 2
+        totals = tables.weighed(ends, self.slopes, self.words.weights(tables.words))
+        return totals + self.intercept - caution
 
     def check(self, n_views: int) -> None:
         """Raise ValueError unless a fit to so many views could have left these fields."""
         expect("evidence", self.slopes, len(TERM_SIGNS), n_views)
+        expect_part("list of words", self.words, Vocabulary, 0)
         expect("intercept", self.intercept, 1)
         expect("rates", self.rates, 2)
-        if not 0 < self.rates.min() <= self.rates.max() < 100:
-            raise ValueError("its rates are out of range")
+        if not 0 < self.rates.min() <= self.rates.max() < 100 or not is_count(self.n_rows):
+            raise ValueError("its rates or its size are out of range")
 
 
 class Cases(NamedTuple):
     """Pairs to learn from. One is listed for each of its rows that has a known partner."""
 
     terms: Array  # (m, terms)
+    differences: sparse.csr_array  # (m, words)
     status: Array
-    sides: Array  # of the row that was searched for; 2 for a non-match that no search met
+    sides: Array  # of the row that was searched for, or _ASIDE
     log_sizes: Array  # of the table that was searched
     partners: Array  # the known ones of that row
     weights: Array
@@ -61,6 +81,10 @@ class Cases(NamedTuple):
     def subset(self, which: Array) -> "Cases":
         """Some of them."""
         return Cases(*(part[which] for part in self))
+
+    def with_only(self, terms: Array) -> "Cases":
+        """With other terms, and no words."""
+        return self._replace(terms=terms, differences=sparse.csr_array((len(terms), 1)))
 
     def likelihoods(self, evidence: Array, log_rates: Array) -> tuple[Array, Array, Array]:
         """The log-likelihood of each status, and its slopes in the evidence and the log-rate."""
@@ -77,6 +101,7 @@ class Model(NamedTuple):
     """A fit to some cases."""
 
     slopes: Array
+    word_slopes: Array
     intercept: float
     log_rates: Array
 
@@ -86,18 +111,27 @@ class Model(NamedTuple):
         centre = cases.terms[cases.status == _MATCH].mean(axis=0)
         terms = cases.terms - centre
         terms = np.column_stack([terms, terms @ plain.astype(np.float32)])
-        is_aside, d = cases.sides == 2, len(signs)
+        words = np.flatnonzero(np.bincount(cases.differences.indices) >= _FEWEST_DIFFERENCES)
+        differences = cases.differences[:, words]
+        is_aside, d = cases.sides == _ASIDE, len(signs)
         # The slopes, the plain multiple, the intercept, that of cases aside, and two log-rates.
+        # The words' slopes follow.
         usual = np.zeros(d + 5)
-        usual[d:] = _PLAIN_SLOPE, cases.log_sizes.mean(), 0, *np.log([_USUAL_RATE] * 2)
-        penalties = np.append(np.full(d, penalty), [_PLAIN_PENALTY, 0.01, 0.01, 0.5, 0.5])
+        usual[d:] = (
+            _PLAIN_SLOPE,
+            cases.log_sizes.mean() + _USUAL_ODDS,
+            0,
+            *np.log([_USUAL_RATE] * 2),
+        )
+        penalties = np.append(np.full(d, penalty), [_PLAIN_PENALTY, _ODDS_PENALTY, 0.01, 0.5, 0.5])
         # In units of about equal curvature, the solver needs far fewer steps.
         spreads = np.append(terms.var(axis=0), [1, 1, 0.1, 0.1])
         units = 1 / np.sqrt(penalties + 0.1 * np.count_nonzero(cases.status == _MATCH) * spreads)
 
         def loss(scaled: Array) -> tuple[float, Array]:
-            x = scaled * units
+            x, by_word = scaled[: d + 5] * units, scaled[d + 5 :]
             evidence = terms @ x[: d + 1].astype(np.float32) + x[d + 1] + x[d + 2] * is_aside
+            evidence += differences @ by_word
             values, by_evidence, by_rate = (
                 cases.weights * part for part in cases.likelihoods(evidence, x[-2:])
             )
@@ -109,21 +143,28 @@ class Model(NamedTuple):
                 ]
             )
             pull = penalties * (x - usual)
-            return pull @ (x - usual) / 2 - values.sum(), (pull - gains) * units
+            word_pull = _WORD_PENALTY * penalty * by_word
+            slopes = (pull - gains) * units, word_pull - by_evidence @ differences
+            return (pull @ (x - usual) + word_pull @ by_word) / 2 - values.sum(), np.append(*slopes)
 
         low = np.append(np.where(signs > 0, 0, -np.inf), [0, -np.inf, -np.inf, -7, -7])
         high = np.append(np.where(signs < 0, 0, np.inf), [np.inf, np.inf, np.inf, 3, 3])
-        bounds, options = optimize.Bounds(low / units, high / units), {"ftol": 1e-6, "maxiter": 200}
+        free = np.full(len(words), np.inf)
         found = optimize.minimize(
-            loss, usual / units, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-        )
-        x = found.x * units
-        slopes = x[:d] + x[d] * plain
-        return cls(slopes, x[d + 1] - centre @ slopes, x[-2:])
+            loss,
+            np.append(usual / units, np.zeros(len(words))),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=optimize.Bounds(np.append(low / units, -free), np.append(high / units, free)),
+            options={"ftol": 1e-5, "maxiter": 200},
+        ).x
+        x, word_slopes = found[: d + 5] * units, np.zeros(cases.differences.shape[1])
+        slopes, word_slopes[words] = x[:d] + x[d] * plain, found[d + 5 :]
+        return cls(slopes, word_slopes, x[d + 1] - centre @ slopes, x[-2:])
 
     def evidence(self, cases: Cases) -> Array:
         """log(m / u) of each."""
-        return cases.terms @ self.slopes + self.intercept
+        return cases.terms @ self.slopes + cases.differences @ self.word_slopes + self.intercept
 
 
 class Known:
@@ -139,16 +180,29 @@ class Known:
         weights = pairs.weights[pairs.similar] / pairs.weights[pairs.similar].mean()
         self.row_weights = np.bincount(matches.ravel(), weights.repeat(2), n_rows)
         self.row_weights /= np.maximum(self.partners, 1)
-        self.asked = np.unique(rng.permutation(matches)[:MOST_MATCHES])
+        self.asked = np.unique(rng.permutation(matches)[:_MOST_MATCHES])
         self.aside = rng.permutation(np.flatnonzero(~pairs.similar))[:_MOST_NON_MATCHES]
 
-    def lists(self, weights: Array, k: int) -> list[Array]:
-        """For each side, pairs of its asked rows and their k nearest."""
+    def rates(self) -> Array:
+        """For each table, how many other known partners the row of a known match has."""
+        others = self.partners[self.pairs.indices[self.pairs.similar] + self.first] - 1
+        return np.full(2, others.mean()) if self.tables.is_single else others.mean(axis=0)
+
+    def share_among(self, lists: list[Array]) -> float:
+        """The share of the asked rows whose lists hold a partner."""
+        found = [
+            np.unique(rows[self.things[rows[:, 0]] == self.things[rows[:, 1]], 0])
+            for rows in (each + np.roll(self.first, side) for side, each in enumerate(lists))
+        ]
+        return sum(map(len, found)) / len(self.asked)
+
+    def lists(self, weights: Array) -> list[Array]:
+        """For each side, pairs of its asked rows and their nearest."""
         lists = []
         for side in range(2 - self.tables.is_single):
             rows = self.asked - self.first[side]
             rows = rows[(rows >= 0) & (rows < self.tables.sizes[side])]
-            lists.append(self.tables.nearest(weights, k, side, rows))
+            lists.append(self.tables.nearest(weights, _RIVALS, side, rows))
         return lists
 
     def cases(self, lists: list[Array]) -> Cases:
@@ -163,7 +217,7 @@ class Known:
             parts.append((ends, np.full(len(ends), side)))
         met = tables.numbers(np.vstack([ends for ends, _ in parts]))
         aside = self.aside[~np.isin(self.numbers[self.aside], met)]
-        parts.append((pairs.indices[aside], np.full(len(aside), 2)))
+        parts.append((pairs.indices[aside], np.full(len(aside), _ASIDE)))
         ends, sides = map(np.concatenate, zip(*parts, strict=True))
         numbers, rows = tables.numbers(ends), ends + self.first
         places = np.searchsorted(self.numbers, numbers).clip(max=len(pairs) - 1)
@@ -172,13 +226,14 @@ class Known:
         own = rows[np.arange(len(rows)), sides % 2]
         # A match is listed from both of its ends.
         given_weights = pairs.weights[places] / pairs.weights[pairs.similar].mean()
-        weights = np.where(sides == 2, given_weights, self.row_weights[own]) / 2
+        weights = np.where(sides == _ASIDE, given_weights, self.row_weights[own]) / 2
         cases = Cases(
             tables.terms(ends).reshape(len(ends), -1),
+            tables.differences(ends),
             status,
             sides,
             np.log(tables.sizes)[1 - sides % 2],
-            np.where(sides == 2, 1, self.partners[own]),
+            np.where(sides == _ASIDE, 1, self.partners[own]),
             weights,
             self.things[own],
         )
@@ -193,62 +248,71 @@ class Learned(NamedTuple):
     evidence: Evidence
     shares: Array  # of each view, in the gap between the matches' evidence and their rivals'
     first_share: float  # of the held-out matches, whose evidence beats all of their rivals'
+    near_share: float  # of the rows with a known partner, whose search found one
 
 
 def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState) -> Learned:
     """From distinct pairs, in the order of their numbers, and the plain metric's weights."""
     known, n_views = Known(tables, pairs, rng), len(plain)
-    lists = known.lists(plain, _RIVALS)
+    first_lists = known.lists(plain)
+    weights = _metric(known.cases(first_lists), plain)
+    lists = [np.vstack(both) for both in zip(first_lists, known.lists(weights), strict=True)]
     cases = known.cases(lists)
-    cosines = cases._replace(terms=cases.terms[:, :n_views])
-    weights = Model.of(cosines, np.ones(n_views), plain, _METRIC_PENALTY).slopes
-    weights = weights + plain * max(_PLAIN_SHARE * weights.sum(), 1e-6)
-    weights /= weights.sum()
-    cases = known.cases(list(map(np.vstack, zip(lists, known.lists(weights, _RIVALS), strict=True))))
+    model, first_share = _cross_fitted(cases, plain, rng)
+    used = np.flatnonzero(model.word_slopes)
+    evidence = Evidence(
+        model.slopes.reshape(-1, n_views),
+        Vocabulary(tables.words[used], np.append(model.word_slopes[used], 0)),
+        np.array([model.intercept]),
+        (np.exp(model.log_rates) + known.rates()).clip(max=50),
+        max(tables.sizes),
+    )
+    is_match = cases.status == _MATCH
+    rivals = cases.terms[~is_match].sum(axis=0) / max(np.count_nonzero(~is_match), 1)
+    gaps = model.slopes * (cases.terms[is_match].mean(axis=0) - rivals)
+    shares = gaps.reshape(-1, n_views).sum(axis=0).clip(0)
+    shares /= shares.sum() or 1
+    return Learned(weights, evidence, shares, first_share, known.share_among(lists))
 
-    signs = np.repeat(TERM_SIGNS, n_views)
-    plain_slopes = np.append(plain, np.zeros(len(signs) - n_views))
-    is_searched = cases.sides < 2
-    searched = cases.subset(is_searched)
-    things = np.unique(searched.things)
-    folds = rng.randint(_FOLDS, size=known.things.max() + 1)
+
+def _metric(cases: Cases, plain: Array) -> Array:
+    """The views' weights: the same fit, to their cosines alone."""
+    cosines = cases.with_only(cases.terms[:, : len(plain)])
+    weights = Model.of(cosines, np.ones(len(plain)), plain, _METRIC_PENALTY).slopes
+    weights = weights + plain * max(_PLAIN_SHARE * weights.sum(), 1e-6)
+    return weights / weights.sum()
+
+
+def _cross_fitted(cases: Cases, plain: Array, rng: np.random.RandomState) -> tuple[Model, float]:
+    """The model whose penalty and scale suit held-out things, and their matches' `first_share`."""
+    signs = np.repeat(TERM_SIGNS, len(plain))
+    plain = np.append(plain, np.zeros(len(signs) - len(plain)))
+    searched = cases.subset(is_searched := cases.sides != _ASIDE)
+    if len(things := np.unique(searched.things)) < _FOLDS:
+        return Model.of(cases, signs, plain, _PENALTIES[0]), np.nan
+    folds = rng.randint(_FOLDS, size=cases.things.max() + 1)
     folds[rng.permutation(things)] = np.arange(len(things)) % _FOLDS
     held_out: dict[float, Array] = {}
 
     def score(penalty: float) -> Scores:
         evidence, merits = np.empty((2, len(cases.terms)))
         for fold in range(_FOLDS):
-            is_held = folds[cases.things] == fold
-            model = Model.of(cases.subset(~is_held), signs, plain_slopes, penalty)
-            held = cases.subset(is_held)
+            held = cases.subset(is_held := folds[cases.things] == fold)
+            model = Model.of(cases.subset(~is_held), signs, plain, penalty)
             evidence[is_held] = model.evidence(held)
             merits[is_held] = held.likelihoods(evidence[is_held], model.log_rates)[0]
         held_out[penalty] = evidence[is_searched]
         return Scores.of(merits[is_searched], searched.weights, searched.things)
 
-    penalty = select(_PENALTIES, score).winner if len(things) >= _FOLDS else _PENALTIES[0]
-    model = Model.of(cases, signs, plain_slopes, penalty)
-    first_share = np.nan
-    if held_out:  # what was fitted is too sure of itself, or was shrunk too far
-        first_share = _first_share(searched, held_out[penalty])
-        terms = (held_out[penalty] / _PLAIN_SLOPE)[:, None].astype(np.float32)
-        scale = Model.of(searched._replace(terms=terms), np.ones(1), np.ones(1), 1e6)
-        factor = scale.slopes[0] / _PLAIN_SLOPE
-        intercept = factor * model.intercept + scale.intercept
-        model = Model(factor * model.slopes, intercept, scale.log_rates)
-    slopes, is_match = model.slopes.reshape(-1, n_views), searched.status == _MATCH
-    rivals = searched.terms[~is_match]
-    gaps = searched.terms[is_match].mean(axis=0) - rivals.sum(axis=0) / max(len(rivals), 1)
-    shares = (slopes * gaps.reshape(slopes.shape)).sum(axis=0).clip(0)
-    rates = np.exp(model.log_rates) + _rates_of_known(known)
-    evidence = Evidence(slopes, np.array([model.intercept]), rates.clip(max=50))
-    return Learned(weights, evidence, shares / (shares.sum() or 1), first_share)
-
-
-def _rates_of_known(known: Known) -> Array:
-    """For each table, how many other known partners the row of a known match has."""
-    partners = known.partners[known.pairs.indices[known.pairs.similar] + known.first] - 1
-    return np.full(2, partners.mean()) if known.tables.is_single else partners.mean(axis=0)
+    penalty = select(_PENALTIES, score).winner
+    model = Model.of(cases, signs, plain, penalty)
+    # It may be too sure of itself, or shrunk too far. Refit one slope to the held-out evidence.
+    terms = (held_out[penalty] / _PLAIN_SLOPE)[:, None].astype(np.float32)
+    scale = Model.of(searched.with_only(terms), np.ones(1), np.ones(1), 1e6)
+    factor = scale.slopes[0] / _PLAIN_SLOPE
+    intercept = factor * model.intercept + scale.intercept
+    scaled = Model(factor * model.slopes, factor * model.word_slopes, intercept, scale.log_rates)
+    return scaled, _first_share(searched, held_out[penalty])
 
 
 def _first_share(cases: Cases, evidence: Array) -> float:

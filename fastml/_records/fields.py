@@ -135,8 +135,9 @@ def _reason_to_leave_out(
 
 def _of_amounts(position: int, found: Sequence[Any]) -> Field:
     values = np.concatenate([finding.values for finding in found])
-    low, centre, high = np.nanquantile(np.append(values, 0) if np.isnan(values).all() else values, [0.25, 0.5, 0.75], method="nearest")
-    spread = (high / 2 - low / 2) or np.nanmean(np.append(abs(values / 2 - centre / 2), 0)) or 1
+    values = np.zeros(1) if np.isnan(values).all() else values[~np.isnan(values)]
+    low, centre, high = np.quantile(values, [0.25, 0.5, 0.75], method="nearest")
+    spread = (high / 2 - low / 2) or (abs(values / 2 - centre / 2) / len(values)).sum() or 1
     # In a later table, a stray cell is a gap: it agrees with nothing.
     blocks = [replace(finding.block, is_declared=True) for finding in found]
     return Field(position, blocks[0].type, blocks, float(centre), float(spread))

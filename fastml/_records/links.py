@@ -40,7 +40,7 @@ class _Side:
 
     def __init__(self, rows: Array, n_rows: int, rate: float) -> None:
         self.rows, self.n_rows, self.rate = rows, n_rows, max(rate, _LEAST_RATE)
-        self.prior_links = _mean_links(self.rate)
+        self.known_rate = self.rate
         self.free = 1.0  # the odds of one link against none
 
     def _taken(self, pulls: Array) -> Array:
@@ -60,9 +60,12 @@ class _Side:
         """Fit the prior to the expected numbers of linked rows and of their links."""
         own, taken = self.appetites(odds) * odds, self._taken(self.pulls)
         n_links, n_linked = (own / (1 + own)).sum(), (taken / (1 + taken)).sum()
-        mean = (n_links + _PRIOR_ROWS * self.prior_links) / (n_linked + _PRIOR_ROWS)
+        mean = (n_links + _PRIOR_ROWS * _mean_links(self.known_rate)) / (n_linked + _PRIOR_ROWS)
         if mean > _mean_links(_LEAST_RATE):
             self.rate = optimize.brentq(lambda r: _mean_links(r) - mean, _LEAST_RATE, mean + 1)
+        # If links drew more links, a family of look-alikes would pass for one thing. Only known
+        # pairs can show that they do.
+        self.rate = min(self.rate, max(self.free, self.known_rate))
         share_of_one = 1 / special.exprel(self.rate)
         self.free = share_of_one * (n_linked + 0.5) / (self.n_rows - n_linked + 0.5)
 

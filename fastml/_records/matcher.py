@@ -28,6 +28,7 @@ from fastml._records.links import Links, link
 from fastml._records.metric import RecordMetric
 from fastml._records.tables import Tables
 from fastml._runtime.memory import require_memory
+from fastml._runtime.notices import warn
 from fastml._runtime.threads import threads
 from fastml._typing import Array, Seed, Table
 
@@ -35,6 +36,7 @@ _RIVALS = 10  # nearest rows, that bear on a pair's probability
 _BYTES_A_PAIR = 200
 # The best F1 accepts a pair from half its own value up. Where nothing matches, that is nearly 0.
 _LEAST_FOR_F1 = 0.25
+_LEAST_NEAR = 0.25
 _SIDES = "left", "right"
 
 
@@ -172,13 +174,18 @@ class RecordMatcher(Estimator):
             declared = Declared.of(self._names, self.column_types)
             read = self._read(left, right)
             sizes = [len(notation.columns[0]) for notation in read]
-            pairs = _distinct(pairs, sizes)
+            pairs = distinct_pairs(pairs, sizes)
             fields, left_out = find_fields(read, declared)
             encoding, vectors = Encoding.of(fields, read)
             tables = Tables((vectors.pop(0) for _ in encoding.views), sizes)
             log.step("pairs")
             rng = check_random_state(0 if self.random_state is None else self.random_state)
             learned = learn(tables, pairs, encoding.weights, rng)
+            if learned.near_share < _LEAST_NEAR:
+                warn(
+                    f"Only {learned.near_share:.0%} of the known matches are among their rows' "
+                    "nearest. Check that the pairs name the right rows, and the left one first."
+                )
             encoding.weights = learned.weights
             self._encoding_, self._evidence_ = encoding, learned.evidence
             self._summary_ = Summary(list(self._described(sizes, pairs, left_out, learned)))
@@ -284,9 +291,6 @@ class RecordMatcher(Estimator):
             read.append(Notation([own[at] for at in order], self.decimal, self.date_order))
         return read
 
-    def _evidence(self, tables: Tables, ends: Array) -> Array:
-        return tables.weighed(ends, self._evidence_.slopes) + self._evidence_.intercept
-
     def _search(self, left: Table, right: Table | None, k: int = _RIVALS) -> Search:
         check_is_fitted(self)
         self._check_parameters()
@@ -306,17 +310,19 @@ class RecordMatcher(Estimator):
             order = np.argsort(rank := np.concatenate(ranks), kind="stable")
             distinct, first = np.unique(np.concatenate(numbers)[order], return_index=True)
             ends = tables.pairs(distinct)
-            evidence, rates = self._evidence(tables, ends), self._evidence_.rates
+            evidence, rates = self._evidence_.of(tables, ends), self._evidence_.rates
             links = link(ends, evidence, tables.sizes, tables.is_single, rates)
         return Search(tables, distinct, rank[order[first]], links)
 
     def _listed(self, left: Table, right: Table | None, indices: ArrayLike) -> tuple[Array, Search]:
         ends = Pairs(indices, np.ones(np.shape(indices)[:1])).indices
-        _check_ends(ends, [_as_table("A table", X).shape[0] for X in (left, right) if X is not None])
+        _check_ends(
+            ends, [_as_table("A table", X).shape[0] for X in (left, right) if X is not None]
+        )
         with threads(self.n_threads):
             tables, searched, _, links = search = self._search(left, right)
             offers = links.offers[0][ends[:, 0]] + links.offers[1][ends[:, 1]]
-            chances = special.expit(self._evidence(tables, ends) + offers)
+            chances = special.expit(self._evidence_.of(tables, ends) + offers)
         is_met = np.isin(numbers := tables.numbers(ends), searched)
         chances[is_met] = links.probabilities[np.searchsorted(searched, numbers[is_met])]
         if tables.is_single:
@@ -342,7 +348,9 @@ class RecordMatcher(Estimator):
         yield ["Known", f"{counted(len(pairs), 'pair')}, of which {pairs.similar.sum():,} match"]
         for at, reason in left_out.items():
             yield ["Left out", f"{self._names[at]!r}: {reason}"]
-        names = {f.position: f"{self._names[f.position]!r} ({f.type})" for f in self._encoding_.fields}
+        names = {
+            f.position: f"{self._names[f.position]!r} ({f.type})" for f in self._encoding_.fields
+        }
         names[WHOLE_ROW] = "all the text together"
         views = self._encoding_.views
         positions = np.array([view.position for view in views])
@@ -386,10 +394,12 @@ def _check_ends(ends: Array, sizes: Sequence[int]) -> None:
         )
 
 
-def _distinct(pairs: Pairs, sizes: Sequence[int]) -> Pairs:
+def distinct_pairs(pairs: Pairs, sizes: Sequence[int]) -> Pairs:
     """Each pair of some weight once, in order. Within one table, the lower row comes first."""
     if not isinstance(pairs, Pairs):
-        raise TypeError(f"pairs must be fastml.Pairs(indices, similar), not {type(pairs).__name__}.")
+        raise TypeError(
+            f"pairs must be fastml.Pairs(indices, similar), not {type(pairs).__name__}."
+        )
     _check_ends(pairs.indices, sizes)
     ends, counts = pairs.indices, pairs.weights > 0
     if len(sizes) == 1:

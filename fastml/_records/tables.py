@@ -25,8 +25,14 @@ class Tables:
         spans = [slice(0, sizes[0]), slice(sizes[0], None)][: len(sizes)]
         parts: list[list[sparse.csr_array]] = [[] for _ in spans]
         lengths = []
-        for rows, _, length in views:
+        self.words, self.word_rows = (
+            np.zeros(1, np.int64),
+            [sparse.csr_array((n, 1)) for n in sizes],
+        )
+        for kind, rows, tokens, length in views:
             own = [rows[span] for span in spans]
+            if kind == "words" and len(tokens):  # the last is of all the text
+                self.words, self.word_rows = tokens.astype(np.int64), own
             uses = [np.bincount(each.indices, minlength=rows.shape[1]) for each in own]
             # Other tokens add nothing to any product.
             shared = np.flatnonzero(np.minimum(uses[0], uses[-1]) > self.is_single)
@@ -67,11 +73,17 @@ class Tables:
         held = (cosines * longer / np.maximum(shorter, 1e-30)).clip(max=1)
         return np.stack([cosines, cosines * cosines * cosines, rarity, held, shorter > 0], axis=1)
 
-    def weighed(self, ends: Array, slopes: Array) -> Array:
-        """A weighted sum of each pair's terms; minus infinity if its rows share nothing."""
+    def differences(self, ends: Array) -> sparse.csr_array:
+        """(m, words): by how much each pair's rows differ in each of `words`."""
+        return abs(self.word_rows[0][ends[:, 0]] - self.word_rows[-1][ends[:, 1]])
+
+    def weighed(self, ends: Array, slopes: Array, word_slopes: Array) -> Array:
+        """A weighted sum of both, for each pair; minus infinity if its rows share nothing."""
         totals = np.empty(len(ends))
         for piece in pieces(len(ends), slopes.size):
             terms = self.terms(ends[piece])
             sums = np.einsum("ptv,tv->p", terms, slopes)
+            if word_slopes.any():
+                sums += self.differences(ends[piece]) @ word_slopes
             totals[piece] = np.where(terms[:, 0].any(axis=1), sums, -np.inf)
         return totals
