@@ -28,6 +28,7 @@ from bench.records_data import (
 )
 from bench.report import ROOT, duration, print_table, remembered, remembered_rival
 from fastml._neighbors.thresholds import Thresholds
+from fastml._select.pair_folds import linked_groups
 
 ENDS = ["left", "right"]
 RIVAL_SETS = ("abt-buy", "amazon-google", "fodors-zagats", "dblp-acm", "itunes-amazon")
@@ -40,14 +41,12 @@ def halves(data: Labelled) -> tuple[Labelled, Labelled]:
     return data._replace(pairs=train), data._replace(pairs=test)
 
 
-def by_record(data: Labelled, seed: int) -> tuple[Labelled, Labelled]:
-    """Two halves with no row in common. Rows that matches join stay together."""
-    from fastml._select.pair_folds import linked_groups
-
+def by_record(data: Labelled, share: float) -> tuple[Labelled, Labelled]:
+    """Two parts with no row in common. Rows that matches join stay together."""
     n = len(data.left)
     ends = data.pairs[ENDS].to_numpy() + np.array([0, n])
     things = linked_groups(ends[data.pairs.match == 1], n + len(data.right))
-    is_first = np.random.default_rng(seed).random(things.max() + 1)[things] < 0.5
+    is_first = np.random.default_rng(0).random(things.max() + 1)[things] < share
     parts = []
     for rows in (is_first, ~is_first):
         places, inside = np.append(rows[:n].cumsum(), rows[n:].cumsum()) - 1, rows[ends].all(axis=1)
@@ -103,11 +102,7 @@ def accuracy(data: Labelled) -> dict[str, float]:
     train, test = halves(data)
     matcher = fitted(train)
     few = [train._replace(pairs=train.pairs.sample(300, random_state=seed)) for seed in range(3)]
-    splits = [
-        (a, b)
-        for first, second in [by_record(data, 0)]
-        for a, b in [(first, second), (second, first)]
-    ]
+    splits = [parts := by_record(data, 0.5), parts[::-1]]
     return {
         "All training pairs": f1(matcher, test),
         "All training pairs, TF-IDF": tfidf_f1(train, test),
@@ -172,21 +167,26 @@ def whole(data: Labelled) -> Generated:
     return Generated(*data[:2], data.pairs.query("match == 1")[ENDS].drop_duplicates().to_numpy())
 
 
-def real_searches(data: Labelled) -> list[list[str]]:
-    """Fitted to half of the records, and searching the others. An unlisted match counts as wrong."""
-    first, second = map(whole, by_record(data, 0))
-    matcher, (left, right, matches) = taught(first), second
-    # Nine matches in ten lose one of their rows.
-    rng, kept = np.random.default_rng(0), [np.ones(len(left), bool), np.ones(len(right), bool)]
-    for ends in matches[rng.random(len(matches)) < 0.9]:
-        side = rng.integers(2)
-        kept[side][ends[side]] = False
-    remaining = matches[kept[0][matches[:, 0]] & kept[1][matches[:, 1]]]
+def partly_matched(tables: Generated, share: float) -> Generated:
+    """The rows of the listed matches, whose partners are known. Other things lose one side."""
+    (left, right, matches), rng = tables, np.random.default_rng(0)
+    ends = matches + np.array([0, len(left)])
+    things = linked_groups(ends, len(left) + len(right))
+    is_whole, has_right = rng.random((2, things.max() + 1)) < [[share], [0.5]]
+    rows = np.arange(len(things))
+    is_kept = np.isin(rows, ends) & (is_whole[things] | (has_right[things] == (rows >= len(left))))
+    kept, remaining = np.split(is_kept, [len(left)]), matches[is_kept[ends].all(axis=1)]
     places = np.column_stack([kept[side].cumsum()[remaining[:, side]] - 1 for side in (0, 1)])
-    lonely = Generated(left[kept[0]], right[kept[1]], places)
+    return Generated(left[kept[0]], right[kept[1]], places)
+
+
+def real_searches(data: Labelled) -> list[list[str]]:
+    """Fitted to a quarter of the records, and searching some of the others."""
+    first, second = map(whole, by_record(data, 0.25))
+    matcher = taught(first)
     return [
-        ["New records", *search_row(matcher, second)],
-        ["Few with a partner", *search_row(matcher, lonely)],
+        [f"{share:.0%} in both", *search_row(matcher, partly_matched(second, share))]
+        for share in (0.8, 0.1)
     ]
 
 

@@ -23,7 +23,7 @@ from fastml._select.scores import Scores
 from fastml._typing import Array
 
 _MOST_MATCHES, _MOST_NON_MATCHES = 2000, 10_000
-_RIVALS, _FOLDS = 8, 4
+_RIVALS, _FOLDS, _MOST_QUANTILES = 8, 4, 200
 _PENALTIES = (3.0, 0.5, 0.08)
 _METRIC_PENALTY = 0.5
 _PLAIN_SHARE = 0.1  # of the metric
@@ -32,13 +32,16 @@ _PLAIN_SLOPE, _PLAIN_PENALTY = 20.0, 0.01  # the evidence in a plain cosine of 1
 # a rival that is as near as the usual match is taken for a match: these are its log-odds.
 _USUAL_ODDS, _ODDS_PENALTY, _USUAL_RATE = 4.0, 0.2, 0.1
 _WORD_PENALTY, _FEWEST_DIFFERENCES = 0.15, 12  # the first is a share of the terms' penalty
+_SURER = 0.05  # of that penalty, for higher odds
 _MATCH, _NON_MATCH, _UNKNOWN = range(3)
 _ASIDE = 2  # the side of a known non-match that no search met. Those have their own intercept.
 
 
 @dataclass(eq=False)
 class Evidence(
-    Stored, tag="record evidence", fields=("slopes", "words", "intercept", "rates", "n_rows")
+    Stored,
+    tag="record evidence",
+    fields=("slopes", "words", "intercept", "rates", "n_rows", "matches"),
 ):
     """log(m / u) as a linear function of a pair's terms, and each table's rate of more partners."""
 
@@ -47,20 +50,18 @@ class Evidence(
     intercept: Array  # (1,)
     rates: Array  # (2,)
     n_rows: int  # of the fit's larger table
+    matches: Array  # quantiles of the held-out matches' evidence
 
     def of(self, tables: Tables, ends: Array) -> Array:
         """That of each pair."""
-        # Smaller tables hold fewer strangers who look alike, but may hold as many relatives, or
-        # sizes of one product. So they earn only half of the trust that chance would give them.
-        caution = max(np.log(self.n_rows / max(tables.sizes)), 0) / 2
-        totals = tables.weighed(ends, self.slopes, self.words.weights(tables.words))
-        return totals + self.intercept - caution
+        return tables.weighed(ends, self.slopes, self.words.weights(tables.words)) + self.intercept
 
     def check(self, n_views: int) -> None:
         """Raise ValueError unless a fit to so many views could have left these fields."""
         expect("evidence", self.slopes, len(TERM_SIGNS), n_views)
         expect_part("list of words", self.words, Vocabulary, 0)
         expect("intercept", self.intercept, 1)
+        expect("evidence of matches", self.matches, None)
         expect("rates", self.rates, 2)
         if not 0 < self.rates.min() <= self.rates.max() < 100 or not is_count(self.n_rows):
             raise ValueError("its rates or its size are out of range")
@@ -143,6 +144,7 @@ class Model(NamedTuple):
                 ]
             )
             pull = penalties * (x - usual)
+            pull[d + 1] *= 1 if pull[d + 1] < 0 else _SURER
             word_pull = _WORD_PENALTY * penalty * by_word
             slopes = (pull - gains) * units, word_pull - by_evidence @ differences
             return (pull @ (x - usual) + word_pull @ by_word) / 2 - values.sum(), np.append(*slopes)
@@ -258,7 +260,12 @@ def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState
     weights = _metric(known.cases(first_lists), plain)
     lists = [np.vstack(both) for both in zip(first_lists, known.lists(weights), strict=True)]
     cases = known.cases(lists)
-    model, first_share = _cross_fitted(cases, plain, rng)
+    model, held_out = _cross_fitted(cases, plain, rng)
+    is_match, matches = (
+        cases.status == _MATCH,
+        model.evidence(cases) if held_out is None else held_out,
+    )
+    n_levels = min(np.count_nonzero(is_match), _MOST_QUANTILES)
     used = np.flatnonzero(model.word_slopes)
     evidence = Evidence(
         model.slopes.reshape(-1, n_views),
@@ -266,12 +273,13 @@ def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState
         np.array([model.intercept]),
         (np.exp(model.log_rates) + known.rates()).clip(max=50),
         max(tables.sizes),
+        np.quantile(matches[is_match], (np.arange(n_levels) + 0.5) / n_levels),
     )
-    is_match = cases.status == _MATCH
     rivals = cases.terms[~is_match].sum(axis=0) / max(np.count_nonzero(~is_match), 1)
     gaps = model.slopes * (cases.terms[is_match].mean(axis=0) - rivals)
     shares = gaps.reshape(-1, n_views).sum(axis=0).clip(0)
     shares /= shares.sum() or 1
+    first_share = np.nan if held_out is None else _first_share(cases, held_out)
     return Learned(weights, evidence, shares, first_share, known.share_among(lists))
 
 
@@ -283,13 +291,15 @@ def _metric(cases: Cases, plain: Array) -> Array:
     return weights / weights.sum()
 
 
-def _cross_fitted(cases: Cases, plain: Array, rng: np.random.RandomState) -> tuple[Model, float]:
-    """The model whose penalty and scale suit held-out things, and their matches' `first_share`."""
+def _cross_fitted(
+    cases: Cases, plain: Array, rng: np.random.RandomState
+) -> tuple[Model, Array | None]:
+    """The model whose penalty and scale suit held-out things, and the cases' evidence if held out."""
     signs = np.repeat(TERM_SIGNS, len(plain))
     plain = np.append(plain, np.zeros(len(signs) - len(plain)))
     searched = cases.subset(is_searched := cases.sides != _ASIDE)
     if len(things := np.unique(searched.things)) < _FOLDS:
-        return Model.of(cases, signs, plain, _PENALTIES[0]), np.nan
+        return Model.of(cases, signs, plain, _PENALTIES[0]), None
     folds = rng.randint(_FOLDS, size=cases.things.max() + 1)
     folds[rng.permutation(things)] = np.arange(len(things)) % _FOLDS
     held_out: dict[float, Array] = {}
@@ -301,18 +311,18 @@ def _cross_fitted(cases: Cases, plain: Array, rng: np.random.RandomState) -> tup
             model = Model.of(cases.subset(~is_held), signs, plain, penalty)
             evidence[is_held] = model.evidence(held)
             merits[is_held] = held.likelihoods(evidence[is_held], model.log_rates)[0]
-        held_out[penalty] = evidence[is_searched]
+        held_out[penalty] = evidence
         return Scores.of(merits[is_searched], searched.weights, searched.things)
 
     penalty = select(_PENALTIES, score).winner
     model = Model.of(cases, signs, plain, penalty)
     # It may be too sure of itself, or shrunk too far. Refit one slope to the held-out evidence.
-    terms = (held_out[penalty] / _PLAIN_SLOPE)[:, None].astype(np.float32)
+    terms = (held_out[penalty] / _PLAIN_SLOPE)[is_searched, None].astype(np.float32)
     scale = Model.of(searched.with_only(terms), np.ones(1), np.ones(1), 1e6)
     factor = scale.slopes[0] / _PLAIN_SLOPE
     intercept = factor * model.intercept + scale.intercept
     scaled = Model(factor * model.slopes, factor * model.word_slopes, intercept, scale.log_rates)
-    return scaled, _first_share(searched, held_out[penalty])
+    return scaled, factor * held_out[penalty] + scale.intercept
 
 
 def _first_share(cases: Cases, evidence: Array) -> float:

@@ -18,7 +18,7 @@ from fastml._typing import Array
 
 _MOST_ROUNDS, _TOLERANCE = 200, 1e-3
 _SUREST = 60.0  # evidence
-_NEGLIGIBLE = -12.0  # evidence, less the log of the pairs in all, of a pair that takes no part
+_NEGLIGIBLE = -9.0  # evidence, less the log of a table's rows, of a pair that takes no part
 _PRIOR_ROWS = 5  # for which the fit's rate counts
 _LEAST_RATE = 1e-3
 
@@ -78,7 +78,7 @@ def link(
     ends: Array, evidence: Array, sizes: tuple[int, int], is_single: bool, rates: Array
 ) -> Links:
     """The probabilities of some distinct pairs, which must include all the likely ones."""
-    counts = evidence > _NEGLIGIBLE
+    counts = evidence > _NEGLIGIBLE + np.log(min(sizes))
     rows, ratios = ends[counts].T, np.exp(evidence[counts].clip(max=_SUREST))
     if is_single:  # each pair has both of its ends in the one table
         sides = [_Side(rows.ravel(), sizes[0], rates[0])]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse, special
+from scipy import sparse
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,10 +21,10 @@ from fastml._data.tuples import Pairs
 from fastml._estimator import Estimator
 from fastml._maps.stored import expect_part
 from fastml._neighbors.thresholds import Thresholds, rate_rule
+from fastml._records.calibration import Verdicts, judge
 from fastml._records.encoding import WHOLE_ROW, Encoding
 from fastml._records.evidence import Evidence, Learned, learn
 from fastml._records.fields import find_fields
-from fastml._records.links import Links, link
 from fastml._records.metric import RecordMetric
 from fastml._records.tables import Tables
 from fastml._runtime.memory import require_memory
@@ -46,7 +46,12 @@ class Search(NamedTuple):
     tables: Tables
     numbers: Array  # of the distinct pairs, rising
     ranks: Array  # the better of each pair's places in its two rows' lists, from 0
-    links: Links
+    verdicts: Verdicts
+
+    @property
+    def chances(self) -> Array:
+        """The pairs' probabilities."""
+        return self.verdicts.links.probabilities
 
 
 class RecordMatcher(Estimator):
@@ -213,7 +218,7 @@ class RecordMatcher(Estimator):
         COUNT.check("k", k)
         with threads(self.n_threads):
             search = self._search(left, right, k)
-        chances = search.links.probabilities
+        chances = search.chances
         is_kept = (search.ranks < k) & (chances >= self._least(chances))
         ends, chances = search.tables.pairs(search.numbers[is_kept]), chances[is_kept]
         order = np.lexsort((-chances, ends[:, 0]))
@@ -256,7 +261,7 @@ class RecordMatcher(Estimator):
             True for a match.
         """
         chances, search = self._listed(left, right, indices)
-        return chances >= self._least(search.links.probabilities)
+        return chances >= self._least(search.chances)
 
     def summary(self) -> Summary:
         """Tell how the columns were read, which of them decide, and how held-out matches fared.
@@ -310,9 +315,8 @@ class RecordMatcher(Estimator):
             order = np.argsort(rank := np.concatenate(ranks), kind="stable")
             distinct, first = np.unique(np.concatenate(numbers)[order], return_index=True)
             ends = tables.pairs(distinct)
-            evidence, rates = self._evidence_.of(tables, ends), self._evidence_.rates
-            links = link(ends, evidence, tables.sizes, tables.is_single, rates)
-        return Search(tables, distinct, rank[order[first]], links)
+            verdicts = judge(tables, ends, self._evidence_.of(tables, ends), self._evidence_)
+        return Search(tables, distinct, rank[order[first]], verdicts)
 
     def _listed(self, left: Table, right: Table | None, indices: ArrayLike) -> tuple[Array, Search]:
         ends = Pairs(indices, np.ones(np.shape(indices)[:1])).indices
@@ -320,11 +324,10 @@ class RecordMatcher(Estimator):
             ends, [_as_table("A table", X).shape[0] for X in (left, right) if X is not None]
         )
         with threads(self.n_threads):
-            tables, searched, _, links = search = self._search(left, right)
-            offers = links.offers[0][ends[:, 0]] + links.offers[1][ends[:, 1]]
-            chances = special.expit(self._evidence_.of(tables, ends) + offers)
+            tables, searched, _, verdicts = search = self._search(left, right)
+            chances = verdicts.of_others(ends, self._evidence_.of(tables, ends))
         is_met = np.isin(numbers := tables.numbers(ends), searched)
-        chances[is_met] = links.probabilities[np.searchsorted(searched, numbers[is_met])]
+        chances[is_met] = search.chances[np.searchsorted(searched, numbers[is_met])]
         if tables.is_single:
             chances[ends[:, 0] == ends[:, 1]] = 1
         return chances, search
