@@ -7,7 +7,7 @@ import numpy as np
 from fastml._columns import calendar
 from fastml._columns.blocks import Dates, Ignored, Levels, Names, Part, Text
 from fastml._columns.cells import Column
-from fastml._columns.inference import Finding
+from fastml._columns.inference import FEW_LEVELS, Finding
 from fastml._columns.notation import Notation
 from fastml._columns.relevance import Relevance
 from fastml._data.columns import OTHER_LEVEL
@@ -46,7 +46,7 @@ def first_part(
 
 def _holds_names(column: Column, finding: Finding) -> bool:
     """Whether its cells are short, and recur, but so seldom that new rows will bring others."""
-    if finding.n_levels <= _MANY_LEVELS:
+    if finding.n_levels <= FEW_LEVELS:
         return False
     counts = column.counts[column.filled]
     n_words = np.mean([column.keys[at].count(" ") + 1 for at in column.filled])

@@ -34,7 +34,7 @@ _USUAL_ODDS, _ODDS_PENALTY, _USUAL_RATE = 4.0, 0.2, 0.1
 _WORD_PENALTY, _FEWEST_DIFFERENCES = 0.15, 12  # the first is a share of the terms' penalty
 _SURER = 0.05  # of that penalty, for higher odds
 _MATCH, _NON_MATCH, _UNKNOWN = range(3)
-_ASIDE = 2  # the side of a known non-match that no search met. Those have their own intercept.
+_ASIDE = 2  # the side of a known non-match that no search met. It shapes slopes, but no odds.
 
 
 @dataclass(eq=False)
@@ -114,43 +114,30 @@ class Model(NamedTuple):
         terms = np.column_stack([terms, terms @ plain.astype(np.float32)])
         words = np.flatnonzero(np.bincount(cases.differences.indices) >= _FEWEST_DIFFERENCES)
         differences = cases.differences[:, words]
-        is_aside, d = cases.sides == _ASIDE, len(signs)
-        # The slopes, the plain multiple, the intercept, that of cases aside, and two log-rates.
-        # The words' slopes follow.
-        usual = np.zeros(d + 5)
-        usual[d:] = (
-            _PLAIN_SLOPE,
-            cases.log_sizes.mean() + _USUAL_ODDS,
-            0,
-            *np.log([_USUAL_RATE] * 2),
-        )
-        penalties = np.append(np.full(d, penalty), [_PLAIN_PENALTY, _ODDS_PENALTY, 0.01, 0.5, 0.5])
+        # The slopes, the plain multiple, the intercept and two log-rates. The words' slopes follow.
+        d, log_rate = len(signs), np.log(_USUAL_RATE)
+        usual = np.zeros(d + 4)
+        usual[d:] = _PLAIN_SLOPE, cases.log_sizes.mean() + _USUAL_ODDS, log_rate, log_rate
+        penalties = np.append(np.full(d, penalty), [_PLAIN_PENALTY, _ODDS_PENALTY, 0.5, 0.5])
         # In units of about equal curvature, the solver needs far fewer steps.
-        spreads = np.append(terms.var(axis=0), [1, 1, 0.1, 0.1])
+        spreads = np.append(terms.var(axis=0), [1, 0.1, 0.1])
         units = 1 / np.sqrt(penalties + 0.1 * np.count_nonzero(cases.status == _MATCH) * spreads)
 
         def loss(scaled: Array) -> tuple[float, Array]:
-            x, by_word = scaled[: d + 5] * units, scaled[d + 5 :]
-            evidence = terms @ x[: d + 1].astype(np.float32) + x[d + 1] + x[d + 2] * is_aside
-            evidence += differences @ by_word
+            x, by_word = scaled[: d + 4] * units, scaled[d + 4 :]
+            evidence = terms @ x[: d + 1].astype(np.float32) + x[d + 1] + differences @ by_word
             values, by_evidence, by_rate = (
                 cases.weights * part for part in cases.likelihoods(evidence, x[-2:])
             )
-            gains = np.concatenate(
-                [
-                    by_evidence.astype(np.float32) @ terms,
-                    [by_evidence.sum(), by_evidence @ is_aside],
-                    np.bincount(cases.sides, by_rate, 3)[:2],
-                ]
-            )
-            pull = penalties * (x - usual)
+            by_term = by_evidence.astype(np.float32) @ terms
+            gains = np.r_[by_term, by_evidence.sum(), np.bincount(cases.sides, by_rate, 3)[:2]]
+            pull, word_pull = penalties * (x - usual), _WORD_PENALTY * penalty * by_word
             pull[d + 1] *= 1 if pull[d + 1] < 0 else _SURER
-            word_pull = _WORD_PENALTY * penalty * by_word
             slopes = (pull - gains) * units, word_pull - by_evidence @ differences
             return (pull @ (x - usual) + word_pull @ by_word) / 2 - values.sum(), np.append(*slopes)
 
-        low = np.append(np.where(signs > 0, 0, -np.inf), [0, -np.inf, -np.inf, -7, -7])
-        high = np.append(np.where(signs < 0, 0, np.inf), [np.inf, np.inf, np.inf, 3, 3])
+        low = np.append(np.where(signs > 0, 0, -np.inf), [0, -np.inf, -7, -7])
+        high = np.append(np.where(signs < 0, 0, np.inf), [np.inf, np.inf, 3, 3])
         free = np.full(len(words), np.inf)
         found = optimize.minimize(
             loss,
@@ -160,8 +147,8 @@ class Model(NamedTuple):
             bounds=optimize.Bounds(np.append(low / units, -free), np.append(high / units, free)),
             options={"ftol": 1e-5, "maxiter": 200},
         ).x
-        x, word_slopes = found[: d + 5] * units, np.zeros(cases.differences.shape[1])
-        slopes, word_slopes[words] = x[:d] + x[d] * plain, found[d + 5 :]
+        x, word_slopes = found[: d + 4] * units, np.zeros(cases.differences.shape[1])
+        slopes, word_slopes[words] = x[:d] + x[d] * plain, found[d + 4 :]
         return cls(slopes, word_slopes, x[d + 1] - centre @ slopes, x[-2:])
 
     def evidence(self, cases: Cases) -> Array:
