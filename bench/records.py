@@ -7,6 +7,7 @@ import resource
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def f1(matcher: fastml.RecordMatcher, test: Labelled) -> float:
     return 100 * f1_score(test.pairs.match, matcher.predict(*test[:2], test.pairs[ENDS]))
 
 
-def cut_f1(train: Labelled, test: Labelled, distances) -> float:
+def cut_f1(train: Labelled, test: Labelled, distances: Callable[[Labelled], np.ndarray]) -> float:
     """A rival's F1, at the threshold that is best on the training pairs."""
     cut = Thresholds(distances(train), train.pairs.match.to_numpy() == 1).best_f()
     return 100 * f1_score(test.pairs.match, distances(test) <= cut)

@@ -1,4 +1,4 @@
-"""Tables to match: DeepMatcher's sets, and generated people and companies with every match known."""
+"""Tables to match: DeepMatcher's sets, and generated ones in which every match is known."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Splink on one task, in an environment of its own: records_splink.py TASK.pickle RESULT.csv
+"""Splink on one task, in an environment of its own. bench.records runs it.
 
 It gets the same known matches, for its m probabilities, and the true number of matches for its
 prior. It scores every pair of rows, so no blocking rule can lose a match.
@@ -14,7 +14,7 @@ import splink.comparison_library as comparisons
 from splink import DuckDBAPI, Linker, SettingsCreator
 
 
-def comparison(name: str, cells: pd.Series):
+def comparison(name: str, cells: pd.Series) -> comparisons.CustomComparison:
     if cells.dtype.kind == "f":
         near = [levels.PercentageDifferenceLevel(name, share) for share in (0.05, 0.2, 0.5)]
     elif cells.str.count(" ").mean() < 1:

@@ -36,7 +36,7 @@ class Thresholds:
 
     @classmethod
     def expected(cls, chances: Array) -> "Thresholds":
-        """Of pairs that match with these probabilities. A cut is minus the least that it accepts."""
+        """Of pairs that match with these probabilities. A cut is minus the least it accepts."""
         similar = np.repeat([True, False], len(chances))
         return cls(np.tile(-chances, 2), similar, np.append(chances, 1 - chances))
 

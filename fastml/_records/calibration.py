@@ -1,8 +1,8 @@
 """Correcting the evidence for the tables at hand, by the rivals that their own search met.
 
-The fit knows what a match's evidence is like. It cannot know how many look-alikes other tables hold:
-a larger catalogue has more sizes of each product. But a row's likeliest partner shows that its other
-candidates are strangers, or else further partners. So those stand against the fit's held-out
+The fit knows what a match's evidence is like. It cannot know how many look-alikes other tables
+hold: a larger catalogue has more sizes of each product. But once a row has a likely partner, its
+other candidates are strangers, or else further partners. So those stand against the fit's held-out
 matches, in the fit's own likelihood, to give the evidence a new slope and intercept.
 """
 
@@ -48,8 +48,8 @@ class Verdicts(NamedTuple):
 
 def judge(tables: Tables, ends: Array, evidence: Array, fitted: Evidence) -> Verdicts:
     """The verdicts on the distinct pairs that a search of every row met, given their evidence."""
-    # Smaller tables hold fewer strangers who look alike, but may hold as many relatives. Until their
-    # rivals say more, they earn half of the trust that chance would give them.
+    # Smaller tables hold fewer strangers who look alike, but may hold as many relatives. Until
+    # their rivals say more, they earn half of the trust that chance would give them.
     caution = max(np.log(fitted.n_rows / max(tables.sizes)), 0) / 2
     scale = prior = Scale(1.0, -caution, np.log(max(tables.sizes)) + _PIVOT)
     links = link(ends, scale.of(evidence), tables.sizes, tables.is_single, fitted.rates)

@@ -53,7 +53,7 @@ class View(
         tokens, n_rows = np.unique(counts.indices, return_counts=True)
         is_common = (n_rows > _FEWEST_ROWS) & (kind not in BIN_WIDTHS)
         idf = np.log((counts.shape[0] + _FEWEST_ROWS) / np.append(n_rows[is_common], _FEWEST_ROWS))
-        view = cls(position, kind, Vocabulary(tokens[is_common].astype(np.int64), np.float32(idf)))
+        view = cls(position, kind, Vocabulary(tokens[is_common].astype(np.int64), idf.astype("f4")))
         lengths = view.vectors(counts).lengths
         short, view.usual = np.quantile(lengths[lengths > 0], [_SHORT_ROWS, 0.5]).tolist()
         view.shortest = short if position == WHOLE_ROW and kind != "codes" else 0.0

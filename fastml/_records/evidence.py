@@ -167,8 +167,8 @@ class Known:
         self.things = linked_groups(matches, n_rows)
         self.partners = np.bincount(matches.ravel(), minlength=n_rows)
         weights = pairs.weights[pairs.similar] / pairs.weights[pairs.similar].mean()
-        self.row_weights = np.bincount(matches.ravel(), weights.repeat(2), n_rows)
-        self.row_weights /= np.maximum(self.partners, 1)
+        totals = np.bincount(matches.ravel(), weights.repeat(2), n_rows)
+        self.row_weights = totals / np.maximum(self.partners, 1)
         self.asked = np.unique(rng.permutation(matches)[:_MOST_MATCHES])
         self.aside = rng.permutation(np.flatnonzero(~pairs.similar))[:_MOST_NON_MATCHES]
 
@@ -252,7 +252,7 @@ def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState
         cases.status == _MATCH,
         model.evidence(cases) if held_out is None else held_out,
     )
-    n_levels = min(np.count_nonzero(is_match), _MOST_QUANTILES)
+    n_levels = min(int(is_match.sum()), _MOST_QUANTILES)
     used = np.flatnonzero(model.word_slopes)
     evidence = Evidence(
         model.slopes.reshape(-1, n_views),
@@ -281,7 +281,7 @@ def _metric(cases: Cases, plain: Array) -> Array:
 def _cross_fitted(
     cases: Cases, plain: Array, rng: np.random.RandomState
 ) -> tuple[Model, Array | None]:
-    """The model whose penalty and scale suit held-out things, and the cases' evidence if held out."""
+    """The model whose penalty and scale suit held-out things, and the held-out evidence."""
     signs = np.repeat(TERM_SIGNS, len(plain))
     plain = np.append(plain, np.zeros(len(signs) - len(plain)))
     searched = cases.subset(is_searched := cases.sides != _ASIDE)

@@ -164,7 +164,7 @@ class RecordMatcher(Estimator):
         ----------
         left, right : data frame of shape (n_left, n_features) and (n_right, n_features)
             The whole tables, with the same columns in any order: rows in no pair show which words
-            are rare, and what a near miss looks like. For duplicates within `left`, `right` is None.
+            are rare, and what a near miss looks like. For duplicates in `left`, `right` is None.
         pairs : Pairs
             Rows of `left` and of `right`, by position. Matches alone will do, and they need not be
             all that there are.
@@ -224,7 +224,7 @@ class RecordMatcher(Estimator):
         order = np.lexsort((-chances, ends[:, 0]))
         found = {"left": ends[order, 0], "right": ends[order, 1], "probability": chances[order]}
         frame = columns.as_frame(left)
-        backend = "pandas" if frame is None else frame.implementation
+        backend: Any = "pandas" if frame is None else frame.implementation
         return nw.from_dict(found, backend=backend).to_native()
 
     def predict_proba(self, left: Table, right: Table | None, indices: ArrayLike) -> Array:

@@ -64,7 +64,7 @@ class RecordMetric(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             weight * np.bincount(_entry_rows(view), view.rows.data**2, n)
             for view, weight in zip(views, encoding.weights, strict=True)
         )
-        rest = np.sqrt((1 - filled).clip(0))
+        rest = np.sqrt(np.maximum(1 - filled, 0))
         total += _hashed(rest, np.arange(n), mixed(contents, len(views)), total.shape)
         return total.toarray() if n_components else total
 

@@ -6,7 +6,10 @@ import pytest
 
 from fastml._cli.main import main
 
-FIRST, LAST = "Ada Bruno Chen Dara Emil Farah".split(), "Okafor Lindqvist Tanaka Moreau Silva".split()
+FIRST, LAST = (
+    ["Ada", "Bruno", "Chen", "Dara", "Emil", "Farah"],
+    ["Okafor", "Lindqvist", "Tanaka", "Moreau", "Silva"],
+)
 NAMES = [f"{first} {last}" for first in FIRST for last in LAST]
 
 

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
@@ -105,12 +106,69 @@ def test_a_search_tunes_the_learner():
     assert search.fit(*matched(0)).best_params_ == {"learner__shrinkage": 0}
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("spread", [0, 1])
-def test_too_few_pairs_to_hold_out(spread, rng):
+def test_one_pair_of_each_kind(spread, rng):
     X = np.arange(2.0)[:, None, None] + spread * rng.normal(size=(2, 2, 3))
-    with pytest.warns(UserWarning, match="metric has seen"):
-        model = PairClassifier(ITML()).fit(X, [True, False])
+    model = PairClassifier(ITML()).fit(X, [True, False])
     assert np.isfinite(model.predict_proba(X)).all()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_pairs_that_all_share_a_row_are_held_out_too(rng):
+    """One row is compared with every other, and a metric of 25 columns memorizes its 30 matches."""
+
+    def star(n):
+        y = np.arange(n) % 2 == 0
+        others = rng.normal(size=(n, 25)) * np.where(y, 1, 2)[:, None]
+        return np.stack([np.zeros_like(others), others], axis=1), y
+
+    train, (X, y) = star(60), star(600)
+    model = PairClassifier(RCA(shrinkage=0.05), threshold=("recall", 0.9)).fit(*train)
+    leaky = PairClassifier(FrozenEstimator(model.learner_), threshold=("recall", 0.9)).fit(*train)
+    assert metrics.recall_score(y, leaky.predict(X)) < 0.3
+    assert metrics.recall_score(y, model.predict(X)) > 0.8
+
+
+@pytest.mark.parametrize(
+    "labels", [("match", "no match"), ("genuine", "impostor"), ("same", "different"), (0, 1)]
+)
+def test_the_label_of_the_nearer_pairs_is_the_match(labels, tmp_path):
+    (train, known), (X, y) = matched(0), matched(1)
+    usual = PairClassifier(RCA()).fit(train, known)
+    PairClassifier(RCA()).fit(train, np.where(known, *labels)).save(tmp_path / "model")
+    model, named = fastml.load(tmp_path / "model"), np.where(y, *labels)
+    assert model.match_label_ == labels[0]
+    assert np.mean(model.predict(X) == np.where(usual.predict(X), *labels)) > 0.95
+    for scores in (model.decision_function(X), model.predict_proba(X)[:, 1]):
+        assert metrics.roc_auc_score(named, scores) > 0.9
+
+
+def test_true_stays_the_match_when_non_matches_were_mined_to_be_near(rng):
+    X, y = rng.normal(size=(200, 1, 6)).repeat(2, axis=1), np.arange(200) % 2 == 0
+    X[:, 1] += rng.normal(size=(200, 6)) * np.where(y[:, None], [0.01, *[2] * 5], 0.5)
+    assert PairClassifier(RCA()).fit(X, y).match_label_
+
+
+def people(n, rng):
+    """Row i matches row n + i. New people have new names."""
+    names = [[f"name{code}" for code in rng.integers(10**6, size=n)] for _ in range(2)]
+    once = pd.DataFrame({"surname": names[0], "street": names[1], "age": rng.integers(90, size=n)})
+    X = pd.concat([once, once.assign(age=rng.permutation(once.age))], ignore_index=True)
+    ends = np.arange(n)[:, None] + [0, n]
+    others = np.column_stack([ends[:, 0], np.roll(ends[:, 1], 1)])
+    return X.mask(rng.random(X.shape) < 0.05), Pairs([*ends, *others], np.arange(2 * n) < n)
+
+
+def test_frames_with_names_that_the_fit_never_saw(rng, tmp_path):
+    PairClassifier(cv=2).fit(*people(120, rng)).save(tmp_path / "model")
+    model, (X, pairs) = fastml.load(tmp_path / "model"), people(200, rng)
+    assert model.score(X, pairs) > 0.95
+    assert model.predict_proba(X, pairs.indices).shape == (400, 2)
+    with pytest.raises(ValueError, match=r"predict\(X, indices\)"):
+        model.predict(X)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(X.iloc[:, ::-1], pairs.indices)
 
 
 def test_bad_input_is_named():

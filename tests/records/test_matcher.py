@@ -125,7 +125,9 @@ def test_known_non_matches_teach_the_word_that_matters(rng):
 def test_listed_pairs_have_the_probabilities_of_the_search(matcher, own):
     found = matcher.match(*own[:2])
     ends = np.vstack([found[["left", "right"]], [[0, 0], [1, 1]]])
-    assert_allclose(matcher.predict_proba(*own[:2], ends)[:, 1], [*found.probability, 0, 0], atol=1e-3)
+    assert_allclose(
+        matcher.predict_proba(*own[:2], ends)[:, 1], [*found.probability, 0, 0], atol=1e-3
+    )
     assert matcher.predict(*own[:2], ends).tolist() == [True] * len(found) + [False] * 2
 
 
@@ -153,7 +155,9 @@ def test_ids_are_left_out_and_columns_go_by_name(matcher, own):
 
 def test_each_table_may_write_its_dates_its_own_way(matcher, own):
     left, right, matches = own
-    typed = [t.assign(born=t.born.dt.strftime(f)) for t, f in ((left, "%d/%m/%Y"), (right, "%m/%d/%Y"))]
+    typed = [
+        t.assign(born=t.born.dt.strftime(f)) for t, f in ((left, "%d/%m/%Y"), (right, "%m/%d/%Y"))
+    ]
     model = RecordMatcher().fit(*typed, known(matches[:80]))
     pd.testing.assert_frame_equal(model.match(*typed), matcher.match(left, right))
 
@@ -235,7 +239,9 @@ def test_an_appetite_is_that_of_every_subset_of_the_other_links(rng):
     def prior(n_links):
         return np.where(n_links > 0, 2.0 * 0.3 ** (n_links - 1.0), 1)
 
-    assert_allclose(side.appetites(odds)[0], weights @ prior(counts + 1) / (weights @ prior(counts)))
+    assert_allclose(
+        side.appetites(odds)[0], weights @ prior(counts + 1) / (weights @ prior(counts))
+    )
 
 
 def grouped(X):
