@@ -185,10 +185,16 @@ def real_searches(data: Labelled) -> list[list[str]]:
     """Fitted to a quarter of the records, and searching some of the others."""
     first, second = map(whole, by_record(data, 0.25))
     matcher = taught(first)
-    return [
-        [f"{share:.0%} in both", *search_row(matcher, partly_matched(second, share))]
-        for share in (0.8, 0.1)
-    ]
+    left, right, matches = partly_matched(second, 0.5)
+    others = {
+        "80% in both tables": partly_matched(second, 0.8),
+        "10% in both tables": partly_matched(second, 0.1),
+        "Both as one table": Generated(
+            pd.concat([left, right]), None, matches + np.array([0, len(left)])
+        ),
+        "The left table alone": Generated(second.left, None, matches[:0]),
+    }
+    return [[name, *search_row(matcher, tables)] for name, tables in others.items()]
 
 
 def splink(python: str, tables: Generated, known: np.ndarray) -> pd.DataFrame:

@@ -22,7 +22,7 @@ from fastml._select.pair_folds import linked_groups
 from fastml._select.scores import Scores
 from fastml._typing import Array
 
-_MOST_MATCHES, _MOST_NON_MATCHES = 2000, 10_000
+_MOST_MATCHES, _NON_MATCHES_EACH = 1000, 10
 _RIVALS, _FOLDS, _MOST_QUANTILES = 8, 4, 200
 _PENALTIES = (3.0, 0.5, 0.08)
 _METRIC_PENALTY = 0.5
@@ -113,7 +113,7 @@ class Model(NamedTuple):
         terms = cases.terms - centre
         terms = np.column_stack([terms, terms @ plain.astype(np.float32)])
         words = np.flatnonzero(np.bincount(cases.differences.indices) >= _FEWEST_DIFFERENCES)
-        differences = cases.differences[:, words]
+        differences = cases.differences[:, words].astype(np.float64)
         # The slopes, the plain multiple, the intercept and two log-rates. The words' slopes follow.
         d, log_rate = len(signs), np.log(_USUAL_RATE)
         usual = np.zeros(d + 4)
@@ -159,7 +159,7 @@ class Model(NamedTuple):
 class Known:
     """The pairs that the user gave, each once, and a sample of the matches to search for."""
 
-    def __init__(self, tables: Tables, pairs: Pairs, rng: np.random.RandomState) -> None:
+    def __init__(self, tables: Tables, pairs: Pairs, rng: np.random.RandomState, most: int) -> None:
         self.tables, self.pairs, self.numbers = tables, pairs, tables.numbers(pairs.indices)
         self.first = np.array([0, 0 if tables.is_single else tables.sizes[0]])
         matches = pairs.indices[pairs.similar] + self.first
@@ -169,8 +169,8 @@ class Known:
         weights = pairs.weights[pairs.similar] / pairs.weights[pairs.similar].mean()
         totals = np.bincount(matches.ravel(), weights.repeat(2), n_rows)
         self.row_weights = totals / np.maximum(self.partners, 1)
-        self.asked = np.unique(rng.permutation(matches)[:_MOST_MATCHES])
-        self.aside = rng.permutation(np.flatnonzero(~pairs.similar))[:_MOST_NON_MATCHES]
+        self.asked = np.unique(rng.permutation(matches)[:most])
+        self.aside = rng.permutation(np.flatnonzero(~pairs.similar))[: _NON_MATCHES_EACH * most]
 
     def rates(self) -> Array:
         """For each table, how many other known partners the row of a known match has."""
@@ -242,32 +242,49 @@ class Learned(NamedTuple):
 
 def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState) -> Learned:
     """From distinct pairs, in the order of their numbers, and the plain metric's weights."""
-    known, n_views = Known(tables, pairs, rng), len(plain)
+    known = Known(tables, pairs, rng, _MOST_MATCHES)
     first_lists = known.lists(plain)
     weights = _metric(known.cases(first_lists), plain)
     lists = [np.vstack(both) for both in zip(first_lists, known.lists(weights), strict=True)]
     cases = known.cases(lists)
-    model, held_out = _cross_fitted(cases, plain, rng)
-    is_match, matches = (
-        cases.status == _MATCH,
-        model.evidence(cases) if held_out is None else held_out,
-    )
-    n_levels = min(int(is_match.sum()), _MOST_QUANTILES)
-    used = np.flatnonzero(model.word_slopes)
-    evidence = Evidence(
-        model.slopes.reshape(-1, n_views),
-        Vocabulary(tables.words[used], np.append(model.word_slopes[used], 0)),
-        np.array([model.intercept]),
-        (np.exp(model.log_rates) + known.rates()).clip(max=50),
-        max(tables.sizes),
-        np.quantile(matches[is_match], (np.arange(n_levels) + 0.5) / n_levels),
-    )
+    evidence, held_out = _evidence(known, cases, plain, rng)
+    is_match = cases.status == _MATCH
     rivals = cases.terms[~is_match].sum(axis=0) / max(np.count_nonzero(~is_match), 1)
-    gaps = model.slopes * (cases.terms[is_match].mean(axis=0) - rivals)
-    shares = gaps.reshape(-1, n_views).sum(axis=0).clip(0)
+    gaps = (cases.terms[is_match].mean(axis=0) - rivals).reshape(-1, len(plain))
+    shares = (evidence.slopes * gaps).sum(axis=0).clip(0)
     shares /= shares.sum() or 1
     first_share = np.nan if held_out is None else _first_share(cases, held_out)
     return Learned(weights, evidence, shares, first_share, known.share_among(lists))
+
+
+def learn_within(
+    joined: Tables, pairs: Pairs, plain: Array, weights: Array, rng: np.random.RandomState
+) -> Evidence:
+    """The evidence for duplicates, from two tables as one, and the metric that they gave.
+
+    One source writes all its rows alike, so two of its things may be nearer than any match between
+    sources. Only rivals from a row's own table show that.
+    """
+    known = Known(joined, pairs, rng, _MOST_MATCHES // 4)
+    return _evidence(known, known.cases(known.lists(weights)), plain, rng)[0]
+
+
+def _evidence(
+    known: Known, cases: Cases, plain: Array, rng: np.random.RandomState
+) -> tuple[Evidence, Array | None]:
+    """What is stored, and any held-out evidence of the cases."""
+    model, held_out = _cross_fitted(cases, plain, rng)
+    matches = (model.evidence(cases) if held_out is None else held_out)[cases.status == _MATCH]
+    n_levels, used = min(len(matches), _MOST_QUANTILES), np.flatnonzero(model.word_slopes)
+    evidence = Evidence(
+        model.slopes.reshape(-1, len(plain)),
+        Vocabulary(known.tables.words[used], np.append(model.word_slopes[used], 0)),
+        np.array([model.intercept]),
+        (np.exp(model.log_rates) + known.rates()).clip(max=50),
+        max(known.tables.sizes),
+        np.quantile(matches, (np.arange(n_levels) + 0.5) / n_levels),
+    )
+    return evidence, held_out
 
 
 def _metric(cases: Cases, plain: Array) -> Array:

@@ -1,6 +1,7 @@
 """Finding the same things in two tables, or twice in one."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import narwhals.stable.v2 as nw
@@ -23,7 +24,7 @@ from fastml._maps.stored import expect_part
 from fastml._neighbors.thresholds import Thresholds, rate_rule
 from fastml._records.calibration import Verdicts, judge
 from fastml._records.encoding import WHOLE_ROW, Encoding
-from fastml._records.evidence import Evidence, Learned, learn
+from fastml._records.evidence import Evidence, Learned, learn, learn_within
 from fastml._records.fields import find_fields
 from fastml._records.metric import RecordMetric
 from fastml._records.tables import Tables
@@ -118,7 +119,7 @@ class RecordMatcher(Estimator):
     verbose: bool | int
     random_state: Seed
     _encoding_: Encoding
-    _evidence_: Evidence
+    _evidence_: list[Evidence]  # the first is for two tables, and the last for one
     _summary_: Summary
 
     def __init__(
@@ -182,17 +183,24 @@ class RecordMatcher(Estimator):
             pairs = distinct_pairs(pairs, sizes)
             fields, left_out = find_fields(read, declared)
             encoding, vectors = Encoding.of(fields, read)
-            tables = Tables((vectors.pop(0) for _ in encoding.views), sizes)
             log.step("pairs")
             rng = check_random_state(0 if self.random_state is None else self.random_state)
-            learned = learn(tables, pairs, encoding.weights, rng)
+            learned = learn(Tables(vectors, sizes), pairs, encoding.weights, rng)
             if learned.near_share < _LEAST_NEAR:
                 warn(
                     f"Only {learned.near_share:.0%} of the known matches are among their rows' "
                     "nearest. Check that the pairs name the right rows, and the left one first."
                 )
-            encoding.weights = learned.weights
-            self._encoding_, self._evidence_ = encoding, learned.evidence
+            self._evidence_ = [learned.evidence]
+            if right is not None:
+                joined = Tables(vectors, [sum(sizes)])
+                shifted = Pairs(
+                    pairs.indices + np.array([0, sizes[0]]), pairs.similar, pairs.weights
+                )
+                self._evidence_ += [
+                    learn_within(joined, shifted, encoding.weights, learned.weights, rng)
+                ]
+            self._encoding_ = replace(encoding, weights=learned.weights)
             self._summary_ = Summary(list(self._described(sizes, pairs, left_out, learned)))
         return self
 
@@ -315,7 +323,8 @@ class RecordMatcher(Estimator):
             order = np.argsort(rank := np.concatenate(ranks), kind="stable")
             distinct, first = np.unique(np.concatenate(numbers)[order], return_index=True)
             ends = tables.pairs(distinct)
-            verdicts = judge(tables, ends, self._evidence_.of(tables, ends), self._evidence_)
+            evidence = self._evidence_[-tables.is_single]
+            verdicts = judge(tables, ends, evidence.of(tables, ends), evidence)
         return Search(tables, distinct, rank[order[first]], verdicts)
 
     def _listed(self, left: Table, right: Table | None, indices: ArrayLike) -> tuple[Array, Search]:
@@ -325,7 +334,7 @@ class RecordMatcher(Estimator):
         )
         with threads(self.n_threads):
             tables, searched, _, verdicts = search = self._search(left, right)
-            chances = verdicts.of_others(ends, self._evidence_.of(tables, ends))
+            chances = verdicts.of_others(ends, self._evidence_[-tables.is_single].of(tables, ends))
         is_met = np.isin(numbers := tables.numbers(ends), searched)
         chances[is_met] = search.chances[np.searchsorted(searched, numbers[is_met])]
         if tables.is_single:
@@ -367,7 +376,8 @@ class RecordMatcher(Estimator):
 
     def _check_state(self) -> None:
         expect_part("encoding", self._encoding_, Encoding, self.n_features_in_)
-        expect_part("evidence", self._evidence_, Evidence, len(self._encoding_.views))
+        for evidence in (self._evidence_[0], self._evidence_[-1]):
+            expect_part("evidence", evidence, Evidence, len(self._encoding_.views))
         expect_part("summary", self._summary_, Summary, 0)
 
 

@@ -113,6 +113,16 @@ def test_duplicates_in_one_table_come_in_threes(matcher, rng):
     assert model.predict(table, None, [[7, 7], [600, 0], [0, 1]]).tolist()[::2] == [True, False]
 
 
+def test_rows_that_share_their_source_s_style_are_no_duplicates(rng):
+    """A shop describes all of a maker's models in the same words, which the other shop lacks."""
+    makers, models = np.arange(300) // 3, rng.permutation(WORDS)[:300].astype(object)
+    blurbs = np.array([" ".join(rng.choice(WORDS, 2)) for _ in range(100)], object)
+    right = pd.DataFrame({"name": models})
+    left = pd.DataFrame({"name": right.name + " " + blurbs[makers]})
+    model = RecordMatcher().fit(left, right, known(np.arange(100).repeat(2).reshape(-1, 2)))
+    assert len(model.match(left)) <= 3
+
+
 def test_known_non_matches_teach_the_word_that_matters(rng):
     names = things(600, rng).name.to_numpy()
     kinds = rng.choice([" upgrade", " boxed", " download"], 600)
