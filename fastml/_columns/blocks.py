@@ -290,7 +290,7 @@ class Text(Levels, tag="text column", fields=("position", "projection", "levels"
 
 
 @dataclass(eq=False)
-class Names(Text, tag="name column", fields=("position", "projection", "levels")):
+class Names(Text, tag="name column", fields=Text._stored_names):
     """Text that tells things apart, such as surnames. It adds a signature of each cell's words.
 
     The signature is a hash, so two new rows with a name that the fit never saw still agree.
@@ -306,6 +306,13 @@ class Names(Text, tag="name column", fields=("position", "projection", "levels")
         assert part.contents is not None
         part = part._replace(fixed=np.hstack([flags, signatures(part.contents)[part.codes]]))
         return part.settled()
+
+
+@dataclass(eq=False)
+class LevelNames(Names, tag="name level column", fields=Names._stored_names):
+    """The same, for a column that was read as levels."""
+
+    type = "level"
 
 
 @dataclass(eq=False)

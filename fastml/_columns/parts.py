@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastml._columns import calendar
-from fastml._columns.blocks import Dates, Ignored, Levels, Names, Part, Text
+from fastml._columns.blocks import Dates, Ignored, LevelNames, Levels, Names, Part, Text
 from fastml._columns.cells import Column
 from fastml._columns.inference import FEW_LEVELS, Finding
 from fastml._columns.notation import Notation
@@ -24,11 +24,7 @@ def first_part(
     """All that needs no target. It has `contents` only if a map of them should be learned."""
     block, values = finding.block, finding.values
     if isinstance(block, Levels) and not is_supervised and _holds_names(column, finding):
-        counts = np.bincount(
-            _bins(block.codes(column)[column.codes]) + 1, minlength=len(block.levels) + 1
-        )
-        common = block.levels[counts[1:] >= _COMMON_SHARE * len(column)][:most_flags]
-        return Names(block.position, None, np.sort(common)).read(column, notation)
+        return _as_names(block, column, most_flags).read(column, notation)
     if isinstance(block, Levels):
         block = replace(block, levels=np.sort(block.levels[:most_flags]))
         part = block.read(column, notation)
@@ -52,6 +48,14 @@ def _holds_names(column: Column, finding: Finding) -> bool:
     n_words = np.mean([column.keys[at].count(" ") + 1 for at in column.filled])
     rare, recurring = counts[counts <= _RARE].sum(), counts[counts > 1].sum()
     return bool(n_words <= _LONGEST_NAME and min(rare, recurring) >= _NAMES_SHARE * counts.sum())
+
+
+def _as_names(block: Levels, column: Column, most_flags: int) -> Names:
+    """Only the common names keep a flag."""
+    codes = _bins(block.codes(column)[column.codes])
+    counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
+    common = block.levels[counts >= _COMMON_SHARE * len(column)][:most_flags]
+    return (Names if isinstance(block, Text) else LevelNames)(block.position, None, np.sort(common))
 
 
 def pruned(part: Part, relevance: Relevance) -> Part:

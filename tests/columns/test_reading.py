@@ -297,8 +297,18 @@ def test_categories_by_name_position_or_mask(declared):
     assert_array_equal(read(pd.DataFrame({"a": [5, 6], "b": [8, 7]}), declared), [[5, 1], [6, 0]])
 
 
+@pytest.mark.parametrize("kind", ["level", "text"])
+def test_rare_names_that_the_fit_never_saw_still_agree(kind):
+    names = [*(f"name{k % 200}" for k in range(400)), *["Smith"] * 100]
+    reader = fit_reader(pd.DataFrame({"name": names}), Declared({0: kind})).reader
+    assert (reader.types, reader.categories[0].tolist()) == ([kind], ["Smith"])
+    new = reader.read(pd.DataFrame({"name": ["Okafor", " OKAFOR", "Tanaka", None]}))[:, 1:]
+    assert_allclose(new @ new[0], [1, 1, 0, 0], atol=0.4)
+    assert_array_equal(new[0], new[1])
+
+
 def test_only_the_common_levels_get_a_flag():
-    shops = [*(f"shop{k % 1000}" for k in range(2000)), *["big"] * 1000]
+    shops = [*(f"shop{k % 1000}" for k in range(5000)), *["big"] * 1000]
     for n_columns, most in ((1, 256), (8, 128), (100, 16)):
         categories = fitted(pd.DataFrame(dict.fromkeys(range(n_columns), shops))).reader.categories
         assert {(len(each), "big" in each) for each in categories} == {(most, True)}
