@@ -46,6 +46,11 @@ def counts_rows(name: Any, values: Array) -> bool:
     return n * n / 2 / np.ptp(distinct) > _FEWEST_REPEATS and np.diff(distinct).min() == 1
 
 
+def is_named_id(name: Any) -> bool:
+    """Whether a column's name says that it is an id."""
+    return bool(_ID_NAME(str(name)))
+
+
 def are_codes(name: Any, values: Array) -> bool:
     """Whether numbers are whole, and are named as a postcode or as the id of a shop or the like."""
     return bool(_CODE_NAME(str(name))) and _are_whole(values)

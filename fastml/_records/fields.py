@@ -11,11 +11,13 @@ from fastml._columns.blocks import Block, Dates, Ignored, Numbers, Vectors
 from fastml._columns.cells import Column
 from fastml._columns.declared import Declared
 from fastml._columns.doubts import Doubt, DoubtError, worded
+from fastml._columns.identifiers import is_named_id
 from fastml._columns.inference import Finding, survey
 from fastml._columns.notation import Notation
 from fastml._data.checks import is_count, is_number
 from fastml._maps.stored import Stored, expect_part
 from fastml._records.tokens import BIN_WIDTHS, TEXT_KINDS, Amounts, Texts
+from fastml._typing import Array
 
 _KINDS = {
     "text": TEXT_KINDS,
@@ -23,6 +25,7 @@ _KINDS = {
     "number": (*BIN_WIDTHS, "value", "digits"),
     "date": (*BIN_WIDTHS, "value", "digits"),
 }
+_AGREEMENT = 0.2  # the share of the known matches that must have one code
 _CURES = {
     "decimal": "Say which is the decimal mark, with decimal='.' or ','.",
     "order": "Say which comes first, with date_order='dmy' or 'mdy'.",
@@ -93,7 +96,7 @@ class Field(Stored, tag="record field", fields=("position", "type", "blocks", "c
 
 
 def find_fields(
-    tables: Sequence[Notation], declared: Declared
+    tables: Sequence[Notation], declared: Declared, matches: Array
 ) -> tuple[list[Field], dict[int, str]]:
     """The columns to compare and, by position, why any other is left out.
 
@@ -111,7 +114,8 @@ def find_fields(
     for at in range(len(tables[0].columns)):
         found = [findings.get(at) for findings in surveys]
         columns = [notation.columns[at] for notation in tables]
-        if reason := _reason_to_leave_out(found, columns, at in declared.types):
+        reason = _reason_to_leave_out(found, columns, at in declared.types)
+        if reason and (at in declared.types or not _is_shared_code(columns, matches)):
             left_out[at] = reason
         elif {each and type(each.block) for each in found} in ({Numbers}, {Dates}):
             fields.append(_of_amounts(at, found))
@@ -131,6 +135,21 @@ def _reason_to_leave_out(
                 return "empty" if len(columns) == 1 else "empty in a table"
             return finding.notes[0].removeprefix("left out").lstrip(":, ")
     return None
+
+
+def _is_shared_code(columns: Sequence[Column], matches: Array) -> bool:
+    """Whether what looks like an id is a code that matches share, and no mere row number."""
+    if any(is_named_id(each.name) or each.holds_lists or not each.filled for each in columns):
+        return False
+    keys = [np.array(each.keys, object)[each.codes] for each in columns]
+    is_filled = [np.isin(each.codes, each.filled) for each in columns]
+    in_order = (
+        [(len(key), key) for key in own[mask]] for own, mask in zip(keys, is_filled, strict=True)
+    )
+    if all(listed == sorted(listed) for listed in in_order):
+        return False
+    first, second = matches.T
+    return bool(np.mean((keys[0][first] == keys[-1][second]) & is_filled[0][first]) >= _AGREEMENT)
 
 
 def _of_amounts(position: int, found: Sequence[Any]) -> Field:

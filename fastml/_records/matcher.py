@@ -181,7 +181,7 @@ class RecordMatcher(Estimator):
             read = self._read(left, right)
             sizes = [len(notation.columns[0]) for notation in read]
             pairs = distinct_pairs(pairs, sizes)
-            fields, left_out = find_fields(read, declared)
+            fields, left_out = find_fields(read, declared, pairs.indices[pairs.similar])
             encoding, vectors = Encoding.of(fields, read)
             log.step("pairs")
             rng = check_random_state(0 if self.random_state is None else self.random_state)

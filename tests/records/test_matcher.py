@@ -163,6 +163,15 @@ def test_ids_are_left_out_and_columns_go_by_name(matcher, own):
     pd.testing.assert_frame_equal(model.match(left, right), matcher.match(left, right))
 
 
+def test_a_serial_code_counts_if_matches_share_it(own, rng):
+    left, right, matches = own
+    codes, rows = np.array([f"C{n}" for n in rng.permutation(750)]), [f"R{n}" for n in range(500)]
+    left = left.assign(card=codes[:500], ticket=rng.permutation(codes)[:500], line=rows)
+    right = right[::-1].assign(card=[*codes[:250], *codes[500:]], ticket=codes[:500], line=rows)
+    types = RecordMatcher().fit(left, right, known(matches[:30, [0, 0]])).column_types_
+    assert [types[name] for name in ("card", "ticket", "line")] == ["text", "ignore", "ignore"]
+
+
 def test_each_table_may_write_its_dates_its_own_way(matcher, own):
     left, right, matches = own
     typed = [
