@@ -32,7 +32,8 @@ def prepared(columns: dict, source: str) -> pd.DataFrame:
     table = pd.DataFrame(columns)
     for name in columns:
         if table[name].dtype.kind != "f":
-            words = table[name].str.lower().str.replace("-", "").str.findall(r"\w+")
+            texts = table[name].map(str, na_action="ignore")
+            words = texts.str.lower().str.replace("-", "").str.findall(r"\w+")
             words = words.map(lambda found: found if isinstance(found, list) and found else None)
             table[name] = words.str.join(" ")
             table[f"{name}_words"] = words.map(lambda found: sorted(set(found)), na_action="ignore")
