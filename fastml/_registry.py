@@ -31,6 +31,7 @@ ESTIMATORS = METHODS | {
     "MetricKNNClassifier": "_neighbors.classifier",
     "MetricKNNRegressor": "_neighbors.regressor",
     "PairClassifier": "_neighbors.pairs",
+    "RecordMatcher": "_records.matcher",
 }
 EXPORTS = ESTIMATORS | {
     "Pairs": "_data.tuples",

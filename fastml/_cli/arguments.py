@@ -4,6 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from fastml._cli import match_arguments
 from fastml._cli.output import say
 from fastml._columns import TYPES
 from fastml._columns.dates import ORDERS
@@ -38,6 +39,7 @@ def parser() -> ArgumentParser:
         ("predict", _predict, "Write each row's class or amount, and any nearest training rows."),
         ("transform", _applying, "Write each row's coordinates in the learned space."),
         ("add", _add, "Index more rows under a model's metric, without learning it again."),
+        ("match", match_arguments.declare, match_arguments.PURPOSE),
     ):
         command = choices.add_parser(name, help=purpose, description=purpose)
         command.set_defaults(command=name, target=[], group=None, categorical=[])

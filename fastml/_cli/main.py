@@ -18,9 +18,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # those are for programmers
             warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
-            from fastml._cli import commands  # which takes a second that --help should not
+            from fastml._cli import commands, match  # which take a second that --help should not
 
-            getattr(commands, options.command)(options)
+            getattr(match if options.command == "match" else commands, options.command)(options)
             sys.stdout.flush()
     except KeyboardInterrupt:
         return 130

@@ -131,6 +131,8 @@ def write(path, version, tree, arrays):
 
 
 def use(model, X):
+    if hasattr(model, "match"):
+        return model.match(X, X), model.learner_.transform(X)
     if hasattr(model, "predict") and np.ndim(X) == 2:
         model.predict(None)
         model.radius_neighbors(X)

@@ -80,7 +80,7 @@ def test_models_of_later_formats_still_open(path):
     if columns := expected.get("columns"):
         queries = pd.DataFrame(expected["queries"], columns=columns)
     for model in (fastml.load(path), pickle.loads(pickled.read_bytes())):
-        found = getattr(model, expected["method"])(queries)
+        found = np.asarray(getattr(model, expected["method"])(queries))
         assert_allclose(found, expected["result"], rtol=1e-4, atol=1e-4 * np.abs(found).max())
 
 
