@@ -32,6 +32,7 @@ ESTIMATORS = METHODS | {
     "MetricKNNRegressor": "_neighbors.regressor",
     "PairClassifier": "_neighbors.pairs",
     "SearchAdapter": "_adapter.estimator",
+    "RecordMatcher": "_records.matcher",
 }
 EXPORTS = ESTIMATORS | {
     "Pairs": "_data.tuples",

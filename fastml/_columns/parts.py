@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from fastml._columns import calendar
-from fastml._columns.blocks import Dates, Ignored, Levels, Part, Text
+from fastml._columns.blocks import Dates, Ignored, LevelNames, Levels, Names, Part, Text
 from fastml._columns.cells import Column
-from fastml._columns.inference import Finding
+from fastml._columns.inference import FEW_LEVELS, Finding
 from fastml._columns.notation import Notation
 from fastml._columns.relevance import Relevance
 from fastml._data.columns import OTHER_LEVEL
 from fastml._typing import Array
 
 _MANY_LEVELS, _COMMON_SHARE = 64, 0.02
+_RARE, _LONGEST_NAME, _NAMES_SHARE = 4, 4, 0.25  # rows, words, and a share of the rows
 _PHASE_BINS = 8
 
 
@@ -22,6 +23,8 @@ def first_part(
 ) -> Part:
     """All that needs no target. It has `contents` only if a map of them should be learned."""
     block, values = finding.block, finding.values
+    if isinstance(block, Levels) and not is_supervised and _holds_names(column, finding):
+        return _as_names(block, column, most_flags).read(column, notation)
     if isinstance(block, Levels):
         block = replace(block, levels=np.sort(block.levels[:most_flags]))
         if not isinstance(block, Text):
@@ -44,6 +47,24 @@ def _as_typed(column: Column) -> Array:
     texts = {column.texts[at] for at in column.filled}
     raw = {cell for cell in column.data.tolist() if type(cell) is str}
     return np.array(sorted(texts | {cell for cell in raw if cell.strip() in texts}), object)
+
+
+def _holds_names(column: Column, finding: Finding) -> bool:
+    """Whether its cells are short, and recur, but so seldom that new rows will bring others."""
+    if finding.n_levels <= FEW_LEVELS:
+        return False
+    counts = column.counts[column.filled]
+    n_words = np.mean([column.keys[at].count(" ") + 1 for at in column.filled])
+    rare, recurring = counts[counts <= _RARE].sum(), counts[counts > 1].sum()
+    return bool(n_words <= _LONGEST_NAME and min(rare, recurring) >= _NAMES_SHARE * counts.sum())
+
+
+def _as_names(block: Levels, column: Column, most_flags: int) -> Names:
+    """Only the common names keep a flag."""
+    codes = _bins(block.codes(column)[column.codes])
+    counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
+    common = block.levels[counts >= _COMMON_SHARE * len(column)][:most_flags]
+    return (Names if isinstance(block, Text) else LevelNames)(block.position, None, np.sort(common))
 
 
 def pruned(part: Part, relevance: Relevance) -> Part:
