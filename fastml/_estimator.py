@@ -96,9 +96,9 @@ class Estimator(BaseEstimator):
         """Raise unless a model from a file is one that a fit could have left."""
         self._check_parameters()
         COUNT.check("n_features_in_", self.n_features_in_)
-        names = getattr(self, "feature_names_in_", None)
-        if names is not None and not (
-            names.shape == (self.n_features_in_,) and all(isinstance(name, str) for name in names)
+        names: Any = getattr(self, "feature_names_in_", None)
+        if hasattr(self, "feature_names_in_") and not (
+            np.shape(names) == (self.n_features_in_,) and all(isinstance(n, str) for n in names)
         ):
             raise ValueError("its feature names do not match its features")
         self._check_state()

@@ -136,7 +136,8 @@ def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> 
             with silenced():
                 trial = quiet_clone(learner, 0)
                 y = _safe_indexing(given.y, seen)
-                learners.fit_learner(trial, _safe_indexing(given.X, seen), y, None, None)
+                weights = task.weights[splits[0].fitted]
+                learners.fit_learner(trial, _safe_indexing(given.X, seen), y, weights, None)
                 blind = learners.locate(trial, _safe_indexing(given.X, origin), False).points
             return HeldOut(task, [Placement(splits[0]._replace(open=False), blind)], units)
         except (ValueError, IndexError):  # a setting, such as a count of anchors, needs every row

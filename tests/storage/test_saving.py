@@ -278,6 +278,7 @@ def added_csr(members, starts, width):
     ("name", "key", "change", "message"),
     [
         ("AutoMetric", "categories_", lambda old, a: [["x"]] * len(old), "column"),
+        ("AutoMetric", "feature_names_in_", lambda old, a: None, "names"),
         (
             "AutoMetric",
             "feature_names_in_",
