@@ -86,7 +86,7 @@ $(VENV)/.bench: $(VENV)/.built
 
 # The build's requirements go in the environment itself, so that SciPy is installed only once.
 $(VENV)/.built: pyproject.toml $(NATIVE) | $(BIN)/python
-	@echo "Installing the dependencies and compiling fastml in $(VENV): about two minutes on two cores..."
+	@echo "Installing the dependencies and compiling fastml in $(VENV): a minute or two on two cores..."
 	$(BIN)/python -c "import tomllib; \
 		print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'], sep='\n')" > $@.txt
 	$(PIP) install --requirement $@.txt

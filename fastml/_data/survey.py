@@ -12,6 +12,7 @@ from fastml._data.scaling import column_range, dense, divided, safe_unit
 from fastml._typing import Array, Rows
 
 _MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 2000, 2**19, 20
+SAME_UNIT = 1.5  # columns within this ratio of one another
 _TAIL = 0.05  # the share of the rows, at each end of a column, that may be strays
 _FENCE = 4  # times the span between the tails, which for a Gaussian is 15 deviations out
 _INFLATION = 5  # of a column's standard deviation, by the values beyond the fence
@@ -65,10 +66,16 @@ class Survey:
         columns = _worth_a_look(rows)
         values = _sorted_columns(rows, columns)
         extremes = np.array([least.min(axis=0), greatest.max(axis=0)])[:, columns]
-        if strays := _find_strays(rows, columns, values, extremes, len(keys)):
-            rows = strays.moved_in(rows)
-            values = _sorted_columns(rows, columns)
-        return cls(drawn, rows, strays, _unit_ratio(rows, values))
+        strays = _find_strays(rows, columns, values, extremes, len(keys))
+        if strays is None:
+            return cls(drawn, rows, None, _unit_ratio(rows, values))
+        mended = strays.moved_in(rows)
+        unit_ratio = _unit_ratio(mended, _sorted_columns(mended, columns))
+        # Among columns of one unit, a value that would be usual in another is only a long tail.
+        widest = np.ptp(extremes / 2, axis=0)[np.isin(columns, strays.columns)].max()
+        if unit_ratio < SAME_UNIT and widest / 2 <= (strays.greatest / 2 - strays.least / 2).max():
+            return cls(drawn, rows, None, unit_ratio)
+        return cls(drawn, mended, strays, unit_ratio)
 
     def mended(self, X: Rows) -> Rows:
         """All the rows, with any strays moved in."""

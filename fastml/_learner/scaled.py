@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml._data.parameters import AUTO, BOOLEAN, Rule
 from fastml._data.supervision import Labels
-from fastml._data.survey import Survey
+from fastml._data.survey import SAME_UNIT, Survey
 from fastml._data.tuples import Tuples
 from fastml._maps.map import Map
 from fastml._maps.scaler import Scaler
@@ -17,7 +17,7 @@ from fastml._typing import Rows
 from fastml.base import Learner
 
 _ROWS_FOR_CENTRE = 128
-_SAME_UNIT, _OTHER_UNIT = 1.5, 3
+_OTHER_UNIT = 3
 _SLIGHT_LEAD = 0.005
 
 
@@ -66,7 +66,7 @@ class Scaled(Learner):
         Among principal components, for one, the large columns do matter more.
         """
         differ = bool(survey.unit_ratio > _OTHER_UNIT)
-        if survey.unit_ratio < _SAME_UNIT or not isinstance(y, Labels):
+        if survey.unit_ratio < SAME_UNIT or not isinstance(y, Labels):
             return differ
         X, codes = survey.rows.astype(np.float64, copy=False), y.codes[survey.numbers]
         scalers = (Scaler.for_setting(X, each) for each in (False, True))

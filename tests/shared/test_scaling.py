@@ -88,3 +88,11 @@ def test_the_contrastive_formula_has_its_centre(normalize, blobs):
     Z = (X - metric.mean_) @ metric.components_.T
     lengths = np.linalg.norm(Z, axis=1, keepdims=True) if normalize else 1
     assert_allclose(metric.transform(X), Z / lengths, atol=1e-9)
+
+
+def test_a_long_tail_among_columns_of_one_unit_is_fitted_as_it_is(rng):
+    y = np.arange(600) % 3
+    X = rng.normal(size=(3, 60))[y] + 2 * rng.standard_t(8, size=(600, 60))
+    X[:, 0] = np.where(rng.random(600) < 0.03, 12, rng.normal(0, 0.1, 600))
+    auto, given = (fastml.LMNN(standardize=s, early_stopping=False) for s in ("auto", False))
+    assert_allclose(auto.fit(X, y).objective_, given.fit(X, y).objective_)
