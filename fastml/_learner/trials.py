@@ -38,7 +38,7 @@ _MOST_TRIED, _ENOUGH_HELD = 12_000, 800  # rows
 _ENOUGH_IN_A_CLASS = 8
 _VOTE_SIZES = (1, 7, 15)
 _PATIENCE = 3
-_HARMLESS = 0.005  # a loss of accuracy or R² that is no reason to leave the paper's fit
+_HARMLESS, _EASY = 0.005, 0.95  # of accuracy or R²
 
 
 class Trials:
@@ -75,7 +75,8 @@ class Trials:
             return False
         if clearly:
             return self._leads(changes, None)
-        is_level = self._score(changes).value > self._score(None).value - _HARMLESS
+        # Where both are nearly always right, one or two rows would otherwise decide.
+        is_level = self._score(changes).value > max(self._score(None).value - _HARMLESS, _EASY)
         return is_level or self._is_sound(changes, None)
 
     def _leads(self, changes: Changes, other: Changes) -> bool:
