@@ -1,6 +1,5 @@
 import pickle
 
-import faiss
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -119,7 +118,7 @@ def test_a_document_turns_by_the_angle_and_never_past_its_queries():
 
 def test_an_existing_index_serves(rng):
     Q, D = styled(rng)
-    index = faiss.IndexFlatIP(24)
+    index = pytest.importorskip("faiss").IndexFlatIP(24)
     index.add(D)
     adapter = SearchAdapter().fit(Q[:200], np.arange(200), documents=D)
     assert np.shares_memory(adapter.documents_, D)

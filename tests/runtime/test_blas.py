@@ -22,7 +22,6 @@ X, y = make_classification(700, 150, random_state=0)  # wide enough for BLAS to 
 
 # Found now, because other tests go on to load faiss, whose own BLAS fastml never calls.
 BLAS = ThreadpoolController().select(user_api="blas")
-blas._libraries.cache_clear()  # collecting other tests may have loaded one since fastml looked
 
 
 def blas_threads():
