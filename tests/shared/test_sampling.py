@@ -105,7 +105,9 @@ def test_ncas_batches_come_near_its_optimum(monkeypatch):
 
 def test_sampled_terms_come_near_lmnns_optimum():
     X, y = overlapping(3000)
-    exact, sampled = (LMNN(max_queries=most).fit(X, y).objective_ for most in (None, 1000))
+    exact, sampled = (
+        LMNN(max_queries=most, early_stopping=False).fit(X, y).objective_ for most in (None, 1000)
+    )
     assert exact < sampled < 1.05 * exact
 
 
