@@ -43,8 +43,8 @@ if TYPE_CHECKING:  # what `__getattr__` loads, for editors and type checkers
     from fastml._local.glml import GLML as GLML
     from fastml._local.plml.estimator import PLML as PLML
     from fastml._neighbors.classifier import MetricKNNClassifier as MetricKNNClassifier
-    from fastml._neighbors.pairs import PairClassifier as PairClassifier
     from fastml._neighbors.regressor import MetricKNNRegressor as MetricKNNRegressor
+    from fastml._pairs.classifier import PairClassifier as PairClassifier
     from fastml._records.matcher import RecordMatcher as RecordMatcher
     from fastml._runtime.config import get_include as get_include
     from fastml._runtime.config import show_config as show_config

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -68,6 +68,12 @@ class Estimator(BaseEstimator):
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()` unchanged, as scikit-learn expects."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
+    def _with(self, **attributes: Any) -> Self:
+        """A shallow copy, fitted state and all, with some other attributes."""
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__.copy() | attributes
+        return other
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -143,12 +149,12 @@ class Estimator(BaseEstimator):
     def _note_columns(self, X: Table) -> None:
         """Keep the width and the column names of a fit's rows, whatever their cells hold."""
         validate_data(self, X, skip_check_array=True)
-        if names := inputs.column_names(X):
+        if names := inputs.feature_names(X):
             self.feature_names_in_ = np.array(names, dtype=object)
 
     def _check_columns(self, X: Table) -> None:
         """Refuse rows whose width or column names are not those of the fit."""
-        names, known = inputs.column_names(X), list(getattr(self, "feature_names_in_", []))
+        names, known = inputs.feature_names(X), list(getattr(self, "feature_names_in_", []))
         if not names or names != known:  # scikit-learn has the words for most mismatches
             validate_data(self, X, reset=False, skip_check_array=True)
             if names and known:
@@ -169,7 +175,7 @@ class Estimator(BaseEstimator):
             return inputs.tidy(X)
         check_is_fitted(self)
         inputs.check_structure(X)
-        if has_names := bool(inputs.column_names(X)):
+        if has_names := bool(inputs.feature_names(X)):
             self._check_columns(X)
         rows = inputs.numeric_rows(X, self)
         if not has_names:

@@ -30,7 +30,7 @@ ESTIMATORS = METHODS | {
     "AutoMetric": "_auto.metric",
     "MetricKNNClassifier": "_neighbors.classifier",
     "MetricKNNRegressor": "_neighbors.regressor",
-    "PairClassifier": "_neighbors.pairs",
+    "PairClassifier": "_pairs.classifier",
     "SearchAdapter": "_adapter.estimator",
     "RecordMatcher": "_records.matcher",
 }

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._auto.metric import AutoMetric
 from fastml._columns.cells import Column, Columns
 from fastml._data.columns import as_table, is_numeric, take_rows
-from fastml._data.inputs import column_names
+from fastml._data.inputs import feature_names
 from fastml._data.parameters import COUNT
 from fastml._data.scaling import dense
 from fastml._data.supervision import Labels
@@ -97,7 +97,7 @@ def equidistance(
             ax.add_patch(Ellipse(centre, 2 * lengths[0], 2 * lengths[1], angle=angle, fill=False))
     if share_a_unit:
         ax.set_aspect("equal", adjustable="datalim")
-    for axis, name in zip((ax.xaxis, ax.yaxis), column_names(table), strict=False):
+    for axis, name in zip((ax.xaxis, ax.yaxis), feature_names(table), strict=False):
         axis.set_label_text(_short(name), parse_math=False)
     ax.autoscale_view()
     return ax

@@ -25,3 +25,13 @@ def test_a_tensor_is_read_as_its_values(rows, iris):
     model = fastml.MetricKNNClassifier().fit(given, y).add(given[:3], y[:3])
     assert_array_equal(model.predict_proba(given), model.predict_proba(X))
     assert fastml.retrieval_scores(given, y) == fastml.retrieval_scores(X, y)
+
+
+def test_so_are_targets_and_weights(rows, iris):
+    (given, X), y = rows, iris[1]
+    for kind in (fastml.MetricKNNRegressor, fastml.AutoMetric, fastml.MLKR):
+        found, expected = (kind().fit(X[:, :3], each[:, 3]) for each in (given, X))
+        method = "predict" if kind is fastml.MetricKNNRegressor else "transform"
+        assert_array_equal(getattr(found, method)(X[:, :3]), getattr(expected, method)(X[:, :3]))
+    ends = np.column_stack([np.arange(150), np.arange(150)[::-1]])
+    assert_array_equal(fastml.Pairs(ends, y == 1, given[:, 0]).weights, X[:, 0])

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._adapter.frame import Frame, Maps
+from fastml._adapter.frame import AdapterFrame, Maps
 from fastml._adapter.moves import ANGLES, Moves
-from fastml._adapter.problem import Problem, batches
-from fastml._auto.summary import Log
+from fastml._adapter.problem import AdapterProblem, batches
 from fastml._linear.principal import has_equal_lengths, thinned
 from fastml._search.corpus import Corpus
 from fastml._select.choice import Choice, select
 from fastml._select.scores import Scores
 from fastml._select.splits import held_rows
+from fastml._summary import Log
 from fastml._supervision.relevance import DEPTH, RelevanceTask
 from fastml._typing import Array
 
@@ -30,7 +30,7 @@ class Candidate(NamedTuple):
 
     name: str
     blind: list[Maps]
-    frame: Frame | None = None  # None for the plain metric
+    frame: AdapterFrame | None = None  # None for the plain metric
     penalty: float = np.inf
     start: Array | None = None
 
@@ -44,7 +44,7 @@ class Adapted(NamedTuple):
 
 
 @dataclass
-class Trials:
+class AdapterTrials:
     """Unit queries, what they should find, and the user's settings."""
 
     queries: Array
@@ -92,12 +92,12 @@ class Trials:
         found = {"plain": before, "chosen": scores.value}
         return Adapted(maps, corpus or self._indexed(maps), found)
 
-    def _frames(self) -> Iterator[Frame]:
+    def _frames(self) -> Iterator[AdapterFrame]:
         """Mapped documents lose their lengths, so where those differ, keeping them is tried too."""
         if not self.reindex or not has_equal_lengths(self.some_documents):
-            yield Frame.of(self.some_queries, self.some_documents, maps_documents=False)
+            yield AdapterFrame.of(self.some_queries, self.some_documents, maps_documents=False)
         if self.reindex:
-            yield Frame.of(self.some_queries, self.some_documents, maps_documents=True)
+            yield AdapterFrame.of(self.some_queries, self.some_documents, maps_documents=True)
 
     def _narrowed(self, maps: Maps) -> Maps:
         if self.n_components is None:
@@ -107,9 +107,9 @@ class Trials:
     def _indexed(self, maps: Maps) -> Corpus:
         return self.corpus.through(maps.documents.transform) if self.reindex else self.corpus
 
-    def _problem(self, frame: Frame, rows: Array, size: int) -> Problem:
+    def _problem(self, frame: AdapterFrame, rows: Array, size: int) -> AdapterProblem:
         asked = self.queries[rows], self.task.grades[rows]
-        return Problem(frame, list(batches(frame, *asked, self.corpus, size, self.seed)))
+        return AdapterProblem(frame, list(batches(frame, *asked, self.corpus, size, self.seed)))
 
     def _moves(self, maps: Maps, rows: Array) -> Moves:
         points = maps.queries.transform(self.queries[rows])
@@ -129,7 +129,7 @@ class Trials:
         blind = [maps] * len(self.splits)
         return Candidate(name, blind), self._score(name, blind, map(self._indexed, blind))
 
-    def _path(self, frame: Frame) -> Iterator[Candidate]:
+    def _path(self, frame: AdapterFrame) -> Iterator[Candidate]:
         """Fits at falling penalties, each from the last."""
         problems = [self._problem(frame, split.fitted, _TRIAL_BATCH) for split in self.splits]
         points = [frame.origin] * len(problems)
@@ -140,13 +140,15 @@ class Trials:
             name = f"mapped {sides}, penalty {penalty:g}"
             yield Candidate(name, blind, frame, penalty, np.mean(points, axis=0))
 
-    def _choose_maps(self, plain: Candidate, known: Scores, frame: Frame) -> Choice[Candidate]:
+    def _choose_maps(
+        self, plain: Candidate, known: Scores, frame: AdapterFrame
+    ) -> Choice[Candidate]:
         def score(each: Candidate) -> Scores:
             if each is plain:
                 return known
             return self._score(each.name, each.blind, map(self._indexed, each.blind))
 
-        return select(chain([plain], self._path(frame)), score, 1, _LEAST_GAIN).at_its_best()
+        return select(chain([plain], self._path(frame)), score, 1, _LEAST_GAIN, equally_safe=True)
 
     def _choose_angle(self, winner: Candidate, known: Scores) -> Choice[float]:
         sides = zip(winner.blind, self.splits, strict=True)
@@ -158,7 +160,7 @@ class Trials:
             return self._score(_turn_name(angle), winner.blind, (each.by(angle) for each in moves))
 
         angles = chain([0.0], self.log.steps(ANGLES, "documents"))
-        return select(angles, score, 1, _LEAST_GAIN).at_its_best()
+        return select(angles, score, 1, _LEAST_GAIN, equally_safe=True)
 
     def _refitted(self, winner: Candidate) -> Maps:
         assert winner.frame is not None and winner.start is not None

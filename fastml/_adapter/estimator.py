@@ -9,11 +9,11 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._adapter.choice import Trials
+from fastml._adapter.choice import AdapterTrials
 from fastml._adapter.frame import directions
-from fastml._auto.summary import Log, Summary, counted
 from fastml._data.checks import finite_result
 from fastml._data.parameters import BOOLEAN, COUNT, NONE, SIZE
+from fastml._data.scaling import irregular_direction
 from fastml._estimator import Estimator
 from fastml._learner.sampling import draw_seed
 from fastml._maps.chained import IdentityMap
@@ -23,6 +23,7 @@ from fastml._maps.map import Map
 from fastml._maps.stored import expect_part
 from fastml._runtime.threads import threads
 from fastml._search.corpus import Corpus, read_vectors
+from fastml._summary import Log, Summarized, Summary, counted
 from fastml._supervision.relevance import RelevanceTask, answerable, read_grades
 from fastml._typing import Array, Seed, Table
 
@@ -30,7 +31,7 @@ _WIDEST = 8192  # a map is square
 _MOST_QUERIES = 100_000
 
 
-class SearchAdapter(TransformerMixin, Estimator, auto_wrap_output_keys=None):
+class SearchAdapter(Summarized, TransformerMixin, Estimator, auto_wrap_output_keys=None):
     """Adapts embeddings to a search, from queries and the documents that they should find.
 
     It learns a matrix for the queries and, with `reindex`, one for the documents. Every choice is
@@ -85,7 +86,6 @@ class SearchAdapter(TransformerMixin, Estimator, auto_wrap_output_keys=None):
     random_state: Seed
     _map_: CosineMap
     _document_map_: LinearMap | IdentityMap
-    _summary_: Summary
 
     def __init__(
         self,
@@ -137,8 +137,9 @@ class SearchAdapter(TransformerMixin, Estimator, auto_wrap_output_keys=None):
             seed = draw_seed(self.random_state)
             log.note("Read", f"{len(rows):,} queries and {counted(len(corpus), 'document')}")
             rows, task = _training_queries(rows, grades, seed, log)
-            found = Trials(rows, task, corpus, self.n_components, self.reindex, seed, log).adapt()
-            del rows
+            trials = AdapterTrials(rows, task, corpus, self.n_components, self.reindex, seed, log)
+            found = trials.adapt()
+            del rows, trials  # before the corpus is gathered
             self._map_, self._document_map_ = found.maps
             self.documents_ = found.corpus.gathered() if self.reindex else corpus.source
             self.validation_scores_, self._summary_ = found.scores, log.summary
@@ -206,17 +207,6 @@ class SearchAdapter(TransformerMixin, Estimator, auto_wrap_output_keys=None):
                 )
             return finite_result(side.transform(rows))
 
-    def summary(self) -> Summary:
-        """Tell what the fit read, left out, tried and chose, with the held-out scores.
-
-        Returns
-        -------
-        Summary
-            It prints as text, and shows as a table in a notebook.
-        """
-        check_is_fitted(self)
-        return Summary([list(line) for line in self._summary_.lines])
-
     def to_onnx(self, path: str | os.PathLike[str], *, documents: bool = False) -> None:
         """Write `transform` as an ONNX graph, to serve without Python. Needs the onnx extra.
 
@@ -271,7 +261,7 @@ def _training_queries(
         log.note("Queries", f"the adapter is learned from {len(kept):,}")
     queries = directions(rows[kept])
     # A sum with odd weights is equal for equal rows, and hardly moves if they are rounded.
-    keys = np.einsum("ij,j->i", queries, np.sin(np.arange(1.0, queries.shape[1] + 1) ** 2))
+    keys = np.einsum("ij,j->i", queries, irregular_direction(queries.shape[1]))
     order = np.argsort(keys, kind="stable")
     groups = np.unique(keys[order], return_inverse=True)[1]
     return queries[order], RelevanceTask(grades[kept[order]], groups)

@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastml._auto.axes import leading_axes
 from fastml._data.checks import magnitude
 from fastml._data.products import embed
 from fastml._data.scaling import column_medians, power_of_two, squared_norms
+from fastml._linear.axes import leading_axes
 from fastml._linear.principal import has_equal_lengths, typical_length
 from fastml._linear.scatter import leading, scatter
 from fastml._maps.chained import IdentityMap
@@ -74,7 +74,7 @@ def _centring(rows: Array) -> Array:
 
 
 @dataclass
-class Frame:
+class AdapterFrame:
     """Each side centred, and both turned to their common principal axes.
 
     The variables are one square matrix A, or two, A and B, one above the other. With one, a query

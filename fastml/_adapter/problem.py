@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml._adapter.frame import Frame
+from fastml._adapter.frame import AdapterFrame
 from fastml._core.lbfgs import Curvature, inner
 from fastml._data.products import Features
 from fastml._data.scaling import scale_rows, squared_norms
@@ -38,7 +38,12 @@ class Batch(NamedTuple):
 
 
 def batches(
-    frame: Frame, queries: Array, grades: sparse.csr_array, corpus: Corpus, size: int, seed: int
+    frame: AdapterFrame,
+    queries: Array,
+    grades: sparse.csr_array,
+    corpus: Corpus,
+    size: int,
+    seed: int,
 ) -> Iterator[Batch]:
     """The queries dealt once, at most `size` to a batch. Each meets the rivals in its own."""
     rng, n = np.random.default_rng(seed), len(queries)
@@ -95,10 +100,10 @@ class Mapped:
         return self.features.gather(np.ascontiguousarray(gradient[self.leading]))
 
 
-class Problem:
+class AdapterProblem:
     """Minimize the sum of the queries' terms, plus penalty (|A|^2 + 3 |B|^2)."""
 
-    def __init__(self, frame: Frame, batches: list[Batch]) -> None:
+    def __init__(self, frame: AdapterFrame, batches: list[Batch]) -> None:
         self.frame, self.batches = frame, batches
         n_sides, r = 1 + frame.maps_documents, frame.n_axes
         self.weights = np.repeat(np.array([1, _ASYMMETRY], np.float32)[:n_sides], r)[:, None]

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml._anchor import problem
 from fastml._anchor.placement import AnchoredRows
-from fastml._anchor.problem import Settings
+from fastml._anchor.problem import AnchorSettings
 from fastml._anchor.rounded import RoundedFeatures
 from fastml._anchor.similarities import SimilarityChoice
 from fastml._core.graph import TripletGraph
@@ -49,7 +49,7 @@ class AnchorFit:
         rows: AnchoredRows,
         choice: SimilarityChoice,
         similarity: Similarity,
-        settings: Settings,
+        settings: AnchorSettings,
     ) -> None:
         self.rows, self.choice, self.similarity, self.settings = rows, choice, similarity, settings
         self.F: Rows | RoundedFeatures

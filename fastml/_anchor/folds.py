@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml._anchor import problem
 from fastml._anchor.placement import AnchoredRows
-from fastml._anchor.problem import Settings
+from fastml._anchor.problem import AnchorSettings
 from fastml._anchor.similarities import SimilarityChoice
 from fastml._data.products import embed
 from fastml._data.training import TrainingSet
@@ -29,7 +29,7 @@ class Fold:
 
 
 def score_margins(
-    fold: Fold, choice: SimilarityChoice, margins: list[float], settings: Settings
+    fold: Fold, choice: SimilarityChoice, margins: list[float], settings: AnchorSettings
 ) -> Array:
     """For each of some falling margins, the 1-NN accuracy and a finer score to break ties.
 
@@ -61,7 +61,7 @@ def score_margins(
     return scores
 
 
-def _contracted(A: Array, ratio: float, settings: Settings) -> Array:
+def _contracted(A: Array, ratio: float, settings: AnchorSettings) -> Array:
     """A map whose distances are about `ratio` times those of A, to suit a smaller margin."""
     shrink = A.dtype.type(ratio if settings.loss.distance == "fisher" else ratio**0.5)
     centre = (A.mean(axis=0) + 0.1 / A.shape[1]) / 1.1 if settings.on_simplex else 0

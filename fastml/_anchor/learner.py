@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_random_state
 from fastml._anchor import problem
 from fastml._anchor.fit import AnchorFit
 from fastml._anchor.placement import AnchoredRows, Placement, resolve_count
-from fastml._anchor.problem import Settings
+from fastml._anchor.problem import AnchorSettings
 from fastml._anchor.similarities import SimilarityChoice, choose_similarity
 from fastml._data.checks import is_count
 from fastml._data.parameters import (
@@ -120,8 +120,8 @@ class AnchorLearner(Weighted, EarlyStopping, Sampling, Iterative, WithComponents
     def _placement(self) -> Placement:
         return Placement(self.anchors, self.n_anchors, self.standardize)
 
-    def _settings(self, stopping: Stopping) -> Settings:
-        return Settings(
+    def _settings(self, stopping: Stopping) -> AnchorSettings:
+        return AnchorSettings(
             Loss(
                 self._distance, self.margin, 1.0 if self.pull_weight == "auto" else self.pull_weight
             ),

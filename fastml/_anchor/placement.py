@@ -96,10 +96,8 @@ class Placement:
         """How many anchors there will be."""
         if not isinstance(self.anchors, str):
             return np.shape(self.anchors)[0]
-        count, n_given = (
-            resolve_count(self.n_anchors, len(train), AUTO_ANCHORS),
-            len(train.position),
-        )
+        count = resolve_count(self.n_anchors, len(train), AUTO_ANCHORS)
+        n_given = len(train.position)
         if is_count(self.n_anchors) and count > n_given:
             raise ValueError(f"n_anchors={count} is more than the {n_given} rows. Lower n_anchors.")
         return min(count, len(train))

@@ -19,7 +19,7 @@ from fastml._search.classes import ClassSearch
 from fastml._typing import Array, Rows
 
 
-class Settings(NamedTuple):
+class AnchorSettings(NamedTuple):
     """How to learn the map, whatever the similarity."""
 
     loss: Loss
@@ -51,7 +51,7 @@ def require_fit_memory(
 
 
 def initial_map(
-    F: Rows, targets: Array, n_components: int, settings: Settings, rng: np.random.RandomState
+    F: Rows, targets: Array, n_components: int, settings: AnchorSettings, rng: np.random.RandomState
 ) -> Array:
     """The paper's clipped identity, on anchors drawn at random."""
     m = F.shape[1]
@@ -86,7 +86,7 @@ def learn(
     train: TrainingSet,
     triplets: tuple[Array, Array],
     start: Array,
-    settings: Settings,
+    settings: AnchorSettings,
 ) -> Learned:
     """Run every pass."""
     features = F if isinstance(F, RoundedFeatures) else Features(F)
@@ -103,7 +103,7 @@ def learn(
     return Learned(solution, graph, picked_by)
 
 
-def resume(F: Rows, graph: TripletGraph, solution: Solution, settings: Settings) -> Solution:
+def resume(F: Rows, graph: TripletGraph, solution: Solution, settings: AnchorSettings) -> Solution:
     """Go on from a solution of the same triplets, with the iterations that it has left."""
     done = len(solution.history) - 1
     rest = settings._replace(stopping=settings.stopping.after(done))
@@ -112,7 +112,7 @@ def resume(F: Rows, graph: TripletGraph, solution: Solution, settings: Settings)
     return Solution(more.point, solution.history[:-1] + more.history, status)
 
 
-def _solve(loss: objective.Objective, start: Array, settings: Settings) -> Solution:
+def _solve(loss: objective.Objective, start: Array, settings: AnchorSettings) -> Solution:
     if settings.penalty is not None:
         loss = objective.penalized(loss, settings.penalty)
     if settings.solver == "subgradient":

@@ -71,10 +71,8 @@ class SimilarityChoice:
         self, rows: AnchoredRows, distance: str, n_targets: int, n_impostors: int
     ) -> tuple[Array, Array]:
         """Targets and impostors in the input space, or in what stands for it."""
-        points, compared = (
-            self.input_points(rows.scaled, distance),
-            self.input_distance(rows.scaled, distance),
-        )
+        points = self.input_points(rows.scaled, distance)
+        compared = self.input_distance(rows.scaled, distance)
         return ClassSearch.of(rows.train).neighbors(points, n_targets, n_impostors, compared)
 
 

@@ -9,7 +9,6 @@ from scipy import sparse
 from fastml._auto.importances import importances
 from fastml._auto.scalings import compact, scalings
 from fastml._auto.selection import select_metric
-from fastml._auto.summary import Log, counted
 from fastml._auto.trials import Selected
 from fastml._auto.views.view import Problem, plain_view
 from fastml._data.columns import Categories
@@ -20,6 +19,7 @@ from fastml._runtime.memory import pieces
 from fastml._select.choice import select
 from fastml._select.scores import Scores
 from fastml._select.splits import held_rows
+from fastml._summary import Log, counted
 from fastml._supervision import twins
 from fastml._supervision.amounts import Units, standardized, wild_rows, without_rows
 from fastml._supervision.examples import Examples
@@ -34,7 +34,7 @@ _MOST_CELLS_IN_FLOAT64 = 2**23
 _ITEMS_FOR_SCALING = 2000
 
 
-class Settings(NamedTuple):
+class DefaultSettings(NamedTuple):
     """What a user chose."""
 
     n_components: int | None
@@ -59,7 +59,7 @@ def fit_default(
     X: Rows,
     categories: Categories,
     task: Targets | PairTask,
-    settings: Settings,
+    settings: DefaultSettings,
     log: Log,
     known_twins: Array | None = None,
 ) -> DefaultFit:
@@ -167,8 +167,7 @@ def _better_scaling(
         )
         return task.score([Placement(split, points) for split in task.pooled(splits)])
 
-    choice = select(encoders, score)
-    return (choice.if_sure() if isinstance(task, PairTask) else choice).winner
+    return select(encoders, score, confidence=task.confidence).winner
 
 
 def _note_rows(examples: Examples, log: Log) -> None:
@@ -189,7 +188,7 @@ def _note_choice(selected: Selected, task: Task, log: Log) -> dict[str, float]:
     for metric, scores in zip(choice.tried, choice.scores, strict=True):
         log.note("Tried", f"{scores.value:6.3f}  {metric.name}")
     found = {"plain": choice.scores[0].value, "chosen": choice.nested_value()}
-    if isinstance(task, PairTask) and not choice.position:  # whatever a less wary rule would try
+    if task.confidence and not choice.position:  # whatever a less wary rule would try
         found["chosen"] = found["plain"]
     log.note("Chosen", choice.winner.name)
     if selected.estimate is not None:

@@ -61,7 +61,7 @@ class _Fit(NamedTuple):
 
 
 @dataclass
-class Estimator:
+class EstimateFitter:
     """Fits estimates to one problem, and keeps what they share."""
 
     problem: Problem
@@ -105,9 +105,8 @@ class Estimator:
         for term, fit, factors in zip(terms, fits, shares * calibration.slopes[0], strict=True):
             if factors.any():
                 whole = fit.whole or self._whole(term, most, fit.ridge)
-                coefficients = whole.coefficients * (fit.scale * factors).astype(
-                    whole.anchors.dtype
-                )
+                factors = (fit.scale * factors).astype(whole.anchors.dtype)
+                coefficients = whole.coefficients * factors
                 kept_terms.append(replace(whole, coefficients=coefficients).accurate())
                 parts.append(term.name)
         fitted = EstimateMap(kept_terms, calibration.intercepts, self.task.link, None, _SHARPNESS)
@@ -140,9 +139,7 @@ class Estimator:
     ) -> KernelRidge:
         X = self.problem.X[rows]
         ramps = Ramps.over_quantiles(X, _RAMPS_EACH, _RAMPS_IN_ALL) if term.has_ramps else None
-        projection = (
-            np.ascontiguousarray(view.components.T) if isinstance(view, LinearMap) else None
-        )
+        projection = view.components.T.copy() if isinstance(view, LinearMap) else None
         unfitted = unfitted_term(X, term.kernel, ramps, projection)
         return KernelRidge(unfitted, self.task, rows, n_held, is_open)
 
@@ -188,11 +185,9 @@ class Estimator:
 
     def _shares(self, fits: list[_Fit], rows: Array) -> Array:
         """Each fit's share of each output. Classes share alike."""
-        guesses, weights, t = (
-            self._guesses(fits, rows),
-            self.task.capped_weights,
-            self.task.n_outputs,
-        )
+        guesses = self._guesses(fits, rows)
+        weights = self.task.capped_weights
+        t = self.task.n_outputs
         truth = self.task.matrix(rows) - self.task.mean(weights)
         blocks = [slice(None)] if self.task.n_classes else [slice(j, j + 1) for j in range(t)]
         shares = np.empty((t, len(fits)))

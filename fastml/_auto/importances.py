@@ -34,9 +34,8 @@ def _shares(fitted: Map, X: Rows, sources: Array) -> Array:
         case GuidedMap(view=view, estimate=estimate, weight=weight):
             effects = _shares(view, X, sources)
             if weight:
-                some = X[
-                    : int(np.clip(_CELLS_FOR_GRADIENTS // X.shape[1], 10, _ROWS_FOR_GRADIENTS))
-                ]
+                n_rows = np.clip(_CELLS_FOR_GRADIENTS // X.shape[1], 10, _ROWS_FOR_GRADIENTS)
+                some = X[:n_rows]
                 size = weight**2 * estimate.transform(X[:_ROWS_FOR_GRADIENTS]).var(axis=0).sum()
                 effects = effects + size * _normalized(_estimate_effects(estimate, some, sources))
         case IdentityMap() | FoldedMap():

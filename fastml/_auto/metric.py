@@ -9,8 +9,7 @@ from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._auto.default import N_STEPS, DefaultFit, Settings, fit_default
-from fastml._auto.summary import Log, Summary, counted
+from fastml._auto.default import N_STEPS, DefaultFit, DefaultSettings, fit_default
 from fastml._columns.blocks import Levels
 from fastml._columns.dates import ORDERS
 from fastml._columns.declared import COLUMN_TYPES, Declared
@@ -29,6 +28,7 @@ from fastml._maps import anchor  # noqa: F401  # a stored model's map may be of 
 from fastml._maps.composite import EncodedMap
 from fastml._maps.map import Map
 from fastml._maps.stored import expect_part
+from fastml._summary import Log, Summarized, Summary, counted
 from fastml._supervision.pairs import PairTask
 from fastml._supervision.reading import SPLITTER, holds_amounts, read_targets, with_splitting
 from fastml._supervision.targets import Classes, Targets
@@ -38,7 +38,7 @@ from fastml.base import Transformer
 _MOST_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**24, 20_000, 100_000
 
 
-class AutoMetric(Transformer):
+class AutoMetric(Summarized, Transformer):
     """The best metric that fastml can learn with no settings. It may improve in any release.
 
     It takes arrays, CSR matrices and data frames as they are: with text, categories, booleans,
@@ -127,7 +127,6 @@ class AutoMetric(Transformer):
     verbose: bool | int
     random_state: Seed
     _reader_: Reader
-    _summary_: Summary
 
     def __init__(
         self,
@@ -198,17 +197,6 @@ class AutoMetric(Transformer):
         """
         fit_metric(self, X, y, sample_weight, groups)
         return self
-
-    def summary(self) -> Summary:
-        """Tell what the fit read, left out, tried and chose, with the held-out scores.
-
-        Returns
-        -------
-        Summary
-            It prints as text, and shows as a table in a notebook.
-        """
-        check_is_fitted(self)
-        return Summary([list(line) for line in self._summary_.lines])
 
     def explain(self, X: Table, Y: Table) -> Array:
         """Find each column's share of the distance from row i of X to row i of Y.
@@ -312,7 +300,7 @@ def fit_metric(
         for topic, text in described(reader, notes, metric._names):
             log.note(topic, text)
         log.note("Target", _described(task))
-        settings = Settings(metric.n_components, generalize, seed)
+        settings = DefaultSettings(metric.n_components, generalize, seed)
         found = fit_default(rows, reader.categories, task, settings, log, twins)
         metric._reader_, metric._map_, metric._summary_ = reader, found.map, log.summary
         metric.target_, metric.validation_scores_ = task.target, found.scores

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._auto.axes import leading_axes
 from fastml._core import cholesky
 from fastml._data.products import embed
+from fastml._linear.axes import leading_axes
 from fastml._maps.estimate import KernelSum, similarities
 from fastml._maps.ramps import Ramps
 from fastml._maps.similarity import DistancesToRows

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fastml._auto.estimate import Estimate, Estimator
-from fastml._auto.summary import Log
-from fastml._auto.trials import ESTIMATE_WEIGHTS, Metric, Selected, Trials, beside
+from fastml._auto.estimate import Estimate, EstimateFitter
+from fastml._auto.trials import ESTIMATE_WEIGHTS, Metric, MetricTrials, Selected, beside
 from fastml._auto.views import CANDIDATES
 from fastml._auto.views.feature_machine import MOST_OUTPUTS
 from fastml._auto.views.view import Problem, View, plain_view
 from fastml._select.choice import select
 from fastml._select.scores import is_clear_gain
+from fastml._summary import Log
 from fastml._supervision.pairs import PairTask
 from fastml._supervision.targets import Targets
 from fastml._supervision.voting import vote
@@ -24,9 +24,9 @@ def select_metric(
     problem: Problem, n_components: int | None, has_twins: bool, log: Log
 ) -> Selected:
     """Learn every view that suits, and any estimate, and keep what held-out rows favour."""
-    plain, trials = plain_view(problem), Trials(problem, None)
+    plain, trials = plain_view(problem), MetricTrials(problem, None)
     if not plain.splits:
-        return Trials(problem, n_components).selected(Metric(plain), None)
+        return MetricTrials(problem, n_components).selected(Metric(plain), None)
     learned = _learned_views(plain, trials, log)
     # A query finds its twins, or a word that no pair holds, by the plain metric. A learned view
     # may have lost them.
@@ -46,12 +46,12 @@ def select_metric(
     log.step("choice")
     if n_components is not None:
         trials.reduce_to(n_components)
-    choice = select(metrics, trials.score)
-    choice = choice.at_its_best().if_sure() if is_pairs else choice
+    confidence = problem.task.confidence
+    choice = select(metrics, trials.score, equally_safe=is_pairs, confidence=confidence)
     return trials.selected(choice.winner, choice)
 
 
-def _learned_views(plain: View, trials: Trials, log: Log) -> list[View]:
+def _learned_views(plain: View, trials: MetricTrials, log: Log) -> list[View]:
     """Each candidate's, unless it is slow and a sketch of it promises nothing."""
     problem, views = trials.problem, list[View]()
     for candidate in log.steps([each for each in CANDIDATES if each.suits(problem)], "views"):
@@ -61,7 +61,7 @@ def _learned_views(plain: View, trials: Trials, log: Log) -> list[View]:
     return views
 
 
-def _promises(sketch: View, others: list[View], trials: Trials) -> bool:
+def _promises(sketch: View, others: list[View], trials: MetricTrials) -> bool:
     """Where the estimate sees most rows it will do most of the work, so a sketch must lead."""
     own = trials.score(Metric(sketch))
     best = max((trials.score(Metric(view)) for view in others), key=lambda each: each.value)
@@ -81,7 +81,9 @@ def _unjudged_share(task: Targets) -> float:
     return float(np.mean(np.bincount(classes)[task.values] == 1))
 
 
-def _estimate(views: list[View], best: Metric, trials: Trials) -> tuple[Estimate | None, bool]:
+def _estimate(
+    views: list[View], best: Metric, trials: MetricTrials
+) -> tuple[Estimate | None, bool]:
     """The estimate, and whether it may join the metric as well as the prediction.
 
     Of many rows only some are anchors, and placing them all is slow. So a trial must show that it
@@ -89,17 +91,17 @@ def _estimate(views: list[View], best: Metric, trials: Trials) -> tuple[Estimate
     """
     if _unjudged_share(trials.problem.task) > _MOST_UNJUDGED:
         return None, False
-    estimator, task = Estimator(trials.problem), trials.problem.task
-    terms, held, tried = estimator.terms(views), estimator.held, estimator.tried
+    fitter, task = EstimateFitter(trials.problem), trials.problem.task
+    terms, held, tried = fitter.terms(views), fitter.held, fitter.tried
     if len(task) <= _ALWAYS_ESTIMATED:
-        return estimator.fit(terms), True
+        return fitter.fit(terms), True
     near = task.neighbors(trials.placements(best), _VOTERS + 1)
     votes = vote(near, _VOTERS, "linear", task.n_classes)
-    voted, guessed = votes[: len(tried)], estimator.trial_guesses(terms[:1])
+    voted, guessed = votes[: len(tried)], fitter.trial_guesses(terms[:1])
     by_vote = task.judge(voted, tried)
     if _FAR_BEHIND * task.search_weight > max(by_vote.merit - task.judge(guessed, tried).merit, 0):
-        return estimator.fit(terms), True
+        return fitter.fit(terms), True
     if not task.judge((voted + guessed) / 2, tried).beats(by_vote):
         return None, False
-    estimate = estimator.fit(terms)
+    estimate = fitter.fit(terms)
     return estimate, task.judge(estimate.of(held), held).beats(task.judge(votes, held))

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._auto.axes import leading_axes, mixed_axes
 from fastml._auto.estimate import Estimate
 from fastml._auto.views.view import PLAIN, Problem, View
 from fastml._auto.views.whitened import FEWEST_FOR_COSINE
+from fastml._linear.axes import leading_axes, mixed_axes
 from fastml._linear.scatter import leading
 from fastml._maps.chained import ChainedMap
 from fastml._maps.composite import StackedMap
@@ -75,7 +75,7 @@ def _centred(view: Map, points: Array) -> StackedMap:
 
 
 @dataclass
-class Trials:
+class MetricTrials:
     """Places the rows under each candidate as they would be, had it not seen the held ones."""
 
     problem: Problem

@@ -91,10 +91,8 @@ def labelled(
 
 def features(sheet: Sheet, options: Namespace, model: Any, targets: Sequence[str] = ()) -> Table:
     """The columns that the model was fitted to: by name, or in order if either has no names."""
-    known, types = (
-        list(getattr(model, "feature_names_in_", [])),
-        data.declared_types(sheet, options),
-    )
+    known = list(getattr(model, "feature_names_in_", []))
+    types = data.declared_types(sheet, options)
     reader = _reader(model) or Reader(model.n_features_in_, [])
     needed = np.unique(reader.sources).tolist()
     names = _names(sheet, options, model, {*sheet.targets, *targets, sheet.group}, types)

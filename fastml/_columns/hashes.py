@@ -7,15 +7,17 @@ import numpy as np
 
 from fastml._typing import Array
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN, LAST_SHIFT = 0x9E3779B97F4A7C15, 31
+ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)  # each has a shift and a factor
+MANTISSA_BITS = 32
 
 
 def mixed(first: Array, second: Array | int) -> Array:
     """Of two integers, by SplitMix64's finalizer."""
-    bits = first.astype(np.uint64) * _GOLDEN + np.asarray(second).astype(np.uint64)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (bits ^ (bits >> np.uint64(31))).view(np.int64)
+    bits = first.astype(np.uint64) * np.uint64(GOLDEN) + np.asarray(second).astype(np.uint64)
+    for shift, factor in ROUNDS:
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return (bits ^ (bits >> np.uint64(LAST_SHIFT))).view(np.int64)
 
 
 def hashed_texts(texts: Sequence[str]) -> Array:
@@ -27,5 +29,5 @@ def hashed_texts(texts: Sequence[str]) -> Array:
 def hashed_rows(values: Array) -> Array:
     """Of each row of floats, without the last digits, which a file may have rounded."""
     fractions, exponents = np.frexp(np.nan_to_num(values, nan=np.pi))
-    cells = mixed(np.round(fractions * 2**32).astype(np.int64), exponents)
+    cells = mixed(np.round(fractions * 2**MANTISSA_BITS).astype(np.int64), exponents)
     return mixed(cells, np.arange(values.shape[1])).sum(axis=1)

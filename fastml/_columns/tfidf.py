@@ -71,10 +71,8 @@ class Vocabulary(Stored, tag="vocabulary", fields=("keys", "idf")):
         words = _counted(tokens.words.rows, word_numbers, (n_cells, len(word_keys)))
         words.data *= self.idf[word_places[words.indices]]
         scales = _scale_rows(words)
-        pairs, ngrams = (
-            self._weighed(tokens.pairs, n_cells),
-            self._weighed(tokens.ngrams, len(word_keys)),
-        )
+        pairs = self._weighed(tokens.pairs, n_cells)
+        ngrams = self._weighed(tokens.ngrams, len(word_keys))
         pairs.data *= np.repeat(_PAIRS * scales, np.diff(pairs.indptr))
         _scale_rows(ngrams)
         themselves = _counted(np.arange(len(word_keys)), word_places, ngrams.shape)

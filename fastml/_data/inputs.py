@@ -34,7 +34,7 @@ def check_structure(X: Table) -> None:
             raise ValueError(f"X is a malformed sparse matrix: {error}.") from error
 
 
-def column_names(X: Table) -> list[str]:
+def feature_names(X: Table) -> list[str]:
     """A data frame's names, if all are strings. scikit-learn 1.6 misses those of polars 2."""
     names = list(getattr(X, "columns", []))
     return names if all(isinstance(name, str) for name in names) else []

@@ -33,6 +33,16 @@ def dense(X: Rows) -> Array:
     return X.toarray() if sparse.issparse(X) else X
 
 
+def irregular_direction(d: int) -> Array:
+    """A fixed vector with no simple ratios among its entries, so that unequal rows seldom tie."""
+    return np.sin(np.arange(1.0, d + 1) ** 2)
+
+
+def with_canonical_signs(axes: Array) -> Array:
+    """Axes (d, k) whose signs are not rounding's choice, which would differ between machines."""
+    return axes * np.where(irregular_direction(len(axes)) @ axes < 0, -1, 1)
+
+
 def column_range(X: Rows) -> tuple[Array, Array]:
     """Each column's least and greatest value, in float64."""
     low = high = X

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import type_of_target
 
-from fastml._data.checks import as_floats, check_values
+from fastml._data.checks import as_floats, check_values, without_tensors
 from fastml._data.training import TrainingSet
 from fastml._data.tuples import Tuples
 from fastml._data.turns import check_array
@@ -94,7 +94,8 @@ def read_supervision(
 
 def as_column(values: Any, warn: bool = False) -> Array:
     """A flat array. pandas' nullable integers and booleans stay so: scikit-learn makes floats."""
-    return column_or_1d(np.asarray(values) if hasattr(values, "isna") else values, warn=warn)
+    values = np.asarray(values) if hasattr(values, "isna") else without_tensors(values)
+    return column_or_1d(values, warn=warn)
 
 
 def _column(y: Any, n_rows: int) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from fastml._data.scaling import column_range, squared_norms
+from fastml._data.scaling import column_range, irregular_direction, squared_norms
 from fastml._runtime.memory import pieces
 from fastml._typing import Array, Rows
 
@@ -79,7 +79,7 @@ def _projection(X: Rows) -> Array:
     """A number for each row, whose order survives shifting and scaling the columns."""
     least, greatest = column_range(X)
     half_range = greatest / 2 - least / 2
-    direction = np.sin(np.arange(1.0, X.shape[1] + 1) ** 2)  # no simple ratios, so no ties
+    direction = irregular_direction(X.shape[1])
     direction /= np.where(half_range > 1e-300, half_range, np.inf)
     # Not BLAS, whose rounding depends on a row's place: copies must get equal numbers.
     return X @ direction if sparse.issparse(X) else np.einsum("ij,j->i", X, direction)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastml._data.checks import without_tensors
 from fastml._runtime.memory import require_memory
 from fastml._typing import Array, Rows
 
@@ -21,7 +22,7 @@ def require_room(count: int, size: int, advice: str = "Take a sample of them.") 
 
 
 def _numbers(values: ArrayLike) -> Array:
-    array = np.asarray(values)
+    array = np.asarray(without_tensors(values))
     # A frame of pandas' nullable numbers comes as objects.
     return np.array(array.tolist()) if array.dtype == object else array
 

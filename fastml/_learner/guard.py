@@ -26,7 +26,7 @@ from fastml._supervision.targets import Classes
 from fastml._typing import Rows
 
 
-class Doubt(Enum):
+class Risk(Enum):
     """What a trial must show, for the paper's fit to be kept."""
 
     NONE = "no trial is needed"
@@ -87,11 +87,11 @@ class Guarded(Scaled):
 
     def _checked(self, kept: Any, fitted: Map, X: Rows, y: Any, survey: Survey) -> tuple[Any, Map]:
         """A copy's fit and its map if they are safe, and else better ones."""
-        doubt = kept._doubt(fitted, X, y, survey)
-        if doubt is Doubt.NONE:
+        risk = kept._risk(fitted, X, y, survey)
+        if risk is Risk.NONE:
             return kept, fitted
         trials = Trials.of(self, X, y)
-        if not trials.splits or trials.clears_floor(kept.adjustments_, doubt is Doubt.STRONG):
+        if not trials.splits or trials.clears_floor(kept.adjustments_, risk is Risk.STRONG):
             return kept, fitted
         for path in self._remedies(trials):
             trials.follow(path)
@@ -99,22 +99,22 @@ class Guarded(Scaled):
             return kept, fitted
         return self._refit(X, y, trials.best(), trials.plain)
 
-    def _doubt(self, fitted: Map, X: Rows, y: Any, survey: Survey) -> Doubt:
+    def _risk(self, fitted: Map, X: Rows, y: Any, survey: Survey) -> Risk:
         """What the fit's own rows say."""
         if not isinstance(y, Labels):
-            return Doubt.SOME
+            return Risk.SOME
         codes = y.codes[y.weights > 0]
         if can_memorize(codes, self._width(X)):
-            return Doubt.SOME
+            return Risk.SOME
         agreement = self._agreement(fitted, survey, y)
         if (agreement.shows_twins or agreement.is_blind) and self._has_twins(survey, y):
-            return Doubt.SOME  # a trial holds them out together
+            return Risk.SOME  # a trial holds them out together
         if agreement.shows_twins:
-            return Doubt.STRONG
+            return Risk.STRONG
         is_rigid = isinstance(fitted, LinearMap) and not is_wide(len(codes), X.shape[1])
         if not agreement.is_suspect(self._freedom(fitted) / len(codes), is_rigid):
-            return Doubt.NONE
-        return Doubt.STRONG if agreement.is_noisy() else Doubt.SOME
+            return Risk.NONE
+        return Risk.STRONG if agreement.is_noisy() else Risk.SOME
 
     def _has_twins(self, survey: Survey, y: Labels) -> bool:
         if not self._reads_features():

@@ -24,6 +24,11 @@ def draw_seed(random_state: Seed) -> int:
     return 0 if random_state is None else int(check_random_state(random_state).randint(2**31 - 1))
 
 
+def random_state_of(random_state: Seed) -> np.random.RandomState:
+    """The same for a generator."""
+    return check_random_state(0 if random_state is None else random_state)
+
+
 def arrange(
     X: Rows, y: Labels, most: int | None, n_neighbors: int, random_state: Seed
 ) -> tuple[TrainingSet, Population | None]:

@@ -74,12 +74,6 @@ class Scaled(Learner):
         raw, scaled = (Votes.of(codes, each.transform(X), queries).share for each in scalers)
         return not leads(raw, scaled, _SLIGHT_LEAD) if differ else leads(scaled, raw, _SLIGHT_LEAD)
 
-    def _with(self, **parameters: Any) -> Self:
-        """A shallow copy, fitted state and all, with some other parameters."""
-        other = object.__new__(type(self))
-        other.__dict__.update(vars(self) | parameters)
-        return other
-
     def _take_fit_of(self, other: Learner) -> None:
         """Replace the fitted attributes with a copy's."""
         own = {name: value for name, value in vars(self).items() if not is_fitted_name(name)}

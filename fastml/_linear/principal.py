@@ -8,7 +8,14 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from fastml._data.products import embed
-from fastml._data.scaling import column_moments, dense, power_of_two, scale_columns, squared_norms
+from fastml._data.scaling import (
+    column_moments,
+    dense,
+    power_of_two,
+    scale_columns,
+    squared_norms,
+    with_canonical_signs,
+)
 from fastml._linear.coordinates import Coordinates
 from fastml._linear.scatter import leading, scatter
 from fastml._maps.cosine import CosineMap, to_unit_length
@@ -112,8 +119,7 @@ class Principal:
             axes = Coordinates.of_span(scaled, np.ones(d)).to_components(np.eye(n)).T
         else:
             axes = randomized_svd(scaled, min(k, rank), n_iter=2, random_state=seed)[2].T
-        # The sign of an axis is rounding's choice, and would otherwise differ between machines.
-        axes = axes * np.where(np.sin(np.arange(1, d + 1) ** 2) @ axes < 0, -1, 1)
+        axes = with_canonical_signs(axes)
         if not rotated:
             return cls(mean, factors, None, np.ascontiguousarray(leading(axes, k)))
         square = narrow and n_components is None

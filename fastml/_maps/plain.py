@@ -24,9 +24,8 @@ def plain_scaler(X: Rows, standardize: bool, n_axes: int) -> Scaler:
         return scaler
     scaled = scale_columns(X.astype(np.float64), scaler.factors)
     centred = scaled if sparse.issparse(scaled) else scaled - scaled.mean(axis=0)
-    axes = randomized_svd(centred, min(n_axes, n), n_iter=0 if n_axes >= n else 4, random_state=0)[
-        2
-    ]
+    n_iter = 0 if n_axes >= n else 4
+    axes = randomized_svd(centred, min(n_axes, n), n_iter=n_iter, random_state=0)[2]
     return replace(scaler, mixing=np.pad(axes, ((0, n_axes - len(axes)), (0, 0))).T.copy())
 
 

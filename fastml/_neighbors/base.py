@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._auto.metric import AutoMetric
-from fastml._auto.summary import Summary, counted
 from fastml._columns.declared import COLUMN_TYPES
 from fastml._data.blocks import lazily
 from fastml._data.parameters import AUTO, BOOLEAN, COUNT, NONE, SIZE, Rule, one_of
@@ -27,6 +25,7 @@ from fastml._neighbors.rows import Batch
 from fastml._neighbors.searches import Searches, check_size
 from fastml._neighbors.votes import WEIGHTINGS, FixedVote, SoftVote, Vote
 from fastml._runtime.threads import threads
+from fastml._summary import Summary, counted
 from fastml._supervision.reading import SPLITTER, with_splitting
 from fastml._supervision.targets import Targets
 from fastml._typing import Array, Seed, Table
@@ -274,8 +273,7 @@ class NeighborsEstimator(Searches):
             yield "a query with several copies or near copies among the rows leans to their answer"
 
     def _check_state(self) -> None:
-        learner = self.learner_
-        learner = learner.estimator if isinstance(learner, FrozenEstimator) else learner
+        learner = learners.unfrozen(self.learner_)
         learner._check_loaded()
         first, width, n_classes = self._batches_[0], learner._map_.n_outputs, self._n_classes
         if self._plain_ is not None:

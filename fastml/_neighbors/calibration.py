@@ -55,7 +55,7 @@ def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int
     task, units = held.task, held.units
     typical, prior = float(np.median(task.weights)), task.mean(task.weights)
     vote = SoftVote(1.0, prior, 1e-9 * typical, distinct=size is None)
-    vote.doubt = max(0.1 / len(task), 1e-6)  # n rows cannot prove an error much rarer
+    vote.smoothing = max(0.1 / len(task), 1e-6)  # n rows cannot prove an error much rarer
     vote.classes = np.arange(task.n_classes) if task.n_classes else None
     if units is not None:
         vote.prior, vote.units = units.shift + units.scale * prior, np.array(units[:2])
@@ -63,19 +63,19 @@ def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int
     if not held.placements:
         return vote, size or 1
     for depth in [size] if size else [_USUAL_SIZE, _SIZES[-1]]:  # a deep search is slow
-        poll = _Poll(held, int(min(depth, len(task) - 1)))
+        tuner = _VoteTuner(held, int(min(depth, len(task) - 1)))
         sizes = np.array([size]) if size else _SIZES
         prior_weights = np.array([1e-9]) if size else _PRIOR_WEIGHTS[held.were_seen :]
-        vote.sharpness, vote.prior_weight, found, guesses = poll.best(
+        vote.sharpness, vote.prior_weight, found, guesses = tuner.best(
             sizes, typical * prior_weights
         )
         if held.estimates is not None and not size:
-            vote.estimate_share, guesses = poll.blended(guesses, held.estimates)
+            vote.estimate_share, guesses = tuner.blended(guesses, held.estimates)
         if found < depth or vote.estimate_share > 0.5:
             break
     if held.has_twins and not size:
         vote.copy_weight = _TWIN_WEIGHT * typical
-        vote.copy_radius, vote.copy_falloff = poll.twin_trust(guesses, vote.copy_weight)
+        vote.copy_radius, vote.copy_falloff = tuner.twin_trust(guesses, vote.copy_weight)
     return vote, size or found
 
 
@@ -95,7 +95,7 @@ def _fixed_size(held: HeldOut, weighting: str) -> int:
 
 
 @dataclass
-class _Poll:
+class _VoteTuner:
     """The held rows' neighbours. A guess is the chance of a row's own class, or a few values."""
 
     held: HeldOut

@@ -229,13 +229,13 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
 
     def _probabilities(self, X: Table | None) -> Iterator[Array]:
         for shares in self._votes(X):
-            factors, doubt = self._class_factors_, self._vote_.doubt
+            factors, smoothing = self._class_factors_, self._vote_.smoothing
             weighted = shares if factors is None else shares * factors.astype(shares.dtype)
             if self._n_classes:
                 totals = weighted.sum(axis=1, keepdims=True)
             else:  # each flag is a class against its absence
                 totals = weighted + (1 - shares).clip(0)
-            yield weighted * ((1 - doubt) / totals) + doubt / (self._n_classes or 2)
+            yield weighted * ((1 - smoothing) / totals) + smoothing / (self._n_classes or 2)
 
     def predict_proba(self, X: Table | None) -> Array:
         """Find each class's probability: with explicit settings, its share of the vote.

@@ -4,19 +4,18 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.frozen import FrozenEstimator
 
 from fastml._columns.reader import plain_matrix
 from fastml._data.columns import as_frame, as_table, is_numeric
 from fastml._maps.shares import distance_shares
+from fastml._neighbors.learners import unfrozen
 from fastml._typing import Array, Rows, Table
 from fastml.base import Learner
 
 
 def explained(model: Any, X: Table, Y: Table) -> Array:
     """Each input column's share of the distance from row i of X to row i of Y."""
-    learner = model.learner_
-    learner = learner.estimator if isinstance(learner, FrozenEstimator) else learner
+    learner = unfrozen(model.learner_)
     if isinstance(learner, Learner):
         return learner._explain(learner._rows_to_explain(X), learner._rows_to_explain(Y))
     tables = as_table(X), as_table(Y)

@@ -67,10 +67,8 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
     if estimate is None or batch.estimates is None:
         return Fitted(batch, held)
     is_left_out = np.isin(examples.position, estimate.rows)
-    rows, places = (
-        sample[is_left_out],
-        np.searchsorted(estimate.rows, examples.position[is_left_out]),
-    )
+    rows = sample[is_left_out]
+    places = np.searchsorted(estimate.rows, examples.position[is_left_out])
     batch.estimates[rows] = estimate.left_out[places]
     if (columns := selected.left_out_columns) is None:
         return Fitted(batch, held)
@@ -123,10 +121,8 @@ def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> 
         near = twins.Neighborhoods(rows[origin])
         if (originals := twins.jittered_originals(near, examples.task.strata)) is not None:
             examples = examples.merged_into(originals)
-            origin, batch.groups = (
-                examples.origin,
-                np.unique(examples.copies, return_inverse=True)[1],
-            )
+            origin = examples.origin
+            batch.groups = np.unique(examples.copies, return_inverse=True)[1]
     points = batch.points[origin]
     task = examples.task
     splits = task.splits(0, enough=0)

@@ -4,8 +4,8 @@ import os
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
 
+from fastml._neighbors.learners import unfrozen
 from fastml._neighbors.votes import NEAREST_FEW, TRUST_IN_MODEL, FixedVote, SoftVote
 from fastml._onnx import maps
 from fastml._onnx.graph import ROUNDING, TOLERANCE, Graph, Output, Tensor, write
@@ -32,8 +32,7 @@ class _Near(NamedTuple):
 
 def export(model: Any, path: str | os.PathLike[str], float64: bool) -> None:
     """Write a classifier's or a regressor's whole prediction."""
-    learner = model.learner_
-    learner = learner.estimator if isinstance(learner, FrozenEstimator) else learner
+    learner = unfrozen(model.learner_)
     if not isinstance(learner, Transformer):
         raise ValueError(
             f"This model's learner is a {type(learner).__name__}, which has no ONNX graph. Only "
@@ -63,10 +62,10 @@ def _is_blurred(values: Array) -> bool:
 
 
 def _classes(model: Any, shares: Tensor) -> dict[str, Output]:
-    factors, doubt, n_classes = model._class_factors_, model._vote_.doubt, model._n_classes
+    factors, smoothing, n_classes = model._class_factors_, model._vote_.smoothing, model._n_classes
     weighted = shares if factors is None else shares * factors
     totals = weighted.row_sums() if n_classes else weighted + (1 - shares).op("Max", 0)
-    probabilities = weighted / totals * (1 - doubt) + doubt / (n_classes or 2)
+    probabilities = weighted / totals * (1 - smoothing) + smoothing / (n_classes or 2)
     if n_classes:
         labels = _as_tensor_labels(model.classes_)
         winners = probabilities.op("ArgMax", axis=1, keepdims=0).rows_of(labels, labels.dtype)

@@ -43,6 +43,11 @@ def is_learner(value: Any) -> bool:
     return innermost(value) is not None or hasattr(value, "transform")
 
 
+def unfrozen(learner: Any) -> Any:
+    """What a FrozenEstimator holds; anything else as it is."""
+    return learner.estimator if isinstance(learner, FrozenEstimator) else learner
+
+
 def innermost(learner: Any, frozen: bool = True) -> Learner | None:
     """The fastml learner that gives the points, through pipelines and, if asked, frozen ones."""
     if isinstance(learner, FrozenEstimator) and frozen:

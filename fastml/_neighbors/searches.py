@@ -52,9 +52,7 @@ class Searches(Estimator):
 
     def _snapshot(self) -> Self:
         """The model as it is now, which rows that another thread adds will not change."""
-        model = object.__new__(type(self))
-        model.__dict__ = self.__dict__.copy()
-        return model
+        return self._with()
 
     def _search(self, kind: str) -> Search:
         return Search(self._batches_, kind, self._metric.index)

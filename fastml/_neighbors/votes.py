@@ -20,7 +20,7 @@ class Vote(Stored):
     """Gives class shares, or values (n, t)."""
 
     distinct = False  # whether copies of a row are one voter
-    doubt = 0.0  # the probability that is spread evenly over the classes
+    smoothing = 0.0  # the probability that is spread evenly over the classes
     estimate_share = 0.0
 
     @property
@@ -87,7 +87,7 @@ class SoftVote(
     estimate_share: float = 0.0
     copy_radius: float = 0.0  # rows this near are copies or twins of the query; 0 if none matter
     copy_weight: float = 1.0  # the weight of one copy
-    doubt: float = 1e-6
+    smoothing: float = 1e-6
     classes: Array | None = None  # the codes of the fitted classes, among those added since
     # For amounts, each (2, t): the estimate's shift and scale, and the range that it may not leave.
     units: Array | None = None
@@ -152,13 +152,11 @@ class SoftVote(
             if ranges is not None:
                 expect("vote's ranges", ranges, 2, n_inputs)
         BOOLEAN.check("distinct", self.distinct)
-        positive = self.sharpness, self.prior_weight, self.copy_weight, self.doubt, 1 - self.doubt
-        is_sound = all(
-            map(is_number, (*positive, self.estimate_share, self.copy_radius, self.copy_falloff))
-        )
+        positive = self.sharpness, self.prior_weight, self.copy_weight, self.smoothing
+        others = self.estimate_share, self.copy_radius, self.copy_falloff
         if not (
-            is_sound
-            and min(positive) > 0
+            all(map(is_number, (*positive, *others)))
+            and min(*positive, 1 - self.smoothing) > 0
             and 0 <= self.estimate_share <= 1
             and 0 <= self.copy_falloff <= 100
         ):

@@ -4,12 +4,11 @@ from functools import reduce
 
 import numpy as np
 
+from fastml._columns.calendar import FARTHEST, YEAR, calendar_labels, weekday_of
 from fastml._columns.dates import DAY
 from fastml._onnx.graph import Tensor, side_by_side
 from fastml._onnx.hashes import mixed
 
-_YEAR = 365.2425 * DAY
-_FARTHEST = 1e13  # seconds
 # Counted from a first of March, each leap day is the last of its year, and of its longer cycle.
 _MARCH_2000, _DAYS_IN_400_YEARS, _DAYS_IN_4_YEARS = 11_017, 146_097, 1461
 _DAYS_FROM_MARCH = np.arange("2003-03-01", "2004-03-01", dtype="M8[D]")
@@ -18,8 +17,8 @@ _DAYS_FROM_MARCH = np.arange("2003-03-01", "2004-03-01", dtype="M8[D]")
 def calendar_part(seconds: Tensor, part: str) -> Tensor:
     """A weekday's code, or a phase from 0 to 1 with its sine and cosine."""
     if part == "weekday":
-        return _weekday(seconds)
-    period = DAY if part == "time of day" else _YEAR
+        return weekday_of(seconds)
+    period = DAY if part == "time of day" else YEAR
     phase = seconds % period / period
     # Older runtimes have no float64 cosine. A known row's hash is upset by the last bit of a value
     # near 0, 1/2 or 1, so NumPy's own values are looked up at each twelfth of a turn.
@@ -31,22 +30,10 @@ def calendar_part(seconds: Tensor, part: str) -> Tensor:
 
 def calendar_tokens(seconds: Tensor) -> Tensor:
     """Each row's tokens, side by side."""
-    known = (seconds // 3600 * 3600).op("Clip", -_FARTHEST, _FARTHEST)
-    (month, day), weekday, hour = _month_and_day(known), _weekday(known), known % DAY // 3600
-    is_weekend = weekday > 4
+    known = (seconds // 3600 * 3600).op("Clip", -FARTHEST, FARTHEST)
+    month, day = _month_and_day(known)
     week = _month_and_day(known + 7 * DAY)[0].op("Equal", month).where(day // 7, 4)
-    labels = [
-        (weekday,),
-        (month,),
-        (day,),
-        (known // _YEAR, is_weekend),
-        (month, day),
-        (month, day, is_weekend),
-        (month, week, weekday),
-        (month, day // 7, weekday),
-        (hour, is_weekend),
-        (hour, weekday),
-    ]
+    labels = calendar_labels(known, month, day, week)
     numbers = (seconds.graph.constant(number, np.int64) for number in range(len(labels)))
     return side_by_side(
         [
@@ -56,13 +43,9 @@ def calendar_tokens(seconds: Tensor) -> Tensor:
     )
 
 
-def _weekday(seconds: Tensor) -> Tensor:
-    return (seconds // DAY + 3) % 7
-
-
 def _month_and_day(seconds: Tensor) -> tuple[Tensor, Tensor]:
     """Both counted from 0."""
-    days = (seconds.op("Clip", -_FARTHEST, _FARTHEST) // DAY - _MARCH_2000) % _DAYS_IN_400_YEARS
+    days = (seconds.op("Clip", -FARTHEST, FARTHEST) // DAY - _MARCH_2000) % _DAYS_IN_400_YEARS
     days = _within_a_quarter(days, _DAYS_IN_400_YEARS) % _DAYS_IN_4_YEARS
     places = _within_a_quarter(days, _DAYS_IN_4_YEARS).cast(np.int64)
     months = _DAYS_FROM_MARCH.astype("M8[M]")

@@ -4,27 +4,24 @@ from typing import Any
 
 import numpy as np
 
+from fastml._columns.hashes import GOLDEN, LAST_SHIFT, MANTISSA_BITS, ROUNDS
 from fastml._onnx.graph import Graph, Tensor
-
-# Stored models hold these hashes, so the constants are fixed for good.
-_GOLDEN, _LAST_SHIFT, _MANTISSA_BITS = 0x9E3779B97F4A7C15, 31, 32
-_ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)
 
 
 def mixed(first: Tensor, second: Any) -> Tensor:
     """Of two int64 tensors. Signed products wrap to the same bits as unsigned ones."""
     graph = first.graph
     second = second if isinstance(second, Tensor) else graph.constant(second, np.int64)
-    bits = first * _signed(graph, _GOLDEN) + second
-    for shift, factor in _ROUNDS:
+    bits = first * _signed(graph, GOLDEN) + second
+    for shift, factor in ROUNDS:
         bits = _folded(bits, shift) * _signed(graph, factor)
-    return _folded(bits, _LAST_SHIFT)
+    return _folded(bits, LAST_SHIFT)
 
 
 def hashed_rows(values: Tensor, width: int) -> Tensor:
     """Of each row of floats."""
     fractions, exponents = _frexp(values.is_present().where(values, np.pi))
-    mantissas = (fractions * 2**_MANTISSA_BITS).op("Round").cast(np.int64)
+    mantissas = (fractions * 2**MANTISSA_BITS).op("Round").cast(np.int64)
     cells = mixed(mixed(mantissas, exponents.cast(np.int64)), np.arange(width))
     # onnxruntime's ReduceSum would not wrap.
     return cells.op("CumSum", values.graph.constant(1, np.int64)).columns(width - 1)

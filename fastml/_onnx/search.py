@@ -34,9 +34,8 @@ def nearest(queries: Tensor, points: Array, k: int, distance: str) -> tuple[Tens
     candidates = rough.least(n_candidates)[1].least(n_candidates)[0]  # in the points' order
     gaps = stored.op("Gather", candidates) - queries.with_axis(1)
     lengths = (gaps * gaps).summed(axis=2).op("Sqrt")
-    lengths, places = _with_ties(lengths, k, lambda last: noise * (sizes.op("Sqrt") + last)).least(
-        k
-    )
+    lengths = _with_ties(lengths, k, lambda last: noise * (sizes.op("Sqrt") + last))
+    lengths, places = lengths.least(k)
     if distance == "fisher":  # onnxruntime's inverse functions are float32 only
         lengths = 4 * (lengths / 2).op("Min", 1).cast(np.float32).op("Asin").cast(graph.dtype)
     return lengths, candidates.op("GatherElements", places, axis=1)

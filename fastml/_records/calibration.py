@@ -34,7 +34,7 @@ class Scale(NamedTuple):
         return (evidence - self.pivot) * self.slope + self.pivot + self.shift
 
 
-class Verdicts(NamedTuple):
+class Calibration(NamedTuple):
     """A search's probabilities, and the way to those of any other pair."""
 
     scale: Scale
@@ -46,8 +46,8 @@ class Verdicts(NamedTuple):
         return special.expit(self.scale.of(evidence) + left[ends[:, 0]] + right[ends[:, 1]])
 
 
-def judge(tables: Tables, ends: Array, evidence: Array, fitted: Evidence) -> Verdicts:
-    """The verdicts on the distinct pairs that a search of every row met, given their evidence."""
+def calibrate(tables: Tables, ends: Array, evidence: Array, fitted: Evidence) -> Calibration:
+    """That of the distinct pairs that a search of every row met, given their evidence."""
     # Smaller tables hold fewer strangers who look alike, but may hold as many relatives. Until
     # their rivals say more, they earn half of the trust that chance would give them.
     caution = max(np.log(fitted.n_rows / max(tables.sizes)), 0) / 2
@@ -56,7 +56,7 @@ def judge(tables: Tables, ends: Array, evidence: Array, fitted: Evidence) -> Ver
     for _ in range(_ROUNDS):
         scale = _refitted(tables, ends, evidence, links.probabilities, fitted, prior)
         links = link(ends, scale.of(evidence), tables.sizes, tables.is_single, fitted.rates)
-    return Verdicts(scale, links)
+    return Calibration(scale, links)
 
 
 def _refitted(

@@ -1,17 +1,15 @@
 """Finding the same things in two tables, or twice in one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._auto.summary import Log, Summary, counted
 from fastml._columns.cells import Columns
 from fastml._columns.dates import ORDERS
 from fastml._columns.declared import COLUMN_TYPES, Declared
@@ -20,17 +18,21 @@ from fastml._data import columns
 from fastml._data.parameters import BOOLEAN, COUNT, NONE, SIZE, number, one_of
 from fastml._data.tuples import Pairs
 from fastml._estimator import Estimator
+from fastml._learner.sampling import random_state_of
 from fastml._maps.stored import expect_part
-from fastml._neighbors.thresholds import Thresholds, rate_rule
-from fastml._records.calibration import Verdicts, judge
-from fastml._records.encoding import WHOLE_ROW, Encoding
-from fastml._records.evidence import Evidence, Learned, learn, learn_within
+from fastml._records.arguments import SIDES, check_ends, checked_table, distinct_pairs
+from fastml._records.calibration import Calibration, calibrate
+from fastml._records.description import described
+from fastml._records.encoding import Encoding
+from fastml._records.evidence import Evidence, learn, learn_within
 from fastml._records.fields import find_fields
 from fastml._records.metric import RecordMetric
 from fastml._records.tables import Tables
 from fastml._runtime.memory import require_memory
 from fastml._runtime.notices import warn
 from fastml._runtime.threads import threads
+from fastml._select.thresholds import Thresholds, rate_rule
+from fastml._summary import Log, Summarized, Summary
 from fastml._typing import Array, Seed, Table
 
 _RIVALS = 10  # nearest rows, that bear on a pair's probability
@@ -38,7 +40,6 @@ _BYTES_A_PAIR = 200
 # The best F1 accepts a pair from half its own value up. Where nothing matches, that is nearly 0.
 _LEAST_FOR_F1 = 0.25
 _LEAST_NEAR = 0.25
-_SIDES = "left", "right"
 
 
 class Search(NamedTuple):
@@ -47,15 +48,15 @@ class Search(NamedTuple):
     tables: Tables
     numbers: Array  # of the distinct pairs, rising
     ranks: Array  # the better of each pair's places in its two rows' lists, from 0
-    verdicts: Verdicts
+    calibration: Calibration
 
     @property
     def chances(self) -> Array:
         """The pairs' probabilities."""
-        return self.verdicts.links.probabilities
+        return self.calibration.links.probabilities
 
 
-class RecordMatcher(Estimator):
+class RecordMatcher(Summarized, Estimator):
     """Learn from a few known pairs which records are the same thing, and find the rest.
 
     It compares every column by its spelling, words, codes and values, so it works on names that the
@@ -120,7 +121,6 @@ class RecordMatcher(Estimator):
     random_state: Seed
     _encoding_: Encoding
     _evidence_: list[Evidence]  # the first is for two tables, and the last for one
-    _summary_: Summary
 
     def __init__(
         self,
@@ -176,7 +176,7 @@ class RecordMatcher(Estimator):
         """
         with self._fitting(), Log(self.verbose, 2) as log:
             log.step("columns")
-            self._note_columns(_as_table("left", left))
+            self._note_columns(checked_table("left", left))
             declared = Declared.of(self._names, self.column_types)
             read = self._read(left, right)
             sizes = [len(notation.columns[0]) for notation in read]
@@ -184,7 +184,7 @@ class RecordMatcher(Estimator):
             fields, left_out = find_fields(read, declared, pairs.indices[pairs.similar])
             encoding, vectors = Encoding.of(fields, read)
             log.step("pairs")
-            rng = check_random_state(0 if self.random_state is None else self.random_state)
+            rng = random_state_of(self.random_state)
             learned = learn(Tables(vectors, sizes), pairs, encoding.weights, rng)
             if learned.near_share < _LEAST_NEAR:
                 warn(
@@ -194,14 +194,13 @@ class RecordMatcher(Estimator):
             self._evidence_ = [learned.evidence]
             if right is not None:
                 joined = Tables(vectors, [sum(sizes)])
-                shifted = Pairs(
-                    pairs.indices + np.array([0, sizes[0]]), pairs.similar, pairs.weights
-                )
-                self._evidence_ += [
-                    learn_within(joined, shifted, encoding.weights, learned.weights, rng)
-                ]
+                ends = pairs.indices + np.array([0, sizes[0]])
+                shifted = Pairs(ends, pairs.similar, pairs.weights)
+                within = learn_within(joined, shifted, encoding.weights, learned.weights, rng)
+                self._evidence_.append(within)
             self._encoding_ = replace(encoding, weights=learned.weights)
-            self._summary_ = Summary(list(self._described(sizes, pairs, left_out, learned)))
+            lines = described(self._names, sizes, pairs, left_out, encoding, learned)
+            self._summary_ = Summary(list(lines))
         return self
 
     def match(self, left: Table, right: Table | None = None, *, k: int = 5) -> Any:
@@ -271,23 +270,12 @@ class RecordMatcher(Estimator):
         chances, search = self._listed(left, right, indices)
         return chances >= self._least(search.chances)
 
-    def summary(self) -> Summary:
-        """Tell how the columns were read, which of them decide, and how held-out matches fared.
-
-        Returns
-        -------
-        Summary
-            It prints as text, and shows as a table in a notebook.
-        """
-        check_is_fitted(self)
-        return Summary([list(line) for line in self._summary_.lines])
-
     def _read(self, left: Table, right: Table | None) -> list[Notation]:
         """Each table's columns, in the order of the fit. One that is not compared may be absent."""
         is_fitted, read = hasattr(self, "_encoding_"), []
         needed = [f.position for f in self._encoding_.fields] if is_fitted else None
-        for side, X in zip(_SIDES, [left] if right is None else [left, right], strict=False):
-            own, names = Columns(_as_table(side, X)), self._names
+        for side, X in zip(SIDES, [left] if right is None else [left, right], strict=False):
+            own, names = Columns(checked_table(side, X)), self._names
             if hasattr(self, "feature_names_in_") and all(isinstance(n, str) for n in own.names):
                 place = {name: at for at, name in enumerate(own.names)}
                 wanted = names if needed is None else [names[at] for at in needed]
@@ -303,6 +291,9 @@ class RecordMatcher(Estimator):
                 raise ValueError(f"{side} has {len(own)} columns, but {len(names)} are expected.")
             read.append(Notation([own[at] for at in order], self.decimal, self.date_order))
         return read
+
+    def _evidence_for(self, tables: Tables) -> Evidence:
+        return self._evidence_[-1 if tables.is_single else 0]
 
     def _search(self, left: Table, right: Table | None, k: int = _RIVALS) -> Search:
         check_is_fitted(self)
@@ -323,18 +314,17 @@ class RecordMatcher(Estimator):
             order = np.argsort(rank := np.concatenate(ranks), kind="stable")
             distinct, first = np.unique(np.concatenate(numbers)[order], return_index=True)
             ends = tables.pairs(distinct)
-            evidence = self._evidence_[-tables.is_single]
-            verdicts = judge(tables, ends, evidence.of(tables, ends), evidence)
-        return Search(tables, distinct, rank[order[first]], verdicts)
+            evidence = self._evidence_for(tables)
+            calibration = calibrate(tables, ends, evidence.of(tables, ends), evidence)
+        return Search(tables, distinct, rank[order[first]], calibration)
 
     def _listed(self, left: Table, right: Table | None, indices: ArrayLike) -> tuple[Array, Search]:
         ends = Pairs(indices, np.ones(np.shape(indices)[:1])).indices
-        _check_ends(
-            ends, [_as_table("A table", X).shape[0] for X in (left, right) if X is not None]
-        )
+        given = (checked_table("A table", X) for X in (left, right) if X is not None)
+        check_ends(ends, [table.shape[0] for table in given])
         with threads(self.n_threads):
-            tables, searched, _, verdicts = search = self._search(left, right)
-            chances = verdicts.of_others(ends, self._evidence_[-tables.is_single].of(tables, ends))
+            tables, searched, _, calibration = search = self._search(left, right)
+            chances = calibration.of_others(ends, self._evidence_for(tables).of(tables, ends))
         is_met = np.isin(numbers := tables.numbers(ends), searched)
         chances[is_met] = search.chances[np.searchsorted(searched, numbers[is_met])]
         if tables.is_single:
@@ -352,77 +342,8 @@ class RecordMatcher(Estimator):
             return max(-cuts.best_f(), _LEAST_FOR_F1)
         return -cuts.keeping(*self.threshold)
 
-    def _described(
-        self, sizes: list[int], pairs: Pairs, left_out: dict[int, str], learned: Learned
-    ) -> Iterator[list[str]]:
-        rows = " and ".join(f"{size:,}" for size in sizes)
-        yield ["Read", f"{rows} rows of {counted(self.n_features_in_, 'column')}"]
-        yield ["Known", f"{counted(len(pairs), 'pair')}, of which {pairs.similar.sum():,} match"]
-        for at, reason in left_out.items():
-            yield ["Left out", f"{self._names[at]!r}: {reason}"]
-        names = {
-            f.position: f"{self._names[f.position]!r} ({f.type})" for f in self._encoding_.fields
-        }
-        names[WHOLE_ROW] = "all the text together"
-        views = self._encoding_.views
-        positions = np.array([view.position for view in views])
-        shares = {at: learned.shares[positions == at].sum() for at in dict.fromkeys(positions)}
-        for at in sorted(shares, key=lambda at: -shares[at]):
-            best = views[np.argmax(np.where(positions == at, learned.shares, -1))]
-            how = f", most by {_WAYS.get(best.kind, 'nearness')}" * bool(shares[at] >= 0.005)
-            yield ["Decides", f"{shares[at]:4.0%} {names[at]}{how}"]
-        if not np.isnan(learned.first_share):
-            yield ["Held out", f"{learned.first_share:.1%} of the matches came before every rival"]
-
     def _check_state(self) -> None:
         expect_part("encoding", self._encoding_, Encoding, self.n_features_in_)
         for evidence in (self._evidence_[0], self._evidence_[-1]):
             expect_part("evidence", evidence, Evidence, len(self._encoding_.views))
         expect_part("summary", self._summary_, Summary, 0)
-
-
-_WAYS = {
-    "spelling": "spelling",
-    "words": "words",
-    "codes": "words with digits",
-    "whole": "equal cells",
-    "value": "equal values",
-    "digits": "digits",
-}
-
-
-def _as_table(name: str, X: Table) -> Any:
-    if sparse.issparse(X) or X is None:
-        raise TypeError(f"{name} must be a data frame or an array, not {type(X).__name__}.")
-    if 0 in getattr(X, "shape", ()):
-        raise ValueError(f"{name} is empty: its shape is {X.shape}.")
-    return columns.as_table(X)
-
-
-def _check_ends(ends: Array, sizes: Sequence[int]) -> None:
-    for at, side in np.argwhere(ends >= [sizes[0], sizes[-1]])[:1]:
-        raise ValueError(
-            f"Pair {at} names row {ends[at, side]} of {_SIDES[min(side, len(sizes) - 1)]}, which "
-            f"has {counted(sizes[-side], 'row')}. Rows go by position, from 0."
-        )
-
-
-def distinct_pairs(pairs: Pairs, sizes: Sequence[int]) -> Pairs:
-    """Each pair of some weight once, in order. Within one table, the lower row comes first."""
-    if not isinstance(pairs, Pairs):
-        raise TypeError(
-            f"pairs must be fastml.Pairs(indices, similar), not {type(pairs).__name__}."
-        )
-    _check_ends(pairs.indices, sizes)
-    ends, counts = pairs.indices, pairs.weights > 0
-    if len(sizes) == 1:
-        ends, counts = np.sort(ends, axis=1), counts & (ends[:, 0] != ends[:, 1])
-    if not pairs.similar[counts].any():
-        raise ValueError("The known pairs must include a match of two different rows.")
-    ends, places = np.unique(ends[counts], axis=0, return_inverse=True)
-    weights = pairs.weights[counts]
-    # A pair that is listed both ways goes by the greater weight, and is no match at a tie.
-    votes = np.bincount(places.ravel(), np.where(pairs.similar[counts], weights, -weights))
-    if not (votes > 0).any():
-        raise ValueError("Every known match is also listed as a pair that does not match.")
-    return Pairs(ends, votes > 0, abs(votes)).subset(votes != 0)

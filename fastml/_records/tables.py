@@ -25,10 +25,8 @@ class Tables:
         spans = [slice(0, sizes[0]), slice(sizes[0], None)][: len(sizes)]
         parts: list[list[sparse.csr_array]] = [[] for _ in spans]
         lengths = []
-        self.words, self.word_rows = (
-            np.zeros(1, np.int64),
-            [sparse.csr_array((n, 1)) for n in sizes],
-        )
+        self.words = np.zeros(1, np.int64)
+        self.word_rows = [sparse.csr_array((n, 1)) for n in sizes]
         for kind, rows, tokens, length in views:
             own = [rows[span] for span in spans]
             if kind == "words" and len(tokens):  # the last is of all the text

@@ -72,10 +72,8 @@ def pair_cost(width: int) -> float:
 
 def _shortened(centred: Array, n_leading: int) -> Array:
     rest, out = centred[:, n_leading:], np.empty((len(centred), n_leading + 1), centred.dtype)
-    out[:, :n_leading], out[:, -1] = (
-        centred[:, :n_leading],
-        np.sqrt(np.einsum("ij,ij->i", rest, rest)),
-    )
+    out[:, :n_leading] = centred[:, :n_leading]
+    out[:, -1] = np.sqrt(np.einsum("ij,ij->i", rest, rest))
     return out
 
 

@@ -1,7 +1,7 @@
 """The selector."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -11,7 +11,6 @@ from fastml._select.scores import Scores, is_clear_gain
 Candidate = TypeVar("Candidate")
 
 _OUTER_FOLDS = 5
-_SURE = 0.975
 _CERTAIN = 0.995  # the leader of several is partly lucky
 
 
@@ -27,22 +26,6 @@ class Choice(Generic[Candidate]):
     def winner(self) -> Candidate:
         """The chosen candidate."""
         return self.tried[self.position]
-
-    def at_its_best(self) -> "Choice[Candidate]":
-        """Once the first candidate is beaten, the best of the rest, if those are equally safe."""
-        best = int(np.argmax([each.merit for each in self.scores]))
-        is_sound = self.position and self.scores[best].value >= self.scores[0].value
-        return replace(self, position=best) if is_sound else self
-
-    def if_sure(self) -> "Choice[Candidate]":
-        """The first candidate, unless the winner's lead over it would seldom be luck.
-
-        Where few rows are held out, a candidate that does real harm can lead by a standard error.
-        """
-        first, winner = self.scores[0], self.scores[self.position]
-        gains = winner.merits - first.merits
-        is_sure = is_clear_gain(gains, first.weights, first.groups, _SURE)
-        return self if is_sure else replace(self, position=0)
 
     def nested_value(self) -> float:
         """The measure to expect: each held-out row counts under the others' choice.
@@ -63,12 +46,16 @@ def select(
     score: Callable[[Candidate], Scores],
     patience: int | None = None,
     least_gain: float = 0.0,
+    *,
+    equally_safe: bool = False,
+    confidence: float | None = None,
 ) -> Choice[Candidate]:
     """Take the first candidate that the best does not clearly beat: the one-standard-error rule.
 
     So list the safest first. None can win that, by the user's measure, is clearly worse than the
     first or certainly worse than another. With `patience`, the rest are a path, which ends once so
-    many in a row bring no more than `least_gain`.
+    many in a row bring no more than `least_gain`. If the rest are `equally_safe`, the best of them
+    wins once the first is beaten. With a `confidence`, a winner must lead the first by that too.
     """
     tried, scores = [], []
     for candidate in candidates:
@@ -78,7 +65,13 @@ def select(
         path = [each.merit - least_gain * step for step, each in enumerate(scores[1:])]
         if patience and path and len(path) - np.argmax(path) > patience:
             break
-    return Choice(tried, scores, _first_unbeaten(scores))
+    first, position = scores[0], _first_unbeaten(scores)
+    best = int(np.argmax([each.merit for each in scores]))
+    if equally_safe and position and scores[best].value >= first.value:
+        position = best
+    if confidence and not scores[position].beats(first, confidence):
+        position = 0
+    return Choice(tried, scores, position)
 
 
 def _first_unbeaten(scores: Sequence[Scores]) -> int:

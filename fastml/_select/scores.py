@@ -38,9 +38,9 @@ class Scores(NamedTuple):
         """The scores of some rows."""
         return Scores(*(part[rows] for part in self))
 
-    def beats(self, other: "Scores") -> bool:
+    def beats(self, other: "Scores", confidence: float = _CONFIDENCE) -> bool:
         """Whether its merit is clearly the higher."""
-        return is_clear_gain(self.merits - other.merits, self.weights, self.groups)
+        return is_clear_gain(self.merits - other.merits, self.weights, self.groups, confidence)
 
 
 def is_clear_gain(

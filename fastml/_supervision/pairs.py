@@ -48,6 +48,7 @@ class PairTask(Task):
     """
 
     target, measure = "pairs", "nDCG"
+    confidence = 0.975  # among a few matches, a metric that does harm can lead by a standard error
     pairs: Pairs
     n_rows: int
     generalize: str = "classes"

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.model_selection import GroupKFold, check_cv
 
-from fastml._data.checks import as_floats, check_values, is_count
+from fastml._data.checks import as_floats, check_values, is_count, without_tensors
 from fastml._data.parameters import AUTO, Rule
 from fastml._data.scaling import column_moments
 from fastml._data.supervision import Labels, Values, as_column, row_weights
@@ -123,7 +123,7 @@ def holds_amounts(
     near value is about as common as an equal one, and commoner than a far one. `read` gives some
     rising rows of the `n_rows`, as a float matrix.
     """
-    values = y.data if sparse.issparse(y) else np.asarray(y)
+    values = y.data if sparse.issparse(y) else np.asarray(without_tensors(y))
     if values.dtype.kind == "O" and all(isinstance(cell, int | float) for cell in values.flat):
         values = values.astype(np.float64)
     if values.dtype.kind not in "iuf":

@@ -23,6 +23,7 @@ class Task:
 
     target: ClassVar[str]  # what a user calls it
     measure: ClassVar[str]  # what a user judges a metric by
+    confidence: ClassVar[float | None] = None  # that a learned metric must reach, for `select`
 
     def __len__(self) -> int:
         """The items."""

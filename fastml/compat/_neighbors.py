@@ -125,9 +125,8 @@ class _ExactNeighbors(BaseEstimator):
         """Both in the wider of the two types, so that no query is rounded."""
         queries = self._fit_X if X is None else self._checked(X, reset=False)
         queries = queries.astype(np.result_type(queries.dtype, self._fit_X.dtype), copy=False)
-        return self._index(queries.dtype), _directions(
-            queries, True
-        ) if self._is_cosine else queries
+        index = self._index(queries.dtype)
+        return index, _directions(queries, True) if self._is_cosine else queries
 
     def _in_metric(self, lengths: Array) -> Array:
         return np.minimum(lengths * lengths / 2, 2) if self._is_cosine else lengths

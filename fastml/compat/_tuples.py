@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._data.parameters import COUNT, NONE, number, one_of
 from fastml._data.tuples import Pairs, draw_pairs, number_rows, on_named_rows
-from fastml._neighbors.thresholds import Thresholds
+from fastml._select.thresholds import Thresholds
 from fastml._typing import Array, Seed, Table
 from fastml.compat.base_metric import MahalanobisMixin, Supervised
 

@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 import fastml
 from fastml import ITML, RCA, PairClassifier, Pairs
 from fastml._data.tuples import draw_pairs
-from fastml._neighbors.thresholds import Thresholds
+from fastml._select.thresholds import Thresholds
 
 
 def matched(seed, n_things=60, n_pairs=300, noise=(0.4, 0.4, 0.4, 4, 4)):

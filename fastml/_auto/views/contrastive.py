@@ -7,8 +7,8 @@ import numpy as np
 
 from fastml._auto.views.view import Candidate, Problem, Variants
 from fastml._auto.views.whitened import FEWEST_FOR_COSINE
-from fastml._linear.contrastive import problem as contrastive
 from fastml._linear.contrastive.matches import Classmates, Matches, Partners
+from fastml._linear.contrastive.problem import ContrastiveProblem, ContrastiveSettings
 from fastml._linear.principal import Principal
 from fastml._maps.map import Map
 from fastml._optimize.solvers import Stopping
@@ -38,7 +38,7 @@ def _learn(problem: Problem) -> Variants:
     X, (n, d) = X.astype(np.float32), X.shape
     most_axes = max(_SPARSE_MAP_VALUES // d, _FEWEST_SPARSE_AXES) if problem.is_sparse else n
     frame = Principal.of(X, None, problem.seed, most_axes=most_axes)
-    shared = contrastive.Problem.of(frame, X, matches, contrastive.Settings(seed=problem.seed))
+    shared = ContrastiveProblem.of(frame, X, matches, ContrastiveSettings(seed=problem.seed))
     # An iteration is a step of L-BFGS, or a whole pass of Adam.
     is_exact = isinstance(matches, Partners) and len(matches) <= shared.batch_size
 

@@ -5,10 +5,10 @@ This is a recursive feature machine (Radhakrishnan et al., 2024), with shorter s
 
 import numpy as np
 
-from fastml._auto.axes import leading_axes
 from fastml._auto.ridge import ROUGH, KernelRidge, input_gradients, unfitted_term
 from fastml._auto.views.view import Candidate, Problem, Variants
 from fastml._data.products import embed
+from fastml._linear.axes import leading_axes
 from fastml._maps.linear import LinearMap
 from fastml._supervision.targets import Targets
 from fastml._typing import Array
@@ -40,9 +40,8 @@ def _learn(problem: Problem) -> Variants:
     for _ in range(_ROUNDS):
         term = unfitted_term(X, ROUGH, projection=_power(metric, 0.5))
         term = KernelRidge(term, task, everyone, 0).solve(ridge).term
-        gradients = input_gradients(term, term.anchors[:_ROWS_FOR_GRADIENTS]).reshape(
-            -1, X.shape[1]
-        )
+        gradients = input_gradients(term, term.anchors[:_ROWS_FOR_GRADIENTS])
+        gradients = gradients.reshape(-1, X.shape[1])
         metric = _power(gradients.T @ gradients, 0.5)
     return {"feature machine": lambda: LinearMap((basis @ _power(metric, 0.5)).T)}
 

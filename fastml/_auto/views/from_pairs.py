@@ -4,10 +4,10 @@ from functools import cache, partial
 
 import numpy as np
 
-from fastml._auto.axes import leading_axes
 from fastml._auto.views.view import Candidate, Problem, Variants
 from fastml._data.products import embed
 from fastml._data.scaling import column_moments
+from fastml._linear.axes import leading_axes
 from fastml._linear.itml import itml_steps, usual_bounds
 from fastml._linear.principal import thinned
 from fastml._linear.rca import rca_map

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from scipy import sparse
 
-from fastml._auto.axes import leading_axes
+from fastml._linear.axes import leading_axes
 from fastml._maps.chained import IdentityMap
 from fastml._maps.linear import LinearMap
 from fastml._maps.map import Map

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from fastml._auto.axes import leading_axes
 from fastml._auto.views.view import Candidate, Problem, Variants
 from fastml._data.scaling import squared_norms
+from fastml._linear.axes import leading_axes
 from fastml._maps.damped import DampedMap
 from fastml._supervision.new_classes import NewClasses
 from fastml._supervision.targets import Classes

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml._data.scaling import stacked
 from fastml._linear.contrastive.matches import Matches, Partners
-from fastml._linear.contrastive.problem import Problem, Settings
+from fastml._linear.contrastive.problem import ContrastiveProblem, ContrastiveSettings
 from fastml._linear.contrastive.wide import Sketch
 from fastml._linear.principal import Principal
 from fastml._optimize.solvers import Stopping
@@ -27,24 +27,31 @@ _PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 _MOST_QUERIES = 20_000
 
 
-class Trials:
+class PenaltyTrials:
     """Fits to what a few splits let them see, judged by the rest."""
 
     def __init__(
-        self, X: Rows, matches: Matches, others: list[Rows], settings: Settings, generalize: str
+        self,
+        X: Rows,
+        matches: Matches,
+        others: list[Rows],
+        settings: ContrastiveSettings,
+        generalize: str,
     ) -> None:
         """`others` holds any more rows that a search must pass over."""
         if len(matches) > _MOST_QUERIES:
             rows, matches = matches.sample(_MOST_QUERIES, np.random.default_rng(settings.seed))
             X = X[rows]
         self.X, self.normalize = stacked([X, *others]) if others else X, settings.normalize
-        self.is_pairs = isinstance(matches, Partners)
-        self.sketch = Sketch.of(self.X, settings.n_components) if self.is_pairs else None
+        is_pairs = isinstance(matches, Partners)
+        self.sketch = Sketch.of(self.X, settings.n_components) if is_pairs else None
         self.task, self.problems = matches.task(self.X, generalize), []
         self.splits = self.task.splits(settings.seed)
         for split in self.splits:
             rows, seen = matches.side(split)
-            self.problems.append(Problem.of(settings.frame(X[rows]), X[rows], seen, settings))
+            self.problems.append(
+                ContrastiveProblem.of(settings.frame(X[rows]), X[rows], seen, settings)
+            )
 
     def _points(self, frame: Principal, A: Array | None) -> Array:
         """Under what a fit would keep. Without A, that is the plain metric."""
@@ -63,8 +70,8 @@ class Trials:
         if not self.problems:
             return None
         plain: Candidate = None, [None] * len(self.splits)
-        choice = select(chain([plain], path), self._score, patience=2)
-        return (choice.if_sure() if self.is_pairs else choice).winner[0]
+        tried = chain([plain], path)
+        return select(tried, self._score, patience=2, confidence=self.task.confidence).winner[0]
 
     def penalty(self) -> float:
         """The best of brief fits at falling penalties, each from the last; infinite for none."""

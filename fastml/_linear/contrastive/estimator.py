@@ -17,9 +17,9 @@ from fastml._data.tuples import Pairs
 from fastml._learner.iterative import Iterative
 from fastml._learner.sampling import arrange, draw_seed
 from fastml._learner.scaled import Scaled
-from fastml._linear.contrastive.choice import USUAL_PENALTY, Trials
+from fastml._linear.contrastive.choice import USUAL_PENALTY, PenaltyTrials
 from fastml._linear.contrastive.matches import Classmates, Matches, Partners
-from fastml._linear.contrastive.problem import Problem, Settings
+from fastml._linear.contrastive.problem import ContrastiveProblem, ContrastiveSettings
 from fastml._linear.contrastive.stream import Stream
 from fastml._linear.contrastive.wide import Sketch
 from fastml._linear.principal import Principal, has_equal_lengths
@@ -168,11 +168,11 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
         rows, partners = Partners.of(y, X.shape[0])
         return X[rows], partners
 
-    def _settings(self, X: Rows) -> Settings:
+    def _settings(self, X: Rows) -> ContrastiveSettings:
         normalize = self.normalize
         if normalize == "auto":
             normalize = X.shape[1] >= _WIDE or has_equal_lengths(X)
-        return Settings(
+        return ContrastiveSettings(
             self.n_components,
             float(self.temperature),
             bool(normalize),
@@ -182,12 +182,17 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
         )
 
     def _choose(
-        self, X: Rows, matches: Matches, others: list[Rows], settings: Settings, stopping: Stopping
+        self,
+        X: Rows,
+        matches: Matches,
+        others: list[Rows],
+        settings: ContrastiveSettings,
+        stopping: Stopping,
     ) -> tuple[float, int]:
         """The penalty, which is infinite for the plain metric, and the most iterations."""
         if self.penalty != "auto" and not self._stops_early:
             return float(self.penalty), self.max_iter
-        trials = Trials(X, matches, others, settings, self.generalize)
+        trials = PenaltyTrials(X, matches, others, settings, self.generalize)
         penalty = trials.penalty() if self.penalty == "auto" else float(self.penalty)
         if penalty == math.inf or not self._stops_early:
             return penalty, self.max_iter
@@ -205,9 +210,13 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
         with self._stopping() as stopping:
             self.penalty_, max_iter = self._choose(X, matches, others, settings, stopping)
             if self.penalty_ == math.inf:
-                plain = Problem.of(frame.for_plain_metric(settings.normalize), X, matches, settings)
+                plain = ContrastiveProblem.of(
+                    frame.for_plain_metric(settings.normalize), X, matches, settings
+                )
                 return self._keep_plain(plain, sketch or Sketch.of(X, self.n_components))
-            problem = Problem.of(frame, X, matches, settings, self.penalty_, stopping.dtype)
+            problem = ContrastiveProblem.of(
+                frame, X, matches, settings, self.penalty_, stopping.dtype
+            )
             start = self._start(problem, sketch.signs.shape[0] if sketch else 0)
             solution = problem.solve(start, replace(stopping, max_iter=max_iter))
         if self._stops_early and solution.status == "max_iter":  # stopping short is the point
@@ -228,7 +237,7 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
             return fitted
         return replace(fitted, origin=frame.mean)
 
-    def _keep_plain(self, problem: Problem, sketch: Sketch | None) -> LinearMap:
+    def _keep_plain(self, problem: ContrastiveProblem, sketch: Sketch | None) -> LinearMap:
         """The plain metric, in the user's units. A later stream or warm start begins afresh."""
         if hasattr(self, "_stream_"):
             del self._stream_
@@ -247,7 +256,7 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
         )
         return self._about_the_mean(frame, plain)
 
-    def _start(self, problem: Problem, n_plain_outputs: int) -> Array:
+    def _start(self, problem: ContrastiveProblem, n_plain_outputs: int) -> Array:
         if not hasattr(self, "_stream_"):
             return problem.origin
         frame, earlier = problem.frame, self.components_[: -n_plain_outputs or None]

@@ -28,7 +28,7 @@ _PASSES, _STEPS_IN_A_PASS = 4, (15, 500)  # of a sampled fit
 _SAMPLED_TERMS = 2000
 
 
-class Settings(NamedTuple):
+class ContrastiveSettings(NamedTuple):
     """All that defines a fit but its penalty."""
 
     n_components: int | None = None
@@ -46,7 +46,7 @@ class Settings(NamedTuple):
 
 
 @dataclass
-class Problem:
+class ContrastiveProblem:
     """Minimize the sum of the queries' terms, plus penalty |A - origin|^2."""
 
     frame: Principal
@@ -54,7 +54,7 @@ class Problem:
     offset: Array | None
     origin: Array
     matches: Matches
-    settings: Settings
+    settings: ContrastiveSettings
     penalty: float
 
     @classmethod
@@ -63,10 +63,10 @@ class Problem:
         frame: Principal,
         X: Rows,
         matches: Matches,
-        settings: Settings,
+        settings: ContrastiveSettings,
         penalty: float = 0.0,
         dtype: Any = np.float32,
-    ) -> "Problem":
+    ) -> "ContrastiveProblem":
         """The problem of some rows, in the coordinates of `frame`."""
         values, offset = frame.values(X, dtype)
         return cls(frame, values, offset, frame.origin.astype(dtype), matches, settings, penalty)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml._data.checks import is_count, is_number
 from fastml._linear.contrastive.matches import Matches
-from fastml._linear.contrastive.problem import Problem, Settings
+from fastml._linear.contrastive.problem import ContrastiveProblem, ContrastiveSettings
 from fastml._linear.principal import Principal
 from fastml._maps.stored import Stored, expect
 from fastml._optimize.stochastic import Adam, stream_rates
@@ -36,8 +36,13 @@ class Stream(
         return replace(frame, origin=frame.from_components(components))
 
     def after(
-        self, X: Rows, matches: Matches, frame: Principal, settings: Settings, penalty: float
-    ) -> tuple["Stream", Problem, Array]:
+        self,
+        X: Rows,
+        matches: Matches,
+        frame: Principal,
+        settings: ContrastiveSettings,
+        penalty: float,
+    ) -> tuple["Stream", ContrastiveProblem, Array]:
         """The next state, the batch's problem, and where one pass leads from the frame's origin."""
         optimizer = Adam(frame.origin.astype(np.float32), 0)
         optimizer.rng = np.random.default_rng([settings.seed, self.n_steps])
@@ -49,7 +54,7 @@ class Stream(
         # The penalty is set against all the terms so far, of which this batch has a share.
         added = float(matches.weights.sum())
         share = added / (self.weight + added)
-        problem = Problem.of(frame, X, matches, settings, penalty * share)
+        problem = ContrastiveProblem.of(frame, X, matches, settings, penalty * share)
         n_steps = -(-len(matches) // problem.batch_size)
         rate = _RATE * problem.rate / frame.compression**0.5
         optimizer.run(problem.sampled(), stream_rates(rate, self.n_steps, n_steps))

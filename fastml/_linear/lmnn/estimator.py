@@ -16,7 +16,7 @@ from fastml._linear.descent import LinearDescent, Prepare
 from fastml._linear.lmnn import subsample
 from fastml._linear.lmnn.given import minimize_given
 from fastml._linear.lmnn.impostors import LEAST_SLOTS
-from fastml._linear.lmnn.passes import Settings, run_passes
+from fastml._linear.lmnn.passes import LMNNSettings, run_passes
 from fastml._linear.lmnn.sampled import SampledFit
 from fastml._linear.problem import LinearProblem
 from fastml._maps.linear import LinearMap
@@ -180,9 +180,9 @@ class LMNN(Weighted, LinearDescent):
         """Each target's weight, given the rows' own and the points Z in which it was picked."""
         return weights_by_target(weights, targets)
 
-    def _settings(self) -> Settings:
+    def _settings(self) -> LMNNSettings:
         mu = self.push_weight
-        return Settings(
+        return LMNNSettings(
             loss=Loss("sqeuclidean", 1.0, 1 - mu, mu, squared=self.loss == "squared_hinge"),
             n_neighbors=self.n_neighbors,
             n_impostors=self.n_impostors,

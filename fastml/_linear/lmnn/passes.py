@@ -28,7 +28,7 @@ class Neighborhoods(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class LMNNSettings:
     """An LMNN's parameters, as its solvers read them."""
 
     loss: Loss
@@ -42,10 +42,12 @@ class Settings:
     weigh: Callable[[Array, Rows, Array, Array], Array]
 
 
-class Descent:
+class Passes:
     """A problem's map as it moves from pass to pass, with the penalty that the first one sets."""
 
-    def __init__(self, problem: LinearProblem, classes: ClassSearch, settings: Settings) -> None:
+    def __init__(
+        self, problem: LinearProblem, classes: ClassSearch, settings: LMNNSettings
+    ) -> None:
         self.problem, self.classes, self.settings = problem, classes, settings
         self.point, self.is_fresh = problem.start, True
         self.penalty: Penalty | None = None
@@ -92,11 +94,11 @@ class Descent:
 
 
 def run_passes(
-    train: TrainingSet, problem: LinearProblem, settings: Settings, stopping: Stopping
+    train: TrainingSet, problem: LinearProblem, settings: LMNNSettings, stopping: Stopping
 ) -> tuple[Solution, Neighborhoods]:
     """The last pass's solution and targets."""
     classes = ClassSearch.of(train)
-    descent = Descent(problem, classes, settings)
+    descent = Passes(problem, classes, settings)
     for number in range(settings.n_passes):
         Z = embed(problem.values, descent.point) if number else problem.X
         targets, impostors = classes.neighbors(Z, settings.n_neighbors, settings.n_listed)

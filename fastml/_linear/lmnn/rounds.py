@@ -53,9 +53,8 @@ class Pass:
         graph = fixed_graph(self.targets, impostors, weights)
         steps = solvers.lbfgs(self._objective(graph, loss), self.start)
         W, history, status = solvers.descend(steps, self._limit(0, self.stopping.max_iter))
-        history[-1] = graph.evaluate(self._embedded(W), loss, active_threads()) + self._penalty_at(
-            W
-        )
+        exact = graph.evaluate(self._embedded(W), loss, active_threads())
+        history[-1] = exact + self._penalty_at(W)
         return Solution(self._map(W), history, status)
 
     def with_all_impostors(self, search: ImpostorSearch) -> Solution:

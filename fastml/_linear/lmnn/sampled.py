@@ -14,7 +14,7 @@ import numpy as np
 from fastml._core import pairwise
 from fastml._data.population import Population
 from fastml._data.scaling import scale_columns
-from fastml._linear.lmnn.passes import Descent, Neighborhoods, Settings
+from fastml._linear.lmnn.passes import LMNNSettings, Neighborhoods, Passes
 from fastml._linear.problem import LinearProblem
 from fastml._maps.linear import LinearMap
 from fastml._optimize.solvers import Solution, Stopping
@@ -35,7 +35,7 @@ class SampledFit:
     def __init__(
         self,
         population: Population,
-        settings: Settings,
+        settings: LMNNSettings,
         prepare: partial[LinearProblem],
         max_queries: int,
     ) -> None:
@@ -91,13 +91,11 @@ class SampledFit:
             )
         rising, back = np.unique(everyone, return_inverse=True)
         problem = self.prepare(population.rows[rising][back], population.codes[everyone])
-        descent = Descent(
+        descent = Passes(
             problem, ClassSearch(population.codes[rows], np.arange(len(rows))), settings
         )
-        near, total_weight = (
-            Neighborhoods(targets, weights, impostors),
-            population.weights[rows].sum(),
-        )
+        near = Neighborhoods(targets, weights, impostors)
+        total_weight = population.weights[rows].sum()
         solution = problem.solve(partial(descent.run_pass, near, total_weight), stopping)
         self.prepare = partial(self.prepare, init=solution.point)
         self.penalty_value = share * descent.penalty(descent.point)[0] if descent.penalty else 0.0

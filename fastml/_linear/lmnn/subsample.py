@@ -13,7 +13,7 @@ from fastml._data.population import Population
 from fastml._data.scaling import column_moments
 from fastml._data.training import TrainingSet
 from fastml._linear.coordinates import by_variance, with_fixed_signs
-from fastml._linear.lmnn.passes import Settings, run_passes
+from fastml._linear.lmnn.passes import LMNNSettings, run_passes
 from fastml._linear.problem import LinearProblem
 from fastml._maps.linear import LinearMap
 from fastml._optimize.solvers import Solution, Stopping
@@ -27,7 +27,10 @@ _SUBSAMPLES, _ROWS, _RANKS = 8, 3000, 3
 
 
 def fit_subsamples(
-    population: Population, settings: Settings, prepare: partial[LinearProblem], stopping: Stopping
+    population: Population,
+    settings: LMNNSettings,
+    prepare: partial[LinearProblem],
+    stopping: Stopping,
 ) -> Solution | None:
     """The mean metric of a few disjoint subsamples, unless their classes are too small."""
     pool, maps = population.sample(_SUBSAMPLES * _ROWS), []
@@ -44,7 +47,7 @@ def fit_subsamples(
 
 
 def _fit_exactly(
-    train: TrainingSet, settings: Settings, problem: LinearProblem, stopping: Stopping
+    train: TrainingSet, settings: LMNNSettings, problem: LinearProblem, stopping: Stopping
 ) -> Solution:
     return problem.solve(lambda rule: run_passes(train, problem, settings, rule)[0], stopping)
 

@@ -6,9 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from fastml._data.checks import as_matrix
-from fastml._data.tuples import (
-    Quadruplets,
-)
+from fastml._data.tuples import Quadruplets
 from fastml._linear.scatter import scatter
 from fastml._search.index import RowIndex
 from fastml._typing import Array

@@ -7,9 +7,7 @@ import numpy as np
 from fastml._core.edges import hinge
 from fastml._core.products import cross_product
 from fastml._data.products import embed
-from fastml._data.tuples import (
-    Quadruplets,
-)
+from fastml._data.tuples import Quadruplets
 from fastml._optimize.edges import Edges
 from fastml._optimize.solvers import WINDOW, Solution, Steps, lbfgs
 from fastml._runtime.threads import active_threads
@@ -56,10 +54,8 @@ class CompositionLoss:
 
     def _values(self, s: Array, blur: float = 0.0) -> tuple[float, float, Array]:
         """The objective, its smooth bound, and the bound's slope by each edge's length."""
-        lengths, penalty = (
-            self.edges.squared_lengths(self.map(s)),
-            self.beta * self.weights(s).sum(),
-        )
+        lengths = self.edges.squared_lengths(self.map(s))
+        penalty = self.beta * self.weights(s).sum()
         mean, bound, slopes = hinge(lengths, self.rivals, self.shares, blur)
         return mean + penalty, bound + penalty, slopes
 
@@ -81,15 +77,13 @@ class CompositionLoss:
         for blur in _BLURS:
             bounds = []
             for point, bound in lbfgs(partial(self, blur=blur), s):
-                s, value = (
-                    self.latest if self.latest[0] is point else (point, self._values(point)[0])
-                )
+                is_known = self.latest[0] is point
+                s, value = self.latest if is_known else (point, self._values(point)[0])
                 if value < best:
                     yield s, (best := value)
                 bounds.append(bound)
-                if len(bounds) > WINDOW and bounds[-1 - WINDOW] - bound < _SETTLED * (
-                    bound - value
-                ):
+                enough = _SETTLED * (bound - value)
+                if len(bounds) > WINDOW and bounds[-1 - WINDOW] - bound < enough:
                     break
 
     def pruned(self, solution: Solution) -> Solution:

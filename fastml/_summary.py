@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Self, TypeVar
 
+from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 from fastml._maps.stored import Stored
@@ -47,6 +48,23 @@ class Summary(Stored, tag="summary", fields=("lines",)):
         """Raise ValueError unless every line is two texts."""
         if not all(list(map(type, line)) == [str, str] for line in self.lines):
             raise ValueError("its summary is not text")
+
+
+class Summarized:
+    """An estimator whose fit leaves a summary."""
+
+    _summary_: Summary
+
+    def summary(self) -> Summary:
+        """Tell what the fit read, left out, tried and chose, with the held-out scores.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and shows as a table in a notebook.
+        """
+        check_is_fitted(self)
+        return Summary([list(line) for line in self._summary_.lines])
 
 
 class Log:

@@ -5,6 +5,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from fastml._data.products import embed
+from fastml._data.scaling import with_canonical_signs
 from fastml._linear.scatter import scatter
 from fastml._typing import Array, Rows
 
@@ -30,9 +31,7 @@ def leading_axes(X: Rows, most: int) -> tuple[Array, Array]:
             axes = embed(tall, axes) / np.sqrt(squares.clip(1e-300))
     if not (kept := squares > _FLAT * max(squares[0], 1e-20)).any():
         return np.eye(d, 1), np.zeros(1)
-    # The sign of an axis is rounding's choice, and would otherwise differ between machines.
-    signs = np.where(np.sin(np.arange(1, d + 1) ** 2) @ axes[:, kept] < 0, -1, 1)
-    return np.ascontiguousarray(axes[:, kept] * signs), squares[kept]
+    return np.ascontiguousarray(with_canonical_signs(axes[:, kept])), squares[kept]
 
 
 def mixed_axes(X: Array, most: int) -> Array:

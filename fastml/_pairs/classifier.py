@@ -1,39 +1,43 @@
 """Deciding whether two rows are the same thing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse, special
+from scipy import special
 from sklearn.base import ClassifierMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._auto.metric import AutoMetric
 from fastml._data import columns
-from fastml._data.checks import as_floats, check_values, finite_result, is_count
-from fastml._data.inputs import column_names
+from fastml._data.checks import as_floats, check_values, is_count
+from fastml._data.inputs import feature_names
 from fastml._data.parameters import BOOLEAN, NONE, Rule, number, one_of
 from fastml._data.supervision import Labels
-from fastml._data.tuples import Pairs, number_rows, on_named_rows
+from fastml._data.tuples import Pairs, number_rows
 from fastml._data.turns import in_turn
 from fastml._estimator import Estimator
+from fastml._learner.sampling import random_state_of
 from fastml._maps.stored import expect
-from fastml._neighbors.learners import innermost, unfitted
-from fastml._neighbors.thresholds import RATES, Thresholds, rate_rule
-from fastml._runtime.memory import pieces
-from fastml._runtime.notices import silenced
+from fastml._neighbors.learners import innermost, unfitted, unfrozen
+from fastml._pairs.distances import (
+    by_position,
+    held_out_distances,
+    learned_distances,
+    plain_distances,
+    with_named_rows,
+)
 from fastml._runtime.threads import threads
-from fastml._select.pair_folds import pair_folds
+from fastml._select.thresholds import RATES, Thresholds, rate_rule
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import Learner
 
-_QUANTILES = 21
 _CLEAR_AUC = 0.75
 _CHANCE_AUC = 0.6  # under which a metric has hardly learned
 
@@ -51,84 +55,7 @@ class _Fit(NamedTuple):
 
 
 def _is_learner(value: Any) -> bool:
-    return isinstance(value.estimator if isinstance(value, FrozenEstimator) else value, Learner)
-
-
-def _by_position(learner: Any) -> Any:
-    """A view of a fitted learner that does not miss its column names, which pairs cannot have."""
-    inner: Any = innermost(learner)
-    view = object.__new__(type(inner))
-    vars(view).update(vars(inner))
-    vars(view).pop("feature_names_in_", None)
-    return view
-
-
-def _taken(X: Any, rows: Array) -> Any:
-    return X[rows] if sparse.issparse(X) else columns.take_rows(X, rows)
-
-
-def _named(X: Any, pairs: Pairs) -> tuple[Any, Pairs]:
-    """The rows that pairs of some weight name, of any kind of table, and those pairs."""
-    rows, pairs = on_named_rows(np.arange(X.shape[0]), pairs)
-    return X if len(rows) == X.shape[0] else _taken(X, rows), pairs
-
-
-def _distances(learner: Any, X: Any, ends: Array) -> Array:
-    """Between the listed rows, a piece at a time. The table is read once, as a whole."""
-    learner = innermost(learner) if column_names(X) else _by_position(learner)
-    rows, metric = learner._check_rows(X), learner._map_
-    parts = []
-    for piece in pieces(len(ends), 1 if sparse.issparse(rows) else rows.shape[1]):
-        points = (learner._apply(metric.transform, rows[each]) for each in ends[piece].T)
-        with np.errstate(over="ignore", invalid="ignore"):
-            parts.append(finite_result(metric.paired(*points)))
-    return np.concatenate(parts).astype(np.float64)
-
-
-def _plain_distances(rows: Rows, ends: Array) -> Array:
-    """Under a metric that has seen no pair: the sum of the gaps, each in its column's mean gap."""
-    if sparse.issparse(rows):
-        return np.ravel(abs(rows[ends[:, 0]] - rows[ends[:, 1]]).sum(axis=1))
-    gaps = np.nan_to_num(abs(rows[ends[:, 0]] / 2 - rows[ends[:, 1]] / 2))
-    usual = (gaps / len(gaps)).sum(axis=0)
-    return (gaps / np.where(usual > 0, usual, 1)).sum(axis=1, dtype=np.float64)
-
-
-def _folds(
-    pairs: Pairs, n_rows: int, n_folds: int, rng: np.random.RandomState
-) -> Iterator[tuple[Array, Array]]:
-    """Masks of the pairs to fit on and to hold out, which share no row wherever that can be."""
-    is_held = np.zeros(len(pairs), bool)
-    for fitted, held in pair_folds(pairs, n_rows, n_folds, rng):
-        is_held |= held
-        yield fitted, held
-    # If every pair of a kind shares a row with the rest, so will new ones. Hold out the pairs.
-    numbers = np.unique(np.sort(pairs.indices, axis=1), axis=0, return_inverse=True)[1].ravel()
-    for kind in (pairs.similar, ~pairs.similar):
-        distinct = rng.permutation(np.unique(numbers[kind]))
-        if len(distinct) > 1 and not is_held[kind].any():
-            for some in np.array_split(distinct, min(n_folds, len(distinct))):
-                held = kind & np.isin(numbers, some)
-                yield ~held, held
-
-
-def _reading_as(learner: Any, fitted: Any) -> Any:
-    """The learner for a fold, whose few rows may not show what the whole table's did."""
-    if not (isinstance(fitted, AutoMetric) and (blocks := fitted._reader_.blocks)):
-        return learner
-    shown = {
-        parameter: getattr(fitted, parameter)
-        or next(filter(None, (getattr(block, name, None) for block in blocks)), None)
-        for parameter, name in (("decimal", "decimal"), ("date_order", "order"))
-    }
-    return clone(learner).set_params(column_types=fitted.column_types_, **shown)
-
-
-def _translated(distances: Array, source: Array, target: Array) -> Array:
-    """Distances on another scale, on which the quantiles of `source` are those of `target`."""
-    levels = np.linspace(0, 1, _QUANTILES)
-    knots, images = (np.append(0, np.quantile(sample, levels)) for sample in (source, target))
-    return np.interp(distances, knots, images) * np.maximum(distances / (knots[-1] or 1), 1)
+    return isinstance(unfrozen(value), Learner)
 
 
 def _logistic(distances: Array, similar: Array, weights: Array) -> Array:
@@ -247,15 +174,13 @@ class PairClassifier(ClassifierMixin, Estimator):
         """
         earlier = getattr(self, "learner_", None)
         with self._fitting():
-            rng = check_random_state(0 if self.random_state is None else self.random_state)
+            rng = random_state_of(self.random_state)
             learner = AutoMetric() if self.learner is None else clone(self.learner)
-            rows, pairs = _named(*self._training_pairs(X, y, learner))
+            rows, pairs = with_named_rows(*self._training_pairs(X, y, learner))
             if len(set(pairs.similar)) < 2:
                 raise ValueError("A threshold needs both pairs that match and pairs that do not.")
-            if (
-                not isinstance(learner, FrozenEstimator)
-                and getattr(learner, "random_state", 0) is None
-            ):
+            is_frozen = isinstance(learner, FrozenEstimator)
+            if not is_frozen and getattr(learner, "random_state", 0) is None:
                 learner.set_params(random_state=rng.randint(2**31 - 1))
             start = earlier if type(earlier) is type(learner) else self.learner
 
@@ -263,14 +188,16 @@ class PairClassifier(ClassifierMixin, Estimator):
                 turned = Pairs(pairs.indices, pairs.similar != first_matches, pairs.weights)
                 # Only this fit may start warm: the folds must not know the pairs they hold out.
                 fitted = unfitted(learner, start, {}).fit(rows, turned)
-                return _Fit(fitted, *self._held_out(learner, fitted, rows, turned, rng))
+                return _Fit(
+                    fitted, *held_out_distances(learner, fitted, rows, turned, self.cv, rng)
+                )
 
             fits = cache(fit_to)
             is_labelled = not isinstance(y, Pairs)
             self._first_matches_ = is_labelled and self._is_first_nearer(rows, pairs, fits)
             self.learner_, distances, judged = fits(self._first_matches_)
-            if not is_labelled and column_names(X):
-                if isinstance(learner, FrozenEstimator):
+            if not is_labelled and feature_names(X):
+                if is_frozen:
                     learner._check_columns(X)
                 else:
                     self.learner_._note_columns(X)
@@ -300,44 +227,13 @@ class PairClassifier(ClassifierMixin, Estimator):
 
     def _is_first_nearer(self, X: Rows, pairs: Pairs, fits: Callable[[bool], _Fit]) -> bool:
         """Whether the first label is the match, given pairs that take it to be the second."""
-        plain = roc_auc_score(pairs.similar, -_plain_distances(X, pairs.indices))
+        plain = roc_auc_score(pairs.similar, -plain_distances(X, pairs.indices))
         if plain > _CLEAR_AUC:
             return False
         if isinstance(self.classes_[0], str | bytes):
             return bool(plain < 1 - _CLEAR_AUC or fits(True).auc > fits(False).auc)
         # True or 1 is a match by custom, even if the non-matches were mined to be near.
         return bool(fits(False).auc < _CHANCE_AUC and fits(True).auc > _CLEAR_AUC)
-
-    def _held_out(
-        self, learner: Any, whole: Any, X: Any, pairs: Pairs, rng: np.random.RandomState
-    ) -> tuple[Array, Pairs]:
-        """Distances like those that new pairs will have under the `whole` fit, and their pairs."""
-        fitted_distances = _distances(whole, X, pairs.indices)
-        if isinstance(learner, FrozenEstimator) or not learner.learns_from:
-            return fitted_distances, pairs
-        learner, distances, positions = _reading_as(learner, whole), [], [np.empty(0, int)]
-
-        def note(found: Array, fitted: Array, held: Array) -> None:
-            # Each fit has a scale of its own. The non-matches, which it hardly memorizes, show it.
-            others = fitted & ~pairs.similar
-            distances.append(_translated(found[held], found[others], fitted_distances[others]))
-            positions.append(np.flatnonzero(held))
-
-        for fitted, held in _folds(pairs, X.shape[0], self.cv, rng):
-            with silenced():
-                trial = clone(learner).fit(*_named(X, pairs.subset(fitted)))
-                note(_distances(trial, X, pairs.indices), fitted, held)
-        # No fit can spare the only pair of a kind. The plain metric has not seen it either.
-        is_alone = ~np.isin(pairs.similar, pairs.similar[np.concatenate(positions)])
-        if is_alone.any():
-            rows = (whole if column_names(X) else _by_position(whole))._check_rows(X)
-            note(_plain_distances(rows, pairs.indices), ~pairs.similar, is_alone)
-        # A match is held out more often than a non-match. Give each kind back its weight.
-        listed = np.concatenate(positions)
-        weights, similar = pairs.weights[listed], pairs.similar[listed]
-        shortfall = np.bincount(pairs.similar, pairs.weights) / np.bincount(similar, weights)
-        weights = weights * shortfall[similar.astype(int)]
-        return np.concatenate(distances), Pairs(pairs.indices[listed], similar, weights)
 
     def _cut(self, cuts: Thresholds) -> float:
         match self.threshold:
@@ -355,7 +251,7 @@ class PairClassifier(ClassifierMixin, Estimator):
             table, pairs = columns.as_table(X), Pairs(indices, np.ones(np.shape(indices)[:1]))
             pairs.check_rows(table.shape[0])
             with threads(self.n_threads):
-                return _distances(self.learner_, table, pairs.indices)
+                return learned_distances(self.learner_, table, pairs.indices)
         formed = _check_pairs(X)
         if formed.shape[2] != self.n_features_in_:
             raise ValueError(
@@ -363,7 +259,7 @@ class PairClassifier(ClassifierMixin, Estimator):
                 f"{self.n_features_in_} features as input."
             )
         with threads(self.n_threads):
-            learner = _by_position(self.learner_)
+            learner = by_position(self.learner_)
             return learner.paired_distances(formed[:, 0], formed[:, 1]).astype(np.float64)
 
     def decision_function(self, X: Table, indices: ArrayLike | None = None) -> Array:

@@ -1,0 +1,1 @@
+"""`PairClassifier`: a learner, and a threshold on its distance."""
