@@ -61,9 +61,8 @@ docs: $(VENV)/.built $(VENV)/.tools
 bench: $(VENV)/.bench $(PEERS)/.ready
 	$(BIN)/python -m bench.speed --datasets $(DATASETS) --peers $(PEERS) $(if $(ONLY),--only $(ONLY))
 
-# RELEASED is a checkout of 0.1.0, built in place.
-search: $(VENV)/.bench $(PEERS)/.ready
-	$(BIN)/python -m bench.search --datasets $(DATASETS) --released $(RELEASED) --peers $(PEERS) $(if $(ONLY),--only $(ONLY))
+search: $(VENV)/.bench
+	$(BIN)/python -m bench.search --datasets $(DATASETS) $(if $(ONLY),--only $(ONLY))
 
 tables: $(VENV)/.bench
 	$(BIN)/python -m bench.tables --datasets $(DATASETS) $(if $(ONLY),--only $(ONLY))

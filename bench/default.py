@@ -1,59 +1,26 @@
-"""The default on several outputs, on groups and on few rows, and its cost beside another commit."""
+"""The default on several outputs, on groups and on few rows."""
 
-import json
-import pickle
-import subprocess
-import sys
-import tempfile
 import warnings
 from argparse import ArgumentParser
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import gmean
 from sklearn import metrics
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 
-from bench import data, embeddings, table_sets, texts
-from bench.measure import best_time, environment_of
-from bench.report import ROOT, duration, print_table, remembered
+from bench import data
+from bench.measure import best_time
+from bench.report import duration, print_table, remembered
 from bench.traps import few_rows
 from fastml import MetricKNNClassifier, MetricKNNRegressor
 
 # The training rows of the sets with flags. Those with values train on two thirds.
 FLAGS, VALUES = {"emotions": 391, "yeast": 1500, "scene": 1211}, ("enb", "jura", "wq")
 DRAWS = 10
-# Each line that it reads names a file with a fit to run, in a process of its own.
-WORKER = """
-import json, os, pickle, sys, time, warnings
-import pandas, fastml
-from fastml import MetricKNNClassifier
-
-warnings.simplefilter("ignore")
-for path in sys.stdin:
-    if os.fork():
-        os.wait()
-        continue
-    try:
-        name, X, y = pickle.load(open(path.strip(), "rb"))
-        times = []
-        while len(times) < 4 and sum(times) < 0.8:
-            began = time.perf_counter()
-            getattr(fastml, name)().fit(X, y)
-            times.append(time.perf_counter() - began)
-        peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
-        print(json.dumps([min(times), peak]), flush=True)
-    except Exception as error:
-        print(repr(error), flush=True)
-    os._exit(0)
-"""
 
 
 def measure_outputs(folder: Path, name: str) -> list[float]:
@@ -118,62 +85,15 @@ def report_few(folder: Path) -> None:
     print_table("Accuracy from five rows a class", ["Set", "Logistic regression", "fastml"], rows)
 
 
-def fits(folder: Path) -> Iterator[tuple[str, str, Any, Any]]:
-    """A set's name, the estimator's, and the training rows."""
-    for name in (name for names in table_sets.GROUPS.values() for name in names):
-        X, y = table_sets.load(folder, name)
-        train = table_sets.splits(name, y)[0][0]
-        kind = "MetricKNNRegressor" if table_sets.is_regression(name) else "MetricKNNClassifier"
-        yield name, kind, X.iloc[train], y[train]
-    for name in embeddings.SETS:
-        split = embeddings.load(folder, name)
-        yield name, "MetricKNNClassifier", split.X, split.y
-        yield f"{name}, five a class", "MetricKNNClassifier", *few_rows(split, 5)[::2]
-    sentences = texts.texts(folder, "banking77")
-    yield "TF-IDF", "MetricKNNClassifier", TfidfVectorizer().fit_transform(sentences.X), sentences.y
-    for name in ("isolet-train", "letter-train", "mnist5k"):
-        yield name, "MetricKNNClassifier", *data.load(folder, name)
-
-
-def measure_cost(workers: list[Any], *fit: Any) -> list[list[float]]:
-    with tempfile.NamedTemporaryFile() as stream:
-        pickle.dump(fit, stream)
-        stream.flush()
-        found = []
-        for worker in workers:
-            print(stream.name, file=worker.stdin, flush=True)
-            found.append(json.loads(worker.stdout.readline()))
-    return found
-
-
-def report_cost(folder: Path, other: Path) -> None:
-    start = partial(subprocess.Popen, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    command, rows, ratios = [sys.executable, "-P", "-c", WORKER], [], []
-    with (
-        start(command, env=environment_of(other)) as old,
-        start(command, env=environment_of(ROOT)) as new,
-    ):
-        for name, *fit in fits(folder):
-            found = remembered(f"default/cost/{name}", measure_cost, [old, new], *fit)
-            ratios.append(np.divide(found[1], found[0]))
-            cells = (f"{duration(seconds)}, {peak:.0f} MiB" for seconds, peak in found)
-            rows.append([name, *cells, *ratios[-1].round(2)])
-    rows.append(["**Geometric mean**", "", "", *gmean(ratios).round(2)])
-    print_table("A fit's cost", ["Set", "The other", "This", "Time's ratio", "Memory's"], rows)
-
-
 def main() -> None:
     parts = {"outputs": report_outputs, "groups": report_groups, "few": report_few}
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=Path, required=True)
     parser.add_argument("--only", nargs="*", choices=parts, default=list(parts))
-    parser.add_argument("--beside", type=Path, help="a checkout, built in place, to compare costs")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # of classes with one row
     for part in options.only:
         parts[part](options.datasets)
-    if options.beside:
-        report_cost(options.datasets, options.beside)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fits against release 0.1.0 and against other libraries, and on a file of ten million rows."""
+"""The default classifier beside xRFM, and fits to a file of ten million rows."""
 
 import tempfile
 import threading
@@ -7,67 +7,22 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import geometric_mean, mean
-from typing import Any
 
 import numpy as np
 import psutil
 
 import fastml
-from bench import data, peers
-from bench.measure import best_time, isolated_fit, lmnn_objective
+from bench import data
+from bench.measure import best_time, isolated_fit
 from bench.report import duration, print_table, remembered
 
 SEEDED = {"random_state": 0}
-LEARNERS = {"LMNN": (("pendigits", "letter"), 1.8), "SBFIML": (data.FIXED_SPLIT, 1.5)}
-LMNN_PEERS = {
-    "metric-learn": (("wdbc", "vehicle", "digits"), 400),
-    "pylmnn": (("digits", "pendigits", "letter"), 100),
-}
 SMALL = ("sonar", "wdbc", "vehicle", "german", "digits", "image")
 MAPPED_ROWS = 10**7
 
 
-def measure_versions(folder: Path, learner: str, name: str, released: Path) -> list[Any]:
-    """The fit by today's source, and by the release."""
-    fit = partial(isolated_fit, data.standardized_split(folder, name), f"fastml.{learner}", SEEDED)
-    return [fit(), fit(source=released)]
-
-
-def cell(fit: dict[str, float]) -> str:
-    objective = f"{fit['objective']:,.1f}, " if fit.get("objective") else ""
-    return f"{duration(fit['seconds'])}<br>{objective}{fit['accuracy']:.1%}"
-
-
-def report_learners(folder: Path, released: Path) -> None:
-    rows = []
-    for learner, (names, target) in LEARNERS.items():
-        for name in names:
-            key = f"search/{learner}-{name}"
-            now, before = remembered(key, measure_versions, folder, learner, name, released)
-            ratio = f"{before['seconds'] / now['seconds']:.2f}x"
-            rows.append([f"`{learner}()` on {name}", cell(now), cell(before), ratio, f"{target}x"])
-    header = ["Fit", "fastml", "0.1.0", "Speed-up", "Target"]
-    print_table("Fits: time; objective and 3-NN accuracy", header, rows)
-
-
-def measure_peer(folder: Path, peer: str, name: str, environment: Path) -> list[Any]:
-    split = data.standardized_split(folder, name)
-    fit = partial(isolated_fit, split, judge=lmnn_objective(split, power=1))
-    return [fit("fastml.LMNN", {}), fit(peers.PEERS[peer], {}, peers.environment(environment))]
-
-
-def report_peers(folder: Path, environment: Path) -> None:
-    rows = []
-    for peer, (names, target) in LMNN_PEERS.items():
-        ratios = []
-        for name in names:
-            key = f"search/{peer}-{name}"
-            ours, theirs = remembered(key, measure_peer, folder, peer, name, environment)
-            ratios.append(theirs["seconds"] / ours["seconds"])
-            rows.append([f"{peer} on {name}", cell(ours), cell(theirs), f"{ratios[-1]:.0f}x", ""])
-        rows.append(["**Geometric mean**", "", "", f"{geometric_mean(ratios):.0f}x", f"{target}x"])
-    header = ["Against", "fastml", "The peer", "Speed-up", "Target"]
-    print_table("LMNN's peers: time; objective and 3-NN accuracy", header, rows)
+def measure_classifier(folder: Path, name: str) -> dict[str, float] | None:
+    return isolated_fit(data.standardized_split(folder, name), "fastml.MetricKNNClassifier", SEEDED)
 
 
 def measure_xrfm(folder: Path, name: str) -> dict[str, float]:
@@ -78,12 +33,16 @@ def measure_xrfm(folder: Path, name: str) -> dict[str, float]:
     return {"seconds": seconds, "accuracy": float(model.score(X_test, y_test))}
 
 
-def report_classifier(folder: Path, released: Path) -> None:
-    fits = {}
-    for name in SMALL:
-        arguments = folder, "MetricKNNClassifier", name, released
-        fits[name] = remembered(f"search/classifier-{name}", measure_versions, *arguments)
-    for name in SMALL:
+def cell(fit: dict[str, float]) -> str:
+    return f"{duration(fit['seconds'])}<br>{fit['accuracy']:.1%}"
+
+
+def report_classifier(folder: Path) -> None:
+    fits = {
+        name: [remembered(f"search/classifier-{name}", measure_classifier, folder, name)]
+        for name in SMALL
+    }
+    for name in SMALL:  # afterwards, since PyTorch's threads would disturb the fits above
         fits[name].append(remembered(f"search/xrfm-{name}", measure_xrfm, folder, name))
     fits["**Mean**"] = [
         {
@@ -92,14 +51,8 @@ def report_classifier(folder: Path, released: Path) -> None:
         }
         for column in zip(*fits.values(), strict=True)
     ]
-    print_table(
-        "The default classifier: time; accuracy",
-        ["Set", "fastml", "0.1.0", "xRFM", "Speed-up on 0.1.0", "Target"],
-        (
-            [name, *map(cell, row), f"{row[1]['seconds'] / row[0]['seconds']:.2f}x", "1.5x"]
-            for name, row in fits.items()
-        ),
-    )
+    rows = ([name, *map(cell, row)] for name, row in fits.items())
+    print_table("The default classifier: time; accuracy", ["Set", "fastml", "xRFM"], rows)
 
 
 def write_rows(folder: Path, n: int) -> None:

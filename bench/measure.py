@@ -1,7 +1,6 @@
 """Timing a call, or a fit in a process of its own, and judging the result independently."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -38,15 +37,6 @@ def three_nn_accuracy(
     return float(model.fit(Z, y).score(Z_test, y_test))
 
 
-def environment_of(source: Path | None) -> dict[str, str] | None:
-    """For a process that is to import the fastml in this folder."""
-    if source is None:
-        return None
-    if not any(source.glob("fastml/_core/simd.*.*")):
-        raise SystemExit(f"{source} has no built fastml: run `setup.py build_ext --inplace` there.")
-    return os.environ | {"PYTHONPATH": str(source.resolve())}
-
-
 def isolated_fit(
     split: Split,
     name: str,
@@ -55,12 +45,10 @@ def isolated_fit(
     timeout: float | None = None,
     judge: Callable[[np.ndarray], float] | None = None,
     n_fitted: int | None = None,
-    source: Path | None = None,
 ) -> dict[str, float] | None:
     """Time, peak memory, iterations, 3-NN accuracy and `judge`'s objective; None on a timeout.
 
     With `n_fitted`, the fit sees only so many of the rows, and the accuracy still uses them all.
-    `source` is the folder of a built fastml to use in place of the installed one.
     """
     with tempfile.TemporaryDirectory() as folder:
         data, result = Path(folder, "data.npz"), Path(folder, "result.npz")
@@ -68,7 +56,7 @@ def isolated_fit(
         worker = Path(__file__).with_name("worker.py")
         command = [python, "-W", "ignore", worker, data, result, name, json.dumps(settings)]
         try:
-            subprocess.run(command, check=True, timeout=timeout, env=environment_of(source))
+            subprocess.run(command, check=True, timeout=timeout)
         except subprocess.TimeoutExpired:
             return None
         found = dict(np.load(result))

@@ -1,8 +1,5 @@
 """The exact search against its peers: tables, few columns, wide rows and sparse ones."""
 
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -13,7 +10,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 import fastml
 from bench import data, scale, searchers
-from bench.measure import environment_of
 from bench.report import duration, print_table, remembered
 from bench.searchers import OURS
 
@@ -80,12 +76,12 @@ def report_tables(folder: Path) -> None:
         searching = best(peers, "search")
         whole = best(peers, "build", "search")[0] / (ours["build"] + ours["search"])
         ratios.append((searching[0] / ours["search"], whole))
-        rows.append([label, *beside(ours["search"], *searching), f"{whole:.2f}x", "1x"])
+        rows.append([label, *beside(ours["search"], *searching), f"{whole:.2f}x"])
     means = (f"{geometric_mean(column):.2f}x" for column in zip(*ratios, strict=True))
     print_table(
         "Ten neighbours of 5000 queries in the large tables",
-        ["Rows", "fastml", "The best peer", "Speed-up", "With the build", "Target"],
-        [*rows, ["**Geometric mean**", "", "", *means, "4x"]],
+        ["Rows", "fastml", "The best peer", "Speed-up", "With the build"],
+        [*rows, ["**Geometric mean**", "", "", *means]],
     )
 
 
@@ -94,40 +90,30 @@ def report_narrow(folder: Path) -> None:
     for name in NARROW:
         label, ours, peers = result(folder, name)
         trees = {peer: times for peer, times in peers.items() if "tree" in peer.lower()}
-        rows.append([label, "Build", *beside(ours["build"], *best(trees, "build")), "1x"])
-        rows.append([label, "Search", *beside(ours["search"], *best(peers, "search")), "1x"])
-    header = ["Rows", "Work", "fastml", "The best peer", "Speed-up", "Target"]
+        rows.append([label, "Build", *beside(ours["build"], *best(trees, "build"))])
+        rows.append([label, "Search", *beside(ours["search"], *best(peers, "search"))])
+    header = ["Rows", "Work", "fastml", "The best peer", "Speed-up"]
     print_table("A million rows of few columns", header, rows)
 
 
-def measure_released(folder: Path, name: str, released: Path) -> float:
-    with tempfile.TemporaryDirectory() as scratch:
-        np.savez(path := Path(scratch, "rows.npz"), *rows_and_queries(folder, name))
-        command = [sys.executable, Path(__file__).with_name("search_worker.py"), path]
-        return float(subprocess.check_output(command, env=environment_of(released)))
-
-
-def report_wide(folder: Path, released: Path) -> None:
+def report_wide(folder: Path) -> None:
     rows = []
     for name in WIDE:
         label, ours, peers = result(folder, name)
-        before = remembered(f"search/{name}-released", measure_released, folder, name, released)
         whole, flat = (times["build"] + times["search"] for times in (ours, peers["faiss"]))
-        rows.append([label, *beside(whole, flat), *beside(whole, before)[1:], "1x"])
-    header = ["Rows", "fastml", "faiss", "Speed-up", "0.1.0", "Speed-up", "Target"]
+        rows.append([label, *beside(whole, flat)])
+    header = ["Rows", "fastml", "faiss", "Speed-up"]
     print_table("Wide rows, build and search together", header, rows)
 
 
 def report_sparse(folder: Path) -> None:
     label, ours, peers = result(folder, SPARSE)
-    row = [label, *beside(ours["build"] + ours["search"], best(peers, "build", "search")[0]), "3x"]
-    header = ["Rows", "fastml", "scikit-learn", "Speed-up", "Target"]
+    row = [label, *beside(ours["build"] + ours["search"], best(peers, "build", "search")[0])]
+    header = ["Rows", "fastml", "scikit-learn", "Speed-up"]
     print_table("TF-IDF, build and search together", header, [row])
 
 
 def report_one_query(folder: Path) -> None:
     results = (result(folder, name) for name in (*TABLES, *NARROW, *WIDE, SPARSE))
-    rows = [
-        [label, *beside(ours["one"], *best(peers, "one")), "1x"] for label, ours, peers in results
-    ]
-    print_table("One query", ["Rows", "fastml", "scikit-learn's best", "Speed-up", "Target"], rows)
+    rows = [[label, *beside(ours["one"], *best(peers, "one"))] for label, ours, peers in results]
+    print_table("One query", ["Rows", "fastml", "scikit-learn's best", "Speed-up"], rows)

@@ -1,4 +1,4 @@
-"""Time the exact search and the fits that rest on it, and print each beside its target."""
+"""Time the exact search, the default classifier, the threads and the fits of a mapped file."""
 
 import warnings
 from argparse import ArgumentParser
@@ -7,17 +7,14 @@ from pathlib import Path
 
 import fastml
 from bench import fits, neighbors, threads
-from bench.report import ROOT
 
 PARTS = {
     "tables": lambda given: neighbors.report_tables(given.datasets),
     "narrow": lambda given: neighbors.report_narrow(given.datasets),
-    "wide": lambda given: neighbors.report_wide(given.datasets, given.released),
+    "wide": lambda given: neighbors.report_wide(given.datasets),
     "sparse": lambda given: neighbors.report_sparse(given.datasets),
     "one": lambda given: neighbors.report_one_query(given.datasets),
-    "fits": lambda given: fits.report_learners(given.datasets, given.released),
-    "peers": lambda given: fits.report_peers(given.datasets, given.peers),
-    "classifier": lambda given: fits.report_classifier(given.datasets, given.released),
+    "classifier": lambda given: fits.report_classifier(given.datasets),
     "threads": lambda given: threads.report(given.datasets),
     "mapped": lambda given: fits.report_mapped(),
 }
@@ -27,10 +24,6 @@ LIBRARIES = ("numpy", "scipy", "scikit-learn", "faiss-cpu", "pykdtree", "xrfm")
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=Path, required=True)
-    parser.add_argument("--released", type=Path, required=True, help="0.1.0, built in place")
-    parser.add_argument(
-        "--peers", type=Path, default=ROOT / ".venv-peers", help="the environment of LMNN's peers"
-    )
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     given = parser.parse_args()
     warnings.simplefilter("ignore")  # of fits that reach max_iter

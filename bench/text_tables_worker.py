@@ -1,4 +1,4 @@
-"""One measurement for text_tables.py, in a process that imports whichever fastml is on its path."""
+"""One measurement for text_tables.py, in a process of its own."""
 
 import json
 import resource
@@ -43,9 +43,8 @@ def fitted(model: Any, X: pd.DataFrame, y: np.ndarray, n: int) -> dict[str, floa
     }
 
 
-def table(path: str, method: str, order: str) -> dict[str, float]:
+def table(path: str, method: str) -> dict[str, float]:
     X = pd.read_csv(path)
-    X = X.sample(frac=1, random_state=0) if order == "shuffled" else X
     y = X.pop("target").to_numpy()
     of_classes = y.dtype.kind not in "iuf" or len(np.unique(y)) == 2
     return fitted(make_model(method, of_classes), X, y, int(TRAINING_SHARE * len(X)))

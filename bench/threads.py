@@ -57,6 +57,5 @@ def report(folder: Path) -> None:
     rows = []
     for name, n_busy in CASES:
         ratios = remembered(f"speed/threads-{name}-{n_busy}", measure, folder, name, n_busy)
-        target = "0.77x or more" if n_busy else "1.6x or more"
-        rows.append([name, n_busy, *(f"{1 / ratio:.2f}x" for ratio in ratios.values()), target])
-    print_table("Two threads' speed over one's", ["Set", "Busy processes", *FITS, "Target"], rows)
+        rows.append([name, n_busy, *(f"{1 / ratio:.2f}x" for ratio in ratios.values())])
+    print_table("Two threads' speed over one's", ["Set", "Busy processes", *FITS], rows)
