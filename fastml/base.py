@@ -126,12 +126,8 @@ class Learner(Estimator):
         """What takes the input's columns to the map's."""
         return Reader(self.n_features_in_, [])
 
-    def _rows_to_explain(self, X: Table) -> Rows:
-        """Checked rows, in which equal cells have equal values."""
-        return self._check_rows(X)
-
     def _explain(self, A: Rows, B: Rows) -> Array:
-        """Each input column's share of the distance between such rows."""
+        """Each input column's share of the distance between checked rows."""
         place, sources = partial(self._apply, self._map_.transform), self._reader.sources
         with threads(self.n_threads):
             return distance_shares(A, B, sources, self.n_features_in_, place, self._map_)

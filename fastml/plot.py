@@ -1,8 +1,10 @@
 """Pictures of learned metrics. These need matplotlib, from the "plot" extra."""
 
 from collections.abc import Sequence
+from itertools import cycle, islice
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
@@ -10,8 +12,11 @@ from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._auto.metric import AutoMetric
-from fastml._columns.cells import Column, Columns
-from fastml._data.columns import as_table, is_numeric, take_rows
+from fastml._auto.scalings import compact, scalings
+from fastml._columns.cells import Columns
+from fastml._columns.declared import Declared
+from fastml._columns.fitting import fit_reader
+from fastml._data.columns import as_frame, as_table, is_numeric, take_rows
 from fastml._data.inputs import feature_names
 from fastml._data.parameters import COUNT
 from fastml._data.scaling import dense
@@ -20,7 +25,7 @@ from fastml._supervision.reading import holds_amounts
 from fastml._typing import Array, Table
 
 try:
-    from matplotlib import pyplot
+    from matplotlib import colormaps, pyplot
     from matplotlib.axes import Axes
     from matplotlib.patches import Ellipse
     from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -30,6 +35,8 @@ except ImportError as error:
 __all__ = ["convergence", "embedding", "equidistance", "explanation", "importances"]
 
 _MARKERS = "os^Dv"  # one for each round of the ten colours
+# Nine strong colours and then their pale forms, without the greys.
+_COLOURS = [colormaps["tab20"](at) for pale in (0, 1) for at in range(pale, 20, 2) if at // 2 != 7]
 _LEGEND_LIMIT, _MOST_PAIRS = 20, 50
 _UNLIKE_SPANS = 5  # the ratio beyond which each axis gets a scale of its own
 
@@ -72,9 +79,7 @@ def equidistance(
     table = as_table(X)
     if table.shape[1] != 2:
         raise ValueError(f"Ellipses need rows of two features, but X has shape {table.shape}.")
-    if not is_numeric(table):
-        raise ValueError("Ellipses need two columns of numbers. For others, use plot.embedding.")
-    rows, are_amounts = np.asarray(dense(table), np.float64), _are_amounts(metric, y)
+    rows, are_amounts = _coordinates(table), _are_amounts(metric, y)
     whole = np.flatnonzero(np.isfinite(rows).all(axis=1))
     if not len(whole):
         raise ValueError("Every row of X has a gap, so none can be drawn.")
@@ -87,7 +92,7 @@ def equidistance(
     tensors = getattr(metric, "metric_tensor", metric)(points)
     ax = ax or pyplot.subplots(layout="constrained")[1]
     _scatter(ax, rows, y, are_amounts)
-    for centre, tensor in zip(np.asarray(dense(points), np.float64), tensors, strict=True):
+    for centre, tensor in zip(_coordinates(as_table(points)), tensors, strict=True):
         values, vectors = np.linalg.eigh(tensor * np.outer(spans, spans))  # in the picture's units
         if values[1] > 0:
             axes = 1 / np.sqrt(np.maximum(values, 1e-12 * values[1]))
@@ -232,14 +237,14 @@ def explanation(model: Any, X: Table, Y: Table, *, top: int = 8, ax: Axes | None
     means, title = shares.mean(axis=0), "Share of the distance"
     shown = np.argsort(-means, kind="stable")[: min(top, np.count_nonzero(means))]
     if n == 1:
-        tables = Columns(as_table(X)), Columns(as_table(Y))
+        tables = as_table(X), as_table(Y)
         for at in shown:
-            names[at] += ": {} → {}".format(*(_cell(table[at]) for table in tables))
+            names[at] += ": {} → {}".format(*(_cell(table, at) for table in tables))
         ax = _bars(ax, means, names, len(shown), title)
     else:
         ax = _share_axes(ax, n, title)
         parts = [*shares[:, shown].T, np.delete(shares, shown, axis=1).sum(axis=1)]
-        colours = [*(f"C{at + (at > 6)}" for at in range(len(shown))), "lightgrey"]  # C7 is grey
+        colours = [*islice(cycle(_COLOURS), len(shown)), "lightgrey"]
         bars = [
             ax.barh(range(n), part, left=end - part, color=colour)
             for part, end, colour in zip(parts, np.cumsum(parts, axis=0), colours, strict=True)
@@ -263,13 +268,27 @@ def _short(label: Any, longest: int = 30) -> str:
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
-def _cell(column: Column) -> str:
+def _cell(table: Table, at: int) -> str:
     """A column's first cell, briefly."""
+    column, frame = Columns(table)[at], as_frame(table)
     if not column.filled:
         return "(gap)"
-    cell = column.cells[0]
-    text = f"{cell:.6g}" if isinstance(cell, float) else column.texts[0].removesuffix(" 00:00:00")
-    return _short(text, 20)
+    cell, text = column.cells[0], column.texts[0]
+    if frame is not None and getattr(frame[:, int(at)].dtype, "time_zone", None):
+        text = str(frame[:, int(at)][0].replace(tzinfo=None))  # as its own clock shows it
+    if isinstance(cell, float):  # a large amount keeps its cents
+        text = f"{cell:.6g}" if abs(cell) < 1000 else f"{round(cell, 2):.14g}"
+    return _short(text.removesuffix(" 00:00:00"), 20)
+
+
+def _coordinates(table: Table) -> Array:
+    """Columns of numbers or of booleans, with NaN for a gap."""
+    frame = as_frame(table)
+    if frame is not None and all(k.is_numeric() or k == nw.Boolean for k in frame.schema.dtypes()):
+        table = np.column_stack([each.cast(nw.Float64).to_numpy() for each in frame.iter_columns()])
+    if not is_numeric(table):
+        raise ValueError("Ellipses need two columns of numbers. For others, use plot.embedding.")
+    return np.asarray(dense(table), np.float64)
 
 
 def _share_axes(ax: Axes | None, n_bars: int, title: str) -> Axes:
@@ -298,12 +317,15 @@ def _unwrapped(model: Any, X: Table) -> tuple[Any, Table]:
 
 
 def _as_numbers(learner: Any, X: Table) -> Table:
-    """X itself or, unless it is just numbers, the scaled columns that AutoMetric makes of it."""
-    if not hasattr(learner, "_reader_") or not isinstance(learner, AutoMetric):
-        return as_table(X)
-    rows = learner._check_rows(X)
-    is_plain = set(learner._reader_.types) <= {"number", "ignore"} and not np.isnan(rows.sum())
-    return rows if is_plain else learner._map_.encoder.transform(rows)
+    """X itself or, unless it is just numbers, the scaled columns that AutoMetric would make."""
+    if isinstance(learner, AutoMetric):
+        reader, rows = learner._reader_, learner._check_rows(X)
+    else:
+        reader, rows, *_ = fit_reader(as_table(X), Declared())
+    if set(reader.types) <= {"number", "ignore"} and not np.isnan(rows.sum()):
+        return rows
+    rows = compact(rows, reader.categories)
+    return next(iter(scalings(rows, reader.categories, False).values())).transform(rows)
 
 
 def _are_amounts(model: Any, y: ArrayLike | None) -> bool:

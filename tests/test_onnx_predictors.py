@@ -84,12 +84,12 @@ def test_dates_with_their_calendar_and_the_training_rows_themselves(span, rng, a
     when = pd.Series(
         pd.to_datetime(seconds // 1 if span == 3600 else seconds // 3600 * 3600, unit="s")
     )
-    y = when.dt.minute / 9 + 3 * (when.dt.weekday > 4) + np.sin(when.dt.hour / 3.82)
-    y += 2 * np.sin(when.dt.dayofyear / 58) + 4 * (when.dt.day == 1) + rng.normal(size=700) / 9
+    y = when.dt.minute / 9 + 3 * (when.dt.day_of_week > 4) + np.sin(when.dt.hour / 3.82)
+    y += 2 * np.sin(when.dt.day_of_year / 58) + 4 * (when.dt.day == 1) + rng.normal(size=700) / 9
     X = pd.DataFrame({"when": when.mask(rng.random(700) < 0.03), "Z": rng.normal(size=700)})
     model = MetricKNNRegressor().fit(X[:500], y[:500])
     if span > 3600:
-        assert model.learner_._reader_.known is not None
+        assert model.learner_._reader_.has_learned_columns
         assert model.learner_._reader_.block(0).parts
     edges = ["1900-02-28", "1900-03-01", "2000-02-29", "2024-02-29", "2100-03-01", "1969-12-31"]
     X.loc[694:, "when"] = pd.to_datetime(edges)
@@ -229,3 +229,11 @@ def test_refusals_name_their_cause(iris, rng, tmp_path):
     with pytest.raises(ValueError, match="Column 'notes'"):
         MetricKNNClassifier().fit(pd.DataFrame({"a": X[:, 1], "notes": notes}), y).to_onnx(path)
     assert not path.exists()
+
+
+def test_a_column_with_no_name_takes_none_that_another_has(rng, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    X = pd.DataFrame({"": rng.normal(size=60), "x0": rng.choice(["a", "b"], 60)})
+    MetricKNNRegressor().fit(X, X[""] + (X.x0 == "a")).to_onnx(tmp_path / "model")
+    inputs = onnxruntime.InferenceSession(tmp_path / "model").get_inputs()
+    assert [each.name for each in inputs] == ["x0_", "x0"]

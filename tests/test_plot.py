@@ -4,6 +4,10 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import fastml
 from fastml import plot
@@ -115,3 +119,27 @@ def test_a_table_with_text_and_gaps_can_be_seen(rng):
     raw, _ = plot.embedding(fastml.MetricKNNClassifier().fit(X, X["colour"]), X)
     assert np.isfinite(raw.collections[0].get_offsets()).all()
     assert len(raw.collections[0].get_offsets()) == 40
+
+
+def test_booleans_and_nullable_numbers_have_ellipses(iris):
+    X = pd.DataFrame({"length": iris[0][:, 0], "is_wide": iris[0][:, 1] > 3}).convert_dtypes()
+    assert len(plot.equidistance(fastml.LMNN().fit(X, iris[1]), X).patches) == 25
+
+
+def test_a_pipeline_that_encodes_has_a_raw_view(iris):
+    X = pd.DataFrame({"x": iris[0][:, 0], "kind": np.where(iris[0][:, 1] > 3, "wide", "narrow")})
+    X.loc[3, "x"] = np.nan
+    encoder = make_column_transformer((SimpleImputer(), ["x"]), (OneHotEncoder(), ["kind"]))
+    model = fastml.MetricKNNClassifier(make_pipeline(encoder, fastml.LMNN())).fit(X, iris[1])
+    raw = plot.embedding(model, X)[0].collections[0].get_offsets()
+    assert raw.shape == (150, 2) and np.isfinite(raw).all()
+
+
+def test_a_label_keeps_its_digits_and_its_own_clock(rng):
+    days = pd.Timestamp("2024-03-01", tz="Asia/Tokyo") + pd.to_timedelta(np.arange(99) % 9, "D")
+    X = pd.DataFrame({"price": 1_234_560.25 + np.arange(99) % 4, "day": days})
+    model = fastml.MetricKNNRegressor().fit(X, X.price + days.day)
+    labels = {
+        label.get_text() for label in plot.explanation(model, X[:1], X[2:3]).get_yticklabels()
+    }
+    assert labels == {"price: 1234560.25 → 1234562.25", "day: 2024-03-01 → 2024-03-03"}

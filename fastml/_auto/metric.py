@@ -1,6 +1,5 @@
 """The default learner."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -223,7 +222,7 @@ class AutoMetric(Summarized, Transformer):
         >>> X.columns[shares[0].argmax()], float(shares.max())
         ('hue', 1.0)
         """
-        return self._explain(self._rows_to_explain(X), self._rows_to_explain(Y))
+        return self._explain(self._check_rows(X), self._check_rows(Y))
 
     def _tensors(self, rows: Rows) -> Array:
         return self._reader_.pulled_back(super()._tensors(rows))
@@ -235,20 +234,12 @@ class AutoMetric(Summarized, Transformer):
     def _check_rows(self, X: Table) -> Rows:
         if not hasattr(self, "_reader_"):  # the full check would slow one prediction
             check_is_fitted(self)
-        return self._read(X, self._reader_)
-
-    def _rows_to_explain(self, X: Table) -> Rows:
-        # Known rows have cross-fitted values, which differ even where their cells are equal.
-        check_is_fitted(self)
-        return self._read(X, replace(self._reader_, known=None))
-
-    def _read(self, X: Table, reader: Reader) -> Rows:
         if self._is_plain(X):
             table = X
         else:
             table = columns.as_table(X)
             self._check_columns(table)
-        rows = reader.read(table, self.decimal, self.date_order)
+        rows = self._reader_.read(table, self.decimal, self.date_order)
         if not isinstance(self._map_, EncodedMap):  # only an encoder fills gaps
             check_values("X", rows)
         return rows
@@ -263,7 +254,7 @@ class MetricFit(NamedTuple):
     """The rows that a fit read, as numbers, and what it found."""
 
     sample: Array  # their rising numbers in the table
-    rows: Rows
+    rows: Rows  # with any learned columns cross-fitted
     found: DefaultFit
 
 

@@ -90,7 +90,7 @@ def fit(options: Namespace) -> None:
     model = methods.predictor(learner, table, options.neighbors, options.seed)
     X = table.as_stored if options.method == "auto" else table.X
     model.fit(X, table.y, table.weights, table.groups)
-    rows = model.learner_._rows_to_explain(X)
+    rows = model.learner_._check_rows(X)
     queries.Origin(table.targets, options.missing, table.skipped, rows).store(model)
     with locked(options.output):  # or an `add` that is under way would put the old model back
         model.save(options.output)
@@ -117,7 +117,7 @@ def predict(options: Namespace) -> None:
         columns |= _named("probability", model.predict_proba(X), names or model.classes_)
     if n_neighbors := options.neighbors or int(options.explain):
         (distances, found), labels = model.kneighbors(X, n_neighbors), model.targets_
-        cells = model.learner_._rows_to_explain(X) if options.explain else None
+        cells = model.learner_._check_rows(X) if options.explain else None
         for k in range(n_neighbors):
             columns[f"neighbor_{k + 1}"] = origin.row_numbers(found[:, k])
             columns |= _named(f"label_{k + 1}", labels[found[:, k]], names)
@@ -164,7 +164,7 @@ def _add(options: Namespace) -> None:
     start = model.n_samples_fit_ + len(origin.skipped)
     places = start + np.flatnonzero(~np.isin(whole.rows, sheet.rows))
     if origin.rows is not None:
-        origin = origin._replace(rows=np.vstack([origin.rows, model.learner_._rows_to_explain(X)]))
+        origin = origin._replace(rows=np.vstack([origin.rows, model.learner_._check_rows(X)]))
     origin._replace(skipped=[*origin.skipped, *places.tolist()]).store(model)
     model.add(X, y, sample_weight=sheet.weights).save(options.output)
     print(report.of_addition(options, model, len(y), sheet.notes, before))

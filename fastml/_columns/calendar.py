@@ -35,7 +35,8 @@ def calendar_part(seconds: Array, part: str) -> Array:
         return weekday_of(seconds)[:, None]
     period = DAY if part == "time of day" else YEAR
     phase = seconds % period / period
-    return np.column_stack([phase, np.sin(2 * np.pi * phase), np.cos(2 * np.pi * phase)])
+    waves = np.column_stack([np.sin(2 * np.pi * phase), np.cos(2 * np.pi * phase)])
+    return np.column_stack([phase, waves.round(12)])  # so that sin(pi) is sin(0)
 
 
 def calendar_tokens(seconds: Array) -> Tokens:

@@ -1,15 +1,13 @@
-"""Telling rows by their content, so that a copy of a training row reads as that row did."""
+"""Telling rows by their content, so that cross-fitting keeps a row with its copies."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from fastml._columns.blocks import Part, Text
 from fastml._columns.families import families
 from fastml._columns.hashes import mixed
-from fastml._maps.stored import Stored, expect
 from fastml._typing import Array
 
 _CHANCE_SHARE = 0.1
@@ -79,35 +77,3 @@ def _subjects(part: Part, target_keys: Array, are_classes: bool) -> Subjects:
 def _counts(keys: Array) -> Array:
     _, codes, counts = np.unique(keys, return_inverse=True, return_counts=True)
     return counts[codes]
-
-
-@dataclass(eq=False)
-class KnownRows(Stored, tag="known rows", fields=("keys", "columns", "values")):
-    """The training rows' cross-fitted `values`, for some `columns` of the matrix, by rising key.
-
-    The final maps have seen those rows' targets, and would place them unlike any new row.
-    """
-
-    keys: Array
-    columns: Array
-    values: Array
-
-    @classmethod
-    def of(cls, keys: Array, columns: Array, values: Array) -> Self | None:
-        """Those of some rows whose copies all have the same values."""
-        distinct, first, codes = np.unique(keys, return_index=True, return_inverse=True)
-        agree = np.bincount(codes, (values != values[first][codes]).any(axis=1)) == 0
-        return cls(distinct[agree], columns, values[first[agree]]) if agree.any() else None
-
-    def restore(self, matrix: Array, keys: Array) -> None:
-        """Put the values into those rows of a matrix that are known."""
-        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        rows = np.flatnonzero(self.keys[places] == keys)
-        matrix[rows[:, None], self.columns] = self.values[places[rows]]
-
-    def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless these fit a matrix of `n_inputs` columns."""
-        if getattr(self.keys, "dtype", None) != np.int64 or self.keys.ndim != 1:
-            raise ValueError("its known rows have the wrong type")
-        expect("known columns", self.columns, None, indices_below=n_inputs)
-        expect("known rows", self.values, len(self.keys) or -1, len(self.columns))

@@ -9,7 +9,7 @@ from scipy import sparse
 from fastml._columns import folds, identifiers
 from fastml._columns.blocks import Ignored, Levels, Part, Text
 from fastml._columns.cells import Columns
-from fastml._columns.copies import KnownRows, row_keys, subjects
+from fastml._columns.copies import row_keys, subjects
 from fastml._columns.declared import Declared
 from fastml._columns.doubts import DoubtError
 from fastml._columns.hashes import hashed_rows
@@ -38,7 +38,7 @@ class Supervision(NamedTuple):
 
 
 class ReaderFit(NamedTuple):
-    """A reader, the matrix of its training rows, and what the user should know, by position."""
+    """A reader, its training rows' cross-fitted matrix, and notes for the user, by position."""
 
     reader: Reader
     matrix: Rows
@@ -71,10 +71,6 @@ def fit_reader(
     matrix = reader.empty_matrix(table.shape[0])
     for part, outputs in zip(parts, learned, strict=True):
         reader.place(matrix, part, outputs)
-    if supervision is not None and len(columns := reader.learned_columns):
-        kept = (part.settled() for part in parts if part.block.categories)
-        keys, rows = reader.keys(matrix, parts), row_keys(kept, len(matrix))[1]
-        reader.known = KnownRows.of(keys[rows], columns, matrix[:, columns][rows].astype("f4"))
     return ReaderFit(reader, matrix, notes, twins)
 
 

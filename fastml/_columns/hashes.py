@@ -9,7 +9,6 @@ from fastml._typing import Array
 
 GOLDEN, LAST_SHIFT = 0x9E3779B97F4A7C15, 31
 ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)  # each has a shift and a factor
-MANTISSA_BITS = 32
 
 
 def mixed(first: Array, second: Array | int) -> Array:
@@ -29,5 +28,5 @@ def hashed_texts(texts: Sequence[str]) -> Array:
 def hashed_rows(values: Array) -> Array:
     """Of each row of floats, without the last digits, which a file may have rounded."""
     fractions, exponents = np.frexp(np.nan_to_num(values, nan=np.pi))
-    cells = mixed(np.round(fractions * 2**MANTISSA_BITS).astype(np.int64), exponents)
+    cells = mixed(np.round(fractions * 2**32).astype(np.int64), exponents)
     return mixed(cells, np.arange(values.shape[1])).sum(axis=1)

@@ -1,8 +1,7 @@
 """The stored reading of a whole table."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,21 +9,19 @@ from scipy import sparse
 
 from fastml._columns.blocks import Block, Ignored, Numbers, Part
 from fastml._columns.cells import Columns
-from fastml._columns.copies import KnownRows
 from fastml._columns.doubts import Doubt, DoubtError, noting
-from fastml._columns.hashes import hashed_rows, mixed
 from fastml._columns.notation import Notation
 from fastml._data import inputs
 from fastml._data.checks import as_floats, is_count, magnitude
 from fastml._data.columns import Categories, column_names, is_numeric
 from fastml._data.turns import check_array
 from fastml._maps.stored import Stored, expect_part
-from fastml._runtime.memory import pieces, require_memory
+from fastml._runtime.memory import require_memory
 from fastml._typing import Array, Rows
 
 
 @dataclass(eq=False)
-class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
+class Reader(Stored, tag="reader", fields=("width", "blocks")):
     """Takes a table of `width` columns to a matrix of numbers, level codes and NaN gaps.
 
     A column with no block holds plain numbers. The matrix keeps the columns' order.
@@ -32,7 +29,6 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
 
     width: int
     blocks: list[Block]
-    known: KnownRows | None = None
 
     def block(self, position: int) -> Block:
         """The reading of one column."""
@@ -69,12 +65,10 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
             categories[start : start + len(own)] = own
         return categories
 
-    @cached_property
-    def learned_columns(self) -> Array:
-        """Those of the matrix's columns that are the outputs of learned maps."""
-        ends = self.sources.searchsorted([block.position + 1 for block in self.blocks])
-        spans = (range(end - b.n_learned, end) for b, end in zip(self.blocks, ends, strict=True))
-        return np.array([column for span in spans for column in span], np.int64)
+    @property
+    def has_learned_columns(self) -> bool:
+        """Whether some of the matrix's columns are the outputs of learned maps."""
+        return any(block.n_learned for block in self.blocks)
 
     @cached_property
     def only_selects(self) -> bool:
@@ -92,28 +86,17 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
         if self.only_selects and is_numeric(table):
             return self.selected(plain_matrix(table))
         columns, matrix = Columns(table), self.empty_matrix(table.shape[0])
-        notation, mapped = Notation(columns, decimal, date_order), []
+        notation = Notation(columns, decimal, date_order)
         doubts: list[Doubt] = []
         for position in np.unique(self.sources).tolist():
             with noting(doubts):
                 part = self.block(position).read(columns[position], notation)
                 self.place(matrix, part, part.projected())
-                mapped += [part] * bool(part.block.n_learned)
         if doubts:
             # The types are settled now, so a stray cell is the user's to correct.
             settled = {"number": "cell", "date": "cell"}
             raise DoubtError([d._replace(cure=settled.get(d.cure, d.cure)) for d in doubts])
-        if self.known is not None:
-            self.known.restore(matrix, self.keys(matrix, mapped))
         return matrix
-
-    def keys(self, matrix: Array, parts: Iterable[Part]) -> Array:
-        """A hash of each row: of what is not learned, and of the cells that learned maps read."""
-        rows = (
-            np.delete(matrix[piece], self.learned_columns, 1) for piece in pieces(*matrix.shape)
-        )
-        keys = np.concatenate([hashed_rows(some) for some in rows])
-        return reduce(mixed, (part.keys() for part in parts if part.block.n_learned), keys)
 
     def pulled_back(self, tensors: Array) -> Array:
         """Metric tensors in the input's columns, of which only numbers and dates take steps."""
@@ -148,8 +131,6 @@ class Reader(Stored, tag="reader", fields=("width", "blocks", "known")):
         is_whole = self.width == n_inputs and len(self._by_position) == len(self.blocks)
         if not (is_count(self.width) and is_whole):
             raise ValueError("its reader does not match its features")
-        if self.known is not None:
-            expect_part("list of known rows", self.known, KnownRows, self.n_outputs)
 
 
 def plain_matrix(table: Any) -> Rows:

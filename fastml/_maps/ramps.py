@@ -10,6 +10,8 @@ from fastml._maps.stored import expect
 from fastml._typing import Array, Rows
 
 _UNIFORM_RANGE = 12**0.5  # in standard deviations
+# Of scaled columns. Values that differ only by rounding, as 0.1 + 0.2 and 0.3 do, get no ramp.
+_GRAIN = 2.0**-30
 
 
 @dataclass(eq=False)
@@ -28,7 +30,7 @@ class Ramps(Encoder, tag="ramps", fields=("columns", "lows", "highs", "slopes"))
         A ramp's squared height follows its extent in value and in rank, so squared distances
         add up like absolute differences, and neither a tail nor a spike decides them.
         """
-        tallies = [np.unique(column, return_counts=True) for column in X.T]
+        tallies = [np.unique(np.rint(x / _GRAIN) * _GRAIN, return_counts=True) for x in X.T]
         n_graded = sum(len(values) > 2 for values, _ in tallies)
         n_ramps = int(np.clip(most_in_all // max(n_graded, 1), 1, most_each))
         parts = [(j, *_tile(*tally, n_ramps)) for j, tally in enumerate(tallies)]
@@ -92,5 +94,4 @@ def _tile(values: Array, counts: Array, n_ramps: int) -> tuple[Array, Array]:
     above = 1 - np.cumsum(np.bincount(ramp, shares))
     mean, square = (above + np.bincount(ramp, shares * risen**power) for power in (1, 2))
     variance = heights**2 @ (square - mean**2)
-    # No steeper than float32 can follow.
-    return edges, heights / np.sqrt(variance) / np.maximum(widths, 1e-30)
+    return edges, heights / np.sqrt(variance) / widths

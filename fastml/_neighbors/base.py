@@ -56,7 +56,7 @@ class NeighborsEstimator(Searches):
     verbose: bool | int
     random_state: Seed
     _vote_: Vote
-    # Some fitted rows' numbers, and their points' last columns had the estimate not seen them.
+    # Some fitted rows' numbers, and their points' last columns had the fit not seen their targets.
     _left_out_: list[Array] | None = None
 
     def __sklearn_tags__(self) -> Tags:
@@ -135,7 +135,7 @@ class NeighborsEstimator(Searches):
             self.n_neighbors_ *= int(np.count_nonzero(task.weights)) // len(held.task)
         if not vote.estimate_share:
             batch.estimates = None
-        if vote.needs_neighbors and left_out is not None:
+        if left_out is not None and (vote.needs_neighbors or batch.estimates is None):
             self._left_out_ = left_out
 
     def _lazily(self, method: str, X: Any, like: Array) -> Any:

@@ -1,10 +1,12 @@
 """Explaining a predictor's distances, whatever was given as its `learner`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from fastml._columns.cells import Columns
 from fastml._columns.reader import plain_matrix
 from fastml._data.columns import as_frame, as_table, is_numeric
 from fastml._maps.shares import distance_shares
@@ -17,22 +19,46 @@ def explained(model: Any, X: Table, Y: Table) -> Array:
     """Each input column's share of the distance from row i of X to row i of Y."""
     learner = unfrozen(model.learner_)
     if isinstance(learner, Learner):
-        return learner._explain(learner._rows_to_explain(X), learner._rows_to_explain(Y))
+        return learner._explain(learner._check_rows(X), learner._check_rows(Y))
     tables = as_table(X), as_table(Y)
     for table in tables:
         model._check_columns(table)
-        if not is_numeric(table):
-            raise ValueError(
-                f"Through a {type(learner).__name__}, explain takes only columns of numbers. The "
-                "default learner explains levels, text and dates too."
-            )
-    frame, width = as_frame(tables[0]), model.n_features_in_
+    A, B, to_table = (_as_numbers if all(map(is_numeric, tables)) else _as_sources)(*tables)
+    width = model.n_features_in_
+    return distance_shares(
+        A, B, np.arange(width), width, lambda rows: model._points(to_table(rows)), model._metric
+    )
 
-    def place(rows: Rows) -> Rows:
-        if frame is not None:  # whose columns a step may select by name
-            cells = dict(zip(frame.columns, rows.T, strict=True))
-            rows = nw.from_dict(cells, backend=frame.implementation).to_native()
-        return model._points(rows)
 
-    A, B = map(plain_matrix, tables)
-    return distance_shares(A, B, np.arange(width), width, place, model._metric)
+def _as_numbers(X: Table, Y: Table) -> tuple[Rows, Rows, Callable[[Rows], Table]]:
+    """Two tables as matrices, and the way back for rows that mix their cells."""
+    frame = as_frame(X)
+
+    def to_table(rows: Rows) -> Table:
+        if frame is None:
+            return rows
+        cells = dict(zip(frame.columns, rows.T, strict=True))  # a step may select them by name
+        return nw.from_dict(cells, backend=frame.implementation).to_native()
+
+    return plain_matrix(X), plain_matrix(Y), to_table
+
+
+def _as_sources(X: Table, Y: Table) -> tuple[Rows, Rows, Callable[[Rows], Table]]:
+    """The same for any cells: each becomes the number of the first row that has it."""
+    frames = [frame for frame in map(as_frame, (X, Y)) if frame is not None]
+    both: Any = nw.concat(frames) if len(frames) == 2 else np.vstack([X, Y], dtype=object)
+    columns = Columns(nw.to_native(both, pass_through=True))
+    firsts = [np.unique(each.codes, return_index=True)[1][each.codes] for each in columns]
+    A, B = np.split(np.column_stack(firsts), [X.shape[0]])
+
+    def to_table(rows: Array) -> Table:
+        sources = rows.astype(np.int64)
+        if isinstance(both, np.ndarray):
+            return np.take_along_axis(both, sources, axis=0)
+        cells = {
+            name: nw.maybe_reset_index(both.get_column(name)[own])
+            for name, own in zip(both.columns, sources.T, strict=True)
+        }
+        return nw.from_dict(cells).to_native()
+
+    return A, B, to_table

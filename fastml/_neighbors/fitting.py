@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import _safe_indexing, get_tags
 
+from fastml._auto.default import DefaultFit
 from fastml._auto.metric import AutoMetric, fit_metric
 from fastml._data.blocks import is_dask_array, is_out_of_core
 from fastml._learner.trials import quiet_clone
@@ -45,7 +46,7 @@ class Fitted(NamedTuple):
 
 
 def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
-    """The default's own held-out rows serve the vote too, and its rows are not read again."""
+    """The default's own held-out rows serve the vote too, and plain rows are not read again."""
     sample, rows, found = fit_metric(metric, given.X, given.y, given.sample_weight, given.groups)
     examples, estimate, selected = found.examples, found.selected.estimate, found.selected
     assert examples is not None
@@ -53,10 +54,12 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
     keeps = estimate is not None and (
         selected.left_out_columns is not None or len(estimate.rows) > len(given.task) / _SLOW
     )
-    if len(sample) == len(given.task):
-        located, copies = learners.locate_rows(metric, rows, keeps), examples.copies
-    else:
-        located, copies = learners.locate(metric, given.X, keeps), None
+    is_whole, is_cross_fitted = len(sample) == len(given.task), metric._reader_.has_learned_columns
+    if is_whole and not is_cross_fitted:
+        located = learners.locate_rows(metric, rows, keeps)
+    else:  # as a query is read, or a near copy would not find its original
+        located = learners.locate(metric, given.X, keeps)
+    copies = examples.copies if is_whole else None
     batch = new_batch(located, given.task.values, given.sample_weight, copies)
     _silence_wild_rows(batch, given.task)
     if not (found.judged_by_vote and examples.task.target == given.task.target):
@@ -64,15 +67,30 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
     held = HeldOut(examples.task, selected.placements, found.units, has_twins=found.has_twins)
     if estimate is not None:
         held = held._replace(estimates=estimate.of(held.rows))
-    if estimate is None or batch.estimates is None:
-        return Fitted(batch, held)
-    is_left_out = np.isin(examples.position, estimate.rows)
-    rows = sample[is_left_out]
-    places = np.searchsorted(estimate.rows, examples.position[is_left_out])
-    batch.estimates[rows] = estimate.left_out[places]
-    if (columns := selected.left_out_columns) is None:
-        return Fitted(batch, held)
-    return Fitted(batch, held, [rows, columns[places].astype(batch.points.dtype)])
+    cross_fitted = learners.locate_rows(metric, rows, keeps) if is_cross_fitted else None
+    return Fitted(batch, held, _leave_out(batch, sample, found, cross_fitted))
+
+
+def _leave_out(
+    batch: Batch, sample: Array, found: DefaultFit, cross_fitted: learners.Located | None
+) -> list[Array] | None:
+    """Give the sample's rows the estimates that they would have had, unseen by the fit.
+
+    Returns the numbers of those whose points would differ too, and the last columns of those.
+    """
+    estimate, columns = found.selected.estimate, found.selected.left_out_columns
+    points = None if cross_fitted is None else cross_fitted.points.astype(batch.points.dtype)
+    if estimate is not None and batch.estimates is not None and found.examples is not None:
+        if cross_fitted is not None:
+            batch.estimates[sample] = cross_fitted.estimates
+        is_left_out = np.isin(found.examples.position, estimate.rows)
+        places = np.searchsorted(estimate.rows, found.examples.position[is_left_out])
+        batch.estimates[sample[is_left_out]] = estimate.left_out[places]
+        if columns is not None:
+            if points is None:
+                return [sample[is_left_out], columns[places].astype(batch.points.dtype)]
+            points[is_left_out, -columns.shape[1] :] = columns[places]
+    return None if points is None else [sample, points]
 
 
 def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -> Fitted:

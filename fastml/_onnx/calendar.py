@@ -20,12 +20,8 @@ def calendar_part(seconds: Tensor, part: str) -> Tensor:
         return weekday_of(seconds)
     period = DAY if part == "time of day" else YEAR
     phase = seconds % period / period
-    # Older runtimes have no float64 cosine. A known row's hash is upset by the last bit of a value
-    # near 0, 1/2 or 1, so NumPy's own values are looked up at each twelfth of a turn.
-    waves = (2 * np.pi * phase + np.array([0, np.pi / 2])).op("Sin")
-    twelfths, angles = (12 * phase).op("Round"), 2 * np.pi * (np.arange(13) / 12)
-    exact = twelfths.columns(0).cast(np.int64).rows_of(np.c_[np.sin(angles), np.cos(angles)])
-    return side_by_side([phase, (twelfths / 12).op("Equal", phase).where(exact, waves)])
+    waves = (2 * np.pi * phase + np.array([0, np.pi / 2])).op("Sin")  # Cos may lack float64
+    return side_by_side([phase, waves])
 
 
 def calendar_tokens(seconds: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from fastml._maps.stored import Stored
 from fastml._storage.archive import FORMAT_VERSION
-from fastml._storage.legacy import format_1, format_2
+from fastml._storage.legacy import format_1, format_2, format_3
 
 State = dict[str, Any]
 
@@ -71,7 +71,8 @@ def _flattened(value: Any) -> Any:
 def _rebuilt(value: Any) -> Any:
     match value:
         case {"tag": str(tag), "fields": dict(fields)}:
-            return Stored.from_fields(tag, {name: _rebuilt(item) for name, item in fields.items()})
+            names = (name for name in fields if name != format_3.UNREAD_FIELDS.get(tag))
+            return Stored.from_fields(tag, {name: _rebuilt(fields[name]) for name in names})
         case list():
             return [_rebuilt(item) for item in value]
     # Dask unpickles an array wherever it falls in a message, but kernels need it aligned.

@@ -128,3 +128,12 @@ def test_a_stray_value_neither_scales_its_column_nor_lands_far_out(rng):
     )
     assert_allclose(stray.transform(X), clean.transform(X))
     assert_allclose(stray.transform(np.array([[-1e300], [1e308]])), [[-4], [4]])
+
+
+def test_values_that_differ_only_by_rounding_share_their_ramps(rng):
+    before, steps = rng.integers(10, 90, size=(500, 1)), rng.integers(6, size=(500, 1))
+    computed, exact = (before + steps) / 10 - before / 10, steps / 10
+    assert len(np.unique(computed)) > 6
+    ramps = Ramps.over_quantiles(computed, 64, 64)
+    assert ramps.n_outputs == 5
+    assert_allclose(ramps.transform(computed), ramps.transform(exact), atol=1e-12)

@@ -136,7 +136,7 @@ def test_arff_as_weka_reads_it(read):
     )
     X, _ = read(content, target=None)
     assert list(X["the zone"]) == ["NA", "E U"] * 2
-    assert list(X["day"].dt.dayofyear.fillna(0)) == [31, 32, 0, 61]
+    assert list(X["day"].dt.day_of_year.fillna(0)) == [31, 32, 0, 61]
     assert list(read.table.weights) == [1, 1, 2, 3]
 
 

@@ -68,6 +68,32 @@ def test_a_training_row_finds_itself(reviews):
     assert distances.max() < 1e-4
 
 
+@pytest.mark.parametrize("kind", ["levels", "text"])
+def test_so_does_a_near_copy_and_the_shares_are_of_that_distance(kind, rng):
+    codes, x = rng.integers(120, size=500), rng.normal(size=500)
+    X = pd.DataFrame({"x": x, "c": WORDS[codes] if kind == "levels" else sentences(rng, codes % 9)})
+    model = MetricKNNRegressor().fit(X, x + codes % 9 + rng.normal(size=500))
+    assert model.learner_._reader_.has_learned_columns
+    copies = X.assign(x=x + 1e-6)
+    distances, rows = model.kneighbors(copies, 1)
+    assert_array_equal(rows.ravel(), range(500))
+    assert distances.max() < 1e-4
+    assert_allclose(model.predict(copies), model.predict(X), atol=1e-3)
+    assert_allclose(model.explain(copies, X)[:, 0], distances.ravel() > 0)
+
+
+@pytest.mark.parametrize("n_neighbors", ["auto", 5])
+def test_a_row_that_is_left_out_is_not_placed_by_its_own_target(n_neighbors, rng):
+    codes = rng.integers(700, size=3000)
+    X, y = (
+        pd.DataFrame({"zip": codes + 10_000}),
+        rng.normal(size=700)[codes] + rng.normal(size=3000),
+    )
+    model = MetricKNNRegressor(n_neighbors=n_neighbors).fit(X[:1500], y[:1500])
+    left_out = np.mean((model.predict(None) - y[:1500]) ** 2)
+    assert left_out > 0.9 * np.mean((model.predict(X[1500:]) - y[1500:]) ** 2)
+
+
 def test_a_rows_result_does_not_depend_on_the_others(reviews):
     X, _, model = reviews
     alone = np.vstack([model.learner_.transform(X[at : at + 1]) for at in range(298, 303)])
@@ -131,7 +157,7 @@ def test_column_types_reach_the_learner(reviews):
 
 def test_the_weekday_and_the_hour_count(rng):
     moments = pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(9000, size=700), "h")
-    y = np.where(moments.weekday < 5, np.cos(moments.hour / 4), -1) + 0.1 * rng.normal(size=700)
+    y = np.where(moments.day_of_week < 5, np.cos(moments.hour / 4), -1) + 0.1 * rng.normal(size=700)
     X = pd.DataFrame({"when": moments.strftime("%d/%m/%Y %H:%M")})
     assert MetricKNNRegressor().fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.9
 
@@ -224,7 +250,7 @@ def test_a_held_out_rows_features_ignore_the_targets_that_its_split_hides(budget
     y[300:] *= 3
     supervision = Supervision(y, np.ones(400), splits=[(rows[:300], rows[300:])])
     found = fit_reader(X, Declared({0: "text"}), supervision)
-    outputs = found.matrix[:, found.reader.learned_columns]
+    outputs = found.matrix[:, -found.reader.block(0).n_learned :]
     in_fit, held = (
         np.corrcoef(outputs[part].T, topics[part])[-1, :-1] for part in (rows < 300, rows >= 300)
     )

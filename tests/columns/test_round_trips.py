@@ -40,7 +40,7 @@ def make_frame(seed):
             ],
         }
     )
-    y = (topics + frame.share + (frame.day.dt.weekday > 4) + np.log(frame.price) / 4).round(2)
+    y = (topics + frame.share + (frame.day.dt.day_of_week > 4) + np.log(frame.price) / 4).round(2)
     has_gap = (rng.random(frame.shape) < 0.05) & (frame.columns != "id")
     return frame.mask(has_gap), y
 

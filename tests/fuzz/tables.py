@@ -225,9 +225,12 @@ def cells_case(rng, folder):
         raise
     reader.check(len(kinds))
     again = reader.read(X, declared.decimal, declared.date_order)
-    fixed = np.setdiff1d(np.arange(matrix.shape[1]), reader.learned_columns)
+    ends = reader.sources.searchsorted([block.position + 1 for block in reader.blocks])
+    spans = (range(end - b.n_learned, end) for b, end in zip(reader.blocks, ends, strict=True))
+    learned = [column for span in spans for column in span]
+    fixed = np.setdiff1d(np.arange(matrix.shape[1]), learned)
     np.testing.assert_array_equal(again[:, fixed], matrix[:, fixed])
-    assert np.isfinite(matrix[:, reader.learned_columns]).all()
+    assert np.isfinite(matrix[:, learned]).all()
     try:
         assert not np.isinf(reader.read(odd_frame(rng, kinds, 3))).any()
     except ValueError as error:

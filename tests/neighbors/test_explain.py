@@ -6,9 +6,10 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fastml
 from fastml import MetricKNNClassifier, MetricKNNRegressor
@@ -97,8 +98,18 @@ def test_through_another_librarys_steps(iris):
     model = MetricKNNClassifier(make_pipeline(StandardScaler()), 3).fit(X, y)
     steps = (iris[0][:9] - iris[0][60:69]) / iris[0].std(axis=0)
     assert_allclose(model.explain(X[:9], X[60:69]), as_shares(steps**2), atol=1e-9)
-    with pytest.raises(ValueError, match="only columns of numbers"):
-        model.explain(X.assign(a="word"), X)
+
+
+@pytest.mark.parametrize("form", ["pandas", "polars", "objects"])
+def test_a_pipeline_explains_any_cells_that_it_takes(form, rng):
+    cells = {"kind": rng.choice(list("abc"), 60), "x": rng.normal(size=60)}
+    X = pd.DataFrame(cells | {"is_new": rng.random(60) < 0.5}, index=rng.permutation(60))
+    parts = [2.0 * (X.kind.values[:30] != X.kind.values[30:])]
+    parts += [np.subtract(*np.split(X[name].to_numpy(float), 2)) ** 2 for name in ("x", "is_new")]
+    X = {"pandas": X, "polars": pl.from_pandas(X), "objects": X.to_numpy(object)}[form]
+    encoder = make_column_transformer((OneHotEncoder(), [0]), remainder="passthrough")
+    model = MetricKNNClassifier(encoder, 3).fit(X, np.arange(60) % 2)
+    assert_allclose(model.explain(X[:30], X[30:]), as_shares(np.column_stack(parts)), atol=1e-9)
 
 
 def test_bad_input(iris):

@@ -19,7 +19,7 @@ _NULLS = frozenset({"None", "nan", "NaN", "<NA>", "NaT"})
 
 
 @dataclass(eq=False)
-class LiteralReader(Reader, tag="literal reader", fields=("width", "blocks", "known")):
+class LiteralReader(Reader, tag="literal reader", fields=("width", "blocks")):
     """A level matches only its exact text, and any other cell must be a number or a moment."""
 
     def read(self, table: Any, decimal: str | None = None, date_order: str | None = None) -> Rows:
