@@ -47,9 +47,9 @@ def test_the_loss_is_the_cross_entropy_of_the_maps(maps_documents, n_axes, rng, 
         rng.integers(3, size=(20, 15)) * (rng.random((20, 15)) < 0.3)
         + np.eye(15)[np.arange(20) % 15]
     )
-    space = frame.Frame.of(Q, D, maps_documents)
+    space = frame.AdapterFrame.of(Q, D, maps_documents)
     dealt = problem.batches(space, Q, sparse.csr_array(grades), Corpus(D), 100, 0)
-    fit = problem.Problem(space, list(dealt))
+    fit = problem.AdapterProblem(space, list(dealt))
 
     def loss(variables):
         maps = space.maps(variables)
