@@ -15,7 +15,7 @@ from fastml._auto.metric import AutoMetric
 from fastml._auto.scalings import compact, scalings
 from fastml._columns.cells import Columns
 from fastml._columns.declared import Declared
-from fastml._columns.fitting import fit_reader
+from fastml._columns.fitting import rough_reader
 from fastml._data.columns import as_frame, as_table, is_numeric, take_rows
 from fastml._data.inputs import feature_names
 from fastml._data.parameters import COUNT
@@ -321,7 +321,7 @@ def _as_numbers(learner: Any, X: Table) -> Table:
     if isinstance(learner, AutoMetric):
         reader, rows = learner._reader_, learner._check_rows(X)
     else:
-        reader, rows, *_ = fit_reader(as_table(X), Declared())
+        reader, rows, *_ = rough_reader(as_table(X), Declared())
     if set(reader.types) <= {"number", "ignore"} and not np.isnan(rows.sum()):
         return rows
     rows = compact(rows, reader.categories)

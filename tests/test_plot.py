@@ -143,3 +143,12 @@ def test_a_label_keeps_its_digits_and_its_own_clock(rng):
         label.get_text() for label in plot.explanation(model, X[:1], X[2:3]).get_yticklabels()
     }
     assert labels == {"price: 1234560.25 → 1234562.25", "day: 2024-03-01 → 2024-03-03"}
+
+
+def test_a_pipeline_s_rows_are_drawn_though_fastml_would_doubt_a_column(rng):
+    X = pd.DataFrame(rng.normal(size=(60, 2)), columns=["a", "b"])
+    X["day"] = rng.choice(["01/02/2020", "03/04/2020"], 60)
+    encoder = make_column_transformer((OneHotEncoder(), ["day"]), remainder="passthrough")
+    model = fastml.MetricKNNClassifier(encoder, 3).fit(X, X.a > 0)
+    for ax in plot.embedding(model, X, X.a > 0):
+        assert sum(len(dots.get_offsets()) for dots in ax.collections) == 60

@@ -14,7 +14,7 @@ from fastml._columns.dates import ORDERS
 from fastml._columns.declared import COLUMN_TYPES, Declared
 from fastml._columns.description import described
 from fastml._columns.doubts import rows_numbered
-from fastml._columns.fitting import Supervision, fit_reader, rough_matrix
+from fastml._columns.fitting import Supervision, fit_reader, rough_reader
 from fastml._columns.reader import Reader
 from fastml._data import columns
 from fastml._data.blocks import is_dask_array
@@ -336,7 +336,9 @@ def _row_task(
     (n, d), rng = table.shape, np.random.default_rng(seed)
     are_amounts = metric.target == "values"
     if metric.target == "auto":
-        are_amounts = holds_amounts(y, lambda rows: rough_matrix(_taken(table, rows), declared), n)
+        are_amounts = holds_amounts(
+            y, lambda rows: rough_reader(_taken(table, rows), declared).matrix, n
+        )
     task, classes = read_targets(y, n, sample_weight, are_amounts)
     if classes is not None and task.n_classes:
         check_class_sizes(classes, task.values[task.weights > 0], 1)

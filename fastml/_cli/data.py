@@ -16,7 +16,7 @@ from fastml._columns.cells import Column
 from fastml._columns.declared import Declared
 from fastml._columns.description import described
 from fastml._columns.doubts import Doubt, noting
-from fastml._columns.fitting import rough_matrix
+from fastml._columns.fitting import rough_reader
 from fastml._columns.inference import Finding, survey
 from fastml._columns.notation import Notation
 from fastml._columns.reader import Reader
@@ -214,7 +214,9 @@ def _are_amounts(targets: Sequence[Target], X: Table, types: dict[str, str]) -> 
     y, declared = target_values(targets, True)[rows], Declared.of(list(X.columns), types)
     if not (len(rows) and X.shape[1]):
         return False
-    return holds_amounts(y, lambda some: rough_matrix(X.iloc[rows[some]], declared), len(rows))
+    return holds_amounts(
+        y, lambda some: rough_reader(X.iloc[rows[some]], declared).matrix, len(rows)
+    )
 
 
 def _is_margin(sheet: Sheet, name: str) -> bool:

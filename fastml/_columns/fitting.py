@@ -74,14 +74,14 @@ def fit_reader(
     return ReaderFit(reader, matrix, notes, twins)
 
 
-def rough_matrix(table: Any, declared: Declared) -> Rows:
-    """A sample of a table as numbers. A column in doubt is left out: other rows may settle it."""
+def rough_reader(table: Any, declared: Declared) -> ReaderFit:
+    """For a first look at a table. A column in doubt is left out, and is no error."""
     try:
-        return fit_reader(table, declared).matrix
+        return fit_reader(table, declared)
     except DoubtError as error:
         places = {name: at for at, name in enumerate(column_names(table))}
         ignored = {places[doubt.column]: "ignore" for doubt in error.doubts}
-        return fit_reader(table, declared._replace(types={**declared.types, **ignored})).matrix
+        return fit_reader(table, declared._replace(types={**declared.types, **ignored}))
 
 
 def _of_numbers(table: Any, declared: Declared) -> ReaderFit | None:

@@ -118,7 +118,7 @@ class NeighborsEstimator(Searches):
             needs_held = size is None or (size > 1 and self.weights == "auto")
             batch, held, left_out = fitting.fit_with(self.learner_, given, needs_held, not size)
         self._note_columns(X)
-        self._batches_ = [batch]
+        self._batches_, self._left_out_ = [batch], left_out
         if learners.innermost(self.learner_) is None:
             self._plain_ = IdentityMap(batch.points.shape[1])
         if held is None:
@@ -128,15 +128,15 @@ class NeighborsEstimator(Searches):
         self._vote_, self.n_neighbors_ = vote, _ = fit_vote(held, self.weights, size)
         assert batch.groups is not None
         if isinstance(vote, SoftVote) and vote.distinct:
-            if not vote.copy_radius:
+            inner = learners.innermost(self.learner_)
+            # A learned column has counted the targets of a row's copies already.
+            if not (vote.copy_radius or (inner and inner._reader.has_learned_columns)):
                 vote.copy_radius, vote.copy_weight = fitting.copy_trust(batch, self._metric)
             self.n_neighbors_ = max(self.n_neighbors_, min(batch.most_classes(), len(batch) - 1))
         elif size is None:  # each row that voted stood for its copies
             self.n_neighbors_ *= int(np.count_nonzero(task.weights)) // len(held.task)
         if not vote.estimate_share:
             batch.estimates = None
-        if left_out is not None and (vote.needs_neighbors or batch.estimates is None):
-            self._left_out_ = left_out
 
     def _lazily(self, method: str, X: Any, like: Array) -> Any:
         """A method's results for a Dask array, as a lazy one of rows such as `like`."""
@@ -163,11 +163,7 @@ class NeighborsEstimator(Searches):
     def _as_new_rows(self) -> Iterator[tuple[int | None, Array, Array | None]]:
         """Each batch's place, points and estimates, as they would be for rows not yet seen."""
         for place, batch in enumerate(self._batches_):
-            points = batch.points
-            if self._left_out_ is not None and not place:
-                (rows, columns), points = self._left_out_, points.copy()
-                points[rows, -columns.shape[1] :] = columns
-            yield place, points, batch.estimates
+            yield place, batch.as_new_rows(None if place else self._left_out_), batch.estimates
 
     def _votes(self, X: Table | None) -> Iterator[Array]:
         """Class shares or values (n, t), for a few rows at a time. None is the indexed rows."""

@@ -24,7 +24,7 @@ _PRIOR_WEIGHTS = np.array([0.002, 0.03, 0.2, 1.0, 5.0])  # in typical rows
 _SHARES = np.linspace(1, 0, 11)
 _NEGLIGIBLE = 0.002  # of the loss
 _SUREST_WHEN_SEEN, _FEWEST_ERRORS = 0.98, 3
-_MOST_OUTPUTS = 8
+_MOST_OUTPUTS, _MOST_SMOOTHING = 8, 0.5
 _TWIN_SHARES = (0.3, 0.5, 0.7, 0.85, 0.95, 0.99)  # of the rows, that have a twin within the radius
 _TWIN_FALLOFFS, _TWIN_WEIGHT = (1.0, 2.0, 4.0, 8.0, 16.0), 0.1
 _KNOWN_AND_NEW = np.array([0.4, 0.6])  # the share of each among queries, as a guess
@@ -73,6 +73,8 @@ def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int
             vote.estimate_share, guesses = tuner.blended(guesses, held.estimates)
         if found < depth or vote.estimate_share > 0.5:
             break
+    if size and task.n_classes:  # a few neighbours that all agree can still be wrong
+        vote.smoothing = tuner.smoothing(guesses, vote.smoothing)
     if held.has_twins and not size:
         vote.copy_weight = _TWIN_WEIGHT * typical
         vote.copy_radius, vote.copy_falloff = tuner.twin_trust(guesses, vote.copy_weight)
@@ -181,20 +183,33 @@ class _VoteTuner:
         share = float(select(_SHARES, score).winner)
         return share, voted + share * lead
 
+    def smoothing(self, guesses: Array, least: float) -> float:
+        """The share of probability to spread evenly, which changes no row's likeliest class."""
+        even = 1 / self.held.task.n_outputs
+
+        def loss(share: float) -> float:
+            return float(self._losses(guesses + share * (even - guesses)) @ self.weights)
+
+        return min(np.geomspace(least, _MOST_SMOOTHING, 16).tolist(), key=loss)
+
     def twin_trust(self, guesses: Array, weight: float) -> tuple[float, float]:
         """How near a twin is, and how fast it fades: the best for known subjects and new ones."""
-        ungrouped, placements = replace(self.held.task, groups=None), self.held.placements
-        known, new = self._neighbors(ungrouped, placements), self.near
-
-        def radius(near: Neighbors, share: float) -> float:
-            return max(float(np.quantile(near.distances[:, 0], share)), 1e-12)
+        task = self.held.task
+        has_twins = np.bincount(task.group_codes)[task.group_codes[self.rows]] > 1
+        if not has_twins.any():
+            return 0.0, 0.0
+        # A known subject lands where the fit put its twins, and not where a left-out row would.
+        as_fitted = [each._replace(queries=None) for each in self.held.placements]
+        known = self._neighbors(replace(task, groups=None), as_fitted)
+        radii = np.quantile(known.distances[has_twins, 0], _TWIN_SHARES).clip(1e-12)
+        kinds = (known, self.weights * has_twins), (self.near, self.weights)
 
         def loss(trust: tuple[float, float]) -> float:
-            settings = radius(known, trust[0]), weight, trust[1], None
-            moved = (towards_copies(guesses, near, *settings) for near in (known, new))
-            return float(_KNOWN_AND_NEW @ [self._losses(each) @ self.weights for each in moved])
+            settings = trust[0], weight, trust[1], None
+            losses = [
+                self._losses(towards_copies(guesses, near, *settings)) @ weights
+                for near, weights in kinds
+            ]
+            return float(_KNOWN_AND_NEW @ losses)
 
-        share, falloff = min(product(_TWIN_SHARES, _TWIN_FALLOFFS), key=loss)
-        # A left-out estimate sets a row apart from its twins, as no query is.
-        fitted = ungrouped.neighbors([each._replace(queries=None) for each in placements], 1)
-        return radius(fitted, share), falloff
+        return min(product(radii.tolist(), _TWIN_FALLOFFS), key=loss)

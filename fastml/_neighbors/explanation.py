@@ -45,8 +45,7 @@ def _as_numbers(X: Table, Y: Table) -> tuple[Rows, Rows, Callable[[Rows], Table]
 
 def _as_sources(X: Table, Y: Table) -> tuple[Rows, Rows, Callable[[Rows], Table]]:
     """The same for any cells: each becomes the number of the first row that has it."""
-    frames = [frame for frame in map(as_frame, (X, Y)) if frame is not None]
-    both: Any = nw.concat(frames) if len(frames) == 2 else np.vstack([X, Y], dtype=object)
+    both: Any = _stacked(X, Y)
     columns = Columns(nw.to_native(both, pass_through=True))
     firsts = [np.unique(each.codes, return_index=True)[1][each.codes] for each in columns]
     A, B = np.split(np.column_stack(firsts), [X.shape[0]])
@@ -62,3 +61,24 @@ def _as_sources(X: Table, Y: Table) -> tuple[Rows, Rows, Callable[[Rows], Table]
         return nw.from_dict(cells).to_native()
 
     return A, B, to_table
+
+
+def _stacked(X: Table, Y: Table) -> Any:
+    """One table of both, with types that hold the cells of either."""
+    first, second = as_frame(X), as_frame(Y)
+    if first is None or second is None:
+        return np.vstack([X, Y], dtype=object)
+    if any(frame.implementation.is_pandas() for frame in (first, second)):  # which finds the types
+        return nw.concat([nw.from_native(frame.to_pandas()) for frame in (first, second)])
+    wider = [
+        nw.col(name).cast(_widest(kind, second.schema[name]))
+        for name, kind in first.schema.items()
+        if kind != second.schema[name]
+    ]
+    return nw.concat([frame.with_columns(wider) for frame in (first, second)])
+
+
+def _widest(*kinds: Any) -> Any:
+    if nw.String not in kinds and any(kind.is_numeric() for kind in kinds):
+        return nw.Float64
+    return nw.Datetime if all(kind.is_temporal() for kind in kinds) else nw.String

@@ -14,6 +14,7 @@ from fastml._neighbors import learners
 from fastml._neighbors.calibration import HeldOut
 from fastml._neighbors.rows import Batch
 from fastml._runtime.notices import silenced
+from fastml._select.splits import Split
 from fastml._supervision import twins
 from fastml._supervision.amounts import standardized, wild_rows, without_rows
 from fastml._supervision.examples import Examples, distinct_rows
@@ -62,13 +63,23 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
     copies = examples.copies if is_whole else None
     batch = new_batch(located, given.task.values, given.sample_weight, copies)
     _silence_wild_rows(batch, given.task)
+    cross_fitted = learners.locate_rows(metric, rows, keeps) if is_cross_fitted else None
+    left_out = _leave_out(batch, sample, found, cross_fitted)
+    as_new = batch.as_new_rows(left_out)
     if not (found.judged_by_vote and examples.task.target == given.task.target):
-        return Fitted(batch, held_out_rows(None, given, batch, batch.points))
-    held = HeldOut(examples.task, selected.placements, found.units, has_twins=found.has_twins)
+        return Fitted(batch, held_out_rows(None, given, batch, batch.points, as_new), left_out)
+    placements = selected.placements
+    if is_cross_fitted:  # indexed rows show their own targets, so they agree more than a trial's
+        origin = sample[examples.origin]
+        placements = _among(batch.points[origin], as_new[origin], [p.split for p in placements])
+    held = HeldOut(examples.task, placements, found.units, has_twins=found.has_twins)
     if estimate is not None:
         held = held._replace(estimates=estimate.of(held.rows))
-    cross_fitted = learners.locate_rows(metric, rows, keeps) if is_cross_fitted else None
-    return Fitted(batch, held, _leave_out(batch, sample, found, cross_fitted))
+    return Fitted(batch, held, left_out)
+
+
+def _among(points: Rows, as_new: Rows, splits: list[Split]) -> list[Placement]:
+    return [Placement(split, points, as_new[split.held]) for split in splits]
 
 
 def _leave_out(
@@ -102,7 +113,7 @@ def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -
         return Fitted(batch, None)
     _silence_wild_rows(batch, given.task)
     index = learners.metric_of(learner, batch.points.shape[1]).index
-    held = held_out_rows(learner if may_try else None, given, batch, located.rows)
+    held = held_out_rows(learner if may_try else None, given, batch, located.rows, batch.points)
     return Fitted(
         batch, held._replace(placements=[p._replace(indexer=index) for p in held.placements])
     )
@@ -126,7 +137,9 @@ def new_batch(
     return Batch(points, targets, weights, copies, estimates)
 
 
-def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> HeldOut:
+def held_out_rows(
+    learner: Any, given: Supervised, batch: Batch, rows: Rows, as_new: Rows
+) -> HeldOut:
     """The distinct rows, under the fitted metric or under a trial fit of a `learner`.
 
     It merges, in the batch too, rows that differ only by a jitter.
@@ -141,7 +154,6 @@ def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> 
             examples = examples.merged_into(originals)
             origin = examples.origin
             batch.groups = np.unique(examples.copies, return_inverse=True)[1]
-    points = batch.points[origin]
     task = examples.task
     splits = task.splits(0, enough=0)
     if splits and learner is not None and _is_worth_a_trial(learner, given, len(task)):
@@ -157,7 +169,8 @@ def held_out_rows(learner: Any, given: Supervised, batch: Batch, rows: Rows) -> 
         except (ValueError, IndexError):  # a setting, such as a count of anchors, needs every row
             pass
     splits = task.pooled(task.splits(0, enough=min(len(task), 1500)))
-    return HeldOut(task, [Placement(split, points) for split in splits], units, were_seen=True)
+    placements = _among(batch.points[origin], as_new[origin], splits)
+    return HeldOut(task, placements, units, were_seen=True)
 
 
 def _is_worth_a_trial(learner: Any, given: Supervised, n_rows: int) -> bool:

@@ -75,6 +75,14 @@ class Batch(
         kinds = np.unique((self.groups * n_classes + self.targets)[self.row_weights > 0])
         return int(np.bincount(kinds // n_classes).max())
 
+    def as_new_rows(self, left_out: list[Array] | None) -> Rows:
+        """The points, with some rows' last columns as a fit without their targets gives them."""
+        if left_out is None:
+            return self.points
+        (rows, columns), points = left_out, self.points.copy()
+        points[rows, -columns.shape[1] :] = columns
+        return points
+
     def voters(self, kind: str, indexer: Indexer) -> Voters:
         """The rows of one kind, indexed on first use."""
         if kind == "weighted" and self.weights is None:

@@ -289,3 +289,27 @@ def test_a_stored_model_reads_its_input_as_it_did():
     rows[:, at] = levels[-1], levels[-1].swapcase() + " "
     table = pd.DataFrame(rows, columns=learner.feature_names_in_)
     assert list(learner._check_rows(table)[:, at]) == [len(levels) - 1, -1]
+
+
+@pytest.mark.parametrize("n_neighbors", ["auto", 10])
+@pytest.mark.parametrize("kind", ["levels", "repeated texts"])
+def test_a_vote_does_not_count_the_targets_in_a_learned_column_twice(kind, n_neighbors, rng):
+    codes = rng.integers(250, size=(2500, 1 if kind == "levels" else 8))
+    X = pd.DataFrame({"c": [" ".join(WORDS[row]) for row in codes]})
+    y = rng.normal(size=250)[codes].sum(axis=1) / codes.shape[1] ** 0.5 > rng.normal(size=2500)
+    rows = np.r_[:1000, : 0 if kind == "levels" else 200]
+    model = MetricKNNClassifier(n_neighbors=n_neighbors, random_state=0).fit(X.iloc[rows], y[rows])
+    sureness = model.predict_proba(X[1000:]).max(axis=1).mean()
+    assert sureness == pytest.approx(model.score(X[1000:], y[1000:]), abs=0.06)
+
+
+def test_a_known_subject_gets_its_own_answer(rng):
+    texts = np.array([" ".join(WORDS[row]) for row in rng.integers(400, size=(300, 10))])
+    x, y = rng.normal(size=(2, 300))
+
+    def visits(rows):
+        return pd.DataFrame({"note": texts[rows], "x": x[rows] + 0.3 * rng.normal(size=len(rows))})
+
+    rows = np.arange(300).repeat(3)
+    model = MetricKNNRegressor(random_state=0).fit(visits(rows), (x + y)[rows])
+    assert model.score(visits(np.arange(300)), x + y) > 0.97

@@ -112,6 +112,15 @@ def test_a_pipeline_explains_any_cells_that_it_takes(form, rng):
     assert_allclose(model.explain(X[:30], X[30:]), as_shares(np.column_stack(parts)), atol=1e-9)
 
 
+@pytest.mark.parametrize("other", ["pandas", "other types"])
+def test_and_two_tables_of_unlike_types(other, rng):
+    X = pl.DataFrame({"kind": rng.choice(list("abc"), 60), "n": rng.integers(9, size=60)})
+    encoder = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
+    model, A, B = MetricKNNClassifier(encoder, 3).fit(X, np.arange(60) % 2), X[:30], X[30:]
+    unlike = B.to_pandas() if other == "pandas" else B.cast({"kind": pl.Categorical, "n": float})
+    assert_allclose(model.explain(A, unlike), model.explain(A, B))
+
+
 def test_bad_input(iris):
     X, y = iris
     for model in (fastml.AutoMetric(), MetricKNNClassifier()):
