@@ -62,7 +62,7 @@ def calibrate(tables: Tables, ends: Array, evidence: Array, fitted: Evidence) ->
 def _refitted(
     tables: Tables, ends: Array, evidence: Array, chances: Array, fitted: Evidence, prior: Scale
 ) -> Scale:
-    counts = evidence > 0
+    counts = np.isfinite(evidence)  # the weakest too, which a flatter slope would promote
     rows = ends[counts] + np.array([0, 0 if tables.is_single else tables.sizes[0]])
     chances, best = chances[counts], np.zeros(sum(tables.sizes))
     np.maximum.at(best, rows.ravel(), chances.repeat(2))

@@ -44,4 +44,4 @@ def described(
         how = f", most by {_WAYS.get(best.kind, 'nearness')}" * bool(shares[at] >= 0.005)
         yield ["Decides", f"{shares[at]:4.0%} {labels[at]}{how}"]
     if not np.isnan(learned.first_share):
-        yield ["Held out", f"{learned.first_share:.1%} of the matches came before every rival"]
+        yield ["Held out", f"no rival came before {learned.first_share:.1%} of the matches"]

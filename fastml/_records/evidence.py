@@ -236,7 +236,7 @@ class Learned(NamedTuple):
     weights: Array
     evidence: Evidence
     shares: Array  # of each view, in the gap between the matches' evidence and their rivals'
-    first_share: float  # of the held-out matches, whose evidence beats all of their rivals'
+    first_share: float  # of the held-out matches, which no rival's evidence beats
     near_share: float  # of the rows with a known partner, whose search found one
 
 
@@ -332,4 +332,4 @@ def _cross_fitted(
 def _first_share(cases: Cases, evidence: Array) -> float:
     best, is_match = np.full(cases.things.max() + 1, -np.inf), cases.status == _MATCH
     np.maximum.at(best, cases.things[~is_match], evidence[~is_match])
-    return float(np.mean(evidence[is_match] > best[cases.things[is_match]]))
+    return float(np.mean(evidence[is_match] >= best[cases.things[is_match]]))

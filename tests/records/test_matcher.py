@@ -280,3 +280,16 @@ def test_a_small_budget_goes_to_the_rare_columns():
     rows = grouped(np.hstack([np.ones((300, 150)), np.tile(np.eye(150), (2, 1))]))
     ends = rows.greatest(rows, np.arange(300), np.ones(2), 1, budget=5)
     assert_array_equal(ends[:, 1], (np.arange(300) + 150) % 300)
+
+
+def test_tables_that_hold_every_row_twice(rng):
+    houses = [(street, house) for street in WORDS[:30] for house in (3, 12, 14, 20, 25, 31)]
+    table = pd.DataFrame(houses * 2, columns=["street", "house"])
+    known = rng.permutation(180)[:60]
+    matcher = RecordMatcher().fit(
+        table, table.copy(), Pairs(np.c_[known, known], np.ones(60, bool))
+    )
+    found = matcher.match(table, table.copy())
+    assert_array_equal(found.left % 180, found.right % 180)
+    assert len(found) == 4 * 180
+    assert "no rival came before 100.0%" in str(matcher.summary())
