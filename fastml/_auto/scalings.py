@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._data.columns import Categories
-from fastml._data.scaling import dense
+from fastml._data.scaling import dense, rounding
 from fastml._linear.principal import has_equal_lengths
 from fastml._maps.columns import GAP, ColumnEncoder
 from fastml._maps.sparse import SparseEncoder
@@ -171,5 +171,5 @@ def _bulk_of_sorted(values: Array) -> Array:
     spread = np.sqrt((((scaled - mean) * kept) ** 2).sum(axis=1, keepdims=True) / n) * size
     n_steps = np.take_along_axis(ranks, first + n - 1, 1) - np.take_along_axis(ranks, first, 1)
     spread = np.where(n_steps == 1, (greatest / 2 - least / 2) * 2**0.5, spread)
-    spread[greatest / size - least / size <= 4 * np.finfo(float).eps] = 0
+    spread[greatest / size - least / size <= rounding(float)] = 0
     return np.hstack([least, greatest, at(first + n // 2), mean * size, spread]).T

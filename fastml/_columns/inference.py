@@ -132,6 +132,13 @@ def as_numbers(
         return None
     if not (is_declared or is_read.all()) and has_code_digits(column):
         return None
+    # A rare unit may be left off at times. But few levels lose nothing, and a letter is no word.
+    if (
+        not is_declared
+        and amounts.may_be_codes
+        and (len(amounts.unit) == 1 or len(cells) <= FEW_LEVELS)
+    ):
+        return None
     shares = np.fmin(abs(amounts.point), abs(amounts.comma))[amounts.has_unit & is_read]
     largest = float(shares.max(initial=0)) if amounts.unit == "%" else None
     words = strays.gap_words(column, is_read)

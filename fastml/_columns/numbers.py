@@ -36,6 +36,10 @@ _WORDS = {
     **{"inf": inf, "infinity": inf, "-inf": -inf, "-infinity": -inf},
 }
 _MULTIPLES = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "million": 6, "b": 9, "bn": 9, "billion": 9}
+_is_measure = re.compile(
+    r"[kmc]?[gml]|t|oz|lbs?|in|ft|mi|m?s|sec|min|h|hrs?|hour|d|day|week|mo|month|y|yrs?|year"
+    r"|v|k?wh?|hp|cc|mph|[kmgt]b|kcal|pcs?|k"
+).fullmatch
 is_currency = re.compile(_CURRENCY, re.IGNORECASE).fullmatch
 _FEWEST_GROUPED = 5
 
@@ -68,6 +72,13 @@ class Amounts(NamedTuple):
     def is_ambiguous(self) -> Array:
         """Whether each cell is another number under each mark, as 1,234 is."""
         return (self.point < self.comma) | (self.point > self.comma)
+
+    @property
+    def may_be_codes(self) -> bool:
+        """Whether letters that are no usual unit tell some numbers apart, as in 12 and 12A."""
+        if not self.unit.isalpha() or _is_measure(self.unit) or is_currency(self.unit):
+            return False
+        return bool(np.isin(self.point[self.has_unit], self.point[~self.has_unit]).any())
 
     @property
     def marks(self) -> set[str]:
@@ -139,7 +150,8 @@ def parse_amounts(cells: list[Any], unit: str | None = None) -> Amounts:
     if unit is None:
         counts = Counter(filter(None, units))
         unit = min(counts, key=lambda each: (-counts[each], each), default="")
-        unit = "k" if unit in _MULTIPLES and len(counts.keys() & _MULTIPLES) > 1 else unit
+        if unit in _MULTIPLES and _are_multiples(np.fmin(abs(point), abs(comma)), units, unit):
+            unit = "k"
     if unit == "k":  # as in 950, 1.2k and 3M. By itself, m is more likely metres.
         scales = 10.0 ** np.array([_MULTIPLES.get(each, 0) for each in units])
         point, comma = point * scales, comma * scales
@@ -148,6 +160,16 @@ def parse_amounts(cells: list[Any], unit: str | None = None) -> Amounts:
     has_unit = np.array([each == unit for each in units]) & ~is_bare
     point[~(has_unit | is_bare)] = comma[~(has_unit | is_bare)] = nan
     return Amounts(point, comma, unit, has_unit)
+
+
+def _are_multiples(sizes: Array, units: tuple[str, ...], unit: str) -> bool:
+    """Whether 625M stands beside another multiple, such as 9k, or among numbers like 295000000."""
+    if len(_MULTIPLES.keys() & units) > 1:
+        return True
+    bare, marked = (sizes[(np.array(units) == each) & (sizes > 0)] for each in ("", unit))
+    if not (len(bare) and len(marked)):
+        return False
+    return bool(np.log10(np.median(bare) / np.median(marked)) > _MULTIPLES[unit] / 2)
 
 
 def plain_numbers(cells: list[Any]) -> Amounts | None:

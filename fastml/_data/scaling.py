@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fastml._core import rows
@@ -83,6 +84,11 @@ def squared_norms(X: Rows) -> Array:
     return X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X)
 
 
+def rounding(dtype: DTypeLike) -> float:
+    """The relative range of a constant that was computed, as (1.2 x - x) / x is."""
+    return max(4 * float(np.finfo(dtype).eps), 2.0**-42)  # float32 has no digits to spare
+
+
 def column_moments(X: Rows) -> tuple[Array, Array]:
     """Each column's mean and standard deviation, which is 0 if only rounding varies it."""
     least, greatest = column_range(X)
@@ -97,7 +103,7 @@ def column_moments(X: Rows) -> tuple[Array, Array]:
         values = as_floats("X", X)
         mean = rows.column_sums(values, 1 / size, np.zeros(d), active_threads())[0] / n
         squares = rows.column_sums(values, 1 / size, mean, active_threads())[1]
-    varies = greatest / size - least / size > 4 * np.finfo(X.dtype).eps
+    varies = greatest / size - least / size > rounding(X.dtype)
     return np.where(varies, mean * size, least), np.sqrt(squares / n) * size * varies
 
 

@@ -327,3 +327,24 @@ def test_only_the_common_levels_get_a_flag():
 def test_mistakes_are_named(table, declared, message):
     with pytest.raises(ValueError, match=message):
         read(pd.DataFrame(table), declared)
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (["12", "12A", "14", "14A"], "level"),
+        (["11", "11 Pro", "12", "12 Pro"], "level"),
+        ([f"{n}{side}" for n in range(1, 40) for side in ("", "b")], "level"),
+        (["12", "12 kg", "14", "14 kg"], "number"),
+        (["12", "12 EUR", "14", "14 EUR"], "number"),
+        (["12A", "13A", "14A", "15"], "number"),
+        ([f"{n}{unit}" for n in range(18, 80) for unit in ("", " Jahre")], "number"),
+    ],
+)
+def test_a_letter_that_tells_numbers_apart_is_no_unit(cells, kind):
+    assert fitted(column(cells * 3)).reader.types[0] == kind
+
+
+def test_m_is_millions_among_numbers_of_that_size():
+    assert_allclose(first(["625M", "1.5M", "295000000"]), [625e6, 1.5e6, 295e6])
+    assert_allclose(first(["625 m", "1.5 m", "295"]), [625, 1.5, 295])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, special, stats
 from scipy.spatial.distance import cdist
 
-from fastml import LFDA, MLKR, RCA, Covariance, Pairs
+from fastml import LFDA, LMNN, MLKR, RCA, Covariance, Pairs
 from fastml._linear import mlkr
 
 
@@ -25,6 +25,14 @@ def test_covariance_is_the_pseudo_inverse(form, iris, rng):
     X = {"full": iris[0], "collinear": iris[0] @ rng.normal(size=(4, 6)), "wide": iris[0].T}[form]
     expected = np.linalg.pinv(np.cov(X.T), 1e-10)
     assert_allclose(Covariance().fit(X).get_mahalanobis_matrix(), expected, atol=1e-8)
+
+
+def test_a_computed_constant_is_a_constant(iris):
+    X, y = iris
+    steps = np.diff(np.arange(len(X) + 1) * 0.1)  # 0.1, give or take 1e-15
+    learner = LMNN(standardize=True).fit(np.c_[X, steps], y)
+    exact, rounded = (np.c_[X, each] for each in (steps, steps.astype(np.float32)))
+    assert_allclose(learner.transform(rounded), learner.transform(exact), atol=1e-6)
 
 
 def test_a_column_of_small_numbers_is_not_rounding(iris):
