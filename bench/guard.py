@@ -1,19 +1,15 @@
 """The named learners' guard: `python -m bench.guard --datasets DIR --only cost hard`.
 
-`cost` times default fits on clean sets. `--against CHECKOUT` adds those of another built checkout.
+`cost` times default fits on clean sets.
 `hard` measures accuracy where a paper's objective is apt to be worse than no learning.
 """
 
-import os
-import pickle
-import subprocess
-import sys
 import warnings
 from argparse import ArgumentParser
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from timeit import timeit
 
 import numpy as np
 from sklearn.model_selection import train_test_split
@@ -25,43 +21,27 @@ from bench.data import Split
 from bench.report import duration, print_table
 
 CLEAN = ("wine", "wdbc", "vehicle", "digits", "pendigits", "letter", "isolet")
-# The best time of a few fits, for each of some settings in turn.
-TIMER = """
-import pickle, sys, time, warnings
-import fastml
-
-warnings.simplefilter("ignore")
-name, X, y, settings, clock = pickle.load(sys.stdin.buffer)
-turns, clock = [], getattr(time, clock)
-while len(turns) < 2 or sum(map(sum, turns)) < 1:
-    turns.append([])
-    for each in settings:
-        began = clock()
-        getattr(fastml, name)(random_state=0, **each).fit(X, y)
-        turns[-1].append(clock() - began)
-print(*map(min, zip(*turns)))
-"""
 
 
-def timed(checkout: Path, *job: Any) -> list[float]:
-    environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
-    output = subprocess.check_output(
-        [sys.executable, "-c", TIMER], input=pickle.dumps(job), cwd=checkout, env=environment
-    )
-    return list(map(float, output.split()))
+def best_times(name: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Of a few fits in turn, without the guard and with it."""
+    turns: list[list[float]] = []
+    while len(turns) < 2 or np.sum(turns) < 1:
+        learners = (
+            getattr(fastml, name)(early_stopping=e, random_state=0) for e in (False, "auto")
+        )
+        turns.append([timeit(partial(learner.fit, X, y), number=1) for learner in learners])
+    return np.min(turns, axis=0)
 
 
-def cost(folder: Path, sets: list[str], other: Path | None, clock: str) -> None:
-    rows, here = [], Path(__file__).parent.parent
+def cost(folder: Path, sets: list[str]) -> None:
+    rows = []
     for dataset in sets:
         X, _, y, _ = data.standardized_split(folder, dataset)
         for name in ("LMNN", "SBFIML"):
-            papers, guarded = timed(here, name, X, y, [{"early_stopping": False}, {}], clock)
+            papers, guarded = best_times(name, X, y)
             rows.append([dataset, name, duration(papers), f"{guarded / papers:.2f}"])
-            if other:
-                rows[-1].append(f"{guarded / timed(other, name, X, y, [{}], clock)[0]:.2f}")
-    header = ["Set", "Learner", "Unguarded", "Default over that", "Over the other checkout's"]
-    print_table("The guard's cost", header[: len(rows[0])], rows)
+    print_table("The guard's cost", ["Set", "Learner", "Unguarded", "Default over that"], rows)
 
 
 def many_classes(folder: Path) -> Split:
@@ -112,14 +92,12 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=("cost", "hard"), default=("cost", "hard"))
-    parser.add_argument("--against", type=Path)
     parser.add_argument("--sets", nargs="+", default=CLEAN)
-    parser.add_argument("--clock", choices=("perf_counter", "process_time"), default="perf_counter")
     parser.add_argument("--learners", nargs="+", default=["SBFIML", "LMNN", "NCA", "MMC", "RCA"])
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     if "cost" in options.only:
-        cost(options.datasets, options.sets, options.against, options.clock)
+        cost(options.datasets, options.sets)
     if "hard" in options.only:
         hard(options.datasets, options.learners)
 
