@@ -51,7 +51,7 @@ def table(
     sets: dict[str, dict[str, Any]],
     folds: int = 10,
     repeats: int = 1,
-    test: str = "t",
+    test: str = "auto",
     published: bool = False,
 ) -> None:
     """Print accuracies for each set's models and, if `published`, the paper's in brackets."""
@@ -85,7 +85,7 @@ def main() -> None:
     if "table1" in options.only:
         alone = dict.fromkeys(small, {"SBFIML": protocols.TABLE_1["SBFIML"]})  # noqa: RUF024
         table(folder, "SBFIML", alone, repeats=5, published=True)
-        table(folder, "Table 1", dict.fromkeys(small, protocols.TABLE_1), published=True)
+        table(folder, "Table 1", dict.fromkeys(small, protocols.TABLE_1), test="t", published=True)
     if "table2" in options.only:
         table(
             folder,
