@@ -255,6 +255,7 @@ class MetricFit(NamedTuple):
 
     sample: Array  # their rising numbers in the table
     rows: Rows  # with any learned columns cross-fitted
+    as_read: Array | None  # the same as queries are read, if there are such columns
     found: DefaultFit
 
 
@@ -287,7 +288,7 @@ def fit_metric(
         with rows_numbered(sample):
             supervision = _supervision(task, generalize)
             read = fit_reader(_taken(table, sample), declared, supervision, seed)
-        reader, rows, notes, twins = read
+        reader, rows, notes, twins, as_read = read
         for topic, text in described(reader, notes, metric._names):
             log.note(topic, text)
         log.note("Target", _described(task))
@@ -296,7 +297,7 @@ def fit_metric(
         metric._reader_, metric._map_, metric._summary_ = reader, found.map, log.summary
         metric.target_, metric.validation_scores_ = task.target, found.scores
         metric.feature_importances_ = np.bincount(reader.sources, found.importances, reader.width)
-    return MetricFit(sample, rows, found)
+    return MetricFit(sample, rows, as_read, found)
 
 
 def _taken(table: Any, rows: Array) -> Any:

@@ -16,7 +16,7 @@ from fastml._columns.hashes import hashed_rows
 from fastml._columns.inference import FEW_LEVELS, MOST_FLAGS, Finding, survey
 from fastml._columns.notation import Notation
 from fastml._columns.parts import first_part, pruned
-from fastml._columns.projection import Axes, Training, centred_targets, fit_projection
+from fastml._columns.projection import Axes, Outputs, Training, centred_targets, fit_projection
 from fastml._columns.reader import Reader, plain_matrix
 from fastml._columns.relevance import Relevance
 from fastml._data.columns import column_names, is_numeric
@@ -44,6 +44,7 @@ class ReaderFit(NamedTuple):
     matrix: Rows
     notes: dict[int, tuple[str, ...]]
     twins: Array | None = None  # a number for each subject, if a text shows that they recur
+    as_read: Array | None = None  # the matrix as the reader gives it, if that differs
 
 
 def fit_reader(
@@ -57,7 +58,7 @@ def fit_reader(
     if doubts:
         raise DoubtError(doubts)
     parts = _first_parts(findings, notation, supervision is not None)
-    learned: list[Array] = [np.empty((table.shape[0], 0))] * len(parts)
+    learned = [Outputs.none(table.shape[0])] * len(parts)
     twins = None
     if any(part.contents is not None for part in parts):
         training = _training(parts, supervision, seed)
@@ -68,10 +69,18 @@ def fit_reader(
         if not (block.categories or isinstance(block, Ignored)):
             notes[at] = ("left out: it shows no bearing on the target",)
     reader = Reader(len(parts), [part.block for part in parts if not part.block.is_plain])
-    matrix = reader.empty_matrix(table.shape[0])
+    cross_fitted, as_read = zip(*learned, strict=True)
+    found = ReaderFit(reader, _matrix(reader, parts, cross_fitted), notes, twins)
+    if reader.has_learned_columns:
+        return found._replace(as_read=_matrix(reader, parts, as_read))
+    return found
+
+
+def _matrix(reader: Reader, parts: list[Part], learned: Sequence[Array]) -> Array:
+    matrix = reader.empty_matrix(len(parts[0].fixed))
     for part, outputs in zip(parts, learned, strict=True):
         reader.place(matrix, part, outputs)
-    return ReaderFit(reader, matrix, notes, twins)
+    return matrix
 
 
 def rough_reader(table: Any, declared: Declared) -> ReaderFit:
@@ -119,8 +128,8 @@ def _first_parts(
 
 def _with_projections(
     parts: list[Part], training: Training, declared: Declared
-) -> tuple[list[Part], list[Array]]:
-    """The parts without what the target has no use for, and their cross-fitted outputs."""
+) -> tuple[list[Part], list[Outputs]]:
+    """The parts without what the target has no use for, and their maps' outputs."""
     is_all_text = not any(part.fixed.size for part in parts if part.contents is None)
     fitted, learned = [], []
     for at, part in enumerate(parts):
@@ -137,9 +146,9 @@ def _with_projections(
     return fitted, learned
 
 
-def _covariates(parts: list[Part], learned: list[Array]) -> Iterator[tuple[int, Array]]:
+def _covariates(parts: list[Part], learned: list[Outputs]) -> Iterator[tuple[int, Array]]:
     """By position: the numbers, the flags of few levels, and the first that a text says."""
-    for (block, fixed, contents, _), outputs in zip(parts, learned, strict=True):
+    for (block, fixed, contents, _), (outputs, _) in zip(parts, learned, strict=True):
         if not isinstance(block, Levels):
             columns = fixed.T if contents is None else fixed.T[:1]
         elif contents is not None or len(block.levels) > _MOST_COVARIATE_LEVELS:

@@ -1,7 +1,7 @@
 """A column of tokens as a few numbers: what it says of the target, and its leading axes."""
 
 from dataclasses import replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import linalg, sparse
@@ -35,6 +35,18 @@ class Training(NamedTuple):
     described: int | None = None  # the position of a text that tells recurring subjects
 
 
+class Outputs(NamedTuple):
+    """A map's numbers for the training rows."""
+
+    cross_fitted: Array  # each by a map that did not see the row
+    as_read: Array  # by the map that is kept
+
+    @classmethod
+    def none(cls, n_rows: int) -> Self:
+        """Those of a column with no map."""
+        return cls(*np.empty((2, n_rows, 0)))
+
+
 def centred_targets(targets: Rows, weights: Array, seed: int) -> Array:
     """Dense targets, of no more columns than can be solved for, and with no wild value."""
     if targets.shape[1] > _MOST_TARGETS:  # a random projection keeps the rows' distances
@@ -53,11 +65,11 @@ def centred_targets(targets: Rows, weights: Array, seed: int) -> Array:
     return dense[:, :1] if is_mirrored else dense
 
 
-def fit_projection(part: Part, training: Training, axes: Axes) -> tuple[Part, Array]:
-    """The part with a map of any contents, and each row's outputs by a map that did not see it."""
+def fit_projection(part: Part, training: Training, axes: Axes) -> tuple[Part, Outputs]:
+    """The part with a map of any contents, and its rows' outputs."""
     block, fixed, contents, cells = part
     if contents is None or not isinstance(block, Projected):
-        return part, fixed[:, :0]
+        return part, Outputs.none(len(fixed))
     targets, folds = training.targets, training.folds
     t = 0 if targets is None else targets.shape[1]
     n_axes = _AXES if t and block.position != training.described else _AXES_TO_TELL_APART
@@ -66,7 +78,7 @@ def fit_projection(part: Part, training: Training, axes: Axes) -> tuple[Part, Ar
     tokens = block.tokens(contents[distinct])
     vocabulary = Vocabulary.of(tokens, counts, min(_MOST_TOKENS, _MOST_STORED // (t + n_axes)))
     if not len(vocabulary.keys):
-        return part, fixed[:, :0]
+        return part, Outputs.none(len(fixed))
     features = vocabulary.features(tokens)
     del tokens
     duals = np.empty((len(distinct), folds.fitted.shape[1], 0), np.float32)
@@ -92,20 +104,24 @@ def fit_projection(part: Part, training: Training, axes: Axes) -> tuple[Part, Ar
     if has_axes:
         leading = _leading_axes(features, counts, n_axes, training.seed)
     if not (held_out.size or leading.size):
-        return part, fixed[:, :0]
+        return part, Outputs.none(len(fixed))
 
-    def with_model(fold: int) -> Projected:
-        components = np.hstack([features.transposed_times(duals[:, fold]), leading], dtype="f4")
-        return replace(block, projection=TokenMap(vocabulary, np.ascontiguousarray(components)))
+    def components(fold: int) -> Array:
+        return np.hstack([features.transposed_times(duals[:, fold]), leading], dtype="f4")
 
-    outputs = np.empty((len(cells), held_out.shape[1] + leading.shape[1]), np.float32)
-    outputs[rows] = np.hstack([held_out, features.times(leading)[codes]])
+    def with_map(*parts: Array) -> Projected:
+        joined = np.ascontiguousarray(np.hstack(parts))
+        return replace(block, projection=TokenMap(vocabulary, joined))
+
+    final = components(-1)
+    outputs = np.empty((len(cells), 2 * final.shape[1]), np.float32)
+    outputs[rows] = np.hstack([held_out, features.times(np.hstack([leading, final]))[codes]])
     others = folds.order[len(rows) :]
-    for fold in np.unique(folds.of_rows[others]).tolist():
+    for fold in np.unique(folds.of_rows[others]).tolist():  # both at once: tokens are the cost
         some = others[folds.of_rows[others] == fold]
         own, places = np.unique(cells[some], return_inverse=True)
-        outputs[some] = with_model(fold).project(contents[own])[places]
-    return part._replace(block=with_model(-1)), outputs
+        outputs[some] = with_map(components(fold), final).project(contents[own])[places]
+    return part._replace(block=with_map(final)), Outputs(*np.hsplit(outputs, 2))
 
 
 def _recurs(cells: Array, folds: Array) -> Array:

@@ -47,18 +47,19 @@ class Fitted(NamedTuple):
 
 
 def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
-    """The default's own held-out rows serve the vote too, and plain rows are not read again."""
-    sample, rows, found = fit_metric(metric, given.X, given.y, given.sample_weight, given.groups)
+    """The default's own held-out rows serve the vote too, and its rows are not read again."""
+    fit = fit_metric(metric, given.X, given.y, given.sample_weight, given.groups)
+    sample, rows, as_read, found = fit
     examples, estimate, selected = found.examples, found.selected.estimate, found.selected
     assert examples is not None
     # The rows' own estimates serve only `predict(None)`, which does without them if they are slow.
     keeps = estimate is not None and (
         selected.left_out_columns is not None or len(estimate.rows) > len(given.task) / _SLOW
     )
-    is_whole, is_cross_fitted = len(sample) == len(given.task), metric._reader_.has_learned_columns
-    if is_whole and not is_cross_fitted:
-        located = learners.locate_rows(metric, rows, keeps)
-    else:  # as a query is read, or a near copy would not find its original
+    is_whole, is_cross_fitted = len(sample) == len(given.task), as_read is not None
+    if is_whole:  # as a query is read, or a near copy would not find its original
+        located = learners.locate_rows(metric, rows if as_read is None else as_read, keeps)
+    else:
         located = learners.locate(metric, given.X, keeps)
     copies = examples.copies if is_whole else None
     batch = new_batch(located, given.task.values, given.sample_weight, copies)

@@ -256,6 +256,7 @@ def test_a_held_out_rows_features_ignore_the_targets_that_its_split_hides(budget
     )
     telling = abs(in_fit).argmax()
     assert in_fit[telling] * held[telling] > 0.4
+    assert_array_equal(found.as_read, found.reader.read(X))
 
 
 def test_the_ridge_is_scikit_learns(rng, monkeypatch):

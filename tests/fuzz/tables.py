@@ -218,7 +218,7 @@ def cells_case(rng, folder):
     )
     supervision = pick(rng, [None, *[Supervision(y, np.ones(n), groups, splits)] * 3])
     try:
-        reader, matrix, *_ = fit_reader(X, declared, supervision)
+        reader, matrix, *_, as_read = fit_reader(X, declared, supervision)
     except ValueError as error:
         if campaign.is_worded(error):
             return "refused"
@@ -230,6 +230,7 @@ def cells_case(rng, folder):
     learned = [column for span in spans for column in span]
     fixed = np.setdiff1d(np.arange(matrix.shape[1]), learned)
     np.testing.assert_array_equal(again[:, fixed], matrix[:, fixed])
+    np.testing.assert_array_equal(again, matrix if as_read is None else as_read)
     assert np.isfinite(matrix[:, learned]).all()
     try:
         assert not np.isinf(reader.read(odd_frame(rng, kinds, 3))).any()
