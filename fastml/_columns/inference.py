@@ -132,7 +132,7 @@ def as_numbers(
         return None
     if not (is_declared or is_read.all()) and has_code_digits(column):
         return None
-    # A rare unit may be left off at times. But few levels lose nothing, and a letter is no word.
+    # A whole word after many numbers is more likely a unit that some cells leave off.
     if (
         not is_declared
         and amounts.may_be_codes

@@ -27,7 +27,7 @@ _SUREST_WHEN_SEEN, _FEWEST_ERRORS = 0.98, 3
 _MOST_OUTPUTS, _MOST_SMOOTHING = 8, 0.5
 _TWIN_SHARES = (0.3, 0.5, 0.7, 0.85, 0.95, 0.99)  # of the rows, that have a twin within the radius
 _TWIN_FALLOFFS, _TWIN_WEIGHT = (1.0, 2.0, 4.0, 8.0, 16.0), 0.1
-_KNOWN_AND_NEW = np.array([0.4, 0.6])  # the share of each among queries, as a guess
+_KNOWN_AND_NEW = np.array([0.25, 0.75])  # the share of each among queries, as a guess
 
 
 class HeldOut(NamedTuple):
