@@ -56,22 +56,21 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
     keeps = estimate is not None and (
         selected.left_out_columns is not None or len(estimate.rows) > len(given.task) / _SLOW
     )
-    is_whole, is_cross_fitted = len(sample) == len(given.task), as_read is not None
-    if is_whole:  # as a query is read, or a near copy would not find its original
+    if len(sample) == len(given.task):  # as a query is read, so that a near copy finds its original
         located = learners.locate_rows(metric, rows if as_read is None else as_read, keeps)
+        copies = examples.copies
     else:
-        located = learners.locate(metric, given.X, keeps)
-    copies = examples.copies if is_whole else None
+        located, copies = learners.locate(metric, given.X, keeps), None
     batch = new_batch(located, given.task.values, given.sample_weight, copies)
     _silence_wild_rows(batch, given.task)
-    cross_fitted = learners.locate_rows(metric, rows, keeps) if is_cross_fitted else None
+    cross_fitted = None if as_read is None else learners.locate_rows(metric, rows, keeps)
     left_out = _leave_out(batch, sample, found, cross_fitted)
-    as_new = batch.as_new_rows(left_out)
     if not (found.judged_by_vote and examples.task.target == given.task.target):
+        as_new = batch.as_new_rows(left_out)
         return Fitted(batch, held_out_rows(None, given, batch, batch.points, as_new), left_out)
     placements = selected.placements
-    if is_cross_fitted:  # indexed rows show their own targets, so they agree more than a trial's
-        origin = sample[examples.origin]
+    if as_read is not None:  # indexed rows show their targets, so they agree more than a trial's
+        origin, as_new = sample[examples.origin], batch.as_new_rows(left_out)
         placements = _among(batch.points[origin], as_new[origin], [p.split for p in placements])
     held = HeldOut(examples.task, placements, found.units, has_twins=found.has_twins)
     if estimate is not None:
