@@ -1,49 +1,26 @@
-"""Fit every learner under two checkouts, in turns, and compare their times and their models.
+"""Fit every estimator under two checkouts, and compare their models bit for bit, or their times.
 
 Each checkout must be built in place, as `make demo` does: `python -m bench.commits OLD NEW`.
 """
 
+import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from bench.report import duration, print_table, remembered_rival
 
-from bench.report import duration, print_table
-from fastml._registry import METHODS
-
-SETS = ("breast_cancer", "digits")
-# Each line that it reads names a fit to run.
-WORKER = """
-import json, sys, time, warnings
-import fastml
-from sklearn import datasets
-
-warnings.simplefilter("ignore")
-for name, data in map(str.split, sys.stdin):
-    X, y = getattr(datasets, f"load_{data}")(return_X_y=True)
-    if not hasattr(fastml, name):
-        print("null", flush=True)
-        continue
-    model = getattr(fastml, name)()
-    if "random_state" in model.get_params():
-        model.set_params(random_state=0)
-    began = time.perf_counter()
-    model.fit(X[20:], y[20:])
-    seconds = time.perf_counter() - began
-    distances = getattr(model, "learner_", model).pairwise_distances(X[:20])
-    time.sleep(0.03)  # until its threads stop spinning
-    print(json.dumps({"seconds": seconds, "distances": distances.tolist()}), flush=True)
-"""
+WORKER = Path(__file__).with_name("commits_worker.py")
 
 
 def start(checkout: Path) -> subprocess.Popen[str]:
     return subprocess.Popen(
-        [sys.executable, "-c", WORKER],
+        [sys.executable, WORKER],
         cwd=checkout,
         env=os.environ | {"PYTHONPATH": str(checkout.resolve())},
         stdin=subprocess.PIPE,
@@ -52,38 +29,54 @@ def start(checkout: Path) -> subprocess.Popen[str]:
     )
 
 
-def fit(worker: Any, name: str, data: str) -> dict[str, Any] | None:
-    print(name, data, file=worker.stdin, flush=True)
+def answer(worker: Any) -> Any:
     return json.loads(worker.stdout.readline())
 
 
-def compare(workers: list[Any], name: str, data: str, budget: float) -> list[str] | None:
+def fit(worker: Any, case: str, n_threads: int) -> dict[str, Any]:
+    print(json.dumps([case, n_threads]), file=worker.stdin, flush=True)
+    return answer(worker)
+
+
+def differences(workers: list[Any], commit: str, case: str, n_threads: int) -> list[str] | None:
+    """The stored parts and outputs whose bits differ. The old commit's are remembered."""
+    key = hashlib.sha256(WORKER.read_bytes() + f"{case}{n_threads}".encode()).hexdigest()[:16]
+    old = remembered_rival(f"{commit}/{key}", fit, workers[0], case, n_threads)["hashes"]
+    new = fit(workers[1], case, n_threads)["hashes"]
+    names = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+    return [case, str(n_threads), ", ".join(names)] if names else None
+
+
+def times(workers: list[Any], case: str, n_threads: int, budget: float) -> list[str]:
     """The best of as many turns as fit in the budget, and at least three."""
-    turns: list[Any] = []
-    while len(turns) < 3 or sum(run["seconds"] + 0.03 for turn in turns for run in turn) < budget:
-        turns.append([fit(worker, name, data) for worker in workers])
-        if None in turns[-1]:
-            return None
-    old, new = (min(run["seconds"] for run in runs) for runs in zip(*turns, strict=True))
-    before, after = (np.array(run["distances"]) for run in turns[0])
-    change = np.abs(after - before).max() / before.max()
-    return [name, data, duration(old), duration(new), f"{new / old:.2f}", f"{change:.0e}"]
+    turns: list[list[float]] = []
+    while len(turns) < 3 or sum(seconds + 0.03 for turn in turns for seconds in turn) < budget:
+        turns.append([fit(worker, case, n_threads)["seconds"] for worker in workers])
+    old, new = map(min, zip(*turns, strict=True))
+    return [case, str(n_threads), duration(old), duration(new), f"{new / old:.2f}"]
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("checkouts", type=Path, nargs=2)
-    parser.add_argument("--only", nargs="+", default=[*METHODS, "MetricKNNClassifier"])
-    parser.add_argument("--seconds", type=float, default=3, help="for each learner and set")
+    parser.add_argument("--only", default="", help="a regular expression for the cases' names")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--time", type=float, help="time each case for so many seconds instead")
     options = parser.parse_args()
     with start(options.checkouts[0]) as old, start(options.checkouts[1]) as new:
-        rows = [
-            compare([old, new], name, data, options.seconds)
-            for name in options.only
-            for data in SETS
-        ]
-    header = ["Learner", "Set", "Old", "New", "New over old", "Largest change in a distance"]
-    print_table("Two commits", header, filter(None, rows))
+        workers = [old, new]
+        cases = [case for case in answer(old) if re.search(options.only, case)]
+        answer(new)
+        runs = [(case, n_threads) for case in cases for n_threads in options.threads]
+        if options.time:
+            rows = [times(workers, *run, options.time) for run in runs]
+            print_table("Times of a fit", ["Case", "Threads", "Old", "New", "New over old"], rows)
+        else:
+            head = ["git", "-C", options.checkouts[0], "rev-parse", "HEAD"]
+            commit = subprocess.check_output(head, text=True).strip()
+            rows = [row for run in runs if (row := differences(workers, commit, *run))]
+            title = f"{len(rows)} of {len(runs)} fits differ"
+            print_table(title, ["Case", "Threads", "What differs"], rows)
 
 
 if __name__ == "__main__":
