@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 NATIVE := setup.py $(wildcard csrc/* fastml/*.p[xy][dx] fastml/_core/*.p[xy][dx])
-NATIVE_TESTS := kernels search optimize maps
+NATIVE_TESTS := kernels numerics model/test_similarity.py model/test_embedding_maps.py
 PEERS ?= .venv-peers
 DATASETS ?= datasets
 

@@ -12,7 +12,7 @@ import fastml
 from bench import data, pairs_peers
 from bench.pairs_peers import Case, accuracy, isolated
 from bench.report import ROOT, duration, print_table, remembered
-from fastml._data.tuples import draw_pairs, draw_quadruplets
+from fastml._tasks.tuples import draw_pairs, draw_quadruplets
 
 PARTS = ("peers", "large", "accuracy", "faces")
 SETS = ("wine", "sonar", "wdbc", "balance", "vehicle", "digits", "pendigits")

@@ -28,8 +28,8 @@ from bench.records_data import (
     two_tables,
 )
 from bench.report import ROOT, duration, print_table, remembered, remembered_rival
-from fastml._select.pair_folds import linked_groups
-from fastml._select.thresholds import Thresholds
+from fastml._tasks.pair_folds import linked_groups
+from fastml._tasks.thresholds import Thresholds
 
 ENDS = ["left", "right"]
 RIVAL_SETS = ("abt-buy", "amazon-google", "fodors-zagats", "dblp-acm", "itunes-amazon")

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fastml._estimator import Estimator, MissingLearnerError, find_class
-from fastml._storage import archive, models
+from fastml._model.estimator import Estimator, MissingLearnerError, find_class
+from fastml._model.storage import archive, models
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -17,21 +17,21 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._columns.reader import Reader
-from fastml._data.blocks import is_dask_array, lazily
-from fastml._data.checks import finite_result
-from fastml._data.parameters import BOOLEAN, Rule
-from fastml._data.scaling import column_moments
-from fastml._data.supervision import Labels, Values, read_supervision
-from fastml._estimator import Estimator
-from fastml._maps.linear import LinearMap
-from fastml._maps.map import Map
-from fastml._maps.shares import distance_shares
-from fastml._maps.stored import expect_part
-from fastml._runtime.threads import threads
+from fastml._core.threads import threads
+from fastml._model.estimator import Estimator
+from fastml._model.maps.linear import LinearMap
+from fastml._model.maps.map import Map
+from fastml._model.maps.shares import distance_shares
+from fastml._model.stored import expect_part
+from fastml._numerics.blocks import is_dask_array, lazily
+from fastml._numerics.checks import finite_result
+from fastml._numerics.parameters import BOOLEAN, Rule
+from fastml._numerics.scaling import column_moments
+from fastml._tasks.labels import Labels, Values, read_supervision
 from fastml._typing import Array, Rows, Table
 
 if TYPE_CHECKING:
-    from fastml._onnx.columns import Inputs
+    from fastml._columns.graph import Inputs
 
 __all__ = ["Labels", "LinearLearner", "LinearMap", "Rule", "Values"]
 
@@ -256,13 +256,13 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         float64 : bool, default=False
             Take and compute in float64, even where float32 is accurate enough.
         """
-        from fastml._onnx.maps import export_from
+        from fastml._columns.graph import export_from
 
         check_is_fitted(self)
         export_from(self._graph_inputs(float64), path)
 
     def _graph_inputs(self, float64: bool) -> "Inputs":
-        from fastml._onnx.columns import Inputs
+        from fastml._columns.graph import Inputs
 
         BOOLEAN.check("float64", float64)
         return Inputs(self._reader, getattr(self, "feature_names_in_", None), self._map_, float64)

@@ -6,11 +6,11 @@ For a learned map, use the learner's `metric_tensor`.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._data.checks import as_floats, as_matrix_pair
-from fastml._maps.anchor import pullback
-from fastml._maps.scaler import Scaler
-from fastml._maps.similarity import Angular, Gaussian
-from fastml._runtime.threads import threads
+from fastml._core.threads import threads
+from fastml._model.maps.anchor import pullback
+from fastml._model.maps.scaler import Scaler
+from fastml._model.maps.similarity import Angular, Gaussian
+from fastml._numerics.checks import as_floats, as_matrix_pair
 from fastml._typing import Array
 
 __all__ = ["fisher_matrix", "fisher_pullback", "proximity_pullback"]

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._core import graph, rows
-from fastml._data import checks
-from fastml._data.products import Features
-from fastml._optimize import objective, triplets
-from fastml._runtime.memory import require_memory
-from fastml._runtime.threads import active_threads, threads
-from fastml._search import distances
-from fastml._search.classes import ClassSearch
+from fastml._core.memory import require_memory
+from fastml._core.threads import active_threads, threads
+from fastml._numerics import checks
+from fastml._numerics.optimize import objective, triplets
+from fastml._numerics.products import Features
+from fastml._numerics.search import distances
+from fastml._numerics.search.classes import ClassSearch
 from fastml._typing import Array
 
 __all__ = [

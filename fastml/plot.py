@@ -11,17 +11,17 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._auto.metric import AutoMetric
-from fastml._auto.scalings import compact, scalings
 from fastml._columns.cells import Columns
 from fastml._columns.declared import Declared
 from fastml._columns.fitting import rough_reader
-from fastml._data.columns import as_frame, as_table, is_numeric, take_rows
-from fastml._data.inputs import feature_names
-from fastml._data.parameters import COUNT
-from fastml._data.scaling import dense
-from fastml._data.supervision import Labels
-from fastml._supervision.reading import holds_amounts
+from fastml._numerics.inputs import feature_names
+from fastml._numerics.parameters import COUNT
+from fastml._numerics.scaling import dense
+from fastml._numerics.tables import as_frame, as_table, is_numeric, take_rows
+from fastml._predict.auto.metric import AutoMetric
+from fastml._predict.auto.scalings import compact, scalings
+from fastml._tasks.labels import Labels
+from fastml._tasks.reading import holds_amounts
 from fastml._typing import Array, Table
 
 try:

@@ -11,7 +11,7 @@ import pytest
 
 import fastml
 from fastml._cli.main import main
-from fastml._maps.stored import _BY_TAG
+from fastml._model.stored import _BY_TAG
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

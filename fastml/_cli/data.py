@@ -20,7 +20,7 @@ from fastml._columns.fitting import rough_reader
 from fastml._columns.inference import Finding, survey
 from fastml._columns.notation import Notation
 from fastml._columns.reader import Reader
-from fastml._supervision.reading import holds_amounts
+from fastml._tasks.reading import holds_amounts
 from fastml._typing import Array, Table
 
 

@@ -14,10 +14,10 @@ from fastml._cli import doubts, output, queries
 from fastml._cli.arguments import DECIMAL_MARKS
 from fastml._cli.match_tables import SIDES, Records, about, known_pairs
 from fastml._cli.table import listed
-from fastml._records.arguments import distinct_pairs
-from fastml._records.fields import TableDoubtError
-from fastml._records.matcher import RecordMatcher
-from fastml._storage.locks import locked
+from fastml._matching.records.arguments import distinct_pairs
+from fastml._matching.records.fields import TableDoubtError
+from fastml._matching.records.matcher import RecordMatcher
+from fastml._model.storage.locks import locked
 from fastml._typing import Table
 
 

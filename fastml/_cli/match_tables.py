@@ -13,7 +13,7 @@ from fastml._columns.cells import GAPS, folded
 from fastml._columns.declared import Declared
 from fastml._columns.doubts import quoted
 from fastml._columns.inference import survey
-from fastml._data.tuples import Pairs
+from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Table
 
 SIDES = "left", "right"

@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from fastml._storage.files import replacing
+from fastml._model.storage.files import replacing
 from fastml._typing import Array
 
 _BLOCK = 1024  # rows

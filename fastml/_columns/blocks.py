@@ -27,10 +27,10 @@ from fastml._columns.tokens import (
     text_tokens,
 )
 from fastml._columns.vectors import read_vectors
-from fastml._data.checks import is_count, is_number
-from fastml._data.columns import OTHER_LEVEL, Categories
-from fastml._maps.stored import Stored, expect_part
-from fastml._runtime.notices import warn
+from fastml._core.notices import warn
+from fastml._model.stored import Stored, expect_part
+from fastml._numerics.checks import is_count, is_number
+from fastml._numerics.tables import OTHER_LEVEL, Categories
 from fastml._typing import Array
 
 _WIDEST_VECTOR = 2**20

@@ -12,8 +12,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from fastml._data.columns import as_frame, column_names
-from fastml._data.scaling import dense
+from fastml._numerics.scaling import dense
+from fastml._numerics.tables import as_frame, column_names
 from fastml._typing import Array
 
 GAPS = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT"])

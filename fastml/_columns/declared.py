@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastml._columns import TYPES
-from fastml._data.checks import is_count
-from fastml._data.parameters import AUTO, Rule
+from fastml._numerics.checks import is_count
+from fastml._numerics.parameters import AUTO, Rule
 
 
 def _are_types(value: Any) -> bool:

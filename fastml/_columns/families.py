@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components
 
 from fastml._columns.hashes import mixed
 from fastml._columns.tokens import batches, word_entries
-from fastml._data.scaling import stacked
+from fastml._numerics.scaling import stacked
 from fastml._typing import Array
 
 _BANDS, _BAND_WIDTH, _FEWEST_MATCHES = 24, 2, 12

@@ -19,7 +19,7 @@ from fastml._columns.parts import first_part, pruned
 from fastml._columns.projection import Axes, Outputs, Training, centred_targets, fit_projection
 from fastml._columns.reader import Reader, plain_matrix
 from fastml._columns.relevance import Relevance
-from fastml._data.columns import column_names, is_numeric
+from fastml._numerics.tables import column_names, is_numeric
 from fastml._typing import Array, Rows
 
 _FLAGS_IN_ALL, _FLAGS_BESIDE_MAPS = 1024, 128

@@ -10,7 +10,7 @@ from fastml._columns.cells import Column
 from fastml._columns.inference import FEW_LEVELS, Finding
 from fastml._columns.notation import Notation
 from fastml._columns.relevance import Relevance
-from fastml._data.columns import OTHER_LEVEL
+from fastml._numerics.tables import OTHER_LEVEL
 from fastml._typing import Array
 
 _MANY_LEVELS, _COMMON_SHARE = 64, 0.02

@@ -11,12 +11,12 @@ from fastml._columns.blocks import Block, Ignored, Numbers, Part
 from fastml._columns.cells import Columns
 from fastml._columns.doubts import Doubt, DoubtError, noting
 from fastml._columns.notation import Notation
-from fastml._data import inputs
-from fastml._data.checks import as_floats, is_count, magnitude
-from fastml._data.columns import Categories, column_names, is_numeric
-from fastml._data.turns import check_array
-from fastml._maps.stored import Stored, expect_part
-from fastml._runtime.memory import require_memory
+from fastml._core.memory import require_memory
+from fastml._model.stored import Stored, expect_part
+from fastml._numerics import inputs
+from fastml._numerics.checks import as_floats, is_count, magnitude
+from fastml._numerics.tables import Categories, column_names, is_numeric
+from fastml._numerics.turns import check_array
 from fastml._typing import Array, Rows
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._columns.tokens import Entries, Tokens
-from fastml._maps.stored import Stored, expect, expect_part
+from fastml._model.stored import Stored, expect, expect_part
 from fastml._typing import Array
 
 # The lengths of a text's parts, beside 1 for its n-grams.

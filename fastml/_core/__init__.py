@@ -1,1 +1,1 @@
-"""The compiled loops. They check shapes and types; their callers check values and indices."""
+"""The compiled loops, which check shapes and types but no values, and the threads that run them."""

@@ -11,16 +11,16 @@ from sklearn.base import is_regressor
 from sklearn.utils import indexable
 from tqdm import tqdm
 
-from fastml._data.parameters import COUNT, number, one_of
-from fastml._data.scaling import dense
-from fastml._data.supervision import as_column, row_weights
+from fastml._core.jobs import distribute
 from fastml._evaluation.retrieval import RETRIEVAL_SCORES
 from fastml._evaluation.searches import SearchScoring
 from fastml._evaluation.significance import mcnemar_test, paired_t_test
 from fastml._evaluation.trials import Scoring, Split, make_splits
-from fastml._runtime.jobs import distribute
-from fastml._supervision.reading import has_several_outputs
-from fastml._supervision.relevance import RANKING_SCORES
+from fastml._numerics.parameters import COUNT, number, one_of
+from fastml._numerics.scaling import dense
+from fastml._tasks.labels import as_column, row_weights
+from fastml._tasks.reading import has_several_outputs
+from fastml._tasks.relevance import RANKING_SCORES
 from fastml._typing import Array, Seed, Table
 
 TESTS = {"t": "paired t-test", "corrected_t": "corrected t-test", "mcnemar": "McNemar's test"}

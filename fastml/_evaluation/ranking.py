@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fastml._data.parameters import COUNT
-from fastml._runtime.threads import threads
-from fastml._search.corpus import Corpus, read_vectors
-from fastml._supervision.relevance import answerable, ranking_terms, read_grades
+from fastml._core.threads import threads
+from fastml._numerics.parameters import COUNT
+from fastml._numerics.search.corpus import Corpus, read_vectors
+from fastml._tasks.relevance import answerable, ranking_terms, read_grades
 from fastml._typing import Table
 
 

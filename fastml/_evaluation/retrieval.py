@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from fastml._data import inputs
-from fastml._data.supervision import Labels
-from fastml._data.turns import check_array
-from fastml._runtime.memory import pieces
-from fastml._runtime.threads import threads
-from fastml._search.index import Index, index_of, without
-from fastml._supervision.voting import average_precisions
+from fastml._core.memory import pieces
+from fastml._core.threads import threads
+from fastml._numerics import inputs
+from fastml._numerics.search.index import Index, index_of, without
+from fastml._numerics.turns import check_array
+from fastml._tasks.labels import Labels
+from fastml._tasks.voting import average_precisions
 from fastml._typing import Array, Rows, Table
 
 RETRIEVAL_SCORES = ("precision_at_1", "r_precision", "map_at_r")

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
-from fastml._adapter.estimator import SearchAdapter
-from fastml._data.scaling import dense, squared_norms, stacked
-from fastml._data.tuples import Pairs
 from fastml._evaluation.ranking import ranking_scores
 from fastml._evaluation.trials import Scoring, Split, Trial
-from fastml._search.corpus import Corpus, read_vectors
-from fastml._supervision.relevance import RANKING_SCORES, read_grades
+from fastml._matching.adapter.estimator import SearchAdapter
+from fastml._numerics.scaling import dense, squared_norms, stacked
+from fastml._numerics.search.corpus import Corpus, read_vectors
+from fastml._tasks.relevance import RANKING_SCORES, read_grades
+from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Rows, Table
 from fastml.base import Learner
 

@@ -11,12 +11,12 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import GroupKFold, RepeatedKFold, RepeatedStratifiedKFold, check_cv
 from sklearn.utils import check_random_state, get_tags
 
-from fastml._adapter.estimator import SearchAdapter
-from fastml._data.checks import is_count
 from fastml._evaluation.retrieval import RETRIEVAL_SCORES, scores_under
-from fastml._neighbors.learners import fit_arguments, innermost
-from fastml._search.index import index_of
-from fastml._supervision.relevance import RANKING_SCORES
+from fastml._matching.adapter.estimator import SearchAdapter
+from fastml._numerics.checks import is_count
+from fastml._numerics.search.index import index_of
+from fastml._predict.learners import fit_arguments, innermost
+from fastml._tasks.relevance import RANKING_SCORES
 from fastml._typing import Array, Seed, Table
 
 Split: TypeAlias = tuple[Array, Array]

@@ -12,16 +12,16 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml._data import inputs
-from fastml._data.checks import as_matrix
-from fastml._data.parameters import one_of
-from fastml._data.products import Features
-from fastml._linear.lmnn.estimator import LMNN
-from fastml._optimize.soft_neighbors import SoftNeighborLoss
-from fastml._runtime.memory import require_memory
-from fastml._runtime.notices import silenced, warn
-from fastml._runtime.threads import threads
-from fastml._search.classes import ClassSearch
+from fastml._core.memory import require_memory
+from fastml._core.notices import silenced, warn
+from fastml._core.threads import threads
+from fastml._methods.lmnn.estimator import LMNN
+from fastml._numerics import inputs
+from fastml._numerics.checks import as_matrix
+from fastml._numerics.optimize.soft_neighbors import SoftNeighborLoss
+from fastml._numerics.parameters import one_of
+from fastml._numerics.products import Features
+from fastml._numerics.search.classes import ClassSearch
 from fastml._typing import Array, Rows
 
 STARTS = ("auto", "pca", "lda", "identity", "random")

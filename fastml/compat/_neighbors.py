@@ -12,13 +12,13 @@ from sklearn import neighbors
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._data import inputs
-from fastml._data.parameters import COUNT, Rule
-from fastml._data.scaling import divided, safe_unit, scale_rows, squared_norms
-from fastml._data.turns import validate_data
-from fastml._runtime.memory import require_memory
-from fastml._runtime.threads import threads
-from fastml._search.index import ExactIndex, index_of, without
+from fastml._core.memory import require_memory
+from fastml._core.threads import threads
+from fastml._numerics import inputs
+from fastml._numerics.parameters import COUNT, Rule
+from fastml._numerics.scaling import divided, safe_unit, scale_rows, squared_norms
+from fastml._numerics.search.index import ExactIndex, index_of, without
+from fastml._numerics.turns import validate_data
 from fastml._typing import Array, Rows, Table
 
 _RADIUS = Rule(lambda value: isinstance(value, Real) and float(value) >= 0, "a number, at least 0")

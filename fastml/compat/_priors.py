@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from sklearn.datasets import make_spd_matrix
 
-from fastml._data.parameters import COUNT, NON_NEGATIVE, one_of
-from fastml._data.products import embed
-from fastml._linear.covariance import covariance_map
-from fastml._linear.frame import metric_root
-from fastml._linear.from_tuples import AS_GOOD_AS_ZERO
-from fastml._linear.scatter import leading
-from fastml._optimize.solvers import Solution, Steps, Stopping, descend
-from fastml._runtime.notices import warn
+from fastml._core.notices import warn
+from fastml._methods.covariance import covariance_map
+from fastml._methods.linear.frame import metric_root
+from fastml._methods.linear.from_tuples import AS_GOOD_AS_ZERO
+from fastml._numerics.optimize.solvers import Solution, Steps, Stopping, descend
+from fastml._numerics.parameters import COUNT, NON_NEGATIVE, one_of
+from fastml._numerics.products import embed
+from fastml._numerics.scatter import leading
 from fastml._typing import Array
 from fastml.compat import _fits
 from fastml.compat.exceptions import NonPSDError

@@ -12,10 +12,10 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._data.parameters import CALLABLE, NONE, one_of
-from fastml._data.supervision import encode_labels
-from fastml._data.turns import check_array, validate_data
-from fastml._linear.lmnn.estimator import LMNN
+from fastml._methods.lmnn.estimator import LMNN
+from fastml._numerics.parameters import CALLABLE, NONE, one_of
+from fastml._numerics.turns import check_array, validate_data
+from fastml._tasks.labels import encode_labels
 from fastml._typing import Array, Seed, Table
 from fastml.compat import _fits
 

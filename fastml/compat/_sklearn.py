@@ -9,9 +9,18 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._data.parameters import BOOLEAN, CALLABLE, COUNT, NON_NEGATIVE, NONE, SIZE, Rule, one_of
-from fastml._data.supervision import encode_labels
-from fastml._data.turns import validate_data
+from fastml._numerics.parameters import (
+    BOOLEAN,
+    CALLABLE,
+    COUNT,
+    NON_NEGATIVE,
+    NONE,
+    SIZE,
+    Rule,
+    one_of,
+)
+from fastml._numerics.turns import validate_data
+from fastml._tasks.labels import encode_labels
 from fastml._typing import Array, Seed, Table
 from fastml.compat import _fits
 

@@ -10,9 +10,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.utils import Tags, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._data.parameters import COUNT, NONE, number, one_of
-from fastml._data.tuples import Pairs, draw_pairs, number_rows, on_named_rows
-from fastml._select.thresholds import Thresholds
+from fastml._numerics.parameters import COUNT, NONE, number, one_of
+from fastml._tasks.thresholds import Thresholds
+from fastml._tasks.tuples import Pairs, draw_pairs, number_rows, on_named_rows
 from fastml._typing import Array, Seed, Table
 from fastml.compat.base_metric import MahalanobisMixin, Supervised
 

@@ -12,8 +12,8 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._data.checks import as_matrix
-from fastml._data.turns import check_array, validate_data
+from fastml._numerics.checks import as_matrix
+from fastml._numerics.turns import check_array, validate_data
 from fastml._typing import Array, Table
 from fastml.compat._fits import Adapter, mapped
 from fastml.compat.exceptions import PreprocessorError

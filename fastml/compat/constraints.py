@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from fastml._data.tuples import draw_partners, neighbor_triplets
-from fastml._data.turns import check_array
-from fastml._runtime.notices import warn
-from fastml._runtime.threads import threads
-from fastml._search.classes import ClassSearch
+from fastml._core.notices import warn
+from fastml._core.threads import threads
+from fastml._numerics.search.classes import ClassSearch
+from fastml._numerics.turns import check_array
+from fastml._tasks.tuples import draw_partners, neighbor_triplets
 from fastml._typing import Array, Seed
 from fastml.compat._fits import renamed
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import linalg
 from sklearn.base import TransformerMixin
 
-from fastml._linear.covariance import covariance_map
-from fastml._linear.scatter import leading
+from fastml._methods.covariance import covariance_map
+from fastml._numerics.scatter import leading
 from fastml._typing import Table
 from fastml.compat._fits import centred
 from fastml.compat.base_metric import MahalanobisMixin

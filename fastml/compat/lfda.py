@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._data.parameters import COUNT, NONE
-from fastml._linear.lfda import EMBEDDING, lfda_map
-from fastml._linear.scatter import leading
-from fastml._runtime.notices import warn
+from fastml._core.notices import warn
+from fastml._methods.lfda import EMBEDDING, lfda_map
+from fastml._numerics.parameters import COUNT, NONE
+from fastml._numerics.scatter import leading
 from fastml._typing import Table
 from fastml.compat._fits import centred, count_outputs
 from fastml.compat.base_metric import Supervised

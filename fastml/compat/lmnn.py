@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._linear.lmnn import estimator as lmnn
+from fastml._methods.lmnn import estimator as lmnn
 from fastml._typing import Seed, Table
 from fastml.compat import _fits
 from fastml.compat.base_metric import Supervised

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from fastml._data.tuples import (
+from fastml._methods.lsml import lsml_steps
+from fastml._numerics.optimize.edges import Edges
+from fastml._tasks.tuples import (
     Quadruplets,
     draw_quadruplets,
     on_named_rows,
 )
-from fastml._linear.lsml import lsml_steps
-from fastml._optimize.edges import Edges
 from fastml._typing import Array, Seed, Table
 from fastml.compat._priors import run, under_prior
 from fastml.compat._tuples import QuadrupletLearner, Twin

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from fastml._linear.mlkr import regress, typical_size
-from fastml._optimize.solvers import Stopping
+from fastml._methods.mlkr import regress, typical_size
+from fastml._numerics.optimize.solvers import Stopping
 from fastml._typing import Seed, Table
 from fastml.compat._fits import centred, check_outputs, nca_start
 from fastml.compat.base_metric import Supervised

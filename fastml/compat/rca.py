@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._linear.rca import rca_map
-from fastml._linear.scatter import leading
-from fastml._runtime.notices import warn
+from fastml._core.notices import warn
+from fastml._methods.rca import rca_map
+from fastml._numerics.scatter import leading
 from fastml._typing import Array, Seed, Table
 from fastml.compat._fits import centred, count_outputs
 from fastml.compat._tuples import Twin

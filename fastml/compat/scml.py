@@ -5,13 +5,13 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from fastml._data.parameters import ARRAY, COUNT, NON_NEGATIVE, NONE, one_of
-from fastml._data.tuples import (
+from fastml._methods.scml.bases import BASES_PER_FEATURE, checked_bases, local_discriminants
+from fastml._methods.scml.loss import CompositionLoss
+from fastml._numerics.parameters import ARRAY, COUNT, NON_NEGATIVE, NONE, one_of
+from fastml._tasks.tuples import (
     Triplets,
     as_quadruplets,
 )
-from fastml._linear.scml.bases import BASES_PER_FEATURE, checked_bases, local_discriminants
-from fastml._linear.scml.loss import CompositionLoss
 from fastml._typing import Array, Seed, Table
 from fastml.compat._fits import centred
 from fastml.compat._priors import run

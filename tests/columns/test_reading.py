@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastml._columns import levels
 from fastml._columns.declared import Declared
 from fastml._columns.fitting import fit_reader
-from fastml._data.columns import as_table, column_names
+from fastml._numerics.tables import as_table, column_names
 
 NAN = np.nan
 CELLS = {

@@ -18,8 +18,8 @@ from campaign import pick
 from scipy import sparse
 
 import fastml
+from fastml._model.storage import archive
 from fastml._registry import ESTIMATORS
-from fastml._storage import archive
 
 FIXTURES = Path(__file__).parent.parent / "storage"
 ODD_VALUES = [

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from fastml._core import cholesky, products, rows
-from fastml._runtime.threads import threads
+from fastml._core.threads import threads
 
 
 def close(found, expected):

@@ -14,8 +14,8 @@ from sklearn.preprocessing import normalize
 
 import fastml
 from fastml import FBLMNN, GLML, LMNN, MLKR, MMC, NCA, RCA, SBFIML, SBMML
-from fastml._anchor import placement
-from fastml._learner import guard, trials
+from fastml._methods.anchors import placement
+from fastml._methods.fitting import guard, trials
 from fastml.base import Labels
 
 stoppable = each(takes("early_stopping"))

@@ -14,8 +14,8 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import fastml
 from fastml import FBLMNN, LMNN, NCA, PLML, SBFIML, SBMML, Chi2LMNN
-from fastml._data import population
-from fastml._runtime import memory
+from fastml._core import memory
+from fastml._numerics import population
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -95,7 +95,7 @@ def test_neither_threads_nor_the_rows_order_change_a_sampled_model(sampled, rng)
 
 
 def test_ncas_batches_come_near_its_optimum(monkeypatch):
-    monkeypatch.setattr("fastml._linear.nca.batches._ITERATIONS", 15)
+    monkeypatch.setattr("fastml._methods.nca.batches._ITERATIONS", 15)
     X, y = overlapping(1000, d=12)
     start, exact = (NCA(max_iter=count).fit(X, y).objective_ for count in (0, 200))
     batches = NCA(max_queries=200).fit(X, y)
@@ -129,7 +129,7 @@ def test_a_mapped_file_is_not_loaded(learner, rng, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_PIECE_VALUES", 2**17)
     monkeypatch.setattr(population, "EXACT_UP_TO", 1000)
     monkeypatch.setattr(population, "_EVALUATED_ROWS", 50)
-    monkeypatch.setattr("fastml._linear.nca.estimator.POOL", 1000)
+    monkeypatch.setattr("fastml._methods.nca.estimator.POOL", 1000)
     y = np.arange(60_000) % 2
     X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.uint8, (len(y), 128))
     X[:] = rng.integers(40, size=X.shape) + 10 * y[:, None]  # 61 MB as floats

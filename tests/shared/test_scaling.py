@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 from sklearn.preprocessing import scale
 
 import fastml
-from fastml._data.blocks import Blocks
-from fastml._data.survey import Survey
+from fastml._numerics.blocks import Blocks
+from fastml._numerics.survey import Survey
 
 learner = each()
 shifted = each(lambda each: hasattr(each, "transform") and not hasattr(each, "distributions"))

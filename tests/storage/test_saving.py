@@ -18,8 +18,8 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 
 import fastml
+from fastml._model.storage import archive
 from fastml._registry import ESTIMATORS
-from fastml._storage import archive
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 FORMAT_2, FORMAT_3 = (Path(__file__).parent / f"format_{version}" for version in (2, 3))

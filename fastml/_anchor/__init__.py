@@ -1,1 +1,0 @@
-"""Learners that map a row's similarities to some anchors."""

@@ -1,0 +1,167 @@
+"""A graph's inputs, and the matrix that a model's reader makes of them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastml._columns.blocks import Block, Dates, Levels, Text, Vectors
+from fastml._columns.calendar_graph import calendar_part, calendar_tokens
+from fastml._columns.cells import GAPS, Column, folded, is_numeral
+from fastml._columns.legacy import LiteralReader
+from fastml._columns.notation import Notation
+from fastml._columns.reader import Reader
+from fastml._columns.tfidf import TokenMap
+from fastml._columns.tokens import Entries, Tokens
+from fastml._model.maps.columns import ColumnEncoder
+from fastml._model.maps.map import Map
+from fastml._model.onnx.graph import ROUNDING, Graph, Output, Tensor, side_by_side, write
+from fastml._model.onnx.maps import apply
+from fastml._numerics.tables import OTHER_LEVEL
+from fastml._typing import Array
+
+_MOST_BLUR = 1e-3  # of a column's spread, by which a float32 input may round its values
+
+
+@dataclass
+class Inputs:
+    """A table of numbers is one input, "X". Any other has one for each column that is read."""
+
+    reader: Reader
+    names: Sequence[str] | None
+    fitted: Map
+    float64: bool
+
+    @cached_property
+    def number_type(self) -> type:
+        """float32, unless it would round a date or a column that is far from 0."""
+        encoder, blur = getattr(self.fitted, "encoder", None), 0.0
+        if isinstance(encoder, ColumnEncoder):
+            blur = ROUNDING * np.abs(encoder.shift * encoder.factors).max(initial=0)
+            if (np.abs(np.log10(np.abs(encoder.factors[encoder.factors != 0]))) > 20).any():
+                return np.float64  # the column's unit is near an end of float32's range
+        is_fine = "date" in self.reader.types or blur > _MOST_BLUR
+        return np.float64 if self.float64 or is_fine else np.float32
+
+    def matrix(self, graph: Graph) -> Tensor:
+        """What `Reader.read` gives."""
+        reader, number_type = self.reader, self.number_type
+        graph.matrix_width = reader.n_outputs
+        if set(reader.types) <= {"number", "ignore"}:
+            X = graph.input("X", number_type, reader.width)
+            return X.columns(reader.sources) if reader.blocks else X
+        blocks = [reader.block(position) for position in np.unique(reader.sources).tolist()]
+        self._refuse_unreadable(blocks)
+        graph.needs_float64_if(lambda: number_type is np.float64)
+        return side_by_side([part for block in blocks for part in self._parts(block, graph)])
+
+    @cached_property
+    def _input_names(self) -> list[str]:
+        """A column with no name goes by its position."""
+        names = [""] * self.reader.width if self.names is None else list(self.names)
+        for position in [at for at, name in enumerate(names) if not name]:
+            name = f"x{position}"
+            while self.names is not None and name in self.names:
+                name += "_"
+            names[position] = name
+        return names
+
+    def _name(self, block: Block) -> str:
+        return self._input_names[block.position]
+
+    def _refuse_unreadable(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            if isinstance(block, Text) and block.categories:
+                raise ValueError(
+                    f"Column {self._name(block)!r} is read as 'text', and an ONNX graph cannot "
+                    "split text into words. Serve this model from Python; or fit it again with "
+                    'column_types that make the column a "level" or "ignore" it, or with an '
+                    "embedding in its place."
+                )
+        mapped = [block for block in blocks if isinstance(block, Levels) and block.projection]
+        if unlisted := [repr(self._name(block)) for block in mapped if block.spellings is None]:
+            raise ValueError(
+                f"This model has only hashes of the rare levels in column {', '.join(unlisted)}, "
+                "and an ONNX graph needs their names. Fit it again."
+            )
+
+    def _parts(self, block: Block, graph: Graph) -> list[Tensor]:
+        """A column's share of the matrix: what needs no target, and any learned outputs."""
+        name = self._name(block)
+        if isinstance(block, Vectors):
+            return [graph.input(name, self.number_type, block.width)]
+        if isinstance(block, Levels) and isinstance(self.reader, LiteralReader):
+            return [_literal_levels(block, graph.input(name, object))]
+        if isinstance(block, Levels):
+            return _levels(block, graph.input(name, object))
+        values = graph.input(name, self.number_type).with_axis(1)
+        if isinstance(block, Dates):
+            return _dates(block, values)
+        return [values if block.categories else values.is_present().as_flags() * 0]
+
+
+def _literal_levels(block: Levels, texts: Tensor) -> Tensor:
+    codes = {"": np.nan} | {level: code for code, level in enumerate(block.levels.tolist())}
+    rows = texts.looked_up(np.array([*codes], object), np.arange(len(codes)), len(codes))
+    return rows.rows_of(np.array([*codes.values(), OTHER_LEVEL])[:, None])
+
+
+def _levels(block: Levels, texts: Tensor) -> list[Tensor]:
+    """Python reads each likely spelling now, and the graph looks up what it made of them."""
+    spellings = _likely_spellings(block)
+    gaps = sorted({" ", *GAPS}.difference(spellings))
+    unseen = "?" * (2 + max(map(len, spellings), default=0))
+    column = Column("", np.array([*spellings, "", unseen], object), is_categorical=True)
+    part = block.read(column, Notation([]))
+    n = len(spellings)
+    places = np.append(np.arange(n), np.full(len(gaps), n))
+    rows = texts.looked_up(np.array([*spellings, *gaps], object), places, n + 1)
+    if not block.categories:  # and nor has any other column, so the matrix is a column of zeros
+        return [rows.rows_of(np.zeros((n + 2, 1)))]
+    parts = [rows.rows_of(part.fixed)] if part.fixed.size else []
+    if block.projection and part.contents is not None:  # a level's spellings share its outputs
+        parts.append(rows.rows_of(part.codes, np.int64).rows_of(block.project(part.contents)))
+    return parts
+
+
+def _likely_spellings(block: Levels) -> list[str]:
+    """Those of the fit; each in other cases; and a whole number as a float is printed."""
+    seen = {*block.levels.tolist(), *(() if block.spellings is None else block.spellings.tolist())}
+    others = {case(text) for text in seen for case in (str.lower, str.upper, str.title, folded)}
+    others |= {f"{folded(text)}.0" for text in seen if is_numeral(text) and "." not in folded(text)}
+    return sorted((seen | (others - GAPS)) - {""})
+
+
+def _dates(block: Dates, seconds: Tensor) -> list[Tensor]:
+    present = seconds.is_present()
+    known = present.where(seconds, 0)
+    parts = (present.where(calendar_part(known, part), np.nan) for part in block.parts)
+    fixed = side_by_side([seconds, *parts])
+    if not block.projection:
+        return [fixed]
+    keys = block.projection.vocabulary.keys
+    places = calendar_tokens(known).looked_up(keys, np.arange(len(keys)), len(keys))
+    learned = places.rows_of(_by_token(block.projection)).summed(axis=1) * present.as_flags()
+    return [fixed, learned]
+
+
+def _by_token(projection: TokenMap) -> Array:
+    """What each token adds to a cell's outputs, and a last row of zeros for any other token."""
+    keys = projection.vocabulary.keys
+    return projection.transform(Tokens(len(keys) + 1, Entries(np.arange(len(keys)), keys)))
+
+
+def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str], float64: bool = False) -> None:
+    """Write the map's `transform` of rows of plain numbers as an ONNX file."""
+    export_from(Inputs(Reader(n_inputs, []), None, fitted, float64), path)
+
+
+def export_from(inputs: Inputs, path: str | os.PathLike[str]) -> None:
+    """Write the `transform` of the map behind these inputs as an ONNX file."""
+
+    def build(graph: Graph) -> dict[str, Output]:
+        return {"Z": Output(apply(inputs.fitted, inputs.matrix(graph)), inputs.fitted.n_outputs)}
+
+    write(build, path, inputs.float64)

@@ -1,1 +1,0 @@
-"""What users pass: checks, scaling, supervision and the rows that a fit works on."""

@@ -1,1 +1,0 @@
-"""Learners of one linear map, for the distance |L (x - y)|."""

@@ -1,1 +1,0 @@
-"""Learners of a metric that differs from query to query."""

@@ -1,0 +1,1 @@
+"""Matching one thing with another: queries with documents, records, and pairs."""

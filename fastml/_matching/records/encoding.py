@@ -1,0 +1,149 @@
+"""A record as several views, each a TF-IDF vector of one kind of token, of length at most 1."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from fastml._columns.notation import Notation
+from fastml._columns.tfidf import Vocabulary
+from fastml._matching.records.fields import Field
+from fastml._matching.records.tokens import BIN_WIDTHS, KINDS
+from fastml._model.stored import Stored, expect, expect_part
+from fastml._numerics.checks import is_number
+from fastml._typing import Array
+
+WHOLE_ROW = -1  # the position of a view of all the text columns at once
+_ROW_KINDS = ("spelling", "words", "codes")
+# A match shares its own tokens. So one in two rows weighs as one that the fit never saw.
+_FEWEST_ROWS = 2
+_SHORT_ROWS = 0.1  # the share of the fit's rows that are too short to count in full
+
+
+class Vectors(NamedTuple):
+    """One view of some rows."""
+
+    kind: str
+    rows: sparse.csr_array  # whose columns are the places of their `tokens`
+    tokens: Array
+    lengths: Array  # before they were scaled, as a multiple of the fit's usual length
+
+
+@dataclass(eq=False)
+class View(
+    Stored, tag="record view", fields=("position", "kind", "vocabulary", "usual", "shortest")
+):
+    """A kind of token in one column, with the tokens' weights and their vectors' lengths.
+
+    A vector under the `shortest` length stays short, so that two rows with little in them are not
+    alike for agreeing on it.
+    """
+
+    position: int
+    kind: str
+    vocabulary: Vocabulary
+    usual: float = 1.0
+    shortest: float = 0.0
+
+    @classmethod
+    def of(cls, position: int, kind: str, counts: sparse.csr_array) -> Self:
+        """The weights that these rows' tokens call for."""
+        tokens, n_rows = np.unique(counts.indices, return_counts=True)
+        is_common = (n_rows > _FEWEST_ROWS) & (kind not in BIN_WIDTHS)
+        idf = np.log((counts.shape[0] + _FEWEST_ROWS) / np.append(n_rows[is_common], _FEWEST_ROWS))
+        view = cls(position, kind, Vocabulary(tokens[is_common].astype(np.int64), idf.astype("f4")))
+        lengths = view.vectors(counts).lengths
+        short, view.usual = np.quantile(lengths[lengths > 0], [_SHORT_ROWS, 0.5]).tolist()
+        view.shortest = short if position == WHOLE_ROW and kind != "codes" else 0.0
+        return view
+
+    def vectors(self, counts: sparse.csr_array) -> Vectors:
+        """The vectors of rows with these counts of tokens."""
+        tokens, places = np.unique(counts.indices, return_inverse=True)
+        values = np.sqrt(counts.data) * self.vocabulary.weights(tokens)[places]
+        parts = values, places.astype(np.int32), counts.indptr
+        rows = sparse.csr_array(parts, (counts.shape[0], max(len(tokens), 1)))
+        lengths = np.sqrt(rows.power(2) @ np.ones(rows.shape[1], np.float32))
+        rows.data /= np.maximum(lengths, self.shortest).repeat(np.diff(rows.indptr))
+        return Vectors(self.kind, rows, tokens, lengths / np.float32(self.usual))
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit could have left these fields."""
+        expect_part("vocabulary", self.vocabulary, Vocabulary, n_inputs)
+        are_numbers = is_number(self.usual) and is_number(self.shortest)
+        if not (self.kind in KINDS and are_numbers and min(self.usual, *self.vocabulary.idf) > 0):
+            raise ValueError("it has a wrong view of a column")
+
+
+@dataclass(eq=False)
+class Encoding(Stored, tag="record encoding", fields=("fields", "views", "weights")):
+    """The metric: a squared distance is the weighted sum of the views' own."""
+
+    fields: list[Field]
+    views: list[View]
+    weights: Array
+
+    @classmethod
+    def of(cls, fields: list[Field], tables: Sequence[Notation]) -> tuple[Self, list[Vectors]]:
+        """The plain metric of these tables, before any pair is known, and their vectors."""
+        views, vectors = [], []
+        for position, kind, counts in _counts(fields, tables):
+            if counts.nnz:
+                views.append(View.of(position, kind, counts))
+                vectors.append(views[-1].vectors(counts))
+        if not views:
+            raise ValueError("No column has anything to compare: all are empty, ids or ignored.")
+        # Half is the text's spelling. The columns share the rest alike.
+        columns = [view.position for view in views]
+        weights = np.array([1 / columns.count(position) for position in columns])
+        weights /= weights.sum()
+        spelled = [at for at, view in enumerate(views) if view.kind == "spelling"]
+        weights[spelled[-1:]] += 1
+        return cls(fields, views, weights / weights.sum()), vectors
+
+    def vectors(self, tables: Sequence[Notation]) -> Iterator[Vectors]:
+        """Each view of the tables' rows, one table's after the other's."""
+        views = {(view.position, view.kind): view for view in self.views}
+        for position, kind, counts in _counts(self.fields, tables):
+            if (position, kind) in views:
+                yield views[position, kind].vectors(counts)
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
+        for field in self.fields:
+            expect_part("field", field, Field, n_inputs)
+        for view in self.views:
+            expect_part("view", view, View, n_inputs)
+        expect("weights of views", self.weights, len(self.views) or -1)
+        listed = [(view.position, view.kind) for view in self.views]
+        if listed != [key for key in _keys(self.fields) if key in listed] or not (
+            self.weights.min() > 0 and len(set(listed)) == len(listed)
+        ):
+            raise ValueError("its views do not match its fields")
+
+
+def _keys(fields: Sequence[Field]) -> list[tuple[int, str]]:
+    """Every view's position and kind, in order."""
+    keys = [(field.position, kind) for field in fields for kind in field.kinds]
+    has_texts = sum(field.type == "text" for field in fields) > 1
+    return keys + [(WHOLE_ROW, kind) for kind in _ROW_KINDS if has_texts]
+
+
+def _counts(
+    fields: Sequence[Field], tables: Sequence[Notation]
+) -> Iterator[tuple[int, str, sparse.csr_array]]:
+    """The same, with the counts of its tokens in all the tables' rows."""
+    totals: dict[str, sparse.csr_array] = {}
+    for field in fields:
+        cells = [field.read(notation, side) for side, notation in enumerate(tables)]
+        for kind in field.kinds:
+            counts = sparse.csr_array(sparse.vstack([each.counts(kind) for each in cells], "csr"))
+            counts.sum_duplicates()  # or the sum would need an array of every hash
+            if kind in _ROW_KINDS:
+                totals[kind] = totals[kind] + counts if kind in totals else counts
+            yield field.position, kind, counts
+    for position, kind in _keys(fields):
+        if position == WHOLE_ROW:
+            yield position, kind, totals.pop(kind)

@@ -1,0 +1,1 @@
+"""The named learners, with a file or a folder for each paper."""

@@ -1,0 +1,1 @@
+"""What the learners of similarities to anchors share."""

@@ -1,0 +1,222 @@
+"""The values of `similarity`, each as an object that places anchors and fits itself to rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from fastml._core import rows as core
+from fastml._core.memory import pieces
+from fastml._core.threads import active_threads
+from fastml._methods.anchors.placement import AnchoredRows, Placement
+from fastml._model.maps import similarity as fitted
+from fastml._numerics.scaling import column_moments, dense, squared_norms
+from fastml._numerics.search.classes import ClassSearch
+from fastml._numerics.search.distances import DistancesTo, sparse_squared_distances
+from fastml._numerics.training import TrainingSet
+from fastml._typing import Array, Rows
+
+_STEEPEST = 1e30  # a rate that float32 still holds
+
+
+class SimilarityChoice:
+    """A similarity before it has seen data. By default it compares scaled rows with anchors."""
+
+    fits_as: ClassVar[type[fitted.Similarity]]
+    is_given: ClassVar[bool] = False  # X holds the similarities
+    is_pairwise: ClassVar[bool] = False  # and its columns are the training rows
+    is_users_own: ClassVar[bool] = False  # so nothing is known of its scale or its symmetry
+
+    @property
+    def needs_centring(self) -> bool:
+        """Whether it depends on the rows' origin, or may."""
+        return self.fits_as is not fitted.Gaussian
+
+    def calibrate(self, X: Rows, anchors: Rows) -> fitted.Similarity:
+        """The similarity to these anchors, with any width taken from the scaled rows X."""
+        return self.fits_as(anchors)
+
+    def count_anchors(self, train: TrainingSet, placement: Placement) -> int:
+        """The columns of L."""
+        return placement.count(train)
+
+    def auto_components(self, n_classes: int) -> int:
+        """The rows of L. More than a few for each class cost time and gain no accuracy."""
+        return min(max(16, 3 * n_classes), 128)
+
+    def place_anchors(
+        self, train: TrainingSet, placement: Placement, rng: np.random.RandomState
+    ) -> AnchoredRows:
+        """The scaled rows, with their anchors."""
+        return placement.among_rows(
+            train, rng, self.is_users_own, may_shift=not self.needs_centring
+        )
+
+    def anchor_rows(self, rows: AnchoredRows) -> Rows:
+        """The anchors, in the form of a scaled row."""
+        return rows.anchors
+
+    def input_points(self, scaled: Rows, distance: str) -> Rows:
+        """Scaled rows, in the form in which they are compared before any learning."""
+        return scaled
+
+    def input_distance(self, scaled: Rows, distance: str) -> str:
+        """The distance that compares those points, given the learner's."""
+        return "sqeuclidean"
+
+    def first_triplets(
+        self, rows: AnchoredRows, distance: str, n_targets: int, n_impostors: int
+    ) -> tuple[Array, Array]:
+        """Targets and impostors in the input space, or in what stands for it."""
+        points = self.input_points(rows.scaled, distance)
+        compared = self.input_distance(rows.scaled, distance)
+        return ClassSearch.of(rows.train).neighbors(points, n_targets, n_impostors, compared)
+
+
+@dataclass(frozen=True)
+class Gaussian(SimilarityChoice):
+    """One width: `bandwidth` times the mean squared distance between rows."""
+
+    fits_as = fitted.Gaussian
+    bandwidth: float
+
+    def calibrate(self, X: Rows, anchors: Rows) -> fitted.Gaussian:
+        mean_squared_distance = 2 * np.sum(column_moments(X)[1] ** 2)
+        rates = np.ones(anchors.shape[0]) / (self.bandwidth * mean_squared_distance or 1)
+        return fitted.Gaussian(anchors, np.minimum(rates, _STEEPEST))
+
+
+@dataclass(frozen=True)
+class Entropy(SimilarityChoice):
+    """A Gaussian whose width gives each anchor the entropy log(`perplexity` n) over the rows."""
+
+    fits_as = fitted.Gaussian
+    perplexity: float
+
+    def calibrate(self, X: Rows, anchors: Rows) -> fitted.Gaussian:
+        entropy, rates = math.log(max(self.perplexity * X.shape[0], 1)), np.ones(anchors.shape[0])
+        X, points = X.astype(np.float64, copy=False), anchors.astype(np.float64, copy=False)
+        to_rows = None if sparse.issparse(X) or sparse.issparse(points) else DistancesTo(X)
+        for piece in pieces(len(rates), X.shape[0]):
+            some = points[piece]
+            squared = to_rows(some) if to_rows else sparse_squared_distances(some, X)
+            rates[piece] = core.entropy_rates(squared, entropy, active_threads())
+        return fitted.Gaussian(anchors, np.minimum(rates, _STEEPEST))
+
+
+@dataclass(frozen=True)
+class Angular(SimilarityChoice):
+    """It has nothing to calibrate."""
+
+    fits_as = fitted.Angular
+
+
+@dataclass(frozen=True)
+class Polynomial(SimilarityChoice):
+    """Of the dot product over the rows' mean squared length. Degree 1 is that product itself."""
+
+    fits_as = fitted.DotProduct
+    degree: int
+
+    def calibrate(self, X: Rows, anchors: Rows) -> fitted.DotProduct:
+        rates = np.ones(anchors.shape[0]) / (squared_norms(X).mean(dtype=np.float64) or 1)
+        return fitted.DotProduct(anchors, np.minimum(rates, _STEEPEST), self.degree)
+
+
+@dataclass(frozen=True)
+class UserFunction(SimilarityChoice):
+    """function(X, anchors)."""
+
+    fits_as, is_users_own = fitted.UserFunction, True
+    function: Callable[[Any, Any], Any]
+
+    def calibrate(self, X: Rows, anchors: Rows) -> fitted.UserFunction:
+        return fitted.UserFunction(anchors, self.function)
+
+
+class Histogram(SimilarityChoice):
+    """Every column is an anchor."""
+
+    fits_as, is_given = fitted.GivenColumns, True
+
+    def count_anchors(self, train: TrainingSet, placement: Placement) -> int:
+        placement.require_defaults("histogram")
+        return train.X.shape[1]
+
+    def auto_components(self, n_classes: int) -> int:
+        return 128
+
+    def place_anchors(
+        self, train: TrainingSet, placement: Placement, rng: np.random.RandomState
+    ) -> AnchoredRows:
+        return AnchoredRows(train, None, train.X, np.arange(train.X.shape[1]))
+
+    def input_points(self, scaled: Rows, distance: str) -> Rows:
+        if distance == "sqeuclidean":
+            return scaled
+        columns = fitted.GivenColumns(np.arange(scaled.shape[1]))
+        shares = columns.distributions(scaled, range(scaled.shape[0]))
+        return shares if self.input_distance(scaled, distance) == "chi2" else shares**0.5
+
+    def input_distance(self, scaled: Rows, distance: str) -> str:
+        return "chi2" if distance == "chi2" and not sparse.issparse(scaled) else "sqeuclidean"
+
+
+class Precomputed(SimilarityChoice):
+    """Column j holds the similarities to training row j."""
+
+    fits_as, is_given, is_pairwise, is_users_own = fitted.GivenColumns, True, True, True
+
+    def count_anchors(self, train: TrainingSet, placement: Placement) -> int:
+        placement.require_defaults("precomputed")
+        n, d = len(train.position), train.X.shape[1]
+        if n != d:
+            raise ValueError(
+                f"A precomputed similarity matrix must be square at fit, but X is {n} x {d}."
+            )
+        return placement.count(train)
+
+    def place_anchors(
+        self, train: TrainingSet, placement: Placement, rng: np.random.RandomState
+    ) -> AnchoredRows:
+        columns = train.origin[placement.draw(train, rng)]
+        return AnchoredRows(train, None, train.X, columns, user_order=np.argsort(columns))
+
+    def anchor_rows(self, rows: AnchoredRows) -> Rows:
+        return rows.scaled[rows.train.position[rows.anchors]]
+
+    def first_triplets(
+        self, rows: AnchoredRows, distance: str, n_targets: int, n_impostors: int
+    ) -> tuple[Array, Array]:
+        S, origin = rows.scaled, rows.train.origin
+        own = np.ravel(S[np.arange(len(origin)), origin]) / 2
+
+        def induced(piece: slice) -> Array:  # half of s_ii + s_jj - s_ij - s_ji
+            both = dense(S[piece][:, origin]) / 2 + dense(S[:, origin[piece]]).T / 2
+            return own[piece, None] + own - both
+
+        return ClassSearch.of(rows.train).neighbors_by(induced, n_targets, n_impostors)
+
+
+# The one parameter of a learner that each named similarity reads, if it reads any.
+SETTING_OF = {"gaussian": "bandwidth", "entropy": "perplexity", "polynomial": "degree"}
+_NAMED: dict[str, Callable[..., SimilarityChoice]] = {
+    "gaussian": Gaussian,
+    "entropy": Entropy,
+    "angular": Angular,
+    "linear": lambda: Polynomial(1),
+    "polynomial": Polynomial,
+    "histogram": Histogram,
+    "precomputed": Precomputed,
+}
+
+
+def choose_similarity(similarity: Any, parameters: dict[str, Any]) -> SimilarityChoice:
+    """The object for a `similarity`, given the learner's other parameters."""
+    if not (isinstance(similarity, str) and similarity in _NAMED):
+        return UserFunction(similarity)
+    settings = [parameters.get(SETTING_OF[similarity])] if similarity in SETTING_OF else []
+    return _NAMED[similarity](*settings)

@@ -1,0 +1,78 @@
+"""What a contrastive fit keeps between the batches of a stream."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastml._methods.contrastive.matches import Matches
+from fastml._methods.contrastive.problem import ContrastiveProblem, ContrastiveSettings
+from fastml._methods.linear.principal import Principal
+from fastml._model.stored import Stored, expect
+from fastml._numerics.checks import is_count, is_number
+from fastml._numerics.optimize.stochastic import Adam, stream_rates
+from fastml._typing import Array, Rows
+
+_RATE = 0.5  # of a whole fit's, since a stream's rate never falls to 0
+
+
+@dataclass(eq=False)
+class Stream(
+    Stored,
+    tag="contrastive stream",
+    fields=("mean", "factors", "weight", "n_steps", "origin", "moments"),
+):
+    """The rows' frame, the weight of the queries so far, and Adam's state once it has any."""
+
+    mean: Array
+    factors: Array
+    weight: float = 0.0
+    n_steps: int = 0
+    origin: Array | None = None
+    moments: Array | None = None
+
+    def frame(self, components: Array) -> Principal:
+        """The stream's coordinates, with the map so far as their origin."""
+        frame = Principal(self.mean, self.factors, None, np.empty(0))
+        return replace(frame, origin=frame.from_components(components))
+
+    def after(
+        self,
+        X: Rows,
+        matches: Matches,
+        frame: Principal,
+        settings: ContrastiveSettings,
+        penalty: float,
+    ) -> tuple["Stream", ContrastiveProblem, Array]:
+        """The next state, the batch's problem, and where one pass leads from the frame's origin."""
+        optimizer = Adam(frame.origin.astype(np.float32), 0)
+        optimizer.rng = np.random.default_rng([settings.seed, self.n_steps])
+        # The penalty pulls towards the map with which the stream began.
+        frame = frame if self.origin is None else replace(frame, origin=self.origin)
+        if self.moments is not None:
+            optimizer.n_steps = self.n_steps
+            optimizer.mean, optimizer.square = self.moments.copy()
+        # The penalty is set against all the terms so far, of which this batch has a share.
+        added = float(matches.weights.sum())
+        share = added / (self.weight + added)
+        problem = ContrastiveProblem.of(frame, X, matches, settings, penalty * share)
+        n_steps = -(-len(matches) // problem.batch_size)
+        rate = _RATE * problem.rate / frame.compression**0.5
+        optimizer.run(problem.sampled(), stream_rates(rate, self.n_steps, n_steps))
+        state = replace(
+            self,
+            weight=self.weight + added,
+            n_steps=optimizer.n_steps,
+            origin=frame.origin,
+            moments=np.array([optimizer.mean, optimizer.square]),
+        )
+        return state, problem, optimizer.point
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
+        expect("mean", self.mean, n_inputs)
+        expect("factors", self.factors, n_inputs)
+        if not (is_number(self.weight) and self.weight >= 0 and is_count(self.n_steps, 0)):
+            raise ValueError("its stream's counts are out of range")
+        if self.origin is not None:
+            expect("origin", self.origin, n_inputs, None)
+            expect("moments", self.moments, 2, *self.origin.shape)

@@ -1,0 +1,94 @@
+"""What the learners whose loss is a sum over rows share: fitting more rows than a step can use."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fastml._model.maps.map import Map
+from fastml._numerics.blocks import Blocks
+from fastml._numerics.optimize.triplets import Loss
+from fastml._numerics.parameters import AUTO, COUNT, NONE, Rule
+from fastml._numerics.population import Population
+from fastml._numerics.search import streamed
+from fastml._numerics.search.streamed import Queries, Space
+from fastml._numerics.training import TrainingSet
+from fastml._tasks.labels import Labels, check_class_sizes, training_set
+from fastml._typing import Rows, Seed
+from fastml.base import Learner
+
+
+def draw_seed(random_state: Seed) -> int:
+    """A seed for sampling. With no `random_state` it is fixed, so that a fit stays repeatable."""
+    return 0 if random_state is None else int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def random_state_of(random_state: Seed) -> np.random.RandomState:
+    """The same for a generator."""
+    return check_random_state(0 if random_state is None else random_state)
+
+
+def arrange(
+    X: Rows, y: Labels, most: int | None, n_neighbors: int, random_state: Seed
+) -> tuple[TrainingSet, Population | None]:
+    """The rows to learn from and, if they are only a sample, the population."""
+    if most is None or X.shape[0] <= most:
+        return training_set(X[:] if isinstance(X, Blocks) else X, y, n_neighbors), None
+    population = Population.of(Blocks.of(X), y.codes, y.weights, draw_seed(random_state))
+    check_class_sizes(y.classes, population.codes[population.order], n_neighbors)
+    sample = population.sample(most)
+    sizes = np.bincount(sample.codes)
+    if np.count_nonzero(sizes) < 2 or sizes.max() < 2:
+        raise ValueError(
+            f"A sample of {most:,} rows has one class, or no two rows of a class. "
+            "Raise max_queries."
+        )
+    return sample, population if len(population) > most else None
+
+
+class Sampling(Learner):
+    """A learner with `max_queries`. It never loads a memory-mapped or Dask array beyond that."""
+
+    parameter_rules: ClassVar[Mapping[str, Rule]] = {"max_queries": AUTO | COUNT | NONE}
+    _streams = True
+    _auto_queries: ClassVar[int] = 100_000
+    max_queries: Any
+    random_state: Seed
+
+    def _most_queries(self) -> int | None:
+        return self._auto_queries if self.max_queries == "auto" else self.max_queries
+
+    def _arrange(self, X: Rows, y: Labels) -> tuple[TrainingSet, Population | None]:
+        n_neighbors = getattr(self, "n_neighbors", 0)
+        return arrange(X, y, self._most_queries(), n_neighbors, self.random_state)
+
+
+def listed_triplets_objective(
+    population: Population,
+    fitted: Map,
+    loss: Loss,
+    *,
+    space: Space,
+    distance: str,
+    counts: tuple[int, int],
+) -> tuple[float, float]:
+    """A map's loss over a population, and its standard error.
+
+    A row has `counts` targets and impostors: the nearest of all rows, by `distance` in `space`.
+    """
+    rows = population.evaluated_rows()
+    listed = streamed.neighbors(
+        population, Queries.of(population, rows, space), space, *counts, distance
+    )
+    everyone, (targets, impostors) = streamed.with_neighbors(rows, *listed)
+    points = streamed.gather(population, everyone, fitted.transform_in_float64)
+    own, power = points[: len(rows)], 1 if loss.distance == "fisher" else 2
+    near, far = (
+        np.column_stack([fitted.paired(own, points[at]) for at in each[: len(rows)].T]) ** power
+        for each in (targets, impostors)
+    )
+    far[impostors[: len(rows)] < 0] = np.inf
+    push = np.maximum(near[:, :, None] + loss.margin - far[:, None], 0).sum(axis=2)
+    terms = np.sum((loss.pull * near + loss.push * push) * (targets[: len(rows)] >= 0), axis=1)
+    return population.total(terms * population.weights[rows])

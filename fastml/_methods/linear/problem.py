@@ -1,0 +1,91 @@
+"""Rows made ready for a descent in the variable A, with Z = values A, and the way back to L."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from fastml._core.lbfgs import inner
+from fastml._methods.linear import starts
+from fastml._numerics.coordinates import Coordinates, by_variance, with_fixed_signs
+from fastml._numerics.optimize.solvers import Lazy, Solution, Stopping
+from fastml._numerics.scaling import scale_columns
+from fastml._typing import Array, Rows
+
+
+@dataclass
+class Penalty:
+    """strength |L - L0|^2 / |L0|^2 for the plain metric's L0, as a function of A."""
+
+    origin: Array  # the A of L0
+    stretch: Array  # from each row of A to a column of L
+    strength: float
+
+    def __call__(self, A: Array) -> tuple[float, Array]:
+        gap, plain = self.stretch * (A - self.origin), self.stretch * self.origin
+        factor = self.strength / (inner(plain, plain) or 1)
+        return factor * inner(gap, gap), 2 * factor * self.stretch * gap
+
+    def aligned(self, A: Array) -> Array:
+        """The rotation of A's outputs that is nearest to the origin. It changes no distance."""
+        return A @ linalg.orthogonal_procrustes(self.stretch * A, self.stretch * self.origin)[0]
+
+
+@dataclass
+class LinearProblem:
+    """Some rows, their coordinates and a start."""
+
+    X: Rows  # the rows under the plain metric
+    factors: Array  # which took the user's rows there
+    space: Coordinates
+    start: Array
+    start_is_given: bool  # and so must keep its scale
+    start_is_free: bool  # the user did not even name it
+    rng: np.random.RandomState
+
+    @classmethod
+    def of(
+        cls, X: Rows, codes: Array, init: Any, k: int, factors: Array, rng: np.random.RandomState
+    ) -> "LinearProblem":
+        """For k outputs, from a named `init` or an L of the user's rows."""
+        if np.any(factors != 1):
+            X = scale_columns(X.astype(np.float64, copy=False), factors)
+            if not isinstance(init, str):
+                init = np.asarray(init) / np.where(factors > 0, factors, np.inf)
+        space = Coordinates.of(X, k)
+        start = starts.initial_map(init, space, codes, (k, X.shape[1]), rng)
+        if not start.any() and space.values.max() > 0:
+            raise ValueError("init maps every row to the same point, from which no fit can move.")
+        is_given = not isinstance(init, str)
+        return cls(X, factors, space, start, is_given, not is_given and init == "auto", rng)
+
+    @property
+    def values(self) -> Rows:
+        """The rows' coordinates."""
+        return self.space.values
+
+    def penalty(self, strength: float, scale_of: Callable[[Array], float]) -> Penalty | None:
+        """The pull towards the plain metric, at the scale that the loss would give that."""
+        if not strength:
+            return None
+        origin, stretch = starts.plain_map(self.space, self.start.shape[1], self.rng)
+        return Penalty(origin * scale_of(origin), stretch[:, None], strength)
+
+    def components(self, A: Array) -> Array:
+        """L, with outputs of falling variance."""
+        return with_fixed_signs(
+            self.space.to_components(by_variance(self.values, A)) * self.factors
+        )
+
+    def solve(self, minimize: Callable[[Stopping], Solution], stopping: Stopping) -> Solution:
+        """Run a descent in A, whose monitor and result are in terms of L."""
+
+        def monitor(iteration: int, value: float, A: Lazy) -> bool:
+            return stopping.monitor(
+                iteration, value, lambda: self.space.to_components(A()) * self.factors
+            )
+
+        solution = minimize(replace(stopping, monitor=monitor))
+        return solution._replace(point=self.components(solution.point))

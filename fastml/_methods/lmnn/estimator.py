@@ -1,0 +1,236 @@
+"""Large-margin nearest neighbour metric learning."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastml._methods.linear.descent import LinearDescent, Prepare
+from fastml._methods.linear.problem import LinearProblem
+from fastml._methods.lmnn import subsample
+from fastml._methods.lmnn.given import minimize_given
+from fastml._methods.lmnn.impostors import LEAST_SLOTS
+from fastml._methods.lmnn.passes import LMNNSettings, run_passes
+from fastml._methods.lmnn.sampled import SampledFit
+from fastml._model.maps.linear import LinearMap
+from fastml._numerics.blocks import Blocks
+from fastml._numerics.optimize.solvers import Solution, Stopping
+from fastml._numerics.optimize.triplets import (
+    EDGE_BYTES,
+    LISTED_EDGE_BYTES,
+    Loss,
+    weights_by_target,
+)
+from fastml._numerics.parameters import COUNT, FRACTION, NONE, one_of
+from fastml._numerics.population import Population
+from fastml._numerics.training import TrainingSet
+from fastml._tasks.labels import Labels
+from fastml._tasks.tuples import Triplets, on_named_rows
+from fastml._typing import Array, Rows, Seed
+from fastml.base import Weighted
+
+
+class LMNN(Weighted, LinearDescent):
+    """Large-margin nearest neighbour metric learning (Weinberger and Saul, 2009).
+
+    With D the squared distance after L, mu the `push_weight`, j a target of row i and l any
+    row of another class, the fit minimizes
+    ``(1 - mu) sum(D_ij) + mu sum(max(0, 1 + D_ij - D_il))``. It needs no learning rate, and
+    ignores the overall scale of X.
+
+    y is class labels, or `Triplets` (i, j, l), which then are the only terms. The parameters
+    about targets, impostors, passes and sampling do not apply to those.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=3
+        Targets: how many of its own class each row pulls in.
+    n_components : int, optional
+        The rows of L. By default, the lesser of n_features and n_samples.
+    n_impostors : int, optional
+        Let l run over only this many of the nearest other-class rows, fixed for the pass.
+    push_weight : float, default=0.5
+        mu, above 0 and at most 1.
+    loss : {"hinge", "squared_hinge"}, default="hinge"
+        Whether to square each violation.
+    n_passes : int, default=1
+        Each further pass picks targets again, under the learned metric.
+    init : str or array of shape (n_components, n_features), default="auto"
+        "identity", "pca", "lda" or "random", each scaled to suit the margin. "auto" is the
+        identity at full rank, LDA for fewer components than classes, and else PCA; like
+        those, it first brings the columns to a similar spread. An array is used as it is.
+    standardize : bool or "auto", default="auto"
+        Whether the plain metric, which picks the first targets, is that of standardized columns.
+        L still applies to raw ones. "auto" standardizes if the columns' units plainly differ,
+        and for the fit moves any stray rows in to the others' range.
+    max_impostors : int, default=4_000_000
+        About the most (row, impostor) pairs held at once, at 30 bytes each. Beyond it, steps
+        follow a weighted sample of them; `objective_` still counts them all.
+    penalty : float or "auto", default=0.0
+        Adds ``penalty * n_samples * |L - L0|**2 / |L0|**2``, for the L0 of the plain metric,
+        which is then the start too. "auto" chooses on held-out rows, and sets `penalty_`.
+    early_stopping : bool or "auto", default="auto"
+        False is the paper's fit. "auto" is too, unless held-out rows show it to be worse than no
+        learning; then it is held back. True always chooses the iterations and the passes on
+        held-out rows. If the plain metric does best, it is kept, and `n_iter_` is 0.
+    max_queries : int, "auto" or None, default="auto"
+        The most rows whose terms a step uses; None is all, and "auto" is 45,000. With more
+        rows, a sample grows up to this size while that lowers the objective. Beyond 200,000
+        rows, "auto" keeps the fit of plain subsamples instead if that gives other rows clearly
+        better neighbours.
+    max_iter : int, default=1000
+        The most iterations in a pass.
+    tol : float, default=1e-4
+        A pass ends when an iteration lowers the objective by less than this share.
+    warm_start : bool, default=False
+        Start from the earlier fit's L.
+    callback : callable, optional
+        Called as ``callback(iteration, objective)``, with the objective on the pairs held;
+        returning True stops the fit.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int or RandomState, optional
+        Draws a random start, and PCA's on wide rows.
+    n_threads : int, optional
+        By default, every core that the process may use.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        L, ordered by the variance of its outputs.
+    offset_ : ndarray of shape (n_components,)
+        `transform` returns ``L x - offset_``, which is near 0 for a typical row.
+    adjustments_ : dict
+        The parameters that `early_stopping` changed; empty for the paper's fit.
+    targets_ : ndarray of shape (n_samples, n_neighbors)
+        The last pass's targets, as row indices; -1 where a class is too small, and beyond
+        200,000 rows for all but the sample that estimates the objective.
+    target_weights_ : ndarray of shape (n_samples, n_neighbors)
+        Each target's weight in the objective.
+    objective_ : float
+        The objective at `components_`, over all of its triplets.
+    objective_error_ : float
+        Its standard error, which is 0 unless a fit sampled more than 200,000 rows.
+    objective_history_ : ndarray of shape (n_iter_ + 1,)
+        The last pass's objective, from its start, as of the latest exact search.
+    n_iter_ : int
+        The iterations of the last pass.
+    converged_ : bool
+        Whether that pass met `tol`.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's share of the squared distance.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from fastml import LMNN
+    >>> X, y = load_wine(return_X_y=True)
+    >>> LMNN(n_components=2).fit_transform(X, y).shape
+    (178, 2)
+    """
+
+    learns_from: ClassVar[tuple[type, ...]] = (Labels, Triplets)
+    _auto_queries = 45_000
+    parameter_rules = {
+        "n_neighbors": COUNT,
+        "n_impostors": COUNT | NONE,
+        "push_weight": FRACTION,
+        "loss": one_of("hinge", "squared_hinge"),
+        "n_passes": COUNT,
+        "max_impostors": COUNT,
+    }
+    n_neighbors: int
+    n_impostors: int | None
+    push_weight: float
+    loss: str
+    n_passes: int
+    max_impostors: int
+
+    def __init__(
+        self,
+        n_neighbors: int = 3,
+        *,
+        n_components: int | None = None,
+        n_impostors: int | None = None,
+        push_weight: float = 0.5,
+        loss: str = "hinge",
+        n_passes: int = 1,
+        init: Any = "auto",
+        standardize: bool | str = "auto",
+        max_impostors: int = 4_000_000,
+        penalty: float | str = 0.0,
+        early_stopping: bool | str = "auto",
+        max_queries: int | str | None = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        callback: Callable[[int, float], Any] | None = None,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def _triplet_bytes(self, n_rows: int) -> float:
+        held = min(self.max_impostors + LEAST_SLOTS * n_rows, n_rows**2)
+        listed = 2 * self.n_neighbors + (self.n_impostors or 0)
+        return LISTED_EDGE_BYTES * n_rows * listed + (0 if self.n_impostors else EDGE_BYTES * held)
+
+    def _count_listed(self) -> int:
+        """How many of each row's nearest impostors a pass needs."""
+        return self.n_impostors or 0
+
+    def _target_weights(self, weights: Array, Z: Rows, targets: Array, impostors: Array) -> Array:
+        """Each target's weight, given the rows' own and the points Z in which it was picked."""
+        return weights_by_target(weights, targets)
+
+    def _settings(self) -> LMNNSettings:
+        mu = self.push_weight
+        return LMNNSettings(
+            loss=Loss("sqeuclidean", 1.0, 1 - mu, mu, squared=self.loss == "squared_hinge"),
+            n_neighbors=self.n_neighbors,
+            n_impostors=self.n_impostors,
+            n_listed=self._count_listed(),
+            n_passes=self.n_passes,
+            max_impostors=self.max_impostors,
+            penalty=self.penalty,
+            weigh=self._target_weights,
+        )
+
+    def learn_map(self, X: Rows, y: Labels | Triplets) -> LinearMap:
+        if isinstance(y, Labels):
+            return super().learn_map(X, y)
+        if isinstance(self.init, str) and self.init == "lda":
+            raise ValueError('init="lda" needs class labels, not Triplets.')
+        X, triplets = on_named_rows(X[:] if isinstance(X, Blocks) else X, y)
+        one_class = np.zeros(X.shape[0], np.int64)
+        problem = self._preparation(X, one_class)(X, one_class)
+        minimize = partial(minimize_given, problem, triplets, self._settings().loss, self.penalty)
+        return self._descend(lambda stopping: (problem.solve(minimize, stopping), 0.0))
+
+    def _minimize(self, train: TrainingSet, problem: LinearProblem, stopping: Stopping) -> Solution:
+        solution, near = run_passes(train, problem, self._settings(), stopping)
+        self.targets_ = train.for_each_input_row(np.append(train.origin, -1)[near.targets], -1)
+        self.target_weights_ = train.for_each_input_row(near.weights / train.copies[:, None], 0.0)
+        return solution
+
+    def _minimize_by_sampling(
+        self, sample: TrainingSet, population: Population, prepare: Prepare, stopping: Stopping
+    ) -> tuple[Solution, float]:
+        settings = self._settings()
+        fit = SampledFit(population, settings, prepare, len(sample))
+        solution, rows = fit.run(stopping), population.evaluated_rows()
+        near = fit.neighborhoods(rows)
+        may_subsample = self.max_queries == "auto" and len(rows) < len(population)
+        if may_subsample and not self.penalty and solution.status == "converged":
+            L = solution.point
+            rival = subsample.fit_subsamples(population, settings, prepare, stopping)
+            if rival and subsample.has_better_neighbors(population, rows, rival.point, L):
+                scaled = subsample.scaled_like(population, rows, near.targets, rival.point, L)
+                solution = rival._replace(point=scaled)
+        solution.history[-1], error = fit.objective(solution.point, rows, near)
+        self.targets_ = population.for_each_input_row(rows, near.targets, -1)
+        by_copy = near.weights / population.copies[rows, None]
+        self.target_weights_ = population.for_each_input_row(rows, by_copy, 0.0)
+        return solution, error

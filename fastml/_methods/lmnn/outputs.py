@@ -1,0 +1,74 @@
+"""Which of a wide map's outputs are variables.
+
+The optimum of wide rows has a low rank, and any W with more columns than that can reach it. So
+only the outputs that are alive, and some spare ones, descend. The others are frozen: small, but
+not 0, from which they could never grow again.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._core.products import cross_product
+from fastml._core.threads import active_threads
+from fastml._methods.lmnn.whitening import Whitening
+from fastml._numerics.products import embed
+from fastml._typing import Array
+
+NARROWING_FROM = 96  # outputs; with fewer, an iteration is cheap anyway
+_FIRST_WIDTH = 128
+_FROZEN_SCALE = 1e-2
+
+
+class Narrowing(NamedTuple):
+    """A rotation of W's outputs, split into those that stay variables and the rest."""
+
+    axes: Array  # of the variables
+    variables: Array
+    frozen: Array
+
+
+def _alive(W: Array) -> tuple[int, Array]:
+    """How many outputs hold all but a hundredth of the energy, and all the axes, rising by it."""
+    exact = W.astype(np.float64)
+    energy, axes = np.linalg.eigh(cross_product(exact, exact, active_threads()))
+    return int(np.count_nonzero(np.cumsum(energy) > 1e-2 * energy.sum())), axes
+
+
+def without_dead_outputs(W: Array) -> Narrowing | None:
+    """Keep the live outputs and half as many more, if that drops a third of them all."""
+    if W.shape[1] < NARROWING_FROM:
+        return None
+    n_alive, axes = _alive(W)
+    n_dead = len(axes) - (8 + 3 * n_alive // 2)
+    if 3 * n_dead < len(axes):
+        return None
+    rotated = embed(W.astype(np.float64), np.ascontiguousarray(axes))
+    variables = np.ascontiguousarray(rotated[:, n_dead:], W.dtype)
+    return Narrowing(axes[:, n_dead:], variables, rotated[:, :n_dead] * _FROZEN_SCALE)
+
+
+def thawed(W: Array, frozen: Array) -> tuple[Array, Array] | None:
+    """W with as many outputs again, and what stays frozen, if it has too few to spare."""
+    if not frozen.size or _alive(W)[0] < 0.85 * W.shape[1]:
+        return None
+    woken, still_frozen = np.split(frozen[:, ::-1], [W.shape[1]], axis=1)
+    lengths = np.linalg.norm(woken, axis=0).clip(1e-300)
+    size = 0.05 * np.linalg.norm(W) / np.sqrt(W.shape[1])
+    return np.hstack([W, woken * (size / lengths)]).astype(W.dtype), still_frozen[:, ::-1]
+
+
+def low_rank_start(whitening: Whitening, n_outputs: int, n_classes: int) -> Array | None:
+    """For many wide rows, a W that favours the axes along which they spread most beside targets."""
+    whitened, width = whitening.values, max(_FIRST_WIDTH, 2 * n_classes)
+    n, d = whitened.shape
+    if whitening.R is None or not (3 * width <= 2 * n_outputs <= 2 * d and 4 * d <= n):
+        return None
+    sample = np.ascontiguousarray(whitened[:: 1 + n // (8 * d)], np.float32)
+    spread, axes = np.linalg.eigh(
+        cross_product(sample, sample, active_threads()).astype(np.float64)
+    )
+    spread, axes = spread[-n_outputs:].clip(0), axes[:, -n_outputs:]
+    # Each axis counts for as much as it outdoes the best of those that are left out.
+    gains = 1 - spread[-width] / np.maximum(spread, 1e-300)
+    return np.ascontiguousarray(axes * np.sqrt(gains.clip(_FROZEN_SCALE**2)))

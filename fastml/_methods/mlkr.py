@@ -1,0 +1,201 @@
+"""Metric learning for kernel regression."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fastml._core.memory import require_memory
+from fastml._methods.fitting.early_stopping import EarlyStopping
+from fastml._methods.fitting.iterative import Iterative
+from fastml._methods.linear import starts
+from fastml._methods.linear.problem import LinearProblem
+from fastml._model.maps.linear import LinearMap
+from fastml._model.maps.scaler import Scaler
+from fastml._numerics.coordinates import dense_rank
+from fastml._numerics.optimize.softmax import FLOAT32_REACH, Sample, batch_loss, softmax_terms
+from fastml._numerics.optimize.solvers import LBFGS_COPIES, Solution, Stopping, descend, lbfgs
+from fastml._numerics.parameters import ARRAY, AUTO, COUNT, NONE, one_of
+from fastml._numerics.population import EXACT_UP_TO
+from fastml._numerics.products import Features, embed
+from fastml._numerics.scaling import column_moments, squared_norms
+from fastml._numerics.search.packing import centre_of
+from fastml._numerics.training import TrainingSet
+from fastml._tasks.labels import Values
+from fastml._tasks.scores import mean_and_error
+from fastml._typing import Array, Rows, Seed
+from fastml.base import LinearLearner
+
+# A start's typical squared length. From much more, each row sees only its nearest neighbour,
+# and the gradient says little.
+_START_SIZE = 8.0
+_AS_GOOD_AS_ZERO = 1e-3  # of the error of predicting the mean
+_USUAL_QUERIES = 8192
+
+
+@dataclass
+class RegressionLoss:
+    """The sum of squared leave-one-out errors of Gaussian kernel regression, as a function of A.
+
+    With `n_queries`, the first rows' errors, each against all rows, stand for the whole sum.
+    """
+
+    features: Features
+    targets: Array
+    copies: Array  # how many equal rows each stands for
+    n_queries: int | None = None
+    allow_float32: bool = False
+
+    def __call__(self, A: Array) -> tuple[float, Array]:
+        Z = self.features.embed(A)
+        Z -= centre_of(Z)
+        if self.allow_float32 and squared_norms(Z).max() < FLOAT32_REACH:
+            Z = Z.astype(np.float32)
+        rows = Sample(Z, self.targets, self.copies)
+        value, dZ = batch_loss("squared_error", rows, self.n_queries, merged=True)
+        scale = float(self.copies.sum() / self.copies[: self.n_queries].sum())
+        return scale * value, scale * self.features.gather(dZ.astype(np.float64, copy=False))
+
+    def value_and_error(self, A: Array) -> tuple[float, float]:
+        """The whole sum in float64, and its standard error: 0 unless the rows are too many."""
+        rows, n = Sample(self.features.embed(A), self.targets, self.copies), len(self.targets)
+        own = np.arange(n)
+        if self.n_queries is not None and self.n_queries < n > EXACT_UP_TO:
+            own = own[-_USUAL_QUERIES:]  # the end is farthest from the queries that were fitted
+        queries = Sample(rows.rows[own], self.targets[own], self.copies[own])
+        terms = softmax_terms(
+            "squared_error",
+            queries,
+            rows,
+            own=own,
+            copies=self.copies[own] - 1,
+            with_gradient=False,
+        )
+        mean, error = mean_and_error(terms.values, self.copies[own])
+        return mean * self.copies.sum(), error * self.copies.sum() * (len(own) < n)
+
+
+def typical_size(values: Rows, A: Array) -> float:
+    """A mapped row's squared distance from the others' centre."""
+    Z = embed(values, A)
+    sizes = squared_norms(Z - centre_of(Z))
+    return float(np.median(sizes) or sizes.mean() or 1)
+
+
+def regress(
+    X: Rows, y: Array, copies: Array, start: Array, stopping: Stopping, n_queries: int | None = None
+) -> tuple[Solution, float]:
+    """Descend from a start. The last value is that of all rows, and its standard error follows."""
+    mean, spread = (float(moment[0]) for moment in column_moments(y[:, None]))
+    spread, is_coarse = spread or 1.0, stopping.dtype is np.float32
+    loss = RegressionLoss(Features(X), (y - mean) / spread, copies, n_queries, is_coarse)
+    steps = ((A, value * spread**2) for A, value in lbfgs(loss, start))
+    solution = descend(steps, stopping, floor=_AS_GOOD_AS_ZERO * copies.sum() * spread**2)
+    value, error = loss.value_and_error(solution.point)
+    solution.history[-1] = value * spread**2
+    return solution, float(error * spread**2)
+
+
+class MLKR(EarlyStopping, Iterative, LinearLearner):
+    """Metric learning for kernel regression (Weinberger and Tesauro, 2007), in linear memory.
+
+    y is a real value for each row. A row's prediction is the mean of the others' values, weighted
+    by ``exp(-|L x_i - L x_j|**2)``, and the fit minimizes the sum of squared errors.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The rows of L. By default, the lesser of n_features and n_samples.
+    init : {"auto", "identity", "pca", "random"} or array of shape (n_components, n_features)
+        As in `LMNN`. A named start is scaled so that each row has many neighbours.
+    standardize, early_stopping : bool or "auto", default="auto"
+        As in `LMNN`.
+    max_queries : int, "auto" or None, default="auto"
+        Fit the errors of at most this many random rows, each predicted from all the others.
+        "auto" is 8192, and None is all.
+    max_iter : int, default=500
+        The most iterations.
+    tol : float, default=1e-3
+        The fit ends when an iteration gains less than this share of the objective.
+    warm_start, callback, verbose, random_state, n_threads
+        As in `LMNN`.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        L, ordered by the variance of its outputs.
+    objective_error_ : float
+        The standard error of `objective_`, which is exact up to 200,000 rows.
+    objective_, objective_history_, n_iter_, converged_, adjustments_
+        As in `SBFIML`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml import MLKR
+    >>> X = np.random.default_rng(0).normal(size=(200, 4))
+    >>> int(MLKR().fit(X, np.sin(2 * X[:, 3])).feature_importances_.argmax())
+    3
+    """
+
+    learns_from = (Values,)
+    parameter_rules = {
+        "n_components": COUNT | NONE,
+        "init": one_of("auto", "identity", "pca", "random") | ARRAY,
+        "max_queries": COUNT | AUTO | NONE,
+    }
+    n_components: int | None
+    init: Any
+    max_queries: int | str | None
+    random_state: Seed
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        init: Any = "auto",
+        standardize: bool | str = "auto",
+        early_stopping: bool | str = "auto",
+        max_queries: int | str | None = "auto",
+        max_iter: int = 500,
+        tol: float = 1e-3,
+        warm_start: bool = False,
+        callback: Callable[[int, float], Any] | None = None,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def learn_map(self, X: Rows, y: Values) -> LinearMap:
+        levels, codes = np.unique(y.values, return_inverse=True)
+        if len(levels) < 2:
+            samples = "1 sample" if len(codes) == 1 else "only one value"
+            raise ValueError(f"y has {samples}, so no metric predicts it better than another.")
+        train, init = TrainingSet.of(X, codes), self.init
+        if hasattr(self, "_map_"):
+            init = starts.resumed(self.components_, train.X, self.n_components)
+        n, d = train.X.shape
+        k = starts.count_outputs(self.n_components, init, n, d)
+        rank = dense_rank(train.X, k)
+        rows_and_images, solver = 3 * n * rank + 8 * n * k, LBFGS_COPIES * (rank or d) * k
+        require_memory(
+            8 * (rows_and_images + solver + 3 * d * k),
+            f"A fit of {n:,} rows and {d:,} features with {k:,} components",
+            "Lower n_components.",
+        )
+        factors = Scaler.for_setting(train.X, self.standardize, keep_scale=True).factors
+        rng, one_class = check_random_state(self.random_state), np.zeros(n, np.int64)
+        problem = LinearProblem.of(train.X, one_class, init, k, factors, rng)
+        start = problem.start
+        if not problem.start_is_given:
+            start = start * np.sqrt(_START_SIZE / typical_size(problem.values, start))
+        n_queries = _USUAL_QUERIES if isinstance(self.max_queries, str) else self.max_queries
+        order: Any = rng.permutation(n) if n > (n_queries or n) else slice(None)
+        rows = problem.values[order], levels[train.codes[order]], train.weights[order]
+        with self._stopping() as stopping:
+            solution, self.objective_error_ = regress(*rows, start, stopping, n_queries)
+        self._record(solution, solution.history[-1])
+        return LinearMap(problem.components(solution.point))

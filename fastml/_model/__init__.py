@@ -1,0 +1,1 @@
+"""What a fit leaves: its maps, its file and its ONNX graph."""

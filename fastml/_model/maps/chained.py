@@ -1,0 +1,65 @@
+"""One map after another, and the map that changes nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastml._model.maps.map import Map, empty_tensors, in_pieces
+from fastml._model.stored import expect_part
+from fastml._numerics.scaling import dense
+from fastml._typing import Array, Rows
+
+
+@dataclass(eq=False)
+class IdentityMap(Map, tag="identity", fields=("width",)):
+    """The rows as they are: the plain metric, where a map is called for."""
+
+    width: int
+
+    @property
+    def n_outputs(self) -> int:
+        return self.width
+
+    def transform(self, X: Rows) -> Array:
+        return np.array(dense(X))
+
+    def tensors(self, X: Rows) -> Array:
+        tensors = empty_tensors(X)
+        tensors[:] = np.eye(self.width)
+        return tensors
+
+    def check(self, n_inputs: int) -> None:
+        if type(self.width) is not int or self.width != n_inputs:
+            raise ValueError("its width is wrong")
+
+
+@dataclass(eq=False)
+class ChainedMap(Map, tag="chained", fields=("first", "second")):
+    """A Euclidean map of another's points."""
+
+    first: Map
+    second: Map
+
+    @property
+    def n_outputs(self) -> int:
+        return self.second.n_outputs
+
+    def transform(self, X: Rows) -> Array:
+        return in_pieces(self._place, X, self.first.n_outputs)[0]
+
+    def _place(self, X: Rows) -> tuple[Array, None]:
+        return self.second.transform(self.first.transform(X)), None
+
+    def locate(self, X: Rows) -> tuple[Array, Array | None]:
+        return in_pieces(self._locate, X, self.first.n_outputs)
+
+    def _locate(self, X: Rows) -> tuple[Array, Array | None]:
+        inner, estimates = self.first.locate(X)
+        points, later = self.second.locate(inner)
+        return points, estimates if later is None else later
+
+    def check(self, n_inputs: int) -> None:
+        expect_part("first map", self.first, Map, n_inputs)
+        expect_part("second map", self.second, Map, self.first.n_outputs)
+        if self.second.distance != self.distance:
+            raise ValueError("its chain does not end in a Euclidean map")

@@ -1,0 +1,43 @@
+"""A map that shrinks a few directions, and leaves the rest as they are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastml._model.maps.cosine import to_unit_length
+from fastml._model.maps.map import Map
+from fastml._model.stored import expect
+from fastml._numerics.parameters import BOOLEAN
+from fastml._numerics.products import embed
+from fastml._typing import Array, Rows
+
+
+@dataclass(eq=False)
+class DampedMap(Map, tag="damped", fields=("centre", "axes", "factors", "normalize")):
+    """x - centre, with its part along each orthonormal axis times a factor; perhaps at length 1."""
+
+    centre: Array
+    axes: Array
+    factors: Array
+    normalize: bool
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.centre)
+
+    def damp(self, Z: Array) -> Array:
+        """The linear part, which is symmetric."""
+        along = embed(Z, np.ascontiguousarray(self.axes, Z.dtype))
+        return Z + embed(along, np.ascontiguousarray((self.axes * (self.factors - 1)).T, Z.dtype))
+
+    def transform(self, X: Rows) -> Array:
+        Z = self.damp(X - self.centre.astype(X.dtype))
+        if self.normalize:
+            to_unit_length(Z)
+        return Z
+
+    def check(self, n_inputs: int) -> None:
+        expect("centre", self.centre, n_inputs)
+        expect("factors", self.factors, None)
+        expect("axes", self.axes, n_inputs, len(self.factors))
+        BOOLEAN.check("normalize", self.normalize)

@@ -1,0 +1,222 @@
+"""A row's estimated class probabilities or value, from its similarities to training rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import matmul
+
+import numpy as np
+from scipy import special
+
+from fastml._core.memory import pieces
+from fastml._core.rows import gaussian_similarities, matern_similarities
+from fastml._core.threads import active_threads
+from fastml._model.maps.map import Map
+from fastml._model.maps.ramps import Ramps
+from fastml._model.maps.similarity import DistancesToRows
+from fastml._model.stored import Stored, expect, expect_part
+from fastml._numerics.checks import is_number
+from fastml._numerics.parameters import number, one_of
+from fastml._numerics.products import embed
+from fastml._numerics.scaling import dense
+from fastml._typing import Array, Rows
+
+SHAPES = ("gaussian", "matern")
+# float32 errs in a sum by up to 2e-6 of its coefficients' length, and 1e-4 may be lost.
+_LONGEST_IN_FLOAT32 = 60
+
+
+def decay(values: Array) -> Array:
+    """exp(-values), in place."""
+    ones = np.ones(values.shape[1], values.dtype)
+    return gaussian_similarities(values, ones, False, active_threads())
+
+
+def similarities(shape: str, anchors: DistancesToRows, points: Rows) -> Array:
+    """At a distance r, exp(-r^2) for "gaussian", and (1 + r) exp(-r) for "matern"."""
+    if shape == "gaussian":
+        return decay(anchors(points))
+    return matern_similarities(anchors(points, "euclidean"), active_threads())
+
+
+@dataclass(eq=False)
+class KernelSum(
+    Stored,
+    tag="kernel sum",
+    fields=("ramps", "projection", "rate", "shape", "anchors", "coefficients"),
+):
+    """similarities(view(x), anchors) @ coefficients, with view(x) = rate * ramps(x) @ projection.
+
+    The ramps and the projection are each optional.
+    """
+
+    ramps: Ramps | None
+    projection: Array | None
+    rate: float
+    shape: str
+    anchors: Rows
+    coefficients: Array
+
+    @cached_property
+    def _to_anchors(self) -> DistancesToRows:
+        return DistancesToRows(self.anchors)
+
+    def accurate(self) -> "KernelSum":
+        """The same sum, in float64 if its terms cancel too far for float32."""
+        if np.linalg.norm(self.coefficients, axis=0).max() <= _LONGEST_IN_FLOAT32:
+            return self
+        anchors = self.anchors.astype(np.float64)
+        return replace(self, anchors=anchors, coefficients=self.coefficients.astype(np.float64))
+
+    def view(self, X: Rows) -> Rows:
+        """The rows in the anchors' space and type."""
+        points = X if self.ramps is None else self.ramps.transform(X)
+        if self.projection is not None:
+            points = embed(points, self.projection.astype(X.dtype, copy=False))
+        return (points * self.rate).astype(self.anchors.dtype, copy=False)
+
+    def __call__(self, X: Rows) -> Array:
+        return embed(similarities(self.shape, self._to_anchors, self.view(X)), self.coefficients)
+
+    def gradients(self, points: Rows, coefficients: Array) -> Array:
+        """By points of the view, those (n, t, width) of sums with any t columns of coefficients."""
+        if self.shape == "gaussian":
+            pull = 2 * decay(self._to_anchors(points))
+        else:
+            pull = decay(self._to_anchors(points, "euclidean"))
+        times = embed if isinstance(self.anchors, np.ndarray) else matmul
+        towards = np.stack([times(pull * column, self.anchors) for column in coefficients.T], 1)
+        return towards - embed(pull, coefficients)[:, :, None] * dense(points)[:, None]
+
+    def unprojected(self, gradients: Array) -> Array:
+        """Gradients by the view as gradients by the ramps or, with none, by the columns."""
+        return self.rate * (gradients if self.projection is None else gradients @ self.projection.T)
+
+    def jacobians(self, X: Rows) -> Array:
+        """The sums' derivatives (n, t, d)."""
+        slopes = self.unprojected(self.gradients(self.view(X), self.coefficients))
+        return slopes if self.ramps is None else slopes @ self.ramps.jacobians(X)
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
+        width = n_inputs
+        if self.ramps is not None:
+            expect_part("ramps", self.ramps, Ramps, n_inputs)
+            width = self.ramps.n_outputs
+        if self.projection is not None:
+            expect("projection", self.projection, width, None)
+            width = self.projection.shape[1]
+        expect("anchors", self.anchors, None, width, may_be_sparse=True)
+        expect("coefficients", self.coefficients, self.anchors.shape[0], None)
+        is_sound = self.shape in SHAPES and is_number(self.rate) and self.rate > 0
+        if not (is_sound and self.coefficients.dtype == self.anchors.dtype):
+            raise ValueError("its kernel is not one that a fit leaves")
+
+
+def linked(link: str, sums: Array) -> Array:
+    """Probabilities of classes, or of flags, or the values themselves."""
+    if link == "identity":
+        return sums
+    return special.softmax(sums, axis=1) if link == "softmax" else special.expit(sums)
+
+
+@dataclass(eq=False)
+class EstimateMap(
+    Map, tag="estimate", fields=("terms", "intercepts", "link", "slopes", "sharpness")
+):
+    """The link of the terms' sum plus x @ slopes plus the intercepts.
+
+    A point holds that estimate. For classes it holds the square roots of the softmax of
+    `sharpness` times the sum, between which the Euclidean distance orders pairs as Fisher's does.
+    """
+
+    terms: list[KernelSum]
+    intercepts: Array
+    link: str
+    slopes: Array | None = None
+    sharpness: float = 1.0
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.intercepts)
+
+    def points(self, estimates: Array) -> Array:
+        """The points of rows that have these estimates."""
+        if self.link != "softmax":
+            return estimates
+        powers = estimates**self.sharpness
+        return np.sqrt(powers / powers.sum(axis=1, keepdims=True))
+
+    def estimates(self, X: Rows) -> Array:
+        """In float64."""
+        sums = np.tile(self.intercepts, (X.shape[0], 1))
+        if self.slopes is not None:
+            sums += embed(X, self.slopes.astype(X.dtype, copy=False))
+        for term in self.terms:
+            for piece in pieces(len(sums), 8 * len(term.coefficients)):  # to stay in the cache
+                sums[piece] += term(X[piece])
+        return linked(self.link, sums)
+
+    def transform(self, X: Rows) -> Array:
+        return self.points(self.estimates(X)).astype(X.dtype, copy=False)
+
+    def tensors(self, X: Rows) -> Array:
+        J = np.zeros((X.shape[0], self.n_outputs, X.shape[1]))
+        J += sum(term.jacobians(X) for term in self.terms)
+        J += 0 if self.slopes is None else self.slopes.T
+        z = self.points(self.estimates(X))[:, :, None]
+        if self.link == "softmax":  # d sqrt(p) = sqrt(p) (d logit - p . d logit) / 2
+            J = self.sharpness * z / 2 * (J - (z**2 * J).sum(axis=1, keepdims=True))
+        elif self.link == "logistic":
+            J *= z * (1 - z)
+        return (J.transpose(0, 2, 1) @ J).astype(X.dtype, copy=False)
+
+    def check(self, n_inputs: int) -> None:
+        expect("intercepts", self.intercepts, None)
+        one_of("softmax", "logistic", "identity").check("link", self.link)
+        number(lambda value: 0 < value < 10, "between 0 and 10").check("sharpness", self.sharpness)
+        if self.slopes is not None:
+            expect("slopes", self.slopes, n_inputs, self.n_outputs)
+        for term in self.terms:
+            expect_part("term", term, KernelSum, n_inputs)
+            expect("coefficients", term.coefficients, None, self.n_outputs)
+
+
+@dataclass(eq=False)
+class GuidedMap(Map, tag="guided", fields=("view", "estimate", "weight")):
+    """A view of the columns, beside the weighted estimate of the target.
+
+    At a weight of 0 the points are the view's alone, and the estimate serves only predictions.
+    """
+
+    view: Map
+    estimate: EstimateMap
+    weight: float
+
+    @property
+    def n_outputs(self) -> int:
+        return self.view.n_outputs + bool(self.weight) * self.estimate.n_outputs
+
+    def points(self, viewed: Array, estimates: Array) -> Array:
+        """The points of rows that have these places in the view, and these estimates."""
+        if not self.weight:
+            return viewed
+        return np.hstack(
+            [viewed, self.weight * self.estimate.points(estimates)], dtype=viewed.dtype
+        )
+
+    def transform(self, X: Rows) -> Array:
+        return self.locate(X)[0] if self.weight else self.view.transform(X)
+
+    def locate(self, X: Rows) -> tuple[Array, Array]:
+        estimates = self.estimate.estimates(X)
+        return self.points(self.view.transform(X), estimates), estimates
+
+    def tensors(self, X: Rows) -> Array:
+        tensors = self.view.tensors(X)
+        return tensors + self.weight**2 * self.estimate.tensors(X) if self.weight else tensors
+
+    def check(self, n_inputs: int) -> None:
+        expect_part("view", self.view, Map, n_inputs)
+        expect_part("estimate", self.estimate, EstimateMap, n_inputs)
+        if not (is_number(self.weight) and self.view.distance == self.distance):
+            raise ValueError("its view and its estimate do not make a metric")

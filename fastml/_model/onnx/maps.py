@@ -1,0 +1,254 @@
+"""Each kind of fitted map as a graph: what its `transform` does, in ONNX's operators."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastml._model.maps.anchor import AnchorMap
+from fastml._model.maps.chained import ChainedMap, IdentityMap
+from fastml._model.maps.columns import FAR, GAP, ColumnEncoder
+from fastml._model.maps.composite import EncodedMap, StackedMap
+from fastml._model.maps.cosine import CosineMap
+from fastml._model.maps.damped import DampedMap
+from fastml._model.maps.estimate import EstimateMap, GuidedMap, KernelSum
+from fastml._model.maps.linear import LinearMap
+from fastml._model.maps.map import Map
+from fastml._model.maps.ramps import Ramps
+from fastml._model.maps.scaler import Scaler
+from fastml._model.maps.similarity import Angular, DotProduct, Gaussian, GivenColumns
+from fastml._model.maps.sparse import FoldedMap, SparseEncoder
+from fastml._model.onnx.graph import (
+    ROUNDING,
+    TOLERANCE,
+    Tensor,
+    in_both_types,
+    side_by_side,
+)
+from fastml._numerics.scaling import dense, scale_rows, squared_norms
+from fastml._typing import Rows
+
+_PROBES = 32  # anchors, near which float32 is tried
+
+
+def apply(part: Any, X: Tensor) -> Tensor:
+    """A map's points, an encoder's columns or a similarity's values, for the rows X."""
+    if type(part) not in GRAPHS:
+        raise ValueError(f"This model holds a {part.tag}, which has no ONNX graph. Use transform.")
+    return GRAPHS[type(part)](part, X)
+
+
+def estimates(part: Map, X: Tensor) -> Tensor | None:
+    """The estimate of the rows' targets that the map's `locate` gives, if it has one."""
+    match part:
+        case EncodedMap(encoder=encoder, inner=inner):
+            return estimates(inner, apply(encoder, X))
+        case ChainedMap(first=first, second=second):
+            return estimates(first, X) or estimates(second, apply(first, X))
+        case GuidedMap(estimate=estimate):
+            return _linked(estimate.link, _sums(estimate, X))
+    return None
+
+
+def _linear(part: LinearMap, X: Tensor) -> Tensor:
+    # The origin is subtracted first, so that little cancels.
+    return (X if part.origin is None else X.minus(part.origin)) @ part.components.T
+
+
+def _identity(part: IdentityMap, X: Tensor) -> Tensor:
+    return X
+
+
+def _cosine(part: CosineMap, X: Tensor) -> Tensor:
+    return _at_unit_length(_linear(part, X) - part.centre)
+
+
+def _damped(part: DampedMap, X: Tensor) -> Tensor:
+    Z = X.minus(part.centre)
+    Z = Z + (Z @ part.axes) @ (part.axes * (part.factors - 1)).T
+    return _at_unit_length(Z) if part.normalize else Z
+
+
+def _folded(part: FoldedMap, X: Tensor) -> Tensor:
+    return (X * part.signs).added_into(part.outputs, part.n_outputs)
+
+
+def _guided(part: GuidedMap, X: Tensor) -> Tensor:
+    viewed = apply(part.view, X)
+    return side_by_side([viewed, apply(part.estimate, X) * part.weight]) if part.weight else viewed
+
+
+def _estimate(part: EstimateMap, X: Tensor) -> Tensor:
+    if part.link == "softmax":
+        return _linked(part.link, _sums(part, X) * part.sharpness).op("Sqrt")
+    return _linked(part.link, _sums(part, X))
+
+
+def _sums(part: EstimateMap, X: Tensor) -> Tensor:
+    line = X.columns([0]) * 0 if part.slopes is None else X @ part.slopes
+    # Standardized amounts span about 3. A probability moves by at most half as much as a logit.
+    unit = 3.0 if part.link == "identity" else 6.0
+    return sum((_kernel_sum(term, X, unit) for term in part.terms), line + part.intercepts)
+
+
+def _linked(link: str, sums: Tensor) -> Tensor:
+    if link == "logistic":
+        return ((sums * -1).op("Exp") + 1).op("Reciprocal")
+    return sums.op("Softmax", axis=1) if link == "softmax" else sums
+
+
+def _kernel_sum(part: KernelSum, X: Tensor, unit: float = 1.0) -> Tensor:
+    def of_view(points: Tensor) -> Tensor:
+        squared = _squared_distances(points, part.anchors)
+        if part.shape == "gaussian":
+            return (squared * -1).op("Exp") @ part.coefficients
+        distances = squared.op("Sqrt")
+        return ((1 + distances) * (distances * -1).op("Exp")) @ part.coefficients
+
+    X.graph.needs_float64_if(lambda: _loses_digits(of_view, part.anchors, unit))
+    X = X if part.ramps is None else apply(part.ramps, X)
+    X = X if part.projection is None else X @ part.projection
+    return of_view(X * part.rate)
+
+
+def _anchor(part: AnchorMap, X: Tensor) -> Tensor:
+    def of_scaled(rows: Tensor) -> Tensor:
+        if not part.normalized:
+            features = apply(part.similarity, rows)
+        elif isinstance(part.similarity, Gaussian):  # far from every anchor, each value underflows
+            features = _exponents(part.similarity, rows).op("Softmax", axis=1)
+        else:
+            # Where all are 0, none is nearer.
+            features = apply(part.similarity, rows) + rows.graph.tiny
+            features = features / features.row_sums()
+        Z = features @ part.components.T
+        Z = Z if part.offset is None else Z - part.offset
+        return Z.op("Max", 0).op("Sqrt") if part.distance == "fisher" else Z
+
+    if not isinstance(part.similarity, GivenColumns):
+        X.graph.needs_float64_if(lambda: _loses_digits(of_scaled, part.similarity.anchors))
+    return of_scaled(X if part.scaler is None else apply(part.scaler, X))
+
+
+def _loses_digits(part: Callable[[Tensor], Tensor], anchors: Rows, unit: float = 0.0) -> bool:
+    """Whether float32 errs, at and between some anchors, by much of a unit or the results' span."""
+    some = dense(anchors[:: 1 + anchors.shape[0] // _PROBES]).astype(np.float64)
+    rough, exact = in_both_types(part, np.vstack([some, (some + np.roll(some, 1, axis=0)) / 2]))
+    return not np.abs(rough - exact).max() <= TOLERANCE * (unit or np.ptp(exact, axis=0).max())
+
+
+def _stacked(part: StackedMap, X: Tensor) -> Tensor:
+    Z = side_by_side([apply(m, X) * w for m, w in zip(part.members, part.weights, strict=True)])
+    return Z if part.centre is None else Z - part.centre
+
+
+def _chained(part: ChainedMap, X: Tensor) -> Tensor:
+    return apply(part.second, apply(part.first, X))
+
+
+def _encoded(part: EncodedMap, X: Tensor) -> Tensor:
+    return apply(part.inner, apply(part.encoder, X))
+
+
+def _scaler(part: Scaler, X: Tensor) -> Tensor:
+    X = (X if part.shift is None else X.minus(part.shift)) * part.factors
+    return X if part.mixing is None else X @ part.mixing
+
+
+def _columns(part: ColumnEncoder, X: Tensor) -> Tensor:
+    outputs = [_scaled_numbers(part, X.columns(part.numbers))] if len(part.numbers) else []
+    if len(part.flag_columns):
+        codes = X.columns(part.flag_columns)
+        outputs += [codes.is_present().where(codes, GAP).op("Equal", part.flag_codes).as_flags()]
+    return side_by_side(outputs)
+
+
+def _scaled_numbers(part: ColumnEncoder, X: Tensor) -> Tensor:
+    scaled = X.is_present().where(X.minus(part.shift) * part.factors, part.fill)
+    scaled = scaled.op("Clip", *(X.graph.constant(end, X.graph.dtype) for end in (-FAR, FAR)))
+    if part.knee is not None:
+        inner = scaled.op("Clip", -part.knee, part.knee)
+        excess = scaled - inner
+        scaled = inner + excess / (1 + excess.op("Abs") / part.knee)
+    return scaled
+
+
+def _sparse_columns(part: SparseEncoder, X: Tensor) -> Tensor:
+    outputs, factors = part.places(np.arange(X.graph.matrix_width))
+    limits = (X.graph.constant(end, X.graph.dtype) for end in (-part.limit, part.limit))
+    return (X * factors).op("Clip", *limits).added_into(outputs, part.n_outputs)
+
+
+def _ramps(part: Ramps, X: Tensor) -> Tensor:
+    X.graph.needs_float64_if(lambda: ROUNDING * np.abs(part.lows * part.slopes).max() > TOLERANCE)
+    clipped = X.columns(part.columns).op("Max", part.lows).op("Min", part.highs)
+    return (clipped - part.lows) * part.slopes
+
+
+def _gaussian(part: Gaussian, X: Tensor) -> Tensor:
+    return _exponents(part, X).op("Exp")
+
+
+def _angular(part: Angular, X: Tensor) -> Tensor:
+    X.graph.needs_float64_if(lambda: True)  # a small angle keeps only half of its cosine's digits
+    lengths = np.sqrt(squared_norms(part.anchors.astype(np.float64)))
+    directions = scale_rows(part.anchors.astype(np.float64), 1 / np.maximum(lengths, 1e-300))
+    length = X.squared_norms().op("Sqrt")
+    # The origin is at right angles to everything but itself.
+    both_at_origin = (1 - length.op("Sign")) * (lengths == 0)
+    cosines = (_at_unit_length(X) @ directions.T + both_at_origin).op("Clip", -1, 1)
+    # onnxruntime's inverse functions are float32 only. Unlike acos, atan loses nothing by that.
+    half_tangents = ((1 - cosines) / (1 + cosines)).op("Sqrt").cast(np.float32)
+    half_angles = half_tangents.op("Atan").cast(X.graph.dtype)
+    return (1 - half_angles * (2 / np.pi)).op("Max", 0)
+
+
+def _dot_product(part: DotProduct, X: Tensor) -> Tensor:
+    products = (X @ part.anchors.T) * part.rates
+    return products if part.degree == 1 else (1 + products) ** part.degree
+
+
+def _given(part: GivenColumns, X: Tensor) -> Tensor:
+    return X.columns(part.anchors)
+
+
+def _at_unit_length(Z: Tensor) -> Tensor:
+    return Z / Z.squared_norms().op("Sqrt").op("Max", Z.graph.tiny)
+
+
+def _exponents(part: Gaussian, X: Tensor) -> Tensor:
+    return _squared_distances(X, part.anchors) * -part.rates
+
+
+def _squared_distances(X: Tensor, points: Rows) -> Tensor:
+    """|x|^2 - 2 x . z + |z|^2, about the points' mean so that little cancels."""
+    points = points.astype(np.float64)
+    if isinstance(points, np.ndarray):
+        centre = points.mean(axis=0)
+        X, points = X.minus(centre), points - centre
+    return (X.squared_norms() + X @ (-2 * points.T) + squared_norms(points)).op("Max", 0)
+
+
+# By exact type, since a subclass may transform in a way of its own.
+GRAPHS: dict[type, Callable[[Any, Tensor], Tensor]] = {
+    LinearMap: _linear,
+    IdentityMap: _identity,
+    CosineMap: _cosine,
+    DampedMap: _damped,
+    FoldedMap: _folded,
+    GuidedMap: _guided,
+    EstimateMap: _estimate,
+    KernelSum: _kernel_sum,
+    AnchorMap: _anchor,
+    StackedMap: _stacked,
+    ChainedMap: _chained,
+    EncodedMap: _encoded,
+    Scaler: _scaler,
+    ColumnEncoder: _columns,
+    SparseEncoder: _sparse_columns,
+    Ramps: _ramps,
+    Gaussian: _gaussian,
+    Angular: _angular,
+    DotProduct: _dot_product,
+    GivenColumns: _given,
+}

@@ -1,1 +1,0 @@
-"""Predictions from the nearest training rows."""

@@ -1,0 +1,1 @@
+"""Arrays: their checks and scaling, their axes, exact searches, losses and solvers."""

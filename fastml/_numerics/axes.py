@@ -1,0 +1,45 @@
+"""The leading principal axes of some rows."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from fastml._numerics.products import embed
+from fastml._numerics.scaling import with_canonical_signs
+from fastml._numerics.scatter import scatter
+from fastml._typing import Array, Rows
+
+_LARGEST_EXACT = 1024  # the side of a matrix whose eigenvectors are all found
+_POWER_STEPS = 4
+_FLAT = 1e-10  # of the largest variance
+
+
+def leading_axes(X: Rows, most: int) -> tuple[Array, Array]:
+    """Up to `most` orthonormal axes (d, k) of rows that are centred or sparse.
+
+    Also the sum of the rows' squares along each, which falls. There is always one axis.
+    """
+    n, d = X.shape
+    if sparse.issparse(X) or min(n, d) > _LARGEST_EXACT:
+        _, roots, found = randomized_svd(X, min(most, n, d), n_iter=3, random_state=0)
+        squares, axes = roots.astype(np.float64) ** 2, found.T.astype(np.float64)
+    else:
+        tall = np.ascontiguousarray(X if d <= n else X.T, np.float64)
+        squares, axes = np.linalg.eigh(scatter(tall))
+        squares, axes = squares[::-1][:most], np.ascontiguousarray(axes[:, ::-1][:, :most])
+        if d > n:  # from the rows' inner products
+            axes = embed(tall, axes) / np.sqrt(squares.clip(1e-300))
+    if not (kept := squares > _FLAT * max(squares[0], 1e-20)).any():
+        return np.eye(d, 1), np.zeros(1)
+    return np.ascontiguousarray(with_canonical_signs(axes[:, kept])), squares[kept]
+
+
+def mixed_axes(X: Array, most: int) -> Array:
+    """Orthonormal axes (d, k) that lean to the leading ones, after a few steps of the power method.
+
+    Many classes' probabilities vary about alike, and the leading axes alone would lose some whole.
+    """
+    axes = np.random.default_rng(0).standard_normal((X.shape[1], min(most, X.shape[1])))
+    for _ in range(_POWER_STEPS):
+        axes = np.linalg.qr(X.T @ (X @ axes))[0]
+    return axes

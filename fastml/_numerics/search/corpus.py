@@ -1,0 +1,123 @@
+"""Exact search by inner product, among documents that are read a block at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from fastml._core.memory import pieces, require_memory
+from fastml._core.search import least
+from fastml._core.threads import active_threads
+from fastml._numerics import inputs
+from fastml._numerics.checks import as_floats, check_values, magnitude
+from fastml._numerics.products import embed
+from fastml._numerics.scaling import dense, scale_rows
+from fastml._numerics.turns import check_array
+from fastml._typing import Array, Rows, Table
+
+_BLOCK = 4096  # documents
+
+
+def read_vectors(name: str, X: Table) -> Rows:
+    """Finite dense or CSR rows in memory. float16 becomes float32."""
+    X = inputs.in_memory(X)
+    inputs.check_structure(X)
+    options = inputs.ARRAY_OPTIONS | {"dtype": [np.float64, np.float32, np.float16]}
+    if (X := X if sparse.issparse(X) else np.asarray(X)).ndim != 2:
+        raise ValueError(f"{name} must have one vector in each row, but its shape is {X.shape}.")
+    rows = check_array(X, input_name=name, **options)
+    check_values(name, rows if sparse.issparse(rows) else (rows := as_floats(name, rows)))
+    return inputs.tidy(rows)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Documents as an index would hold them: after any `transform`, and with some replaced."""
+
+    source: Rows
+    transform: Callable[[Array], Array] | None = None
+    replaced: tuple[Array, Array] | None = None  # rising numbers, and their vectors
+
+    @classmethod
+    def of(cls, documents: Table, width: int) -> Self:
+        """What a user passed, for queries of this width. A mapped file stays where it is."""
+        is_mapped = isinstance(documents, np.memmap) and documents.dtype.kind in "fiub"
+        if is_mapped and documents.ndim == 2 and documents.size:
+            for numbers, block in cls(documents)._blocks():
+                check_values("documents", block, first_row=numbers[0])
+        else:
+            documents = read_vectors("documents", documents)
+        if documents.shape[1] != width:
+            raise ValueError(
+                f"The queries have {width} columns, but the documents have {documents.shape[1]}. "
+                "Embed both with the same model."
+            )
+        return cls(documents)
+
+    def __len__(self) -> int:
+        return self.source.shape[0]
+
+    def through(self, transform: Callable[[Array], Array]) -> Self:
+        """The user's documents under a map."""
+        return replace(self, transform=transform, replaced=None)
+
+    def __getitem__(self, which: Array | slice) -> Rows:
+        """Some documents, before any is replaced."""
+        rows = self.source[which]
+        rows = rows if sparse.issparse(rows) else as_floats("documents", rows)
+        return rows if self.transform is None else self.transform(rows)
+
+    def _blocks(self) -> Iterator[tuple[Array, Rows]]:
+        for first in range(0, len(self), _BLOCK):
+            block = self[first : first + _BLOCK]
+            if self.replaced is not None:
+                numbers, vectors = self.replaced
+                inside = slice(*np.searchsorted(numbers, [first, first + _BLOCK]))
+                block = block.copy()
+                block[numbers[inside] - first] = vectors[inside]
+            yield first + np.arange(block.shape[0], dtype=np.int64), block
+
+    def gathered(self) -> Array:
+        """All the documents, in memory."""
+        like = self[:1]
+        advice = "Lower n_components, or leave the documents as they are with reindex=False."
+        require_memory(len(self) * like.nbytes, f"Holding {len(self):,} documents", advice)
+        documents = np.empty((len(self), like.shape[1]), like.dtype)
+        for numbers, block in self._blocks():
+            documents[numbers] = block
+        return documents
+
+    def search(self, queries: Rows, k: int) -> Array:
+        """Each query's k documents of greatest inner product. Ties go to the earlier."""
+        m, k = queries.shape[0], min(k, len(self))
+        require_memory(16.0 * m * k, f"Ranking {k:,} documents for {m:,} queries", "Lower k.")
+        queries = _reversed_and_levelled(queries)
+        costs, found = np.full((m, k), np.inf), np.full((m, k), -1)
+        for numbers, block in self._blocks():
+            dtype = np.result_type(queries.dtype, block.dtype)
+            columns = block.T.astype(dtype)
+            columns = columns.tocsr() if sparse.issparse(block) else np.ascontiguousarray(columns)
+            for piece in pieces(m, _BLOCK + 4 * k):
+                products = _product(queries[piece].astype(dtype, copy=False), columns)
+                new_costs, new = least(products, numbers, min(k, len(numbers)), active_threads())
+                both = np.hstack([costs[piece], new_costs]), np.hstack([found[piece], new])
+                order = np.argsort(both[0], axis=1, kind="stable")[:, :k]
+                costs[piece], found[piece] = (np.take_along_axis(each, order, 1) for each in both)
+        return found
+
+
+def _reversed_and_levelled(queries: Rows) -> Rows:
+    """Each row times minus a power of two, which rounds nothing and lets no product overflow."""
+    if not magnitude(queries):
+        return queries
+    wide = queries.astype(np.float64)
+    exponents = np.frexp(np.asarray(abs(wide).sum(axis=1)).ravel())[1].clip(-1000, 1000)
+    return scale_rows(queries, -np.ldexp(1.0, -exponents))
+
+
+def _product(rows: Rows, columns: Rows) -> Array:
+    if sparse.issparse(columns):
+        return np.ascontiguousarray(dense(rows @ columns))
+    return embed(rows, columns)

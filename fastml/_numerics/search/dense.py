@@ -1,0 +1,83 @@
+"""The choice between sweeping dense rows and building a tree over them."""
+
+import math
+
+import numpy as np
+
+from fastml._core.collect import Collector
+from fastml._core.tree import LEAF
+from fastml._numerics.search.frame import MOST_AXES
+from fastml._numerics.search.packing import pair_cost
+from fastml._numerics.search.scope import Scope
+from fastml._numerics.search.sweep import Sweep
+from fastml._numerics.search.tree import Tree
+from fastml._typing import Array
+
+# Costs are in the time of one axis of a leaf, which is about a nanosecond.
+_ALWAYS_WALKED = 8  # columns; with so few, a tree needs no trial
+
+
+class DenseSearch:
+    """Sweeps until that has cost more than a tree would, and then walks wherever it is quicker.
+
+    `codes`, if given, holds the rows' classes in rising order.
+    """
+
+    def __init__(
+        self,
+        rows: Array,
+        codes: Array | None,
+        ids: Array | None = None,
+        chi2: bool = False,
+        n_leading: int | None = None,
+    ) -> None:
+        self.rows, self.ids, self.chi2 = rows, ids, chi2
+        self.starts = np.zeros(1, np.int64)  # of the classes
+        if codes is not None:
+            self.starts = np.append(self.starts, 1 + np.flatnonzero(codes[1:] != codes[:-1]))
+        self.sweep = Sweep(rows, chi2, n_leading)
+        self.tree: Tree | None = None
+        self.spent = 0.0
+
+    def prepare(self) -> None:
+        """Build now what a search for each of the rows would."""
+        n = len(self.rows)
+        if not self._tree_for(self._sweeping_cost(float(n) * n, n, 10, True), n, 10):
+            self.sweep.bounds()
+
+    def search(self, collector: Collector, queries: Array | None, scope: Scope | None) -> None:
+        """Offer each query its rows. With no queries, each row is offered the others."""
+        (n, d), m = self.rows.shape, collector.n_queries
+        n_pairs = float(n) * m if scope is None else scope.count_pairs(n)
+        if queries is None:
+            n_pairs /= 2
+        cost = self._sweeping_cost(n_pairs, m, collector.n_wanted, scope is None)
+        tree = self._tree_for(cost, m, collector.n_wanted)
+        if not (
+            tree
+            and tree.search(collector, queries, scope, cost if d > _ALWAYS_WALKED else math.inf)
+        ):
+            self.sweep.search(collector, queries, scope)
+
+    def _sweeping_cost(self, n_pairs: float, n_queries: int, k: int, is_previewed: bool) -> float:
+        d = self.rows.shape[1]
+        # Few queries wait for memory. Of rows in no order, the j-th is kept with chance k / j.
+        multiplying = n_pairs * pair_cost(d) / 52 * (1 + 5 / n_queries)
+        growth = n_pairs / n_queries / max(k, 1) * ((d + 10) / 2500 if is_previewed else 1)
+        n_kept = n_queries * k * (1 + math.log1p(growth))
+        return multiplying + n_kept * (55 + min(d, 96) / 2) + n_queries * k * d / 2
+
+    def _tree_for(self, sweeping_cost: float, n_queries: int, k: int) -> Tree | None:
+        n, d = self.rows.shape
+        most_saved = sweeping_cost - n_queries * (400 + 120 * k)  # beside the shortest walks
+        if most_saved <= 0:
+            return None
+        if self.tree is None and n >= 2 * LEAF * len(self.starts):
+            width = min(d, MOST_AXES)
+            building = 2e5 + 150 * d * width + n * (50 + 1.5 * d + d * width / 52)
+            packing = 0 if self.sweep.packed else 7e4 + n * (10 + 1.5 * d)
+            self.spent += most_saved
+            # The wider the rows, the likelier that a tree skips too little, and is wasted.
+            if self.spent > min(2 + d / 20, 12) * (building - packing):
+                self.tree = Tree(self.rows, self.chi2, self.starts, self.ids)
+        return self.tree

@@ -1,0 +1,221 @@
+"""Exact nearest neighbours of queries among rows, behind one interface."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from fastml._core import collect, local, search
+from fastml._core.memory import pieces, require_memory
+from fastml._core.threads import active_threads
+from fastml._numerics.checks import magnitude
+from fastml._numerics.scaling import dense, divided, safe_unit
+from fastml._numerics.search.dense import DenseSearch
+from fastml._numerics.search.distances import from_chords
+from fastml._numerics.search.inverted import InvertedSearch
+from fastml._numerics.search.scope import Scope
+from fastml._typing import Array, Rows
+
+
+class Index(Protocol):
+    """Embedded training rows, ready to be searched under a learned distance."""
+
+    def query(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """The k nearest rows to each embedded query: distances, then indices."""
+
+    def query_radius(self, queries: Array, radius: float) -> tuple[Array, Array, Array]:
+        """The rows within a radius: distances, indices, and where each query's begin."""
+
+
+class ExactIndex:
+    """Finite rows under the "sqeuclidean", "chi2" or "fisher" (on square roots) distance.
+
+    Results hold unsquared distances and `ids`, which by default number the rows. They are nearest
+    first, ties go to the lower id, and (inf, -1) stands for a neighbour that does not exist.
+    `codes` gives the classes of rows that are sorted by class; without it they are one class.
+    """
+
+    engine: DenseSearch | InvertedSearch
+
+    def __init__(
+        self,
+        rows: Rows,
+        distance: str = "sqeuclidean",
+        *,
+        codes: Array | None = None,
+        ids: Array | None = None,
+    ) -> None:
+        self.distance, self.codes, (self.n_rows, self.n_columns) = distance, codes, rows.shape
+        self.ids = ids
+        self.unit = safe_unit(rows) if distance == "sqeuclidean" else 1.0
+        self._build(divided(rows, self.unit))
+
+    def _build(self, rows: Rows) -> None:
+        raise NotImplementedError
+
+    def _converted(self, queries: Rows) -> Rows:
+        """Queries in the rows' own form and units."""
+        raise NotImplementedError
+
+    def _in_units(self, values: Array, dtype: np.dtype) -> Array:
+        far = 1e37 if dtype == np.float32 else 1e150
+        if self.unit != 1 or magnitude(values) > far:
+            with np.errstate(over="ignore"):
+                values = (values.astype(np.float64) / self.unit).clip(-far, far)
+        return np.ascontiguousarray(values, dtype)
+
+    def _checked(self, queries: Rows) -> Rows:
+        if queries.shape[1] != self.n_columns:
+            raise ValueError(
+                f"The queries have {queries.shape[1]} columns, but the rows have {self.n_columns}."
+            )
+        return self._converted(queries)
+
+    def _distances(self, squared: Array) -> Array:
+        lengths = np.sqrt(squared, out=squared)
+        if self.distance == "fisher":
+            return np.where(lengths < np.inf, from_chords(lengths, self.distance), np.inf)
+        return lengths if self.unit == 1 else lengths * self.unit
+
+    def _nearest(self, queries: Rows | None, scope: Scope | None, k: int) -> tuple[Array, Array]:
+        m = self.n_rows if queries is None else queries.shape[0]
+        nearest = collect.Nearest(k * np.arange(m + 1, dtype=np.int64), self.n_rows, self.ids)
+        if m and k and self.n_rows:
+            self.engine.search(nearest, queries, scope)
+        squared, found = nearest.finish(active_threads())
+        return self._distances(squared).reshape(m, k), found.reshape(m, k)
+
+    def _scope(self, codes: Array | None, same_class: bool) -> Scope:
+        own = np.zeros(self.n_rows, np.int64) if self.codes is None else self.codes
+        return Scope.of(own, own if codes is None else codes, same_class)
+
+    def prepare(self) -> None:
+        """Build now what many queries will need. Otherwise each search builds what it repays."""
+        self.engine.prepare()
+
+    def query(self, queries: Rows, k: int) -> tuple[Array, Array]:
+        """The k nearest rows to each query: distances and ids, of shape (n_queries, k)."""
+        return self._nearest(self._checked(queries), None, k)
+
+    def query_by_class(
+        self, queries: Rows, codes: Array, k: int, *, same_class: bool
+    ) -> tuple[Array, Array]:
+        """The same, inside each query's class or outside it. The queries are sorted by class."""
+        return self._nearest(self._checked(queries), self._scope(codes, same_class), k)
+
+    def among_themselves(self, k: int, *, same_class: bool = True) -> tuple[Array, Array]:
+        """The same for the rows themselves, none of which is its own neighbour."""
+        return self._nearest(None, self._scope(None, same_class), k)
+
+    def query_radius(self, queries: Rows, radius: float) -> tuple[Array, Array, Array]:
+        """The rows at up to `radius` from each query: distances, ids and offsets.
+
+        Query i's are at offsets[i]:offsets[i + 1], as in a CSR matrix.
+        """
+        queries, m = self._checked(queries), queries.shape[0]
+        chord = 2 * math.sin(radius / 4) if self.distance == "fisher" and radius < 6 else radius
+        chord = min(float(chord) / self.unit, 1e154) * (1 + 1e-14)  # the distances decide, below
+        count = collect.Count(m, self.n_rows, chord * chord)
+        if m and self.n_rows:
+            self.engine.search(count, queries, None)
+        offsets = np.append(0, np.cumsum(count.finish()))
+        require_memory(
+            34.0 * offsets[-1], f"A list of {offsets[-1]:,} neighbours", "Lower the radius."
+        )
+        nearest = collect.Nearest(offsets, self.n_rows, self.ids, chord * chord)
+        if offsets[-1]:
+            self.engine.search(nearest, queries, None)
+        squared, found = nearest.finish(active_threads())
+        distances = self._distances(squared)
+        if len(beyond := np.flatnonzero(distances > radius)):
+            distances, found = np.delete(distances, beyond), np.delete(found, beyond)
+            offsets -= np.searchsorted(beyond, offsets)
+        return distances, found, offsets
+
+
+class RowIndex(ExactIndex):
+    """The index of C-ordered dense rows."""
+
+    def _build(self, rows: Array) -> None:
+        self.dtype = rows.dtype
+        self.engine = DenseSearch(rows, self.codes, self.ids, chi2=self.distance == "chi2")
+
+    def _converted(self, queries: Rows) -> Array:
+        return self._in_units(dense(queries), self.dtype)
+
+
+class SparseIndex(ExactIndex):
+    """The index of well-formed CSR rows, under any distance but "chi2"."""
+
+    def _build(self, rows: Rows) -> None:
+        if self.distance == "chi2":
+            raise ValueError("Sparse rows cannot be searched under the chi-squared distance.")
+        self.engine = InvertedSearch(sparse.csr_array(rows))
+
+    def _converted(self, queries: Rows) -> Rows:
+        X = sparse.csr_array(queries)
+        X.data = self._in_units(X.data.astype(np.float64, copy=False), np.dtype(np.float64))
+        return X
+
+
+def index_of(
+    rows: Rows,
+    distance: str = "sqeuclidean",
+    *,
+    codes: Array | None = None,
+    ids: Array | None = None,
+) -> ExactIndex:
+    """The index that suits these rows. Either takes dense or sparse queries."""
+    kind = SparseIndex if sparse.issparse(rows) else RowIndex
+    return kind(rows, distance, codes=codes, ids=ids)
+
+
+@dataclass
+class LocalIndex:
+    """Rows searched under each query's own metric, which `tensors` gives for a few queries."""
+
+    rows: Array
+    tensors: Callable[[Array], Array]
+
+    def _pieces(self, queries: Array) -> list[slice]:
+        n, d = self.rows.shape
+        return list(pieces(len(queries), max(n, d * d // 4)))
+
+    def _squared(self, queries: Array) -> Array:
+        queries = queries.astype(np.float64, copy=False)
+        return local.local_distances(queries, self.tensors(queries), self.rows, active_threads())
+
+    def distances(self, queries: Array) -> Array:
+        """From every query to every row."""
+        out = np.empty((len(queries), len(self.rows)))
+        for piece in self._pieces(queries):
+            np.sqrt(self._squared(queries[piece]), out=out[piece])
+        return out
+
+    def query(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """The k nearest rows to each query: distances, then indices."""
+        ids = np.arange(len(self.rows), dtype=np.int64)
+        found = [
+            search.least(self._squared(queries[piece]), ids, k, active_threads())
+            for piece in self._pieces(queries)
+        ]
+        squared, neighbors = map(np.vstack, zip(*found, strict=True))
+        return np.sqrt(squared), neighbors
+
+    def query_radius(self, queries: Array, radius: float) -> tuple[Array, Array, Array]:
+        """The rows within a radius: distances, indices, and where each query's begin."""
+        parts = []
+        for piece in self._pieces(queries):
+            is_within = (block := self.distances(queries[piece])) <= radius
+            parts.append((block[is_within], is_within.nonzero()[1], is_within.sum(axis=1)))
+        distances, found, counts = map(np.concatenate, zip(*parts, strict=True))
+        return distances, found, np.append(0, counts.cumsum())
+
+
+def without(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:
+    """Training rows' neighbours, less one: the row itself, or the last if copies crowd it out."""
+    others = np.argsort(found == rows[:, None], axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)

@@ -1,0 +1,201 @@
+"""From a table's matrix and its task to the default metric."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml._core.memory import pieces
+from fastml._model.maps.columns import ColumnEncoder
+from fastml._model.maps.composite import EncodedMap
+from fastml._model.maps.sparse import SparseEncoder
+from fastml._model.summary import Log, counted
+from fastml._numerics.tables import Categories
+from fastml._predict.auto.importances import importances
+from fastml._predict.auto.scalings import compact, scalings
+from fastml._predict.auto.selection import select_metric
+from fastml._predict.auto.trials import Selected
+from fastml._predict.auto.views.view import Problem, plain_view
+from fastml._tasks import twins
+from fastml._tasks.amounts import Units, standardized, wild_rows, without_rows
+from fastml._tasks.choice import select
+from fastml._tasks.examples import Examples
+from fastml._tasks.new_classes import NewClasses, class_task
+from fastml._tasks.pairs import PairTask
+from fastml._tasks.scores import Scores
+from fastml._tasks.splits import held_rows
+from fastml._tasks.targets import Classes, Targets
+from fastml._tasks.task import Placement, Task
+from fastml._typing import Array, Rows
+
+N_STEPS = 4  # that the log is told of, besides the views
+_MOST_CELLS_IN_FLOAT64 = 2**23
+_ITEMS_FOR_SCALING = 2000
+
+
+class DefaultSettings(NamedTuple):
+    """What a user chose."""
+
+    n_components: int | None
+    generalize: str
+    seed: int
+
+
+class DefaultFit(NamedTuple):
+    """The metric, and what a predictor can use of how it was found."""
+
+    map: EncodedMap
+    scores: dict[str, float]
+    importances: Array
+    selected: Selected
+    examples: Examples | None  # None for pairs
+    units: Units | None
+    has_twins: bool
+    judged_by_vote: bool
+
+
+def fit_default(
+    X: Rows,
+    categories: Categories,
+    task: Targets | PairTask,
+    settings: DefaultSettings,
+    log: Log,
+    known_twins: Array | None = None,
+) -> DefaultFit:
+    """Learn from a matrix of numbers, codes and gaps, whose rows may be known to come in groups."""
+    log.step("rows")
+    X, seed, examples, units, has_twins = compact(X, categories), settings.seed, None, None, False
+    is_search = isinstance(task, PairTask) or settings.generalize == "classes"
+    judged: Task = task
+    if isinstance(task, Targets):
+        if known_twins is not None and task.given_splits is None:
+            task, has_twins = replace(task, groups=known_twins), True
+            log.note("Rows", "those that share a sentence and its target are held out together")
+        task, units = standardized(_without_wild_rows(task, X, categories, log))
+        examples = Examples.of(X, task, seed, may_hold_out_copies=not is_search)
+        X = examples.X
+    encoders = scalings(X, categories, is_search)
+    encoded = _encoded(first := next(iter(encoders.values())), X)
+    if examples is not None and isinstance(task, Targets):
+        if task.groups is None and task.given_splits is None and not examples.holds_out_copies:
+            examples, encoded, has_twins = _without_twins(examples, encoded, not is_search, log)
+        X, judged = examples.X, examples.task
+        if isinstance(judged, Classes):
+            judged = class_task(judged, settings.generalize)
+        _note_rows(examples, log)
+    if isinstance(task, PairTask):
+        spaces = (encoded if each is first else _encoded(each, X) for each in encoders.values())
+        judged = task.judged_on(next(filter(task.is_mined_in, spaces), encoded))
+    log.step("scaling")
+    name = _better_scaling(encoders, X, judged, seed)
+    log.note("Columns", f"scaled: {name}")
+    encoder = encoders[name]
+    problem = Problem(encoded if encoder is first else _encoded(encoder, X), judged, seed)
+    del encoded
+    selected = select_metric(problem, settings.n_components, has_twins, log)
+    if isinstance(encoder, SparseEncoder):  # no training row has a spare column
+        sources = np.pad(encoder.columns, (0, encoder.n_spare))
+    else:
+        sources = encoder.sources
+    shares = importances(selected.map, problem.X, sources, X.shape[1])
+    scores = _note_choice(selected, judged, log)
+    fitted = EncodedMap(encoder, selected.map)
+    return DefaultFit(
+        fitted, scores, shares, selected, examples, units, has_twins, isinstance(judged, Targets)
+    )
+
+
+def _encoded(encoder: ColumnEncoder | SparseEncoder, X: Rows) -> Rows:
+    if sparse.issparse(X):  # whose points are dense and wide
+        return encoder.transform(X).astype(np.float32)
+    if len(X) * encoder.n_outputs <= _MOST_CELLS_IN_FLOAT64:
+        return encoder.transform(X)
+    encoded = np.empty((len(X), encoder.n_outputs), np.float32)
+    for piece in pieces(*encoded.shape):
+        encoded[piece] = encoder.transform(X[piece])
+    return encoded
+
+
+def _without_wild_rows(task: Targets, X: Rows, categories: Categories, log: Log) -> Targets:
+    def points() -> Rows:
+        return _encoded(next(iter(scalings(X, categories, False).values())), X)
+
+    if len(wild := wild_rows(task, points)):
+        size = np.abs(task.values[wild]).max()
+        log.note(
+            "Left out", f"{counted(len(wild), 'row')} with a wild target, as large as {size:g}"
+        )
+    return without_rows(task, wild)
+
+
+def _without_twins(
+    examples: Examples, encoded: Rows, finds_groups: bool, log: Log
+) -> tuple[Examples, Rows, bool]:
+    """Merge the rows that were made from others, and group those that come in tight clusters."""
+    near, n = twins.Neighborhoods(encoded), len(examples)
+    originals = twins.jittered_originals(near, examples.task.strata)
+    if originals is None:
+        originals = twins.interpolated_originals(near, examples.X, examples.task.strata)
+    if originals is not None:
+        examples, encoded = examples.merged_into(originals), encoded[np.unique(originals)]
+        log.note("Rows", f"{n - len(examples):,} are jittered or interpolated, and count as copies")
+        near = twins.Neighborhoods(encoded)
+    if not finds_groups or (groups := twins.twin_groups(near, examples.task)) is None:
+        return examples, encoded, False
+    log.note("Rows", f"they form {counted(groups.max() + 1, 'tight cluster')}, each held out whole")
+    examples.task = replace(examples.task, groups=groups)
+    return examples, encoded, True
+
+
+def _better_scaling(
+    encoders: dict[str, ColumnEncoder | SparseEncoder], X: Rows, task: Task, seed: int
+) -> str:
+    if len(encoders) > 1 and len(task) > _ITEMS_FOR_SCALING:
+        some = np.random.default_rng(seed).permutation(len(task))[:_ITEMS_FOR_SCALING]
+        rows, task = task.subset(np.sort(some))
+        X = X[rows]
+    if len(encoders) == 1 or not (splits := task.splits(seed, enough=len(task))):
+        return next(iter(encoders))
+
+    def score(name: str) -> Scores:
+        problem = Problem(encoders[name].transform(X), task, seed)
+        points = (
+            problem.X
+            if isinstance(task, Targets)
+            else plain_view(problem).final.transform(problem.X)
+        )
+        return task.score([Placement(split, points) for split in task.pooled(splits)])
+
+    return select(encoders, score, confidence=task.confidence).winner
+
+
+def _note_rows(examples: Examples, log: Log) -> None:
+    copies = examples.copies[examples.copies >= 0]
+    n_rows, n_distinct = len(copies), len(np.unique(copies))
+    if n_distinct < n_rows:
+        usual = ", and a new copy is taken for the usual query" * examples.holds_out_copies
+        log.note("Rows", f"{n_distinct:,} of {n_rows:,} are distinct{usual}")
+
+
+def _note_choice(selected: Selected, task: Task, log: Log) -> dict[str, float]:
+    if (choice := selected.choice) is None:
+        log.note("Chosen", "the plain metric, since too little is known to hold any out")
+        return {"plain": np.nan, "chosen": np.nan}
+    unit = "pair" if isinstance(task, PairTask) else "row"
+    held = counted(len(held_rows(choice.winner.view.splits)), unit)
+    log.note("Held out", held + ", in whole classes" * isinstance(task, NewClasses))
+    for metric, scores in zip(choice.tried, choice.scores, strict=True):
+        log.note("Tried", f"{scores.value:6.3f}  {metric.name}")
+    found = {"plain": choice.scores[0].value, "chosen": choice.nested_value()}
+    if task.confidence and not choice.position:  # whatever a less wary rule would try
+        found["chosen"] = found["plain"]
+    log.note("Chosen", choice.winner.name)
+    if selected.estimate is not None:
+        log.note("Estimate", ", ".join(selected.estimate.parts) or "the mean")
+    log.note(
+        "Score",
+        f"held-out {task.measure} {found['chosen']:.3f}, against {found['plain']:.3f} for the "
+        "plain metric",
+    )
+    return found

@@ -1,0 +1,239 @@
+"""The estimate of the target: kernel fits and a discriminant, weighed on rows that each left out.
+
+A trial on a few rows sets each kernel's ridge, and tells which deserve the whole budget.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._model.maps.estimate import EstimateMap, KernelSum, linked
+from fastml._model.maps.linear import LinearMap
+from fastml._model.maps.map import Map
+from fastml._model.maps.ramps import Ramps
+from fastml._predict.auto.calibration import Calibration, blend_shares, calibrate
+from fastml._predict.auto.ridge import (
+    LOCAL,
+    ROUGH,
+    Kernel,
+    KernelRidge,
+    RidgeFit,
+    stretch,
+    unfitted_term,
+)
+from fastml._predict.auto.views.feature_machine import rough_ridge
+from fastml._predict.auto.views.view import MOST_ALL_HELD, Problem, View
+from fastml._predict.auto.views.whitened import within_classes
+from fastml._tasks.splits import Split, held_rows
+from fastml._tasks.targets import Classes, Targets
+from fastml._typing import Array
+
+_TRIAL_ROWS = 1000
+_MOST_ANCHORS, _MOST_TERMS = 5600, 2  # m terms get the first over sqrt(m) each
+_RAMPS_EACH, _RAMPS_IN_ALL, _WIDEST_WITH_RAMPS = 8, 320, 256
+_LEAST_START, _FAR_BEHIND = 0.1 / 16, 1.2
+_SHARPNESS = 1.5  # a search gains from rows that are more decided than their probabilities
+_SHRINKAGE = 3.0  # of the discriminant
+
+
+class Estimate(NamedTuple):
+    """The map, and for some rising rows its estimates had it not seen them."""
+
+    map: EstimateMap
+    rows: Array
+    left_out: Array
+    parts: list[str]
+
+    def of(self, rows: Array) -> Array:
+        """The left-out estimates of some of those rows."""
+        return self.left_out[np.searchsorted(self.rows, rows)]
+
+
+class Term(NamedTuple):
+    """A kernel under a learned view, or else on the columns or their ramps."""
+
+    name: str
+    kernel: Kernel
+    view: View | None = None
+    has_ramps: bool = False
+
+
+class _Fit(NamedTuple):
+    rows: Array
+    guesses: Array
+    ridge: float
+    scale: float  # of the guesses, over the sums that made them
+    whole: KernelSum | None  # if the fit that was judged is the one to keep
+
+
+@dataclass
+class EstimateFitter:
+    """Fits estimates to one problem, and keeps what they share."""
+
+    problem: Problem
+
+    def __post_init__(self) -> None:
+        self.task: Targets = self.problem.task
+        self.splits = self.problem.splits()
+        self.held = np.sort(held_rows(self.splits))
+        self.is_small = len(self.task) <= MOST_ALL_HELD
+        self.tried = self.held if self.is_small else self.held[: _TRIAL_ROWS * 2 // 3]
+        self._trials: dict[str, _Fit] = {}
+
+    def terms(self, views: list[View]) -> list[Term]:
+        """All that are worth a trial."""
+        has_ramps = not self.problem.is_sparse and self.problem.X.shape[1] <= _WIDEST_WITH_RAMPS
+        plain = [Term("Matérn", ROUGH, has_ramps=has_ramps), Term("Gaussian", LOCAL)]
+        return plain + [Term(f"Matérn on {v.name}", ROUGH, v) for v in views if v.suits_kernel]
+
+    def trial_guesses(self, terms: list[Term]) -> Array:
+        """What a small estimate says of the rows that are `tried`."""
+        fits = [self._trial(term) for term in terms]
+        return linked(self.task.link, self._blind_logits(fits, self.tried))
+
+    def fit(self, terms: list[Term]) -> Estimate:
+        """The blend of the terms that earn a share."""
+        fits, most = [self._trial(term) for term in terms], MOST_ALL_HELD
+        if not self.is_small:
+            shares = self._shares(fits, self.tried).mean(axis=1)
+            kept = np.sort(np.argsort(-shares, kind="stable")[:_MOST_TERMS])
+            kept = kept[shares[kept] > 0]
+            if terms[kept[0]].view:  # only a term that learned no view can leave out every anchor
+                errors = [self._error(f) for f, t in zip(fits, terms, strict=True) if not t.view]
+                kept = np.append(np.argmin(errors), kept[shares[kept].argmax()])
+            terms, most = [terms[at] for at in kept], int(_MOST_ANCHORS / np.sqrt(len(kept)))
+            fits = [
+                self._fit(term, self.held, most, fits[at].ridge, judges_all=at == kept[0])
+                for term, at in zip(terms, kept, strict=True)
+            ]
+        shares, calibration = self._weigh(fits, self.held)
+        kept_terms, parts = [], []
+        for term, fit, factors in zip(terms, fits, shares * calibration.slopes[0], strict=True):
+            if factors.any():
+                whole = fit.whole or self._whole(term, most, fit.ridge)
+                factors = (fit.scale * factors).astype(whole.anchors.dtype)
+                coefficients = whole.coefficients * factors
+                kept_terms.append(replace(whole, coefficients=coefficients).accurate())
+                parts.append(term.name)
+        fitted = EstimateMap(kept_terms, calibration.intercepts, self.task.link, None, _SHARPNESS)
+        if calibration.slopes[1:].any():
+            slopes, intercepts = self.problem.shared(within_classes).discriminant(_SHRINKAGE)
+            fitted.slopes = slopes * calibration.slopes[1]
+            fitted.intercepts = fitted.intercepts + intercepts * calibration.slopes[1]
+            parts.append("a linear discriminant")
+        # The first term alone can leave out the anchors that were not held.
+        rows = np.union1d(fits[0].rows, self.held)
+        left_out = np.tile(fitted.intercepts, (len(rows), 1))
+        left_out[np.searchsorted(rows, fits[0].rows)] += fits[0].guesses * calibration.slopes[0]
+        if fitted.slopes is not None:
+            left_out += self.problem.X[rows] @ fitted.slopes
+        left_out[np.searchsorted(rows, self.held)] = self._blind_logits(fits, self.held)
+        return Estimate(fitted, rows, linked(self.task.link, left_out), parts)
+
+    def _error(self, fit: _Fit) -> float:
+        guesses = fit.guesses + self.task.mean(self.task.capped_weights)
+        return -self.task.judge(guesses, fit.rows).merit
+
+    def _trial(self, term: Term) -> _Fit:
+        if term.name not in self._trials:
+            most = MOST_ALL_HELD if self.is_small else _TRIAL_ROWS
+            self._trials[term.name] = self._fit(term, self.tried, most, None)
+        return self._trials[term.name]
+
+    def _ridge(
+        self, term: Term, view: Map | None, rows: Array, n_held: int, is_open: bool
+    ) -> KernelRidge:
+        X = self.problem.X[rows]
+        ramps = Ramps.over_quantiles(X, _RAMPS_EACH, _RAMPS_IN_ALL) if term.has_ramps else None
+        projection = view.components.T.copy() if isinstance(view, LinearMap) else None
+        unfitted = unfitted_term(X, term.kernel, ramps, projection)
+        return KernelRidge(unfitted, self.task, rows, n_held, is_open)
+
+    def _fit(
+        self, term: Term, judged: Array, most: int, ridge: float | None, judges_all: bool = False
+    ) -> _Fit:
+        """Guesses for the judged rows, from up to `most` anchors. The first split sets a ridge."""
+        sides: list[tuple[Split, Map | None]] = [(s, None) for s in self.task.pooled(self.splits)]
+        if term.view:
+            sides = list(zip(term.view.splits, term.view.blind, strict=True))
+        parts, fits = [], list[RidgeFit]()
+        for (fitted, held, is_open), view in sides:
+            if not len(held := np.intersect1d(held, judged)):
+                continue
+            anchors = np.append(self.task.sample(fitted, most - len(held) * is_open), held)
+            parts.append(anchors if judges_all and is_open and len(sides) == 1 else held)
+            system = self._ridge(term, view, anchors, len(parts[-1]), is_open)
+            fits.append(self._tuned(system) if ridge is None else system.solve(ridge))
+            ridge = fits[-1].ridge
+        order = np.argsort(listed := np.concatenate(parts))
+        guesses = np.vstack([fit.guesses for fit in fits])[order]
+        whole = fits[0].term if len(sides) == 1 and self.splits[0].open else None
+        rows, weights = listed[order], self.task.capped_weights
+        truth = self.task.matrix(rows) - self.task.mean(weights)
+        scale = stretch(self.task.link, guesses, truth, weights[rows])
+        return _Fit(rows, scale * guesses, fits[0].ridge, scale, whole)
+
+    def _tuned(self, system: KernelRidge) -> RidgeFit:
+        """From the first term's ridge, and no further if it is far behind another term."""
+        if not (earlier := list(self._trials.values())):
+            return system.best(self.problem.shared(rough_ridge))
+        rival = min(map(self._error, earlier)) * system.weights[system.held].sum()
+        return system.best(max(earlier[0].ridge, _LEAST_START), _FAR_BEHIND * rival)
+
+    def _whole(self, term: Term, most: int, ridge: float) -> KernelSum:
+        rows = self.task.sample(np.arange(len(self.task)), most)
+        view = term.view.final if term.view else None
+        return self._ridge(term, view, rows, 0, True).solve(ridge).term
+
+    @staticmethod
+    def _guesses(fits: list[_Fit], rows: Array) -> Array:
+        return np.array([fit.guesses[np.searchsorted(fit.rows, rows)] for fit in fits])
+
+    def _shares(self, fits: list[_Fit], rows: Array) -> Array:
+        """Each fit's share of each output. Classes share alike."""
+        guesses = self._guesses(fits, rows)
+        weights = self.task.capped_weights
+        t = self.task.n_outputs
+        truth = self.task.matrix(rows) - self.task.mean(weights)
+        blocks = [slice(None)] if self.task.n_classes else [slice(j, j + 1) for j in range(t)]
+        shares = np.empty((t, len(fits)))
+        for block in blocks:
+            shares[block] = blend_shares(guesses[..., block], truth[:, block], weights[rows])
+        return shares.T
+
+    def _scores(self, fits: list[_Fit], shares: Array, rows: Array) -> Array:
+        """What is calibrated: the blended guesses, and any discriminant's scores."""
+        blended = np.einsum("mnt,mt->nt", self._guesses(fits, rows), shares)
+        if isinstance(self.task, Classes) and not self.problem.is_sparse:
+            return np.array([blended, self._discriminant[np.searchsorted(self.held, rows)]])
+        return blended[None]
+
+    def _weigh(self, fits: list[_Fit], rows: Array) -> tuple[Array, Calibration]:
+        """The shares and the calibration that suit these rows."""
+        task, shares = self.task, self._shares(fits, rows)
+        weights, prior = task.capped_weights[rows], task.mean(task.capped_weights)
+        if task.link == "identity":
+            return shares, Calibration(np.ones((1, task.n_outputs)), prior)
+        scores = self._scores(fits, shares, rows)
+        return shares, calibrate(scores, task.matrix(rows), weights, prior, task.link)
+
+    def _blind_logits(self, fits: list[_Fit], rows: Array) -> Array:
+        """Each half's, as the other half weighs the fits. Its own luck would flatter it."""
+        logits = np.empty((len(rows), self.task.n_outputs))
+        halves = np.unique(self.task.group_codes[rows], return_inverse=True)[1] % 2
+        for half in np.unique(halves):
+            own = halves == half
+            shares, calibration = self._weigh(fits, rows if own.all() else rows[~own])
+            logits[own] = calibration.logits(self._scores(fits, shares, rows[own]))
+        return logits
+
+    @cached_property
+    def _discriminant(self) -> Array:
+        """The held rows' scores (n, t), each by a fit to the other folds."""
+        scores = np.empty((len(self.held), self.task.n_outputs))
+        for split in self.splits:
+            A, b = self.problem.side(split).shared(within_classes).discriminant(_SHRINKAGE)
+            scores[np.searchsorted(self.held, split.held)] = self.problem.X[split.held] @ A + b
+        return scores - scores.mean(axis=1, keepdims=True)

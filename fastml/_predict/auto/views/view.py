@@ -1,0 +1,138 @@
+"""A kind of view, and its fits to one side of each split."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from fastml._model.maps.chained import IdentityMap
+from fastml._model.maps.linear import LinearMap
+from fastml._model.maps.map import Map
+from fastml._model.maps.sparse import FoldedMap
+from fastml._numerics.axes import leading_axes
+from fastml._tasks.pairs import PairTask
+from fastml._tasks.splits import MOST_HELD, Split
+from fastml._tasks.targets import Targets
+from fastml._tasks.task import Task
+from fastml._typing import Rows
+
+T = TypeVar("T")
+# Each variant by its name. One is only made when it is wanted.
+Variants: TypeAlias = dict[str, Callable[[], Map]]
+
+PLAIN = "plain"
+MOST_ALL_HELD = 1500  # up to here, every row is held out in turn
+_MOST_GROUPS_ALL_HELD = 200  # up to here, some rows of every group are held out
+_FOLDED_CELLS, _FEWEST_FOLDED, _MOST_FOLDED = 2**23, 512, 4096
+
+
+@dataclass
+class Problem:
+    """Encoded rows, and what is known of them."""
+
+    X: Rows
+    task: Any
+    seed: int
+    whole: "Problem | None" = None  # of which it is one side
+    _shared: dict[Any, Any] = field(default_factory=dict)
+
+    def shared(self, measure: Callable[["Problem"], T]) -> T:
+        """What a function finds of it, found once for all who ask."""
+        if measure not in self._shared:
+            self._shared[measure] = measure(self)
+        return self._shared[measure]
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the rows are CSR."""
+        return sparse.issparse(self.X)
+
+    def splits(self, n_folds: int = 4) -> list[Split]:
+        """For targets, any number of folds holds out the same rows."""
+        if n_folds not in self._shared:
+            self._shared[n_folds] = self._deal(n_folds)
+        return self._shared[n_folds]
+
+    def _deal(self, n_folds: int) -> list[Split]:
+        task: Task = self.task
+        if not isinstance(task, Targets):
+            return task.splits(self.seed)
+        if len(task) <= MOST_ALL_HELD:
+            return task.splits(self.seed, n_folds, enough=len(task))
+        if len(np.unique(task.group_codes)) > _MOST_GROUPS_ALL_HELD:
+            return task.splits(self.seed, enough=0)
+        splits = task.splits(self.seed, enough=len(task))
+        return [split._replace(held=split.held[: MOST_HELD // len(splits)]) for split in splits]
+
+    def side(self, split: Split) -> "Problem":
+        """What a fit may see."""
+        rows, task = self.task.subset(split.fitted)
+        shared = self._shared.setdefault(split.fitted.tobytes(), {})
+        return Problem(self.X[rows], task, self.seed, self, shared)
+
+
+@dataclass(eq=False)
+class View:
+    """For each split a map that did not see its held rows, and a way to the map of all rows."""
+
+    name: str
+    splits: list[Split]
+    blind: list[Map]
+    fit_all: Callable[[], Map]
+    suits_kernel: bool = False
+
+    @cached_property
+    def final(self) -> Map:
+        """The map to keep."""
+        return self.fit_all().storable()
+
+
+class Candidate(NamedTuple):
+    """A way to learn views."""
+
+    learn: Callable[[Problem], Variants]
+    suits: Callable[[Problem], bool]
+    # Whether its views are linear maps for a kernel. It then learns on halves, and averages them.
+    projects: bool = False
+    # For a problem on which it is slow, a quick form of it that tells whether to go on.
+    sketch: Callable[[Problem], "Candidate | None"] = lambda problem: None
+
+    def views(self, problem: Problem) -> Iterator[View]:
+        """The variants that every split gives."""
+        splits = problem.splits(2 if self.projects else 4)
+        sides = [self.learn(problem.side(split)) for split in splits]
+        for name in [name for name in sides[0] if all(name in side for side in sides)]:
+            blind = [side[name]() for side in sides]
+
+            def fit_all(name: str = name, blind: list[Map] = blind) -> Map:
+                if isinstance(problem.task, Targets) and len(blind) == 1:
+                    return blind[0]  # it lacks few rows, and the vote is fitted under it
+                return _averaged(blind) if self.projects else self.learn(problem)[name]()
+
+            yield View(name, splits, blind, fit_all, self.projects)
+
+
+def _averaged(maps: list[Any]) -> LinearMap:
+    """The map whose squared distances are the sums of these maps', each taken to one size."""
+    stacked = np.vstack([each.components / np.linalg.norm(each.components) for each in maps])
+    axes, squares = leading_axes(stacked, len(stacked))
+    return LinearMap((axes * np.sqrt(squares)).T)
+
+
+def plain_view(problem: Problem) -> View:
+    """No learning. Of sparse rows, the commonest columns keep outputs of their own."""
+    n, d = problem.X.shape
+    plain: Map = IdentityMap(d)
+    if problem.is_sparse:
+        if isinstance(problem.task, PairTask):  # rows that are only searched must not narrow it
+            n = len(np.unique(problem.task.pairs.indices))
+        width = int(np.clip(_FOLDED_CELLS // n, _FEWEST_FOLDED, _MOST_FOLDED))
+        counts, rng = np.bincount(problem.X.indices, minlength=d), np.random.default_rng(0)
+        ranks, own = np.argsort(np.argsort(-counts, kind="stable")), width // 4
+        outputs = np.where(ranks < width, ranks, own + rng.permutation(d) % (width - own))
+        plain = FoldedMap(outputs.astype(np.int64), rng.choice([-1.0, 1.0], d))
+    splits = problem.task.pooled(problem.splits())
+    return View(PLAIN, splits, [plain] * len(splits), lambda: plain)

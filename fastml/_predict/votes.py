@@ -1,0 +1,182 @@
+"""The predictors: from a query's neighbours, and any estimate of its target, to a prediction."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fastml._model.stored import Stored, expect
+from fastml._numerics.checks import is_number
+from fastml._numerics.parameters import BOOLEAN, one_of
+from fastml._tasks.voting import Neighbors, tally, vote
+from fastml._typing import Array
+
+WEIGHTINGS = ("linear", "uniform", "distance")
+NEAREST_FEW = 3
+TRUST_IN_MODEL = 10  # as many copies of a query as this outweigh every other row
+
+
+class Vote(Stored):
+    """Gives class shares, or values (n, t)."""
+
+    distinct = False  # whether copies of a row are one voter
+    smoothing = 0.0  # the probability that is spread evenly over the classes
+    estimate_share = 0.0
+
+    @property
+    def needs_neighbors(self) -> bool:
+        """Whether the fitted rows have any say but through the estimate."""
+        return True
+
+    def depth(self, k: int) -> int:
+        """The neighbours that a vote of k reads."""
+        return k
+
+    def recoded(self, codes: Array) -> Self:
+        """The same vote, with class c now called codes[c]."""
+        return self
+
+    def __call__(
+        self, near: Neighbors, estimates: Array | None, k: int, n_fitted: int, n_classes: int | None
+    ) -> Array:
+        """Predict. Rows from `n_fitted` on were added after the fit."""
+        raise NotImplementedError
+
+    def estimated(self, estimates: Array, n_classes: int | None) -> Array:
+        """Predict with no neighbours, unless it `needs_neighbors`."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class FixedVote(Vote, tag="fixed vote", fields=("weighting",)):
+    """The k nearest rows, under a weighting that is not fitted."""
+
+    weighting: str
+
+    def depth(self, k: int) -> int:
+        return k + 1
+
+    def __call__(
+        self, near: Neighbors, estimates: Array | None, k: int, n_fitted: int, n_classes: int | None
+    ) -> Array:
+        return vote(near, k, self.weighting, n_classes)
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless the weighting is known."""
+        one_of(*WEIGHTINGS).check("weighting", self.weighting)
+
+
+@dataclass(eq=False)
+class SoftVote(
+    Vote,
+    tag="soft vote",
+    fields=(
+        *("sharpness", "prior", "prior_weight", "estimate_share", "copy_radius", "copy_weight"),
+        *("doubt", "classes", "units", "bounds", "distinct", "copy_falloff"),
+    ),
+):
+    """A neighbour's vote is its weight times exp(-sharpness * (distance - least distance)).
+
+    The `prior` has a vote too. Of what the fitted rows say, a share comes from the metric's
+    estimate. Rows that were added later keep their whole votes.
+    """
+
+    sharpness: float
+    prior: Array  # the classes' shares, or the mean values
+    prior_weight: float
+    estimate_share: float = 0.0
+    copy_radius: float = 0.0  # rows this near are copies or twins of the query; 0 if none matter
+    copy_weight: float = 1.0  # the weight of one copy
+    smoothing: float = 1e-6
+    classes: Array | None = None  # the codes of the fitted classes, among those added since
+    # For amounts, each (2, t): the estimate's shift and scale, and the range that it may not leave.
+    units: Array | None = None
+    bounds: Array | None = None
+    distinct: bool = True
+    copy_falloff: float = 0.0  # above 0, a twin fades about the radius, and does not end there
+
+    @property
+    def needs_neighbors(self) -> bool:
+        return self.estimate_share < 1 or self.copy_radius > 0
+
+    def recoded(self, codes: Array) -> Self:
+        return replace(self, classes=codes[self.classes])
+
+    def estimated(self, estimates: Array, n_classes: int | None) -> Array:
+        if self.units is not None:
+            estimates = self.units[0] + self.units[1] * estimates
+        if self.bounds is not None:
+            estimates = estimates.clip(*self.bounds)
+        return self.widened(estimates, n_classes)
+
+    def __call__(
+        self, near: Neighbors, estimates: Array | None, k: int, n_fitted: int, n_classes: int | None
+    ) -> Array:
+        votes = near.weights * np.exp(self.sharpness * (near.distances[:, :1] - near.distances))
+        fitted_votes = np.where(near.rows < n_fitted, votes, 0)
+        fitted_weight = self.prior_weight + fitted_votes.sum(axis=1, keepdims=True)
+        totals = tally(fitted_votes, near.targets, n_classes)
+        totals += self.prior_weight * self.widened(self.prior[None], n_classes)
+        if self.estimate_share and estimates is not None:
+            estimated = self.estimated(estimates, n_classes)
+            totals += self.estimate_share * (fitted_weight * estimated - totals)
+        totals += tally(votes - fitted_votes, near.targets, n_classes)
+        results = totals / (self.prior_weight + votes.sum(axis=1, keepdims=True))
+        if self.classes is not None and n_classes != len(self.classes):
+            results = self._with_new_classes(results, near)
+        if self.copy_radius:
+            trust = self.copy_radius, self.copy_weight, self.copy_falloff
+            results = towards_copies(results, near, *trust, n_classes)
+        return results
+
+    def widened(self, shares: Array, n_classes: int | None) -> Array:
+        """The fitted classes' shares, with zeros for the classes that were added since."""
+        if self.classes is None or n_classes == len(self.classes):
+            return shares
+        widened = np.zeros((len(shares), n_classes or 1))
+        widened[:, self.classes] = shares
+        return widened
+
+    def _with_new_classes(self, results: Array, near: Neighbors) -> Array:
+        """The sharpness was set for other classes, so a new one may win among the nearest few."""
+        sharp = vote(near, NEAREST_FEW, "linear", results.shape[1])
+        sharp[:, self.classes] = 0
+        return sharp + (1 - sharp.sum(axis=1, keepdims=True)).clip(0) * results
+
+    def check(self, n_inputs: int) -> None:
+        """Raise ValueError unless a fit could have left this, for `n_inputs` classes or values."""
+        if self.classes is not None:
+            expect("vote's classes", self.classes, None, indices_below=n_inputs)
+        expect("prior", self.prior, n_inputs if self.classes is None else len(self.classes))
+        for ranges in (self.units, self.bounds):
+            if ranges is not None:
+                expect("vote's ranges", ranges, 2, n_inputs)
+        BOOLEAN.check("distinct", self.distinct)
+        positive = self.sharpness, self.prior_weight, self.copy_weight, self.smoothing
+        others = self.estimate_share, self.copy_radius, self.copy_falloff
+        if not (
+            all(map(is_number, (*positive, *others)))
+            and min(*positive, 1 - self.smoothing) > 0
+            and 0 <= self.estimate_share <= 1
+            and 0 <= self.copy_falloff <= 100
+        ):
+            raise ValueError("its vote has a setting out of range")
+
+
+def towards_copies(
+    results: Array,
+    near: Neighbors,
+    radius: float,
+    weight: float,
+    falloff: float,
+    n_classes: int | None,
+) -> Array:
+    """Many copies of the query itself, or its twins, say more about it than any model."""
+    copies = np.where(near.distances <= radius, near.weights, 0)
+    if falloff:
+        reach = np.minimum(near.distances, 10 * radius) / radius
+        copies = near.weights * np.exp(falloff * (1 - reach**2))
+    total = copies.sum(axis=1, keepdims=True)
+    extra = np.maximum(total / weight - 1, 0)
+    means = tally(copies, near.targets, n_classes) / np.where(total > 0, total, 1)
+    return results + extra / (extra + TRUST_IN_MODEL) * (means - results)

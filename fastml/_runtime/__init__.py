@@ -1,1 +1,0 @@
-"""The process: threads, memory, workers and warnings."""

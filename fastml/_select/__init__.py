@@ -1,1 +1,0 @@
-"""Every choice that is made on held-out rows: the splits, the paired test and the selector."""

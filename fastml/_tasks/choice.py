@@ -1,0 +1,87 @@
+"""The selector."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from fastml._tasks.scores import Scores, is_clear_gain
+
+Candidate = TypeVar("Candidate")
+
+_OUTER_FOLDS = 5
+_CERTAIN = 0.995  # the leader of several is partly lucky
+
+
+@dataclass
+class Choice(Generic[Candidate]):
+    """The candidates that were tried, their scores, and the position of the winner."""
+
+    tried: list[Candidate]
+    scores: list[Scores]
+    position: int
+
+    @property
+    def winner(self) -> Candidate:
+        """The chosen candidate."""
+        return self.tried[self.position]
+
+    def nested_value(self) -> float:
+        """The measure to expect: each held-out row counts under the others' choice.
+
+        The winner's own value would flatter it, since those same rows picked it.
+        """
+        first = self.scores[0]
+        folds = np.unique(first.groups, return_inverse=True)[1] % _OUTER_FOLDS
+        measured = self.scores[self.position].measured.copy()
+        for fold in range(folds.max() + 1) if folds.any() else []:
+            others = _first_unbeaten([scores.subset(folds != fold) for scores in self.scores])
+            measured[folds == fold] = self.scores[others].measured[folds == fold]
+        return first._replace(measured=measured).value
+
+
+def select(
+    candidates: Iterable[Candidate],
+    score: Callable[[Candidate], Scores],
+    patience: int | None = None,
+    least_gain: float = 0.0,
+    *,
+    equally_safe: bool = False,
+    confidence: float | None = None,
+) -> Choice[Candidate]:
+    """Take the first candidate that the best does not clearly beat: the one-standard-error rule.
+
+    So list the safest first. None can win that, by the user's measure, is clearly worse than the
+    first or certainly worse than another. With `patience`, the rest are a path, which ends once so
+    many in a row bring no more than `least_gain`. If the rest are `equally_safe`, the best of them
+    wins once the first is beaten. With a `confidence`, a winner must lead the first by that too.
+    """
+    tried, scores = [], []
+    for candidate in candidates:
+        tried.append(candidate)
+        scores.append(score(candidate))
+        # A path may start below the first candidate, so progress is against its own steps.
+        path = [each.merit - least_gain * step for step, each in enumerate(scores[1:])]
+        if patience and path and len(path) - np.argmax(path) > patience:
+            break
+    first, position = scores[0], _first_unbeaten(scores)
+    best = int(np.argmax([each.merit for each in scores]))
+    if equally_safe and position and scores[best].value >= first.value:
+        position = best
+    if confidence and not scores[position].beats(first, confidence):
+        position = 0
+    return Choice(tried, scores, position)
+
+
+def _first_unbeaten(scores: Sequence[Scores]) -> int:
+    first, leader = scores[0], max(scores, key=lambda each: each.value)
+    paired = first.weights, first.groups
+    eligible = [
+        position
+        for position, each in enumerate(scores)
+        if not is_clear_gain(first.measured - each.measured, *paired)
+        and not is_clear_gain(leader.measured - each.measured, *paired, _CERTAIN)
+    ]
+    best = scores[max(eligible, key=lambda position: scores[position].merit)]
+    return next(position for position in eligible if not best.beats(scores[position]))

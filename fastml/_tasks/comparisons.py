@@ -1,0 +1,73 @@
+"""Triplets or quadruplets of rows. A metric should put each first pair nearer than the second."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastml._core.memory import pieces
+from fastml._numerics.search.distances import paired
+from fastml._numerics.search.index import without
+from fastml._tasks.scores import Scores
+from fastml._tasks.splits import MOST_HELD, Split, held_rows
+from fastml._tasks.task import Placement, Task
+from fastml._tasks.tuples import Tuples
+from fastml._typing import Array
+
+_DEPTH = 10
+
+
+@dataclass(eq=False)
+class Comparisons(Task):
+    """A comparison is held out if a row of its nearer pair is one that the fit never sees."""
+
+    target, measure = "comparisons", "accuracy"
+    tuples: Tuples
+    n_rows: int
+
+    def __len__(self) -> int:
+        return len(self.tuples)
+
+    def splits(self, seed: int, n_folds: int = 4, enough: int = 500) -> list[Split]:
+        rng, splits = np.random.default_rng(seed), []
+        # So many folds of rows that one of them touches about 1 / n_folds of the tuples.
+        folds = (rng.permutation(self.n_rows) % (n_folds * self.tuples.size))[self.tuples.indices]
+        for fold in range(n_folds):
+            touched = folds == fold
+            fitted, held = np.flatnonzero(~touched.any(axis=1)), touched[:, :2].any(axis=1)
+            if len(fitted) and held.any():
+                splits.append(Split(fitted, rng.permutation(np.flatnonzero(held))[:MOST_HELD]))
+            if sum(len(split.held) for split in splits) >= enough:
+                break
+        return splits
+
+    def score(self, placements: Sequence[Placement]) -> Scores:
+        """By the comparisons that come out right. A search that finds the near row has merit too.
+
+        Comparisons with random far rows are so easy that a ruined metric still gets them right.
+        """
+        held = [(each, self.tuples.indices[each.split.held]) for each in placements]
+        right = np.concatenate([_are_right(each.points, rows) for each, rows in held])
+        found = np.concatenate([_search_gains(each, rows) for each, rows in held])
+        items = held_rows([each.split for each in placements])
+        return Scores(
+            right + found, right, self.tuples.weights[items], self.tuples.indices[items, 0]
+        )
+
+
+def _are_right(points: Array, rows: Array) -> Array:
+    near, far = rows[:, :2], rows[:, [0, 2] if rows.shape[1] == 3 else [2, 3]]
+    return (1 + np.sign(squared_lengths(points, far) - squared_lengths(points, near))) / 2
+
+
+def _search_gains(placement: Placement, rows: Array) -> Array:
+    """The discounted gain of each second row among the first one's nearest."""
+    points, depth = placement.points, min(_DEPTH + 1, len(placement.points))
+    found = without(rows[:, 0], *placement.indexer(points).query(points[rows[:, 0]], depth))[1]
+    return (found == rows[:, 1:2]) @ (1 / np.log2(np.arange(2, depth + 1)))
+
+
+def squared_lengths(points: Array, ends: Array) -> Array:
+    """The squared distances between some pairs (m, 2) of the points."""
+    parts = (ends[piece].T for piece in pieces(len(ends), points.shape[1]))
+    return np.concatenate([paired(points[a], points[b], "sqeuclidean") for a, b in parts])

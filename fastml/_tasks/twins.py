@@ -1,0 +1,177 @@
+"""Rows that are not independent of others: jittered, interpolated, or from one subject.
+
+A held-out row with such a twin in the fit is not new, and it rewards a model that memorizes.
+Each kind is first sought among a few rows, so a table that has none pays little.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from fastml._core.memory import pieces
+from fastml._numerics.scaling import dense
+from fastml._numerics.search.index import index_of, without
+from fastml._tasks.pair_folds import linked_groups
+from fastml._tasks.scores import is_clear_gain
+from fastml._tasks.targets import Targets, group_means
+from fastml._tasks.voting import Neighbors
+from fastml._typing import Array, Rows
+
+_DEPTH, _DEEPEST, _TRIAL_ROWS = 64, 256, 128
+_JITTER = 1e-3  # of the distance to the next row that is no copy
+_RARELY_SO_NEAR = 0.08  # rows expected within a twin's distance, for each that is there
+_COMMON = 0.25  # of the rows
+_VOTERS, _MOST_JOINS, _MARGIN = 5, 6, 1.3
+_FLATTERY = 2.5  # the error of a vote without twins, over that with them
+_LINE_COLUMNS, _OFF_LINE, _MOST_ROUNDS = 32, 1e-8, 4
+
+
+class Neighborhoods:
+    """Shuffled rows' nearest others."""
+
+    def __init__(self, points: Rows) -> None:
+        self.points, self.n = points, points.shape[0]
+        self.search = index_of(points).query
+
+    @cached_property
+    def trial(self) -> tuple[Array, Array]:
+        """Those of the first few rows."""
+        return self.of(np.arange(min(self.n, _TRIAL_ROWS)))
+
+    def of(self, rows: Array, depth: int = _DEPTH) -> tuple[Array, Array]:
+        """Distances and row numbers."""
+        return without(rows, *self.search(self.points[rows], min(depth + 1, self.n)))
+
+    def everywhere(self) -> Iterator[tuple[Array, Array, Array]]:
+        """A few rows at a time, with their distances and neighbours."""
+        for piece in pieces(self.n, 4 * _DEPTH):
+            rows = np.arange(piece.start, piece.stop)
+            yield rows, *self.of(rows)
+
+
+def _linked(links: list[tuple[Array, Array]], n: int) -> Array:
+    return linked_groups(np.vstack([np.column_stack(ends) for ends in links]), n)
+
+
+def jittered_originals(near: Neighborhoods, strata: Array) -> Array | None:
+    """For each row, the first of its class that differs by a mere jitter; None if that is rare."""
+
+    def are_copies(distances: Array) -> Array:
+        ends_here = distances[:, :-1] < _JITTER * distances[:, 1:]
+        return np.logical_or.accumulate(ends_here[:, ::-1], axis=1)[:, ::-1]
+
+    if are_copies(near.trial[0])[:, :1].sum() < _COMMON * len(near.trial[0]):
+        return None
+    links = []
+    for rows, distances, found in near.everywhere():
+        at, rank = np.nonzero(are_copies(distances))
+        links.append((rows[at], found[at, rank]))
+    keys = _linked(links, near.n) * (strata.max() + 1) + strata
+    _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
+    return first[copies]
+
+
+def interpolated_originals(near: Neighborhoods, X: Rows, strata: Array) -> Array | None:
+    """For each row, itself or an end of the segment on which it lies, as after SMOTE.
+
+    X holds the rows as given, since any bend in their scaling would hide the segments.
+    """
+    if sparse.issparse(X):
+        used, counts = np.unique(X.indices, return_counts=True)
+        X = dense(X[:, used[np.argsort(-counts, kind="stable")[:_LINE_COLUMNS]]])
+    some = X[:_TRIAL_ROWS]
+    n_steps = np.count_nonzero(np.diff(np.sort(some, axis=0), axis=0) > 0, axis=0)
+    columns = np.argsort(-n_steps * ~np.isnan(some).any(axis=0), kind="stable")[:_LINE_COLUMNS]
+    cells = np.nan_to_num(X[:, columns].astype(np.float64))
+    cells /= np.abs(cells).max(axis=0).clip(1e-300)
+    cells /= cells.std(axis=0).clip(1e-12)
+    rows = np.arange(len(near.trial[1]))
+    is_made = _between(cells, rows, near.trial[1]) != rows
+    originals = np.arange(near.n)
+    for stratum in np.flatnonzero(np.bincount(strata[rows], is_made) > 2):
+        left = np.flatnonzero(strata == stratum)
+        for _ in range(_MOST_ROUNDS):  # each thins the crowd that hid a segment's far end
+            ends = np.concatenate(
+                [
+                    _between(cells, left[at], left[found])
+                    for at, _, found in Neighborhoods(near.points[left]).everywhere()
+                ]
+            )
+            originals[left], left = ends, left[ends == left]
+    for _ in range(near.n.bit_length()):  # an end may lie on a longer segment
+        originals = originals[originals]
+    return originals if (originals != np.arange(near.n)).any() else None
+
+
+def _between(cells: Array, rows: Array, found: Array) -> Array:
+    """For each row, a neighbour from which it lies on the way to another; or else itself."""
+    ends = rows.copy()
+    for piece in pieces(len(rows) * (found.shape[1] > 1), found.shape[1] ** 2):
+        steps = cells[found[piece]] - cells[rows[piece], None]
+        lengths = np.linalg.norm(steps, axis=2)
+        directions = steps / lengths.clip(1e-300)[:, :, None]
+        cosines = directions @ directions.transpose(0, 2, 1)
+        at = np.arange(len(steps))
+        first, second = np.divmod(cosines.reshape(len(at), -1).argmin(axis=1), found.shape[1])
+        is_made = cosines[at, first, second] < _OFF_LINE - 1
+        # Rows also line up along one or two columns, on a grid, or where all lie on one line.
+        is_made &= np.count_nonzero(steps[at, first], axis=1) > 2
+        share = lengths[at, first] / (lengths[at, first] + lengths[at, second]).clip(1e-300)
+        multiples = share[:, None] * np.arange(1, 13)
+        is_made &= np.abs(multiples - multiples.round()).min(axis=1) > 1e-5
+        is_made &= np.median(np.abs(cosines[at, first]), axis=1) < 1 - _OFF_LINE
+        # Always towards the same end of a segment, so that no two rows point to each other.
+        end = np.where(steps[at, first].sum(axis=1) > 0, first, second)
+        ends[piece] = np.where(is_made, found[piece][at, end], rows[piece])
+    return ends
+
+
+def twin_groups(near: Neighborhoods, task: Targets) -> Array | None:
+    """Groups in which tight clusters are whole; None unless they flatter held-out rows.
+
+    Among independent rows in m dimensions, the number within a distance r grows as r^m. A twin
+    is far nearer than that law, fitted to a row's farther neighbours, leads one to expect.
+    Rows that merely share their levels look like twins too, but they flatter far less.
+    """
+    rows = np.arange(min(near.n, _TRIAL_ROWS))
+    distances, found = near.of(rows, int(np.clip(near.n // 6, _DEPTH, _DEEPEST)))
+    depth = distances.shape[1]
+    if depth < 4 * _VOTERS or not distances[:, depth // 2 - 1].all():
+        return None
+    growth = np.median(np.log(distances[:, -1] / distances[:, depth // 2 - 1]))
+    expected = depth * (distances / distances[:, -1:]) ** (np.log(2) / max(growth, 1e-3))
+    is_rare = expected < _RARELY_SO_NEAR * np.arange(1, depth + 1)
+    is_rare &= task.group_codes[found] != task.group_codes[rows, None]
+    farthest = (distances * is_rare).max(axis=1)
+    if np.mean(farthest > 0) < 2 * _COMMON:
+        return None
+    radius = _MARGIN * float(np.quantile(farthest[farthest > 0], 0.9))
+    voters = Neighbors(distances, found, task.values[found], task.capped_weights[found])
+    others = voters.picked(np.argsort(distances < radius, axis=1, kind="stable"))
+    seen, unseen = (task.judge_vote(each, _VOTERS, "linear", rows) for each in (voters, others))
+    if not is_clear_gain(_FLATTERY * seen.merits - unseen.merits, seen.weights):
+        return None
+    clusters = _clusters(near.points, task.group_codes, radius)
+    # A cluster that is much of its class is no subject, but what there is to learn.
+    is_large = np.bincount(clusters)[clusters] > _COMMON * np.bincount(task.strata)[task.strata]
+    return clusters if is_large.mean() <= _COMMON else None
+
+
+def _clusters(points: Rows, groups: Array, radius: float) -> Array:
+    """Join each group to the nearest, while their centres are within the radius.
+
+    Centres have less noise than rows, so they tell subjects apart where rows would chain them.
+    The radius shrinks with that noise, but more slowly: a subject in two groups is the worse fault.
+    """
+    clusters = np.unique(groups, return_inverse=True)[1]
+    for _ in range(_MOST_JOINS):
+        centres = group_means(points, np.ones(len(clusters)), clusters)
+        distances, found = index_of(centres).among_themselves(1)
+        noise = 1 / np.bincount(clusters)
+        reach = radius * ((noise + noise[found[:, 0]]) / 2) ** 0.25
+        if not len(close := np.flatnonzero(distances[:, 0] < reach)):
+            break
+        clusters = _linked([(close, found[close, 0])], len(found))[clusters]
+    return clusters
