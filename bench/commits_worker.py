@@ -112,7 +112,7 @@ def inputs() -> dict[str, Input]:
         "histograms": (digits[:300], digit[:300], {}),
         "kernel": (np.exp(scaled @ scaled.T / 13), y, {}),
         "searches": searches(),
-        "records": (records(), matches, {}),
+        "records": (records(), None, {"pairs": matches}),
     }
 
 
