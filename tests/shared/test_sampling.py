@@ -103,14 +103,6 @@ def test_ncas_batches_come_near_its_optimum(monkeypatch):
     assert batches.objective_ - exact < (start - exact) / 2
 
 
-def test_sampled_terms_come_near_lmnns_optimum():
-    X, y = overlapping(3000)
-    exact, sampled = (
-        LMNN(max_queries=most, early_stopping=False).fit(X, y).objective_ for most in (None, 1000)
-    )
-    assert exact < sampled < 1.05 * exact
-
-
 @pytest.mark.parametrize("kind", [LMNN, SBFIML])
 def test_sparse_rows_copies_and_zero_weights_in_a_population(kind):
     X, y = overlapping(400)

@@ -8,11 +8,10 @@ import numpy as np
 
 from fastml._methods.linear.descent import LinearDescent, Prepare
 from fastml._methods.linear.problem import LinearProblem
-from fastml._methods.lmnn import subsample
 from fastml._methods.lmnn.given import minimize_given
 from fastml._methods.lmnn.impostors import LEAST_SLOTS
 from fastml._methods.lmnn.passes import LMNNSettings, run_passes
-from fastml._methods.lmnn.sampled import SampledFit
+from fastml._methods.lmnn.population import neighborhoods_among, population_objective
 from fastml._model.maps.linear import LinearMap
 from fastml._numerics.blocks import Blocks
 from fastml._numerics.optimize.solvers import Solution, Stopping
@@ -24,6 +23,7 @@ from fastml._numerics.optimize.triplets import (
 )
 from fastml._numerics.parameters import COUNT, FRACTION, NONE, one_of
 from fastml._numerics.population import Population
+from fastml._numerics.scaling import scale_columns
 from fastml._numerics.training import TrainingSet
 from fastml._tasks.labels import Labels
 from fastml._tasks.tuples import Triplets, on_named_rows
@@ -75,10 +75,8 @@ class LMNN(Weighted, LinearDescent):
         learning; then it is held back. True always chooses the iterations and the passes on
         held-out rows. If the plain metric does best, it is kept, and `n_iter_` is 0.
     max_queries : int, "auto" or None, default="auto"
-        The most rows whose terms a step uses; None is all, and "auto" is 45,000. With more
-        rows, a sample grows up to this size while that lowers the objective. Beyond 200,000
-        rows, "auto" keeps the fit of plain subsamples instead if that gives other rows clearly
-        better neighbours.
+        With more rows than this, which for "auto" is 45,000, fit a random sample of so many.
+        None fits them all.
     max_iter : int, default=1000
         The most iterations in a pass.
     tol : float, default=1e-4
@@ -210,7 +208,7 @@ class LMNN(Weighted, LinearDescent):
         return self._descend(lambda stopping: (problem.solve(minimize, stopping), 0.0))
 
     def _minimize(self, train: TrainingSet, problem: LinearProblem, stopping: Stopping) -> Solution:
-        solution, near = run_passes(train, problem, self._settings(), stopping)
+        solution, near, _ = run_passes(train, problem, self._settings(), stopping)
         self.targets_ = train.for_each_input_row(np.append(train.origin, -1)[near.targets], -1)
         self.target_weights_ = train.for_each_input_row(near.weights / train.copies[:, None], 0.0)
         return solution
@@ -218,18 +216,19 @@ class LMNN(Weighted, LinearDescent):
     def _minimize_by_sampling(
         self, sample: TrainingSet, population: Population, prepare: Prepare, stopping: Stopping
     ) -> tuple[Solution, float]:
-        settings = self._settings()
-        fit = SampledFit(population, settings, prepare, len(sample))
-        solution, rows = fit.run(stopping), population.evaluated_rows()
-        near = fit.neighborhoods(rows)
-        may_subsample = self.max_queries == "auto" and len(rows) < len(population)
-        if may_subsample and not self.penalty and solution.status == "converged":
-            L = solution.point
-            rival = subsample.fit_subsamples(population, settings, prepare, stopping)
-            if rival and subsample.has_better_neighbors(population, rows, rival.point, L):
-                scaled = subsample.scaled_like(population, rows, near.targets, rival.point, L)
-                solution = rival._replace(point=scaled)
-        solution.history[-1], error = fit.objective(solution.point, rows, near)
+        settings, problem = self._settings(), prepare(sample.X, sample.codes)
+        solution, _, picked_by = run_passes(sample, problem, settings, stopping)
+        space = partial(scale_columns, factors=problem.factors)
+        if picked_by is not None:
+            space = LinearMap(problem.components(picked_by)).transform
+        L, rows = problem.components(solution.point), population.evaluated_rows()
+        counts = settings.n_neighbors, settings.n_listed
+        near = neighborhoods_among(population, rows, space, counts, settings.weigh)
+        value, error = population_objective(
+            population, rows, near, L, settings.loss, settings.n_impostors
+        )
+        history = [each * len(population) / len(sample) for each in solution.history[:-1]]
+        solution = Solution(L, [*history, value], solution.status)
         self.targets_ = population.for_each_input_row(rows, near.targets, -1)
         by_copy = near.weights / population.copies[rows, None]
         self.target_weights_ = population.for_each_input_row(rows, by_copy, 0.0)

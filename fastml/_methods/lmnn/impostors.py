@@ -53,8 +53,7 @@ class ImpostorSearch:
     """Exact searches for the rows that violate a margin, or nearly do.
 
     About `budget` impostors are kept. A row with more than its share keeps a uniform sample,
-    each standing for several; the loss that a search reports still counts them all. Rows beyond
-    those of `classes` are only targets.
+    each standing for several; the loss that a search reports still counts them all.
     """
 
     def __init__(
@@ -76,9 +75,8 @@ class ImpostorSearch:
         A row needs no search if its `earlier` list is still complete within its margins.
         """
         lengths = pairwise.listed(Z, self.targets, active_threads())
-        m = len(self.demand)
-        weights, Z = self.weights[:m], Z[:m]
-        thresholds = (lengths[:m] + self.loss.margin) * (weights > 0)
+        m, weights = len(Z), self.weights
+        thresholds = (lengths + self.loss.margin) * (weights > 0)
         shares = LEAST_SLOTS + self.demand * (self.budget / self.demand.sum())
         offsets = np.append(0, np.cumsum(np.minimum(shares, self.others).astype(np.int64)))
         radii = reduce(np.maximum, thresholds.T)
@@ -110,9 +108,8 @@ class ImpostorSearch:
     def working_set(self, violations: Violations) -> TripletGraph:
         """The triplets that a search found."""
         n_kept = np.diff(violations.starts)
-        by_row = [violations.starts[:-1], n_kept, violations.counts / np.maximum(n_kept, 1)]
-        if n_added := len(self.targets) - len(n_kept):
-            by_row = [np.pad(each, (0, n_added)) for each in by_row]
+        stands_for = violations.counts / np.maximum(n_kept, 1)
+        by_row = violations.starts[:-1], n_kept, stands_for
         return TripletGraph(self.targets, self.weights, violations.kept, *by_row)
 
 
@@ -127,7 +124,7 @@ def balanced_scale(Z: Array, classes: ClassSearch, targets: Array, loss: Loss) -
     n = len(classes.codes)
     rows = np.arange(0, n, 1 + n // max(48, n // 128))
     every = 1 + n // 8192
-    others = RowIndex(np.ascontiguousarray(Z[:n:every]), codes=classes.codes[::every])
+    others = RowIndex(np.ascontiguousarray(Z[::every]), codes=classes.codes[::every])
     far = others.query_by_class(Z[rows], classes.codes[rows], 64, same_class=False)[0] ** 2
     gaps = (far[:, None, :] - lengths[rows, :, None])[targets[rows] >= 0]
     gaps = np.sort(gaps[(gaps > 0) & (gaps < np.inf)])

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from fastml._methods.linear.problem import LinearProblem, Penalty
 from fastml._methods.lmnn import outputs
 from fastml._methods.lmnn.impostors import ImpostorSearch, balanced_scale
+from fastml._methods.lmnn.population import Neighborhoods
 from fastml._methods.lmnn.rounds import Pass
 from fastml._methods.lmnn.whitening import Whitening
 from fastml._numerics.optimize.solvers import Solution, Stopping
@@ -17,14 +17,6 @@ from fastml._numerics.training import TrainingSet
 from fastml._typing import Array, Rows
 
 _LONG_DESCENT = 200  # iterations
-
-
-class Neighborhoods(NamedTuple):
-    """Each row's targets, their weights, and its nearest rows of other classes."""
-
-    targets: Array
-    weights: Array
-    impostors: Array
 
 
 @dataclass(frozen=True)
@@ -95,11 +87,12 @@ class Passes:
 
 def run_passes(
     train: TrainingSet, problem: LinearProblem, settings: LMNNSettings, stopping: Stopping
-) -> tuple[Solution, Neighborhoods]:
-    """The last pass's solution and targets."""
+) -> tuple[Solution, Neighborhoods, Array | None]:
+    """The last pass's solution and targets, and the map that picked them."""
     classes = ClassSearch.of(train)
     descent = Passes(problem, classes, settings)
     for number in range(settings.n_passes):
+        picked_by = descent.point if number else None
         Z = embed(problem.values, descent.point) if number else problem.X
         targets, impostors = classes.neighbors(Z, settings.n_neighbors, settings.n_listed)
         near = Neighborhoods(
@@ -108,4 +101,4 @@ def run_passes(
         solution = descent.run_pass(near, train.weights.sum(), stopping)
         if solution.status == "stopped":
             break
-    return solution, near
+    return solution, near, picked_by

@@ -69,13 +69,6 @@ def neighbors(
     return np.take_along_axis(classmates, others, 1), impostors
 
 
-def agreement(population: Population, queries: Queries, space: Space, k: int) -> Array:
-    """For each query, the share of ranks up to k at which its own class is the nearer."""
-    work = partial(_neighbors_in_block, queries, space, "sqeuclidean", (k + 1, k))
-    (to_classmates, _), (to_impostors, _) = population.rows.reduce(work, _nearer, population.codes)
-    return np.mean(to_classmates[:, 1:] < to_impostors, axis=1)  # the first is the query itself
-
-
 def hinge_sums(
     population: Population,
     queries: Queries,
