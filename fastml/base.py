@@ -96,12 +96,8 @@ class Learner(Estimator):
                     f"{self.n_features_in_}. Set warm_start=False to start afresh."
                 )
             supervision = read_supervision(y, sample_weight, rows.shape[0], self.learns_from, name)
-            self._adopt(self._learn(rows, supervision), rows)
+            self._adopt(self.learn_map(rows, supervision), rows)
         return self
-
-    def _learn(self, X: Rows, y: Any) -> Map:
-        """`learn_map`, with any choice of settings around it."""
-        return self.learn_map(X, y)
 
     def _adopt(self, fitted: Map, X: Rows) -> None:
         """Keep the map that was learned from X."""

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from fastml._methods.anchors.guard import GuardedAnchorLearner
-from fastml._methods.anchors.learner import WithDistributions
+from fastml._methods.anchors.learner import AnchorLearner, WithDistributions
+from fastml._methods.fitting.problem import Fit, Problem
+from fastml._methods.sbfiml import learn_in_two_stages
 from fastml._typing import Seed
 
 
-class Chi2LMNN(GuardedAnchorLearner, WithDistributions):
+class Chi2LMNN(AnchorLearner, WithDistributions):
     """Large-margin learning of a chi-squared distance (Kedem et al., 2012).
 
     This is `SBFIML`, with its parameters and attributes, but for the distance:
@@ -62,3 +63,6 @@ class Chi2LMNN(GuardedAnchorLearner, WithDistributions):
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())
+
+    def _solve(self, problem: Problem) -> Fit:
+        return learn_in_two_stages(self, problem)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.linear.closed_form import ClosedForm
-from fastml._model.maps.linear import LinearMap
 from fastml._numerics.scatter import discriminants, likeliest_shrinkage, scatter, whitening
 from fastml._numerics.survey import Survey
-from fastml._typing import Array, Rows
+from fastml._typing import Array
 
 
 def covariance_map(X: Array, shrinkage: float | None) -> tuple[Array, float]:
@@ -46,6 +46,7 @@ class Covariance(ClosedForm):
     """
 
     learns_from = ()
+    _has_guard = False
 
     def __init__(
         self,
@@ -61,10 +62,10 @@ class Covariance(ClosedForm):
         whitens_all = self.shrinkage == 0 and self.n_components is None  # which undoes any unit
         return not whitens_all and super()._should_scale(survey, y)
 
-    def learn_map(self, X: Rows, y: None) -> LinearMap:
-        if X.shape[0] < 2:
+    def _solve(self, problem: Problem) -> Fit:
+        if (n := problem.X.shape[0]) < 2:
             raise ValueError("A covariance needs two rows, but X has 1 sample.")
-        return self._solve(X, np.zeros(X.shape[0], np.int64))
+        return self._fit_axes(problem.X, np.zeros(n, np.int64))
 
     def _axes(self, values: Array, groups: Array, shrinkage: float | None) -> tuple[Array, float]:
         white, shrinkage = covariance_map(values, shrinkage)

@@ -1,4 +1,13 @@
-"""Feasibility-based LMNN."""
+"""Feasibility-based LMNN (Hosseini and Hammer, 2016).
+
+Numbers in brackets are the paper's equations. D_ij is the squared distance (x_i - x_j)' M
+(x_i - x_j), j is a target of row i, and l an impostor, with the slack xi = max(0, 1 + D_ij - D_il).
+
+LMNN minimizes (1 - mu) sum(D_ij) + mu sum(xi_ijl) [1]. A triplet needs no slack only if
+tr(Q M) < 0, for Q = a a' - b b', a = x_i - x_j and b = x_i - x_l [3]. That leaves M the more room,
+the greater r_ijl = -lambda_min(Q) / lambda_max(Q) is [4]. So FB-LMNN (section 5) weights both
+terms of each target by R_ij, the least r_ijl among the row's nearest impostors.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,11 +15,38 @@ from typing import Any
 import numpy as np
 
 from fastml._core.notices import warn
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.lmnn.estimator import LMNN
-from fastml._numerics.optimize.triplets import feasibility
+from fastml._methods.lmnn.passes import Passes
+from fastml._numerics.optimize.triplets import feasibility, weights_by_target
 from fastml._numerics.parameters import POSITIVE
 from fastml._tasks.labels import Labels
 from fastml._typing import Array, Rows, Seed
+
+
+def learn_fblmnn(fblmnn: "FBLMNN", problem: Problem) -> Fit:
+    """The paper's passes: find the neighbours, weigh the targets, and solve the convex problem."""
+    k = fblmnn.n_neighbors
+
+    def weigh(row_weights: Array, Z: Rows, targets: Array, impostors: Array) -> Array:
+        # R_ij: the least r_ijl [4] among the k nearest impostors, from the eigenvalues of Q [3].
+        R = feasibility(Z, targets, np.ascontiguousarray(impostors[:, :k]), fblmnn.max_weight)
+        weights = weights_by_target(row_weights, targets)
+        if not R.any():
+            warn("Every target was judged infeasible, so this pass weights them all alike.")
+            return weights
+        return weights * R / R[targets >= 0].mean()
+
+    passes = Passes(fblmnn, problem)  # M = L' L, which starts as the plain metric
+    for _ in range(fblmnn.n_passes):
+        Z = passes.points()  # the rows under the M so far
+        # N_i and I_i: the nearest rows of the same class, and of the others.
+        targets, impostors = passes.classes.neighbors(Z, k, max(k, fblmnn.n_impostors or 0))
+        weights = weigh(passes.train.weights, Z, targets, impostors)
+        # Problem [1], with the weights R_ij.
+        if passes.minimize(targets, weights, impostors).status == "stopped":
+            break
+    return passes.to_fit(weigh)
 
 
 class FBLMNN(LMNN):
@@ -68,14 +104,5 @@ class FBLMNN(LMNN):
     ) -> None:
         self._store_parameters(locals())
 
-    def _count_listed(self) -> int:
-        return max(self.n_impostors or 0, self.n_neighbors)
-
-    def _target_weights(self, weights: Array, Z: Rows, targets: Array, impostors: Array) -> Array:
-        nearest = np.ascontiguousarray(impostors[:, : self.n_neighbors])
-        ratios = feasibility(Z, targets, nearest, self.max_weight)
-        weights = super()._target_weights(weights, Z, targets, impostors)
-        if not ratios.any():
-            warn("Every target was judged infeasible, so this pass weights them all alike.")
-            return weights
-        return weights * ratios / ratios[targets >= 0].mean()
+    def _solve(self, problem: Problem) -> Fit:
+        return learn_fblmnn(self, problem)

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage
 
-from fastml._methods.fitting.guard import Guarded
+from fastml._methods.fitting.method import Method
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.fitting.trials import Path, Trials
 from fastml._methods.local_span import fit_span, require_local_memory
 from fastml._model.maps.local import GenerativeMap
 from fastml._numerics.parameters import AUTO, NON_NEGATIVE, number
-from fastml._tasks.labels import Labels, training_set
-from fastml._typing import Array, Rows
+from fastml._tasks.labels import training_set
+from fastml._typing import Array
 
 
-class GLML(Guarded):
+class GLML(Method):
     """Generative local metric learning (Noh, Zhang and Lee, 2010).
 
     A Gaussian is fitted to each class. At a query, their Hessians give the matrix B of the
@@ -67,20 +68,23 @@ class GLML(Guarded):
     ) -> None:
         self._store_parameters(locals())
 
-    def _is_guarded(self) -> bool:
+    def _is_guarded(self, problem: Problem) -> bool:
         return self.ridge == "auto"
 
-    def _remedies(self, trials: Trials) -> Iterator[Path]:
+    def _fallbacks(self, trials: Trials) -> Iterator[Path]:
         yield [{"ridge": 30.0}]
 
-    def _plain_changes(self) -> dict[str, Any]:
+    def _plain_settings(self) -> dict[str, Any]:
         return {"ridge": 1e9}
 
     def _freedom(self, fitted: Any) -> float:
         return fitted.precisions.size / 2
 
-    def learn_map(self, X: Rows, y: Labels) -> GenerativeMap:
-        train = training_set(X, y)
+    def _solve_plain(self, problem: Problem, plain: Any) -> Fit:
+        return self._run(problem)  # a local map, like any other of this learner's
+
+    def _solve(self, problem: Problem) -> Fit:
+        train = training_set(problem.X, problem.y)
         codes, advice = np.unique(train.codes), "Reduce the features first, with PCA for example."
         require_local_memory("GLML", train.X, n_matrices=3 * len(codes) + 10, advice=advice)
         span = fit_span(train.X, self.standardize)
@@ -96,7 +100,7 @@ class GLML(Guarded):
             precisions.append(np.linalg.inv((1 - shrinkage) * scatter + shrinkage * sphere))
         log_scales = np.linalg.slogdet(precisions)[1] / 2
         ridge = 1.0 if self.ridge == "auto" else float(self.ridge)
-        return GenerativeMap(span, np.array(means), np.array(precisions), log_scales, ridge)
+        return Fit(GenerativeMap(span, np.array(means), np.array(precisions), log_scales, ridge))
 
     def _shrinkage(self, rows: Array) -> float:
         if not isinstance(self.shrinkage, str):

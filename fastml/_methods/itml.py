@@ -4,15 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.linear.frame import Frame
-from fastml._methods.linear.from_tuples import Descent, FromTuples
+from fastml._methods.linear.from_tuples import Descent, FromTuples, start_in
 from fastml._numerics.optimize.edges import EdgeLoss, Edges, near_identity, whitened_lbfgs
 from fastml._numerics.optimize.solvers import Steps, Stopping, descend
 from fastml._numerics.parameters import AUTO, POSITIVE, Rule, list_of, number
 from fastml._tasks.labels import Labels
 from fastml._tasks.tuples import Pairs, draw_partners
-from fastml._typing import Array, Rows, Seed
+from fastml._typing import Array, Seed
 
 _BOUND_SAMPLE = 10_000  # pairs of rows from which the default bounds are read
 _SOFT = 30  # the greatest gamma that needs no approach
@@ -142,12 +144,16 @@ class ITML(FromTuples):
     ) -> None:
         self._store_parameters(locals())
 
-    def _descent(self, X: Rows, tuples: Pairs, rng: np.random.RandomState) -> Descent:
+    def _solve(self, problem: Problem) -> Fit:
+        X, tuples = self._tuples(problem, check_random_state(self.random_state))
         frame = Frame.under(self.prior, X, standardize=self.standardize)
         if isinstance(self.bounds, str):
-            self.bounds_ = np.sqrt(usual_bounds(frame.values)) * frame.unit
+            bounds = np.sqrt(usual_bounds(frame.values)) * frame.unit
         else:
-            self.bounds_ = np.array(self.bounds, np.float64)
-        squared = (self.bounds_ / frame.unit) ** 2
-        steps = itml_steps(frame.values, tuples, squared, self.gamma, self._start(frame, X))
-        return Descent(frame, steps, lambda A: A * frame.unit)
+            bounds = np.array(self.bounds, np.float64)
+        squared = (bounds / frame.unit) ** 2
+        steps = itml_steps(
+            frame.values, tuples, squared, self.gamma, start_in(frame, X, problem.earlier)
+        )
+        descent = Descent(frame, steps, lambda A: A * frame.unit)
+        return descent.to_fit(descent.run(problem.stopping), self.n_components, bounds_=bounds)

@@ -7,8 +7,10 @@ import numpy as np
 from scipy import linalg
 
 from fastml._core.memory import require_memory
-from fastml._methods.anchors.guard import GuardedAnchorLearner
+from fastml._methods.anchors.learner import AnchorLearner
 from fastml._methods.anchors.placement import AnchoredRows
+from fastml._methods.fitting.problem import Fit, Problem
+from fastml._methods.sbfiml import learn_in_two_stages
 from fastml._methods.sbmml import DEGREE, KERNELS
 from fastml._model.maps.similarity import Similarity
 from fastml._numerics.parameters import CALLABLE, NON_NEGATIVE, one_of
@@ -16,7 +18,7 @@ from fastml._numerics.scaling import dense
 from fastml._typing import Array, Seed
 
 
-class KML(GuardedAnchorLearner):
+class KML(AnchorLearner):
     """Kernelized metric learning: a Mahalanobis metric in a kernel's feature space.
 
     This is `SBMML`, with its parameters and attributes, for a positive semi-definite kernel
@@ -75,7 +77,10 @@ class KML(GuardedAnchorLearner):
     ) -> None:
         self._store_parameters(locals())
 
-    def _penalty(self, rows: AnchoredRows, similarity: Similarity) -> Array | None:
+    def _solve(self, problem: Problem) -> Fit:
+        return learn_in_two_stages(self, problem)
+
+    def _kernel(self, rows: AnchoredRows, similarity: Similarity) -> Array | None:
         choice, m = self._choice(), len(similarity)
         if not (choice.is_users_own or self.rkhs_penalty):
             return None

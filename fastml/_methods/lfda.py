@@ -9,8 +9,8 @@ from fastml._core import pairwise
 from fastml._core.affinity import affinity_forces
 from fastml._core.products import cross_product
 from fastml._core.threads import active_threads
-from fastml._methods.linear.closed_form import GuardedClosedForm
-from fastml._model.maps.linear import LinearMap
+from fastml._methods.fitting.problem import Fit, Problem
+from fastml._methods.linear.closed_form import ClosedForm
 from fastml._numerics.parameters import COUNT, one_of
 from fastml._numerics.scatter import (
     discriminants,
@@ -22,8 +22,8 @@ from fastml._numerics.scatter import (
 from fastml._numerics.search.classes import ClassSearch
 from fastml._numerics.search.index import RowIndex
 from fastml._numerics.search.packing import pack_columns, pack_rows
-from fastml._tasks.labels import Labels, training_set
-from fastml._typing import Array, Rows
+from fastml._tasks.labels import training_set
+from fastml._typing import Array
 
 EMBEDDING = one_of("weighted", "orthonormalized", "plain")
 # The least width of a row, as a share of its distance from its class's mean. It keeps the
@@ -70,7 +70,7 @@ def lfda_map(
     return axes * np.sqrt(ratios + lift) if embedding == "weighted" else axes, shrinkage
 
 
-class LFDA(GuardedClosedForm):
+class LFDA(ClosedForm):
     """Local Fisher discriminant analysis (Sugiyama, 2007), in linear memory.
 
     It is Fisher's analysis, but only draws together the classmates that are already near, so a
@@ -119,12 +119,12 @@ class LFDA(GuardedClosedForm):
     ) -> None:
         self._store_parameters(locals())
 
-    def _plain_changes(self) -> dict[str, Any]:
-        return super()._plain_changes() | {"embedding": "plain"}
+    def _plain_settings(self) -> dict[str, Any]:
+        return super()._plain_settings() | {"embedding": "plain"}
 
-    def learn_map(self, X: Rows, y: Labels) -> LinearMap:
-        train = training_set(X, y, self.n_neighbors)
-        return self._solve(train.X, train.codes)
+    def _solve(self, problem: Problem) -> Fit:
+        train = training_set(problem.X, problem.y, self.n_neighbors)
+        return self._fit_axes(train.X, train.codes)
 
     def _axes(self, values: Array, groups: Array, shrinkage: float | None) -> tuple[Array, float]:
         return lfda_map(values, groups, self.n_neighbors, shrinkage, self.embedding)

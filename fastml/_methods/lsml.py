@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.linear.frame import Frame
-from fastml._methods.linear.from_tuples import Descent, FromTuples
+from fastml._methods.linear.from_tuples import Descent, FromTuples, start_in
 from fastml._numerics.optimize.edges import EdgeLoss, Edges, near_identity, whitened_lbfgs
 from fastml._numerics.optimize.solvers import Steps
 from fastml._numerics.parameters import POSITIVE
@@ -20,7 +22,7 @@ from fastml._tasks.tuples import (
     as_quadruplets,
     draw_quadruplets,
 )
-from fastml._typing import Array, Rows, Seed
+from fastml._typing import Array, Seed
 
 
 def residual_loss(weights: Array) -> EdgeLoss:
@@ -105,10 +107,12 @@ class LSML(FromTuples):
     def _draw(self, train: TrainingSet, rng: np.random.RandomState) -> Tuples:
         return draw_quadruplets(train.codes, self._count(train), rng)
 
-    def _descent(self, X: Rows, tuples: Tuples, rng: np.random.RandomState) -> Descent:
+    def _solve(self, problem: Problem) -> Fit:
+        X, tuples = self._tuples(problem, rng := check_random_state(self.random_state))
         frame = Frame.under(self.prior, X, standardize=self.standardize)
         comparisons = as_quadruplets(tuples, rng)
         edges = Edges(frame.values, comparisons.indices.reshape(-1, 2))
         weights = self.gamma * comparisons.weights / edges.mean_square(comparisons.weights)
-        steps = lsml_steps(edges, weights, self._start(frame, X))
-        return Descent(frame, steps, lambda A: A * frame.unit)
+        steps = lsml_steps(edges, weights, start_in(frame, X, problem.earlier))
+        descent = Descent(frame, steps, lambda A: A * frame.unit)
+        return descent.to_fit(descent.run(problem.stopping), self.n_components)

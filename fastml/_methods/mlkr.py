@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastml._core.memory import require_memory
-from fastml._methods.fitting.early_stopping import EarlyStopping
-from fastml._methods.fitting.iterative import Iterative
+from fastml._methods.fitting.method import Method
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.linear import starts
 from fastml._methods.linear.problem import LinearProblem
 from fastml._model.maps.linear import LinearMap
@@ -17,7 +17,7 @@ from fastml._model.maps.scaler import Scaler
 from fastml._numerics.coordinates import dense_rank
 from fastml._numerics.optimize.softmax import FLOAT32_REACH, Sample, batch_loss, softmax_terms
 from fastml._numerics.optimize.solvers import LBFGS_COPIES, Solution, Stopping, descend, lbfgs
-from fastml._numerics.parameters import ARRAY, AUTO, COUNT, NONE, one_of
+from fastml._numerics.parameters import ARRAY, COUNT, NONE, one_of
 from fastml._numerics.population import EXACT_UP_TO
 from fastml._numerics.products import Features, embed
 from fastml._numerics.scaling import column_moments, squared_norms
@@ -98,7 +98,7 @@ def regress(
     return solution, float(error * spread**2)
 
 
-class MLKR(EarlyStopping, Iterative, LinearLearner):
+class MLKR(Method, LinearLearner):
     """Metric learning for kernel regression (Weinberger and Tesauro, 2007), in linear memory.
 
     y is a real value for each row. A row's prediction is the mean of the others' values, weighted
@@ -144,12 +144,9 @@ class MLKR(EarlyStopping, Iterative, LinearLearner):
     parameter_rules = {
         "n_components": COUNT | NONE,
         "init": one_of("auto", "identity", "pca", "random") | ARRAY,
-        "max_queries": COUNT | AUTO | NONE,
     }
-    n_components: int | None
+    _auto_queries = _USUAL_QUERIES
     init: Any
-    max_queries: int | str | None
-    random_state: Seed
 
     def __init__(
         self,
@@ -169,14 +166,14 @@ class MLKR(EarlyStopping, Iterative, LinearLearner):
     ) -> None:
         self._store_parameters(locals())
 
-    def learn_map(self, X: Rows, y: Values) -> LinearMap:
-        levels, codes = np.unique(y.values, return_inverse=True)
+    def _solve(self, problem: Problem) -> Fit:
+        levels, codes = np.unique(problem.y.values, return_inverse=True)
         if len(levels) < 2:
             samples = "1 sample" if len(codes) == 1 else "only one value"
             raise ValueError(f"y has {samples}, so no metric predicts it better than another.")
-        train, init = TrainingSet.of(X, codes), self.init
-        if hasattr(self, "_map_"):
-            init = starts.resumed(self.components_, train.X, self.n_components)
+        train, init = TrainingSet.of(problem.X, codes), self.init
+        if problem.earlier:
+            init = starts.resumed(problem.earlier.components_, train.X, self.n_components)
         n, d = train.X.shape
         k = starts.count_outputs(self.n_components, init, n, d)
         rank = dense_rank(train.X, k)
@@ -188,14 +185,12 @@ class MLKR(EarlyStopping, Iterative, LinearLearner):
         )
         factors = Scaler.for_setting(train.X, self.standardize, keep_scale=True).factors
         rng, one_class = check_random_state(self.random_state), np.zeros(n, np.int64)
-        problem = LinearProblem.of(train.X, one_class, init, k, factors, rng)
-        start = problem.start
-        if not problem.start_is_given:
-            start = start * np.sqrt(_START_SIZE / typical_size(problem.values, start))
-        n_queries = _USUAL_QUERIES if isinstance(self.max_queries, str) else self.max_queries
+        linear = LinearProblem.of(train.X, one_class, init, k, factors, rng)
+        start, n_queries = linear.start, self._most_queries()
+        if not linear.start_is_given:
+            start = start * np.sqrt(_START_SIZE / typical_size(linear.values, start))
         order: Any = rng.permutation(n) if n > (n_queries or n) else slice(None)
-        rows = problem.values[order], levels[train.codes[order]], train.weights[order]
-        with self._stopping() as stopping:
-            solution, self.objective_error_ = regress(*rows, start, stopping, n_queries)
-        self._record(solution, solution.history[-1])
-        return LinearMap(problem.components(solution.point))
+        rows = linear.values[order], levels[train.codes[order]], train.weights[order]
+        solution, error = regress(*rows, start, problem.stopping, n_queries)
+        fitted = LinearMap(linear.components(solution.point))
+        return Fit.of(fitted, solution, objective_error_=error)

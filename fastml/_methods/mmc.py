@@ -4,17 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from fastml._core.lbfgs import inner
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.linear.frame import Frame
-from fastml._methods.linear.from_tuples import Descent, FromTuples
+from fastml._methods.linear.from_tuples import Descent, FromTuples, start_in
 from fastml._numerics.optimize.edges import Edges, whitened_lbfgs
 from fastml._numerics.optimize.solvers import Steps, lbfgs
 from fastml._numerics.parameters import BOOLEAN
 from fastml._numerics.products import embed
 from fastml._tasks.labels import Labels
 from fastml._tasks.tuples import Pairs
-from fastml._typing import Array, Rows, Seed
+from fastml._typing import Array, Seed
 
 # Of each column's spread between non-matches. It bounds the metric along a direction in which
 # no match differs.
@@ -127,7 +129,8 @@ class MMC(FromTuples):
     ) -> None:
         self._store_parameters(locals())
 
-    def _descent(self, X: Rows, tuples: Pairs, rng: np.random.RandomState) -> Descent:
+    def _solve(self, problem: Problem) -> Fit:
+        X, tuples = self._tuples(problem, check_random_state(self.random_state))
         frame = Frame.of(X, standardize=self.standardize, by_column=self.diagonal)
         ratio = SpreadRatio(frame.values, tuples)
         plain = ratio.mean_far(np.eye(frame.values.shape[1]))[0] or 1
@@ -135,5 +138,6 @@ class MMC(FromTuples):
         def rescaled(A: Array) -> Array:
             return A * (frame.unit * plain / (ratio.mean_far(A)[0] or 1))
 
-        steps = ratio.steps(self._start(frame, X), diagonal=self.diagonal)
-        return Descent(frame, steps, rescaled, by_column=self.diagonal)
+        steps = ratio.steps(start_in(frame, X, problem.earlier), diagonal=self.diagonal)
+        descent = Descent(frame, steps, rescaled, by_column=self.diagonal)
+        return descent.to_fit(descent.run(problem.stopping), self.n_components)

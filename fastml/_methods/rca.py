@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastml._methods.linear.closed_form import GuardedClosedForm
-from fastml._model.maps.linear import LinearMap
+from fastml._methods.fitting.problem import Fit, Problem
+from fastml._methods.linear.closed_form import ClosedForm
 from fastml._numerics.scatter import (
     discriminants,
     group_means,
@@ -14,7 +14,7 @@ from fastml._numerics.scatter import (
 from fastml._tasks.labels import Labels, check_class_sizes
 from fastml._tasks.pair_folds import linked_groups
 from fastml._tasks.tuples import Pairs
-from fastml._typing import Array, Rows
+from fastml._typing import Array
 
 
 def rca_map(X: Array, chunks: Array, shrinkage: float | None) -> tuple[Array, Array, float]:
@@ -39,7 +39,7 @@ def chunks_of(pairs: Pairs, n_rows: int) -> Array:
     return chunks
 
 
-class RCA(GuardedClosedForm):
+class RCA(ClosedForm):
     """Relevant components analysis (Bar-Hillel et al., 2005): shrink what varies within a chunk.
 
     A chunk is a class or, for `Pairs`, the rows that a chain of matches joins. Pairs that do not
@@ -88,11 +88,12 @@ class RCA(GuardedClosedForm):
     ) -> None:
         self._store_parameters(locals())
 
-    def learn_map(self, X: Rows, y: Labels | Pairs) -> LinearMap:
+    def _solve(self, problem: Problem) -> Fit:
+        X, y = problem.X, problem.y
         if isinstance(y, Pairs):
-            return self._solve(X, chunks_of(y, X.shape[0]))
+            return self._fit_axes(X, chunks_of(y, X.shape[0]))
         check_class_sizes(y.classes, y.codes)
-        return self._solve(X, y.codes)
+        return self._fit_axes(X, y.codes)
 
     def _axes(self, values: Array, groups: Array, shrinkage: float | None) -> tuple[Array, float]:
         axes, _, shrinkage = rca_map(values, groups, shrinkage)

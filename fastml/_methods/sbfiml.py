@@ -1,15 +1,137 @@
-"""Similarity-based Fisher information metric learning."""
+"""Similarity-based Fisher information metric learning (Wang et al., 2014).
+
+Numbers in brackets are the paper's equations. Its rivals Chi2LMNN, SBMML and KML run the same two
+stages with another distance, and the last two leave out the sums to 1 [9].
+
+The solver's variable is A = L', so that all the rows' L p are the rows of P A. The metric that a
+fit induces on the inputs [5] is `metric_tensor`, and `fastml.geometry` has [3], [10] and [11].
+"""
 
 from collections.abc import Callable
 from typing import Any
 
-from fastml._methods.anchors.guard import GuardedAnchorLearner
-from fastml._methods.anchors.learner import WithDistributions
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fastml._core import pairwise
+from fastml._core.graph import TripletGraph
+from fastml._core.notices import warn
+from fastml._core.rows import normalize, project_simplex
+from fastml._core.threads import active_threads
+from fastml._methods.anchors.features import AnchorFeatures, AnchorSettings, Learned
+from fastml._methods.anchors.learner import WEAK_PULL, AnchorLearner, WithDistributions
+from fastml._methods.fitting.problem import Fit, Problem
+from fastml._numerics.optimize import objective, solvers
+from fastml._numerics.optimize.objective import Objective, Products, TripletObjective, to_points
+from fastml._numerics.optimize.solvers import Solution
+from fastml._numerics.optimize.triplets import listed_triplets
 from fastml._numerics.parameters import AUTO, NON_NEGATIVE
-from fastml._typing import Seed
+from fastml._numerics.products import embed
+from fastml._numerics.search.classes import ClassSearch
+from fastml._numerics.training import TrainingSet
+from fastml._typing import Array, Rows, Seed
 
 
-class SBFIML(GuardedAnchorLearner, WithDistributions):
+def learn_in_two_stages(learner: AnchorLearner, problem: Problem) -> Fit:
+    """Map the rows to distributions over anchors, and then learn L by a large margin."""
+    (train, population), earlier = learner._sample(problem), problem.earlier
+    rng, choice = check_random_state(learner.random_state), learner._choice()
+    settings = learner._settings(problem.stopping)
+
+    # Stage one, section 3.1. The anchors z_k are training rows. s_k(x) is the Gaussian
+    # exp(-|x - z_k|^2 / sigma_k) [7], or 1 - angle(x, z_k) / pi [8]. A row of P is s / sum(s) [6].
+    rows = learner._anchored(train, rng, earlier)
+    similarity = choice.calibrate(rows.scaled, rows.anchors)
+    P = AnchorFeatures(rows, choice, similarity, settings)
+
+    # Stage two, section 3.2. C(i, j, k) joins each row's k1 targets with its k2 impostors.
+    triplets = choice.first_triplets(rows, settings.loss.distance, *settings.counts)
+    kernel = learner._kernel(rows, similarity)  # KML's alone
+    settings = settings._replace(penalty=P.to_penalty(kernel))
+    k = learner._count_components(train, len(similarity))
+    if earlier is None:
+        start = clipped_identity(P.values, triplets[0], k, settings, rng)
+    else:
+        start = P.to_variable(earlier.components_)
+    result = P.measure(run_passes(P.products, train, triplets, start, settings), settings, minimize)
+
+    # Our addition: the paper's alpha of 1 collapses classes that overlap.
+    agreement: Any = result.agreement
+    picks_pull = learner.pull_weight == "auto"
+    if picks_pull and agreement.still_overlaps and result.solution.status != "stopped":
+        weaker = settings._replace(loss=settings.loss._replace(pull=WEAK_PULL))
+        result = P.measure(run_passes(P.products, train, triplets, start, weaker), weaker, minimize)
+
+    if settings.on_simplex and min(start.shape) < 2:
+        warn(
+            "With one anchor or one component, every row has the same distribution and "
+            "nothing is learned. Raise n_anchors or n_components to at least 2."
+        )
+    # The map is x -> L p(x) [17].
+    fit = result._replace(kernel=kernel).to_fit(rows, choice, settings.counts, population)
+    return fit.with_attributes(pull_weight_=result.loss.pull) if picks_pull else fit
+
+
+def minimize(P: Products, triplets: TripletGraph, A: Array, settings: AnchorSettings) -> Solution:
+    """Solve problem [16], over L >= 0 whose columns sum to 1.
+
+    With d_ij = 2 arccos(sqrt(L p_i) . sqrt(L p_j)), the Fisher distance [14, 15], it minimizes
+    sum(max(0, d_ij + gamma - d_ik)) + alpha sum(d_ij). gamma is `margin`, and alpha `pull_weight`.
+    """
+    loss: Objective = TripletObjective(P, triplets, settings.loss)
+    if settings.penalty is not None:
+        loss = objective.penalized(loss, settings.penalty)
+    if settings.solver == "subgradient":  # the paper's: a step, and back onto the simplex
+        project = _onto_simplex if settings.on_simplex else lambda A: A
+        return solvers.descend(solvers.subgradient(loss, A, project), settings.stopping)
+    if not settings.on_simplex:
+        return solvers.descend(solvers.lbfgs(loss, A), settings.stopping)
+    # Ours: a column w^2 / |w|^2 meets the constraints whatever w is, so L-BFGS can descend in w.
+    steps = solvers.lbfgs(objective.by_roots(loss), np.sqrt(A))
+    solution = solvers.descend(steps, settings.stopping)
+    return solution._replace(point=objective.simplex_from_roots(solution.point))
+
+
+def run_passes(
+    P: Products,
+    train: TrainingSet,
+    triplets: tuple[Array, Array],
+    A: Array,
+    settings: AnchorSettings,
+) -> Learned:
+    """`minimize`, and for each further pass again, with triplets from the learned distance."""
+    distance, picked_by = settings.loss.distance, None
+    for remaining in reversed(range(settings.n_passes)):
+        graph = listed_triplets(triplets, train.weights)
+        solution = minimize(P, graph, A, settings)
+        if not remaining or solution.status == "stopped":
+            break
+        A = picked_by = solution.point
+        points = to_points(P.embed(A), distance)
+        triplets = ClassSearch.of(train).neighbors(points, *settings.counts, distance)
+    return Learned(solution, graph, picked_by)
+
+
+def clipped_identity(
+    P: Rows, targets: Array, k: int, settings: AnchorSettings, rng: np.random.RandomState
+) -> Array:
+    """The start of section 4: k rows of the identity, made to meet the constraints."""
+    n_anchors, margin = P.shape[1], settings.loss.margin
+    A = np.zeros((n_anchors, k), P.dtype)
+    A[np.resize(rng.permutation(n_anchors), k), np.arange(k)] = 1
+    if settings.on_simplex:
+        # No entry is 0, where the Fisher distance is singular and a root could never move.
+        return normalize(A + P.dtype.type(0.1 / k), active_threads())
+    # The targets start at the margin's distance, whatever the scale of the similarities.
+    lengths = pairwise.listed(embed(P, A), targets, active_threads())[targets >= 0]
+    return A * P.dtype.type(np.sqrt(margin / (lengths.mean() or margin)))
+
+
+def _onto_simplex(A: Array) -> Array:
+    return project_simplex(A, active_threads())
+
+
+class SBFIML(AnchorLearner, WithDistributions):
     """Similarity-based Fisher information metric learning (Wang et al., 2014).
 
     A row becomes the distribution p of its similarities to some anchors. With d the Fisher
@@ -130,3 +252,6 @@ class SBFIML(GuardedAnchorLearner, WithDistributions):
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())
+
+    def _solve(self, problem: Problem) -> Fit:
+        return learn_in_two_stages(self, problem)

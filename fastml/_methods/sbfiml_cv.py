@@ -1,6 +1,7 @@
 """SBFIMLCV: choosing the similarity and the margin by cross-validation."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,18 +12,23 @@ from tqdm import tqdm
 
 from fastml._core.jobs import distribute
 from fastml._core.notices import silenced
-from fastml._methods.anchors.folds import Fold, score_margins
+from fastml._methods.anchors.features import AnchorSettings
 from fastml._methods.anchors.learner import AnchorLearner, WithDistributions
-from fastml._methods.anchors.similarities import SETTING_OF
-from fastml._methods.fitting.scaled import Scaled
-from fastml._methods.sbfiml import SBFIML
+from fastml._methods.anchors.placement import AnchoredRows
+from fastml._methods.anchors.similarities import SETTING_OF, SimilarityChoice
+from fastml._methods.fitting.method import Method, fit_scaled
+from fastml._methods.fitting.problem import Problem
+from fastml._methods.fitting.scaling import settle_scaling
+from fastml._methods.sbfiml import SBFIML, clipped_identity, run_passes
 from fastml._model.maps.map import Map
 from fastml._model.maps.similarity import Gaussian
-from fastml._model.storage.state import is_fitted_name
 from fastml._numerics.checks import is_count
+from fastml._numerics.optimize.objective import to_points
 from fastml._numerics.optimize.solvers import Stopping
 from fastml._numerics.parameters import BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, Rule, list_of
+from fastml._numerics.products import Features, embed
 from fastml._numerics.search.classes import ClassSearch
+from fastml._numerics.search.index import RowIndex
 from fastml._numerics.survey import Survey
 from fastml._numerics.training import TrainingSet
 from fastml._tasks.labels import Labels
@@ -40,6 +46,7 @@ _PAPERS_SIMILARITIES = (
 )
 # A small margin's fit is scored after those of the larger ones. From a fresh start it needs longer.
 _REFIT_PATIENCE = 30.0
+_VOTERS = 8  # neighbours whose classes break ties between equally accurate settings
 
 
 def _is_choice(value: Any) -> bool:
@@ -54,7 +61,7 @@ def _parameters_of(choice: Any) -> dict[str, Any]:
     return {"similarity": choice}
 
 
-class SBFIMLCV(Weighted, Scaled, WithComponents, WithDistributions):
+class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
     """`SBFIML`, with its similarity and margin chosen by 1-NN accuracy on inner folds.
 
     The settings share each fold's anchors, distances and triplets, and each margin starts
@@ -117,8 +124,6 @@ class SBFIMLCV(Weighted, Scaled, WithComponents, WithDistributions):
     cv: Any
     prune: bool
     n_jobs: int | None
-    verbose: bool | int
-    random_state: Seed
 
     def __init__(
         self,
@@ -205,20 +210,20 @@ class SBFIMLCV(Weighted, Scaled, WithComponents, WithDistributions):
         finally:
             del self._groups
 
-    def _learn_scaled(self, X: Rows, y: Labels, survey: Survey) -> Map:
-        if not hasattr(self, "_map_"):
-            first = self._learner_with(_parameters_of(self.similarities[0]))
-            keenest = max(self._for_each_similarity(), key=lambda one: one._choice().needs_centring)
+    def learn_map(self, X: Rows, y: Labels) -> Map:
+        earlier = self._with() if hasattr(self, "_map_") else None
+        search, X, survey = settle_scaling(self, X, y)
+        if earlier is None:
+            learners = search._for_each_similarity()
+            keenest = max(learners, key=lambda learner: learner._choice().needs_centring)
             with silenced():  # the last fit gives the same warnings
-                self._choose(first._arrange(X, y)[0], self._scaled_for(keenest, survey, y))
-        winner = self._learner_with(self.best_params_)
-        winner.standardize = self._scaled_for(winner, survey, y)
-        winner._patience = _REFIT_PATIENCE
-        if hasattr(self, "_map_") and not getattr(self, "adjustments_", None):
-            winner._map_ = self._map_
-        fitted = winner._learn_scaled(X, y, survey)
-        self.__dict__.update(item for item in vars(winner).items() if is_fitted_name(item[0]))
-        return fitted
+                train = learners[0]._sample(Problem(X, y))[0]
+                self._choose(train, search._scaled_for(keenest, survey, y))
+        winner = search._learner_with(self.best_params_)
+        winner = winner._with(
+            standardize=search._scaled_for(winner, survey, y), _patience=_REFIT_PATIENCE
+        )
+        return self._keep(fit_scaled(winner, Problem(X, y, winner._resumable(earlier)), survey))
 
     def _choose(self, train: TrainingSet, standardize: bool) -> None:
         choices = [_parameters_of(choice) for choice in self.similarities]
@@ -279,7 +284,7 @@ class SBFIMLCV(Weighted, Scaled, WithComponents, WithDistributions):
         train: TrainingSet,
         split: tuple[Array, Array],
         rng: np.random.RandomState,
-    ) -> Fold:
+    ) -> "Fold":
         # A callable must see unscaled rows, so if there is one, it sets the scaling for all.
         first = min(learners, key=lambda learner: not learner._choice().is_users_own)
         inner = train.subset(split[0])
@@ -299,3 +304,53 @@ class SBFIMLCV(Weighted, Scaled, WithComponents, WithDistributions):
         return Fold(
             rows, train.subset(split[1]), triplets, min(int(k), n_anchors), rng.randint(2**31)
         )
+
+
+@dataclass
+class Fold:
+    """One split, with what all the settings share: anchors, distances and first triplets."""
+
+    rows: AnchoredRows
+    held_out: TrainingSet
+    triplets: tuple[Array, Array] | None  # None where they depend on the similarity
+    n_components: int
+    seed: int
+
+
+def score_margins(
+    fold: Fold, choice: SimilarityChoice, margins: list[float], settings: AnchorSettings
+) -> Array:
+    """For each of some falling margins, the 1-NN accuracy and a finer score to break ties.
+
+    Each fit starts from the one before.
+    """
+    rows, train, held_out = fold.rows, fold.rows.train, fold.held_out
+    distance, normalized = settings.loss.distance, settings.on_simplex
+    similarity = choice.calibrate(rows.scaled, rows.anchors)
+    F, units = rows.features(similarity, normalized, np.float32)
+    scaled = held_out.X if rows.scaler is None else rows.scaler.transform(held_out.X)
+    queries = similarity.features(scaled, normalized, held_out.origin)
+    queries = units.convert(queries).astype(np.float32)
+    triplets = fold.triplets or choice.first_triplets(rows, distance, *settings.counts)
+    scores, A = np.empty((len(margins), 2)), None
+    for step, margin in enumerate(margins):
+        settings = settings._replace(loss=settings.loss._replace(margin=margin))
+        if A is None:
+            rng = np.random.RandomState(fold.seed)
+            A = clipped_identity(F, triplets[0], fold.n_components, settings, rng)
+        else:
+            A = _contracted(A, margin / margins[step - 1], settings)
+        A = run_passes(Features(F), train, triplets, A, settings).solution.point
+        index = RowIndex(to_points(embed(F, A), distance), distance)
+        near = index.query(to_points(embed(queries, A), distance), min(_VOTERS, len(train)))[1]
+        right = train.codes[near] == held_out.codes[:, None]
+        by_row = np.column_stack([right[:, 0], right.mean(axis=1)])
+        scores[step] = np.average(by_row, axis=0, weights=held_out.weights)
+    return scores
+
+
+def _contracted(A: Array, ratio: float, settings: AnchorSettings) -> Array:
+    """A map whose distances are about `ratio` times those of A, to suit a smaller margin."""
+    shrink = A.dtype.type(ratio if settings.loss.distance == "fisher" else ratio**0.5)
+    centre = (A.mean(axis=0) + 0.1 / A.shape[1]) / 1.1 if settings.on_simplex else 0
+    return centre + shrink * (A - centre)

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from fastml._methods.anchors.guard import GuardedAnchorLearner
+from fastml._methods.anchors.learner import AnchorLearner
+from fastml._methods.fitting.problem import Fit, Problem
+from fastml._methods.sbfiml import learn_in_two_stages
 from fastml._numerics.checks import is_count
 from fastml._numerics.parameters import CALLABLE, Rule, one_of
 from fastml._typing import Seed
@@ -12,7 +14,7 @@ DEGREE = Rule(lambda value: is_count(value) and 2 <= value <= 4, "2, 3 or 4")
 KERNELS = ("gaussian", "angular", "linear", "polynomial", "precomputed")
 
 
-class SBMML(GuardedAnchorLearner):
+class SBMML(AnchorLearner):
     """Similarity-based Mahalanobis metric learning.
 
     This is `SBFIML`, with its parameters and attributes, on similarities s that are not
@@ -72,3 +74,6 @@ class SBMML(GuardedAnchorLearner):
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())
+
+    def _solve(self, problem: Problem) -> Fit:
+        return learn_in_two_stages(self, problem)

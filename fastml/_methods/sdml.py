@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
+from sklearn.utils import check_random_state
 
 from fastml._core import glasso
 from fastml._core.threads import active_threads
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.linear.frame import Frame, metric_root
-from fastml._methods.linear.from_tuples import Descent, FromTuples
+from fastml._methods.linear.from_tuples import Descent, FromTuples, start_in
 from fastml._numerics.optimize.edges import Edges
 from fastml._numerics.optimize.solvers import Steps
 from fastml._numerics.parameters import AUTO, NON_NEGATIVE
 from fastml._numerics.scatter import is_definite, scatter
 from fastml._tasks.labels import Labels
 from fastml._tasks.tuples import Pairs
-from fastml._typing import Array, Rows, Seed
+from fastml._typing import Array, Seed
 
 
 class UnboundedError(ValueError):
@@ -149,7 +151,8 @@ class SDML(FromTuples):
             raise np.linalg.LinAlgError("SDML's prior must be invertible, and this one is not.")
         return inverse
 
-    def _descent(self, X: Rows, tuples: Pairs, rng: np.random.RandomState) -> Descent:
+    def _solve(self, problem: Problem) -> Fit:
+        X, tuples = self._tuples(problem, check_random_state(self.random_state))
         frame = Frame.of(X, standardize=self.standardize, by_column=True)
         K, inverse_prior = signed_scatter(frame.values, tuples), self._inverse_prior(frame)
         given = self.balance
@@ -157,8 +160,11 @@ class SDML(FromTuples):
             safe_balance(K, inverse_prior) if isinstance(given, str) else given * frame.unit**2
         )
         start = None
-        if hasattr(self, "_map_"):
-            A = self._start(frame, X)
+        if problem.earlier:
+            A = start_in(frame, X, problem.earlier)
             start = A @ A.T
         steps = sdml_steps(inverse_prior + balance * K, self.sparsity, start)
-        return Descent(frame, steps, lambda M: np.linalg.cholesky(M) * frame.unit, by_column=True)
+        descent = Descent(
+            frame, steps, lambda M: np.linalg.cholesky(M) * frame.unit, by_column=True
+        )
+        return descent.to_fit(descent.run(problem.stopping), self.n_components)

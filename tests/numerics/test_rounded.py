@@ -9,7 +9,8 @@ from sklearn.datasets import make_blobs
 from fastml import SBFIML
 from fastml._core.packing import has_shorts
 from fastml._core.rounded import RoundedMatrix
-from fastml._methods.anchors import problem, rounded
+from fastml._methods import sbfiml
+from fastml._methods.anchors import rounded
 from fastml._numerics.search.index import RowIndex
 
 
@@ -96,13 +97,13 @@ class TestFits:
     @pytest.fixture
     def features(self, monkeypatch):
         """The kind of features of each solve."""
-        seen, solve = [], problem._solve
+        seen, solve = [], sbfiml.minimize
 
-        def watched(loss, *rest):
-            seen.append(type(loss.features).__name__)
-            return solve(loss, *rest)
+        def watched(products, *rest):
+            seen.append(type(products).__name__)
+            return solve(products, *rest)
 
-        monkeypatch.setattr(problem, "_solve", watched)
+        monkeypatch.setattr(sbfiml, "minimize", watched)
         return seen
 
     def fit(self, blobs, **settings):

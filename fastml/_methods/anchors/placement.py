@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from fastml._core.memory import pieces
+from fastml._model.maps.anchor import AnchorMap
 from fastml._model.maps.scaler import Scaler
 from fastml._model.maps.similarity import Gaussian, GivenColumns, Similarity
 from fastml._numerics import inputs
@@ -43,6 +44,11 @@ class AnchoredRows:
     anchors: Rows
     user_order: Array | None = None  # puts anchors that are rows as the user listed those
     _squared: Array | None = None
+
+    @classmethod
+    def under(cls, fitted: AnchorMap, train: TrainingSet) -> "AnchoredRows":
+        """The rows, with a map's scaling and anchors."""
+        return cls(train, fitted.scaler, fitted.scale(train.X), fitted.similarity.anchors)
 
     def share_distances(self) -> None:
         """Keep the distances to the anchors, for several Gaussians to start from."""

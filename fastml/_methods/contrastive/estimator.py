@@ -12,13 +12,13 @@ from fastml._methods.contrastive.matches import Classmates, Matches, Partners
 from fastml._methods.contrastive.problem import ContrastiveProblem, ContrastiveSettings
 from fastml._methods.contrastive.stream import Stream
 from fastml._methods.contrastive.wide import Sketch
-from fastml._methods.fitting.iterative import Iterative
+from fastml._methods.fitting.method import Method
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.fitting.sampling import arrange, draw_seed
-from fastml._methods.fitting.scaled import Scaled
+from fastml._methods.fitting.scaling import settle_scaling
 from fastml._methods.linear.principal import Principal, has_equal_lengths
 from fastml._model.maps.cosine import CosineMap
 from fastml._model.maps.linear import LinearMap
-from fastml._model.maps.map import Map
 from fastml._model.stored import expect_part
 from fastml._numerics.checks import is_count
 from fastml._numerics.optimize.solvers import Solution, Stopping
@@ -34,7 +34,6 @@ from fastml._numerics.parameters import (
 )
 from fastml._numerics.population import EXACT_UP_TO
 from fastml._numerics.scaling import stacked
-from fastml._numerics.survey import Survey
 from fastml._tasks.labels import Labels, read_supervision
 from fastml._tasks.pairs import bystanders
 from fastml._tasks.tuples import Pairs
@@ -44,7 +43,7 @@ from fastml.base import LinearLearner
 _WIDE = 100  # columns, among which a row's length says little beside its direction
 
 
-class ContrastiveMetric(Scaled, Iterative, LinearLearner):
+class ContrastiveMetric(Method, LinearLearner):
     """A linear adapter for embeddings, by the supervised contrastive loss (Khosla et al., 2020).
 
     A row maps to ``u = normalize(L (x - mean))``, and picks another with a probability
@@ -127,19 +126,14 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
         "temperature": number(lambda value: 1e-3 <= value <= 1e3, "from 0.001 to 1000"),
         "normalize": BOOLEAN | AUTO,
         "generalize": one_of("rows", "classes"),
-        "early_stopping": BOOLEAN | AUTO,
         "max_queries": Rule(lambda value: is_count(value, 4), "an integer from 4") | AUTO | NONE,
     }
     _streams = True
     _stored = {"map": "_map_", "stream": "_stream_"}
-    n_components: int | None
-    penalty: Any
+    _has_guard = False  # its penalty guards it
     temperature: float
     normalize: bool | str
     generalize: str
-    early_stopping: bool | str
-    max_queries: Any
-    random_state: Seed
     _stream_: Stream
 
     def __init__(
@@ -208,72 +202,46 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
         iterations = trials.iterations(penalty, stopping)
         return penalty if iterations else math.inf, iterations
 
-    def learn_map(self, X: Rows, y: Labels | Pairs) -> LinearMap:
-        given, (X, matches) = X, self._matches(X, y)
+    def _solve(self, problem: Problem) -> Fit:
+        y, stopping = problem.y, problem.stopping
+        X, matches = self._matches(problem.X, y)
         settings, others, sketch = self._settings(X), [], None
         frame = settings.frame(X)
         if isinstance(y, Pairs):
-            unnamed = bystanders(y.indices[y.weights > 0], given.shape[0], settings.seed)
-            others = [given[unnamed]] if len(unnamed) else []
+            unnamed = bystanders(y.indices[y.weights > 0], problem.X.shape[0], settings.seed)
+            others = [problem.X[unnamed]] if len(unnamed) else []
             sketch = Sketch.of(stacked([X, *others]), self.n_components)
-        with self._stopping() as stopping:
-            self.penalty_, max_iter = self._choose(X, matches, others, settings, stopping)
-            if self.penalty_ == math.inf:
-                plain = ContrastiveProblem.of(
-                    frame.for_plain_metric(settings.normalize), X, matches, settings
-                )
-                return self._keep_plain(plain, sketch or Sketch.of(X, self.n_components))
-            problem = ContrastiveProblem.of(
-                frame, X, matches, settings, self.penalty_, stopping.dtype
-            )
-            start = self._start(problem, sketch.signs.shape[0] if sketch else 0)
-            solution = problem.solve(start, replace(stopping, max_iter=max_iter))
-        if self._stops_early and solution.status == "max_iter":  # stopping short is the point
-            solution = solution._replace(status="converged")
-        objective, self.objective_error_ = problem.objective(solution.point)
-        self._record(solution, objective)
-        self._stream_ = Stream(frame.mean, frame.factors, float(matches.weights.sum()))
-        A = solution.point
-        learned = sketch.to_map(frame, A, settings.normalize) if sketch else problem.to_map(A)
-        return self._about_the_mean(frame, learned)
+        penalty, max_iter = self._choose(X, matches, others, settings, stopping)
+        if penalty == math.inf:
+            frame = frame.for_plain_metric(settings.normalize)
+            plain = ContrastiveProblem.of(frame, X, matches, settings)
+            return self._plain_fit(plain, sketch or Sketch.of(X, self.n_components))
+        loss = ContrastiveProblem.of(frame, X, matches, settings, penalty, stopping.dtype)
+        start = _start(loss, problem.earlier, sketch.signs.shape[0] if sketch else 0)
+        A, history, status = loss.solve(start, replace(stopping, max_iter=max_iter))
+        if self._stops_early and status == "max_iter":  # stopping short is the point
+            status = "converged"
+        history[-1], error = loss.objective(A)
+        learned = sketch.to_map(frame, A, settings.normalize) if sketch else loss.to_map(A)
+        stream = Stream(frame.mean, frame.factors, float(matches.weights.sum()))
+        fit = _about_the_mean(frame, learned, Solution(A, history, status))
+        return fit.with_attributes(penalty_=penalty, objective_error_=error, _stream_=stream)
 
-    def _centred(self, fitted: Map, survey: Survey) -> Map:
-        return fitted  # about the mean already
-
-    def _about_the_mean(self, frame: Principal, fitted: LinearMap) -> LinearMap:
-        self.mean_ = frame.mean
-        if isinstance(fitted, CosineMap):
-            return fitted
-        return replace(fitted, origin=frame.mean)
-
-    def _keep_plain(self, problem: ContrastiveProblem, sketch: Sketch | None) -> LinearMap:
+    def _plain_fit(self, loss: ContrastiveProblem, sketch: Sketch | None) -> Fit:
         """The plain metric, in the user's units. A later stream or warm start begins afresh."""
-        if hasattr(self, "_stream_"):
-            del self._stream_
-        objective, self.objective_error_ = problem.objective(problem.origin)
+        objective, error = loss.objective(loss.origin)
         # Early stopping chose no iterations. An infinite penalty takes one, which does not move.
         history = [objective] * (1 if self._stops_early else 2)
-        self._record(Solution(problem.origin, history, "converged"), objective)
-        frame = problem.frame
+        frame, normalize = loss.frame, loss.settings.normalize
         if not self.standardize:
             frame = replace(frame, factors=np.ones_like(frame.factors))
-        normalize = problem.settings.normalize
         plain = (
             sketch.to_map(frame, None, normalize)
             if sketch
             else frame.to_map(frame.origin, normalize)
         )
-        return self._about_the_mean(frame, plain)
-
-    def _start(self, problem: ContrastiveProblem, n_plain_outputs: int) -> Array:
-        if not hasattr(self, "_stream_"):
-            return problem.origin
-        frame, earlier = problem.frame, self.components_[: -n_plain_outputs or None]
-        if len(earlier) != (len(frame.mean) if frame.square else frame.origin.shape[1]):
-            raise ValueError(
-                f"warm_start needs n_components={len(earlier)}, as in the earlier fit."
-            )
-        return frame.from_components(earlier)
+        fit = _about_the_mean(frame, plain, Solution(loss.origin, history, "converged"))
+        return fit.with_attributes(penalty_=math.inf, objective_error_=error)
 
     def partial_fit(self, X: Table, y: Any) -> Self:
         """Learn from one more batch of a stream, in one pass of Adam.
@@ -300,7 +268,7 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
             rows = self._check_rows(X) if resume else self._check_training_rows(X)
             name = type(self).__name__
             supervision = read_supervision(y, None, rows.shape[0], self.learns_from, name)
-            settled, rows, _ = self._settle(rows, supervision)
+            settled, rows, _ = settle_scaling(self, rows, supervision)
             X, matches = self._matches(rows, supervision)
             settings = settled._settings(X)
             if resume:
@@ -309,18 +277,37 @@ class ContrastiveMetric(Scaled, Iterative, LinearLearner):
             else:
                 frame = settings.frame(X, stream=True)
                 stream = Stream(frame.mean, frame.factors)
+            penalty = vars(self).get("penalty_", math.inf)
             if self.penalty != "auto":
-                self.penalty_ = float(self.penalty)
-            elif getattr(self, "penalty_", math.inf) == math.inf:
-                self.penalty_ = USUAL_PENALTY[self.generalize] * frame.compression
-            self._stream_, problem, A = stream.after(X, matches, frame, settings, self.penalty_)
-            objective, self.objective_error_ = problem.objective(A)
-            history = [*getattr(self, "objective_history_", [objective]), objective]
-            self._record(Solution(A, history, "converged"), objective)
-            self._adopt(self._about_the_mean(frame, problem.to_map(A)), X)
+                penalty = float(self.penalty)
+            elif penalty == math.inf:
+                penalty = USUAL_PENALTY[self.generalize] * frame.compression
+            stream, loss, A = stream.after(X, matches, frame, settings, penalty)
+            objective, error = loss.objective(A)
+            history = [*vars(self).get("objective_history_", [objective]), objective]
+            fit = _about_the_mean(frame, loss.to_map(A), Solution(A, history, "converged"))
+            fit = fit.with_attributes(penalty_=penalty, objective_error_=error, _stream_=stream)
+            self._adopt(self._keep(fit), X)
         return self
 
     def _check_state(self) -> None:
         super()._check_state()
         if hasattr(self, "_stream_"):
             expect_part("stream", self._stream_, Stream, self.n_features_in_)
+
+
+def _start(loss: ContrastiveProblem, earlier: Any, n_plain_outputs: int) -> Array:
+    """The plain metric or, for a warm start, the earlier fit's learned outputs."""
+    if not hasattr(earlier, "_stream_"):
+        return loss.origin
+    frame, L = loss.frame, earlier.components_[: -n_plain_outputs or None]
+    if len(L) != (len(frame.mean) if frame.square else frame.origin.shape[1]):
+        raise ValueError(f"warm_start needs n_components={len(L)}, as in the earlier fit.")
+    return frame.from_components(L)
+
+
+def _about_the_mean(frame: Principal, fitted: LinearMap, solution: Solution) -> Fit:
+    """A fit whose map subtracts the rows' mean, and so needs no other centre."""
+    if not isinstance(fitted, CosineMap):
+        fitted = replace(fitted, origin=frame.mean)
+    return replace(Fit.of(fitted, solution, mean_=frame.mean), is_centred=True)

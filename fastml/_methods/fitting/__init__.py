@@ -1,1 +1,1 @@
-"""What a learner may subclass besides `base`: a solver, sampling, scaling and the guards."""
+"""The one fit of every named learner: scaling, sampling, the guard, and the record."""

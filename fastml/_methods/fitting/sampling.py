@@ -1,22 +1,18 @@
-"""What the learners whose loss is a sum over rows share: fitting more rows than a step can use."""
-
-from collections.abc import Mapping
-from typing import Any, ClassVar
+"""Fitting a sample of very many rows, and finding its map's objective over them all."""
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from fastml._model.maps.map import Map
 from fastml._numerics.blocks import Blocks
+from fastml._numerics.optimize.solvers import Solution
 from fastml._numerics.optimize.triplets import Loss
-from fastml._numerics.parameters import AUTO, COUNT, NONE, Rule
 from fastml._numerics.population import Population
 from fastml._numerics.search import streamed
 from fastml._numerics.search.streamed import Queries, Space
 from fastml._numerics.training import TrainingSet
 from fastml._tasks.labels import Labels, check_class_sizes, training_set
 from fastml._typing import Rows, Seed
-from fastml.base import Learner
 
 
 def draw_seed(random_state: Seed) -> int:
@@ -47,21 +43,9 @@ def arrange(
     return sample, population if len(population) > most else None
 
 
-class Sampling(Learner):
-    """A learner with `max_queries`. It never loads a memory-mapped or Dask array beyond that."""
-
-    parameter_rules: ClassVar[Mapping[str, Rule]] = {"max_queries": AUTO | COUNT | NONE}
-    _streams = True
-    _auto_queries: ClassVar[int] = 100_000
-    max_queries: Any
-    random_state: Seed
-
-    def _most_queries(self) -> int | None:
-        return self._auto_queries if self.max_queries == "auto" else self.max_queries
-
-    def _arrange(self, X: Rows, y: Labels) -> tuple[TrainingSet, Population | None]:
-        n_neighbors = getattr(self, "n_neighbors", 0)
-        return arrange(X, y, self._most_queries(), n_neighbors, self.random_state)
+def scaled_up(solution: Solution, share: float, objective: float) -> Solution:
+    """A sample's history on the scale of a population, whose own objective ends it."""
+    return solution._replace(history=[*(share * each for each in solution.history[:-1]), objective])
 
 
 def listed_triplets_objective(

@@ -11,11 +11,11 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from fastml._core.notices import silenced
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.fitting.sampling import arrange, draw_seed
 from fastml._model.maps.map import Map
 from fastml._model.maps.scaler import Scaler
 from fastml._numerics.blocks import Blocks
-from fastml._numerics.checks import is_count
 from fastml._numerics.training import TrainingSet
 from fastml._tasks.amounts import standardized
 from fastml._tasks.choice import select
@@ -53,7 +53,7 @@ class Trials:
     @staticmethod
     def of(learner: Any, X: Rows, y: Labels | Values | Tuples) -> "Trials":
         """The trials that suit y."""
-        seed = draw_seed(getattr(learner, "random_state", None))
+        seed = draw_seed(learner.random_state)
         quiet = quiet_clone(learner, seed)
         with silenced():
             if isinstance(y, Labels):
@@ -62,8 +62,8 @@ class Trials:
                 return ValueTrials(quiet, X, y, seed)
             return TupleTrials(quiet, X, y, seed)
 
-    def _fit(self, learner: Any, split: Split) -> tuple[Map, Rows]:
-        """A map of what the split leaves to fit, and all the rows in the form that it reads."""
+    def _fit(self, learner: Any, split: Split) -> tuple[Fit, Rows]:
+        """A fit of what the split leaves to fit, and all the rows in the form that it reads."""
         raise NotImplementedError
 
     def _judge(self, placements: list[Placement]) -> Scores:
@@ -117,11 +117,10 @@ class Trials:
             return [Placement(each, points, None, self.plain.index) for each in self.splits], True
         placements, converged = [], True
         for split in self.splits:
-            learner = self.learner._with(**changes)
             with silenced():
-                fitted, X = self._fit(learner, split)
-            placements.append(Placement(split, fitted.transform(X), indexer=fitted.index))
-            converged &= getattr(learner, "converged_", True)
+                fit, X = self._fit(self.learner._with(**changes), split)
+            placements.append(Placement(split, fit.map.transform(X), indexer=fit.map.index))
+            converged &= fit.status == "converged"
         return placements, converged
 
 
@@ -139,15 +138,12 @@ class ClassTrials(Trials):
         splits = [each for each in splits if np.bincount(train.codes[each.fitted]).max() > 1]
         super().__init__(learner, train.X, learner._plain_map(train), splits)
 
-    def _fit(self, learner: Any, split: Split) -> tuple[Map, Rows]:
+    def _fit(self, learner: Any, split: Split) -> tuple[Fit, Rows]:
         train, rows = self.train, split.fitted
         X = train.X[:, train.origin[rows]] if self.is_pairwise else train.X
         X = X if sparse.issparse(X) else np.ascontiguousarray(X)
-        for name in ("n_anchors", "n_components"):  # a count may need every row
-            if hasattr(learner, "anchors") and is_count(count := getattr(learner, name)):
-                setattr(learner, name, min(count, len(rows)))
         y = Labels(self.classes, train.codes[rows], train.weights[rows])
-        return learner.learn_map(X[rows], y), X
+        return learner._for_rows(len(rows))._run(Problem(X[rows], y)), X
 
     def _judge(self, placements: list[Placement]) -> Scores:
         """By the mean accuracy of small and large votes, since the user may take any.
@@ -179,9 +175,9 @@ class ValueTrials(Trials):
         splits = [each for each in splits if np.ptp(train.codes[each.fitted])]
         super().__init__(learner, train.X, learner._plain_map(train), splits)
 
-    def _fit(self, learner: Any, split: Split) -> tuple[Map, Rows]:
+    def _fit(self, learner: Any, split: Split) -> tuple[Fit, Rows]:
         y = Values(self.values[split.fitted], np.ones(len(split.fitted)))
-        return learner.learn_map(self.X[split.fitted], y), self.X
+        return learner._run(Problem(self.X[split.fitted], y)), self.X
 
     def _judge(self, placements: list[Placement]) -> Scores:
         return self.task.score(placements)
@@ -203,8 +199,8 @@ class TupleTrials(Trials):
         plain = learner._plain_map(TrainingSet.of(X, np.zeros(n, np.int64)))
         super().__init__(learner, X, plain, splits)
 
-    def _fit(self, learner: Any, split: Split) -> tuple[Map, Rows]:
-        return learner.learn_map(self.X, self.tuples.subset(split.fitted)), self.X
+    def _fit(self, learner: Any, split: Split) -> tuple[Fit, Rows]:
+        return learner._run(Problem(self.X, self.tuples.subset(split.fitted))), self.X
 
     def _judge(self, placements: list[Placement]) -> Scores:
         return self.task.score(placements)

@@ -10,7 +10,7 @@ from scipy import linalg
 from fastml._core.lbfgs import inner
 from fastml._methods.linear import starts
 from fastml._numerics.coordinates import Coordinates, by_variance, with_fixed_signs
-from fastml._numerics.optimize.solvers import Lazy, Solution, Stopping
+from fastml._numerics.optimize.solvers import Lazy, Stopping
 from fastml._numerics.scaling import scale_columns
 from fastml._typing import Array, Rows
 
@@ -79,13 +79,12 @@ class LinearProblem:
             self.space.to_components(by_variance(self.values, A)) * self.factors
         )
 
-    def solve(self, minimize: Callable[[Stopping], Solution], stopping: Stopping) -> Solution:
-        """Run a descent in A, whose monitor and result are in terms of L."""
+    def showing_maps(self, stopping: Stopping) -> Stopping:
+        """The rule for a descent in A, whose monitor is shown L."""
 
         def monitor(iteration: int, value: float, A: Lazy) -> bool:
             return stopping.monitor(
                 iteration, value, lambda: self.space.to_components(A()) * self.factors
             )
 
-        solution = minimize(replace(stopping, monitor=monitor))
-        return solution._replace(point=self.components(solution.point))
+        return replace(stopping, monitor=monitor)

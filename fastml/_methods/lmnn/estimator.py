@@ -1,33 +1,24 @@
 """Large-margin nearest neighbour metric learning."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fastml._methods.linear.descent import LinearDescent, Prepare
-from fastml._methods.linear.problem import LinearProblem
+from fastml._methods.fitting.problem import Fit, Problem
+from fastml._methods.linear.descent import LinearDescent
 from fastml._methods.lmnn.given import minimize_given
-from fastml._methods.lmnn.impostors import LEAST_SLOTS
-from fastml._methods.lmnn.passes import LMNNSettings, run_passes
-from fastml._methods.lmnn.population import neighborhoods_among, population_objective
+from fastml._methods.lmnn.passes import Passes, triplet_bytes
 from fastml._model.maps.linear import LinearMap
 from fastml._numerics.blocks import Blocks
-from fastml._numerics.optimize.solvers import Solution, Stopping
 from fastml._numerics.optimize.triplets import (
-    EDGE_BYTES,
-    LISTED_EDGE_BYTES,
     Loss,
     weights_by_target,
 )
 from fastml._numerics.parameters import COUNT, FRACTION, NONE, one_of
-from fastml._numerics.population import Population
-from fastml._numerics.scaling import scale_columns
-from fastml._numerics.training import TrainingSet
 from fastml._tasks.labels import Labels
 from fastml._tasks.tuples import Triplets, on_named_rows
-from fastml._typing import Array, Rows, Seed
+from fastml._typing import Seed
 from fastml.base import Weighted
 
 
@@ -138,11 +129,9 @@ class LMNN(Weighted, LinearDescent):
         "n_passes": COUNT,
         "max_impostors": COUNT,
     }
-    n_neighbors: int
     n_impostors: int | None
     push_weight: float
     loss: str
-    n_passes: int
     max_impostors: int
 
     def __init__(
@@ -170,66 +159,32 @@ class LMNN(Weighted, LinearDescent):
     ) -> None:
         self._store_parameters(locals())
 
-    def _triplet_bytes(self, n_rows: int) -> float:
-        held = min(self.max_impostors + LEAST_SLOTS * n_rows, n_rows**2)
-        listed = 2 * self.n_neighbors + (self.n_impostors or 0)
-        return LISTED_EDGE_BYTES * n_rows * listed + (0 if self.n_impostors else EDGE_BYTES * held)
-
-    def _count_listed(self) -> int:
-        """How many of each row's nearest impostors a pass needs."""
-        return self.n_impostors or 0
-
-    def _target_weights(self, weights: Array, Z: Rows, targets: Array, impostors: Array) -> Array:
-        """Each target's weight, given the rows' own and the points Z in which it was picked."""
-        return weights_by_target(weights, targets)
-
-    def _settings(self) -> LMNNSettings:
+    def _loss(self) -> Loss:
+        """(1 - mu) sum(D_ij) + mu sum(max(0, 1 + D_ij - D_il))."""
         mu = self.push_weight
-        return LMNNSettings(
-            loss=Loss("sqeuclidean", 1.0, 1 - mu, mu, squared=self.loss == "squared_hinge"),
-            n_neighbors=self.n_neighbors,
-            n_impostors=self.n_impostors,
-            n_listed=self._count_listed(),
-            n_passes=self.n_passes,
-            max_impostors=self.max_impostors,
-            penalty=self.penalty,
-            weigh=self._target_weights,
-        )
+        return Loss("sqeuclidean", 1.0, 1 - mu, mu, squared=self.loss == "squared_hinge")
 
-    def learn_map(self, X: Rows, y: Labels | Triplets) -> LinearMap:
-        if isinstance(y, Labels):
-            return super().learn_map(X, y)
+    def _solve(self, problem: Problem) -> Fit:
+        if isinstance(problem.y, Triplets):
+            return self._solve_given(problem)
+        passes = Passes(self, problem)
+        for _ in range(self.n_passes):
+            Z = passes.points()
+            targets, impostors = passes.classes.neighbors(
+                Z, self.n_neighbors, self.n_impostors or 0
+            )
+            weights = weights_by_target(passes.train.weights, targets)
+            if passes.minimize(targets, weights, impostors).status == "stopped":
+                break
+        return passes.to_fit(lambda weights, Z, targets, _: weights_by_target(weights, targets))
+
+    def _solve_given(self, problem: Problem) -> Fit:
         if isinstance(self.init, str) and self.init == "lda":
             raise ValueError('init="lda" needs class labels, not Triplets.')
-        X, triplets = on_named_rows(X[:] if isinstance(X, Blocks) else X, y)
-        one_class = np.zeros(X.shape[0], np.int64)
-        problem = self._preparation(X, one_class)(X, one_class)
-        minimize = partial(minimize_given, problem, triplets, self._settings().loss, self.penalty)
-        return self._descend(lambda stopping: (problem.solve(minimize, stopping), 0.0))
-
-    def _minimize(self, train: TrainingSet, problem: LinearProblem, stopping: Stopping) -> Solution:
-        solution, near, _ = run_passes(train, problem, self._settings(), stopping)
-        self.targets_ = train.for_each_input_row(np.append(train.origin, -1)[near.targets], -1)
-        self.target_weights_ = train.for_each_input_row(near.weights / train.copies[:, None], 0.0)
-        return solution
-
-    def _minimize_by_sampling(
-        self, sample: TrainingSet, population: Population, prepare: Prepare, stopping: Stopping
-    ) -> tuple[Solution, float]:
-        settings, problem = self._settings(), prepare(sample.X, sample.codes)
-        solution, _, picked_by = run_passes(sample, problem, settings, stopping)
-        space = partial(scale_columns, factors=problem.factors)
-        if picked_by is not None:
-            space = LinearMap(problem.components(picked_by)).transform
-        L, rows = problem.components(solution.point), population.evaluated_rows()
-        counts = settings.n_neighbors, settings.n_listed
-        near = neighborhoods_among(population, rows, space, counts, settings.weigh)
-        value, error = population_objective(
-            population, rows, near, L, settings.loss, settings.n_impostors
-        )
-        history = [each * len(population) / len(sample) for each in solution.history[:-1]]
-        solution = Solution(L, [*history, value], solution.status)
-        self.targets_ = population.for_each_input_row(rows, near.targets, -1)
-        by_copy = near.weights / population.copies[rows, None]
-        self.target_weights_ = population.for_each_input_row(rows, by_copy, 0.0)
-        return solution, error
+        X = problem.X[:] if isinstance(problem.X, Blocks) else problem.X
+        X, triplets = on_named_rows(X, problem.y)
+        one_class, memory = np.zeros(X.shape[0], np.int64), triplet_bytes(self, X.shape[0])
+        linear = self._linear_problem(X, one_class, self.init, problem.earlier, memory)
+        stopping = linear.showing_maps(problem.stopping)
+        solution = minimize_given(linear, triplets, self._loss(), self.penalty, stopping)
+        return Fit.of(LinearMap(linear.components(solution.point)), solution, objective_error_=0.0)

@@ -1,104 +1,130 @@
-"""LMNN's passes over all the rows: pick targets, weigh them, and descend."""
+"""LMNN's map as it moves from pass to pass, for `LMNN` and `FBLMNN` to steer."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
-from fastml._methods.linear.problem import LinearProblem, Penalty
+import numpy as np
+
+from fastml._methods.fitting.problem import Fit, Problem
+from fastml._methods.fitting.sampling import scaled_up
+from fastml._methods.linear.problem import Penalty
 from fastml._methods.lmnn import outputs
-from fastml._methods.lmnn.impostors import ImpostorSearch, balanced_scale
-from fastml._methods.lmnn.population import Neighborhoods
+from fastml._methods.lmnn.impostors import LEAST_SLOTS, ImpostorSearch, balanced_scale
+from fastml._methods.lmnn.population import (
+    Neighborhoods,
+    Weigh,
+    neighborhoods_among,
+    population_objective,
+)
 from fastml._methods.lmnn.rounds import Pass
 from fastml._methods.lmnn.whitening import Whitening
-from fastml._numerics.optimize.solvers import Solution, Stopping
-from fastml._numerics.optimize.triplets import Loss
+from fastml._model.maps.linear import LinearMap
+from fastml._numerics.optimize.solvers import Solution
+from fastml._numerics.optimize.triplets import EDGE_BYTES, LISTED_EDGE_BYTES
 from fastml._numerics.products import embed
+from fastml._numerics.scaling import scale_columns
 from fastml._numerics.search.classes import ClassSearch
-from fastml._numerics.training import TrainingSet
+from fastml._numerics.search.streamed import Space
 from fastml._typing import Array, Rows
 
-_LONG_DESCENT = 200  # iterations
+if TYPE_CHECKING:
+    from fastml._methods.lmnn.estimator import LMNN
+
+_LONG_DESCENT = 200  # iterations, within which most fits converge
 
 
-@dataclass(frozen=True)
-class LMNNSettings:
-    """An LMNN's parameters, as its solvers read them."""
-
-    loss: Loss
-    n_neighbors: int
-    n_impostors: int | None  # None for all
-    n_listed: int  # the nearest impostors that the loss or the weights need
-    n_passes: int
-    max_impostors: int
-    penalty: float  # for each unit of the rows' weight
-    # From the rows' weights, points, targets and nearest impostors to the targets' weights.
-    weigh: Callable[[Array, Rows, Array, Array], Array]
+def triplet_bytes(lmnn: "LMNN", n_rows: int) -> float:
+    """The memory that the targets and the impostors of so many rows take."""
+    held = min(lmnn.max_impostors + LEAST_SLOTS * n_rows, n_rows**2)
+    listed = 2 * lmnn.n_neighbors + (lmnn.n_impostors or 0)
+    return LISTED_EDGE_BYTES * n_rows * listed + (0 if lmnn.n_impostors else EDGE_BYTES * held)
 
 
 class Passes:
-    """A problem's map as it moves from pass to pass, with the penalty that the first one sets."""
+    """The training rows, and the metric that the passes so far have learned from them."""
 
-    def __init__(
-        self, problem: LinearProblem, classes: ClassSearch, settings: LMNNSettings
-    ) -> None:
-        self.problem, self.classes, self.settings = problem, classes, settings
-        self.point, self.is_fresh = problem.start, True
+    solution: Solution
+    near: Neighborhoods
+
+    def __init__(self, lmnn: "LMNN", problem: Problem) -> None:
+        self.lmnn, self.loss = lmnn, lmnn._loss()
+        self.train, self.population = lmnn._sample(problem)
+        X, codes, memory = self.train.X, self.train.codes, triplet_bytes(lmnn, len(self.train))
+        self.linear = lmnn._linear_problem(X, codes, lmnn.init, problem.earlier, memory)
+        self.stopping = self.linear.showing_maps(problem.stopping)
+        self.classes = ClassSearch.of(self.train)
+        self.point: Array | None = None  # A, once a pass has run
+        self.picked_by: Array | None = None  # the A before the last pass
         self.penalty: Penalty | None = None
-        self.may_freeze = not (settings.penalty or settings.n_impostors)
+        self.may_freeze = not (lmnn.penalty or lmnn.n_impostors)
 
-    def run_pass(self, near: Neighborhoods, total_weight: float, stopping: Stopping) -> Solution:
-        """Minimize with these targets. `total_weight` is the rows', which scales the penalty."""
-        settings, loss = self.settings, self.settings.loss
-        whitening = Whitening(self.problem.values, near.targets)
-        if self.is_fresh:
-            self._settle_start(whitening, near.targets, total_weight, stopping)
-        this_pass = Pass(
-            whitening, near.targets, self.point, stopping, self.penalty, self.may_freeze
-        )
-        if settings.n_impostors:
-            impostors = near.impostors[:, : settings.n_impostors]
-            solution = this_pass.with_fixed_impostors(impostors, near.weights, loss)
+    def points(self) -> Rows:
+        """The rows under the metric so far, which at first is the plain one."""
+        return self.linear.X if self.point is None else embed(self.linear.values, self.point)
+
+    def minimize(self, targets: Array, weights: Array, impostors: Array) -> Solution:
+        """Run one pass, with every impostor unless `n_impostors` limits it to those listed."""
+        whitening, n_listed = Whitening(self.linear.values, targets), self.lmnn.n_impostors
+        start = self._start(whitening, targets) if self.point is None else self.point
+        descent = Pass(whitening, targets, start, self.stopping, self.penalty, self.may_freeze)
+        if n_listed:
+            solution = descent.with_fixed_impostors(impostors[:, :n_listed], weights, self.loss)
         else:
-            budget = settings.max_impostors
-            search = ImpostorSearch(self.classes, near.targets, near.weights, loss, budget)
-            solution = this_pass.with_all_impostors(search)
-        self.point, self.is_fresh = solution.point, False
+            budget = self.lmnn.max_impostors
+            search = ImpostorSearch(self.classes, targets, weights, self.loss, budget)
+            solution = descent.with_all_impostors(search)
+        self.solution, self.near = solution, Neighborhoods(targets, weights, impostors)
+        self.picked_by, self.point = self.point, solution.point
         return solution
 
-    def _settle_start(
-        self, whitening: Whitening, targets: Array, total_weight: float, stopping: Stopping
-    ) -> None:
-        problem, loss = self.problem, self.settings.loss
+    def to_fit(self, weigh: Weigh) -> Fit:
+        """The last pass's map, with the targets and the objective of all the user's rows."""
+        train, population, solution, near = self.train, self.population, self.solution, self.near
+        L, error = self.linear.components(solution.point), 0.0
+        if population is None:
+            targets = train.for_each_input_row(np.append(train.origin, -1)[near.targets], -1)
+            weights = train.for_each_input_row(near.weights / train.copies[:, None], 0.0)
+        else:
+            rows, share = population.evaluated_rows(), len(population) / len(train)
+            counts = near.targets.shape[1], near.impostors.shape[1]
+            near = neighborhoods_among(population, rows, self._picking_space(), counts, weigh)
+            value, error = population_objective(
+                population, rows, near, L, self.loss, self.lmnn.n_impostors
+            )
+            value += share * self.penalty(solution.point)[0] if self.penalty else 0.0
+            solution = scaled_up(solution, share, value)
+            targets = population.for_each_input_row(rows, near.targets, -1)
+            by_copy = near.weights / population.copies[rows, None]
+            weights = population.for_each_input_row(rows, by_copy, 0.0)
+        return Fit.of(
+            LinearMap(L),
+            solution,
+            objective_error_=error,
+            targets_=targets,
+            target_weights_=weights,
+        )
+
+    def _picking_space(self) -> Space:
+        """From the user's rows to the points among which the last pass picked its targets."""
+        if self.picked_by is None:
+            return partial(scale_columns, factors=self.linear.factors)
+        return LinearMap(self.linear.components(self.picked_by)).transform
+
+    def _start(self, whitening: Whitening, targets: Array) -> Array:
+        """The first pass's start, at a scale that suits the margin. It sets the penalty too."""
+        linear = self.linear
 
         def scale_of(A: Array) -> float:
-            return balanced_scale(embed(problem.values, A), self.classes, targets, loss)
+            return balanced_scale(embed(linear.values, A), self.classes, targets, self.loss)
 
-        self.penalty = problem.penalty(self.settings.penalty * total_weight, scale_of)
-        if self.penalty is not None:
-            is_given = problem.start_is_given
-            self.point = self.penalty.aligned(self.point) if is_given else self.penalty.origin
-        elif not problem.start_is_given:
-            start, n_classes = whitening.shrink_outliers(self.point), self.classes.codes[-1] + 1
-            # A short descent should stay near the plain metric, so it keeps the identity.
-            if self.may_freeze and problem.start_is_free and stopping.max_iter >= _LONG_DESCENT:
-                W = outputs.low_rank_start(whitening, start.shape[1], n_classes)
-                start = start if W is None else whitening.to_map(W)
-            self.point = start * scale_of(start)
-
-
-def run_passes(
-    train: TrainingSet, problem: LinearProblem, settings: LMNNSettings, stopping: Stopping
-) -> tuple[Solution, Neighborhoods, Array | None]:
-    """The last pass's solution and targets, and the map that picked them."""
-    classes = ClassSearch.of(train)
-    descent = Passes(problem, classes, settings)
-    for number in range(settings.n_passes):
-        picked_by = descent.point if number else None
-        Z = embed(problem.values, descent.point) if number else problem.X
-        targets, impostors = classes.neighbors(Z, settings.n_neighbors, settings.n_listed)
-        near = Neighborhoods(
-            targets, settings.weigh(train.weights, Z, targets, impostors), impostors
-        )
-        solution = descent.run_pass(near, train.weights.sum(), stopping)
-        if solution.status == "stopped":
-            break
-    return solution, near, picked_by
+        self.penalty = linear.penalty(self.lmnn.penalty * self.train.weights.sum(), scale_of)
+        if linear.start_is_given:
+            return self.penalty.aligned(linear.start) if self.penalty else linear.start
+        if self.penalty:
+            return self.penalty.origin
+        start, n_classes = whitening.shrink_outliers(linear.start), self.classes.codes[-1] + 1
+        # A short descent should stay near the plain metric, so it keeps the identity.
+        if self.may_freeze and linear.start_is_free and self.stopping.max_iter >= _LONG_DESCENT:
+            W = outputs.low_rank_start(whitening, start.shape[1], n_classes)
+            start = start if W is None else whitening.to_map(W)
+        return start * scale_of(start)

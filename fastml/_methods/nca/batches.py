@@ -19,7 +19,7 @@ from fastml._numerics.optimize.stochastic import (
     falling_rates,
     stream_rates,
 )
-from fastml._numerics.scaling import scale_columns
+from fastml._numerics.scaling import column_moments, scale_columns
 from fastml._numerics.training import TrainingSet
 from fastml._typing import Array, Rows
 
@@ -78,8 +78,10 @@ class Stream(Stored, tag="nca stream", fields=("factors", "rate", "n_steps", "mo
     moments: Array  # Adam's mean and mean square of the gradient
 
     @classmethod
-    def starting_at(cls, L: Array, factors: Array) -> "Stream":
-        """Before any step."""
+    def starting_at(cls, L: Array, X: Rows) -> "Stream":
+        """The state before any step, with the first batch's scaling."""
+        spread = column_moments(X)[1]
+        factors = 1 / np.where(spread > 1e-300, spread, spread.max() or 1)
         return cls(factors, _rate(L / factors) / 2, 0, np.zeros((2, *L.T.shape), np.float32))
 
     def after(self, batch: TrainingSet, L: Array, seed: int) -> tuple["Stream", Array]:

@@ -6,23 +6,25 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._methods.fitting.sampling import draw_seed
-from fastml._methods.linear.descent import LinearDescent, Prepare
+from fastml._methods.fitting.method import centred
+from fastml._methods.fitting.problem import Fit, Problem
+from fastml._methods.fitting.sampling import draw_seed, scaled_up
+from fastml._methods.fitting.scaling import settle_scaling
+from fastml._methods.linear.descent import LinearDescent
 from fastml._methods.linear.problem import LinearProblem, Penalty
 from fastml._methods.nca.batches import POOL, Stream, descend_on_batches
 from fastml._model.maps.linear import LinearMap
 from fastml._model.stored import expect_part
 from fastml._numerics.optimize import solvers
 from fastml._numerics.optimize.soft_neighbors import SoftNeighborLoss, population_loss
-from fastml._numerics.optimize.solvers import Solution, Stopping
+from fastml._numerics.optimize.solvers import Solution
 from fastml._numerics.population import Population
 from fastml._numerics.products import Features, embed
-from fastml._numerics.scaling import column_moments
 from fastml._numerics.search.classes import ClassSearch
 from fastml._numerics.search.packing import centre_of
 from fastml._numerics.training import TrainingSet
 from fastml._tasks.labels import Labels, training_set
-from fastml._typing import Array, Rows, Seed, Table
+from fastml._typing import Array, Seed, Table
 
 
 class NCA(LinearDescent):
@@ -91,28 +93,32 @@ class NCA(LinearDescent):
     ) -> None:
         self._store_parameters(locals())
 
-    def _first_start(self, X: Rows, codes: Array) -> Any:
+    def _prepare(self, train: TrainingSet, earlier: Any) -> LinearProblem:
         # Unlike LMNN's, this loss is not convex, so a start that knows the classes ends lower.
         is_auto = isinstance(self.init, str) and self.init == "auto"
-        return "lda" if is_auto and X.shape[1] < len(np.unique(codes)) else self.init
+        init = "lda" if is_auto and train.X.shape[1] < len(np.unique(train.codes)) else self.init
+        return self._linear_problem(train.X, train.codes, init, earlier)
 
-    def _start(self, problem: LinearProblem, total_weight: float) -> tuple[Array, Penalty | None]:
+    def _start(self, linear: LinearProblem, total_weight: float) -> tuple[Array, Penalty | None]:
         def scale_of(A: Array) -> float:
-            Z = embed(problem.values, A)
+            Z = embed(linear.values, A)
             sizes = np.mean((Z - centre_of(Z)) ** 2, axis=1)
             return float(1 / np.sqrt(np.median(sizes) or sizes.mean() or 1))
 
-        penalty, start = problem.penalty(self.penalty * total_weight, scale_of), problem.start
-        if problem.start_is_given:
+        penalty, start = linear.penalty(self.penalty * total_weight, scale_of), linear.start
+        if linear.start_is_given:
             return penalty.aligned(start) if penalty else start, penalty
         return penalty.origin if penalty else start * scale_of(start), penalty
 
-    def _minimize(self, train: TrainingSet, problem: LinearProblem, stopping: Stopping) -> Solution:
-        n_rows = train.weights.sum()
-        start, penalty = self._start(problem, n_rows)
-        is_coarse = stopping.dtype is np.float32
+    def _solve(self, problem: Problem) -> Fit:
+        train, population = self._sample(problem)
+        if population is not None:
+            return self._solve_in_batches(problem, train, population)
+        linear, n_rows = self._prepare(train, problem.earlier), train.weights.sum()
+        start, penalty = self._start(linear, n_rows)
+        is_coarse = problem.stopping.dtype is np.float32
         loss = SoftNeighborLoss(
-            Features(problem.values), ClassSearch.of(train), is_coarse, train.weights
+            Features(linear.values), ClassSearch.of(train), is_coarse, train.weights
         )
 
         def objective(A: Array) -> tuple[float, Array]:
@@ -120,42 +126,31 @@ class NCA(LinearDescent):
             extra, slope = penalty(A) if penalty else (0.0, 0.0)
             return value + extra, gradient + slope
 
-        solution = solvers.descend(solvers.lbfgs(objective, start), stopping, floor=n_rows)
+        solution = solvers.descend(solvers.lbfgs(objective, start), problem.stopping, floor=n_rows)
         A = solution.point
         solution.history[-1] = loss.exact_value(A) + (penalty(A)[0] if penalty else 0.0)
-        return solution
+        return Fit.of(LinearMap(linear.components(A)), solution, objective_error_=0.0)
 
-    def _minimize_by_sampling(
-        self, sample: TrainingSet, population: Population, prepare: Prepare, stopping: Stopping
-    ) -> tuple[Solution, float]:
+    def _solve_in_batches(
+        self, problem: Problem, sample: TrainingSet, population: Population
+    ) -> Fit:
         pool = population.sample(max(len(sample), min(POOL, 2**25 // sample.X.shape[1])))
-        problem, share = prepare(pool.X, pool.codes), population.weights.sum() / pool.weights.sum()
-        start, penalty = self._start(problem, pool.weights.sum())
-        seed = draw_seed(self.random_state)
-        penalty_value = 0.0
-
-        def minimize(watched: Stopping) -> Solution:
-            nonlocal penalty_value
-            found = descend_on_batches(
-                problem.values,
-                pool,
-                start,
-                watched,
-                max_queries=len(sample),
-                penalty=penalty,
-                seed=seed,
-            )
-            penalty_value = share * penalty(found.point)[0] if penalty else 0.0
-            return found
-
-        L, history, status = problem.solve(minimize, stopping)
-        value, error = population_loss(population, LinearMap(L).transform_in_float64)
-        history = [*(share * each for each in history[:-1]), value + penalty_value]
-        return Solution(L, history, status), error
-
-    def learn_map(self, X: Rows, y: Labels) -> LinearMap:
-        self.__dict__.pop("_stream_", None)  # a warm start ends a stream
-        return super().learn_map(X, y)
+        linear = self._prepare(pool, problem.earlier)
+        start, penalty = self._start(linear, pool.weights.sum())
+        solution = descend_on_batches(
+            linear.values,
+            pool,
+            start,
+            problem.stopping,
+            max_queries=len(sample),
+            penalty=penalty,
+            seed=draw_seed(self.random_state),
+        )
+        fitted = LinearMap(linear.components(solution.point))
+        share = population.weights.sum() / pool.weights.sum()
+        value, error = population_loss(population, fitted.transform_in_float64)
+        value += share * penalty(solution.point)[0] if penalty else 0.0
+        return Fit.of(fitted, scaled_up(solution, share, value), objective_error_=error)
 
     def partial_fit(self, X: Table, y: ArrayLike) -> Self:
         """Learn from one more batch of a stream, in one pass of Adam.
@@ -182,24 +177,22 @@ class NCA(LinearDescent):
         with self._fitting(resume):
             rows = self._check_rows(X) if resume else self._check_training_rows(X)[:]
             labels = Labels.of(y, rows.shape[0])
-            settled, rows, survey = self._settle(rows, labels)
+            settled, rows, survey = settle_scaling(self, rows, labels)
             batch = training_set(rows, labels)
-            if not resume:
-                problem = settled._preparation(batch.X, batch.codes)(batch.X, batch.codes)
-                self._map_ = LinearMap(problem.components(self._start(problem, 0.0)[0]))
-            if not hasattr(self, "_stream_"):
-                spread = column_moments(batch.X)[1]
-                factors = 1 / np.where(spread > 1e-300, spread, spread.max() or 1)
-                self._stream_ = Stream.starting_at(self.components_, factors)
-            seed = draw_seed(self.random_state)
-            self._stream_, L = self._stream_.after(batch, self.components_, seed)
-            self._adopt(self._centred(LinearMap(L), survey), rows)
+            if resume:
+                L = self.components_
+            else:
+                linear = settled._prepare(batch, None)
+                L = linear.components(self._start(linear, 0.0)[0])
+            stream = vars(self).get("_stream_") or Stream.starting_at(L, batch.X)
+            stream, L = stream.after(batch, L, draw_seed(self.random_state))
             features = Features(batch.X.astype(np.float64))
             loss = SoftNeighborLoss(features, ClassSearch.of(batch), False, batch.weights)
-            value, self.objective_error_ = loss.exact_value(np.ascontiguousarray(L.T)), 0.0
-            history = [*getattr(self, "objective_history_", [value]), value]
-            self._record(Solution(L, history, "converged"), value)
-            self.adjustments_ = {}
+            value = loss.exact_value(np.ascontiguousarray(L.T))
+            history = [*vars(self).get("objective_history_", [value]), value]
+            fit = Fit.of(LinearMap(L), Solution(L, history, "converged"), objective_error_=0.0)
+            fit = fit.with_attributes(adjustments_={}, _stream_=stream)
+            self._adopt(self._keep(centred(fit, survey)), rows)
         return self
 
     def _check_state(self) -> None:

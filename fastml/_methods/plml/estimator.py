@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fastml._methods.fitting.early_stopping import EarlyStopping
-from fastml._methods.fitting.iterative import Iterative
-from fastml._methods.fitting.sampling import Sampling, listed_triplets_objective
+from fastml._methods.fitting.method import Method
+from fastml._methods.fitting.problem import Fit, Problem
+from fastml._methods.fitting.sampling import listed_triplets_objective, scaled_up
 from fastml._methods.local_span import fit_span, require_local_memory
 from fastml._methods.plml import stages
 from fastml._model.maps.local import BlendedMap
@@ -16,12 +16,11 @@ from fastml._numerics.clusters import cluster_centres
 from fastml._numerics.optimize.triplets import Loss
 from fastml._numerics.parameters import COUNT, NON_NEGATIVE
 from fastml._numerics.search.index import RowIndex
-from fastml._tasks.labels import Labels
-from fastml._typing import Rows, Seed
+from fastml._typing import Seed
 from fastml.base import WithComponents
 
 
-class PLML(EarlyStopping, Sampling, Iterative, WithComponents):
+class PLML(Method, WithComponents):
     """Parametric local metric learning (Wang, Woznica and Kalousis, 2012).
 
     Row i's metric is ``sum_b W_ib M_b``, over k-means anchors U. First the weights W, rows on
@@ -74,14 +73,13 @@ class PLML(EarlyStopping, Sampling, Iterative, WithComponents):
         "n_neighbors": COUNT,
         "n_impostors": COUNT,
     }
+    _streams = True
     n_anchors: int
     locality: float
     smoothness: float
     alpha: float
     pull_weight: float
-    n_neighbors: int
     n_impostors: int
-    random_state: Seed
 
     def __init__(
         self,
@@ -106,10 +104,16 @@ class PLML(EarlyStopping, Sampling, Iterative, WithComponents):
     ) -> None:
         self._store_parameters(locals())
 
-    def learn_map(self, X: Rows, y: Labels) -> BlendedMap:
-        train, population = self._arrange(X, y)
-        earlier = getattr(self, "_map_", None)
-        if isinstance(earlier, BlendedMap):
+    def _resumable(self, earlier: Any) -> Any:
+        return earlier if earlier and isinstance(earlier._map_, BlendedMap) else None
+
+    def _solve_plain(self, problem: Problem, plain: Any) -> Fit:
+        return self._run(problem)  # a local map, like any other of this learner's
+
+    def _solve(self, problem: Problem) -> Fit:
+        train, population = self._sample(problem)
+        if problem.earlier:
+            earlier = problem.earlier._map_
             span, anchors, start = earlier.span, earlier.anchors, earlier.components
             if len(anchors) != min(self.n_anchors, len(earlier.rows)):
                 raise ValueError("warm_start keeps the earlier anchors, but n_anchors has changed.")
@@ -126,12 +130,10 @@ class PLML(EarlyStopping, Sampling, Iterative, WithComponents):
         # A query takes the weights of the first of equal rows, so the fit must use those too.
         weights = weights[RowIndex(points).query(points, 1)[1][:, 0]]
         bases = stages.Bases(points, train, weights, self.n_neighbors, self.n_impostors)
-        with self._stopping() as stopping:
-            solution = bases.solve(self.alpha, self.pull_weight, start, stopping)
-        fitted = BlendedMap(span, anchors, solution.point, points, weights)
-        value, self.objective_error_ = solution.history[-1], 0.0
+        solution = bases.solve(self.alpha, self.pull_weight, start, problem.stopping)
+        fitted, error = BlendedMap(span, anchors, solution.point, points, weights), 0.0
         if population is not None:
-            value, self.objective_error_ = listed_triplets_objective(
+            value, error = listed_triplets_objective(
                 population,
                 fitted,
                 Loss("sqeuclidean", 1.0, self.pull_weight),
@@ -140,7 +142,5 @@ class PLML(EarlyStopping, Sampling, Iterative, WithComponents):
                 counts=(self.n_neighbors, self.n_impostors),
             )
             value += self.alpha * np.sum(fitted.anchor_metrics**2)
-            share = len(population) / len(train)
-            solution = solution._replace(history=[share * each for each in solution.history])
-        self._record(solution, value)
-        return fitted
+            solution = scaled_up(solution, len(population) / len(train), value)
+        return Fit.of(fitted, solution, objective_error_=error)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import normalize
+from sklearn.utils import check_random_state
 
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.linear.frame import Frame
 from fastml._methods.linear.from_tuples import Descent, FromTuples
 from fastml._methods.scml.bases import BASES_PER_FEATURE, checked_bases, local_discriminants
 from fastml._methods.scml.loss import CompositionLoss
-from fastml._model.maps.map import Map
 from fastml._model.maps.scaler import Scaler
 from fastml._numerics.optimize.edges import Edges
-from fastml._numerics.optimize.solvers import Solution
 from fastml._numerics.parameters import ARRAY, AUTO, COUNT, NON_NEGATIVE
 from fastml._numerics.scaling import scale_columns
 from fastml._numerics.search.classes import ClassSearch
@@ -27,7 +27,7 @@ from fastml._tasks.tuples import (
     as_quadruplets,
     neighbor_triplets,
 )
-from fastml._typing import Array, Rows, Seed
+from fastml._typing import Seed
 
 
 class SCML(FromTuples):
@@ -80,12 +80,9 @@ class SCML(FromTuples):
         "bases": AUTO | COUNT | ARRAY,
         "beta": NON_NEGATIVE,
     }
-    n_neighbors: int
     n_impostors: int
     bases: Any
     beta: float
-    bases_: Array
-    weights_: Array
 
     def __init__(
         self,
@@ -114,15 +111,15 @@ class SCML(FromTuples):
         counts = min(self.n_neighbors, most), min(self.n_impostors, most)
         return neighbor_triplets(*ClassSearch.of(train).neighbors(X, *counts))
 
-    def _learn_plain(self, X: Rows, y: Labels, plain: Any) -> Map:
-        self.learn_map(X, y)
-        self.bases_, self.weights_ = plain.components, np.ones(plain.n_outputs)
-        return plain
+    def _solve_plain(self, problem: Problem, plain: Any) -> Fit:
+        fit = super()._solve_plain(problem, plain)
+        return fit.with_attributes(bases_=plain.components, weights_=np.ones(plain.n_outputs))
 
-    def _descent(self, X: Rows, tuples: Tuples, rng: np.random.RandomState) -> Descent:
+    def _solve(self, problem: Problem) -> Fit:
+        X, tuples = self._tuples(problem, rng := check_random_state(self.random_state))
         frame, comparisons = Frame.of(X, standardize=self.standardize), as_quadruplets(tuples, rng)
-        resume = len(getattr(self, "bases_", ())) > 0
-        given: Any = self.bases_ if resume else self.bases
+        resume = problem.earlier and len(problem.earlier.bases_)
+        given: Any = problem.earlier.bases_ if resume else self.bases
         if ARRAY.accepts(given) and np.ndim(given):
             bases = frame.from_components(checked_bases("bases", given, X.shape[1])).T
             bases /= np.abs(bases).max() or 1
@@ -133,13 +130,9 @@ class SCML(FromTuples):
         edges = Edges(frame.values, comparisons.indices.reshape(-1, 2))
         bases /= np.sqrt(edges.mean_square(comparisons.weights))
         loss = CompositionLoss(frame.values, comparisons, bases, self.beta)
-
-        def finish(solution: Solution) -> Solution:
-            solution = loss.pruned(solution)
-            weights = loss.weights(solution.point)
-            self.bases_ = bases[weights > 0] @ frame.basis.T
-            self.weights_ = weights[weights > 0]
-            return solution
-
-        start = loss.variable(self.weights_) if resume else None
-        return Descent(frame, loss.steps(start), loss.map, finish=finish)
+        start = loss.variable(problem.earlier.weights_) if resume else None
+        descent = Descent(frame, loss.steps(start), loss.map)
+        solution = loss.pruned(descent.run(problem.stopping))
+        weights = loss.weights(solution.point)
+        kept = {"bases_": bases[weights > 0] @ frame.basis.T, "weights_": weights[weights > 0]}
+        return descent.to_fit(solution, self.n_components, **kept)

@@ -43,6 +43,11 @@ def fixed_graph(targets: Array, impostors: Array, weights: Array | None = None) 
     )
 
 
+def listed_triplets(neighbors: tuple[Array, Array], row_weights: Array) -> TripletGraph:
+    """The triplets of each row's targets with its impostors, at that row's weight."""
+    return fixed_graph(*neighbors, weights_by_target(row_weights, neighbors[0]))
+
+
 def feasibility(X: Rows, targets: Array, impostors: Array, max_weight: float) -> Array:
     """FB-LMNN's clipped ratio for each target."""
     rows = X.astype(np.float64, copy=False)

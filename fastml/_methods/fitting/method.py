@@ -1,0 +1,184 @@
+"""The fit that every named learner runs, and what each tells it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml._core.notices import warn
+from fastml._methods.fitting import guard
+from fastml._methods.fitting.problem import Fit, Problem
+from fastml._methods.fitting.progress import stopping_rule
+from fastml._methods.fitting.sampling import arrange
+from fastml._methods.fitting.scaling import settle_scaling, should_standardize
+from fastml._methods.fitting.trials import Path, Trials
+from fastml._model.maps.linear import LinearMap
+from fastml._model.maps.map import Map
+from fastml._model.maps.plain import plain_scaler
+from fastml._numerics.optimize.solvers import Lazy
+from fastml._numerics.parameters import AUTO, BOOLEAN, CALLABLE, COUNT, NON_NEGATIVE, NONE, SIZE
+from fastml._numerics.population import Population
+from fastml._numerics.survey import Survey
+from fastml._numerics.training import TrainingSet
+from fastml._typing import Rows, Seed
+from fastml.base import Learner
+
+_ROWS_FOR_CENTRE = 128  # a rough centre keeps float32's digits as well as an exact one
+
+
+def fit_method(method: "Method", X: Rows, y: Any, earlier: Any = None) -> Fit:
+    """Scale the columns, solve the paper's problem, check the result, and centre it."""
+    method, X, survey = settle_scaling(method, X, y)
+    return fit_scaled(method, Problem(X, y, method._resumable(earlier)), survey)
+
+
+def fit_scaled(method: "Method", problem: Problem, survey: Survey) -> Fit:
+    """`fit_method`, once `standardize` is True or False."""
+    if not method._has_guard:
+        fit = method._run(problem)
+    elif guard.is_asked_to_choose(method):
+        fit = guard.choose_on_held_out_rows(method, problem)
+    else:
+        fit = method._run(problem).with_attributes(adjustments_={})
+        if method._is_guarded(problem) and not guard.was_cut_short(method, fit):
+            fit = guard.checked(method, problem, fit, survey)
+    return centred(fit, survey)
+
+
+def centred(fit: Fit, survey: Survey) -> Fit:
+    """The fit, with a typical row's point near 0."""
+    if fit.is_centred:
+        return fit
+    return replace(fit, map=fit.map.centred_on(survey.rows[:_ROWS_FOR_CENTRE]), is_centred=True)
+
+
+class Method(Learner):
+    """A named learner. A subclass writes `_solve`: its paper, and nothing else.
+
+    The other hooks suit a linear map that a solver descends to. None may set anything on `self`,
+    since a candidate is a shallow copy with other parameters.
+    """
+
+    parameter_rules = {
+        "standardize": BOOLEAN | AUTO,
+        "early_stopping": BOOLEAN | AUTO,
+        "max_queries": AUTO | COUNT | NONE,
+        "max_iter": SIZE,
+        "tol": NON_NEGATIVE,
+        "warm_start": BOOLEAN,
+        "callback": CALLABLE | NONE,
+        "verbose": BOOLEAN | SIZE,
+    }
+    _has_guard: ClassVar[bool] = True
+    _auto_queries: ClassVar[int] = 100_000  # so that a fit stays under a gigabyte
+    _patience = 1.0  # see `Stopping`
+    standardize: Any
+    max_queries: Any
+    max_iter: int
+    tol: float
+    callback: Callable[[int, float], Any] | None
+    verbose: bool | int
+    # A method that lacks one of these parameters acts as if it had this value.
+    n_components: Any = None
+    n_neighbors: int = 0
+    n_passes: int = 1
+    penalty: Any = 0.0
+    early_stopping: bool | str = "auto"
+    random_state: Seed = None
+
+    def learn_map(self, X: Rows, y: Any) -> Map:
+        earlier = self._with() if hasattr(self, "_map_") else None
+        return self._keep(fit_method(self, X, y, earlier))
+
+    def _keep(self, fit: Fit) -> Map:
+        """Take a fit's attributes, warn if it did not converge, and return its map."""
+        self.__dict__.pop("_stream_", None)  # a stream goes on only if this fit carries it
+        self.__dict__.update(fit.attributes)
+        if fit.status != "converged" and not fit.attributes.get("adjustments_"):
+            asked = fit.status == "stopped"
+            warn(
+                f"{type(self).__name__} stopped after {fit.attributes['n_iter_']} iterations, "
+                "before converging, because "
+                + ("its callback asked it to." if asked else "max_iter was reached."),
+                ConvergenceWarning,
+            )
+        return fit.map
+
+    # The paper
+
+    def _solve(self, problem: Problem) -> Fit:
+        raise NotImplementedError
+
+    def _run(self, problem: Problem) -> Fit:
+        """`_solve`, under the user's rule for stopping if it has a solver."""
+        if not hasattr(self, "max_iter"):
+            return self._solve(problem)
+        with stopping_rule(self) as stopping:
+            return self._solve(replace(problem, stopping=stopping))
+
+    def _observe(self, iteration: int, components: Lazy) -> None:
+        """Called after each iteration, for an adapter whose callback wants the map."""
+
+    def _resumable(self, earlier: Any) -> Any:
+        """The earlier fit, or None if a warm start cannot go on from it."""
+        return earlier
+
+    # The rows
+
+    def _reads_features(self) -> bool:
+        """Whether the columns are features, and not similarities or counts to take as they are."""
+        return True
+
+    def _should_scale(self, survey: Survey, y: Any) -> Any:
+        """What standardize="auto" stands for."""
+        return should_standardize(survey, y)
+
+    def _most_queries(self) -> int | None:
+        return self._auto_queries if self.max_queries == "auto" else self.max_queries
+
+    def _sample(self, problem: Problem) -> tuple[TrainingSet, Population | None]:
+        """At most `max_queries` rows and, if they are not all, the population."""
+        most = self._most_queries()
+        return arrange(problem.X, problem.y, most, self.n_neighbors, self.random_state)
+
+    def _for_rows(self, n_rows: int) -> Self:
+        """The method, with no count that needs more rows than a trial has."""
+        return self
+
+    # The guard
+
+    def _is_guarded(self, problem: Problem) -> bool:
+        """Whether the parameters leave it to the learner to keep itself safe."""
+        # A start, a prior or a penalty of the user's own takes the plain metric's place.
+        has_own = any(not isinstance(vars(self).get(name, ""), str) for name in ("init", "prior"))
+        return self.early_stopping == "auto" and not (has_own or self.penalty or problem.earlier)
+
+    def _freedom(self, fitted: Any) -> float:
+        """About how many numbers a fit has set."""
+        return fitted.components.size / 2
+
+    def _refined(self, problem: Problem, fit: Fit) -> Fit:
+        """The paper's fit, or one that its own rows show to be better."""
+        return fit
+
+    def _fallbacks(self, trials: Trials) -> Iterator[Path]:
+        """Paths of changes, each from near the plain metric towards the paper's."""
+        yield guard.fewer_iterations(self, trials, {})
+        yield guard.fewer_passes(self)
+
+    def _plain_settings(self) -> dict[str, Any]:
+        """The parameters with which a fit learns nothing."""
+        return {"max_iter": 0} | guard.one_pass(self) | ({"penalty": 0.0} if self.penalty else {})
+
+    def _plain_map(self, train: TrainingSet) -> Map | None:
+        """No learning, in the form that the parameters ask for; None if it has no such form."""
+        n, d = train.X.shape
+        scaler = plain_scaler(train.X, self.standardize, min(self.n_components or n, d))
+        axes = np.eye(d) if scaler.mixing is None else scaler.mixing.T
+        return LinearMap(axes * scaler.factors)
+
+    def _solve_plain(self, problem: Problem, plain: Any) -> Fit:
+        """The plain metric, with every attribute that any other fit has."""
+        return replace(self._run(problem), map=plain)
