@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.linear.frame import Frame
 from fastml._methods.linear.from_tuples import Descent, FromTuples, start_in
+from fastml._numerics.basis import Basis
 from fastml._numerics.optimize.edges import EdgeLoss, Edges, near_identity, whitened_lbfgs
 from fastml._numerics.optimize.solvers import Steps, Stopping, descend
 from fastml._numerics.parameters import AUTO, POSITIVE, Rule, list_of, number
@@ -146,14 +146,14 @@ class ITML(FromTuples):
 
     def _solve(self, problem: Problem) -> Fit:
         X, tuples = self._tuples(problem, check_random_state(self.random_state))
-        frame = Frame.under(self.prior, X, standardize=self.standardize)
+        basis = Basis.under(self.prior, X, standardize=self.standardize)
         if isinstance(self.bounds, str):
-            bounds = np.sqrt(usual_bounds(frame.values)) * frame.unit
+            bounds = np.sqrt(usual_bounds(basis.values)) * basis.unit
         else:
             bounds = np.array(self.bounds, np.float64)
-        squared = (bounds / frame.unit) ** 2
+        squared = (bounds / basis.unit) ** 2
         steps = itml_steps(
-            frame.values, tuples, squared, self.gamma, start_in(frame, X, problem.earlier)
+            basis.values, tuples, squared, self.gamma, start_in(basis, X, problem.earlier)
         )
-        descent = Descent(frame, steps, lambda A: A * frame.unit)
+        descent = Descent(basis, steps, lambda A: A * basis.unit)
         return descent.to_fit(descent.run(problem.stopping), self.n_components, bounds_=bounds)

@@ -1,11 +1,11 @@
 """The coordinates in which GLML and PLML work."""
 
 import numpy as np
-from scipy import linalg
 
 from fastml._core.memory import require_memory
 from fastml._model.maps.local import RowSpan
 from fastml._model.maps.scaler import Scaler
+from fastml._numerics.axes import leading_axes
 from fastml._numerics.scaling import column_moments, dense
 from fastml._typing import Rows
 
@@ -17,8 +17,7 @@ def fit_span(X: Rows, standardize: bool) -> RowSpan:
     scaled = scaler.transform(X.astype(np.float64))
     centre, basis = np.ravel(scaled.mean(axis=0)), None
     if X.shape[1] >= X.shape[0]:
-        axes, lengths, _ = linalg.svd((dense(scaled) - centre).T, full_matrices=False)
-        basis = np.ascontiguousarray(axes[:, : max(1, np.sum(lengths > 1e-7 * lengths[0]))])
+        basis = leading_axes(dense(scaled) - centre, X.shape[0])[0]
     return RowSpan(scaler, centre, basis)
 
 

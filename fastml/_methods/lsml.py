@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.linear.frame import Frame
 from fastml._methods.linear.from_tuples import Descent, FromTuples, start_in
+from fastml._numerics.basis import Basis
 from fastml._numerics.optimize.edges import EdgeLoss, Edges, near_identity, whitened_lbfgs
 from fastml._numerics.optimize.solvers import Steps
 from fastml._numerics.parameters import POSITIVE
@@ -109,10 +109,10 @@ class LSML(FromTuples):
 
     def _solve(self, problem: Problem) -> Fit:
         X, tuples = self._tuples(problem, rng := check_random_state(self.random_state))
-        frame = Frame.under(self.prior, X, standardize=self.standardize)
+        basis = Basis.under(self.prior, X, standardize=self.standardize)
         comparisons = as_quadruplets(tuples, rng)
-        edges = Edges(frame.values, comparisons.indices.reshape(-1, 2))
+        edges = Edges(basis.values, comparisons.indices.reshape(-1, 2))
         weights = self.gamma * comparisons.weights / edges.mean_square(comparisons.weights)
-        steps = lsml_steps(edges, weights, start_in(frame, X, problem.earlier))
-        descent = Descent(frame, steps, lambda A: A * frame.unit)
+        steps = lsml_steps(edges, weights, start_in(basis, X, problem.earlier))
+        descent = Descent(basis, steps, lambda A: A * basis.unit)
         return descent.to_fit(descent.run(problem.stopping), self.n_components)

@@ -14,7 +14,7 @@ from fastml._methods.linear import starts
 from fastml._methods.linear.problem import LinearProblem
 from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.scaler import Scaler
-from fastml._numerics.coordinates import dense_rank
+from fastml._numerics.basis import dense_rank
 from fastml._numerics.optimize.softmax import FLOAT32_REACH, Sample, batch_loss, softmax_terms
 from fastml._numerics.optimize.solvers import LBFGS_COPIES, Solution, Stopping, descend, lbfgs
 from fastml._numerics.parameters import ARRAY, COUNT, NONE, one_of

@@ -8,8 +8,8 @@ from sklearn.utils import check_random_state
 
 from fastml._core.lbfgs import inner
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.linear.frame import Frame
 from fastml._methods.linear.from_tuples import Descent, FromTuples, start_in
+from fastml._numerics.basis import Basis
 from fastml._numerics.optimize.edges import Edges, whitened_lbfgs
 from fastml._numerics.optimize.solvers import Steps, lbfgs
 from fastml._numerics.parameters import BOOLEAN
@@ -131,13 +131,13 @@ class MMC(FromTuples):
 
     def _solve(self, problem: Problem) -> Fit:
         X, tuples = self._tuples(problem, check_random_state(self.random_state))
-        frame = Frame.of(X, standardize=self.standardize, by_column=self.diagonal)
-        ratio = SpreadRatio(frame.values, tuples)
-        plain = ratio.mean_far(np.eye(frame.values.shape[1]))[0] or 1
+        basis = Basis.isometric(X, standardize=self.standardize, by_column=self.diagonal)
+        ratio = SpreadRatio(basis.values, tuples)
+        plain = ratio.mean_far(np.eye(basis.values.shape[1]))[0] or 1
 
         def rescaled(A: Array) -> Array:
-            return A * (frame.unit * plain / (ratio.mean_far(A)[0] or 1))
+            return A * (basis.unit * plain / (ratio.mean_far(A)[0] or 1))
 
-        steps = ratio.steps(start_in(frame, X, problem.earlier), diagonal=self.diagonal)
-        descent = Descent(frame, steps, rescaled, by_column=self.diagonal)
+        steps = ratio.steps(start_in(basis, X, problem.earlier), diagonal=self.diagonal)
+        descent = Descent(basis, steps, rescaled, by_column=self.diagonal)
         return descent.to_fit(descent.run(problem.stopping), self.n_components)

@@ -10,8 +10,8 @@ from sklearn.utils import check_random_state
 from fastml._core import glasso
 from fastml._core.threads import active_threads
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.linear.frame import Frame, metric_root
 from fastml._methods.linear.from_tuples import Descent, FromTuples, start_in
+from fastml._numerics.basis import Basis, metric_root
 from fastml._numerics.optimize.edges import Edges
 from fastml._numerics.optimize.solvers import Steps
 from fastml._numerics.parameters import AUTO, NON_NEGATIVE
@@ -137,14 +137,14 @@ class SDML(FromTuples):
     ) -> None:
         self._store_parameters(locals())
 
-    def _inverse_prior(self, frame: Frame) -> Array:
+    def _inverse_prior(self, basis: Basis) -> Array:
         """Of the columns as given, or as standardized."""
-        (n, d), factors = frame.values.shape, frame.basis.diagonal() * frame.unit
+        (n, d), factors = basis.values.shape, basis.factors * basis.unit
         if not isinstance(self.prior, str):
             root = metric_root("prior", self.prior, d) / np.where(factors, factors, 1)[:, None]
             inverse = linalg.pinvh(root @ root.T)
         elif self.prior == "covariance":
-            inverse = scatter(frame.values) * frame.unit**2 / (n - 1) + np.diag(factors == 0)
+            inverse = scatter(basis.values) * basis.unit**2 / (n - 1) + np.diag(factors == 0)
         else:
             return np.eye(d)
         if not is_definite(inverse):
@@ -153,18 +153,18 @@ class SDML(FromTuples):
 
     def _solve(self, problem: Problem) -> Fit:
         X, tuples = self._tuples(problem, check_random_state(self.random_state))
-        frame = Frame.of(X, standardize=self.standardize, by_column=True)
-        K, inverse_prior = signed_scatter(frame.values, tuples), self._inverse_prior(frame)
+        basis = Basis.isometric(X, standardize=self.standardize, by_column=True)
+        K, inverse_prior = signed_scatter(basis.values, tuples), self._inverse_prior(basis)
         given = self.balance
         balance = (
-            safe_balance(K, inverse_prior) if isinstance(given, str) else given * frame.unit**2
+            safe_balance(K, inverse_prior) if isinstance(given, str) else given * basis.unit**2
         )
         start = None
         if problem.earlier:
-            A = start_in(frame, X, problem.earlier)
+            A = start_in(basis, X, problem.earlier)
             start = A @ A.T
         steps = sdml_steps(inverse_prior + balance * K, self.sparsity, start)
         descent = Descent(
-            frame, steps, lambda M: np.linalg.cholesky(M) * frame.unit, by_column=True
+            basis, steps, lambda M: np.linalg.cholesky(M) * basis.unit, by_column=True
         )
         return descent.to_fit(descent.run(problem.stopping), self.n_components)

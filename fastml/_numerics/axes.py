@@ -10,8 +10,15 @@ from fastml._numerics.scatter import scatter
 from fastml._typing import Array, Rows
 
 _LARGEST_EXACT = 1024  # the side of a matrix whose eigenvectors are all found
+_POWER_ITERATIONS = 3
 _POWER_STEPS = 4
 _FLAT = 1e-10  # of the largest variance
+
+
+def all_axes(rows: Array) -> tuple[Array, Array]:
+    """The d principal axes (d, d) of centred rows, and the falling sums of squares along them."""
+    squares, axes = np.linalg.eigh(scatter(rows).astype(np.float64, copy=False))
+    return np.ascontiguousarray(axes[:, ::-1]), squares[::-1]
 
 
 def leading_axes(X: Rows, most: int) -> tuple[Array, Array]:
@@ -21,12 +28,13 @@ def leading_axes(X: Rows, most: int) -> tuple[Array, Array]:
     """
     n, d = X.shape
     if sparse.issparse(X) or min(n, d) > _LARGEST_EXACT:
-        _, roots, found = randomized_svd(X, min(most, n, d), n_iter=3, random_state=0)
+        n_iter = _POWER_ITERATIONS if most < min(n, d) else 0  # a whole span needs none
+        _, roots, found = randomized_svd(X, min(most, n, d), n_iter=n_iter, random_state=0)
         squares, axes = roots.astype(np.float64) ** 2, found.T.astype(np.float64)
     else:
         tall = np.ascontiguousarray(X if d <= n else X.T, np.float64)
-        squares, axes = np.linalg.eigh(scatter(tall))
-        squares, axes = squares[::-1][:most], np.ascontiguousarray(axes[:, ::-1][:, :most])
+        axes, squares = all_axes(tall)
+        axes, squares = np.ascontiguousarray(axes[:, :most]), squares[:most]
         if d > n:  # from the rows' inner products
             axes = embed(tall, axes) / np.sqrt(squares.clip(1e-300))
     if not (kept := squares > _FLAT * max(squares[0], 1e-20)).any():

@@ -7,8 +7,8 @@ from sklearn.datasets import make_spd_matrix
 
 from fastml._core.notices import warn
 from fastml._methods.covariance import covariance_map
-from fastml._methods.linear.frame import metric_root
 from fastml._methods.linear.from_tuples import AS_GOOD_AS_ZERO
+from fastml._numerics.basis import metric_root
 from fastml._numerics.optimize.solvers import Solution, Steps, Stopping, descend
 from fastml._numerics.parameters import COUNT, NON_NEGATIVE, one_of
 from fastml._numerics.products import embed

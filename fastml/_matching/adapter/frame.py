@@ -9,11 +9,11 @@ from fastml._methods.linear.principal import has_equal_lengths, typical_length
 from fastml._model.maps.chained import IdentityMap
 from fastml._model.maps.cosine import CosineMap, to_unit_length
 from fastml._model.maps.linear import LinearMap
-from fastml._numerics.axes import leading_axes
+from fastml._numerics.axes import all_axes, leading_axes
 from fastml._numerics.checks import magnitude
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import column_medians, power_of_two, squared_norms
-from fastml._numerics.scatter import leading, scatter
+from fastml._numerics.scatter import leading
 from fastml._typing import Array
 
 _MOST_AXES = 1024  # of wider vectors, the rest are left as they are
@@ -99,8 +99,9 @@ class AdapterFrame:
         length = typical_length(scaled - centre)
         frame = cls(_centring(queries), centring, unit, centre, length, identity)
         sides = frame.queries(queries), frame.documents(documents)
-        moments = sum(scatter(side) / len(side) for side in sides)
-        frame.axes = np.ascontiguousarray(np.linalg.eigh(moments)[1][:, ::-1])
+        frame.axes = all_axes(np.vstack([side / len(side) ** 0.5 for side in sides]))[0].astype(
+            "f4"
+        )
         return frame
 
     @property

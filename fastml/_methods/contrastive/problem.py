@@ -68,7 +68,7 @@ class ContrastiveProblem:
         dtype: Any = np.float32,
     ) -> "ContrastiveProblem":
         """The problem of some rows, in the coordinates of `frame`."""
-        values, offset = frame.values(X, dtype)
+        values, offset = frame.coordinates(X, dtype)
         return cls(frame, values, offset, frame.origin.astype(dtype), matches, settings, penalty)
 
     @property

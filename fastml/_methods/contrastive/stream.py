@@ -32,7 +32,7 @@ class Stream(
 
     def frame(self, components: Array) -> Principal:
         """The stream's coordinates, with the map so far as their origin."""
-        frame = Principal(self.mean, self.factors, None, np.empty(0))
+        frame = Principal(self.mean, self.factors, origin=np.empty(0))
         return replace(frame, origin=frame.from_components(components))
 
     def after(

@@ -52,7 +52,7 @@ class Sketch:
         """That map's points, without its large matrix."""
         points = np.ascontiguousarray(dense(X @ self._components(frame).T), np.float32)
         if A is not None:
-            values, offset = frame.values(X)
+            values, offset = frame.coordinates(X)
             learned = embed(values, A) - (0 if offset is None else offset @ A)
             points = np.hstack([learned, points])
         if normalize:

@@ -8,7 +8,8 @@ from fastml._methods.fitting.method import Method
 from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.fitting.trials import Path, Trials
 from fastml._methods.linear import starts
-from fastml._methods.linear.frame import Frame
+from fastml._model.maps.linear import LinearMap
+from fastml._numerics.basis import Basis, with_fixed_signs
 from fastml._numerics.parameters import AUTO, COUNT, NONE, number
 from fastml._numerics.scatter import leading
 from fastml._tasks.labels import Labels
@@ -31,10 +32,11 @@ class ClosedForm(Method, LinearLearner):
 
     def _fit_axes(self, X: Rows, groups: Array) -> Fit:
         count = starts.count_outputs(self.n_components, "auto", *X.shape)
-        frame = Frame.of(X, standardize=self.standardize)
+        basis = Basis.isometric(X, standardize=self.standardize)
         given = None if isinstance(self.shrinkage, str) else float(self.shrinkage)
-        axes, shrinkage = self._axes(frame.values, groups, given)
-        return Fit(frame.to_map(leading(axes, count)), {"shrinkage_": shrinkage})
+        axes, shrinkage = self._axes(basis.values, groups, given)
+        L = with_fixed_signs(basis.to_components(leading(axes, count)))
+        return Fit(LinearMap(L), {"shrinkage_": shrinkage})
 
     def _is_guarded(self, problem: Problem) -> bool:
         return self.shrinkage == "auto"  # the likeliest may be too little for neighbours

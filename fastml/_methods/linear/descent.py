@@ -16,7 +16,7 @@ from fastml._methods.linear import starts
 from fastml._methods.linear.problem import LinearProblem
 from fastml._methods.lmnn.whitening import WIDEST
 from fastml._model.maps.scaler import Scaler
-from fastml._numerics.coordinates import dense_rank
+from fastml._numerics.basis import dense_rank
 from fastml._numerics.optimize.solvers import LBFGS_COPIES
 from fastml._numerics.parameters import ARRAY, AUTO, COUNT, NON_NEGATIVE, NONE, one_of
 from fastml._typing import Array, Rows

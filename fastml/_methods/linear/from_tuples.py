@@ -8,8 +8,8 @@ import numpy as np
 from fastml._methods.fitting.method import Method
 from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.linear import starts
-from fastml._methods.linear.frame import Frame
-from fastml._numerics.coordinates import by_variance
+from fastml._model.maps.linear import LinearMap
+from fastml._numerics.basis import Basis, by_variance, with_fixed_signs
 from fastml._numerics.optimize.solvers import Solution, Steps, Stopping, descend
 from fastml._numerics.parameters import ARRAY, AUTO, COUNT, NONE, one_of
 from fastml._numerics.scatter import leading
@@ -30,9 +30,9 @@ def usual_count(codes: Array) -> int:
 
 
 class Descent(NamedTuple):
-    """A solver's points, and the way from one of them to a map of the frame's rows."""
+    """A solver's points, and the way from one of them to a map of the basis's rows."""
 
-    frame: Frame
+    basis: Basis
     steps: Steps
     factor: Callable[[Array], Array]
     by_column: bool = False  # whether output i belongs to column i, and so must not be rotated
@@ -48,8 +48,10 @@ class Descent(NamedTuple):
         """A solution's map of raw rows, with outputs of falling variance."""
         A = np.ascontiguousarray(self.factor(solution.point))
         if n_components is not None or not self.by_column:
-            A = leading(by_variance(self.frame.values, A), n_components or len(A))
-        return Fit.of(self.frame.to_map(A), solution, **attributes)
+            A = leading(by_variance(self.basis.values, A), n_components or len(A))
+        return Fit.of(
+            LinearMap(with_fixed_signs(self.basis.to_components(A))), solution, **attributes
+        )
 
 
 class FromTuples(Method, LinearLearner):
@@ -88,10 +90,10 @@ class FromTuples(Method, LinearLearner):
         return (X, y) if rows.shape[0] <= X.shape[1] else (rows, tuples)
 
 
-def start_in(frame: Frame, X: Rows, earlier: Any) -> Array:
+def start_in(basis: Basis, X: Rows, earlier: Any) -> Array:
     """The prior's map or, for a warm start, the earlier fit's."""
     if earlier is None:
-        return np.eye(frame.values.shape[1])
-    A = frame.from_components(starts.resumed(earlier.components_, X, None) / frame.unit)
+        return np.eye(basis.values.shape[1])
+    A = basis.from_components(starts.resumed(earlier.components_, X, None) / basis.unit)
     values, vectors = np.linalg.eigh(A @ A.T)
     return vectors * np.sqrt(values.clip(1e-14 * values[-1] or 1))

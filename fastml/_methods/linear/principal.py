@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
 from fastml._core.memory import pieces, require_memory
 from fastml._model.maps.cosine import CosineMap, to_unit_length
 from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.map import Map
-from fastml._numerics.coordinates import Coordinates
+from fastml._numerics.axes import all_axes, leading_axes
+from fastml._numerics.basis import Basis
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import (
     column_moments,
@@ -21,7 +21,7 @@ from fastml._numerics.scaling import (
     squared_norms,
     with_canonical_signs,
 )
-from fastml._numerics.scatter import leading, scatter
+from fastml._numerics.scatter import leading
 from fastml._typing import Array, Rows
 
 _WIDEST_DENSE, _WIDEST_SPARSE = 4096, 1024  # columns that get a square map
@@ -55,17 +55,14 @@ def has_equal_lengths(X: Rows) -> bool:
     return bool(high - low < 0.02 * np.linalg.norm(column_moments(sample)[1]))
 
 
-@dataclass
-class Principal:
-    """Coordinates ((X - mean) * factors) @ axes, in which a typical row has length 1.
+@dataclass(kw_only=True)
+class Principal(Basis):
+    """A basis in which a typical row has length 1.
 
     A map A of them starts from `origin`, which keeps the leading ones. Rows that are both many
     and wide, and those of a stream, keep their own columns: `axes` is None, and `origin` has them.
     """
 
-    mean: Array
-    factors: Array
-    axes: Array | None
     origin: Array
     square: bool = False  # whether a map keeps, unchanged, what lies outside the axes
 
@@ -112,18 +109,18 @@ class Principal:
             typical = float(np.linalg.norm(spread * factors) or 1)
         factors /= typical
         if narrow and stream and n_components is None:
-            return cls(mean, factors, None, np.eye(d))
+            return cls(mean, factors, origin=np.eye(d))
         if narrow and (stream or n > d):
-            axes = np.linalg.eigh(scatter(scaled))[1][:, ::-1]
+            axes = all_axes(scaled)[0]
         elif rotated:
-            axes = Coordinates.of_span(scaled, np.ones(d)).to_components(np.eye(n)).T
+            axes = Basis.of_span(scaled, np.zeros(d), np.ones(d)).axes @ np.eye(n)
         else:
-            axes = randomized_svd(scaled, min(k, rank), n_iter=2, random_state=seed)[2].T
+            axes = leading_axes(scaled, k)[0]
         axes = with_canonical_signs(axes)
         if not rotated:
-            return cls(mean, factors, None, np.ascontiguousarray(leading(axes, k)))
+            return cls(mean, factors, origin=leading(axes, k))
         square = narrow and n_components is None
-        return cls(mean, factors, np.ascontiguousarray(axes), np.eye(rank, k), square)
+        return cls(mean, factors, np.ascontiguousarray(axes), origin=np.eye(rank, k), square=square)
 
     @property
     def compression(self) -> int:
@@ -135,7 +132,7 @@ class Principal:
         rank, n_outputs = self.origin.shape
         return max(1, rank // n_outputs) if rank <= _WIDEST_DENSE else 1
 
-    def values(self, X: Rows, dtype: Any = np.float32) -> tuple[Rows, Array | None]:
+    def coordinates(self, X: Rows, dtype: Any = np.float32) -> tuple[Rows, Array | None]:
         """The coordinates of some rows and, if those are still sparse, what to take off them."""
         axes = None if self.axes is None else self.axes.astype(dtype)
         if sparse.issparse(X) and not is_narrow(X):
@@ -153,10 +150,9 @@ class Principal:
         A = A.astype(np.float64)
         if self.axes is not None and self.square:
             turned = embed(embed(self.axes, A - self.origin), np.ascontiguousarray(self.axes.T))
-            A = turned + np.eye(len(turned))
-        elif self.axes is not None:
-            A = embed(self.axes, A)
-        L = np.ascontiguousarray(A.T * self.factors)
+            L = np.ascontiguousarray((turned + np.eye(len(turned))).T * self.factors)
+        else:
+            L = self.to_components(A)
         return CosineMap(L, L @ self.mean) if normalize else LinearMap(L)
 
     def to_trial_map(self, A: Array, normalize: bool) -> Map:
@@ -165,11 +161,8 @@ class Principal:
         return TurnedMap(self, A, normalize) if few_axes else self.to_map(A, normalize)
 
     def from_components(self, L: Array) -> Array:
-        """The A of `to_map`, as nearly as these coordinates allow."""
-        A = (L / np.where(self.factors > 0, self.factors, np.inf)).T
-        if self.axes is not None:
-            A = self.axes.T @ (A @ self.axes if self.square else A)
-        return np.ascontiguousarray(A)
+        A = super().from_components(L)
+        return np.ascontiguousarray(A @ self.axes) if self.square else A
 
     def for_plain_metric(self, normalize: bool) -> Self:
         """A frame whose origin is the plain metric: the cosine is about 0, not about the mean."""

@@ -9,7 +9,7 @@ from scipy import linalg
 
 from fastml._core.lbfgs import inner
 from fastml._methods.linear import starts
-from fastml._numerics.coordinates import Coordinates, by_variance, with_fixed_signs
+from fastml._numerics.basis import Basis, by_variance, with_fixed_signs
 from fastml._numerics.optimize.solvers import Lazy, Stopping
 from fastml._numerics.scaling import scale_columns
 from fastml._typing import Array, Rows
@@ -39,11 +39,10 @@ class LinearProblem:
 
     X: Rows  # the rows under the plain metric
     factors: Array  # which took the user's rows there
-    space: Coordinates
+    basis: Basis
     start: Array
     start_is_given: bool  # and so must keep its scale
     start_is_free: bool  # the user did not even name it
-    rng: np.random.RandomState
 
     @classmethod
     def of(
@@ -54,29 +53,29 @@ class LinearProblem:
             X = scale_columns(X.astype(np.float64, copy=False), factors)
             if not isinstance(init, str):
                 init = np.asarray(init) / np.where(factors > 0, factors, np.inf)
-        space = Coordinates.of(X, k)
-        start = starts.initial_map(init, space, codes, (k, X.shape[1]), rng)
-        if not start.any() and space.values.max() > 0:
+        basis = Basis.levelled(X, k)
+        start = starts.initial_map(init, basis, codes, (k, X.shape[1]), rng)
+        if not start.any() and basis.values.max() > 0:
             raise ValueError("init maps every row to the same point, from which no fit can move.")
         is_given = not isinstance(init, str)
-        return cls(X, factors, space, start, is_given, not is_given and init == "auto", rng)
+        return cls(X, factors, basis, start, is_given, not is_given and init == "auto")
 
     @property
     def values(self) -> Rows:
         """The rows' coordinates."""
-        return self.space.values
+        return self.basis.values
 
     def penalty(self, strength: float, scale_of: Callable[[Array], float]) -> Penalty | None:
         """The pull towards the plain metric, at the scale that the loss would give that."""
         if not strength:
             return None
-        origin, stretch = starts.plain_map(self.space, self.start.shape[1], self.rng)
+        origin, stretch = starts.plain_map(self.basis, self.start.shape[1])
         return Penalty(origin * scale_of(origin), stretch[:, None], strength)
 
     def components(self, A: Array) -> Array:
         """L, with outputs of falling variance."""
         return with_fixed_signs(
-            self.space.to_components(by_variance(self.values, A)) * self.factors
+            self.basis.to_components(by_variance(self.values, A)) * self.factors
         )
 
     def showing_maps(self, stopping: Stopping) -> Stopping:
@@ -84,7 +83,7 @@ class LinearProblem:
 
         def monitor(iteration: int, value: float, A: Lazy) -> bool:
             return stopping.monitor(
-                iteration, value, lambda: self.space.to_components(A()) * self.factors
+                iteration, value, lambda: self.basis.to_components(A()) * self.factors
             )
 
         return replace(stopping, monitor=monitor)

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.decomposition import TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from fastml._numerics.axes import leading_axes
+from fastml._numerics.basis import Basis
 from fastml._numerics.checks import as_matrix
-from fastml._numerics.coordinates import Coordinates
 from fastml._numerics.scaling import column_moments, divided, safe_unit
+from fastml._numerics.scatter import leading
 from fastml._typing import Array, Rows
 
 _LDA_SPARSE_RANK = 256  # sparse rows are reduced to this many directions before LDA
@@ -45,13 +46,13 @@ def resumed(L: Array, X: Rows, n_components: int | None) -> Array:
 
 
 def initial_map(
-    init: Any, space: Coordinates, codes: Array, shape: tuple[int, int], rng: np.random.RandomState
+    init: Any, basis: Basis, codes: Array, shape: tuple[int, int], rng: np.random.RandomState
 ) -> Array:
     """A start in the given coordinates, for an L of the given shape. Its scale is arbitrary."""
-    values, (k, d) = space.values, shape
+    values, (k, d) = basis.values, shape
     rank = values.shape[1]
     if not isinstance(init, str):
-        return space.from_components(as_matrix("init", init).astype(np.float64))
+        return basis.from_components(as_matrix("init", init).astype(np.float64))
     if init == "auto":
         if k >= rank:
             return np.eye(rank, k)
@@ -62,46 +63,41 @@ def initial_map(
         if rank < d and k >= rank:
             return np.eye(rank, k)
         L = np.zeros(shape)
-        L[np.arange(k), np.argsort(space.factors == 0, kind="stable")[:k]] = 1  # constant ones last
-        A = space.from_components(L)
+        L[np.arange(k), np.argsort(basis.factors == 0, kind="stable")[:k]] = 1  # constant ones last
+        A = basis.from_components(L)
         return divided(A, safe_unit(A))
-    A = _principal_axes(values, k, rng)
+    A = _principal_axes(values, k)
     if init == "lda":
-        found = _discriminant_axes(values, codes, rng)[:, :k]
+        found = _discriminant_axes(values, codes)[:, :k]
         # LDA has at most one axis fewer than the classes; principal ones make up the rest.
         A = np.hstack([found, A / (np.std(values @ A[:, 0]) or 1)])[:, :k]
     return np.ascontiguousarray(A)
 
 
-def plain_map(space: Coordinates, k: int, rng: np.random.RandomState) -> tuple[Array, Array]:
+def plain_map(basis: Basis, k: int) -> tuple[Array, Array]:
     """The A of the Euclidean distance along k principal axes, and each coordinate's stretch."""
-    values, rank = space.values, space.values.shape[1]
-    is_levelled = space.mixture is None and not sparse.issparse(values)
-    stretch = space.factors / (space.factors.max() or 1) if is_levelled else np.ones(rank)
+    values, rank = basis.values, basis.values.shape[1]
+    is_levelled = basis.axes is None and not sparse.issparse(values)
+    stretch = basis.factors / (basis.factors.max() or 1) if is_levelled else np.ones(rank)
     inverse = np.divide(1, stretch, out=np.zeros(rank), where=stretch > 0)
     plain = values * inverse if is_levelled else values
-    axes = np.eye(rank, k) if k >= rank else _principal_axes(plain, k, rng)
+    axes = np.eye(rank, k) if k >= rank else _principal_axes(plain, k)
     return np.ascontiguousarray(axes * inverse[:, None]), stretch
 
 
-def _principal_axes(values: Rows, k: int, rng: np.random.RandomState) -> Array:
-    rank = values.shape[1]
-    if sparse.issparse(values) or rank > max(1000, 4 * k):
-        axes = TruncatedSVD(k, random_state=rng).fit(values).components_.T
-    else:
-        axes = np.linalg.eigh(values.T @ values)[1][:, ::-1][:, :k]
-    return np.pad(axes, ((0, 0), (0, k - axes.shape[1])))
+def _principal_axes(values: Rows, k: int) -> Array:
+    return leading(leading_axes(values, k)[0], k)
 
 
-def _discriminant_axes(values: Rows, codes: Array, rng: np.random.RandomState) -> Array:
+def _discriminant_axes(values: Rows, codes: Array) -> Array:
     n, rank = values.shape
-    basis = None
+    reduction = None
     if sparse.issparse(values) or 2 * rank > n:  # with few rows for its width, LDA overfits
-        basis = _principal_axes(values, max(1, min(_LDA_SPARSE_RANK, rank, n // 2)), rng)
-        values = values @ basis
+        reduction = leading_axes(values, max(1, min(_LDA_SPARSE_RANK, rank, n // 2)))[0]
+        values = values @ reduction
     _, first, own = np.unique(codes, return_index=True, return_inverse=True)
     if not np.any(values != values[first[own]]):  # no spread within a class to measure by
         return np.empty((rank, 0))
     with np.errstate(all="ignore"):
         axes = LinearDiscriminantAnalysis().fit(values, codes).scalings_
-    return axes if basis is None else basis @ axes
+    return axes if reduction is None else reduction @ axes

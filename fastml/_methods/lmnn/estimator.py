@@ -80,7 +80,7 @@ class LMNN(Weighted, LinearDescent):
     verbose : bool, default=False
         Show a progress bar.
     random_state : int or RandomState, optional
-        Draws a random start, and PCA's on wide rows.
+        Draws a random start, and any sample of the rows.
     n_threads : int, optional
         By default, every core that the process may use.
 

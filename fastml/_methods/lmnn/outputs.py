@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._core.products import cross_product
-from fastml._core.threads import active_threads
 from fastml._methods.lmnn.whitening import Whitening
+from fastml._numerics.axes import all_axes
 from fastml._numerics.products import embed
 from fastml._typing import Array
 
@@ -30,8 +29,7 @@ class Narrowing(NamedTuple):
 
 def _alive(W: Array) -> tuple[int, Array]:
     """How many outputs hold all but a hundredth of the energy, and all the axes, rising by it."""
-    exact = W.astype(np.float64)
-    energy, axes = np.linalg.eigh(cross_product(exact, exact, active_threads()))
+    axes, energy = (each[..., ::-1] for each in all_axes(W.astype(np.float64)))
     return int(np.count_nonzero(np.cumsum(energy) > 1e-2 * energy.sum())), axes
 
 
@@ -65,9 +63,7 @@ def low_rank_start(whitening: Whitening, n_outputs: int, n_classes: int) -> Arra
     if whitening.R is None or not (3 * width <= 2 * n_outputs <= 2 * d and 4 * d <= n):
         return None
     sample = np.ascontiguousarray(whitened[:: 1 + n // (8 * d)], np.float32)
-    spread, axes = np.linalg.eigh(
-        cross_product(sample, sample, active_threads()).astype(np.float64)
-    )
+    axes, spread = (each[..., ::-1] for each in all_axes(sample))
     spread, axes = spread[-n_outputs:].clip(0), axes[:, -n_outputs:]
     # Each axis counts for as much as it outdoes the best of those that are left out.
     gains = 1 - spread[-width] / np.maximum(spread, 1e-300)

@@ -8,11 +8,11 @@ from sklearn.preprocessing import normalize
 from sklearn.utils import check_random_state
 
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.linear.frame import Frame
 from fastml._methods.linear.from_tuples import Descent, FromTuples
 from fastml._methods.scml.bases import BASES_PER_FEATURE, checked_bases, local_discriminants
 from fastml._methods.scml.loss import CompositionLoss
 from fastml._model.maps.scaler import Scaler
+from fastml._numerics.basis import Basis
 from fastml._numerics.optimize.edges import Edges
 from fastml._numerics.parameters import ARRAY, AUTO, COUNT, NON_NEGATIVE
 from fastml._numerics.scaling import scale_columns
@@ -117,22 +117,28 @@ class SCML(FromTuples):
 
     def _solve(self, problem: Problem) -> Fit:
         X, tuples = self._tuples(problem, rng := check_random_state(self.random_state))
-        frame, comparisons = Frame.of(X, standardize=self.standardize), as_quadruplets(tuples, rng)
+        basis, comparisons = (
+            Basis.isometric(X, standardize=self.standardize),
+            as_quadruplets(tuples, rng),
+        )
         resume = problem.earlier and len(problem.earlier.bases_)
         given: Any = problem.earlier.bases_ if resume else self.bases
         if ARRAY.accepts(given) and np.ndim(given):
-            bases = frame.from_components(checked_bases("bases", given, X.shape[1])).T
+            bases = basis.from_components(checked_bases("bases", given, X.shape[1])).T
             bases /= np.abs(bases).max() or 1
         else:
-            count = BASES_PER_FEATURE * frame.values.shape[1] if given == "auto" else given
-            bases = local_discriminants(frame.values, comparisons, count, rng)
+            count = BASES_PER_FEATURE * basis.values.shape[1] if given == "auto" else given
+            bases = local_discriminants(basis.values, comparisons, count, rng)
         bases = np.ascontiguousarray(normalize(bases))
-        edges = Edges(frame.values, comparisons.indices.reshape(-1, 2))
+        edges = Edges(basis.values, comparisons.indices.reshape(-1, 2))
         bases /= np.sqrt(edges.mean_square(comparisons.weights))
-        loss = CompositionLoss(frame.values, comparisons, bases, self.beta)
+        loss = CompositionLoss(basis.values, comparisons, bases, self.beta)
         start = loss.variable(problem.earlier.weights_) if resume else None
-        descent = Descent(frame, loss.steps(start), loss.map)
+        descent = Descent(basis, loss.steps(start), loss.map)
         solution = loss.pruned(descent.run(problem.stopping))
         weights = loss.weights(solution.point)
-        kept = {"bases_": bases[weights > 0] @ frame.basis.T, "weights_": weights[weights > 0]}
+        kept = {
+            "bases_": basis.to_components(bases[weights > 0].T),
+            "weights_": weights[weights > 0],
+        }
         return descent.to_fit(solution, self.n_components, **kept)

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import fft, sparse
-from sklearn.utils.extmath import randomized_svd
 
 from fastml._core.memory import require_memory
 from fastml._model.maps.anchor import AnchorMap
 from fastml._model.maps.scaler import Scaler
 from fastml._model.maps.similarity import DotProduct, Gaussian
+from fastml._numerics.axes import leading_axes
 from fastml._numerics.scaling import column_moments, scale_columns
+from fastml._numerics.scatter import leading
 from fastml._typing import Rows
 
 _SWAY = 0.03  # the usual share by which a probability differs from its mean
@@ -18,15 +19,13 @@ _SWAY = 0.03  # the usual share by which a probability differs from its mean
 
 def plain_scaler(X: Rows, standardize: bool, n_axes: int) -> Scaler:
     """To the plain metric's coordinates: the columns, or else so many principal axes."""
-    (n, d), scaler = X.shape, Scaler.for_setting(X, standardize)
+    d, scaler = X.shape[1], Scaler.for_setting(X, standardize)
     require_memory(3 * 8 * n_axes * d, "The plain metric's components", "Lower n_components.")
     if n_axes == d:
         return scaler
     scaled = scale_columns(X.astype(np.float64), scaler.factors)
     centred = scaled if sparse.issparse(scaled) else scaled - scaled.mean(axis=0)
-    n_iter = 0 if n_axes >= n else 4
-    axes = randomized_svd(centred, min(n_axes, n), n_iter=n_iter, random_state=0)[2]
-    return replace(scaler, mixing=np.pad(axes, ((0, n_axes - len(axes)), (0, 0))).T.copy())
+    return replace(scaler, mixing=leading(leading_axes(centred, n_axes)[0], n_axes))
 
 
 def plain_anchor_map(
