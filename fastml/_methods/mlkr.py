@@ -15,7 +15,7 @@ from fastml._methods.linear.problem import LinearProblem
 from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.scaler import Scaler
 from fastml._numerics.basis import dense_rank
-from fastml._numerics.optimize.softmax import FLOAT32_REACH, Sample, batch_loss, softmax_terms
+from fastml._numerics.optimize.softmax import FLOAT32_REACH, Batch
 from fastml._numerics.optimize.solvers import LBFGS_COPIES, Solution, Stopping, descend, lbfgs
 from fastml._numerics.parameters import ARRAY, COUNT, NONE, one_of
 from fastml._numerics.population import EXACT_UP_TO
@@ -53,28 +53,23 @@ class RegressionLoss:
         Z -= centre_of(Z)
         if self.allow_float32 and squared_norms(Z).max() < FLOAT32_REACH:
             Z = Z.astype(np.float32)
-        rows = Sample(Z, self.targets, self.copies)
-        value, dZ = batch_loss("squared_error", rows, self.n_queries, merged=True)
-        scale = float(self.copies.sum() / self.copies[: self.n_queries].sum())
+        batch = Batch.of(self.targets, self.copies, slice(self.n_queries))
+        terms, dZ = batch.terms("squared_error", Z)
+        value, scale = (
+            float((batch.weights * terms).sum()),
+            float(self.copies.sum() / batch.weights.sum()),
+        )
         return scale * value, scale * self.features.gather(dZ.astype(np.float64, copy=False))
 
     def value_and_error(self, A: Array) -> tuple[float, float]:
         """The whole sum in float64, and its standard error: 0 unless the rows are too many."""
-        rows, n = Sample(self.features.embed(A), self.targets, self.copies), len(self.targets)
-        own = np.arange(n)
-        if self.n_queries is not None and self.n_queries < n > EXACT_UP_TO:
-            own = own[-_USUAL_QUERIES:]  # the end is farthest from the queries that were fitted
-        queries = Sample(rows.rows[own], self.targets[own], self.copies[own])
-        terms = softmax_terms(
-            "squared_error",
-            queries,
-            rows,
-            own=own,
-            copies=self.copies[own] - 1,
-            with_gradient=False,
-        )
-        mean, error = mean_and_error(terms.values, self.copies[own])
-        return mean * self.copies.sum(), error * self.copies.sum() * (len(own) < n)
+        n = len(self.targets)
+        is_sampled = self.n_queries is not None and self.n_queries < n > EXACT_UP_TO
+        # The end is farthest from the queries that were fitted.
+        batch = Batch.of(self.targets, self.copies, slice(-_USUAL_QUERIES * is_sampled, None))
+        terms = batch.terms("squared_error", self.features.embed(A), with_gradient=False)[0]
+        mean, error = mean_and_error(terms, batch.weights)
+        return mean * self.copies.sum(), error * self.copies.sum() * is_sampled
 
 
 def typical_size(values: Rows, A: Array) -> float:

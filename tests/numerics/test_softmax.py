@@ -9,10 +9,16 @@ from scipy.special import logsumexp
 
 from fastml._core.sampled_softmax import LOSSES
 from fastml._core.threads import threads
-from fastml._numerics.optimize.softmax import Sample, SampledLoss, batch_loss, softmax_terms
+from fastml._numerics.optimize.softmax import Batch, Sample, SampledLoss, softmax_terms
 
 each_loss = pytest.mark.parametrize("loss", LOSSES)
 each_distance = pytest.mark.parametrize("squared", [True, False])
+
+
+def batch_loss(loss, sample, n_queries=None, squared=True, merged=False):
+    batch = Batch.of(sample.targets, sample.weights_as(float), slice(n_queries), merged)
+    terms, gradient = batch.terms(loss, sample.rows, squared=squared)
+    return (batch.weights * terms).sum(), gradient
 
 
 def draw(rng, loss, n, width=5, dtype=np.float64):

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml._numerics.optimize.solvers import Stopping, descend
-from fastml._numerics.optimize.stochastic import Adam, adam, falling_rates, stream_rates
+from fastml._numerics.optimize.stochastic import Adam, adam, falling_rates
 
 
 def noisy_bowl(point, rng):
@@ -32,8 +32,8 @@ def test_falling_rates_average_the_noise_away():
 
 def test_a_stream_resumes_where_it_stopped():
     whole, halves = Adam(np.zeros((4, 3)), 0), Adam(np.zeros((4, 3)), 0)
-    whole.run(noisy_bowl, stream_rates(0.1, 0, 20))
+    whole.run_on_stream(noisy_bowl, 0.1, 20)
     for _ in range(2):
         halves = pickle.loads(pickle.dumps(halves))
-        halves.run(noisy_bowl, stream_rates(0.1, halves.n_steps, 10))
+        halves.run_on_stream(noisy_bowl, 0.1, 10)
     assert_array_equal(halves.point, whole.point)

@@ -10,7 +10,7 @@ import numpy as np
 from fastml._methods.contrastive.choice import USUAL_PENALTY, PenaltyTrials
 from fastml._methods.contrastive.matches import Classmates, Matches, Partners
 from fastml._methods.contrastive.problem import ContrastiveProblem, ContrastiveSettings
-from fastml._methods.contrastive.stream import Stream
+from fastml._methods.contrastive.stream import ContrastiveStream
 from fastml._methods.contrastive.wide import Sketch
 from fastml._methods.fitting.method import Method
 from fastml._methods.fitting.problem import Fit, Problem
@@ -134,7 +134,7 @@ class ContrastiveMetric(Method, LinearLearner):
     temperature: float
     normalize: bool | str
     generalize: str
-    _stream_: Stream
+    _stream_: ContrastiveStream
 
     def __init__(
         self,
@@ -223,7 +223,7 @@ class ContrastiveMetric(Method, LinearLearner):
             status = "converged"
         history[-1], error = loss.objective(A)
         learned = sketch.to_map(frame, A, settings.normalize) if sketch else loss.to_map(A)
-        stream = Stream(frame.mean, frame.factors, float(matches.weights.sum()))
+        stream = ContrastiveStream(frame.mean, frame.factors, float(matches.weights.sum()))
         fit = _about_the_mean(frame, learned, Solution(A, history, status))
         return fit.with_attributes(penalty_=penalty, objective_error_=error, _stream_=stream)
 
@@ -276,7 +276,7 @@ class ContrastiveMetric(Method, LinearLearner):
                 stream, frame = self._stream_, self._stream_.frame(self.components_)
             else:
                 frame = settings.frame(X, stream=True)
-                stream = Stream(frame.mean, frame.factors)
+                stream = ContrastiveStream(frame.mean, frame.factors)
             penalty = vars(self).get("penalty_", math.inf)
             if self.penalty != "auto":
                 penalty = float(self.penalty)
@@ -293,7 +293,7 @@ class ContrastiveMetric(Method, LinearLearner):
     def _check_state(self) -> None:
         super()._check_state()
         if hasattr(self, "_stream_"):
-            expect_part("stream", self._stream_, Stream, self.n_features_in_)
+            expect_part("stream", self._stream_, ContrastiveStream, self.n_features_in_)
 
 
 def _start(loss: ContrastiveProblem, earlier: Any, n_plain_outputs: int) -> Array:

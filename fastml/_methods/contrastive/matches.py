@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
+from fastml._numerics.optimize.softmax import Batch
 from fastml._tasks.new_classes import class_task
 from fastml._tasks.pairs import PairTask
 from fastml._tasks.splits import Split
@@ -17,17 +18,6 @@ from fastml._tasks.tuples import Pairs, on_named_rows
 from fastml._typing import Array, Rows
 
 _RUN = 4  # classmates that stay together, where a random batch would seldom hold two
-
-
-class Batch(NamedTuple):
-    """Some rows, of which the `queries` should pick those that offer what they want."""
-
-    rows: Array
-    offered: Array
-    copies: Array  # how many of the user's rows each stands for
-    queries: Array  # positions in `rows`
-    wanted: Array
-    weights: Array
 
 
 @dataclass

@@ -7,19 +7,18 @@ from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from fastml._core.lbfgs import advance, inner
 from fastml._core.memory import pieces
-from fastml._methods.contrastive.matches import Batch, Matches
+from fastml._methods.contrastive.matches import Matches
 from fastml._methods.linear.principal import Principal
 from fastml._model.maps.cosine import to_unit_length
 from fastml._model.maps.linear import LinearMap
-from fastml._numerics.optimize.softmax import Sample, softmax_terms
+from fastml._numerics.optimize.softmax import Batch
 from fastml._numerics.optimize.solvers import Solution, Stopping, descend, lbfgs
 from fastml._numerics.optimize.stochastic import Adam, SampledObjective, adam, falling_rates
 from fastml._numerics.population import EXACT_UP_TO
-from fastml._numerics.products import Features, embed
+from fastml._numerics.products import Features
 from fastml._tasks.scores import mean_and_error
 from fastml._typing import Array, Rows
 
@@ -101,22 +100,11 @@ class ContrastiveProblem:
         Z /= root
         return Z, lengths * root
 
-    def _terms(self, Z: Array, batch: Batch, with_gradient: bool) -> tuple[Array, Array, Array]:
-        return softmax_terms(
-            "contrastive",
-            Sample(Z[batch.queries], batch.wanted, batch.weights),
-            Sample(Z, batch.offered, batch.copies),
-            own=batch.queries,
-            copies=batch.copies[batch.queries] - 1,
-            with_gradient=with_gradient,
-        )
-
     def evaluate(self, A: Array, batch: Batch) -> tuple[float, Array]:
         """The objective over the queries' total weight, and its gradient, as a batch shows them."""
         features = Features(self.values[batch.rows])
         Z, lengths = self._embed(features, A)
-        terms, by_queries, dZ = self._terms(Z, batch, with_gradient=True)
-        dZ += _summed_by_row(by_queries, batch.queries, len(Z))
+        terms, dZ = batch.terms("contrastive", Z)
         if self.settings.normalize:  # only the part across a point moves it
             dZ -= Z * (2 * self.settings.temperature * np.einsum("ij,ij->i", dZ, Z))[:, None]
         weight, total = float(batch.weights.sum()), float(self.matches.weights.sum())
@@ -125,7 +113,7 @@ class ContrastiveProblem:
         gradient = features.gather(dZ)
         if self.offset is not None:
             gradient -= np.outer(self.offset, dZ.sum(axis=0))
-        # Each row of a batch stands for several rivals.
+        # Each row of a batch stands for several negatives.
         terms += (terms > 0) * math.log(self.values.shape[0] / self.matches.share / len(Z))
         drift, pull = advance(A, -1, self.origin), self.penalty / total
         value = (batch.weights * terms).sum() / weight + pull * inner(drift, drift)
@@ -185,18 +173,13 @@ class ContrastiveProblem:
             drawn = rng.choice(
                 len(self.matches), min(len(self.matches), _SAMPLED_TERMS), replace=False
             )
-            batch = Batch(*batch[:3], *(part[drawn] for part in batch[3:]))
-        terms = self._terms(Z, batch, with_gradient=False)[0]
+            batch = batch._replace(
+                queries=batch.queries[drawn],
+                wanted=batch.wanted[drawn],
+                weights=batch.weights[drawn],
+            )
+        terms = batch.terms("contrastive", Z, with_gradient=False)[0]
         mean, error = mean_and_error(terms - (terms > 0) * math.log(share), batch.weights)
         drift = advance(A, -1, self.origin)
         penalty = self.penalty * inner(drift, drift)
         return float(total * mean + penalty), 0.0 if exact else float(total * error)
-
-
-def _summed_by_row(values: Array, rows: Array, n_rows: int) -> Array:
-    if np.array_equal(rows, np.arange(n_rows)):
-        return values
-    incidence = sparse.csr_array(
-        (np.ones(len(rows), values.dtype), (rows, np.arange(len(rows)))), (n_rows, len(rows))
-    )
-    return embed(incidence, values)

@@ -9,14 +9,14 @@ from fastml._methods.contrastive.problem import ContrastiveProblem, ContrastiveS
 from fastml._methods.linear.principal import Principal
 from fastml._model.stored import Stored, expect
 from fastml._numerics.checks import is_count, is_number
-from fastml._numerics.optimize.stochastic import Adam, stream_rates
+from fastml._numerics.optimize.stochastic import Adam
 from fastml._typing import Array, Rows
 
 _RATE = 0.5  # of a whole fit's, since a stream's rate never falls to 0
 
 
 @dataclass(eq=False)
-class Stream(
+class ContrastiveStream(
     Stored,
     tag="contrastive stream",
     fields=("mean", "factors", "weight", "n_steps", "origin", "moments"),
@@ -42,28 +42,25 @@ class Stream(
         frame: Principal,
         settings: ContrastiveSettings,
         penalty: float,
-    ) -> tuple["Stream", ContrastiveProblem, Array]:
+    ) -> tuple["ContrastiveStream", ContrastiveProblem, Array]:
         """The next state, the batch's problem, and where one pass leads from the frame's origin."""
-        optimizer = Adam(frame.origin.astype(np.float32), 0)
-        optimizer.rng = np.random.default_rng([settings.seed, self.n_steps])
+        start, seed = frame.origin.astype(np.float32), [settings.seed, self.n_steps]
+        optimizer = Adam(start, seed, self.moments, self.n_steps)
         # The penalty pulls towards the map with which the stream began.
         frame = frame if self.origin is None else replace(frame, origin=self.origin)
-        if self.moments is not None:
-            optimizer.n_steps = self.n_steps
-            optimizer.mean, optimizer.square = self.moments.copy()
         # The penalty is set against all the terms so far, of which this batch has a share.
         added = float(matches.weights.sum())
         share = added / (self.weight + added)
         problem = ContrastiveProblem.of(frame, X, matches, settings, penalty * share)
         n_steps = -(-len(matches) // problem.batch_size)
         rate = _RATE * problem.rate / frame.compression**0.5
-        optimizer.run(problem.sampled(), stream_rates(rate, self.n_steps, n_steps))
+        optimizer.run_on_stream(problem.sampled(), rate, n_steps)
         state = replace(
             self,
             weight=self.weight + added,
             n_steps=optimizer.n_steps,
             origin=frame.origin,
-            moments=np.array([optimizer.mean, optimizer.square]),
+            moments=optimizer.moments,
         )
         return state, problem, optimizer.point
 

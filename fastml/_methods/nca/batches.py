@@ -17,7 +17,6 @@ from fastml._numerics.optimize.stochastic import (
     SampledObjective,
     adam,
     falling_rates,
-    stream_rates,
 )
 from fastml._numerics.scaling import column_moments, scale_columns
 from fastml._numerics.training import TrainingSet
@@ -69,7 +68,7 @@ def descend_on_batches(
 
 
 @dataclass(eq=False)
-class Stream(Stored, tag="nca stream", fields=("factors", "rate", "n_steps", "moments")):
+class NCAStream(Stored, tag="nca stream", fields=("factors", "rate", "n_steps", "moments")):
     """What `partial_fit` keeps between batches: the columns' scaling, and Adam's state."""
 
     factors: Array
@@ -78,23 +77,22 @@ class Stream(Stored, tag="nca stream", fields=("factors", "rate", "n_steps", "mo
     moments: Array  # Adam's mean and mean square of the gradient
 
     @classmethod
-    def starting_at(cls, L: Array, X: Rows) -> "Stream":
+    def starting_at(cls, L: Array, X: Rows) -> "NCAStream":
         """The state before any step, with the first batch's scaling."""
         spread = column_moments(X)[1]
         factors = 1 / np.where(spread > 1e-300, spread, spread.max() or 1)
         return cls(factors, _rate(L / factors) / 2, 0, np.zeros((2, *L.T.shape), np.float32))
 
-    def after(self, batch: TrainingSet, L: Array, seed: int) -> tuple["Stream", Array]:
+    def after(self, batch: TrainingSet, L: Array, seed: int) -> tuple["NCAStream", Array]:
         """The state and the L after one pass over a batch."""
         X = batch.X.astype(np.float64)
         values = scale_columns(X if sparse.issparse(X) else X - X.mean(axis=0), self.factors)
-        optimizer = Adam((L / self.factors).T.astype(np.float32), seed + self.n_steps)
-        optimizer.n_steps, (optimizer.mean, optimizer.square) = self.n_steps, self.moments.copy()
+        start = (L / self.factors).T.astype(np.float32)
+        optimizer = Adam(start, seed + self.n_steps, self.moments, self.n_steps)
         n_queries = _QUERIES // 4  # a stream has one pass, so it needs more steps
-        rates = stream_rates(self.rate, self.n_steps, -(-len(batch) // n_queries))
-        optimizer.run(_sampled(values, batch, n_queries), rates)
-        moments = np.array([optimizer.mean, optimizer.square])
-        state = Stream(self.factors, self.rate, optimizer.n_steps, moments)
+        n_steps = -(-len(batch) // n_queries)
+        optimizer.run_on_stream(_sampled(values, batch, n_queries), self.rate, n_steps)
+        state = NCAStream(self.factors, self.rate, optimizer.n_steps, optimizer.moments)
         return state, np.ascontiguousarray(optimizer.point.T * self.factors)
 
     def check(self, n_inputs: int) -> None:

@@ -12,7 +12,7 @@ from fastml._methods.fitting.sampling import draw_seed, scaled_up
 from fastml._methods.fitting.scaling import settle_scaling
 from fastml._methods.linear.descent import LinearDescent
 from fastml._methods.linear.problem import LinearProblem, Penalty
-from fastml._methods.nca.batches import POOL, Stream, descend_on_batches
+from fastml._methods.nca.batches import POOL, NCAStream, descend_on_batches
 from fastml._model.maps.linear import LinearMap
 from fastml._model.stored import expect_part
 from fastml._numerics.optimize import solvers
@@ -72,7 +72,7 @@ class NCA(LinearDescent):
 
     _auto_queries = 25_000
     _stored = {"map": "_map_", "stream": "_stream_"}
-    _stream_: Stream
+    _stream_: NCAStream
 
     def __init__(
         self,
@@ -184,7 +184,7 @@ class NCA(LinearDescent):
             else:
                 linear = settled._prepare(batch, None)
                 L = linear.components(self._start(linear, 0.0)[0])
-            stream = vars(self).get("_stream_") or Stream.starting_at(L, batch.X)
+            stream = vars(self).get("_stream_") or NCAStream.starting_at(L, batch.X)
             stream, L = stream.after(batch, L, draw_seed(self.random_state))
             features = Features(batch.X.astype(np.float64))
             loss = SoftNeighborLoss(features, ClassSearch.of(batch), False, batch.weights)
@@ -198,4 +198,4 @@ class NCA(LinearDescent):
     def _check_state(self) -> None:
         super()._check_state()
         if hasattr(self, "_stream_"):
-            expect_part("stream", self._stream_, Stream, self.n_features_in_)
+            expect_part("stream", self._stream_, NCAStream, self.n_features_in_)

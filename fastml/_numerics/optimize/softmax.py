@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastml._core import sampled_softmax
 from fastml._core.threads import active_threads
-from fastml._numerics.products import Features
+from fastml._numerics.products import Features, embed
 from fastml._numerics.search.packing import centre_of, pack_columns, pack_rows
 from fastml._typing import Array
 
@@ -32,11 +33,6 @@ class Sample(NamedTuple):
     rows: Array
     targets: Array
     weights: Array | None = None
-
-    def first(self, n: int | None) -> "Sample":
-        """The first n rows."""
-        weights = None if self.weights is None else self.weights[:n]
-        return Sample(self.rows[:n], self.targets[:n], weights)
 
     def weights_as(self, dtype: Any) -> Array:
         """The weights, which are 1 unless given."""
@@ -95,30 +91,46 @@ def softmax_terms(
     return Terms(*found)
 
 
-def batch_loss(
-    loss: str,
-    batch: Sample,
-    n_queries: int | None = None,
-    *,
-    squared: bool = True,
-    merged: bool = False,
-) -> tuple[float, Array]:
-    """The weighted sum of a batch's first terms, each against all its rows, and the gradient.
+class Batch(NamedTuple):
+    """Some rows, of which the `queries` should pick those that offer what they want."""
 
-    If `merged`, a weight counts equal rows, which may pick one another.
-    """
-    queries = batch.first(n_queries)
-    weights = queries.weights_as(np.float64)
-    values, by_queries, gradient = softmax_terms(
-        loss,
-        queries,
-        batch,
-        own=np.arange(len(weights)),
-        copies=np.maximum(weights - 1, 0) if merged else None,
-        squared=squared,
-    )
-    gradient[: len(weights)] += by_queries
-    return float((weights * values).sum()), gradient
+    rows: Array  # their numbers among all the rows
+    offered: Array
+    sizes: Array  # each row's weight as a candidate
+    queries: Array  # positions in `rows`
+    wanted: Array
+    weights: Array  # of the queries' terms
+    merged: bool = True  # whether a size counts equal rows, which may pick one another
+
+    @classmethod
+    def of(cls, targets: Array, weights: Array, queries: Any, merged: bool = True) -> "Batch":
+        """Rows that want what they offer, of which some, given by any index, are queries."""
+        rows = np.arange(len(targets))
+        return cls(
+            rows, targets, weights, rows[queries], targets[queries], weights[queries], merged
+        )
+
+    def terms(
+        self, loss: str, Z: Array, *, squared: bool = True, with_gradient: bool = True
+    ) -> tuple[Array, Array]:
+        """Each query's term at the rows' points Z, and the gradient of their weighted sum."""
+        values, by_queries, dZ = softmax_terms(
+            loss,
+            Sample(Z[self.queries], self.wanted, self.weights),
+            Sample(Z, self.offered, self.sizes),
+            own=self.queries,
+            copies=np.maximum(self.sizes[self.queries] - 1, 0) if self.merged else None,
+            squared=squared,
+            with_gradient=with_gradient,
+        )
+        if not with_gradient:
+            return values, dZ
+        if np.array_equal(self.queries, places := np.arange(len(self.queries))):
+            dZ[: len(places)] += by_queries
+        else:  # a row may ask several times
+            cells = np.ones(len(places), Z.dtype), (self.queries, places)
+            dZ += embed(sparse.csr_array(cells, (len(Z), len(places))), by_queries)
+        return values, dZ
 
 
 @dataclass
@@ -146,9 +158,8 @@ class SampledLoss:
         embedded = np.empty((len(drawn), A.shape[1]), A.dtype)
         embedded[order] = features.embed(A)
         weights = np.ones(len(drawn)) if self.weights is None else self.weights[drawn]
-        batch = Sample(embedded, self.targets[drawn], weights)
-        value, dZ = batch_loss(
-            self.loss, batch, self.n_queries, squared=self.squared, merged=self.merged
-        )
-        total = float(weights[: self.n_queries].sum()) or 1.0
+        batch = Batch.of(self.targets[drawn], weights, slice(self.n_queries), self.merged)
+        terms, dZ = batch.terms(self.loss, embedded, squared=self.squared)
+        value = float((batch.weights * terms).sum())
+        total = float(batch.weights.sum()) or 1.0
         return value / total, features.gather(dZ[order]) / total

@@ -1,7 +1,7 @@
 """Adam, for losses that are estimated on a new batch at each step."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,17 +17,22 @@ SampledObjective: TypeAlias = Callable[[Array, np.random.Generator], tuple[float
 class Adam:
     """A point, and all that is needed to go on from it: a stream keeps one between batches."""
 
-    def __init__(self, point: Array, seed: int) -> None:
+    def __init__(
+        self, point: Array, seed: Any, moments: Array | None = None, n_steps: int = 0
+    ) -> None:
         self.point = np.array(point, order="C")
-        self.mean, self.square = np.zeros_like(self.point), np.zeros_like(self.point)
-        self.n_steps = 0
-        self.rng = np.random.default_rng(seed)
+        # The gradient's running mean and mean square.
+        self.moments = (
+            np.zeros((2, *point.shape), point.dtype) if moments is None else moments.copy()
+        )
+        self.n_steps, self.rng = n_steps, np.random.default_rng(seed)
 
     def step(self, gradient: Array, rate: float) -> None:
         """Move each coordinate of the point by up to about `rate`, in place."""
         gradient = np.ascontiguousarray(gradient, self.point.dtype)
         self.n_steps += 1
-        update(self.point, self.mean, self.square, gradient, rate, self.n_steps, active_threads())
+        mean, square = self.moments
+        update(self.point, mean, square, gradient, rate, self.n_steps, active_threads())
 
     def run(self, objective: SampledObjective, rates: Array) -> float:
         """Take a step at each rate, and return the mean of the batches' values."""
@@ -38,15 +43,15 @@ class Adam:
             total += value
         return total / max(len(rates), 1)
 
+    def run_on_stream(self, objective: SampledObjective, rate: float, n_steps: int) -> None:
+        """Take more steps of a stream. Its length is not known, so the rate falls as a root."""
+        steps = np.arange(self.n_steps, self.n_steps + n_steps)
+        self.run(objective, rate / np.sqrt(1 + steps / 100))
+
 
 def falling_rates(rate: float, n_steps: int) -> Array:
     """Rates for a fit of known length. They fall evenly to 0, which averages the noise away."""
     return np.linspace(rate, 0, n_steps, endpoint=False)
-
-
-def stream_rates(rate: float, first_step: int, n_steps: int) -> Array:
-    """Rates for some steps of a stream, whose length is not known."""
-    return rate / np.sqrt(1 + np.arange(first_step, first_step + n_steps) / 100)
 
 
 def adam(
