@@ -2,14 +2,46 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from types import NoneType, UnionType
+from typing import Any, ClassVar, NamedTuple, Union, get_args, get_origin
 
 import numpy as np
 from scipy import sparse
 
 from fastml._numerics.checks import check_values
+from fastml._numerics.parameters import Rule
 
 _BY_TAG: dict[str, type["Stored"]] = {}
+
+
+class Shape:
+    """Declares a field as a finite float array or, if `below` names a size, as indices under it.
+
+    An axis is a number, None for any length, or the name of a size. "d" is the width of the rows
+    that the part reads. Any other name stands for the first length that it is found with.
+    """
+
+    def __init__(self, *axes: str | int | None, below: str = "", sparse: bool = False) -> None:
+        self.axes, self.below, self.sparse = axes, below, sparse
+
+    def check(self, name: str, array: Any, sizes: dict[str, int]) -> None:
+        """Raise ValueError unless the array agrees with the `sizes`, which gain any new ones."""
+        wanted = [sizes.get(axis) if isinstance(axis, str) else axis for axis in self.axes]
+        below = sizes[self.below] if self.below else None
+        expect(name, array, *wanted, indices_below=below, may_be_sparse=self.sparse)
+        for axis, length in zip(self.axes, array.shape, strict=True):
+            if isinstance(axis, str) and sizes.setdefault(axis, length) != length:
+                raise ValueError(f"its {name} has the wrong shape")
+
+
+class Reads(NamedTuple):
+    """Declares a field as a part, or a list of parts, for rows of a width that `Shape` can name.
+
+    `makes` names the width of its outputs, which is that of its inputs if the part is None.
+    """
+
+    width: str = "d"
+    makes: str = ""
 
 
 class Stored:
@@ -18,6 +50,8 @@ class Stored:
     Declare it as ``class Part(Stored, tag="part", fields=("first", "second"))``. `fields` gives
     the stored name of each of the dataclass's fields, in order. A released tag or field never
     changes; a field that is added later goes last, with a default.
+
+    Annotate a field with a `Shape`, a `Reads` or a `Rule`, and `check` holds a file to that.
     """
 
     tag: ClassVar[str]
@@ -27,6 +61,15 @@ class Stored:
         if tag is not None:
             cls.tag, cls._stored_names = tag, fields
             _BY_TAG[tag] = cls
+
+    def check(self: Any, n_inputs: int) -> None:
+        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
+        sizes = {"d": n_inputs}
+        for field in dataclasses.fields(self):
+            if hasattr(field.type, "__metadata__"):
+                kind, declared = get_args(field.type)
+                name = f"{self.tag}'s {field.name}"
+                _check_field(name, getattr(self, field.name), kind, declared, sizes)
 
     def to_fields(self: Any) -> dict[str, Any]:
         """The values, by their stored names."""
@@ -44,6 +87,25 @@ class Stored:
         if unknown := fields.keys() - attribute.keys():
             raise ValueError(f"its {tag} has a field {min(unknown)[:50]!r} that is not known")
         return kind(**{attribute[name]: value for name, value in fields.items()})
+
+
+def _check_field(
+    name: str, value: Any, kind: Any, declared: Shape | Reads | Rule, sizes: dict[str, int]
+) -> None:
+    options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    is_absent = value is None and NoneType in options
+    if isinstance(declared, Reads):
+        width, is_list = sizes[declared.width], get_origin(kind) is list
+        if is_list and not isinstance(value, list):
+            raise ValueError(f"its {name} is of the wrong kind")
+        for part in value if is_list else [] if is_absent else [value]:
+            expect_part(name, part, get_args(kind)[0] if is_list else options[0], width)
+        if declared.makes:
+            sizes[declared.makes] = width if is_absent else value.n_outputs
+    elif isinstance(declared, Shape) and not is_absent:
+        declared.check(name, value, sizes)
+    elif isinstance(declared, Rule) and not (is_absent or declared.accepts(value)):
+        raise ValueError(f"its {name} is unknown or out of range")
 
 
 def expect(

@@ -1,15 +1,16 @@
 """What a contrastive fit keeps between the batches of a stream."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
 from fastml._methods.contrastive.matches import Matches
 from fastml._methods.contrastive.problem import ContrastiveProblem, ContrastiveSettings
 from fastml._methods.linear.principal import Principal
-from fastml._model.stored import Stored, expect
-from fastml._numerics.checks import is_count, is_number
+from fastml._model.stored import Shape, Stored
 from fastml._numerics.optimize.stochastic import Adam
+from fastml._numerics.parameters import SIZE, number
 from fastml._typing import Array, Rows
 
 _RATE = 0.5  # of a whole fit's, since a stream's rate never falls to 0
@@ -23,12 +24,12 @@ class ContrastiveStream(
 ):
     """The rows' frame, the weight of the queries so far, and Adam's state once it has any."""
 
-    mean: Array
-    factors: Array
-    weight: float = 0.0
-    n_steps: int = 0
-    origin: Array | None = None
-    moments: Array | None = None
+    mean: Annotated[Array, Shape("d")]
+    factors: Annotated[Array, Shape("d")]
+    weight: Annotated[float, number(lambda weight: weight >= 0, "from 0")] = 0.0
+    n_steps: Annotated[int, SIZE] = 0
+    origin: Annotated[Array | None, Shape("d", "k")] = None
+    moments: Annotated[Array | None, Shape(2, "d", "k")] = None
 
     def frame(self, components: Array) -> Principal:
         """The stream's coordinates, with the map so far as their origin."""
@@ -65,11 +66,6 @@ class ContrastiveStream(
         return state, problem, optimizer.point
 
     def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
-        expect("mean", self.mean, n_inputs)
-        expect("factors", self.factors, n_inputs)
-        if not (is_number(self.weight) and self.weight >= 0 and is_count(self.n_steps, 0)):
-            raise ValueError("its stream's counts are out of range")
-        if self.origin is not None:
-            expect("origin", self.origin, n_inputs, None)
-            expect("moments", self.moments, 2, *self.origin.shape)
+        super().check(n_inputs)
+        if (self.origin is None) != (self.moments is None):
+            raise ValueError("its stream lacks its origin or its moments")

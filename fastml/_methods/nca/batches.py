@@ -1,14 +1,13 @@
 """NCA by Adam, on batches of a large pool of rows or of a stream."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
 import numpy as np
 from scipy import sparse
 
 from fastml._methods.linear.problem import Penalty
-from fastml._model.stored import Stored, expect
-from fastml._numerics.checks import is_count
+from fastml._model.stored import Shape, Stored
 from fastml._numerics.optimize import solvers
 from fastml._numerics.optimize.softmax import SampledLoss
 from fastml._numerics.optimize.solvers import Solution, Stopping
@@ -18,6 +17,7 @@ from fastml._numerics.optimize.stochastic import (
     adam,
     falling_rates,
 )
+from fastml._numerics.parameters import NON_NEGATIVE, SIZE
 from fastml._numerics.scaling import column_moments, scale_columns
 from fastml._numerics.training import TrainingSet
 from fastml._typing import Array, Rows
@@ -71,10 +71,10 @@ def descend_on_batches(
 class NCAStream(Stored, tag="nca stream", fields=("factors", "rate", "n_steps", "moments")):
     """What `partial_fit` keeps between batches: the columns' scaling, and Adam's state."""
 
-    factors: Array
-    rate: float
-    n_steps: int
-    moments: Array  # Adam's mean and mean square of the gradient
+    factors: Annotated[Array, Shape("d")]
+    rate: Annotated[float, NON_NEGATIVE]
+    n_steps: Annotated[int, SIZE]
+    moments: Annotated[Array, Shape(2, "d", None)]  # Adam's mean and mean square of the gradient
 
     @classmethod
     def starting_at(cls, L: Array, X: Rows) -> "NCAStream":
@@ -94,11 +94,3 @@ class NCAStream(Stored, tag="nca stream", fields=("factors", "rate", "n_steps", 
         optimizer.run_on_stream(_sampled(values, batch, n_queries), self.rate, n_steps)
         state = NCAStream(self.factors, self.rate, optimizer.n_steps, optimizer.moments)
         return state, np.ascontiguousarray(optimizer.point.T * self.factors)
-
-    def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
-        expect("factors", self.factors, n_inputs)
-        expect("moments", self.moments, 2, n_inputs, None)
-        rate: Any = self.rate
-        if not (isinstance(rate, float) and rate >= 0 and is_count(self.n_steps, 0)):
-            raise ValueError("its stream's settings are out of range")

@@ -1,6 +1,7 @@
 """x -> L f(x), with f the similarities of x to some anchors."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from fastml._core.memory import pieces
 from fastml._model.maps.map import DISTANCES, Map, empty_points, empty_tensors
 from fastml._model.maps.scaler import Scaler
 from fastml._model.maps.similarity import RowNumbers, Similarity
-from fastml._model.stored import expect, expect_part
+from fastml._model.stored import Reads, Shape
 from fastml._numerics.optimize.objective import to_points
+from fastml._numerics.parameters import one_of
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import column_medians, dense
 from fastml._typing import Array, Rows
@@ -21,11 +23,11 @@ class AnchorMap(
 ):
     """Under the Fisher and chi-squared distances, f and the columns of L are distributions."""
 
-    scaler: Scaler | None  # None where X holds the similarities
-    similarity: Similarity
-    components: Array
-    distance: str = "fisher"
-    offset: Array | None = None  # for Euclidean points
+    scaler: Annotated[Scaler | None, Reads(makes="s")]  # None where X holds the similarities
+    similarity: Annotated[Similarity, Reads("s", makes="m")]
+    components: Annotated[Array, Shape("k", "m")]
+    distance: Annotated[str, one_of(*DISTANCES)] = "fisher"
+    offset: Annotated[Array | None, Shape("k")] = None  # for Euclidean points
 
     @property
     def normalized(self) -> bool:
@@ -77,17 +79,6 @@ class AnchorMap(
         """The same map, with its anchors in another order."""
         components = np.ascontiguousarray(self.components[:, order])
         return replace(self, similarity=self.similarity.reordered(order), components=components)
-
-    def check(self, n_inputs: int) -> None:
-        if self.scaler is not None:
-            expect_part("scaler", self.scaler, Scaler, n_inputs)
-            n_inputs = self.scaler.n_outputs
-        expect_part("similarity", self.similarity, Similarity, n_inputs)
-        expect("components", self.components, None, len(self.similarity))
-        if self.distance not in DISTANCES:
-            raise ValueError("its distance is unknown")
-        if self.offset is not None:
-            expect("offset", self.offset, self.n_outputs)
 
 
 def pullback(

@@ -1,11 +1,12 @@
 """One map after another, and the map that changes nothing."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from fastml._model.maps.map import Map, empty_tensors, in_pieces
-from fastml._model.stored import expect_part
+from fastml._model.stored import Reads
 from fastml._numerics.scaling import dense
 from fastml._typing import Array, Rows
 
@@ -37,8 +38,8 @@ class IdentityMap(Map, tag="identity", fields=("width",)):
 class ChainedMap(Map, tag="chained", fields=("first", "second")):
     """A Euclidean map of another's points."""
 
-    first: Map
-    second: Map
+    first: Annotated[Map, Reads(makes="e")]
+    second: Annotated[Map, Reads("e")]
 
     @property
     def n_outputs(self) -> int:
@@ -59,7 +60,6 @@ class ChainedMap(Map, tag="chained", fields=("first", "second")):
         return points, estimates if later is None else later
 
     def check(self, n_inputs: int) -> None:
-        expect_part("first map", self.first, Map, n_inputs)
-        expect_part("second map", self.second, Map, self.first.n_outputs)
+        super().check(n_inputs)
         if self.second.distance != self.distance:
             raise ValueError("its chain does not end in a Euclidean map")

@@ -1,12 +1,13 @@
 """Maps made of others: side by side, or behind an encoder."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from fastml._core.memory import pieces
 from fastml._model.maps.map import Encoder, Map, empty_points, empty_tensors, in_pieces
-from fastml._model.stored import expect, expect_part
+from fastml._model.stored import Reads, expect
 from fastml._numerics.search.index import Index
 from fastml._typing import Array, Rows
 
@@ -21,7 +22,7 @@ class StackedMap(Map, tag="stacked", fields=("members", "weights", "centre", "di
     Under the Fisher distance, the weighted points' squares must sum to 1.
     """
 
-    members: list[Map]
+    members: Annotated[list[Map], Reads()]
     weights: Array
     centre: Array | None = None
     distance: str = "sqeuclidean"
@@ -47,9 +48,8 @@ class StackedMap(Map, tag="stacked", fields=("members", "weights", "centre", "di
         return total
 
     def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
         expect("weights", self.weights, len(self.members) or -1)
-        for member in self.members:
-            expect_part("member", member, Map, n_inputs)
         if not all(part.distance in _STRETCH for part in (self, *self.members)):
             raise ValueError("its stack has a distance that cannot be stacked")
         if self.centre is not None:
@@ -60,8 +60,8 @@ class StackedMap(Map, tag="stacked", fields=("members", "weights", "centre", "di
 class EncodedMap(Map, tag="encoded", fields=("encoder", "map")):
     """A map of encoded columns."""
 
-    encoder: Encoder
-    inner: Map
+    encoder: Annotated[Encoder, Reads(makes="e")]
+    inner: Annotated[Map, Reads("e")]
 
     def __post_init__(self) -> None:
         self.distance = self.inner.distance
@@ -93,7 +93,3 @@ class EncodedMap(Map, tag="encoded", fields=("encoder", "map")):
 
     def index(self, points: Array) -> Index:
         return self.inner.index(points)
-
-    def check(self, n_inputs: int) -> None:
-        expect_part("encoder", self.encoder, Encoder, n_inputs)
-        expect_part("map", self.inner, Map, self.encoder.n_outputs)

@@ -1,13 +1,14 @@
 """x -> the direction of L x - c."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from fastml._core.memory import pieces
 from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.map import Map, empty_tensors
-from fastml._model.stored import expect
+from fastml._model.stored import Shape
 from fastml._numerics.scaling import dense
 from fastml._typing import Array, Rows
 
@@ -27,7 +28,7 @@ def to_unit_length(Z: Array) -> Array:
 class CosineMap(LinearMap, tag="cosine", fields=("components", "origin", "centre")):
     """Between unit rows, the Euclidean distance ranks as the cosine does."""
 
-    centre: Array
+    centre: Annotated[Array, Shape("k")]
 
     def transform(self, X: Rows) -> Array:
         Z = super().transform(X)
@@ -47,7 +48,3 @@ class CosineMap(LinearMap, tag="cosine", fields=("components", "origin", "centre
             along = Z @ self.components
             tensors[piece] = (M - along[:, :, None] * along[:, None]) / lengths / lengths
         return tensors
-
-    def check(self, n_inputs: int) -> None:
-        super().check(n_inputs)
-        expect("centre", self.centre, self.n_outputs)

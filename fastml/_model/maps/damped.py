@@ -1,12 +1,13 @@
 """A map that shrinks a few directions, and leaves the rest as they are."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from fastml._model.maps.cosine import to_unit_length
 from fastml._model.maps.map import Map
-from fastml._model.stored import expect
+from fastml._model.stored import Shape
 from fastml._numerics.parameters import BOOLEAN
 from fastml._numerics.products import embed
 from fastml._typing import Array, Rows
@@ -16,10 +17,10 @@ from fastml._typing import Array, Rows
 class DampedMap(Map, tag="damped", fields=("centre", "axes", "factors", "normalize")):
     """x - centre, with its part along each orthonormal axis times a factor; perhaps at length 1."""
 
-    centre: Array
-    axes: Array
-    factors: Array
-    normalize: bool
+    centre: Annotated[Array, Shape("d")]
+    axes: Annotated[Array, Shape("d", "k")]
+    factors: Annotated[Array, Shape("k")]
+    normalize: Annotated[bool, BOOLEAN]
 
     @property
     def n_outputs(self) -> int:
@@ -35,9 +36,3 @@ class DampedMap(Map, tag="damped", fields=("centre", "axes", "factors", "normali
         if self.normalize:
             to_unit_length(Z)
         return Z
-
-    def check(self, n_inputs: int) -> None:
-        expect("centre", self.centre, n_inputs)
-        expect("factors", self.factors, None)
-        expect("axes", self.axes, n_inputs, len(self.factors))
-        BOOLEAN.check("normalize", self.normalize)

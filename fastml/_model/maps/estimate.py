@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import matmul
+from typing import Annotated
 
 import numpy as np
 from scipy import special
@@ -13,9 +14,12 @@ from fastml._core.threads import active_threads
 from fastml._model.maps.map import Map
 from fastml._model.maps.ramps import Ramps
 from fastml._model.maps.similarity import DistancesToRows
-from fastml._model.stored import Stored, expect, expect_part
-from fastml._numerics.checks import is_number
-from fastml._numerics.parameters import number, one_of
+from fastml._model.stored import Reads, Shape, Stored, expect
+from fastml._numerics.parameters import (
+    FINITE,
+    number,
+    one_of,
+)
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import dense
 from fastml._typing import Array, Rows
@@ -49,12 +53,12 @@ class KernelSum(
     The ramps and the projection are each optional.
     """
 
-    ramps: Ramps | None
-    projection: Array | None
-    rate: float
-    shape: str
-    anchors: Rows
-    coefficients: Array
+    ramps: Annotated[Ramps | None, Reads(makes="r")]
+    projection: Annotated[Array | None, Shape("r", None)]
+    rate: Annotated[float, number(lambda rate: rate > 0, "above 0")]
+    shape: Annotated[str, one_of(*SHAPES)]
+    anchors: Annotated[Rows, Shape("m", None, sparse=True)]
+    coefficients: Annotated[Array, Shape("m", None)]
 
     @cached_property
     def _to_anchors(self) -> DistancesToRows:
@@ -97,19 +101,14 @@ class KernelSum(
         return slopes if self.ramps is None else slopes @ self.ramps.jacobians(X)
 
     def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
-        width = n_inputs
-        if self.ramps is not None:
-            expect_part("ramps", self.ramps, Ramps, n_inputs)
-            width = self.ramps.n_outputs
-        if self.projection is not None:
-            expect("projection", self.projection, width, None)
-            width = self.projection.shape[1]
-        expect("anchors", self.anchors, None, width, may_be_sparse=True)
-        expect("coefficients", self.coefficients, self.anchors.shape[0], None)
-        is_sound = self.shape in SHAPES and is_number(self.rate) and self.rate > 0
-        if not (is_sound and self.coefficients.dtype == self.anchors.dtype):
+        super().check(n_inputs)
+        if self.coefficients.dtype != self.anchors.dtype:
             raise ValueError("its kernel is not one that a fit leaves")
+        viewed = n_inputs if self.ramps is None else self.ramps.n_outputs
+        if self.anchors.shape[1] != (
+            viewed if self.projection is None else self.projection.shape[1]
+        ):
+            raise ValueError("its anchors have the wrong shape")
 
 
 def linked(link: str, sums: Array) -> Array:
@@ -129,11 +128,11 @@ class EstimateMap(
     `sharpness` times the sum, between which the Euclidean distance orders pairs as Fisher's does.
     """
 
-    terms: list[KernelSum]
-    intercepts: Array
-    link: str
-    slopes: Array | None = None
-    sharpness: float = 1.0
+    terms: Annotated[list[KernelSum], Reads()]
+    intercepts: Annotated[Array, Shape("k")]
+    link: Annotated[str, one_of("softmax", "logistic", "identity")]
+    slopes: Annotated[Array | None, Shape("d", "k")] = None
+    sharpness: Annotated[float, number(lambda value: 0 < value < 10, "between 0 and 10")] = 1.0
 
     @property
     def n_outputs(self) -> int:
@@ -171,13 +170,8 @@ class EstimateMap(
         return (J.transpose(0, 2, 1) @ J).astype(X.dtype, copy=False)
 
     def check(self, n_inputs: int) -> None:
-        expect("intercepts", self.intercepts, None)
-        one_of("softmax", "logistic", "identity").check("link", self.link)
-        number(lambda value: 0 < value < 10, "between 0 and 10").check("sharpness", self.sharpness)
-        if self.slopes is not None:
-            expect("slopes", self.slopes, n_inputs, self.n_outputs)
+        super().check(n_inputs)
         for term in self.terms:
-            expect_part("term", term, KernelSum, n_inputs)
             expect("coefficients", term.coefficients, None, self.n_outputs)
 
 
@@ -188,9 +182,9 @@ class GuidedMap(Map, tag="guided", fields=("view", "estimate", "weight")):
     At a weight of 0 the points are the view's alone, and the estimate serves only predictions.
     """
 
-    view: Map
-    estimate: EstimateMap
-    weight: float
+    view: Annotated[Map, Reads()]
+    estimate: Annotated[EstimateMap, Reads()]
+    weight: Annotated[float, FINITE]
 
     @property
     def n_outputs(self) -> int:
@@ -216,7 +210,6 @@ class GuidedMap(Map, tag="guided", fields=("view", "estimate", "weight")):
         return tensors + self.weight**2 * self.estimate.tensors(X) if self.weight else tensors
 
     def check(self, n_inputs: int) -> None:
-        expect_part("view", self.view, Map, n_inputs)
-        expect_part("estimate", self.estimate, EstimateMap, n_inputs)
-        if not (is_number(self.weight) and self.view.distance == self.distance):
+        super().check(n_inputs)
+        if self.view.distance != self.distance:
             raise ValueError("its view and its estimate do not make a metric")

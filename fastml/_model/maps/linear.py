@@ -1,12 +1,13 @@
 """x -> L x."""
 
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import numpy as np
 
 from fastml._core.memory import require_memory
 from fastml._model.maps.map import Map, empty_tensors
-from fastml._model.stored import expect
+from fastml._model.stored import Shape
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import column_medians
 from fastml._typing import Array, Rows
@@ -24,8 +25,8 @@ class LinearMap(Map, tag="linear", fields=("components", "origin")):
         A row to map to 0, by subtracting its image from every point. It changes no distance.
     """
 
-    components: Array
-    origin: Array | None = field(default=None, kw_only=True)
+    components: Annotated[Array, Shape("k", "d")]
+    origin: Annotated[Array | None, Shape("d")] = field(default=None, kw_only=True)
 
     @property
     def n_outputs(self) -> int:
@@ -64,8 +65,3 @@ class LinearMap(Map, tag="linear", fields=("components", "origin")):
         tensors = empty_tensors(X)
         tensors[:] = self.mahalanobis_matrix()
         return tensors
-
-    def check(self, n_inputs: int) -> None:
-        expect("components", self.components, None, n_inputs)
-        if self.origin is not None:
-            expect("origin", self.origin, n_inputs)

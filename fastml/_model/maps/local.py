@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from fastml._core.memory import pieces, require_memory
 from fastml._core.threads import active_threads
 from fastml._model.maps.map import Encoder, Map, empty_tensors
 from fastml._model.maps.scaler import Scaler
-from fastml._model.stored import expect, expect_part
+from fastml._model.stored import Reads, Shape
 from fastml._numerics.checks import finite_result
 from fastml._numerics.parameters import NON_NEGATIVE
 from fastml._numerics.products import embed
@@ -23,9 +24,9 @@ from fastml._typing import Array, Rows
 class RowSpan(Encoder, tag="span", fields=("scaler", "centre", "basis")):
     """Scaled, centred float64 coordinates; with more columns than rows, in the rows' span."""
 
-    scaler: Scaler
-    centre: Array
-    basis: Array | None  # orthonormal columns
+    scaler: Annotated[Scaler, Reads(makes="s")]
+    centre: Annotated[Array, Shape("s")]
+    basis: Annotated[Array | None, Shape("s", None)]  # orthonormal columns
 
     @property
     def n_outputs(self) -> int:
@@ -42,18 +43,12 @@ class RowSpan(Encoder, tag="span", fields=("scaler", "centre", "basis")):
             tensors = self.basis @ tensors @ self.basis.T
         return self.scaler.pull_back(X, tensors)
 
-    def check(self, n_inputs: int) -> None:
-        expect_part("scaler", self.scaler, Scaler, n_inputs)
-        expect("centre", self.centre, self.scaler.n_outputs)
-        if self.basis is not None:
-            expect("basis", self.basis, len(self.centre), None)
-
 
 @dataclass(eq=False)
 class LocalMap(Map):
     """Its points are the span's coordinates. A subclass gives the metric at each."""
 
-    span: RowSpan
+    span: Annotated[RowSpan, Reads(makes="r")]
 
     def metrics_at(self, points: Array) -> Array:
         """The tensor at each point, both in the span's coordinates."""
@@ -90,9 +85,6 @@ class LocalMap(Map):
             squared[piece] = np.einsum("ni,nij,nj->n", gaps, self.metrics_at(queries), gaps)
         return np.sqrt(squared.clip(0)).astype(A.dtype, copy=False)
 
-    def check(self, n_inputs: int) -> None:
-        expect_part("span", self.span, RowSpan, n_inputs)
-
 
 @dataclass(eq=False)
 class GenerativeMap(
@@ -100,10 +92,10 @@ class GenerativeMap(
 ):
     """GLML's metric, which a Gaussian for each class gives at any point."""
 
-    means: Array  # (n_classes, d)
-    precisions: Array  # (n_classes, d, d)
-    log_scales: Array  # half of each precision's log determinant
-    ridge: float
+    means: Annotated[Array, Shape("classes", "r")]
+    precisions: Annotated[Array, Shape("classes", "r", "r")]
+    log_scales: Annotated[Array, Shape("classes")]  # half of each precision's log determinant
+    ridge: Annotated[float, NON_NEGATIVE]
 
     def _bias(self, X: Array) -> Array:
         """B = sum_c H_c sum_{e != c} p_e (p_e - p_c) at each row, up to a positive factor."""
@@ -129,11 +121,8 @@ class GenerativeMap(
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)
-        d = self.n_outputs
-        expect("means", self.means, None, d)
-        expect("precisions", self.precisions, max(len(self.means), 2), d, d)
-        expect("log_scales", self.log_scales, len(self.means))
-        NON_NEGATIVE.check("ridge", self.ridge)
+        if len(self.means) < 2:
+            raise ValueError("it has fewer than two classes")
 
 
 @dataclass(eq=False)
@@ -142,10 +131,10 @@ class BlendedMap(
 ):
     """PLML's metric: the anchors' L' L, blended by the weights of the nearest training row."""
 
-    anchors: Array  # (n_anchors, d)
-    components: Array  # (n_anchors, d, d)
-    rows: Array  # (n_samples, d)
-    weights: Array  # (n_samples, n_anchors)
+    anchors: Annotated[Array, Shape("anchors", "r")]
+    components: Annotated[Array, Shape("anchors", "r", "r")]
+    rows: Annotated[Array, Shape("n", "r")]
+    weights: Annotated[Array, Shape("n", "anchors")]
 
     @cached_property
     def _row_index(self) -> RowIndex:
@@ -159,11 +148,3 @@ class BlendedMap(
     def metrics_at(self, points: Array) -> Array:
         nearest = self._row_index.query(points, 1)[1][:, 0]
         return np.tensordot(self.weights[nearest], self.anchor_metrics, 1)
-
-    def check(self, n_inputs: int) -> None:
-        super().check(n_inputs)
-        d = self.n_outputs
-        expect("anchors", self.anchors, None, d)
-        expect("components", self.components, len(self.anchors), d, d)
-        expect("rows", self.rows, None, d)
-        expect("weights", self.weights, len(self.rows), len(self.anchors))

@@ -69,10 +69,6 @@ class Map(Stored):
             tensors[i] = slopes @ slopes.T
         return tensors
 
-    def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
-        raise NotImplementedError
-
     def pairwise(self, A: Array, B: Array) -> Array:
         """The distance from every point of A to every point of B."""
         if self.distance == "chi2":
@@ -103,10 +99,6 @@ class Encoder(Stored):
 
     def pull_back(self, X: Rows, tensors: Array) -> Array:
         """J' G J at each row, for tensors G of the encoded rows and the encoding's Jacobian J."""
-        raise NotImplementedError
-
-    def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
         raise NotImplementedError
 
 

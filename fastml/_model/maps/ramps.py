@@ -1,12 +1,12 @@
 """Each column as several ramps, of which a linear map can make any piecewise-linear function."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from fastml._model.maps.map import Encoder
-from fastml._model.stored import expect
+from fastml._model.stored import Shape
 from fastml._typing import Array, Rows
 
 _UNIFORM_RANGE = 12**0.5  # in standard deviations
@@ -18,10 +18,10 @@ _GRAIN = 2.0**-30
 class Ramps(Encoder, tag="ramps", fields=("columns", "lows", "highs", "slopes")):
     """(clip(x[column], low, high) - low) * slope, for each ramp."""
 
-    columns: Array
-    lows: Array
-    highs: Array
-    slopes: Array
+    columns: Annotated[Array, Shape("r", below="d")]
+    lows: Annotated[Array, Shape("r")]
+    highs: Annotated[Array, Shape("r")]
+    slopes: Annotated[Array, Shape("r")]
 
     @classmethod
     def over_quantiles(cls, X: Array, most_each: int, most_in_all: int) -> Self:
@@ -67,11 +67,6 @@ class Ramps(Encoder, tag="ramps", fields=("columns", "lows", "highs", "slopes"))
     def pull_back(self, X: Rows, tensors: Array) -> Array:
         J = self.jacobians(X)
         return (J.transpose(0, 2, 1) @ tensors @ J).astype(X.dtype, copy=False)
-
-    def check(self, n_inputs: int) -> None:
-        expect("ramps", self.columns, None, indices_below=n_inputs)
-        for values in (self.lows, self.highs, self.slopes):
-            expect("ramps", values, len(self.columns))
 
 
 def _tile(values: Array, counts: Array, n_ramps: int) -> tuple[Array, Array]:

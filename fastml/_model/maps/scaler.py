@@ -1,12 +1,13 @@
 """The encoder of numeric columns."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from scipy import sparse
 
 from fastml._model.maps.map import Encoder
-from fastml._model.stored import expect
+from fastml._model.stored import Shape
 from fastml._numerics.checks import magnitude, stored
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import column_moments, dense, safe_unit, scale_columns
@@ -17,9 +18,9 @@ from fastml._typing import Array, Rows
 class Scaler(Encoder, tag="scaler", fields=("shift", "factors", "mixing")):
     """(x - shift) * factors, then @ mixing if there is one. No shift keeps sparse rows sparse."""
 
-    shift: Array | None
-    factors: Array
-    mixing: Array | None = None
+    shift: Annotated[Array | None, Shape("d")]
+    factors: Annotated[Array, Shape("d")]
+    mixing: Annotated[Array | None, Shape("d", None)] = None
 
     @classmethod
     def standardizing(cls, X: Rows) -> "Scaler":
@@ -61,13 +62,6 @@ class Scaler(Encoder, tag="scaler", fields=("shift", "factors", "mixing")):
         if self.mixing is not None:
             tensors = self.mixing @ tensors @ self.mixing.T
         return (tensors * np.outer(self.factors, self.factors)).astype(X.dtype, copy=False)
-
-    def check(self, n_inputs: int) -> None:
-        expect("scale", self.factors, n_inputs)
-        if self.shift is not None:
-            expect("shift", self.shift, n_inputs)
-        if self.mixing is not None:
-            expect("mixing", self.mixing, n_inputs, None)
 
 
 def _within(far: float, X: Rows) -> Rows:

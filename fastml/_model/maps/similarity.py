@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from fastml._core import rows
 from fastml._core.threads import active_threads
-from fastml._model.stored import Stored, expect
+from fastml._model.stored import Shape, Stored
 from fastml._numerics.checks import as_floats, check_values
+from fastml._numerics.parameters import (
+    CALLABLE,
+    Rule,
+)
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import dense, divided, safe_unit, scale_rows, squared_norms
 from fastml._numerics.search.distances import DistancesTo, inner_products, sparse_squared_distances
@@ -24,10 +28,15 @@ RowNumbers: TypeAlias = range | Array  # what the user calls each row, for an er
 class Similarity(Stored):
     """s(x, z) for some anchors z."""
 
-    anchors: Rows
+    anchors: Annotated[Rows, Shape("m", "d", sparse=True)]
 
     def __len__(self) -> int:
         return self.anchors.shape[0]
+
+    @property
+    def n_outputs(self) -> int:
+        """One for each anchor."""
+        return len(self)
 
     def values(self, X: Rows) -> Rows:
         """Each row's similarity to each anchor."""
@@ -62,23 +71,15 @@ class Similarity(Stored):
         """The same similarity, with its anchors in another order."""
         return replace(self, anchors=self.anchors[order])
 
-    def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless the anchors suit rows of `n_inputs` columns."""
-        expect("anchors", self.anchors, None, n_inputs, may_be_sparse=True)
-
 
 @dataclass(eq=False)
 class _WithRates(Similarity):
     """A similarity with a factor for each anchor."""
 
-    rates: Array
+    rates: Annotated[Array, Shape("m")]
 
     def reordered(self, order: Array) -> Self:
         return replace(self, anchors=self.anchors[order], rates=self.rates[order])
-
-    def check(self, n_inputs: int) -> None:
-        super().check(n_inputs)
-        expect("rates", self.rates, len(self))
 
 
 class DistancesToRows:
@@ -155,7 +156,7 @@ class Angular(Similarity, tag="angular similarity", fields=("anchors",)):
 class DotProduct(_WithRates, tag="dot similarity", fields=("anchors", "rates", "degree")):
     """rate x . z at degree 1, and (1 + rate x . z)^degree above it."""
 
-    degree: int
+    degree: Annotated[int, Rule(lambda degree: degree in range(1, 5), "from 1 to 4")]
 
     def _products(self, X: Rows) -> Array:
         anchors = scale_rows(self.anchors, self.rates).astype(X.dtype)
@@ -172,15 +173,12 @@ class DotProduct(_WithRates, tag="dot similarity", fields=("anchors", "rates", "
         by_product = self.degree * (1 + self._products(X)) ** (self.degree - 1) * self.rates
         return features, by_product[:, :, None] * dense(self.anchors)
 
-    def check(self, n_inputs: int) -> None:
-        super().check(n_inputs)
-        if self.degree not in range(1, 5):
-            raise ValueError("its degree is out of range")
-
 
 @dataclass(eq=False)
 class GivenColumns(Similarity, tag="given similarity", fields=("columns",)):
     """X holds the similarities already, and an anchor is the index of a column."""
+
+    anchors: Annotated[Array, Shape("m", below="d")]
 
     def values(self, X: Rows) -> Rows:
         return X[:, self.anchors] if sparse.issparse(X) else X.take(self.anchors, axis=1)
@@ -190,15 +188,12 @@ class GivenColumns(Similarity, tag="given similarity", fields=("columns",)):
         gradients[:, np.arange(len(self)), self.anchors] = 1
         return self.values(X), gradients
 
-    def check(self, n_inputs: int) -> None:
-        expect("columns", self.anchors, None, indices_below=n_inputs)
-
 
 @dataclass(eq=False)
 class UserFunction(Similarity, tag="callable similarity", fields=("anchors", "similarity")):
     """function(X, anchors). It can be pickled, but a model file holds no code."""
 
-    function: Callable[[Any, Any], Any]
+    function: Annotated[Callable[[Any, Any], Any], CALLABLE]
 
     def values(self, X: Rows) -> Array:
         values = as_floats("The similarity", dense(self.function(X, self.anchors.copy())))
@@ -215,11 +210,6 @@ class UserFunction(Similarity, tag="callable similarity", fields=("anchors", "si
             for step, shift in zip(steps, np.diag(steps), strict=True)
         ]
         return self.values(X), np.stack(central_differences, axis=2)
-
-    def check(self, n_inputs: int) -> None:
-        super().check(n_inputs)
-        if not callable(self.function):
-            raise ValueError("its similarity is unknown")
 
 
 def _directions(X: Rows) -> Rows:

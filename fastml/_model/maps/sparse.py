@@ -1,13 +1,18 @@
 """Wide rows that are mostly zeros: their encoder, and their plain metric as dense points."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from scipy import sparse
 
 from fastml._model.maps.map import Encoder, Map, empty_points
-from fastml._model.stored import expect
-from fastml._numerics.checks import check_values, is_count, is_number
+from fastml._model.stored import Shape
+from fastml._numerics.checks import check_values
+from fastml._numerics.parameters import (
+    FINITE,
+    SIZE,
+)
 from fastml._typing import Array, Rows
 
 
@@ -20,10 +25,10 @@ class SparseEncoder(
     The last of the `factors` is theirs. No value goes beyond the `limit`.
     """
 
-    columns: Array
-    factors: Array
-    n_spare: int
-    limit: float
+    columns: Annotated[Array, Shape(None, below="d")]
+    factors: Annotated[Array, Shape(None)]
+    n_spare: Annotated[int, SIZE]
+    limit: Annotated[float, FINITE]
 
     @property
     def n_outputs(self) -> int:
@@ -52,11 +57,10 @@ class SparseEncoder(
         return pulled.astype(X.dtype, copy=False)
 
     def check(self, n_inputs: int) -> None:
-        expect("columns", self.columns, None, indices_below=n_inputs)
-        expect("factors", self.factors, len(self.columns) + 1)
-        has_room = is_count(self.n_spare, int(len(self.columns) < n_inputs))
-        is_sound = has_room and self.n_spare <= n_inputs and is_number(self.limit)
-        if not (is_sound and (np.diff(self.columns) > 0).all()):
+        super().check(n_inputs)
+        has_room = self.n_spare >= (len(self.columns) < n_inputs) and self.n_spare <= n_inputs
+        has_factors = len(self.factors) == len(self.columns) + 1
+        if not (has_room and has_factors and (np.diff(self.columns) > 0).all()):
             raise ValueError("its sparse columns are not ones that a fit leaves")
 
 
@@ -68,8 +72,8 @@ class FoldedMap(Map, tag="folded", fields=("outputs", "signs")):
     random signs make the errors cancel on average.
     """
 
-    outputs: Array
-    signs: Array
+    outputs: Annotated[Array, Shape("d", below="d")]
+    signs: Annotated[Array, Shape("d")]
 
     @property
     def n_outputs(self) -> int:
@@ -80,7 +84,3 @@ class FoldedMap(Map, tag="folded", fields=("outputs", "signs")):
         values = X.data * self.signs[X.indices].astype(X.dtype)
         folded = sparse.csr_array((values, self.outputs[X.indices], X.indptr), points.shape)
         return folded.toarray(out=points)
-
-    def check(self, n_inputs: int) -> None:
-        expect("outputs", self.outputs, n_inputs, indices_below=n_inputs)
-        expect("signs", self.signs, n_inputs)
