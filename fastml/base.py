@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Labels", "LinearLearner", "LinearMap", "Rule", "Values"]
 
-_ROWS_FOR_SPREAD = 5000
+_ROWS_FOR_SPREAD = 5000  # enough for each column's spread to a percent
 
 
 class Learner(Estimator):
@@ -241,9 +241,9 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
     def to_onnx(self, path: str | os.PathLike[str], *, float64: bool = False) -> None:
         """Write `transform` as an ONNX graph, to serve without Python. Needs the onnx extra.
 
-        For a table of numbers, the graph takes "X", of shape (n, n_features). For one with levels,
-        dates or vectors, it has an input for each column, under that column's name. It gives "Z",
-        float32 of shape (n, n_components). It does not check its input.
+        For a table of numbers, the graph takes "X", of shape (n, n_features). For one with
+        categories, dates or vectors, it has an input for each column, under that column's name. It
+        gives "Z", float32 of shape (n, n_components). It does not check its input.
 
         Parameters
         ----------

@@ -37,7 +37,7 @@ __all__ = ["convergence", "embedding", "equidistance", "explanation", "importanc
 _MARKERS = "os^Dv"  # one for each round of the ten colours
 # Nine strong colours and then their pale forms, without the greys.
 _COLOURS = [colormaps["tab20"](at) for pale in (0, 1) for at in range(pale, 20, 2) if at // 2 != 7]
-_LEGEND_LIMIT, _MOST_PAIRS = 20, 50
+_LEGEND_LIMIT, _MOST_PAIRS = 20, 50  # more could not be read
 _UNLIKE_SPANS = 5  # the ratio beyond which each axis gets a scale of its own
 
 
@@ -82,7 +82,7 @@ def equidistance(
     rows, are_amounts = _coordinates(table), _are_amounts(metric, y)
     whole = np.flatnonzero(np.isfinite(rows).all(axis=1))
     if not len(whole):
-        raise ValueError("Every row of X has a gap, so none can be drawn.")
+        raise ValueError("Every row of X has a missing value, so none can be drawn.")
     spans = np.ptp(rows[whole], axis=0)
     share_a_unit = not 0 < _UNLIKE_SPANS * spans.min() < spans.max()
     spans = np.full(2, spans.max() or 1.0) if share_a_unit else spans
@@ -272,7 +272,7 @@ def _cell(table: Table, at: int) -> str:
     """A column's first cell, briefly."""
     column, frame = Columns(table)[at], as_frame(table)
     if not column.filled:
-        return "(gap)"
+        return "(missing)"
     cell, text = column.cells[0], column.texts[0]
     if frame is not None and getattr(frame[:, int(at)].dtype, "time_zone", None):
         text = str(frame[:, int(at)][0].replace(tzinfo=None))  # as its own clock shows it
@@ -282,7 +282,7 @@ def _cell(table: Table, at: int) -> str:
 
 
 def _coordinates(table: Table) -> Array:
-    """Columns of numbers or of booleans, with NaN for a gap."""
+    """Columns of numbers or of booleans, with NaN where one is missing."""
     frame = as_frame(table)
     if frame is not None and all(k.is_numeric() or k == nw.Boolean for k in frame.schema.dtypes()):
         table = np.column_stack([each.cast(nw.Float64).to_numpy() for each in frame.iter_columns()])
@@ -361,7 +361,7 @@ def _scatter(
             bar = ax.figure.colorbar(dots, ax=ax, extend="both")
             bar.set_label(_short(getattr(y, "name", None) or ""), parse_math=False)
         return
-    labels = values.astype(str) if values.dtype == object else values  # a gap cannot be sorted
+    labels = values.astype(str) if values.dtype == object else values  # None cannot be sorted
     classes, codes = np.unique(labels, return_inverse=True)
     handles = [
         ax.scatter(

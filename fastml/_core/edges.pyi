@@ -6,5 +6,5 @@ class EdgeGraph:
     def forces(self, points: Array, weights: Array, n_threads: int) -> Array: ...
 
 def hinge(
-    lengths: Array, rivals: Array, weights: Array, blur: float
+    lengths: Array, edge_pairs: Array, weights: Array, blur: float
 ) -> tuple[float, float, Array]: ...

@@ -125,24 +125,24 @@ cdef class EdgeGraph:
         return out
 
 
-def hinge(const double[::1] lengths, const int64_t[:, ::1] rivals, const double[::1] weights,
+def hinge(const double[::1] lengths, const int64_t[:, ::1] edge_pairs, const double[::1] weights,
           double blur):
     """The sum of weight [e]+ for e = 1 + lengths[near] - lengths[far], and a smooth bound on it.
 
     Within `blur` of the corner, the bound is (e + blur)^2 / (4 blur). Returns the sum, the bound,
-    and the bound's slope by each length. `rivals` holds each term's (near, far), which must
+    and the bound's slope by each length. `edge_pairs` holds each term's (near, far), which must
     index `lengths`. A term is a few scalar operations, beside a pass over the features for each
     length, so one thread does them all.
     """
-    if rivals.shape[0] != weights.shape[0] or rivals.shape[1] != 2:
+    if edge_pairs.shape[0] != weights.shape[0] or edge_pairs.shape[1] != 2:
         raise ValueError("Each term needs two edges and a weight.")
     out = np.zeros(lengths.shape[0])
     cdef double[::1] slopes = out
     cdef double total = 0, surplus = 0, excess, slope, depth
     cdef int64_t t
     with nogil:
-        for t in range(rivals.shape[0]):
-            excess = 1 + lengths[rivals[t, 0]] - lengths[rivals[t, 1]]
+        for t in range(edge_pairs.shape[0]):
+            excess = 1 + lengths[edge_pairs[t, 0]] - lengths[edge_pairs[t, 1]]
             if excess <= -blur:
                 continue
             slope, depth = weights[t], blur - fabs(excess)
@@ -150,6 +150,6 @@ def hinge(const double[::1] lengths, const int64_t[:, ::1] rivals, const double[
                 slope *= (excess + blur) / (2 * blur)
                 surplus += weights[t] * depth * depth / (4 * blur)
             total += weights[t] * (excess + fabs(excess)) / 2
-            slopes[rivals[t, 0]] += slope
-            slopes[rivals[t, 1]] -= slope
+            slopes[edge_pairs[t, 0]] += slope
+            slopes[edge_pairs[t, 1]] -= slope
     return total, total + surplus, out

@@ -59,7 +59,7 @@ cdef class Curvature:
             self.inverse[slot], self.scale = 1 / sy, sy / yy
 
     def projected(self, axes):
-        """The same memory for the variables x @ axes, where the axes are orthonormal columns."""
+        """This memory, for the variables x @ axes, where the axes are orthonormal columns."""
         axes = axes.astype(self.arrays.dtype)
         zero = np.zeros((self.like.rows, axes.shape[1]), axes.dtype)
         other, slots = Curvature(zero, self.steps.rows - 1), self.steps.rows

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import psutil
 
-_ALWAYS_FITS = 2**27
-_PIECE_VALUES = 2**22
+_ALWAYS_FITS = 2**27  # bytes; asking the system would take longer than such work
+_PIECE_VALUES = 2**22  # 32 MiB in float64: little memory, and little of Python's time
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller, for cgroups 2 and 1: the limit's file, the usage's, and the prefix of its counters.
 _CGROUP_NAMES = {

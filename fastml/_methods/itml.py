@@ -16,7 +16,7 @@ from fastml._tasks.labels import Labels
 from fastml._tasks.tuples import Pairs, draw_partners
 from fastml._typing import Array, Seed
 
-_BOUND_SAMPLE = 10_000  # pairs of rows from which the default bounds are read
+_BOUND_SAMPLE = 10_000  # pairs, of which 500 lie beyond each default bound
 _SOFT = 30  # the greatest gamma that needs no approach
 _ROUGHLY = Stopping(max_iter=200, tol=1e-5)
 _DISTANCES = list_of(number(lambda value: 1e-150 < value < 1e150, "above 0"))

@@ -32,7 +32,7 @@ from fastml.base import LinearLearner
 # and the gradient says little.
 _START_SIZE = 8.0
 _AS_GOOD_AS_ZERO = 1e-3  # of the error of predicting the mean
-_USUAL_QUERIES = 8192
+_USUAL_QUERIES = 8192  # so that a step costs time in proportion to the rows, not their square
 
 
 @dataclass
@@ -162,8 +162,8 @@ class MLKR(Method, LinearLearner):
         self._store_parameters(locals())
 
     def _solve(self, problem: Problem) -> Fit:
-        levels, codes = np.unique(problem.y.values, return_inverse=True)
-        if len(levels) < 2:
+        distinct, codes = np.unique(problem.y.values, return_inverse=True)
+        if len(distinct) < 2:
             samples = "1 sample" if len(codes) == 1 else "only one value"
             raise ValueError(f"y has {samples}, so no metric predicts it better than another.")
         train, init = TrainingSet.of(problem.X, codes), self.init
@@ -185,7 +185,7 @@ class MLKR(Method, LinearLearner):
         if not linear.start_is_given:
             start = start * np.sqrt(_START_SIZE / typical_size(linear.values, start))
         order: Any = rng.permutation(n) if n > (n_queries or n) else slice(None)
-        rows = linear.values[order], levels[train.codes[order]], train.weights[order]
+        rows = linear.values[order], distinct[train.codes[order]], train.weights[order]
         solution, error = regress(*rows, start, problem.stopping, n_queries)
         fitted = LinearMap(linear.components(solution.point))
         return Fit.of(fitted, solution, objective_error_=error)

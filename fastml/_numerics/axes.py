@@ -9,10 +9,10 @@ from fastml._numerics.scaling import with_canonical_signs
 from fastml._numerics.scatter import scatter
 from fastml._typing import Array, Rows
 
-_LARGEST_EXACT = 1024  # the side of a matrix whose eigenvectors are all found
-_POWER_ITERATIONS = 3
+_LARGEST_EXACT = 1024  # all the eigenvectors of a larger matrix cost more than a few do
+_POWER_ITERATIONS = 3  # the axes only start or approximate a metric, so rough ones serve
 _POWER_STEPS = 4
-_FLAT = 1e-10  # of the largest variance
+_FLAT = 1e-10  # of the largest variance; a scatter matrix loses smaller ones to rounding
 
 
 def all_axes(rows: Array) -> tuple[Array, Array]:

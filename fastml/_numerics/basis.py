@@ -160,13 +160,13 @@ def metric_root(name: str, matrix: Any, n_features: int) -> Array:
 
 
 def by_variance(values: Rows, A: Array) -> Array:
-    """The same metric, rotated so that its outputs are uncorrelated and of falling variance."""
+    """A, rotated so that its outputs are uncorrelated and of falling variance."""
     Z = embed(values, A)
     Z -= Z.mean(axis=0)
     return embed(A, all_axes(Z)[0])
 
 
 def with_fixed_signs(L: Array) -> Array:
-    """The same metric, with each output's largest entry positive. A rotation leaves signs free."""
+    """L, with each output's largest entry positive. A rotation leaves signs free."""
     largest = np.take_along_axis(L, np.abs(L).argmax(axis=1, keepdims=True), axis=1)
     return np.where(largest < 0, -L, L)

@@ -44,7 +44,7 @@ class Blocks:
         return X if isinstance(X, Blocks) else cls(X)
 
     def through(self, prepare: Callable[[Rows], Rows]) -> "Blocks":
-        """The same rows, with a function of each block in its place."""
+        """A view of the rows, with a function of each block in its place."""
         other = copy.copy(self)
         other.prepare = prepare
         return other

@@ -41,7 +41,7 @@ def feature_names(X: Table) -> list[str]:
 
 
 def in_memory(X: Table) -> Table:
-    """A lazy frame as an eager one, a tensor as an array, and a masked array with NaN gaps."""
+    """A lazy frame as an eager one, a tensor as an array, and a masked array with NaN in it."""
     if nw.dependencies.is_dask_dataframe(X):
         return X.compute()
     if nw.dependencies.is_polars_lazyframe(X):
@@ -53,7 +53,7 @@ def in_memory(X: Table) -> Table:
 
 
 def numeric_rows(X: Table, estimator: Any) -> Rows:
-    """What a user passed as checked rows, or an error that says what takes text and gaps."""
+    """What a user passed as checked rows, or an error that says what else takes it."""
     try:
         return tidy(check_array(in_memory(X), input_name="X", estimator=estimator, **ARRAY_OPTIONS))
     except (ValueError, TypeError) as error:
@@ -61,7 +61,7 @@ def numeric_rows(X: Table, estimator: Any) -> Rows:
             raise
         raise ValueError(
             f"{str(error).rstrip('.')}. {type(estimator).__name__} takes only finite numbers here; "
-            "AutoMetric, and the classifier and regressor by default, take text and gaps."
+            "AutoMetric, and the classifier and regressor by default, take text and missing values."
         ) from error
 
 

@@ -10,8 +10,8 @@ from fastml._numerics.blocks import Blocks
 from fastml._numerics.training import TrainingSet, mostly_copies
 from fastml._typing import Array, Rows
 
-EXACT_UP_TO = 200_000  # rows, for an objective
-_EVALUATED_ROWS = 4000  # beyond that
+EXACT_UP_TO = 200_000  # rows; the cost of an exact objective grows with their square
+_EVALUATED_ROWS = 4000  # beyond that, for a standard error of a few percent
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -49,7 +49,7 @@ class Population:
         return len(self.order)
 
     def by_class(self, rows: Array) -> Array:
-        """The same row numbers, sorted by class."""
+        """Some row numbers, sorted by class."""
         return rows[np.argsort(self.codes[rows], kind="stable")]
 
     def sample(self, count: int) -> TrainingSet:

@@ -10,7 +10,7 @@ from fastml._numerics.scaling import squared_norms
 from fastml._typing import Array
 
 _FLAT = 1e-12  # an eigenvalue under this share of the largest is rounding
-_SHRINKAGES = 10 ** np.linspace(-9, 0, 28)
+_SHRINKAGES = 10 ** np.linspace(-9, 0, 28)  # three to a decade
 _MOST_JUDGES = 2000  # rows left out in turn to choose a shrinkage
 
 

@@ -12,10 +12,10 @@ from fastml._numerics.blocks import Blocks, is_dask_array, is_out_of_core
 from fastml._numerics.turns import check_array
 from fastml._typing import Array, Table
 
-# For each column of a matrix, the texts of its levels, or None if it holds numbers.
+# For each column of a matrix, the texts of its categories, or None if it holds numbers.
 Categories: TypeAlias = list[Array | None]
 
-OTHER_LEVEL = -1  # the code of a level that is unseen, or was too rare to keep
+OTHER_LEVEL = -1  # the code of a category that is unseen, or was too rare to keep
 
 
 def as_table(X: Table) -> Any:
@@ -27,7 +27,7 @@ def as_table(X: Table) -> Any:
         inputs.check_structure(X)
         is_swapped = sparse.issparse(X) and not X.dtype.isnative  # SciPy cannot index such rows
         return X.astype(X.dtype.newbyteorder()) if is_swapped else X
-    # From a list, NumPy would turn the numbers and gaps beside a text into texts.
+    # From a list, NumPy would turn the numbers and NaNs beside a text into texts.
     # It would also give each as much room as the longest.
     if isinstance(X, list | tuple) and any(map(_has_text, X)):
         X = np.array(X, dtype=object)

@@ -106,7 +106,7 @@ def count_outputs(
 def check_outputs(
     n_components: int | None, init: Any, n_features: int, starts: tuple[str, ...]
 ) -> int:
-    """The same for metric-learn, which does not take `n_components` from an array."""
+    """The rows of L for metric-learn, which does not take `n_components` from an array."""
     k = count_outputs(n_components, init, n_features, starts)
     if k != (n_components or n_features):
         raise ValueError(f"init has {k} rows, so n_components must be {k} too.")

@@ -1,4 +1,4 @@
-"""What metric-learn's learners from pairs, triplets and quadruplets share, with their twins."""
+"""What metric-learn's learners from tuples share, and those that draw the tuples from classes."""
 
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -161,7 +161,7 @@ class QuadrupletLearner(TupleClassifier):
         return float(np.mean(self.predict(quadruplets) + 1) / 2)
 
 
-class Twin(Supervised):
+class FromClasses(Supervised):
     """Draws tuples from classes, for the solver of the learner that it is named after."""
 
     n_constraints: int | None
@@ -177,7 +177,7 @@ class Twin(Supervised):
         return self.n_constraints or 20 * (int(codes.max(initial=0)) + 1) ** 2
 
 
-class PairTwin(Twin):
+class PairTwin(FromClasses):
     """Draws pairs from classes."""
 
     random_state: Seed

@@ -15,7 +15,7 @@ from fastml._tasks.tuples import (
 )
 from fastml._typing import Array, Seed, Table
 from fastml.compat._priors import run, under_prior
-from fastml.compat._tuples import QuadrupletLearner, Twin
+from fastml.compat._tuples import FromClasses, QuadrupletLearner
 
 
 class _Solver:
@@ -64,7 +64,7 @@ class LSML(_Solver, QuadrupletLearner):
         return self
 
 
-class LSML_Supervised(_Solver, Twin):
+class LSML_Supervised(_Solver, FromClasses):
     """metric-learn's LSML, on quadruplets drawn from classes.
 
     Parameters

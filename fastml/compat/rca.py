@@ -10,11 +10,11 @@ from fastml._methods.rca import rca_map
 from fastml._numerics.scatter import leading
 from fastml._typing import Array, Seed, Table
 from fastml.compat._fits import centred, count_outputs
-from fastml.compat._tuples import Twin
+from fastml.compat._tuples import FromClasses
 from fastml.compat.constraints import Constraints
 
 
-class RCA(Twin):
+class RCA(FromClasses):
     """metric-learn's RCA, from chunks of rows that share a class.
 
     Parameters

@@ -15,7 +15,7 @@ from fastml._tasks.tuples import (
 from fastml._typing import Array, Seed, Table
 from fastml.compat._fits import centred
 from fastml.compat._priors import run
-from fastml.compat._tuples import TripletLearner, Twin
+from fastml.compat._tuples import FromClasses, TripletLearner
 from fastml.compat.constraints import Constraints
 
 _TOL = 0.01  # in the terms of the other adapters' `tol`
@@ -85,7 +85,7 @@ class SCML(_Solver, TripletLearner):
         return self
 
 
-class SCML_Supervised(_Solver, Twin):
+class SCML_Supervised(_Solver, FromClasses):
     """metric-learn's SCML, on each row's nearest classmates and nearest other rows.
 
     Parameters

@@ -1,8 +1,8 @@
 """The adapter's objective, and its solver.
 
 A query picks a document with a probability proportional to exp(q . d / T). Its term is the
-cross-entropy of that choice against its shares of grade. Its rivals are the documents that other
-queries name. One that none names may be the answer to tomorrow's query, so it is no rival.
+cross-entropy of that choice against its shares of grade. Its negatives are the documents that other
+queries name. One that none names may be the answer to tomorrow's query, so it is no negative.
 """
 
 import math
@@ -23,10 +23,10 @@ from fastml._numerics.scaling import scale_rows, squared_norms
 from fastml._numerics.search.corpus import Corpus
 from fastml._typing import Array
 
-TEMPERATURE = 0.05
+TEMPERATURE = 0.05  # the usual one of sentence encoders
 _ASYMMETRY = 3.0  # the penalty on B, over that on A
-_UNSURE = 0.15  # about how much of a typical choice is still in doubt, for the preconditioner
-_MOST_STEPS, _LEAST_GAIN, _DEPTH = 25, 0.03, 4
+_UNSURE = 0.15  # about how much of a typical choice is still uncertain, for the preconditioner
+_MOST_STEPS, _LEAST_GAIN, _DEPTH = 25, 0.03, 4  # held-out rankings settle long before the loss does
 
 
 class Batch(NamedTuple):
@@ -45,7 +45,7 @@ def batches(
     size: int,
     seed: int,
 ) -> Iterator[Batch]:
-    """The queries dealt once, at most `size` to a batch. Each meets the rivals in its own."""
+    """The queries dealt once, at most `size` to a batch. Each meets the negatives in its own."""
     rng, n = np.random.default_rng(seed), len(queries)
     for rows in np.array_split(rng.permutation(n), -(-n // size)):
         own = grades[rows]

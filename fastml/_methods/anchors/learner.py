@@ -44,6 +44,7 @@ from fastml.base import Transformer, Weighted, WithComponents
 WEAK_PULL = 0.1  # a full pull collapses classes that overlap and have several clusters
 _FINER = 0.3  # times the width and the margin
 _FREEDOM_OF_AN_ANCHOR = 5  # its similarities are smooth, so most of its column of L is not free
+# So that the plain metric costs no more than a fit with the usual anchors.
 _MOST_PLAIN_AXES, _MOST_PLAIN_VALUES = 1024, 2**24
 
 

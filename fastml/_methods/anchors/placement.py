@@ -18,8 +18,8 @@ from fastml._numerics.scaling import column_moments, dense, divided, power_of_tw
 from fastml._numerics.training import TrainingSet
 from fastml._typing import Array, Rows
 
-AUTO_ANCHORS = 1000
-_FAR = 100  # times the rows' spread, from the origin
+AUTO_ANCHORS = 1000  # each costs a distance for every query, and a column for every row
+_FAR = 100  # spreads from the origin, where float32 has lost two of its digits
 
 
 class Units(NamedTuple):

@@ -13,8 +13,9 @@ from fastml._numerics.scaling import squared_norms
 from fastml._typing import Array
 
 _LEAST_SIZE = 2**19  # similarities; with fewer, the products are the lesser part of a step
-_FINEST_TOL = 1e-3
-_LEAST_SPREAD = 0.15  # the share of the anchors over which a usual row's distribution spreads
+_FINEST_TOL = 1e-3  # 16 bits cannot resolve a smaller gain
+# The share of the anchors that a usual row must reach, or its small similarities would round to 0.
+_LEAST_SPREAD = 0.15
 # A probability that rounds to 0 would have a boundless slope. This is twice the rounding's noise.
 _LEAST_COSINE = 3e-5
 

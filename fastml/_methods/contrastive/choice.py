@@ -23,8 +23,8 @@ from fastml._typing import Array, Rows
 Candidate: TypeAlias = tuple[float | None, Sequence[Array | None]]
 
 USUAL_PENALTY = {"rows": 3.0, "classes": 30.0}  # for a stream, which holds nothing out
-_PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
-_MOST_QUERIES = 20_000
+_PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)  # half a decade apart
+_MOST_QUERIES = 20_000  # more would slow the choice, and not change it
 
 
 class PenaltyTrials:

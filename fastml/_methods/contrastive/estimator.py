@@ -52,7 +52,7 @@ class ContrastiveMetric(Method, LinearLearner):
     units that give a typical row length 1.
 
     `fit` takes labels or `Pairs`. Each row of a similar pair should pick the other, from all the
-    rows that any pair names; a dissimilar pair makes sure that a batch holds that rival. The
+    rows that any pair names; a dissimilar pair makes sure that a batch holds that negative. The
     penalty is chosen by a search from the first row of each held-out match, among the rows of X.
 
     Parameters
@@ -66,7 +66,7 @@ class ContrastiveMetric(Method, LinearLearner):
         The pull towards the plain metric. "auto" chooses on held-out rows from 0.3 to 100, times
         the columns for each output, and keeps the plain metric unless one is clearly better.
     temperature : float, default=0.1
-        Lower values attend to the nearest rivals.
+        Lower values attend to the nearest negatives.
     normalize : bool or "auto", default="auto"
         Scale the outputs to length 1, so that L2, cosine and inner-product indexes all agree.
         The plain metric is then the cosine. "auto" does so for rows that are of equal length,

@@ -58,7 +58,7 @@ class Classmates:
         return rows, self.subset(rows)
 
     def subset(self, rows: Array) -> Self:
-        """The same, for some of the rows."""
+        """What is known of some of the rows."""
         return type(self)(self.codes[rows], self.weights[rows], self.copies[rows])
 
     def task(self, X: Rows, generalize: str) -> Task:
@@ -72,7 +72,7 @@ class Classmates:
 
 @dataclass
 class Partners:
-    """Each row of a similar pair should pick the other. A dissimilar pair gives a rival."""
+    """Each row of a similar pair should pick the other. A dissimilar pair gives a negative."""
 
     pairs: Pairs
     n_rows: int
@@ -81,7 +81,7 @@ class Partners:
     @classmethod
     def of(cls, pairs: Pairs, n_rows: int) -> tuple[Array, "Partners"]:
         """The rows that the pairs name, and what is known of them."""
-        # A row cannot pick itself, nor be its own rival.
+        # A row cannot pick itself, nor be its own negative.
         counts = (pairs.weights > 0) & np.not_equal(*pairs.indices.T)
         if not pairs.similar[counts].any():
             raise ValueError("ContrastiveMetric needs a similar pair of two different rows.")
@@ -100,7 +100,7 @@ class Partners:
         return np.tile(self.pairs.weights[self.pairs.similar], 2)
 
     @cached_property
-    def _rivals(self) -> sparse.csr_array:
+    def _negatives(self) -> sparse.csr_array:
         apart = self.pairs.indices[~self.pairs.similar]
         cells = apart.ravel(), apart[:, ::-1].ravel()
         return sparse.csr_array((np.ones(apart.size, bool), cells), (self.n_rows, self.n_rows))
@@ -119,15 +119,15 @@ class Partners:
         return self._batch(np.arange(len(self)), np.arange(self.n_rows))
 
     def shuffled(self, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-        """One pass over the queries, each among the batch's rows and some of their rivals."""
+        """One pass over the queries, each among the batch's rows and some of their negatives."""
         m = len(self) // 2
         for pairs in np.array_split(rng.permutation(m), -(-m // max(size // 2, 1))):
             rows = self.ends[pairs].ravel()
-            rivals = rng.permutation(self._rivals[rows].indices)[: len(rows)]
-            yield self._batch(np.append(pairs, pairs + m), np.union1d(rows, rivals))
+            negatives = rng.permutation(self._negatives[rows].indices)[: len(rows)]
+            yield self._batch(np.append(pairs, pairs + m), np.union1d(rows, negatives))
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, "Partners"]:
-        """The rows of `size` queries and of as many rivals, and what is known of them."""
+        """The rows of `size` queries and of as many negatives, and what is known of them."""
         kinds = self.pairs.similar, ~self.pairs.similar
         drawn = np.concatenate([rng.permutation(np.flatnonzero(k))[: size // 2] for k in kinds])
         return Partners.of(self.pairs.subset(drawn), self.n_rows)

@@ -22,9 +22,11 @@ from fastml._numerics.products import Features
 from fastml._tasks.scores import mean_and_error
 from fastml._typing import Array, Rows
 
-_MOST_EXACT_QUERIES, _BATCH = 512, 256  # for max_queries="auto"
-_PASSES, _STEPS_IN_A_PASS = 4, (15, 500)  # of a sampled fit
-_SAMPLED_TERMS = 2000
+# For max_queries="auto": a step costs the square of its queries.
+_MOST_EXACT_QUERIES, _BATCH = 512, 256
+# Of a sampled fit: enough steps for few rows, and a bounded time for many.
+_PASSES, _STEPS_IN_A_PASS = 4, (15, 500)
+_SAMPLED_TERMS = 2000  # for a standard error of about a fiftieth of their spread
 
 
 class ContrastiveSettings(NamedTuple):

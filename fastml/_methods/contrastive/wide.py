@@ -13,6 +13,7 @@ from fastml._numerics.products import embed
 from fastml._numerics.scaling import dense, scale_columns
 from fastml._typing import Array, Rows
 
+# Its dense matrix takes about 256 MiB at most.
 _MOST_VALUES, _FEWEST_OUTPUTS, _MOST_OUTPUTS = 2**25, 64, 4096
 
 

@@ -21,7 +21,7 @@ def draw_seed(random_state: Seed) -> int:
 
 
 def random_state_of(random_state: Seed) -> np.random.RandomState:
-    """The same for a generator."""
+    """A generator for sampling, which is likewise seeded if there is no `random_state`."""
     return check_random_state(0 if random_state is None else random_state)
 
 

@@ -21,7 +21,7 @@ from fastml._typing import Array, Rows
 from fastml.base import LinearLearner
 
 AS_GOOD_AS_ZERO = 1e-6  # none of these objectives has units
-_MOST_DRAWN = 200_000
+_MOST_DRAWN = 200_000  # pairs of each kind, each of which is an edge of every step
 
 
 def usual_count(codes: Array) -> int:

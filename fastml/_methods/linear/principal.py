@@ -24,10 +24,11 @@ from fastml._numerics.scaling import (
 from fastml._numerics.scatter import leading
 from fastml._typing import Array, Rows
 
-_WIDEST_DENSE, _WIDEST_SPARSE = 4096, 1024  # columns that get a square map
+# Columns that get a square map, whose axes cost the cube of their number.
+_WIDEST_DENSE, _WIDEST_SPARSE = 4096, 1024
 _LONGEST_SPAN = 2048  # wider rows are learned in their span, if they are this few
 _WIDE_OUTPUTS = 256  # or else with this many outputs, unless the user says
-_MOST_FOR_AXES = 20_000  # rows
+_MOST_FOR_AXES = 20_000  # rows: five for each column of the widest square map
 
 
 def thinned(X: Rows, most: int) -> Rows:

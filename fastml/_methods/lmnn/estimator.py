@@ -54,7 +54,7 @@ class LMNN(Weighted, LinearDescent):
     standardize : bool or "auto", default="auto"
         Whether the plain metric, which picks the first targets, is that of standardized columns.
         L still applies to raw ones. "auto" standardizes if the columns' units plainly differ,
-        and for the fit moves any stray rows in to the others' range.
+        and for the fit moves any outlying rows in to the others' range.
     max_impostors : int, default=4_000_000
         About the most (row, impostor) pairs held at once, at 30 bytes each. Beyond it, steps
         follow a weighted sample of them; `objective_` still counts them all.

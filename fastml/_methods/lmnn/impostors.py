@@ -36,7 +36,7 @@ class Violations(NamedTuple):
         return bool(len(self.kept) < 0.9 * self.counts.sum())
 
     def after(self, W: Array, moved: Array) -> "Violations | None":
-        """The same lists once the map W has moved, if they may still be of use.
+        """The lists that still hold once the map W has moved, if any may be of use.
 
         With W = moved T, no squared distance has fallen below 1 / |T|^2 of what it was.
         """

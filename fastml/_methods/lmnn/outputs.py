@@ -15,8 +15,8 @@ from fastml._numerics.products import embed
 from fastml._typing import Array
 
 NARROWING_FROM = 96  # outputs; with fewer, an iteration is cheap anyway
-_FIRST_WIDTH = 128
-_FROZEN_SCALE = 1e-2
+_FIRST_WIDTH = 128  # outputs that start alive; `thawed` adds more if they are too few
+_FROZEN_SCALE = 1e-2  # a ten-thousandth of the energy, which is the default tol
 
 
 class Narrowing(NamedTuple):

@@ -12,7 +12,7 @@ from fastml._numerics.products import embed
 from fastml._typing import Array, Rows
 
 WIDEST = 4096  # beyond this many columns, the factorization costs more than it saves
-_RIDGE = 0.05
+_RIDGE = 0.05  # keeps directions in which targets barely differ from taking huge steps
 _OUTLYING = 1e3  # times the median squared distance to a target
 
 

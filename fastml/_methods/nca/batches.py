@@ -23,6 +23,7 @@ from fastml._numerics.training import TrainingSet
 from fastml._typing import Array, Rows
 
 POOL = 200_000  # rows that are held in memory to draw batches from
+# Of a step: many candidates, so that a query's nearest are like those among all the rows.
 _QUERIES, _CANDIDATES = 512, 12_288
 _ITERATIONS, _STEPS = 60, 10  # of a whole fit, and in each of those
 _RATE = 0.2  # of the start's typical entry

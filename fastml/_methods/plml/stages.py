@@ -17,7 +17,7 @@ from fastml._numerics.search.index import RowIndex
 from fastml._numerics.training import TrainingSet
 from fastml._typing import Array, Rows
 
-GRAPH_NEIGHBORS = 6
+GRAPH_NEIGHBORS = 6  # of each row, in the graph along which the weights are smooth
 
 
 def laplacian(X: Array) -> Rows:

@@ -11,8 +11,8 @@ from fastml._numerics.search.index import RowIndex
 from fastml._tasks.tuples import Quadruplets
 from fastml._typing import Array
 
-BASES_PER_FEATURE = 10
-_REGION_ROWS = 50
+BASES_PER_FEATURE = 10  # enough for the penalty to choose among; each costs a column of lengths
+_REGION_ROWS = 50  # few enough to be local, and enough for two scatter matrices
 _RIDGE = 0.01  # of the mean variance of a region's near differences
 
 

@@ -27,11 +27,11 @@ class CompositionLoss:
 
     def __init__(self, X: Array, comparisons: Quadruplets, bases: Array, beta: float) -> None:
         keys = comparisons.indices[:, ::2] * len(X) + comparisons.indices[:, 1::2]
-        keys, rivals = np.unique(keys, return_inverse=True)  # triplets share their edges
-        self.rivals = rivals.reshape(-1, 2).astype(np.int64, copy=False)
+        keys, edge_pairs = np.unique(keys, return_inverse=True)  # triplets share their edges
+        self.edge_pairs = edge_pairs.reshape(-1, 2).astype(np.int64, copy=False)
         self.edges = Edges(X, np.column_stack(np.divmod(keys, len(X))))
         self.shares = comparisons.weights / comparisons.weights.sum()
-        usage = np.bincount(self.rivals.ravel(), np.repeat(self.shares / 2, 2))
+        usage = np.bincount(self.edge_pairs.ravel(), np.repeat(self.shares / 2, 2))
         squares = _quadratic_forms(bases, self.edges.scatter(usage))
         useful = squares > 1e-18 * squares.max()
         self.leverage = np.divide(1, squares, out=np.zeros_like(squares), where=useful)
@@ -56,7 +56,7 @@ class CompositionLoss:
         """The objective, its smooth bound, and the bound's slope by each edge's length."""
         lengths = self.edges.squared_lengths(self.map(s))
         penalty = self.beta * self.weights(s).sum()
-        mean, bound, slopes = hinge(lengths, self.rivals, self.shares, blur)
+        mean, bound, slopes = hinge(lengths, self.edge_pairs, self.shares, blur)
         return mean + penalty, bound + penalty, slopes
 
     def __call__(self, s: Array, blur: float) -> tuple[float, Array]:

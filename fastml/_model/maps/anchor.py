@@ -76,7 +76,7 @@ class AnchorMap(
         return tensors
 
     def reordered(self, order: Array) -> "AnchorMap":
-        """The same map, with its anchors in another order."""
+        """An equal map, with its anchors in another order."""
         components = np.ascontiguousarray(self.components[:, order])
         return replace(self, similarity=self.similarity.reordered(order), components=components)
 

@@ -1,4 +1,4 @@
-"""From a table's matrix, with its codes and gaps, to columns that a distance can use."""
+"""From a table's matrix, with its codes and NaNs, to columns that a distance can use."""
 
 from dataclasses import dataclass
 
@@ -19,11 +19,11 @@ class ColumnEncoder(
     tag="columns",
     fields=("numbers", "fill", "shift", "factors", "knee", "flag_columns", "flag_codes"),
 ):
-    """The numeric columns, scaled, and then a flag of 0 or 1 for each level and kind of gap.
+    """The numeric columns, scaled, and then indicators of categories and of missing values.
 
     A number becomes z = (x - shift) * factor, or `fill` if it is missing. With a `knee`, what
     exceeds it by t adds only t / (1 + |t| / knee), so no cell is further out than twice the knee.
-    A flag is 1 where its column holds its code.
+    An indicator is 1 where its column holds its code.
     """
 
     numbers: Array
@@ -64,7 +64,7 @@ class ColumnEncoder(
         return np.hstack([scaled, flags], dtype=X.dtype)
 
     def pull_back(self, X: Rows, tensors: Array) -> Array:
-        """Levels and gaps have no small steps, so their rows and columns are 0."""
+        """Categories and NaNs have no small steps, so their rows and columns are 0."""
         X, numbers = dense(X), self.numbers
         slopes = self.factors * ~np.isnan(X[:, numbers])
         if self.knee is not None:

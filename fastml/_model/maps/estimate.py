@@ -65,7 +65,7 @@ class KernelSum(
         return DistancesToRows(self.anchors)
 
     def accurate(self) -> "KernelSum":
-        """The same sum, in float64 if its terms cancel too far for float32."""
+        """The sum, in float64 if its terms cancel too far for float32."""
         if np.linalg.norm(self.coefficients, axis=0).max() <= _LONGEST_IN_FLOAT32:
             return self
         anchors = self.anchors.astype(np.float64)

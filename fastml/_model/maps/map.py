@@ -42,7 +42,7 @@ class Map(Stored):
         return self
 
     def centred_on(self, X: Rows) -> "Map":
-        """The same metric with these rows' points around 0, if its points may be shifted.
+        """An equal metric with these rows' points around 0, if its points may be shifted.
 
         A float32 index expands ``|a - b|^2``, and far from 0 loses the difference in rounding.
         """
@@ -54,7 +54,7 @@ class Map(Stored):
         return np.zeros(self.n_outputs)
 
     def transform_in_float64(self, X: Rows) -> Array:
-        """The same, for an exact objective."""
+        """The rows' points in float64, for an exact objective."""
         return self.transform(X.astype(np.float64, copy=False))
 
     def tensors(self, X: Rows) -> Array:

@@ -25,7 +25,7 @@ class Ramps(Encoder, tag="ramps", fields=("columns", "lows", "highs", "slopes"))
 
     @classmethod
     def over_quantiles(cls, X: Array, most_each: int, most_in_all: int) -> Self:
-        """Ramps that tile each column, and share a variance of 1. A flag stays as it is.
+        """Ramps that tile each column, and share a variance of 1. An indicator stays as it is.
 
         A ramp's squared height follows its extent in value and in rank, so squared distances
         add up like absolute differences, and neither a tail nor a spike decides them.

@@ -17,6 +17,7 @@ from fastml._model.maps.map import Map
 from fastml._numerics.scaling import dense
 from fastml._typing import Array, Rows
 
+# Of the columns, each of which costs a map of one row for each column.
 _MOST_ORDERS, _ORDERS_TIMES_COLUMNS = 8, 128
 
 
@@ -62,7 +63,7 @@ def _add_steps(
 
 
 def _differences(A: Rows, B: Rows, sources: Array, n_columns: int) -> tuple[Array, Array]:
-    """The pairs and input columns whose cells differ. Two gaps are equal."""
+    """The pairs and input columns whose cells differ. Two missing values are equal."""
     differ = A != B if sparse.issparse(A) else (A != B) & ~(np.isnan(A) & np.isnan(B))
     pairs, places = differ.nonzero()
     return np.divmod(np.unique(pairs.astype(np.int64) * n_columns + sources[places]), n_columns)

@@ -68,7 +68,7 @@ class Similarity(Stored):
         return self.distributions(X, numbers) if normalized else self.values(X)
 
     def reordered(self, order: Array) -> Self:
-        """The same similarity, with its anchors in another order."""
+        """An equal similarity, with its anchors in another order."""
         return replace(self, anchors=self.anchors[order])
 
 

@@ -43,7 +43,7 @@ class SparseEncoder(
 
     def transform(self, X: Rows) -> Rows:
         X = sparse.csr_array(X)
-        check_values("X", X)  # there is no filler for a gap
+        check_values("X", X)  # there is no filler for a missing value
         outputs, factors = self.places(X.indices)
         with np.errstate(over="ignore"):
             values = (X.data * factors).clip(-self.limit, self.limit).astype(X.dtype)

@@ -24,7 +24,7 @@ from fastml._numerics.search.packing import centre_of, pack_columns, pack_rows
 from fastml._typing import Array
 
 FLOAT32_REACH = 1e4  # under this squared length, float32 gets an exponent right to a thousandth
-_FLOAT32_WHOLE_NUMBERS = 2**24
+_FLOAT32_WHOLE_NUMBERS = 2**24  # from here on, float32 would merge two class codes
 
 
 class Sample(NamedTuple):

@@ -17,7 +17,7 @@ Lazy: TypeAlias = Callable[[], Array]
 # Called after each iteration with its number, its value and a way to its point; True stops.
 Monitor: TypeAlias = Callable[[int, float, Lazy], bool]
 
-DEPTH = 8  # L-BFGS's pairs
+DEPTH = 8  # L-BFGS's pairs; each costs two more passes over the variable in a step
 LBFGS_COPIES = 4 * DEPTH + 2  # arrays like the variable, with room to project the pairs
 WINDOW = 5  # iterations over which progress is judged: one step on a hinge says little
 

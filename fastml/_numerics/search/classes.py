@@ -49,7 +49,7 @@ class ClassSearch:
     def neighbors_by(
         self, distances: Callable[[slice], Array], n_targets: int, n_impostors: int
     ) -> tuple[Array, Array]:
-        """The same, from a function that measures a slice of the rows against them all."""
+        """Targets and impostors, by a function that measures a slice of the rows against all."""
         n = len(self.codes)
         targets, impostors = (np.empty((n, k), np.int64) for k in (n_targets, n_impostors))
         for piece in pieces(n, n):

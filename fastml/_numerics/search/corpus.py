@@ -17,7 +17,7 @@ from fastml._numerics.scaling import dense, scale_rows
 from fastml._numerics.turns import check_array
 from fastml._typing import Array, Rows, Table
 
-_BLOCK = 4096  # documents
+_BLOCK = 4096  # documents: a few MiB at the usual widths
 
 
 def read_vectors(name: str, X: Table) -> Rows:

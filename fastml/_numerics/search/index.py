@@ -103,11 +103,11 @@ class ExactIndex:
     def query_by_class(
         self, queries: Rows, codes: Array, k: int, *, same_class: bool
     ) -> tuple[Array, Array]:
-        """The same, inside each query's class or outside it. The queries are sorted by class."""
+        """The nearest rows inside each query's class or outside it. Queries are sorted by class."""
         return self._nearest(self._checked(queries), self._scope(codes, same_class), k)
 
     def among_themselves(self, k: int, *, same_class: bool = True) -> tuple[Array, Array]:
-        """The same for the rows themselves, none of which is its own neighbour."""
+        """The nearest others of each of the rows themselves."""
         return self._nearest(None, self._scope(None, same_class), k)
 
     def query_radius(self, queries: Rows, radius: float) -> tuple[Array, Array, Array]:

@@ -41,7 +41,7 @@ def euclidean_floor(rows: Array, chi2: bool) -> Array:
 
 
 def pack_columns(rows: PackedRows, is_rounded: bool = False) -> PackedColumns:
-    """The same rows, as the columns of a sweep."""
+    """Packed rows, as the columns of a sweep."""
     n, d = rows.values.shape
     panels = packing.panels(np.ascontiguousarray(rows.values), is_rounded, active_threads())
     norms = np.zeros(panels.size // d, panels.dtype)

@@ -16,7 +16,7 @@ from fastml._numerics.search.scope import Scope
 from fastml._typing import Array
 
 _FIRST_LEAVES = 10  # that a query visits alone, and more if it wants many rows
-_TRIAL_QUERIES = 16
+_TRIAL_QUERIES = 16  # that measure what a tree costs, at little cost themselves
 
 
 class Tree:

@@ -1,4 +1,4 @@
-"""The modules that pickles of format 1 name, as stand-ins that find each class on demand."""
+"""The modules that released pickles name, as stand-ins that find each class on demand."""
 
 import sys
 from functools import partial
@@ -15,6 +15,9 @@ _MOVED = {
         "Comparison": "fastml._evaluation.comparison:Comparison",
     },
     "_config": {"get_include": "fastml:get_include", "show_config": "fastml:show_config"},
+    "_data": {},
+    "_data.parameters": {"Rule": "fastml.base:Rule"},
+    "_data.supervision": {"Labels": "fastml.base:Labels", "Values": "fastml.base:Values"},
     "_engine": {},
     "_engine.distances": {"DistancesTo": _CACHE},
     "_engine.local": {"ClassGaussians": _PART, "RowSpan": _PART},
@@ -31,6 +34,11 @@ _MOVED = {
     "_learners.proximity": {"KML": "fastml:KML", "SBMML": "fastml:SBMML"},
     "_learners.selection": {"SBFIMLCV": "fastml:SBFIMLCV"},
     "_learners.simplex": {"Chi2LMNN": "fastml:Chi2LMNN", "SBFIML": "fastml:SBFIML"},
+    "_maps": {},
+    "_maps.linear": {"LinearMap": "fastml.base:LinearMap"},
+    "_runtime": {},
+    "_runtime.config": {"get_include": "fastml:get_include", "show_config": "fastml:show_config"},
+    "_summary": {"Summary": "fastml._model.summary:Summary"},
     "compat._metric_learn": {
         "LMNN": "fastml.compat:LMNN",
         "NCA": "fastml.compat:NCA",
