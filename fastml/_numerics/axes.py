@@ -36,10 +36,11 @@ def leading_axes(X: Rows, most: int) -> tuple[Array, Array]:
         axes, squares = all_axes(tall)
         axes, squares = np.ascontiguousarray(axes[:, :most]), squares[:most]
         if d > n:  # from the rows' inner products
-            axes = embed(tall, axes) / np.sqrt(squares.clip(1e-300))
+            axes = embed(tall, axes / np.sqrt(squares.clip(1e-300)))
+        del tall
     if not (kept := squares > _FLAT * max(squares[0], 1e-20)).any():
         return np.eye(d, 1), np.zeros(1)
-    return np.ascontiguousarray(with_canonical_signs(axes[:, kept])), squares[kept]
+    return np.ascontiguousarray(with_canonical_signs(axes[:, : kept.sum()])), squares[kept]
 
 
 def mixed_axes(X: Array, most: int) -> Array:

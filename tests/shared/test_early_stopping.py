@@ -56,6 +56,13 @@ def test_a_trial_among_many_small_classes_takes_whole_ones(rng, monkeypatch):
     assert set(np.bincount(train.codes)) == {0, 10} and 80 <= len(train) <= 100
 
 
+@pytest.mark.parametrize("kind", [LMNN, SBFIML])
+def test_nor_are_they_by_early_stopping(kind, rng):
+    X, y = few_shots(rng)
+    stopped = held_out_accuracy(one_nn(kind(early_stopping=True, random_state=0)), X, y)
+    assert stopped >= held_out_accuracy(PLAIN, X, y) - 0.03
+
+
 def test_without_the_guard_they_are(rng):
     X, y = few_shots(rng)
     papers = held_out_accuracy(one_nn(LMNN(early_stopping=False)), X, y)
@@ -68,6 +75,17 @@ def test_noisy_labels_are_not_fitted(of_classes, rng):
     X = 1.3 * rng.normal(size=(8, 12))[y] + rng.normal(size=(1600, 12))
     noisy = np.where(rng.random(len(y)) < 0.3, rng.integers(8, size=len(y)), y)[::2]
     models = fastml.MetricKNNClassifier(of_classes, 5, weights="uniform"), KNeighborsClassifier(5)
+    guarded, plain = (model.fit(X[::2], noisy).score(X[1::2], y[1::2]) for model in models)
+    assert guarded > plain - 0.02
+
+
+@pytest.mark.parametrize("kind", [SBFIML, SBMML, LMNN])
+@pytest.mark.parametrize("share", [0.1, 0.3])
+def test_noisy_digits_are_not_fitted(kind, share, rng):
+    X, y = load_digits(return_X_y=True)
+    noisy = np.where(rng.random(len(y)) < share, rng.integers(10, size=len(y)), y)[::2]
+    learner = kind(random_state=0)
+    models = fastml.MetricKNNClassifier(learner, 5, weights="uniform"), KNeighborsClassifier(5)
     guarded, plain = (model.fit(X[::2], noisy).score(X[1::2], y[1::2]) for model in models)
     assert guarded > plain - 0.02
 
@@ -227,8 +245,10 @@ def test_the_plain_metric_is_kept_where_nothing_beats_it(stoppable, rng, tmp_pat
     assert model.n_iter_ == 0
     found, plain = model.pairwise_distances(X), np.sqrt(reference.sqeuclidean(X, X))
     # Distances between distributions are the plain ones only to first order.
-    rtol = 0.04 if hasattr(model, "distributions") else 1e-6
+    rtol = 0.02 if hasattr(model, "distributions") else 1e-6
     assert_allclose(found / found.mean(), plain / plain.mean(), rtol=rtol, atol=1e-6)
+    if not isinstance(model, fastml.PLML) and rtol < 0.01:
+        assert_allclose(found, plain, atol=1e-6)
 
 
 def test_early_stopping_on_precomputed_similarities(wine):
@@ -254,6 +274,6 @@ def test_a_penalty_leads_from_the_papers_metric_to_the_plain_one(kind, n_compone
 def test_an_automatic_penalty_is_no_worse_than_none(learner, rng):
     X, y = few_shots(rng)
     X[:, :8] += 0.3 * rng.normal(size=(len(y), 8))  # which there is room to learn
-    model = one_nn(clone(learner).set_params(standardize=False))
+    model = one_nn(clone(learner))
     assert held_out_accuracy(model, X, y) > held_out_accuracy(PLAIN, X, y) + 0.05
     assert 0 <= model.learner_.penalty_ < np.inf

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 from scipy.special import log_softmax, softmax
 
 import fastml
+from fastml._methods.fitting.trials import Trials
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -175,3 +176,12 @@ def test_the_objective_is_the_sum_over_the_users_rows(iterative, rows):
     expected = FROM_SCRATCH[type(iterative).__name__](iterative, *rows)
     assert expected > 0.01
     assert_allclose(iterative.objective_, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["MLKR", "ITML", "MMC", "SDML", "LSML", "SCML"])
+def test_the_objective_of_a_fallback_to_the_plain_metric_is_its_own(name, rows, monkeypatch):
+    monkeypatch.setattr(Trials, "best", lambda trials: None)
+    model = getattr(fastml, name)(early_stopping=True, standardize=False, random_state=0)
+    expected = FROM_SCRATCH[name](model, *rows)
+    assert model.n_iter_ == 0
+    assert_allclose(model.objective_, expected, rtol=1e-6)

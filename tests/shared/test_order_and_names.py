@@ -37,4 +37,4 @@ def test_neither_order_nor_names_change_the_probabilities(kind, rng):
         assert_allclose(probabilities(order, y), expected, atol=1e-6)
     names = np.array(list("abcdefghijkl"))
     assert_allclose(probabilities(train, names[y]), expected, atol=1e-6)
-    assert_allclose(probabilities(train, -y)[:, ::-1], expected, atol=1e-4)
+    assert_allclose(probabilities(train, -y)[:, ::-1], expected, atol=1e-6)

@@ -61,20 +61,22 @@ def checked(method: "Method", problem: Problem, fit: Fit, survey: Survey) -> Fit
 
 def is_asked_to_choose(method: "Method") -> bool:
     """Whether the user wants the iterations or the penalty chosen on held-out rows."""
-    return _stops_early(method) or method.penalty == "auto"
+    return _stops_early(method) or method._setting("penalty") == "auto"
 
 
 def choose_on_held_out_rows(method: "Method", problem: Problem) -> Fit:
     """The fit with the best penalty, if that is "auto", and with the best iterations, if asked."""
     trials, penalty = Trials.of(method, problem.X, problem.y), {}
-    if method.penalty == "auto" and trials.splits:
+    if method._setting("penalty") == "auto" and trials.splits:
         trials.follow({"penalty": value} for value in (*PENALTIES, 0.0))
         penalty = trials.best() or {"penalty": 0.0}
     if _stops_early(method) and trials.splits:
         trials.follow(fewer_iterations(method, trials, penalty))
-        trials.follow(penalty | {"n_passes": count} for count in range(2, method.n_passes + 1))
+        trials.follow(
+            penalty | {"n_passes": count} for count in range(2, method._setting("n_passes") + 1)
+        )
     fit = refit(method, problem, best := trials.best(), trials.plain)
-    if method.penalty != "auto":
+    if method._setting("penalty") != "auto":
         return fit
     return fit.with_attributes(penalty_=np.inf if best is None else best["penalty"])
 
@@ -100,12 +102,12 @@ def was_cut_short(method: "Method", fit: Fit) -> bool:
 
 def one_pass(method: "Method") -> dict[str, Any]:
     """The change to a single pass, if the method has more."""
-    return {"n_passes": 1} if method.n_passes > 1 else {}
+    return {"n_passes": 1} if method._setting("n_passes") > 1 else {}
 
 
 def fewer_passes(method: "Method") -> Path:
     """1, 2 and more passes, short of them all."""
-    return ({"n_passes": count} for count in range(1, method.n_passes))
+    return ({"n_passes": count} for count in range(1, method._setting("n_passes")))
 
 
 def fewer_iterations(method: "Method", trials: Trials, changes: dict[str, Any]) -> Path:
@@ -117,7 +119,7 @@ def fewer_iterations(method: "Method", trials: Trials, changes: dict[str, Any]) 
 
 
 def _stops_early(method: "Method") -> bool:
-    return method.early_stopping != "auto" and bool(method.early_stopping)
+    return method._setting("early_stopping") != "auto" and bool(method._setting("early_stopping"))
 
 
 def _risk(method: "Method", problem: Problem, fit: Fit, survey: Survey) -> Risk:
@@ -144,7 +146,7 @@ def _risk(method: "Method", problem: Problem, fit: Fit, survey: Survey) -> Risk:
 def _agreement(method: "Method", fitted: Map, survey: Survey, y: Labels) -> Agreement:
     """What some of the fit's own rows say of it."""
     X, codes = survey.rows.astype(np.float64, copy=False), y.codes[survey.numbers]
-    is_narrowed = method.n_components is not None
+    is_narrowed = method._setting("n_components") is not None
     plain = method._plain_map(TrainingSet.of(X, codes)) if is_narrowed else None
     plain_points = (plain or Scaler.for_setting(X, method.standardize)).transform(X)
     queries = spaced_queries(X)

@@ -26,6 +26,17 @@ from fastml._typing import Rows, Seed
 from fastml.base import Learner
 
 _ROWS_FOR_CENTRE = 128  # a rough centre keeps float32's digits as well as an exact one
+# A method that lacks one of these parameters acts as if it had this value.
+_IF_ABSENT = {
+    "n_components": None,
+    "n_neighbors": 0,
+    "n_passes": 1,
+    "penalty": 0.0,
+    "init": "auto",
+    "prior": "identity",
+    "early_stopping": "auto",
+    "random_state": None,
+}
 
 
 def fit_method(method: "Method", X: Rows, y: Any, earlier: Any = None) -> Fit:
@@ -80,17 +91,20 @@ class Method(Learner):
     tol: float
     callback: Callable[[int, float], Any] | None
     verbose: bool | int
-    # A method that lacks one of these parameters acts as if it had this value.
-    n_components: Any = None
-    n_neighbors: int = 0
-    n_passes: int = 1
-    penalty: Any = 0.0
-    early_stopping: bool | str = "auto"
-    random_state: Seed = None
+    n_components: Any
+    n_neighbors: int
+    n_passes: int
+    penalty: Any
+    early_stopping: bool | str
+    random_state: Seed
 
     def learn_map(self, X: Rows, y: Any) -> Map:
         earlier = self._with() if hasattr(self, "_map_") else None
         return self._keep(fit_method(self, X, y, earlier))
+
+    def _setting(self, name: str) -> Any:
+        """A parameter that not every method has."""
+        return vars(self).get(name, _IF_ABSENT[name])
 
     def _keep(self, fit: Fit) -> Map:
         """Take a fit's attributes, warn if it did not converge, and return its map."""
@@ -141,7 +155,7 @@ class Method(Learner):
     def _sample(self, problem: Problem) -> tuple[TrainingSet, Population | None]:
         """At most `max_queries` rows and, if they are not all, the population."""
         most = self._most_queries()
-        return arrange(problem.X, problem.y, most, self.n_neighbors, self.random_state)
+        return arrange(problem.X, problem.y, most, self._setting("n_neighbors"), self.random_state)
 
     def _for_rows(self, n_rows: int) -> Self:
         """The method, with no count that needs more rows than a trial has."""
@@ -152,8 +166,10 @@ class Method(Learner):
     def _is_guarded(self, problem: Problem) -> bool:
         """Whether the parameters leave it to the learner to keep itself safe."""
         # A start, a prior or a penalty of the user's own takes the plain metric's place.
-        has_own = any(not isinstance(vars(self).get(name, ""), str) for name in ("init", "prior"))
-        return self.early_stopping == "auto" and not (has_own or self.penalty or problem.earlier)
+        has_own = any(not isinstance(self._setting(name), str) for name in ("init", "prior"))
+        return self._setting("early_stopping") == "auto" and not (
+            has_own or self._setting("penalty") or problem.earlier
+        )
 
     def _freedom(self, fitted: Any) -> float:
         """About how many numbers a fit has set."""
@@ -170,15 +186,17 @@ class Method(Learner):
 
     def _plain_settings(self) -> dict[str, Any]:
         """The parameters with which a fit learns nothing."""
-        return {"max_iter": 0} | guard.one_pass(self) | ({"penalty": 0.0} if self.penalty else {})
+        no_penalty = {"penalty": 0.0} if self._setting("penalty") else {}
+        return {"max_iter": 0} | guard.one_pass(self) | no_penalty
 
     def _plain_map(self, train: TrainingSet) -> Map | None:
         """No learning, in the form that the parameters ask for; None if it has no such form."""
         n, d = train.X.shape
-        scaler = plain_scaler(train.X, self.standardize, min(self.n_components or n, d))
+        scaler = plain_scaler(train.X, self.standardize, min(self._setting("n_components") or n, d))
         axes = np.eye(d) if scaler.mixing is None else scaler.mixing.T
         return LinearMap(axes * scaler.factors)
 
     def _solve_plain(self, problem: Problem, plain: Any) -> Fit:
         """The plain metric, with every attribute that any other fit has."""
-        return replace(self._run(problem), map=plain)
+        start = self._with(_map_=plain)  # so that the objective is that of the plain metric
+        return replace(self._run(replace(problem, earlier=start)), map=plain)

@@ -53,7 +53,7 @@ class Trials:
     @staticmethod
     def of(learner: Any, X: Rows, y: Labels | Values | Tuples) -> "Trials":
         """The trials that suit y."""
-        seed = draw_seed(learner.random_state)
+        seed = draw_seed(learner._setting("random_state"))
         quiet = quiet_clone(learner, seed)
         with silenced():
             if isinstance(y, Labels):

@@ -1,7 +1,6 @@
 """What LMNN, FB-LMNN and NCA share: their parameters, their start and their fallbacks."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from sklearn.utils import check_random_state
 from fastml._core.memory import require_memory
 from fastml._methods.fitting import guard
 from fastml._methods.fitting.method import Method
-from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.fitting.trials import Path, Trials
 from fastml._methods.linear import starts
 from fastml._methods.linear.problem import LinearProblem
@@ -37,10 +35,6 @@ class LinearDescent(Method, LinearLearner):
     def _fallbacks(self, trials: Trials) -> Iterator[Path]:
         yield ({"penalty": value} | guard.one_pass(self) for value in guard.PENALTIES[:-1])
         yield guard.fewer_passes(self)
-
-    def _solve_plain(self, problem: Problem, plain: Any) -> Fit:
-        fit = self._with(init=plain.components)._run(replace(problem, earlier=None))
-        return replace(fit, map=plain)
 
     def _linear_problem(
         self, X: Rows, codes: Array, init: Any, earlier: Any, triplet_bytes: float = 0.0

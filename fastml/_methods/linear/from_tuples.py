@@ -83,7 +83,7 @@ class FromTuples(Method, LinearLearner):
         X, y = problem.X, problem.y
         starts.count_outputs(self.n_components, "auto", *X.shape)
         if isinstance(y, Labels):
-            train = training_set(X, y, self.n_neighbors)
+            train = training_set(X, y, self._setting("n_neighbors"))
             return train.X, self._draw(train, rng)
         rows, tuples = on_named_rows(X, y)
         # With so few rows, the metric must reach beyond their span.

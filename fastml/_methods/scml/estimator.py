@@ -1,6 +1,7 @@
 """Sparse compositional metric learning."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -112,8 +113,9 @@ class SCML(FromTuples):
         return neighbor_triplets(*ClassSearch.of(train).neighbors(X, *counts))
 
     def _solve_plain(self, problem: Problem, plain: Any) -> Fit:
-        fit = super()._solve_plain(problem, plain)
-        return fit.with_attributes(bases_=plain.components, weights_=np.ones(plain.n_outputs))
+        kept = {"bases_": plain.components, "weights_": np.ones(plain.n_outputs)}
+        fit = self._run(replace(problem, earlier=self._with(**kept)))
+        return fit
 
     def _solve(self, problem: Problem) -> Fit:
         X, tuples = self._tuples(problem, rng := check_random_state(self.random_state))
@@ -125,15 +127,17 @@ class SCML(FromTuples):
         given: Any = problem.earlier.bases_ if resume else self.bases
         if ARRAY.accepts(given) and np.ndim(given):
             bases = basis.from_components(checked_bases("bases", given, X.shape[1])).T
+            lengths = np.hypot.reduce(bases, axis=1, initial=0)
             bases /= np.abs(bases).max() or 1
         else:
             count = BASES_PER_FEATURE * basis.values.shape[1] if given == "auto" else given
             bases = local_discriminants(basis.values, comparisons, count, rng)
         bases = np.ascontiguousarray(normalize(bases))
         edges = Edges(basis.values, comparisons.indices.reshape(-1, 2))
-        bases /= np.sqrt(edges.mean_square(comparisons.weights))
+        unit = np.sqrt(edges.mean_square(comparisons.weights))
+        bases /= unit
         loss = CompositionLoss(basis.values, comparisons, bases, self.beta)
-        start = loss.variable(problem.earlier.weights_) if resume else None
+        start = loss.variable(problem.earlier.weights_ * (lengths * unit) ** 2) if resume else None
         descent = Descent(basis, loss.steps(start), loss.map)
         solution = loss.pruned(descent.run(problem.stopping))
         weights = loss.weights(solution.point)
