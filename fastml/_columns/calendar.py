@@ -1,4 +1,8 @@
-"""The parts of a moment that recur: its weekday, its time of day and its time of year."""
+"""The parts of a moment that recur: its weekday, its time of day and its time of year.
+
+`place_in_cycle` and `calendar_labels` use only arithmetic, so they take an ONNX graph's float64
+tensors as they take arrays.
+"""
 
 from functools import reduce
 from typing import Any
@@ -12,8 +16,8 @@ from fastml._typing import Array
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 WIDTHS = {"weekday": 1, "time of day": 3, "time of year": 3}
-YEAR = 365.2425 * DAY
-FARTHEST = 1e13  # seconds, within NumPy's calendar
+YEAR = 365.2425 * DAY  # the Gregorian mean
+FARTHEST = 1e13  # seconds; stored models' tokens are of moments clipped to this
 
 
 def recurring_parts(seconds: Array) -> list[str]:
@@ -21,31 +25,28 @@ def recurring_parts(seconds: Array) -> list[str]:
     seconds = seconds[~np.isnan(seconds)]
     span = np.ptp(seconds) if len(seconds) else 0
     has_times = len(np.unique(seconds % DAY // 60)) > 2  # midnight has two times in UTC
+    months = _month_and_day(seconds.clip(-FARTHEST, FARTHEST))[0]
     recurs = {
         "weekday": span > 7 * DAY and len(np.unique(seconds // DAY % 7)) > 1,
         "time of day": has_times,
-        "time of year": span > YEAR and np.ptp(_month_and_day(seconds)[0]) > 0,
+        "time of year": span > YEAR and np.ptp(months) > 0,
     }
     return [part for part in WIDTHS if recurs[part]]
 
 
 def calendar_part(seconds: Array, part: str) -> Array:
-    """A weekday's code, or a phase from 0 to 1 with its sine and cosine: (n, width)."""
+    """A weekday's code, or a phase with its sine and cosine: (n, width)."""
+    place = place_in_cycle(seconds, part)
     if part == "weekday":
-        return weekday_of(seconds)[:, None]
-    period = DAY if part == "time of day" else YEAR
-    phase = seconds % period / period
-    waves = np.column_stack([np.sin(2 * np.pi * phase), np.cos(2 * np.pi * phase)])
-    return np.column_stack([phase, waves.round(12)])  # so that sin(pi) is sin(0)
+        return place[:, None]
+    waves = np.column_stack([np.sin(2 * np.pi * place), np.cos(2 * np.pi * place)])
+    return np.column_stack([place, waves.round(12)])  # so that sin(pi) is sin(0)
 
 
 def calendar_tokens(seconds: Array) -> Tokens:
-    """Labels from which a linear map can learn holidays, paydays and rush hours."""
+    """The hashes of each moment's labels."""
     rows = np.flatnonzero(~np.isnan(seconds))
-    known = seconds[rows].clip(-FARTHEST, FARTHEST)
-    month, day = _month_and_day(known)
-    is_last = _month_and_day(known + 7 * DAY)[0] != month
-    labels = calendar_labels(known, month, day, np.where(is_last, 4, day // 7))
+    labels = calendar_labels(seconds[rows].clip(-FARTHEST, FARTHEST))
     keys = [
         reduce(mixed, (field.astype(np.int64) for field in fields), np.full(len(rows), number))
         for number, fields in enumerate(labels)
@@ -53,13 +54,22 @@ def calendar_tokens(seconds: Array) -> Tokens:
     return Tokens(len(seconds), Entries(np.tile(rows, len(labels)), np.concatenate(keys)))
 
 
-def calendar_labels(seconds: Any, month: Any, day: Any, week: Any) -> list[tuple[Any, ...]]:
-    """The fields of each token, for arrays or for an ONNX graph's tensors.
+def place_in_cycle(seconds: Any, part: str) -> Any:
+    """The weekday, from 0 for Monday, or the phase of the day or the year, from 0 to 1."""
+    if part == "weekday":
+        return (seconds // DAY + 3) % 7  # 1970 began on a Thursday
+    period = DAY if part == "time of day" else YEAR
+    return seconds % period / period
 
-    A month's last `week` is always 4, so that the last Monday of May is one day in every year.
-    """
-    weekday, hour = weekday_of(seconds), seconds % DAY // 3600
+
+def calendar_labels(seconds: Any) -> list[tuple[Any, ...]]:
+    """Tuples of fields, from which a linear map can learn holidays, paydays and rush hours."""
+    month, day = _month_and_day(seconds)
+    weekday, hour = place_in_cycle(seconds, "weekday"), seconds % DAY // 3600
     is_weekend = weekday > 4
+    # A month's last week is always 4, so that the last Monday of May is one day in every year.
+    is_last_week = (_month_and_day(seconds + 7 * DAY)[0] - month) % 12
+    week = 4 * is_last_week + (1 - is_last_week) * (day // 7)
     return [
         (weekday,),
         (month,),
@@ -74,13 +84,12 @@ def calendar_labels(seconds: Any, month: Any, day: Any, week: Any) -> list[tuple
     ]
 
 
-def weekday_of(seconds: Any) -> Any:
-    """From 0, for Monday."""
-    return (seconds // DAY + 3) % 7  # 1970 began on a Thursday
-
-
-def _month_and_day(seconds: Array) -> tuple[Array, Array]:
-    """Both counted from 0."""
-    days = (seconds.clip(-FARTHEST, FARTHEST) // DAY).astype(np.int64).astype("M8[D]")
-    months = days.astype("M8[M]")
-    return months.astype(np.int64) % 12, (days - months).astype(np.int64)
+def _month_and_day(seconds: Any) -> tuple[Any, Any]:
+    """The month, and the day of the month, both from 0."""
+    # Counted from a first of March, each leap day is the last of its year. 1 March 2000 is day
+    # 11,017, and begins 400 years.
+    days = seconds // DAY - 11_017
+    days = (4 * days + 3) % 146_097 // 4  # into the century, which is a quarter of 146,097 days
+    days = (4 * days + 3) % 1461 // 4  # into the year, which is a quarter of 1461
+    fifths = 5 * days + 2  # from March on, every five months have 153 days
+    return (fifths // 153 + 2) % 12, fifths % 153 // 5

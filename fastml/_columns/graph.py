@@ -3,13 +3,14 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from fastml._columns.blocks import Block, Dates, Levels, Text, Vectors
-from fastml._columns.calendar_graph import calendar_part, calendar_tokens
+from fastml._columns.calendar import FARTHEST, calendar_labels, place_in_cycle
 from fastml._columns.cells import GAPS, Column, folded, is_numeral
+from fastml._columns.hashes import GOLDEN, LAST_SHIFT, ROUNDS
 from fastml._columns.legacy import LiteralReader
 from fastml._columns.notation import Notation
 from fastml._columns.reader import Reader
@@ -137,14 +138,53 @@ def _likely_spellings(block: Levels) -> list[str]:
 def _dates(block: Dates, seconds: Tensor) -> list[Tensor]:
     present = seconds.is_present()
     known = present.where(seconds, 0)
-    parts = (present.where(calendar_part(known, part), np.nan) for part in block.parts)
+    parts = (present.where(_calendar_part(known, part), np.nan) for part in block.parts)
     fixed = side_by_side([seconds, *parts])
     if not block.projection:
         return [fixed]
     keys = block.projection.vocabulary.keys
-    places = calendar_tokens(known).looked_up(keys, np.arange(len(keys)), len(keys))
+    places = _calendar_tokens(known).looked_up(keys, np.arange(len(keys)), len(keys))
     learned = places.rows_of(_by_token(block.projection)).summed(axis=1) * present.as_flags()
     return [fixed, learned]
+
+
+def _calendar_part(seconds: Tensor, part: str) -> Tensor:
+    """A weekday's code, or a phase with its sine and cosine."""
+    place = place_in_cycle(seconds, part)
+    if part == "weekday":
+        return place
+    waves = (2 * np.pi * place + np.array([0, np.pi / 2])).op("Sin")  # Cos may lack float64
+    return side_by_side([place, waves])
+
+
+def _calendar_tokens(seconds: Tensor) -> Tensor:
+    """The hashes of each moment's labels, side by side."""
+    keys = []
+    hours = (seconds // 3600 * 3600).op("Clip", -FARTHEST, FARTHEST)
+    for number, fields in enumerate(calendar_labels(hours)):
+        start = seconds.graph.constant(number, np.int64)
+        keys.append(reduce(_mixed, (field.cast(np.int64) for field in fields), start))
+    return side_by_side(keys)
+
+
+def _mixed(first: Tensor, second: Tensor) -> Tensor:
+    """`hashes.mixed` of two int64 tensors. Signed products wrap to the bits of unsigned ones."""
+    graph = first.graph
+    bits = first * _signed(graph, GOLDEN) + second
+    for shift, factor in ROUNDS:
+        bits = _xor_shifted(bits, shift) * _signed(graph, factor)
+    return _xor_shifted(bits, LAST_SHIFT)
+
+
+def _signed(graph: Graph, bits: int) -> Tensor:
+    return graph.constant(np.uint64(bits).view(np.int64), np.int64)
+
+
+def _xor_shifted(bits: Tensor, shift: int) -> Tensor:
+    """Bits ^ (bits >> shift), with zeros shifted in."""
+    count = bits.graph.constant(shift, np.uint64)
+    shifted = bits.cast(np.uint64).op("BitShift", count, direction="RIGHT")
+    return bits.op("BitwiseXor", shifted.cast(np.int64))
 
 
 def _by_token(projection: TokenMap) -> Array:
