@@ -9,18 +9,14 @@ import numpy as np
 
 from fastml._columns.blocks import Block, Dates, Levels, Text, Vectors
 from fastml._columns.calendar import FARTHEST, calendar_labels, place_in_cycle
-from fastml._columns.cells import GAPS, Column, folded, is_numeral
 from fastml._columns.hashes import GOLDEN, LAST_SHIFT, ROUNDS
-from fastml._columns.legacy import LiteralReader
-from fastml._columns.notation import Notation
-from fastml._columns.reader import Reader
+from fastml._columns.reader import Lookup, Reader
 from fastml._columns.tfidf import TokenMap
 from fastml._columns.tokens import Entries, Tokens
 from fastml._model.maps.columns import ColumnEncoder
 from fastml._model.maps.map import Map
 from fastml._model.onnx.graph import ROUNDING, Graph, Output, Tensor, side_by_side, write
 from fastml._model.onnx.maps import apply
-from fastml._numerics.tables import OTHER_LEVEL
 from fastml._typing import Array
 
 _MOST_BLUR = 1e-3  # of a column's spread, by which a float32 input may round its values
@@ -93,46 +89,23 @@ class Inputs:
         name = self._name(block)
         if isinstance(block, Vectors):
             return [graph.input(name, self.number_type, block.width)]
-        if isinstance(block, Levels) and isinstance(self.reader, LiteralReader):
-            return [_literal_levels(block, graph.input(name, object))]
         if isinstance(block, Levels):
-            return _levels(block, graph.input(name, object))
+            return _levels(block, self.reader.lookup(block), graph.input(name, object))
         values = graph.input(name, self.number_type).with_axis(1)
         if isinstance(block, Dates):
             return _dates(block, values)
         return [values if block.categories else values.is_present().as_flags() * 0]
 
 
-def _literal_levels(block: Levels, texts: Tensor) -> Tensor:
-    codes = {"": np.nan} | {level: code for code, level in enumerate(block.levels.tolist())}
-    rows = texts.looked_up(np.array([*codes], object), np.arange(len(codes)), len(codes))
-    return rows.rows_of(np.array([*codes.values(), OTHER_LEVEL])[:, None])
-
-
-def _levels(block: Levels, texts: Tensor) -> list[Tensor]:
-    """Python reads each likely spelling now, and the graph looks up what it made of them."""
-    spellings = _likely_spellings(block)
-    gaps = sorted({" ", *GAPS}.difference(spellings))
-    unseen = "?" * (2 + max(map(len, spellings), default=0))
-    column = Column("", np.array([*spellings, "", unseen], object), is_categorical=True)
-    part = block.read(column, Notation([]))
-    n = len(spellings)
-    places = np.append(np.arange(n), np.full(len(gaps), n))
-    rows = texts.looked_up(np.array([*spellings, *gaps], object), places, n + 1)
-    if not block.categories:  # and nor has any other column, so the matrix is a column of zeros
-        return [rows.rows_of(np.zeros((n + 2, 1)))]
+def _levels(block: Levels, lookup: Lookup, texts: Tensor) -> list[Tensor]:
+    """A graph cannot fold or hash a text, so it looks up what Python made of each spelling."""
+    part = lookup.part
+    rows = texts.looked_up(lookup.texts, lookup.rows, len(part.fixed) - 1)
     parts = [rows.rows_of(part.fixed)] if part.fixed.size else []
     if block.projection and part.contents is not None:  # a level's spellings share its outputs
         parts.append(rows.rows_of(part.codes, np.int64).rows_of(block.project(part.contents)))
-    return parts
-
-
-def _likely_spellings(block: Levels) -> list[str]:
-    """Those of the fit; each in other cases; and a whole number as a float is printed."""
-    seen = {*block.levels.tolist(), *(() if block.spellings is None else block.spellings.tolist())}
-    others = {case(text) for text in seen for case in (str.lower, str.upper, str.title, folded)}
-    others |= {f"{folded(text)}.0" for text in seen if is_numeral(text) and "." not in folded(text)}
-    return sorted((seen | (others - GAPS)) - {""})
+    # A column that gives nothing is read only if no other gives anything: the matrix is zeros.
+    return parts or [rows.rows_of(np.zeros((len(part.fixed), 1)))]
 
 
 def _dates(block: Dates, seconds: Tensor) -> list[Tensor]:

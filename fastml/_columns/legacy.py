@@ -8,8 +8,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from fastml._columns.blocks import Levels
-from fastml._columns.reader import Reader, checked_matrix, plain_matrix
+from fastml._columns.blocks import Levels, Part
+from fastml._columns.reader import Lookup, Reader, checked_matrix, plain_matrix
 from fastml._numerics.scaling import dense
 from fastml._numerics.tables import OTHER_LEVEL, as_frame, column_names, is_numeric
 from fastml._typing import Array, Rows
@@ -36,6 +36,12 @@ class LiteralReader(Reader, tag="literal reader", fields=("width", "blocks")):
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(f"Column {names[at]!r} of X cannot be read: {error}") from error
         return checked_matrix(matrix, table)
+
+    def lookup(self, block: Levels) -> Lookup:
+        """Only the exact texts. The empty one stands for a null, which a graph's input lacks."""
+        codes = {"": np.nan} | {text: code for code, text in enumerate(block.levels.tolist())}
+        part = Part(block, np.array([*codes.values(), OTHER_LEVEL])[:, None])
+        return Lookup(np.array([*codes], object), np.arange(len(codes)), part)
 
     @property
     def sources(self) -> Array:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastml._columns.blocks import Block, Ignored, Numbers, Part
-from fastml._columns.cells import Columns
+from fastml._columns.blocks import Block, Ignored, Levels, Numbers, Part
+from fastml._columns.cells import GAPS, Column, Columns, folded, is_numeral
 from fastml._columns.doubts import Doubt, DoubtError, noting
 from fastml._columns.notation import Notation
 from fastml._core.memory import require_memory
@@ -18,6 +18,14 @@ from fastml._numerics.checks import as_floats, is_count, magnitude
 from fastml._numerics.tables import Categories, column_names, is_numeric
 from fastml._numerics.turns import check_array
 from fastml._typing import Array, Rows
+
+
+class Lookup(NamedTuple):
+    """The reading of a categorical column, as a table of texts."""
+
+    texts: Array
+    rows: Array  # of `part`, for each text
+    part: Part  # whose last row is for any other text
 
 
 @dataclass(eq=False)
@@ -98,6 +106,15 @@ class Reader(Stored, tag="reader", fields=("width", "blocks")):
             raise DoubtError([d._replace(cure=settled.get(d.cure, d.cure)) for d in doubts])
         return matrix
 
+    def lookup(self, block: Levels) -> Lookup:
+        """What `read` makes of each likely spelling in a categorical column."""
+        spellings = _likely_spellings(block)
+        gaps = sorted({" ", *GAPS}.difference(spellings))
+        unseen = "?" * (2 + max(map(len, spellings), default=0))
+        column = Column("", np.array([*spellings, "", unseen], object), is_categorical=True)
+        rows = np.append(np.arange(len(spellings)), np.full(len(gaps), len(spellings)))
+        return Lookup(np.array([*spellings, *gaps], object), rows, block.read(column, Notation([])))
+
     def pulled_back(self, tensors: Array) -> Array:
         """Metric tensors in the input's columns, of which only numbers and dates take steps."""
         if not self.blocks:
@@ -149,3 +166,11 @@ def checked_matrix(matrix: Array, table: Any) -> Array:
             "as NaN."
         )
     return matrix
+
+
+def _likely_spellings(block: Levels) -> list[str]:
+    """Those of the fit; each in other cases; and a whole number as a float is printed."""
+    seen = {*block.levels.tolist(), *(() if block.spellings is None else block.spellings.tolist())}
+    others = {case(text) for text in seen for case in (str.lower, str.upper, str.title, folded)}
+    others |= {f"{folded(text)}.0" for text in seen if is_numeral(text) and "." not in folded(text)}
+    return sorted((seen | (others - GAPS)) - {""})
