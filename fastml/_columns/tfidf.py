@@ -68,15 +68,17 @@ class Vocabulary(Stored, tag="vocabulary", fields=("keys", "idf")):
         n_cells = tokens.n_cells
         word_keys, word_numbers = np.unique(tokens.words.keys, return_inverse=True)
         word_places = self._places(word_keys)
-        words = _counted(tokens.words.rows, word_numbers, (n_cells, len(word_keys)))
-        words.data *= self.idf[word_places[words.indices]]
+        words = count_matrix(tokens.words.rows, word_numbers, (n_cells, len(word_keys)))
+        weigh(words, self.idf[word_places])
         scales = _scale_rows(words)
         pairs = self._weighed(tokens.pairs, n_cells)
         ngrams = self._weighed(tokens.ngrams, len(word_keys))
         pairs.data *= np.repeat(_PAIRS * scales, np.diff(pairs.indptr))
         _scale_rows(ngrams)
-        themselves = _counted(np.arange(len(word_keys)), word_places, ngrams.shape)
-        labels = _counted(tokens.labels.rows, self._places(tokens.labels.keys), pairs.shape)
+        themselves = count_matrix(np.arange(len(word_keys)), word_places, ngrams.shape)
+        labels = count_matrix(
+            tokens.labels.rows, self._places(tokens.labels.keys), pairs.shape
+        ).sqrt()
         direct = pairs + np.float32(_LABEL) * labels
         return Features(direct[:, :-1], words, (ngrams + np.float32(_WORDS) * themselves)[:, :-1])
 
@@ -98,8 +100,8 @@ class Vocabulary(Stored, tag="vocabulary", fields=("keys", "idf")):
         return places
 
     def _weighed(self, entries: Entries, n_rows: int) -> sparse.csr_array:
-        matrix = _counted(entries.rows, self._places(entries.keys), (n_rows, len(self.idf)))
-        matrix.data *= self.idf[matrix.indices]
+        matrix = count_matrix(entries.rows, self._places(entries.keys), (n_rows, len(self.idf)))
+        weigh(matrix, self.idf)
         return matrix
 
 
@@ -125,17 +127,29 @@ class TokenMap(Stored, tag="token map", fields=("vocabulary", "components")):
         expect("map of tokens", self.components, len(self.vocabulary.keys) or -1, None)
 
 
-def _counted(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_array:
-    """The square root of each count, so that a repeated word does not drown the others."""
+def count_matrix(
+    rows: Array, columns: Array, shape: tuple[int, int], counts: Array | None = None
+) -> sparse.csr_array:
+    """How often each column occurs in each row. An entry counts once, unless it has `counts`."""
+    data = np.ones(len(rows), np.float32) if counts is None else counts.astype(np.float32)
     places = rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False)
-    matrix = sparse.csr_array((np.ones(len(rows), np.float32), places), shape=shape)
-    np.sqrt(matrix.data, out=matrix.data)
-    return matrix
+    return sparse.csr_array((data, places), shape=shape)
+
+
+def weigh(counts: sparse.csr_array, idf: Array) -> None:
+    """Make counts TF-IDF, in place. The root keeps a repeated word from drowning the others."""
+    np.sqrt(counts.data, out=counts.data)
+    counts.data *= idf[counts.indices]
+
+
+def row_lengths(matrix: sparse.csr_array) -> Array:
+    """The Euclidean length of each row."""
+    return np.sqrt(matrix.power(2) @ np.ones(matrix.shape[1], np.float32))
 
 
 def _scale_rows(matrix: sparse.csr_array) -> Array:
     """Give each row that has entries a length of 1, and return the factors."""
-    squares = matrix.power(2) @ np.ones(matrix.shape[1], np.float32)
-    scales = 1 / np.sqrt(np.where(squares > 0, squares, 1), dtype=np.float32)
+    lengths = row_lengths(matrix)
+    scales = 1 / np.where(lengths > 0, lengths, 1)
     matrix.data *= np.repeat(scales, np.diff(matrix.indptr))
     return scales

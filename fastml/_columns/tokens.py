@@ -75,7 +75,9 @@ def text_tokens(texts: Sequence[str]) -> Tokens:
     rows, keys = words = _together(found)
     follows = rows[1:] == rows[:-1]
     pairs = Entries(rows[1:][follows], mixed(mixed(keys[:-1], keys[1:])[follows], _PAIR))
-    ngrams = _ngrams([spelling[key] for key in sorted(spelling)])
+    ngrams = ngram_entries(
+        [f" {spelling[key]} " for key in sorted(spelling)], _NGRAM_LENGTHS, _NGRAM
+    )
     return level_tokens(texts)._replace(words=words, pairs=pairs, ngrams=ngrams)
 
 
@@ -84,6 +86,21 @@ def word_entries(texts: Sequence[str]) -> Entries:
     starts, _, keys = _words(" ".join(texts) + " ")
     rows = np.searchsorted(np.cumsum(sizes(texts)), starts, side="right")
     return Entries(rows.astype(np.int32), keys)
+
+
+def ngram_entries(texts: Sequence[str], lengths: Sequence[int], salt: int) -> Entries:
+    """The runs of so many characters within each text. The `salt` starts each run's hash."""
+    found = []
+    for batch in batches(texts):
+        codes = _code_points("".join(texts[batch]))
+        rows = np.arange(batch.start, batch.stop, dtype=np.int32).repeat(sizes(texts[batch]) - 1)
+        keys = mixed(codes, salt)
+        for last in range(1, max(lengths)):
+            keys = mixed(keys[:-1], codes[last:])
+            if last + 1 in lengths:
+                is_inside = rows[:-last] == rows[last:]
+                found.append(Entries(rows[last:][is_inside], keys[is_inside]))
+    return _together(found)
 
 
 def signatures(texts: Array) -> Array:
@@ -100,7 +117,7 @@ def _together(parts: list[Entries]) -> Entries:
     return Entries(*map(np.concatenate, zip(_NO_ENTRIES, *parts, strict=True)))
 
 
-def code_points(text: str) -> Array:
+def _code_points(text: str) -> Array:
     """The number of each character."""
     return np.frombuffer(text.encode("utf-32-le", "replace"), "<u4")
 
@@ -117,7 +134,7 @@ def _role(code: int) -> int:
 
 def _words(text: str) -> tuple[Array, Array, Array]:
     """Where each word starts and ends, and its hash. The text ends with a space."""
-    codes = code_points(text)
+    codes = _code_points(text)
     present = np.flatnonzero(np.bincount(codes))
     role_of = np.zeros(present[-1] + 1, np.int8)
     role_of[present] = [_role(code) for code in present.tolist()]
@@ -129,19 +146,3 @@ def _words(text: str) -> tuple[Array, Array, Array]:
     sums = np.add.reduceat(mixed(codes, offsets), bounds)
     is_word = roles[bounds] != _SPACE
     return bounds[is_word], (bounds + lengths)[is_word], mixed(sums[is_word], _WORD)
-
-
-def _ngrams(words: list[str]) -> Entries:
-    """The runs of three and four characters in each word, with a space at either end of it."""
-    found = []
-    for batch in batches(words):
-        codes = code_points("".join(f" {word} " for word in words[batch]))
-        lengths = [len(word) + 2 for word in words[batch]]
-        rows = np.repeat(np.arange(batch.start, batch.stop, dtype=np.int32), lengths)
-        keys = mixed(codes, _NGRAM)
-        for last in range(1, max(_NGRAM_LENGTHS)):
-            keys = mixed(keys[:-1], codes[last:])
-            if last + 1 in _NGRAM_LENGTHS:
-                is_inside = rows[:-last] == rows[last:]
-                found.append(Entries(rows[last:][is_inside], keys[is_inside]))
-    return _together(found)

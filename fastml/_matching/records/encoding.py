@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._columns.notation import Notation
-from fastml._columns.tfidf import Vocabulary
+from fastml._columns.tfidf import Vocabulary, row_lengths, weigh
 from fastml._matching.records.fields import Field
 from fastml._matching.records.tokens import BIN_WIDTHS, KINDS
 from fastml._model.stored import Stored, expect, expect_part
@@ -62,10 +62,10 @@ class View(
     def vectors(self, counts: sparse.csr_array) -> Vectors:
         """The vectors of rows with these counts of tokens."""
         tokens, places = np.unique(counts.indices, return_inverse=True)
-        values = np.sqrt(counts.data) * self.vocabulary.weights(tokens)[places]
-        parts = values, places.astype(np.int32), counts.indptr
+        parts = counts.data.copy(), places.astype(np.int32), counts.indptr
         rows = sparse.csr_array(parts, (counts.shape[0], max(len(tokens), 1)))
-        lengths = np.sqrt(rows.power(2) @ np.ones(rows.shape[1], np.float32))
+        weigh(rows, self.vocabulary.weights(tokens))
+        lengths = row_lengths(rows)
         rows.data /= np.maximum(lengths, self.shortest).repeat(np.diff(rows.indptr))
         return Vectors(self.kind, rows, tokens, lengths / np.float32(self.usual))
 

@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from fastml._columns.hashes import mixed
+from fastml._columns.tfidf import count_matrix
 from fastml._core.memory import require_memory
 from fastml._matching.records.encoding import Vectors
 from fastml._numerics.parameters import COUNT, NONE
@@ -74,7 +75,5 @@ def _entry_rows(view: Vectors) -> Array:
 
 
 def _hashed(values: Array, rows: Array, keys: Array, shape: tuple[int, int]) -> sparse.csr_array:
-    """With random signs, so that collisions cancel on average."""
-    signed = np.where(keys < 0, -values, values).astype(np.float32)
-    places = rows.astype(np.int32), (keys % shape[1]).astype(np.int32)
-    return sparse.csr_array((signed, places), shape)
+    """A count sketch: the signs are random, so that collisions cancel on average."""
+    return count_matrix(rows, keys % shape[1], shape, np.where(keys < 0, -values, values))

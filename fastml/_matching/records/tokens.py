@@ -2,23 +2,24 @@
 
 import unicodedata
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastml._columns.cells import Column
-from fastml._columns.hashes import hashed_texts, mixed
+from fastml._columns.dates import DAY
+from fastml._columns.hashes import hashed_texts
 from fastml._columns.levels import check_length
-from fastml._columns.tokens import Entries, batches, code_points, sizes, word_entries
+from fastml._columns.tfidf import count_matrix
+from fastml._columns.tokens import Entries, batches, ngram_entries, word_entries
 from fastml._typing import Array
 
 N_HASHES = 2**31 - 1
 TEXT_KINDS = ("spelling", "words", "codes", "whole")
 BIN_WIDTHS = {"roughly": 1.0, "nearly": 1 / 6, "very nearly": 1 / 36}
 KINDS = (*TEXT_KINDS, *BIN_WIDTHS, "value", "digits")
-_DAY = 86_400
 
 
 class _Signs(dict[int, Any]):
@@ -61,7 +62,9 @@ class Texts:
             codes = (filter(_has_digit, text.split()) for text in self._joined)
             found = _counted(list(map(" ".join, codes)), word_entries)
         else:
-            found = _counted(list(map(_padded, self._joined)), _trigrams)
+            found = _counted(
+                list(map(_padded, self._joined)), partial(ngram_entries, lengths=[3], salt=0)
+            )
         return found[self.codes]
 
 
@@ -87,7 +90,7 @@ class Amounts:
             if not abs(value) < 1e18:
                 yield ""
             elif self.are_dates:
-                year, month, day = str(np.datetime64(int(value // _DAY), "D")).rsplit("-", 2)
+                year, month, day = str(np.datetime64(int(value // DAY), "D")).rsplit("-", 2)
                 yield f"y{year.strip('-')} m{month} d{day} s{min(month, day)}{max(month, day)}"
             else:
                 digits = f"{abs(value):.0f}"[::-1]
@@ -117,22 +120,12 @@ def _wholes(texts: list[str]) -> Entries:
     return Entries(rows, hashed_texts([texts[row] for row in rows.tolist()]))
 
 
-def _trigrams(texts: list[str]) -> Entries:
-    codes = code_points("".join(texts))
-    rows = np.repeat(np.arange(len(texts), dtype=np.int32), sizes(texts) - 1)
-    keys = mixed(mixed(mixed(codes[:-2], 0), codes[1:-1]), codes[2:])
-    is_inside = rows[:-2] == rows[2:]
-    return Entries(rows[2:][is_inside], keys[is_inside])
-
-
 def _counted(texts: list[str], tokens: Callable[[list[str]], Entries]) -> sparse.csr_array:
     parts = [_matrix(tokens(texts[batch]), len(texts[batch])) for batch in batches(texts)]
     return sparse.csr_array(sparse.vstack(parts, format="csr"))
 
 
 def _matrix(entries: Entries, n_rows: int, counts: Array | None = None) -> sparse.csr_array:
-    data = np.ones(len(entries.rows)) if counts is None else counts
-    places = entries.rows.astype(np.int32), (entries.keys % N_HASHES).astype(np.int32)
-    matrix = sparse.csr_array((data.astype(np.float32), places), shape=(n_rows, N_HASHES))
+    matrix = count_matrix(entries.rows, entries.keys % N_HASHES, (n_rows, N_HASHES), counts)
     matrix.eliminate_zeros()
     return matrix
