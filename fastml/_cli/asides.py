@@ -7,9 +7,8 @@ from itertools import islice
 
 import numpy as np
 
-from fastml._columns.cells import as_text
+from fastml._columns.cells import as_text, is_blank
 from fastml._columns.numbers import is_number
-from fastml._columns.strays import is_blank
 from fastml._typing import Array
 
 _MOST_SUBHEADINGS, _ROWS_FOR_LEVELS, _LABEL_COLUMNS, _FEWEST_TERMS = 3, 20, 3, 3

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._cli import asides, doubts, formats, frames
+from fastml._cli import ambiguity, asides, formats, frames
 from fastml._cli.arguments import DECIMAL_MARKS
 from fastml._cli.table import Sheet, clean_name, listed
 from fastml._cli.targets import Target, check_classes, marks_of_gaps, read_target
+from fastml._columns.ambiguity import Doubt, noting
 from fastml._columns.blocks import Ignored, Numbers
 from fastml._columns.cells import Column
 from fastml._columns.declared import Declared
 from fastml._columns.description import described
-from fastml._columns.doubts import Doubt, noting
 from fastml._columns.fitting import rough_reader
 from fastml._columns.inference import Finding, survey
 from fastml._columns.notation import Notation
@@ -84,9 +84,9 @@ def labelled(options: Namespace) -> Labelled:
     regress = options.regress or _are_amounts(found.targets, X, own_types)
     if not options.header:
         numeric = [names[at] for at, f in found.findings.items() if f.values is not None]
-        doubts.check_header(sheet, numeric, targets[0], regress)
+        ambiguity.check_header(sheet, numeric, targets[0], regress)
     found.doubts.extend(marks_of_gaps(found.targets, types, regress))
-    doubts.refuse(found.doubts, sheet)
+    ambiguity.refuse(found.doubts, sheet)
     reader = Reader(len(names), [finding.block for finding in found.findings.values()])
     notes = {at: finding.notes for at, finding in found.findings.items()}
     reading = list(described(reader, notes, names)) if names else []

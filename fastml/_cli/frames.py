@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastml._columns.blocks import Block, Dates, Levels, Numbers
-from fastml._columns.cells import Column
-from fastml._columns.levels import spellings
+from fastml._columns.cells import Column, spellings
 from fastml._typing import Array, Table
 
 _FARTHEST = 9e12  # seconds, that microseconds can count

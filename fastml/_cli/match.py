@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 import fastml
-from fastml._cli import doubts, output, queries
+from fastml._cli import ambiguity, output, queries
 from fastml._cli.arguments import DECIMAL_MARKS
 from fastml._cli.match_tables import SIDES, Records, about, known_pairs
 from fastml._cli.table import listed
-from fastml._matching.records.arguments import distinct_pairs
 from fastml._matching.records.fields import TableDoubtError
 from fastml._matching.records.matcher import RecordMatcher
+from fastml._matching.records.tables import distinct_pairs
 from fastml._model.storage.locks import locked
 from fastml._typing import Table
 
@@ -158,7 +158,7 @@ def _doubts_in(tables: Sequence[Records], names: Sequence[dict[str, str]]) -> It
     except TableDoubtError as error:
         table, own = tables[error.side], names[error.side]
         with about(table.path):
-            doubts.refuse([d._replace(column=own[d.column]) for d in error.doubts], table.sheet)
+            ambiguity.refuse([d._replace(column=own[d.column]) for d in error.doubts], table.sheet)
 
 
 def _with_known(found: Table, pairs: fastml.Pairs) -> Table:

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from fastml._cli import data, doubts, formats, frames, output
+from fastml._cli import ambiguity, data, formats, frames, output
 from fastml._cli.table import Sheet, clean_name, listed
+from fastml._columns.ambiguity import quoted
 from fastml._columns.cells import GAPS, folded
 from fastml._columns.declared import Declared
-from fastml._columns.doubts import quoted
 from fastml._columns.inference import survey
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Table
@@ -89,7 +89,7 @@ class Records:
             columns = [self.sheet.column(name, self.options.missing) for name in own]
             if not self.sheet.trusts_points:  # which a frame could not say
                 noted = survey(data.notation_of(self.sheet, columns, self.options), Declared())[1]
-                doubts.refuse([doubt for doubt in noted if doubt.cure == "decimal"], self.sheet)
+                ambiguity.refuse([doubt for doubt in noted if doubt.cure == "decimal"], self.sheet)
         cells = dict(zip(names, map(frames.as_stored, columns), strict=True))
         return frames.frame(cells, self.sheet.rows)
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._cli import data, doubts, formats, frames, libsvm
+from fastml._cli import ambiguity, data, formats, frames, libsvm
 from fastml._cli.table import Sheet, clean_name
 from fastml._cli.targets import as_classes, marks_of_gaps
+from fastml._columns.ambiguity import Doubt, noting, quoted
 from fastml._columns.blocks import Block, Dates, Levels, Numbers
 from fastml._columns.cells import GAPS, Column
-from fastml._columns.doubts import Doubt, noting, quoted
 from fastml._columns.notation import Notation
 from fastml._columns.reader import Reader
 from fastml._typing import Array, Table
@@ -81,7 +81,7 @@ def labelled(
         types[names[0]] = "level" if gaps else "text"
     found = data.examine(sheet, names, others, types, options, regress)
     noted = [doubt for doubt in found.doubts if doubt.column in names]
-    doubts.refuse([*noted, *marks_of_gaps(found.targets, types, regress)], found.sheet)
+    ambiguity.refuse([*noted, *marks_of_gaps(found.targets, types, regress)], found.sheet)
     is_missing = data.missing_targets(found.targets, regress)
     sheet = found.sheet.without(is_missing, "with no target")
     y = data.target_values(found.targets, regress)[~is_missing]
@@ -106,7 +106,7 @@ def features(sheet: Sheet, options: Namespace, model: Any, targets: Sequence[str
             block = replace(block, is_declared=True)
         with noting(noted):
             cells[names[at]] = _typed(block, column, notation, sheet.rows)
-    doubts.refuse(noted, sheet)
+    ambiguity.refuse(noted, sheet)
     X = frames.frame(cells, sheet.rows)
     if not takes_gaps(model):
         way_out = "Fill them in, or fit the auto method, which takes gaps."
@@ -142,7 +142,7 @@ def _names(
             raise ValueError("The model's columns differ only in spacing. Use it from Python.")
         return names
     if not options.header:
-        doubts.check_header(sheet, kept, target=None)
+        ambiguity.check_header(sheet, kept, target=None)
     if len(kept) != width:
         raise ValueError(
             f"The model takes {width} columns, in order, but the table has {len(kept)}. Leave any "

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._cli.table import listed
-from fastml._columns.cells import Column, as_text
-from fastml._columns.doubts import Doubt, doubtful, quoted
+from fastml._columns.ambiguity import Doubt, doubtful, quoted
+from fastml._columns.cells import Column, as_text, spellings
 from fastml._columns.inference import as_numbers, has_code_digits
-from fastml._columns.levels import spellings
 from fastml._columns.notation import Notation
 from fastml._typing import Array
 

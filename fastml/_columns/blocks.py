@@ -9,14 +9,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fastml._columns import calendar
-from fastml._columns.cells import Column, as_text, folded
+from fastml._columns.ambiguity import Doubt, DoubtError, check_length, doubtful, noting, quoted
+from fastml._columns.cells import Column, as_text, folded, has_digit, is_blank
 from fastml._columns.dates import ORDERS, Moments, elapsed, parse_moments, seconds_of_numbers
-from fastml._columns.doubts import Doubt, DoubtError, doubtful, noting, quoted
 from fastml._columns.hashes import hashed_rows, hashed_texts
-from fastml._columns.levels import check_length
 from fastml._columns.notation import Notation
-from fastml._columns.numbers import Amounts, is_currency, parse_amounts
-from fastml._columns.strays import has_digit, is_blank
+from fastml._columns.numbers import Amounts, is_currency, parse_amounts, read_vectors
 from fastml._columns.tfidf import TokenMap
 from fastml._columns.tokens import (
     SIGNATURE_WIDTH,
@@ -26,7 +24,6 @@ from fastml._columns.tokens import (
     signatures,
     text_tokens,
 )
-from fastml._columns.vectors import read_vectors
 from fastml._core.notices import warn
 from fastml._model.stored import Stored, expect_part
 from fastml._numerics.checks import is_count, is_number

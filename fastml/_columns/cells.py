@@ -1,7 +1,8 @@
-"""A column of any kind of table, as its distinct cells."""
+"""A column of any kind of table, as its distinct cells, and which of those mean one thing."""
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -18,7 +19,15 @@ from fastml._typing import Array
 
 GAPS = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT"])
 _NULLS = frozenset(["None", "nan", "NaN", "<NA>", "NaT"])  # as each library prints its own
+has_digit = re.compile(r"\d").search
+# Whether a text only marks a missing value, as a dash, n.a. or a spreadsheet's #DIV/0! does.
+is_blank = re.compile(
+    r"(?i)[\W_]*+(?:n\W?[ad]|nan|null|nil|none|missing|unknown|not available)?[\W_]{0,3}"
+    r"|#[\w/]{3,7}[!?]"
+).fullmatch
 is_numeral = re.compile(r"(?=.{1,40}$)([-+]?)0*(\d+?)(?:[.,](\d*?)0*)?", re.ASCII).fullmatch
+_SHORT_WORDS = frozenset(["no", "ok", "on", "ja", "si", "up", "in", "mr", "ms", "dr"])
+_LONGEST_CODE, _ALPHABET = 4, 10
 
 
 class Column:
@@ -168,6 +177,46 @@ def folded(text: str) -> str:
         sign, whole, fraction = numeral.groups("")
         return f"{sign.strip('+')}{whole}.{fraction}".rstrip(".")
     return text
+
+
+def spellings(column: Column) -> list[str | None]:
+    """For each of the column's distinct cells, its category's commonest spelling, or None.
+
+    Rent and rent are one category, and so are 02105 and 2105, but not Aa and AA.
+    """
+    texts = {at: unicodedata.normalize("NFC", column.texts[at]) for at in column.filled}
+    alike: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for at, text in texts.items():
+        counts = alike[column.keys[at]]
+        counts[text] = counts.get(text, 0) + int(column.counts[at])
+    n_paired_letters = sum(
+        len(key) == 1 and key.isalpha() and len(each) > 1 for key, each in alike.items()
+    )
+    case_matters = column.is_categorical or n_paired_letters >= _ALPHABET
+    usual: dict[str, str] = {}
+    for key, counts in alike.items():
+        if len(counts) > 1 and not _are_codes(key, list(counts), case_matters):
+            commonest = min(counts, key=lambda text: (-counts[text], len(text), text))
+            usual |= dict.fromkeys(counts, commonest)
+    return [
+        usual.get(texts[at], texts[at]) if at in texts else None for at in range(len(column.cells))
+    ]
+
+
+def _are_codes(key: str, texts: list[str], case_matters: bool) -> bool:
+    """Whether texts that fold alike are short codes, in which the difference means something."""
+    if is_numeral(key):  # 1.1 and 1.10 are two versions, and 1.0 is 1
+        return "." in key
+    if len(key) > _LONGEST_CODE or key in _SHORT_WORDS:
+        return False
+    mixed = [text for text in texts if text not in (text.lower(), text.upper())]
+    is_terse = len(key) <= 2 or len(set(key)) == 1
+    is_genotype = len(key) == 2 and key[0] == key[1]
+    return (
+        is_genotype
+        or (is_terse and case_matters)
+        or any(is_terse or not text.istitle() for text in mixed)
+    )
 
 
 def _plain(cell: Any) -> Any:

@@ -1,24 +1,25 @@
 """Fitting a reader to a table and its target."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastml._columns import folds, identifiers
-from fastml._columns.blocks import Ignored, Levels, Part, Text
-from fastml._columns.cells import Columns
-from fastml._columns.copies import row_keys, subjects
+from fastml._columns import calendar, identifiers
+from fastml._columns.ambiguity import DoubtError
+from fastml._columns.blocks import Dates, Ignored, LevelNames, Levels, Names, Part, Text
+from fastml._columns.cells import Column, Columns
 from fastml._columns.declared import Declared
-from fastml._columns.doubts import DoubtError
+from fastml._columns.folds import cross_fitting_folds, row_keys
 from fastml._columns.hashes import hashed_rows
 from fastml._columns.inference import FEW_LEVELS, MOST_FLAGS, Finding, survey
+from fastml._columns.near_duplicates import subjects
 from fastml._columns.notation import Notation
-from fastml._columns.parts import first_part, pruned
 from fastml._columns.projection import Axes, Outputs, Training, centred_targets, fit_projection
 from fastml._columns.reader import Reader, plain_matrix
-from fastml._columns.relevance import Relevance
+from fastml._columns.relevance import COMMON_SHARE, Relevance, as_bins, pruned
 from fastml._numerics.tables import column_names, is_numeric
 from fastml._typing import Array, Rows
 
@@ -26,6 +27,8 @@ _FLAGS_IN_ALL, _FLAGS_BESIDE_MAPS = 1024, 128
 _MOST_COVARIATE_LEVELS = 8
 _SHARE_OF_SUBJECTS = 0.1  # of the rows, below which they hardly move a score
 _MOST_FOLDS, _FEWEST_FOLDS, _FOLDS_TIMES_TARGETS = 10, 5, 60
+_MANY_LEVELS = 64
+_RARE, _LONGEST_NAME, _NAMES_SHARE = 4, 4, 0.25  # rows, words, and a share of the rows
 
 
 class Supervision(NamedTuple):
@@ -121,9 +124,58 @@ def _first_parts(
     totals = np.minimum.outer(np.arange(1, MOST_FLAGS + 1), counts).sum(axis=1)
     most_flags = max(int(np.count_nonzero(totals <= in_all)), FEW_LEVELS)
     return [
-        first_part(notation.columns[at], finding, notation, most_flags, is_supervised)
+        _first_part(notation.columns[at], finding, notation, most_flags, is_supervised)
         for at, finding in findings.items()
     ]
+
+
+def _first_part(
+    column: Column, finding: Finding, notation: Notation, most_flags: int, is_supervised: bool
+) -> Part:
+    """All that needs no target. It has `contents` only if a map of them should be learned."""
+    block, values = finding.block, finding.values
+    if isinstance(block, Levels) and not is_supervised and _holds_names(column, finding):
+        return _as_names(block, column, most_flags).read(column, notation)
+    if isinstance(block, Levels):
+        block = replace(block, levels=np.sort(block.levels[:most_flags]))
+        if not isinstance(block, Text):
+            block.spellings = _as_typed(column)
+        part = block.read(column, notation)
+        is_many = finding.n_levels > min(most_flags, _MANY_LEVELS)
+        learns = isinstance(block, Text) or (is_supervised and is_many)
+        return block.with_contents(column, part.fixed) if learns else part
+    if values is None or isinstance(block, Ignored):
+        return block.read(column, notation)
+    if isinstance(block, Dates):
+        recurring = tuple(calendar.recurring_parts(values))
+        part = replace(block, parts=recurring).of_seconds(values)
+        return part if is_supervised and recurring else part.settled()
+    return Part(block, values.reshape(len(values), -1))
+
+
+def _as_typed(column: Column) -> Array:
+    """The distinct texts of the filled cells, also with any spaces that they had around them."""
+    texts = {column.texts[at] for at in column.filled}
+    raw = {cell for cell in column.data.tolist() if type(cell) is str}
+    return np.array(sorted(texts | {cell for cell in raw if cell.strip() in texts}), object)
+
+
+def _holds_names(column: Column, finding: Finding) -> bool:
+    """Whether its cells are short, and recur, but so seldom that new rows will bring others."""
+    if finding.n_levels <= FEW_LEVELS:
+        return False
+    counts = column.counts[column.filled]
+    n_words = np.mean([column.keys[at].count(" ") + 1 for at in column.filled])
+    rare, recurring = counts[counts <= _RARE].sum(), counts[counts > 1].sum()
+    return bool(n_words <= _LONGEST_NAME and min(rare, recurring) >= _NAMES_SHARE * counts.sum())
+
+
+def _as_names(block: Levels, column: Column, most_flags: int) -> Names:
+    """Only the common names keep a flag."""
+    codes = as_bins(block.codes(column)[column.codes])
+    counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
+    common = block.levels[counts >= COMMON_SHARE * len(column)][:most_flags]
+    return (Names if isinstance(block, Text) else LevelNames)(block.position, None, np.sort(common))
 
 
 def _with_projections(
@@ -172,7 +224,7 @@ def _training(parts: list[Part], supervision: Supervision | None, seed: int) -> 
         position, rows, subject_keys = found
         described = position if rows.mean() > _SHARE_OF_SUBJECTS else None
         keys, are_copies = np.where(rows, subject_keys, keys), are_copies | rows
-    dealt = folds.deal(keys, are_copies, target_keys, groups, splits, n_folds, seed)
+    dealt = cross_fitting_folds(keys, are_copies, target_keys, groups, splits, n_folds, seed)
     n_maps = sum(part.contents is not None for part in parts)
     return Training(
         None if supervision is None else targets, weights, dealt, n_maps, seed, described

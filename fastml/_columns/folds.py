@@ -1,12 +1,16 @@
 """Folds for cross-fitting, which keep a row with its copies and its group, and obey `cv`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml._columns.hashes import mixed
+from fastml._columns.blocks import Part
+from fastml._columns.hashes import mixed, occurrences
 from fastml._typing import Array
+
+_CHANCE_SHARE = 0.1
+_SHORTEST_SENTENCE = 30  # characters
 
 
 class Folds(NamedTuple):
@@ -18,7 +22,7 @@ class Folds(NamedTuple):
     order: Array  # of the rows: at random, but unit by unit
 
 
-def deal(
+def cross_fitting_folds(
     keys: Array,
     are_copies: Array,
     target_keys: Array,
@@ -47,3 +51,18 @@ def deal(
     fitted += [is_free & (of_rows != fold) for fold in np.unique(of_rows[is_free])]
     fitted.append(np.ones(len(units), bool))
     return Folds(of_rows, np.column_stack(fitted), units, np.lexsort((own, units)))
+
+
+def row_keys(parts: Iterable[Part], n_rows: int) -> tuple[Array, Array]:
+    """A hash of each row, and whether a row that equals it would be a copy and no coincidence.
+
+    Where rows are bound to coincide, as with a postcode alone, an equal row is a new one.
+    """
+    keys, chance = np.zeros(n_rows, np.int64), np.ones(n_rows)
+    for part in parts:
+        keys = mixed(keys, cells := part.keys())
+        counts = occurrences(cells)
+        chance *= np.mean(counts > 1) * counts / n_rows  # Good and Turing's estimate
+        if part.contents is not None and part.contents.dtype == object:
+            chance *= np.mean([len(text) for text in part.contents]) < _SHORTEST_SENTENCE
+    return keys, n_rows * chance < _CHANCE_SHARE * occurrences(keys)

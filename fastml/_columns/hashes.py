@@ -30,3 +30,9 @@ def hashed_rows(values: Array) -> Array:
     fractions, exponents = np.frexp(np.nan_to_num(values, nan=np.pi))
     cells = mixed(np.round(fractions * 2**32).astype(np.int64), exponents)
     return mixed(cells, np.arange(values.shape[1])).sum(axis=1)
+
+
+def occurrences(keys: Array) -> Array:
+    """For each key, how many of the keys equal it."""
+    _, codes, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return counts[codes]

@@ -6,16 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._columns import identifiers, strays
+from fastml._columns import identifiers
+from fastml._columns.ambiguity import Doubt, check_length, doubtful, noting, quoted
 from fastml._columns.blocks import Block, Dates, Ignored, Levels, Numbers, Text, Vectors
-from fastml._columns.cells import Column
+from fastml._columns.cells import Column, as_text, has_digit, is_blank, spellings
 from fastml._columns.dates import parse_moments
 from fastml._columns.declared import Declared
-from fastml._columns.doubts import Doubt, doubtful, noting, quoted
-from fastml._columns.levels import check_length, spellings
 from fastml._columns.notation import Notation
-from fastml._columns.numbers import parse_amounts, plain_numbers
-from fastml._columns.vectors import read_vectors, vector_width
+from fastml._columns.numbers import parse_amounts, plain_numbers, read_vectors, vector_width
 from fastml._typing import Array
 
 FEW_LEVELS, MOST_FLAGS = 16, 256
@@ -26,6 +24,8 @@ _MOST_QUOTED = 3
 _ORDER_NOTES = {"dmy": "the day comes first", "mdy": "the month comes first"}
 _UNIT_NOTES = {"%": "12% is 0.12", "k": "1.2k is 1200"}
 _AN_ID, _EMPTY = "left out: a row number or an id", "left out: empty"
+_FEW_VALUES, _RARE_SHARE = 12, 0.02
+_FEW_WORDS, _STRAY_SHARE = 3, 0.1
 
 
 class Finding(NamedTuple):
@@ -128,7 +128,7 @@ def as_numbers(
         return None
     amounts = parse_amounts(cells)
     is_read = amounts.is_read
-    if not (is_read.any() if is_declared else strays.are_few(column, is_read)):
+    if not (is_read.any() if is_declared else _has_few_unread(column, is_read)):
         return None
     if not (is_declared or is_read.all()) and has_code_digits(column):
         return None
@@ -141,7 +141,7 @@ def as_numbers(
         return None
     shares = np.fmin(abs(amounts.point), abs(amounts.comma))[amounts.has_unit & is_read]
     largest = float(shares.max(initial=0)) if amounts.unit == "%" else None
-    words = strays.gap_words(column, is_read)
+    words = _missing_words(column, is_read)
     block = Numbers(position, None, amounts.unit or None, largest, words, is_declared)
     values, decimal = block.of_amounts(column, amounts, notation)
     block.decimal = decimal if decimal == "," or amounts.is_ambiguous.any() else None
@@ -166,13 +166,34 @@ def _as_dates(
     is_read = moments.is_read
     if is_declared and not is_read.any() and parse_amounts(cells, "").is_read.all():
         return Finding(block, (), block.values(column, notation))
-    if not (is_read.any() if is_declared else strays.are_few(column, is_read)):
+    if not (is_read.any() if is_declared else _has_few_unread(column, is_read)):
         return None
-    block.gap_words, notes = strays.gap_words(column, is_read), _stray_notes(column, is_read)
+    block.gap_words, notes = _missing_words(column, is_read), _stray_notes(column, is_read)
     values, block.order = block.of_moments(column, moments, notation)
     if block.order in _ORDER_NOTES and moments.is_ambiguous.any():
         notes += (_ORDER_NOTES[block.order],)
     return Finding(block, notes, values)
+
+
+def _has_few_unread(column: Column, is_read: Array) -> bool:
+    """Whether the filled cells that are not read are exceptions, and not what the column is for."""
+    if is_read.all() or not is_read.any():
+        return bool(is_read.any())
+    strays = np.array(column.filled)[~is_read]
+    texts = [as_text(column.cells[at]) for at in strays]
+    n_worded, n_values = sum(not is_blank(text) for text in texts), len(is_read)
+    is_rare = column.counts[strays].sum() <= _RARE_SHARE * len(column)
+    if n_values <= min(_FEW_VALUES, len(column) / 2) and not is_rare:  # 0, 1, 2 and 3+ are levels
+        return not n_worded and len(texts) == 1
+    if any(map(has_digit, texts)):
+        return n_worded <= max(1, _STRAY_SHARE * n_values) and n_worded < is_read.sum()
+    return n_worded <= max(_FEW_WORDS, _STRAY_SHARE * n_values) and n_worded < is_read.sum()
+
+
+def _missing_words(column: Column, is_read: Array) -> tuple[str, ...]:
+    """The texts with no digit among the cells that are not read."""
+    texts = (as_text(column.cells[column.filled[at]]) for at in np.flatnonzero(~is_read))
+    return tuple(sorted(text for text in texts if not has_digit(text)))
 
 
 def _stray_notes(column: Column, is_read: Array) -> tuple[str, ...]:

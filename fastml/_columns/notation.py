@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fastml._columns.ambiguity import doubtful
 from fastml._columns.cells import Column
 from fastml._columns.dates import Moments, parse_moments
-from fastml._columns.doubts import doubtful
 from fastml._columns.numbers import Amounts, parse_amounts
 from fastml._typing import Array
 

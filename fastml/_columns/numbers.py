@@ -1,4 +1,4 @@
-"""Numbers as people type them: 1,200.50, 1.200,50, $5, (35), 12% and 70 kg."""
+"""Numbers as people type them: 1,200.50, 1.200,50, $5, (35), 12% and 70 kg; and lists of them."""
 
 import re
 from collections import Counter
@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._columns.ambiguity import Doubt, DoubtError, quoted
+from fastml._columns.cells import Column
 from fastml._typing import Array
 
 _LONGEST = 64  # characters
@@ -42,6 +44,7 @@ _is_measure = re.compile(
 ).fullmatch
 is_currency = re.compile(_CURRENCY, re.IGNORECASE).fullmatch
 _FEWEST_GROUPED = 5
+_BRACKETED = re.compile(r"\[[-+.,\s\deEna]+\]").fullmatch  # as a CSV file has a list
 
 
 class Amount(NamedTuple):
@@ -185,3 +188,42 @@ def plain_numbers(cells: list[Any]) -> Amounts | None:
             if not all(_MAY_BE_THOUSANDS(cell) for cell in cells if "." in cell):
                 return Amounts(point, np.full(len(cells), nan), "", np.zeros(len(cells), bool))
     return None
+
+
+def vector_width(column: Column) -> int | None:
+    """The length of the column's cells, if all but the gaps are lists of so many numbers."""
+    width = None
+    for cell in column.data if column.kind == "O" else ():
+        if not column.is_gap(cell):
+            vector = _vector(cell)
+            if vector is None or not len(vector) or len(vector) != (width or len(vector)):
+                return None
+            width = len(vector)
+    return width
+
+
+def read_vectors(column: Column, width: int) -> Array:
+    """A row of numbers for each cell, or of NaN for a gap."""
+    matrix = np.full((len(column), width), np.nan)
+    for row, cell in enumerate(column.data):
+        if not column.is_gap(cell):
+            vector = _vector(cell)
+            if vector is None or len(vector) != width or np.isinf(vector).any():
+                problem = f"{quoted(cell)} is not a list of {width} finite numbers"
+                raise DoubtError([Doubt(column.name, row, problem, "cell")])
+            matrix[row] = vector
+    return matrix
+
+
+def _vector(cell: Any) -> Array | None:
+    if isinstance(cell, str) and _BRACKETED(cell):
+        cell = cell[1:-1].replace(",", " ").split()
+    elif not isinstance(cell, list | tuple | np.ndarray) or any(
+        isinstance(x, str) for x in cell[:1]
+    ):
+        return None
+    try:
+        vector = np.asarray(cell, float)
+    except (TypeError, ValueError):
+        return None
+    return vector if vector.ndim == 1 else None

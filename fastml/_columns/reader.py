@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastml._columns.ambiguity import Doubt, DoubtError, noting
 from fastml._columns.blocks import Block, Ignored, Levels, Numbers, Part
 from fastml._columns.cells import GAPS, Column, Columns, folded, is_numeral
-from fastml._columns.doubts import Doubt, DoubtError, noting
 from fastml._columns.notation import Notation
 from fastml._core.memory import require_memory
 from fastml._model.stored import Stored, expect_part

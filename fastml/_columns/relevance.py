@@ -1,17 +1,26 @@
-"""Whether a grouping of the rows bears on the target. Columns that do not only blur a metric."""
+"""Pruning the one-hot columns and calendar parts that have no bearing on the target.
+
+Such columns only blur a metric.
+"""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg, sparse
 
+from fastml._columns import calendar
+from fastml._columns.blocks import Dates, Levels, Part
 from fastml._columns.projection import Training
+from fastml._numerics.tables import OTHER_LEVEL
 from fastml._typing import Array
 
 _MOST_ROWS, _MOST_COVARIATES, _MOST_TARGETS = 10_000, 64, 16
 # Standard errors. Chance has a try with each covariate, so an interaction needs more.
 _LEAST_EFFECT, _LEAST_INTERACTION = 2.2, 5.0
 _FARTHEST = 3.0  # standard deviations
+COMMON_SHARE = 0.02
+_PHASE_BINS = 8
 
 
 class Relevance:
@@ -55,6 +64,48 @@ class Relevance:
         """Whether they are alike in how their target follows another column than this."""
         others = self.covariates * (self.positions != position)
         return _score(bins[self.rows], self.units, self.residuals, others) > _LEAST_INTERACTION
+
+
+def pruned(part: Part, relevance: Relevance) -> Part:
+    """Without the calendar's idle parts, or the rare levels' flags if the projection will do."""
+    block, fixed = part.block, part.fixed
+    if isinstance(block, Dates):
+        bins = {name: _calendar_bins(fixed[:, 0], name) for name in block.parts}
+        kept = {
+            n
+            for n in bins
+            if relevance.has_effect(bins[n]) or relevance.interacts(bins[n], block.position)
+        }
+        # The weekday may only shift the rush hour.
+        kept |= {n for n in bins for k in kept if relevance.has_effect(bins[n], within=bins[k])}
+        return replace(block, parts=tuple(n for n in bins if n in kept)).of_seconds(fixed[:, 0])
+    if isinstance(block, Levels) and fixed.size:
+        codes = as_bins(fixed[:, 0])
+        if not relevance.interacts(codes, block.position):
+            counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
+            return _with_levels(part, counts >= COMMON_SHARE * len(codes))
+    return part
+
+
+def as_bins(codes: Array) -> Array:
+    """Codes as integers, with -1 for a missing value."""
+    return np.nan_to_num(codes, nan=-1).astype(int)
+
+
+def _calendar_bins(seconds: Array, name: str) -> Array:
+    n_bins = 1 if name == "weekday" else _PHASE_BINS
+    return as_bins(calendar.calendar_part(seconds, name)[:, 0] * n_bins)
+
+
+def _with_levels(part: Part, is_kept: Array) -> Part:
+    """The part with only some of its levels."""
+    assert isinstance(part.block, Levels)
+    kept = np.flatnonzero(is_kept)
+    new_codes = np.full(len(is_kept) + 1, float(OTHER_LEVEL))
+    new_codes[kept] = np.arange(len(kept))
+    codes = np.where(np.isnan(part.fixed), np.nan, new_codes[as_bins(part.fixed)])
+    block = replace(part.block, levels=part.block.levels[kept])
+    return part._replace(block=block, fixed=codes[:, : int(len(kept) > 0)])
 
 
 def _members(bins: Array) -> sparse.csr_array:

@@ -18,8 +18,8 @@ import fastml
 from fastml import AutoMetric, MetricKNNClassifier, MetricKNNRegressor
 from fastml._columns import projection
 from fastml._columns.declared import Declared
-from fastml._columns.families import families
 from fastml._columns.fitting import Supervision, fit_reader
+from fastml._columns.near_duplicates import families
 from fastml._columns.ridge import cross_fit
 from fastml._columns.tfidf import Vocabulary
 from fastml._columns.tokens import text_tokens

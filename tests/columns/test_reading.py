@@ -8,7 +8,6 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastml._columns import levels
 from fastml._columns.declared import Declared
 from fastml._columns.fitting import fit_reader
 from fastml._numerics.tables import as_table, column_names
@@ -277,7 +276,7 @@ def test_an_array_loses_only_its_row_number(rng):
 def test_too_much_text_is_refused(monkeypatch):
     with pytest.raises(ValueError, match=r"row 1: 'xxx.*has over 1,000,000 characters"):
         first(["a", "x" * (10**6 + 1)])
-    monkeypatch.setattr(levels, "LONGEST_COLUMN", 1000)
+    monkeypatch.setattr("fastml._columns.ambiguity.LONGEST_COLUMN", 1000)
     with pytest.raises(ValueError, match="column has over 1,000 characters"):
         first(["a" * 600, "b" * 600])
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fastml._columns.ambiguity import Doubt, DoubtError, worded
 from fastml._columns.blocks import Block, Dates, Ignored, Numbers, Vectors
 from fastml._columns.cells import Column
 from fastml._columns.declared import Declared
-from fastml._columns.doubts import Doubt, DoubtError, worded
 from fastml._columns.identifiers import is_named_id
 from fastml._columns.inference import Finding, survey
 from fastml._columns.notation import Notation

@@ -1,6 +1,6 @@
 """Finding the same things in two tables, or twice in one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -17,18 +17,16 @@ from fastml._columns.notation import Notation
 from fastml._core.memory import require_memory
 from fastml._core.notices import warn
 from fastml._core.threads import threads
-from fastml._matching.records.arguments import SIDES, check_ends, checked_table, distinct_pairs
 from fastml._matching.records.calibration import Calibration, calibrate
-from fastml._matching.records.description import described
-from fastml._matching.records.encoding import Encoding
-from fastml._matching.records.evidence import Evidence, learn, learn_within
+from fastml._matching.records.encoding import WHOLE_ROW, Encoding
+from fastml._matching.records.evidence import Evidence, Learned, learn, learn_within
 from fastml._matching.records.fields import find_fields
 from fastml._matching.records.metric import RecordMetric
-from fastml._matching.records.tables import Tables
+from fastml._matching.records.tables import SIDES, Tables, check_ends, checked_table, distinct_pairs
 from fastml._methods.fitting.sampling import random_state_of
 from fastml._model.estimator import Estimator
 from fastml._model.stored import expect_part
-from fastml._model.summary import Log, Summarized, Summary
+from fastml._model.summary import Log, Summarized, Summary, counted
 from fastml._numerics import tables as columns
 from fastml._numerics.parameters import BOOLEAN, COUNT, NONE, SIZE, number, one_of
 from fastml._tasks.thresholds import Thresholds, rate_rule
@@ -40,6 +38,14 @@ _BYTES_A_PAIR = 200
 # The best F1 accepts a pair from half its own value up. Where nothing matches, that is nearly 0.
 _LEAST_FOR_F1 = 0.25
 _LEAST_NEAR = 0.25
+_WAYS = {
+    "spelling": "spelling",
+    "words": "words",
+    "codes": "words with digits",
+    "whole": "equal cells",
+    "value": "equal values",
+    "digits": "digits",
+}
 
 
 class Search(NamedTuple):
@@ -199,7 +205,7 @@ class RecordMatcher(Summarized, Estimator):
                 within = learn_within(joined, shifted, encoding.weights, learned.weights, rng)
                 self._evidence_.append(within)
             self._encoding_ = replace(encoding, weights=learned.weights)
-            lines = described(self._names, sizes, pairs, left_out, encoding, learned)
+            lines = _described(self._names, sizes, pairs, left_out, encoding, learned)
             self._summary_ = Summary(list(lines))
         return self
 
@@ -347,3 +353,30 @@ class RecordMatcher(Summarized, Estimator):
         for evidence in (self._evidence_[0], self._evidence_[-1]):
             expect_part("evidence", evidence, Evidence, len(self._encoding_.views))
         expect_part("summary", self._summary_, Summary, 0)
+
+
+def _described(
+    names: Sequence[Any],
+    sizes: list[int],
+    pairs: Pairs,
+    left_out: dict[int, str],
+    encoding: Encoding,
+    learned: Learned,
+) -> Iterator[list[str]]:
+    """Each line's topic and text."""
+    rows = " and ".join(f"{size:,}" for size in sizes)
+    yield ["Read", f"{rows} rows of {counted(len(names), 'column')}"]
+    yield ["Known", f"{counted(len(pairs), 'pair')}, of which {pairs.similar.sum():,} match"]
+    for at, reason in left_out.items():
+        yield ["Left out", f"{names[at]!r}: {reason}"]
+    labels = {f.position: f"{names[f.position]!r} ({f.type})" for f in encoding.fields}
+    labels[WHOLE_ROW] = "all the text together"
+    views = encoding.views
+    positions = np.array([view.position for view in views])
+    shares = {at: learned.shares[positions == at].sum() for at in dict.fromkeys(positions)}
+    for at in sorted(shares, key=lambda at: -shares[at]):
+        best = views[np.argmax(np.where(positions == at, learned.shares, -1))]
+        how = f", most by {_WAYS.get(best.kind, 'nearness')}" * bool(shares[at] >= 0.005)
+        yield ["Decides", f"{shares[at]:4.0%} {labels[at]}{how}"]
+    if not np.isnan(learned.first_share):
+        yield ["Held out", f"no rival came before {learned.first_share:.1%} of the matches"]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastml._columns.ambiguity import check_length
 from fastml._columns.cells import Column
 from fastml._columns.dates import DAY
 from fastml._columns.hashes import hashed_texts
-from fastml._columns.levels import check_length
 from fastml._columns.tfidf import count_matrix
 from fastml._columns.tokens import Entries, batches, ngram_entries, word_entries
 from fastml._typing import Array

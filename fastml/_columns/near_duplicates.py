@@ -1,10 +1,18 @@
-"""Families of texts that are edits of one another, found by MinHash in about linear time."""
+"""Rows whose texts show them to be of one subject: repeated sentences, and near duplicates.
+
+Near duplicates are texts that are edits of one another. Weighted MinHash finds them in about
+linear time.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from fastml._columns.hashes import mixed
+from fastml._columns.blocks import Part, Text
+from fastml._columns.hashes import mixed, occurrences
 from fastml._columns.tokens import batches, word_entries
 from fastml._numerics.scaling import stacked
 from fastml._typing import Array
@@ -18,6 +26,51 @@ _FEWEST_SHARED_WORDS = 4
 _LARGEST_SHARE = 0.1  # of the rows. More are a form that new rows will fill in too.
 _ROUNDS, _SHARE_FOR_A_ROUND = 3, 0.9  # another follows if the families are fewer than this share
 _WORD_BITS, _ENTRIES_AT_ONCE = 22, 2**21
+_FEWEST_SPACES, _AGREEING_SHARE = 5, 0.9
+_MOST_CHANCE_REPEATS = 3
+
+
+class Subjects(NamedTuple):
+    """The rows that a text column shows to be of recurring subjects."""
+
+    position: int
+    rows: Array  # whether each is one of those
+    keys: Array  # a hash of each row's subject
+
+
+def subjects(parts: Iterable[Part], target_keys: Array, are_classes: bool) -> Subjects | None:
+    """Those of the column that has most: near copies, and recurring sentences with one target.
+
+    Such a text describes a subject with several rows. One of them would give the others away.
+    """
+    texts = (part for part in parts if isinstance(part.block, Text) and part.contents is not None)
+    most = max(
+        (_subjects(part, target_keys, are_classes) for part in texts),
+        key=lambda s: s.rows.sum(),
+        default=None,
+    )
+    return most if most is not None and most.rows.any() else None
+
+
+def _subjects(part: Part, target_keys: Array, are_classes: bool) -> Subjects:
+    texts, codes = part.contents, part.codes
+    assert texts is not None
+    is_sentence = np.array([text.count(" ") >= _FEWEST_SPACES for text in texts])
+    counts = occurrences(codes)
+    rows = is_sentence[codes] & (counts > 1)
+    agree = occurrences(mixed(codes, target_keys)) == counts
+    if rows.any() and agree[rows].mean() <= _AGREEING_SHARE:
+        rows[:] = False
+    # A text that keeps recurring with other targets is a level, which new rows will have too.
+    some, sizes = np.unique(codes[agree | (counts <= _MOST_CHANCE_REPEATS)], return_counts=True)
+    firsts = np.arange(len(texts))
+    firsts[some] = some[families(texts[some], sizes, len(codes))]
+    if are_classes:  # a family that is most of its class is what new rows of that class look like
+        in_class = occurrences(mixed(firsts[codes], target_keys))
+        is_class = 2 * in_class > np.maximum(occurrences(target_keys), occurrences(firsts[codes]))
+        firsts = np.where(np.isin(firsts, firsts[codes[is_class]]), np.arange(len(texts)), firsts)
+    rows |= (occurrences(firsts) > 1)[codes]
+    return Subjects(part.block.position, rows, part._replace(codes=firsts[codes]).keys())
 
 
 def families(texts: Array, counts: Array, n_rows: int) -> Array:

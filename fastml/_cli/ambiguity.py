@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from fastml._cli.header import looks_numeric
 from fastml._cli.table import Sheet
+from fastml._columns.ambiguity import Doubt, worded
 from fastml._columns.cells import GAPS
-from fastml._columns.doubts import Doubt, worded
 
 # Each {option} is written out for every column that is in doubt.
 _CURES = {

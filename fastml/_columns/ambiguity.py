@@ -1,0 +1,103 @@
+"""Cells that could mean two things. One error names them all."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from fastml._columns.cells import Column, as_text
+from fastml._typing import Array
+
+_LONGEST_QUOTE, _MOST_EXPLAINED = 40, 8
+_WHERE = "; a classifier or a regressor takes that as its learner."
+_CURES = {
+    "decimal": "Say which is the decimal mark, with AutoMetric(decimal='.') or ','" + _WHERE,
+    "order": "Say which comes first, with AutoMetric(date_order='dmy') or 'mdy'" + _WHERE,
+    "number": "Correct it, or set the column's type in column_types: 'number' makes "
+    "gaps of such cells, and 'level' or 'text' keeps them.",
+    "date": "Correct it, or set the column's type in column_types: 'date' makes "
+    "gaps of such cells, and 'level' or 'text' keeps them.",
+    "type": "Give the column another type in column_types.",
+    "unlisted": "List the column in categorical_features, or leave that at 'auto'.",
+    "cell": "Correct it, or write a gap as NaN.",
+    "size": "Shorten it, or fit with the column as 'ignore' in column_types.",
+}
+LONGEST_CELL, LONGEST_COLUMN = 10**6, 2 * 10**8  # characters
+
+
+class Doubt(NamedTuple):
+    """A column's first doubtful row, what is wrong with it, and the kind of cure."""
+
+    column: Any
+    row: int
+    problem: str
+    cure: str
+
+
+class DoubtError(ValueError):
+    """The table cannot be read without a guess."""
+
+    def __init__(self, doubts: Sequence[Doubt]) -> None:
+        super().__init__(doubts)
+        self.doubts = doubts
+
+    def __str__(self) -> str:
+        return worded(self.doubts, lambda alike: _CURES[alike[0].cure], lambda row: row)
+
+
+def worded(
+    doubts: Sequence[Doubt],
+    cure: Callable[[Sequence[Doubt]], str],
+    row_number: Callable[[int], int],
+) -> str:
+    """Every doubt, with those of one kind before their cure."""
+    parts = []
+    for kind in dict.fromkeys(doubt.cure for doubt in doubts):
+        alike = [doubt for doubt in doubts if doubt.cure == kind]
+        for column, row, problem, _ in alike[:_MOST_EXPLAINED]:
+            parts.append(f"Column {column!r}, row {row_number(row)}: {problem}.")
+        if others := [repr(doubt.column) for doubt in alike[_MOST_EXPLAINED:]]:
+            parts.append(f"Likewise {', '.join(others)}.")
+        parts.append(cure(alike))
+    return " ".join(parts)
+
+
+def quoted(cell: Any) -> str:
+    """The start of a cell, for a message."""
+    text = as_text(cell)
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def doubtful(column: Column, cell: int, problem: str, cure: str) -> DoubtError:
+    """The error for one of a column's distinct cells."""
+    problem = f"{quoted(column.cells[cell])} {problem}"
+    return DoubtError([Doubt(column.name, column.first_row(cell), problem, cure)])
+
+
+@contextmanager
+def rows_numbered(numbers: Array) -> Iterator[None]:
+    """Let doubts about a sample name its rows by their numbers in the whole table."""
+    try:
+        yield
+    except DoubtError as error:
+        doubts = [doubt._replace(row=int(numbers[doubt.row])) for doubt in error.doubts]
+        raise DoubtError(doubts) from None
+
+
+@contextmanager
+def noting(doubts: list[Doubt]) -> Iterator[None]:
+    """Go on to the next column after a doubt, so that the user hears of all at once."""
+    try:
+        yield
+    except DoubtError as error:
+        doubts.extend(error.doubts)
+
+
+def check_length(column: Column) -> None:
+    """Refuse a cell, or a column's distinct cells, of more text than is read."""
+    lengths = list(map(len, column.texts))
+    if max(lengths) > LONGEST_CELL:
+        at = lengths.index(max(lengths))
+        raise doubtful(column, at, f"has over {LONGEST_CELL:,} characters", "size")
+    if sum(lengths) > LONGEST_COLUMN:
+        problem = f"by here the column has over {LONGEST_COLUMN:,} characters"
+        raise DoubtError([Doubt(column.name, len(column) - 1, problem, "size")])
