@@ -35,7 +35,7 @@ def parser() -> ArgumentParser:
     for name, declare, purpose in (
         ("compare", _compare, "Cross-validate methods against Euclidean k-NN."),
         ("fit", _fit, "Fit a classifier or a regressor to a table, and save it."),
-        ("predict", _predict, "Write each row's class or amount, and any nearest training rows."),
+        ("predict", _predict, "Write each row's class or value, and any nearest training rows."),
         ("transform", _applying, "Write each row's coordinates in the learned space."),
         ("add", _add, "Index more rows under a model's metric, without learning it again."),
         ("match", _match, "Find the same things in two tables, or the duplicates in one."),
@@ -133,7 +133,7 @@ def _learning(command: ArgumentParser) -> None:
     add = command.add_argument
     _repeated(add, "--target", "COLUMN", "a column to predict")
     add("--group", metavar="COLUMN", help="hold out together the rows that share its value")
-    add("--regress", action="store_true", help="the target holds amounts, not classes")
+    add("--regress", action="store_true", help="the target holds real values, not classes")
     _repeated(add, "--categorical", "COLUMN", "a column whose numbers are only codes")
     add("--neighbors", type=_vote_size, default="auto", metavar="K", help="rows that vote")
     add("--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)")
@@ -159,7 +159,7 @@ def _reading(command: ArgumentParser) -> None:
         "--type", action="append", default=[], type=_column_type, metavar="COLUMN=TYPE",
         help=f"read a column as one of {', '.join(TYPES)}; may be repeated",
     )  # fmt: skip
-    _repeated(add, "--missing", "TEXT", "one more way in which the table writes a gap")
+    _repeated(add, "--missing", "TEXT", "one more way in which the table writes a missing value")
     add(
         "--header", action=BooleanOptionalAction,
         help="whether a row names the columns; without one they are 1, 2 and so on",

@@ -11,7 +11,7 @@ from fastml._columns.cells import as_text, is_blank
 from fastml._columns.numbers import is_number
 from fastml._typing import Array
 
-_MOST_SUBHEADINGS, _ROWS_FOR_LEVELS, _LABEL_COLUMNS, _FEWEST_TERMS = 3, 20, 3, 3
+_MOST_SUBHEADINGS, _ROWS_FOR_CATEGORIES, _LABEL_COLUMNS, _FEWEST_TERMS = 3, 20, 3, 3
 _SPACES_IN_A_SENTENCE, _ROUNDING = 3, 2e-3
 _TOTAL = re.compile(
     r"(?i)(?:.{0,40}[\W_])?(?:sub)?(?:totals?|totale|totaal|totalt|summe|gesamt|insgesamt)\W?"
@@ -28,10 +28,10 @@ def count_subheadings(body: list[list[str]]) -> int:
 
 
 def _is_subheading(row: list[str], *others: list[str]) -> bool:
-    """Whether it has words where no other row has: over numbers, or over a few common levels."""
+    """Whether it has words where no other row has: over numbers, or over common categories."""
     if any(map(is_number, row)):
         return False
-    over_numbers, over_levels = 0, Counter[str]()
+    over_numbers, over_categories = 0, Counter[str]()
     for cell, column in zip(row, zip(*others, strict=True), strict=True):
         counts = Counter(filter(None, column))
         if cell in counts and not is_blank(cell):
@@ -39,10 +39,10 @@ def _is_subheading(row: list[str], *others: list[str]) -> bool:
         if counts and not is_blank(cell):
             if 2 * sum(n for text, n in counts.items() if is_number(text)) > counts.total():
                 over_numbers += 1
-            elif counts.total() >= max(_ROWS_FOR_LEVELS, 4 * len(counts)):
-                over_levels[cell] += 1
-    is_mixed = over_numbers > 0 and over_numbers + over_levels.total() > 1
-    return is_mixed or max(over_levels.values(), default=0) > 2
+            elif counts.total() >= max(_ROWS_FOR_CATEGORIES, 4 * len(counts)):
+                over_categories[cell] += 1
+    is_mixed = over_numbers > 0 and over_numbers + over_categories.total() > 1
+    return is_mixed or max(over_categories.values(), default=0) > 2
 
 
 def repeated_headers(cells: Array, is_filled: Array, header: int) -> Array:
@@ -62,7 +62,7 @@ def repeated_headers(cells: Array, is_filled: Array, header: int) -> Array:
 def footnotes(cells: Array, is_filled: Array, is_data: Array) -> Array:
     """Whether each row is one of the last, and a lone text that is no value of its column."""
     is_note, rows = np.zeros(len(cells), bool), np.flatnonzero(is_data)
-    full = rows[is_filled[rows].sum(axis=1) > 1][-_ROWS_FOR_LEVELS:]
+    full = rows[is_filled[rows].sum(axis=1) > 1][-_ROWS_FOR_CATEGORIES:]
     for row in rows[rows > full[-1]].tolist() if len(full) else []:
         at = is_filled[row].argmax()
         text, column = cells[row, at], cells[full, at]
@@ -86,7 +86,7 @@ def totals(columns: Iterable[Array], numbers: list[Array]) -> Array:
     if not numbers or is_total.all():
         return np.zeros_like(is_total)
     if len(called := np.flatnonzero(is_called & ~is_total)):
-        # Unless all of them add up, the word is a level, such as a total loss.
+        # Unless all of them add up, the word is a category, such as a total loss.
         is_total[called] = True
         is_total &= _are_subtotals(called, np.nan_to_num(np.column_stack(numbers)))
     votes, n_voters = np.zeros(len(is_total)), 0

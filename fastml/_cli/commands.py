@@ -98,11 +98,11 @@ def fit(options: Namespace) -> None:
 
 
 def predict(options: Namespace) -> None:
-    """Write each row's class or amount and, if asked, its nearest training rows."""
+    """Write each row's class or value and, if asked, its nearest training rows."""
     output.check_destination(options.output, options.table, options.model)
     model = _predictor(options.model)
     if options.probabilities and not hasattr(model, "predict_proba"):
-        raise ValueError(f"{options.model} predicts amounts, which have no --probabilities.")
+        raise ValueError(f"{options.model} predicts real values, which have no --probabilities.")
     origin = queries.Origin.of(model)
     if options.explain and origin.rows is None:
         raise ValueError(
@@ -200,7 +200,9 @@ def _check_folds(folds: int, table: data.Labelled) -> None:
 def _rows_to_apply(options: Namespace, model: Any) -> tuple[Sheet, Table, Array]:
     """The table, and the model's columns of those rows that it can take."""
     sheet = queries.read_sheet(options, model)
-    is_read = ~np.isin(sheet.rows, [] if queries.takes_gaps(model) else list(sheet.empty_rows))
+    is_read = ~np.isin(
+        sheet.rows, [] if queries.takes_missing_values(model) else list(sheet.empty_rows)
+    )
     X = queries.features(sheet.without(~is_read), options, model)
     for note in sheet.notes:
         output.say("note", note)

@@ -10,8 +10,8 @@ import numpy as np
 from fastml._cli import ambiguity, asides, formats, frames
 from fastml._cli.arguments import DECIMAL_MARKS
 from fastml._cli.table import Sheet, clean_name, listed
-from fastml._cli.targets import Target, check_classes, marks_of_gaps, read_target
-from fastml._columns.ambiguity import Doubt, noting
+from fastml._cli.targets import Target, check_classes, missing_value_codes, read_target
+from fastml._columns.ambiguity import AmbiguousCell, noting
 from fastml._columns.blocks import Ignored, Numbers
 from fastml._columns.cells import Column
 from fastml._columns.declared import Declared
@@ -29,7 +29,7 @@ class Labelled:
     """Rows to learn from. A file's X is a frame of typed columns, without those left out."""
 
     X: Table
-    y: Array  # strings for classes, floats for amounts, integers for flags
+    y: Array  # strings for classes, floats for regression, integers for multilabel
     groups: Array | None = None
     weights: Array | None = None
     as_stored: Table = None  # for AutoMetric, which learns how the table writes its cells
@@ -45,7 +45,7 @@ class Labelled:
 
     @property
     def positive(self) -> str | None:
-        """Of two classes, the greater number or the later word: 1 and not 0, yes and not no."""
+        """The positive one of two classes, which is the greater: 1 and not 0, yes and not no."""
         if self.y.dtype != object or len(classes := set(self.y)) != 2:
             return None
         try:
@@ -61,7 +61,7 @@ class Examined(NamedTuple):
     targets: list[Target]
     columns: list[Column]
     findings: dict[int, Finding]
-    doubts: list[Doubt]
+    ambiguities: list[AmbiguousCell]
 
 
 def labelled(options: Namespace) -> Labelled:
@@ -75,18 +75,20 @@ def labelled(options: Namespace) -> Labelled:
     found = examine(whole, targets, names, types, options, options.regress)
     sheet, kept = found.sheet, {}
     unnamed = [name for name in names if name in sheet.unnamed and name not in types]
-    found.doubts.extend(Doubt(name, 0, "the header has no name for it", "name") for name in unnamed)
+    found.ambiguities.extend(
+        AmbiguousCell(name, 0, "the header has no name for it", "name") for name in unnamed
+    )
     for at, (block, _, values, _) in found.findings.items():
         if not isinstance(block, Ignored):
             kept[names[at]] = frames.as_typed(block, found.columns[at], values)
     X = frames.frame(kept, sheet.rows)
     own_types = {name: types[name] for name in kept if name in types}
-    regress = options.regress or _are_amounts(found.targets, X, own_types)
+    regress = options.regress or _is_regression(found.targets, X, own_types)
     if not options.header:
         numeric = [names[at] for at, f in found.findings.items() if f.values is not None]
         ambiguity.check_header(sheet, numeric, targets[0], regress)
-    found.doubts.extend(marks_of_gaps(found.targets, types, regress))
-    ambiguity.refuse(found.doubts, sheet)
+    found.ambiguities.extend(missing_value_codes(found.targets, types, regress))
+    ambiguity.refuse(found.ambiguities, sheet)
     reader = Reader(len(names), [finding.block for finding in found.findings.values()])
     notes = {at: finding.notes for at, finding in found.findings.items()}
     reading = list(described(reader, notes, names)) if names else []
@@ -199,15 +201,15 @@ def missing_targets(targets: Sequence[Target], regress: bool) -> Array:
 
 
 def target_values(targets: Sequence[Target], regress: bool) -> Array:
-    """Labels or amounts (n,), or several amounts or flags (n, t)."""
+    """Labels or real values (n,), or several real values or yes-or-no labels (n, t)."""
     if len(targets) == 1 and not regress:
         return targets[0].labels
     values = np.nan_to_num(np.array([target.numbers for target in targets], float).T)
     return values[:, 0] if len(targets) == 1 else values if regress else values.astype(int)
 
 
-def _are_amounts(targets: Sequence[Target], X: Table, types: dict[str, str]) -> bool:
-    """By the rule that `AutoMetric` follows."""
+def _is_regression(targets: Sequence[Target], X: Table, types: dict[str, str]) -> bool:
+    """Whether the targets are real values, by the rule that `AutoMetric` follows."""
     if any(target.numbers is None for target in targets):
         return False
     rows = np.flatnonzero(~missing_targets(targets, True))

@@ -76,7 +76,7 @@ def _dialect(text: str, asked: str | None, expected: Collection[str]) -> dict[st
 
 
 def _row_lengths(text: str, dialect: dict[str, Any]) -> Array:
-    """How many cells each row has. pandas pads a short row, and lets a stray quote join rows."""
+    """How many cells each row has. pandas pads a short row, and lets an open quote join rows."""
     lines, lengths, first = list(_lines(text)), list[int](), 0
     records = csv.reader([*lines, "\n"], **dialect)  # which an unclosed quote swallows
     for record in records:

@@ -30,7 +30,7 @@ def as_stored(column: Column) -> Any:
 
 
 def as_typed(block: Block, column: Column, values: Array | None) -> Any:
-    """The cells in a form that leaves no doubt in any subset of them, given their `values`."""
+    """The cells in a form that is unambiguous in any subset of them, given their `values`."""
     if isinstance(block, Levels) or values is None:
         return _categorical(spellings(column), column)
     if isinstance(block, Dates):
@@ -58,11 +58,12 @@ def faults(X: Table) -> list[str]:
             kind = "text" if column.dtype == "category" else "dates or lists"
             found.append(f"{name!r} is {kind}")
         elif column.hasnans:
-            found.append(f"{name!r} has a gap in row {column.isna().idxmax()}")
+            found.append(f"{name!r} has a missing value in row {column.isna().idxmax()}")
     return found
 
 
 def require_numbers(X: Table, subject: str, way_out: str) -> None:
-    """Refuse text and gaps, naming every column that has them."""
+    """Refuse text and missing values, naming every column that has them."""
     if found := faults(X):
-        raise ValueError(f"{subject} needs numbers with no gaps: {'; '.join(found)}. {way_out}")
+        listed = "; ".join(found)
+        raise ValueError(f"{subject} needs numbers with no missing values: {listed}. {way_out}")

@@ -34,7 +34,9 @@ def to_sheet(grid: Grid, header: bool | None, expected: Collection[str]) -> Shee
         raise ValueError("The table is empty. It needs a header row and some rows of data.")
     is_used = is_filled.any(axis=1)
     reach = 1 + int(np.flatnonzero(is_filled.any(axis=0))[-1])
-    is_data = is_used | (lengths >= reach)  # a row of gaps is a row, and a blank line is none
+    is_data = is_used | (
+        lengths >= reach
+    )  # a row of empty cells is a row, and a blank line is none
     if header is False:
         is_data[: is_used.argmax()] = False
         names = {at: str(at + 1) for at in range(max(reach, lengths[is_used.argmax()]))}

@@ -28,7 +28,7 @@ def is_libsvm(text: str) -> bool:
 
 
 def read(text: str) -> Sheet:
-    """The target is `label`, or a flag for each of several labels. Queries are groups."""
+    """The target is `label`, or a 0 or 1 for each of several labels. Queries are groups."""
     from sklearn.datasets import load_svmlight_file
 
     has_several = bool(_SEVERAL_LABELS(text))
@@ -43,12 +43,14 @@ def read(text: str) -> Sheet:
     indices, positions = np.unique(X.indices, return_inverse=True)
     limits.check_cells(len(y) * (len(indices) + len(labels)), len(indices) + len(labels))
     features = type(X)((X.data, positions, X.indptr), shape=(len(y), len(indices))).T.toarray()
-    flags = {f"label_{label:g}": np.array([label in row for row in y], float) for label in labels}
-    columns = (flags if has_several else {"label": y}) | ({"qid": qid} if len(qid) else {})
+    indicators = {
+        f"label_{label:g}": np.array([label in row for row in y], float) for label in labels
+    }
+    columns = (indicators if has_several else {"label": y}) | ({"qid": qid} if len(qid) else {})
     return Sheet(
         columns | dict(zip(map(str, indices), features, strict=True)),
         row_numbers(len(y)),
-        targets=list(flags) if has_several else ["label"],
+        targets=list(indicators) if has_several else ["label"],
         group="qid" if len(qid) else None,
         omits_zeros=True,
     )

@@ -14,7 +14,7 @@ from fastml._cli import ambiguity, output, queries
 from fastml._cli.arguments import DECIMAL_MARKS
 from fastml._cli.match_tables import SIDES, Records, about, known_pairs
 from fastml._cli.table import listed
-from fastml._matching.records.fields import TableDoubtError
+from fastml._matching.records.fields import TableAmbiguityError
 from fastml._matching.records.matcher import RecordMatcher
 from fastml._matching.records.tables import distinct_pairs
 from fastml._model.storage.locks import locked
@@ -39,7 +39,7 @@ def match(options: Namespace) -> None:
     names, types = _compared(tables, options, needed)
     X = [table.frame(own) for table, own in zip(tables, names, strict=True)]
     left, right = X[0], X[1] if options.right else None
-    with _doubts_in(tables, names):
+    with _ambiguities_in(tables, names):
         if options.pairs:
             pairs = known_pairs(options, tables[0], tables[-1])
             matcher.set_params(column_types=types or "auto").fit(left, right, pairs)
@@ -108,7 +108,7 @@ def _called(tables: Sequence[Records], column: str, options: Namespace) -> list[
 def _in_any(
     tables: Sequence[Records], column: str, options: Namespace, why: str
 ) -> list[str | None]:
-    """The same, for a column that an option names."""
+    """Each table's name for a column that an option names."""
     if not any(called := _called(tables, column, options)):
         with about(tables[0].path):
             tables[0].sheet.find([column], f"given as {why}")
@@ -151,14 +151,16 @@ def _compared(
 
 
 @contextmanager
-def _doubts_in(tables: Sequence[Records], names: Sequence[dict[str, str]]) -> Iterator[None]:
-    """Word a doubt with the file's own rows and the command's options."""
+def _ambiguities_in(tables: Sequence[Records], names: Sequence[dict[str, str]]) -> Iterator[None]:
+    """Report an ambiguous cell with the file's own rows and the command's options."""
     try:
         yield
-    except TableDoubtError as error:
+    except TableAmbiguityError as error:
         table, own = tables[error.side], names[error.side]
         with about(table.path):
-            ambiguity.refuse([d._replace(column=own[d.column]) for d in error.doubts], table.sheet)
+            ambiguity.refuse(
+                [d._replace(column=own[d.column]) for d in error.ambiguities], table.sheet
+            )
 
 
 def _with_known(found: Table, pairs: fastml.Pairs) -> Table:

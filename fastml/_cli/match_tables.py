@@ -10,7 +10,7 @@ import numpy as np
 from fastml._cli import ambiguity, data, formats, frames, output
 from fastml._cli.table import Sheet, clean_name, listed
 from fastml._columns.ambiguity import quoted
-from fastml._columns.cells import GAPS, folded
+from fastml._columns.cells import MISSING_TEXTS, folded
 from fastml._columns.declared import Declared
 from fastml._columns.inference import survey
 from fastml._tasks.tuples import Pairs
@@ -71,7 +71,7 @@ class Records:
             return None
 
     def position(self, text: str) -> int | None:
-        """That of the row with this name. A spreadsheet may have made 7 of the id 007."""
+        """The position of the row with this name. A spreadsheet may have made 7 of the id 007."""
         exact, alike = self._positions
         return exact.get(text, alike.get(folded(text)))
 
@@ -89,7 +89,7 @@ class Records:
             columns = [self.sheet.column(name, self.options.missing) for name in own]
             if not self.sheet.trusts_points:  # which a frame could not say
                 noted = survey(data.notation_of(self.sheet, columns, self.options), Declared())[1]
-                ambiguity.refuse([doubt for doubt in noted if doubt.cure == "decimal"], self.sheet)
+                ambiguity.refuse([cell for cell in noted if cell.cure == "decimal"], self.sheet)
         cells = dict(zip(names, map(frames.as_stored, columns), strict=True))
         return frames.frame(cells, self.sheet.rows)
 
@@ -105,7 +105,7 @@ def known_pairs(options: Namespace, left: Records, right: Records) -> Pairs:
             raise ValueError("Its first row is a pair. Add a header row: left,right,match.")
         similar = np.ones(len(sheet.rows), bool)
         if labels is not None:
-            is_blank = np.array([text in GAPS for text in sheet.text(labels)])
+            is_blank = np.array([text in MISSING_TEXTS for text in sheet.text(labels)])
             sheet = sheet.without(is_blank, f"with no {labels!r}")
             if is_blank.any():
                 output.say("note", f"{options.pairs}: {sheet.notes[-1]}")
@@ -120,7 +120,7 @@ def _label_column(sheet: Sheet) -> str | None:
 
 
 def _end_columns(sheet: Sheet, labels: str | None) -> list[str]:
-    """Those named left and right, or else the only two beside the labels."""
+    """The columns named left and right, or else the only two beside the labels."""
     others = [name for name in sheet.columns if name != labels and name not in sheet.unnamed]
     is_named = set(SIDES) <= {name.casefold() for name in others}
     if len(others) == 2 and not is_named:

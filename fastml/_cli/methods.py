@@ -29,7 +29,7 @@ def check_suited(name: str, table: Labelled) -> None:
         raise ValueError(f"{name} learns from one target. The auto method takes several.")
     if not _learns(name, table.regress):
         able = ", ".join(["auto", *(n for n in CLASS_NAMES if _learns(n, table.regress))])
-        kind = "amounts" if table.regress else "classes"
+        kind = "real values" if table.regress else "classes"
         raise ValueError(f"{name} does not learn from {kind}. These do: {able}.")
 
 
@@ -83,7 +83,7 @@ def _inform(method: Any, table: Labelled) -> None:
 
 
 def _plain_encoder() -> Any:
-    """No learning: numbers standardized, with the mean in each gap, and categories one-hot."""
+    """No learning: numbers standardized, with the mean where missing, and categories one-hot."""
     from sklearn.compose import make_column_transformer
     from sklearn.impute import SimpleImputer
     from sklearn.pipeline import make_pipeline

@@ -46,7 +46,7 @@ def _cells(column: Any) -> Array:
     kind = column.type
     if types.is_dictionary(kind):
         return _cells(column.cast(kind.value_type))
-    is_long = types.is_int64(kind) or types.is_uint64(kind)  # a gap would round its digits
+    is_long = types.is_int64(kind) or types.is_uint64(kind)  # a NaN would round its digits
     if is_long and column.null_count:
         return np.array(column.to_pylist(), object)
     return column.to_numpy()

@@ -10,10 +10,10 @@ import numpy as np
 
 from fastml._cli import ambiguity, data, formats, frames, libsvm
 from fastml._cli.table import Sheet, clean_name
-from fastml._cli.targets import as_classes, marks_of_gaps
-from fastml._columns.ambiguity import Doubt, noting, quoted
+from fastml._cli.targets import as_classes, missing_value_codes
+from fastml._columns.ambiguity import AmbiguousCell, noting, quoted
 from fastml._columns.blocks import Block, Dates, Levels, Numbers
-from fastml._columns.cells import GAPS, Column
+from fastml._columns.cells import MISSING_TEXTS, Column
 from fastml._columns.notation import Notation
 from fastml._columns.reader import Reader
 from fastml._typing import Array, Table
@@ -58,13 +58,13 @@ def _rows_of(model: Any) -> Array | None:
 
 
 def read_sheet(options: Namespace, model: Any) -> Sheet:
-    """The TABLE, whose header should name the model's columns. Gaps are written as in the fit."""
+    """The TABLE, whose header should name the model's columns. It takes the fit's --missing."""
     options.missing = [*options.missing, *Origin.of(model).missing]
     names = [*getattr(model, "feature_names_in_", []), *options.target]
     return formats.read(options, [clean_name(name) for name in names])
 
 
-def takes_gaps(model: Any) -> bool:
+def takes_missing_values(model: Any) -> bool:
     """Whether it has a reader of columns."""
     return _reader(model) is not None
 
@@ -77,11 +77,13 @@ def labelled(
     wanted = {clean_name(name) for name in getattr(model, "feature_names_in_", sheet.columns)}
     others = [name for name in sheet.columns if name in wanted and name not in names]
     if not regress and len(names) == 1:
-        gaps = GAPS.intersection(model.classes_.tolist())  # such as NA, which the fit kept
-        types[names[0]] = "level" if gaps else "text"
+        missing_texts = MISSING_TEXTS.intersection(
+            model.classes_.tolist()
+        )  # such as NA, which the fit kept
+        types[names[0]] = "level" if missing_texts else "text"
     found = data.examine(sheet, names, others, types, options, regress)
-    noted = [doubt for doubt in found.doubts if doubt.column in names]
-    ambiguity.refuse([*noted, *marks_of_gaps(found.targets, types, regress)], found.sheet)
+    noted = [cell for cell in found.ambiguities if cell.column in names]
+    ambiguity.refuse([*noted, *missing_value_codes(found.targets, types, regress)], found.sheet)
     is_missing = data.missing_targets(found.targets, regress)
     sheet = found.sheet.without(is_missing, "with no target")
     y = data.target_values(found.targets, regress)[~is_missing]
@@ -98,7 +100,7 @@ def features(sheet: Sheet, options: Namespace, model: Any, targets: Sequence[str
     names = _names(sheet, options, model, {*sheet.targets, *targets, sheet.group}, types)
     found = sheet.find([names[at] for at in needed], "which the model needs")
     columns = [sheet.column(name, options.missing) for name in found]
-    notation, noted = data.notation_of(sheet, columns, options), list[Doubt]()
+    notation, noted = data.notation_of(sheet, columns, options), list[AmbiguousCell]()
     cells = {name: np.full(len(sheet.rows), np.nan) for name in names}
     for at, column in zip(needed, columns, strict=True):
         block = reader.block(at)
@@ -108,8 +110,8 @@ def features(sheet: Sheet, options: Namespace, model: Any, targets: Sequence[str
             cells[names[at]] = _typed(block, column, notation, sheet.rows)
     ambiguity.refuse(noted, sheet)
     X = frames.frame(cells, sheet.rows)
-    if not takes_gaps(model):
-        way_out = "Fill them in, or fit the auto method, which takes gaps."
+    if not takes_missing_values(model):
+        way_out = "Fill them in, or fit the auto method, which takes missing values."
         frames.require_numbers(X, "This model", way_out)
     return X.set_axis(known, axis=1) if known else X.to_numpy()
 
@@ -152,9 +154,9 @@ def _names(
 
 
 def _typed(block: Block, column: Column, notation: Notation, rows: Array) -> Any:
-    """The cells in a form that leaves the model no doubt."""
+    """The cells in a form that is unambiguous to the model."""
     if isinstance(block, Levels):
-        return _as_known_levels(block, column, rows)
+        return _as_known_categories(block, column, rows)
     part = block.read(column, notation)
     if isinstance(block, Numbers) and block.largest_share is not None:
         return frames.as_percentages(part.fixed[:, 0])
@@ -163,7 +165,7 @@ def _typed(block: Block, column: Column, notation: Notation, rows: Array) -> Any
     )
 
 
-def _as_known_levels(block: Levels, column: Column, rows: Array) -> Array:
+def _as_known_categories(block: Levels, column: Column, rows: Array) -> Array:
     """Levels as the model spells them, with a warning of any that are new."""
     codes = block.codes(column)
     texts = np.array(

@@ -25,10 +25,10 @@ def shape(table: Labelled) -> dict[str, int]:
 def of_table(source: str, table: Labelled, with_columns: bool = True) -> str:
     """What was read, so that a misreading shows."""
     facts = [_counted(count, what) for what, count in shape(table).items()]
-    if gaps := 0 if isinstance(table.X, np.ndarray) else int(table.X.isna().sum().sum()):
-        facts.insert(2, _counted(gaps, "gaps"))
+    if n_missing := 0 if isinstance(table.X, np.ndarray) else int(table.X.isna().sum().sum()):
+        facts.insert(2, _counted(n_missing, "missing values"))
     if table.regress:
-        facts.append(f"amounts from {table.y.min():g} to {table.y.max():g}")
+        facts.append(f"values from {table.y.min():g} to {table.y.max():g}")
     if table.groups is not None:
         facts.append(_counted(len(set(table.groups)), "groups"))
     columns = [f"{topic}: {text}" for topic, text in table.reading if with_columns]

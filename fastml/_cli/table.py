@@ -35,13 +35,13 @@ class Sheet:
     notes: list[str] = field(default_factory=list)  # of what was chosen or passed over
 
     def column(self, name: str, missing: Collection[str] = ()) -> Column:
-        """A column for the reader, with gaps for the `missing` texts however they are spelled."""
+        """A column for the reader, with NaN for the `missing` texts however they are spelled."""
         column = Column(name, self.columns[name], name in self.categorical)
         if missing:
             keys = set(map(folded, missing))
-            if (is_gap := np.array([key in keys for key in column.keys])[column.codes]).any():
+            if (is_missing := np.array([key in keys for key in column.keys])[column.codes]).any():
                 data = column.data.astype(float if column.kind in "fiu" else object)
-                data[is_gap] = np.nan
+                data[is_missing] = np.nan
                 return Column(name, data, column.is_categorical)
         return column
 
@@ -112,7 +112,7 @@ def named_columns(names: Sequence[str], columns: Sequence[Array]) -> dict[str, A
 
 
 def row_numbers(count: int) -> Array:
-    """Those of a format with no header row."""
+    """The row numbers of a format with no header row."""
     if not count:
         raise ValueError("The table has no rows of data.")
     return np.arange(1, count + 1)

@@ -1,4 +1,4 @@
-"""A target's column, as labels, amounts or flags."""
+"""A target's column, as classes, real values or yes-or-no labels."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._cli.table import listed
-from fastml._columns.ambiguity import Doubt, doubtful, quoted
+from fastml._columns.ambiguity import AmbiguousCell, ambiguity_in, quoted
 from fastml._columns.cells import Column, as_text, spellings
 from fastml._columns.inference import as_numbers, has_code_digits
 from fastml._columns.notation import Notation
@@ -20,16 +20,16 @@ _has_letter = re.compile(r"\w").search
 
 
 class Target(NamedTuple):
-    """A column, and each row's number if it may hold amounts."""
+    """A column, and each row's number if it may be a regression target."""
 
     column: Column
     numbers: Array | None = None
     notes: tuple[str, ...] = ()
 
-    def is_missing(self, are_amounts: bool) -> Array:
-        """Among numbered classes, a dash is a gap and a word is one more class."""
+    def is_missing(self, is_regression: bool) -> Array:
+        """Among numbered classes, a dash is missing and a word is one more class."""
         column = self.column
-        if are_amounts and self.numbers is not None:
+        if is_regression and self.numbers is not None:
             return np.isnan(self.numbers)
         is_label = np.zeros(len(column.cells), bool)
         is_label[column.filled] = True
@@ -61,15 +61,18 @@ def read_target(
         return Target(
             column, column.spread(np.array([_ANSWERS[column.keys[at]] for at in column.filled]))
         )
-    raise doubtful(
-        column, column.filled[0], "starts a column that holds no amounts or flags", "classes"
+    raise ambiguity_in(
+        column,
+        column.filled[0],
+        "starts a column that holds neither numbers nor yes and no",
+        "classes",
     )
 
 
-def marks_of_gaps(
+def missing_value_codes(
     targets: Sequence[Target], declared: Collection[str], regress: bool
-) -> Iterator[Doubt]:
-    """Doubt a number that recurs far from all the others, as -200 or 9999 does for a gap."""
+) -> Iterator[AmbiguousCell]:
+    """The numbers that recur far from all others, as -200 or 9999 does for a missing value."""
     for column, numbers, _ in targets:
         if numbers is None or column.name in declared:
             continue
@@ -81,9 +84,9 @@ def marks_of_gaps(
             is_far = abs(rest / 2 - value / 2).min() > np.ptp(rest / 2)
             is_unlike = _NINES(as_text(value)) or (value < 0 <= rest[0] and value % 1 == 0)
             if counts[at] > 1 and is_far and is_unlike:
-                problem = f"in {counts[at]:,} rows and far from the rest, may mark a gap"
+                problem = f"in {counts[at]:,} rows and far from the rest, may mark a missing value"
                 row = int(np.argmax(numbers == value))
-                yield Doubt(column.name, row, f"{quoted(value)}, {problem}", "mark")
+                yield AmbiguousCell(column.name, row, f"{quoted(value)}, {problem}", "mark")
 
 
 def check_classes(name: str, labels: Array, are_numbers: bool) -> None:
@@ -92,7 +95,7 @@ def check_classes(name: str, labels: Array, are_numbers: bool) -> None:
         raise ValueError(
             f"Column {name!r} has {count} different values in {len(labels)} rows, like an "
             "identifier or a measurement. Give --target a column of class labels"
-            f"{', or add --regress to predict amounts' * are_numbers}."
+            f"{', or add --regress to predict real values' * are_numbers}."
         )
 
 

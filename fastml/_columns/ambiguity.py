@@ -1,4 +1,4 @@
-"""Cells that could mean two things. One error names them all."""
+"""Cells that could mean two things, or cannot be read. One error names them all."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,19 +13,19 @@ _CURES = {
     "decimal": "Say which is the decimal mark, with AutoMetric(decimal='.') or ','" + _WHERE,
     "order": "Say which comes first, with AutoMetric(date_order='dmy') or 'mdy'" + _WHERE,
     "number": "Correct it, or set the column's type in column_types: 'number' makes "
-    "gaps of such cells, and 'level' or 'text' keeps them.",
+    "such cells missing, and 'level' or 'text' keeps them.",
     "date": "Correct it, or set the column's type in column_types: 'date' makes "
-    "gaps of such cells, and 'level' or 'text' keeps them.",
+    "such cells missing, and 'level' or 'text' keeps them.",
     "type": "Give the column another type in column_types.",
     "unlisted": "List the column in categorical_features, or leave that at 'auto'.",
-    "cell": "Correct it, or write a gap as NaN.",
+    "cell": "Correct it, or write a missing value as NaN.",
     "size": "Shorten it, or fit with the column as 'ignore' in column_types.",
 }
 LONGEST_CELL, LONGEST_COLUMN = 10**6, 2 * 10**8  # characters
 
 
-class Doubt(NamedTuple):
-    """A column's first doubtful row, what is wrong with it, and the kind of cure."""
+class AmbiguousCell(NamedTuple):
+    """A column's first ambiguous row, what is wrong with it, and the kind of cure."""
 
     column: Any
     row: int
@@ -33,29 +33,29 @@ class Doubt(NamedTuple):
     cure: str
 
 
-class DoubtError(ValueError):
+class AmbiguityError(ValueError):
     """The table cannot be read without a guess."""
 
-    def __init__(self, doubts: Sequence[Doubt]) -> None:
-        super().__init__(doubts)
-        self.doubts = doubts
+    def __init__(self, ambiguities: Sequence[AmbiguousCell]) -> None:
+        super().__init__(ambiguities)
+        self.ambiguities = ambiguities
 
     def __str__(self) -> str:
-        return worded(self.doubts, lambda alike: _CURES[alike[0].cure], lambda row: row)
+        return worded(self.ambiguities, lambda alike: _CURES[alike[0].cure], lambda row: row)
 
 
 def worded(
-    doubts: Sequence[Doubt],
-    cure: Callable[[Sequence[Doubt]], str],
+    ambiguities: Sequence[AmbiguousCell],
+    cure: Callable[[Sequence[AmbiguousCell]], str],
     row_number: Callable[[int], int],
 ) -> str:
-    """Every doubt, with those of one kind before their cure."""
+    """A message for all the cells, with those of one kind before their cure."""
     parts = []
-    for kind in dict.fromkeys(doubt.cure for doubt in doubts):
-        alike = [doubt for doubt in doubts if doubt.cure == kind]
+    for kind in dict.fromkeys(cell.cure for cell in ambiguities):
+        alike = [cell for cell in ambiguities if cell.cure == kind]
         for column, row, problem, _ in alike[:_MOST_EXPLAINED]:
             parts.append(f"Column {column!r}, row {row_number(row)}: {problem}.")
-        if others := [repr(doubt.column) for doubt in alike[_MOST_EXPLAINED:]]:
+        if others := [repr(cell.column) for cell in alike[_MOST_EXPLAINED:]]:
             parts.append(f"Likewise {', '.join(others)}.")
         parts.append(cure(alike))
     return " ".join(parts)
@@ -67,29 +67,29 @@ def quoted(cell: Any) -> str:
     return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
 
 
-def doubtful(column: Column, cell: int, problem: str, cure: str) -> DoubtError:
+def ambiguity_in(column: Column, cell: int, problem: str, cure: str) -> AmbiguityError:
     """The error for one of a column's distinct cells."""
     problem = f"{quoted(column.cells[cell])} {problem}"
-    return DoubtError([Doubt(column.name, column.first_row(cell), problem, cure)])
+    return AmbiguityError([AmbiguousCell(column.name, column.first_row(cell), problem, cure)])
 
 
 @contextmanager
 def rows_numbered(numbers: Array) -> Iterator[None]:
-    """Let doubts about a sample name its rows by their numbers in the whole table."""
+    """Let an error about a sample name its rows by their numbers in the whole table."""
     try:
         yield
-    except DoubtError as error:
-        doubts = [doubt._replace(row=int(numbers[doubt.row])) for doubt in error.doubts]
-        raise DoubtError(doubts) from None
+    except AmbiguityError as error:
+        ambiguities = [cell._replace(row=int(numbers[cell.row])) for cell in error.ambiguities]
+        raise AmbiguityError(ambiguities) from None
 
 
 @contextmanager
-def noting(doubts: list[Doubt]) -> Iterator[None]:
-    """Go on to the next column after a doubt, so that the user hears of all at once."""
+def noting(ambiguities: list[AmbiguousCell]) -> Iterator[None]:
+    """Go on to the next column after an ambiguous cell, so that the user hears of all at once."""
     try:
         yield
-    except DoubtError as error:
-        doubts.extend(error.doubts)
+    except AmbiguityError as error:
+        ambiguities.extend(error.ambiguities)
 
 
 def check_length(column: Column) -> None:
@@ -97,7 +97,7 @@ def check_length(column: Column) -> None:
     lengths = list(map(len, column.texts))
     if max(lengths) > LONGEST_CELL:
         at = lengths.index(max(lengths))
-        raise doubtful(column, at, f"has over {LONGEST_CELL:,} characters", "size")
+        raise ambiguity_in(column, at, f"has over {LONGEST_CELL:,} characters", "size")
     if sum(lengths) > LONGEST_COLUMN:
         problem = f"by here the column has over {LONGEST_COLUMN:,} characters"
-        raise DoubtError([Doubt(column.name, len(column) - 1, problem, "size")])
+        raise AmbiguityError([AmbiguousCell(column.name, len(column) - 1, problem, "size")])

@@ -9,18 +9,25 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fastml._columns import calendar
-from fastml._columns.ambiguity import Doubt, DoubtError, check_length, doubtful, noting, quoted
+from fastml._columns.ambiguity import (
+    AmbiguityError,
+    AmbiguousCell,
+    ambiguity_in,
+    check_length,
+    noting,
+    quoted,
+)
 from fastml._columns.cells import Column, as_text, folded, has_digit, is_blank
 from fastml._columns.dates import ORDERS, Moments, elapsed, parse_moments, seconds_of_numbers
 from fastml._columns.hashes import hashed_rows, hashed_texts
 from fastml._columns.notation import Notation
-from fastml._columns.numbers import Amounts, is_currency, parse_amounts, read_vectors
+from fastml._columns.numbers import ParsedNumbers, is_currency, parse_numbers, read_vectors
 from fastml._columns.tfidf import TokenMap
 from fastml._columns.tokens import (
     SIGNATURE_WIDTH,
     Tokens,
     batches,
-    level_tokens,
+    category_tokens,
     signatures,
     text_tokens,
 )
@@ -33,11 +40,11 @@ from fastml._typing import Array
 _WIDEST_VECTOR = 2**20
 
 
-class Part(NamedTuple):
+class ColumnPart(NamedTuple):
     """A column as its block has read it."""
 
     block: "Block"
-    fixed: Array  # (n, width): what needs no target, with NaN for a gap
+    fixed: Array  # (n, width): what needs no target, with NaN where missing
     contents: Array | None = None  # the rising distinct texts or hours, for a learned map
     codes: Any = None  # each row's place among those
 
@@ -51,9 +58,9 @@ class Part(NamedTuple):
             return self.block.project(self.contents)[self.codes]
         return self.fixed[:, :0]
 
-    def settled(self) -> "Part":
-        """Without contents that no map reads."""
-        return self if self.block.n_learned else Part(self.block, self.fixed)
+    def settled(self) -> "ColumnPart":
+        """The part without contents that no map reads."""
+        return self if self.block.n_learned else ColumnPart(self.block, self.fixed)
 
     def keys(self) -> Array:
         """A hash of each row's cell."""
@@ -71,12 +78,12 @@ class Block(Stored):
 
     @property
     def categories(self) -> Categories:
-        """For each column that it makes, the levels behind its codes, or None for numbers."""
+        """For each column that it makes, the categories behind its codes, or None for numbers."""
         raise NotImplementedError
 
     @property
     def n_learned(self) -> int:
-        """How many of those, the last, are the outputs of a learned map."""
+        """How many of its columns, the last, are the outputs of a learned map."""
         return 0
 
     @property
@@ -84,7 +91,7 @@ class Block(Stored):
         """Whether it says no more than that the column holds numbers."""
         return False
 
-    def read(self, column: Column, notation: Notation) -> Part:
+    def read(self, column: Column, notation: Notation) -> ColumnPart:
         """All that comes before any learned map."""
         raise NotImplementedError
 
@@ -103,8 +110,8 @@ class Ignored(Block, tag="ignored column", fields=("position",)):
     def categories(self) -> Categories:
         return []
 
-    def read(self, column: Column, notation: Notation) -> Part:
-        return Part(self, np.empty((len(column), 0)))
+    def read(self, column: Column, notation: Notation) -> ColumnPart:
+        return ColumnPart(self, np.empty((len(column), 0)))
 
 
 @dataclass(eq=False)
@@ -120,7 +127,7 @@ class Numbers(
     unit: str | None = None
     largest_share: float | None = None  # of a column of percentages
     gap_words: tuple[str, ...] = ()
-    is_declared: bool = False  # so that any other cell is a gap
+    is_declared: bool = False  # so that any other cell is missing
 
     @property
     def categories(self) -> Categories:
@@ -130,8 +137,8 @@ class Numbers(
     def is_plain(self) -> bool:
         return not (self.decimal or self.unit or self.gap_words or self.is_declared)
 
-    def read(self, column: Column, notation: Notation) -> Part:
-        return Part(self, self.values(column, notation)[:, None])
+    def read(self, column: Column, notation: Notation) -> ColumnPart:
+        return ColumnPart(self, self.values(column, notation)[:, None])
 
     def values(self, column: Column, notation: Notation) -> Array:
         """Each row's number."""
@@ -142,20 +149,20 @@ class Numbers(
             return _finite(values * self._scale_of_bare(values), column)
         if not column.filled:
             return np.full(len(column), np.nan)
-        amounts = parse_amounts(column.filled_cells, self.unit)
-        if self.unit is None and amounts.unit == "%":
+        parsed = parse_numbers(column.filled_cells, self.unit)
+        if self.unit is None and parsed.unit == "%":
             warn(f"Column {column.name!r} had no % sign in the fit. 12% is read as 0.12.")
-        elif self.unit is None and amounts.unit and not is_currency(amounts.unit):
-            amounts = parse_amounts(column.filled_cells, "")  # the fit's unit is not known
-        return self.of_amounts(column, amounts, notation)[0]
+        elif self.unit is None and parsed.unit and not is_currency(parsed.unit):
+            parsed = parse_numbers(column.filled_cells, "")  # the fit's unit is not known
+        return self.of_parsed(column, parsed, notation)[0]
 
-    def of_amounts(
-        self, column: Column, amounts: Amounts, notation: Notation
+    def of_parsed(
+        self, column: Column, parsed: ParsedNumbers, notation: Notation
     ) -> tuple[Array, str | None]:
-        """The same of cells that are parsed already, and their decimal mark if that is known."""
-        with _checking_strays(column, amounts.is_read, self):
-            found, mark = notation.numbers(column, amounts, self.decimal)
-        found[~amounts.has_unit] *= self._scale_of_bare(found[~amounts.has_unit])
+        """Each row's number from parsed cells, and their decimal mark if that is known."""
+        with _checking_unread(column, parsed.is_read, self):
+            found, mark = notation.numbers(column, parsed, self.decimal)
+        found[~parsed.has_unit] *= self._scale_of_bare(found[~parsed.has_unit])
         return _finite(column.spread(found), column), mark
 
     def _scale_of_bare(self, values: Array) -> float:
@@ -182,8 +189,8 @@ class Vectors(Block, tag="vector column", fields=("position", "width")):
     def categories(self) -> Categories:
         return [None] * self.width
 
-    def read(self, column: Column, notation: Notation) -> Part:
-        return Part(self, read_vectors(column, self.width))
+    def read(self, column: Column, notation: Notation) -> ColumnPart:
+        return ColumnPart(self, read_vectors(column, self.width))
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)
@@ -206,7 +213,7 @@ class Projected(Block):
 
     @property
     def fixed_categories(self) -> Categories:
-        """The same for the parts that need no target."""
+        """The `categories` of the parts that need no target."""
         raise NotImplementedError
 
     def tokens(self, contents: Array) -> Tokens:
@@ -240,7 +247,7 @@ class Levels(
         return [self.levels] if len(self.levels) else []
 
     def codes(self, column: Column) -> Array:
-        """The level of each of the column's distinct cells, or NaN for a gap."""
+        """The category of each of the column's distinct cells, or NaN for a missing value."""
         check_length(column)
         (exact, alike), codes = self._codes, np.full(len(column.cells), np.nan)
         codes[column.filled] = OTHER_LEVEL
@@ -251,26 +258,26 @@ class Levels(
                 codes[at] = alike.get(column.keys[at], OTHER_LEVEL)
         return codes
 
-    def read(self, column: Column, notation: Notation) -> Part:
+    def read(self, column: Column, notation: Notation) -> ColumnPart:
         fixed = self.codes(column)[column.codes, None][:, : len(self.fixed_categories)]
-        return self.with_contents(column, fixed) if self.projection else Part(self, fixed)
+        return self.with_contents(column, fixed) if self.projection else ColumnPart(self, fixed)
 
-    def with_contents(self, column: Column, fixed: Array) -> Part:
+    def with_contents(self, column: Column, fixed: Array) -> ColumnPart:
         """The part with the folded texts that a projection reads."""
         keys = np.full(len(column.cells), "", object)
         keys[column.filled] = [column.keys[at] for at in column.filled]
         contents, places = np.unique(keys, return_inverse=True)
-        return Part(self, fixed, contents, places[column.codes])
+        return ColumnPart(self, fixed, contents, places[column.codes])
 
     def tokens(self, contents: Array) -> Tokens:
-        return level_tokens(contents.tolist())
+        return category_tokens(contents.tolist())
 
     @cached_property
     def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
-        exact = {level: code for code, level in enumerate(self.levels.tolist())}
+        exact = {category: code for code, category in enumerate(self.levels.tolist())}
         alike: dict[str, int] = {}
-        for level, code in exact.items():  # aa is neither Aa nor AA
-            key = folded(level)
+        for category, code in exact.items():  # aa is neither Aa nor AA
+            key = folded(category)
             alike[key] = OTHER_LEVEL if key in alike else code
         return exact, alike
 
@@ -282,7 +289,7 @@ class Levels(
 
 @dataclass(eq=False)
 class Text(Levels, tag="text column", fields=("position", "projection", "levels", "spellings")):
-    """The same, with a projection that also reads the words and their spelling."""
+    """A categorical column whose projection also reads the words and their spelling."""
 
     type = "text"
 
@@ -301,17 +308,17 @@ class Names(Text, tag="name column", fields=Text._stored_names):
     def fixed_categories(self) -> Categories:
         return [*super().fixed_categories, *[None] * SIGNATURE_WIDTH]
 
-    def read(self, column: Column, notation: Notation) -> Part:
-        flags = self.codes(column)[column.codes, None][:, : int(len(self.levels) > 0)]
-        part = self.with_contents(column, flags)
+    def read(self, column: Column, notation: Notation) -> ColumnPart:
+        codes = self.codes(column)[column.codes, None][:, : int(len(self.levels) > 0)]
+        part = self.with_contents(column, codes)
         assert part.contents is not None
-        part = part._replace(fixed=np.hstack([flags, signatures(part.contents)[part.codes]]))
+        part = part._replace(fixed=np.hstack([codes, signatures(part.contents)[part.codes]]))
         return part.settled()
 
 
 @dataclass(eq=False)
-class LevelNames(Names, tag="name level column", fields=Names._stored_names):
-    """The same, for a column that was read as levels."""
+class CategoricalNames(Names, tag="name level column", fields=Names._stored_names):
+    """Names in a column whose type is categorical."""
 
     type = "level"
 
@@ -347,26 +354,26 @@ class Dates(
         if not column.filled:
             return np.full(len(column), np.nan)
         moments = parse_moments(column.filled_cells)
-        if not moments.is_read.any() and parse_amounts(column.filled_cells, "").is_read.all():
+        if not moments.is_read.any() and parse_numbers(column.filled_cells, "").is_read.all():
             return seconds_of_numbers(Numbers(self.position).values(column, notation))
         return self.of_moments(column, moments, notation)[0]
 
     def of_moments(
         self, column: Column, moments: Moments, notation: Notation
     ) -> tuple[Array, str | None]:
-        """The same of cells that are parsed already, and their order if that is known."""
-        with _checking_strays(column, moments.is_read, self):
+        """Each row's seconds from parsed cells, and their order if that is known."""
+        with _checking_unread(column, moments.is_read, self):
             seconds, order = notation.dates(column, moments, self.order)
         return column.spread(seconds), order
 
-    def read(self, column: Column, notation: Notation) -> Part:
+    def read(self, column: Column, notation: Notation) -> ColumnPart:
         return self.of_seconds(self.values(column, notation))
 
-    def of_seconds(self, seconds: Array) -> Part:
-        """The same, of a column that is parsed already."""
+    def of_seconds(self, seconds: Array) -> ColumnPart:
+        """The column's part, given each row's seconds."""
         parts = (calendar.calendar_part(seconds, part) for part in self.parts)
         hours, codes = np.unique(seconds // 3600 * 3600, return_inverse=True)
-        return Part(self, np.column_stack([seconds, *parts]), hours, codes)
+        return ColumnPart(self, np.column_stack([seconds, *parts]), hours, codes)
 
     def tokens(self, contents: Array) -> Tokens:
         return calendar.calendar_tokens(contents)
@@ -381,29 +388,31 @@ class Dates(
 def _finite(values: Array, column: Column) -> Array:
     for row in np.flatnonzero(np.isinf(values)).tolist():
         problem = f"{quoted(column.data[row])} is infinity, or too large a number"
-        raise DoubtError([Doubt(column.name, row, problem, "cell")])
+        raise AmbiguityError([AmbiguousCell(column.name, row, problem, "cell")])
     return values
 
 
 @contextmanager
-def _checking_strays(column: Column, is_read: Array, block: Numbers | Dates) -> Iterator[None]:
-    """Doubt a cell that may be a slip for a value, or a column of nothing but new words.
+def _checking_unread(column: Column, is_read: Array, block: Numbers | Dates) -> Iterator[None]:
+    """Refuse a cell that may be a mistyped value, or a column of nothing but new words.
 
-    The doubt joins any that arises within.
+    The error also lists any ambiguous cell that is met within the block.
     """
-    strays = [] if block.is_declared else [column.filled[at] for at in np.flatnonzero(~is_read)]
-    texts = {at: as_text(column.cells[at]) for at in strays}
+    unread = [] if block.is_declared else [column.filled[at] for at in np.flatnonzero(~is_read)]
+    texts = {at: as_text(column.cells[at]) for at in unread}
     new = [at for at, text in texts.items() if not (is_blank(text) or text in block.gap_words)]
     slips = [at for at in new if has_digit(texts[at])] if is_read.any() else new
     problem = f"is not a {block.type} like the others"
-    doubts = [*doubtful(column, slips[0], problem, block.type).doubts] if slips else []
-    with noting(doubts):
+    ambiguities = (
+        [*ambiguity_in(column, slips[0], problem, block.type).ambiguities] if slips else []
+    )
+    with noting(ambiguities):
         yield
-    if doubts:
-        raise DoubtError(doubts)
+    if ambiguities:
+        raise AmbiguityError(ambiguities)
     if new:
         word = quoted(texts[new[0]])
-        warn(f"{word} in column {column.name!r} is no {block.type}, and counts as a gap.")
+        warn(f"{word} in column {column.name!r} is no {block.type}, and counts as missing.")
 
 
 def _are_texts(values: Any, kind: Any) -> bool:

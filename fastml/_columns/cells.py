@@ -17,7 +17,10 @@ from fastml._numerics.scaling import dense
 from fastml._numerics.tables import as_frame, column_names
 from fastml._typing import Array
 
-GAPS = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT"])
+MISSING_TEXTS = frozenset(
+    ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT"]
+)
+LONGEST_VALUE = 64  # characters; a longer cell is no number or date, and meets no pattern
 _NULLS = frozenset(["None", "nan", "NaN", "<NA>", "NaT"])  # as each library prints its own
 has_digit = re.compile(r"\d").search
 # Whether a text only marks a missing value, as a dash, n.a. or a spreadsheet's #DIV/0! does.
@@ -62,13 +65,13 @@ class Column:
 
     @cached_property
     def filled(self) -> list[int]:
-        """The positions in `cells` of all but the gaps. A declared category NA is no gap."""
-        gaps = {None, ""} if self.is_categorical else {None, *GAPS}
-        return [at for at, cell in enumerate(self.cells) if cell not in gaps]
+        """The positions in `cells` of all that are not missing. A declared category NA is not."""
+        missing_texts = {None, ""} if self.is_categorical else {None, *MISSING_TEXTS}
+        return [at for at, cell in enumerate(self.cells) if cell not in missing_texts]
 
     @cached_property
     def filled_cells(self) -> list[Any]:
-        """Those cells themselves."""
+        """The distinct cells that are not missing."""
         return [self.cells[at] for at in self.filled]
 
     @cached_property
@@ -78,27 +81,27 @@ class Column:
 
     @cached_property
     def keys(self) -> list[str]:
-        """Each of those, folded."""
+        """Each of `texts`, folded."""
         return list(map(folded, self.texts))
 
     def spread(self, values: Array) -> Array:
-        """A value for each of `filled_cells` as one for each row, with NaN in the gaps."""
+        """A value for each of `filled_cells` as one for each row, with NaN where missing."""
         by_cell = np.full(len(self.cells), np.nan)
         by_cell[self.filled] = values
         return by_cell[self.codes]
 
     @property
     def holds_lists(self) -> bool:
-        """Whether the first cell that is no gap is a list."""
-        first = next((cell for cell in self.data if not self.is_gap(cell)), None)
+        """Whether the first cell that is not missing is a list."""
+        first = next((cell for cell in self.data if not self.is_missing(cell)), None)
         return isinstance(first, list | tuple | np.ndarray)
 
     @staticmethod
-    def is_gap(cell: Any) -> bool:
+    def is_missing(cell: Any) -> bool:
         """Whether one item of `data` is a null, or a text that means none."""
         if isinstance(cell, list | tuple | np.ndarray):
             return False
-        return cell.strip() in GAPS if isinstance(cell, str) else str(cell) in _NULLS
+        return cell.strip() in MISSING_TEXTS if isinstance(cell, str) else str(cell) in _NULLS
 
     def first_row(self, cell: int) -> int:
         """Where the cell at this position in `cells` first occurs."""
@@ -162,7 +165,7 @@ class Columns(Sequence[Column]):
 
 
 def as_text(cell: Any) -> str:
-    """A cell as it would be typed. 3.0 is "3", since one gap makes integers floats."""
+    """A cell as it would be typed. 3.0 is "3", since one NaN makes integers floats."""
     if cell is None:
         return ""
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)

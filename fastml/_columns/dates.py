@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._columns.cells import LONGEST_VALUE
 from fastml._typing import Array
 
 ORDERS = ("dmy", "mdy", "ymd")
 DAY = 86_400  # seconds
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SERIAL_OF_EPOCH = 25_569
-_LONGEST = 64  # characters
 _LAST_SHORT_YEAR = 68  # is 2068, and 69 is 1969, as in POSIX
 # In English, German, French, Spanish, Italian, Portuguese and Dutch, without accents.
 _MONTH_NAMES = (
@@ -116,7 +116,7 @@ def seconds_of_numbers(numbers: Array) -> Array:
 
 def _moment(cell: Any) -> tuple[float, ...]:
     if isinstance(cell, str):
-        if len(cell) > _LONGEST:
+        if len(cell) > LONGEST_VALUE:
             return _NO_DATE
         if not _ISO(cell):
             return _typed_moment(cell)

@@ -9,7 +9,7 @@ from fastml._columns.reader import Reader
 
 _TOPICS = {
     "number": "Numbers",
-    "level": "Levels",
+    "level": "Categories",
     "text": "Text",
     "date": "Dates",
     "vector": "Vectors",

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from fastml._columns import calendar, identifiers
-from fastml._columns.ambiguity import DoubtError
-from fastml._columns.blocks import Dates, Ignored, LevelNames, Levels, Names, Part, Text
+from fastml._columns.ambiguity import AmbiguityError
+from fastml._columns.blocks import CategoricalNames, ColumnPart, Dates, Ignored, Levels, Names, Text
 from fastml._columns.cells import Column, Columns
 from fastml._columns.declared import Declared
 from fastml._columns.folds import cross_fitting_folds, row_keys
 from fastml._columns.hashes import hashed_rows
-from fastml._columns.inference import FEW_LEVELS, MOST_FLAGS, Finding, survey
+from fastml._columns.inference import FEW_CATEGORIES, MANY_CATEGORIES, MOST_ONE_HOT, Finding, survey
 from fastml._columns.near_duplicates import subjects
 from fastml._columns.notation import Notation
 from fastml._columns.projection import Axes, Outputs, Training, centred_targets, fit_projection
@@ -23,18 +23,17 @@ from fastml._columns.relevance import COMMON_SHARE, Relevance, as_bins, pruned
 from fastml._numerics.tables import column_names, is_numeric
 from fastml._typing import Array, Rows
 
-_FLAGS_IN_ALL, _FLAGS_BESIDE_MAPS = 1024, 128
-_MOST_COVARIATE_LEVELS = 8
+_ONE_HOT_IN_ALL, _ONE_HOT_BESIDE_MAPS = 1024, 128
+_MOST_COVARIATE_CATEGORIES = 8
 _SHARE_OF_SUBJECTS = 0.1  # of the rows, below which they hardly move a score
 _MOST_FOLDS, _FEWEST_FOLDS, _FOLDS_TIMES_TARGETS = 10, 5, 60
-_MANY_LEVELS = 64
 _RARE, _LONGEST_NAME, _NAMES_SHARE = 4, 4, 0.25  # rows, words, and a share of the rows
 
 
 class Supervision(NamedTuple):
-    """What text, dates and many levels are mapped to."""
+    """What text, dates and many categories are mapped to."""
 
-    targets: Rows  # (n, t): sparse for classes, dense for values and flags
+    targets: Rows  # (n, t): sparse for classes, dense for values and multilabel targets
     weights: Array
     groups: Array | None = None
     splits: Sequence[tuple[Array, Array]] = ()  # a user's: the rows to fit, and to hold out
@@ -46,7 +45,9 @@ class ReaderFit(NamedTuple):
     reader: Reader
     matrix: Rows
     notes: dict[int, tuple[str, ...]]
-    twins: Array | None = None  # a number for each subject, if a text shows that they recur
+    subject_numbers: Array | None = (
+        None  # a number for each subject, if a text shows that they recur
+    )
     as_read: Array | None = None  # the matrix as the reader gives it, if that differs
 
 
@@ -57,29 +58,29 @@ def fit_reader(
     if is_numeric(table) and (found := _of_numbers(table, declared)):
         return found
     notation = Notation(list(Columns(table)), declared.decimal, declared.date_order)
-    findings, doubts = survey(notation, declared)
-    if doubts:
-        raise DoubtError(doubts)
+    findings, ambiguities = survey(notation, declared)
+    if ambiguities:
+        raise AmbiguityError(ambiguities)
     parts = _first_parts(findings, notation, supervision is not None)
     learned = [Outputs.none(table.shape[0])] * len(parts)
-    twins = None
+    subject_numbers = None
     if any(part.contents is not None for part in parts):
         training = _training(parts, supervision, seed)
         parts, learned = _with_projections(parts, training, declared)
-        twins = None if training.described is None else training.folds.units
+        subject_numbers = None if training.described is None else training.folds.units
     notes = {at: finding.notes for at, finding in findings.items() if finding.notes}
     for at, (block, *_) in enumerate(parts):
         if not (block.categories or isinstance(block, Ignored)):
             notes[at] = ("left out: it shows no bearing on the target",)
     reader = Reader(len(parts), [part.block for part in parts if not part.block.is_plain])
     cross_fitted, as_read = zip(*learned, strict=True)
-    found = ReaderFit(reader, _matrix(reader, parts, cross_fitted), notes, twins)
+    found = ReaderFit(reader, _matrix(reader, parts, cross_fitted), notes, subject_numbers)
     if reader.has_learned_columns:
         return found._replace(as_read=_matrix(reader, parts, as_read))
     return found
 
 
-def _matrix(reader: Reader, parts: list[Part], learned: Sequence[Array]) -> Array:
+def _matrix(reader: Reader, parts: list[ColumnPart], learned: Sequence[Array]) -> Array:
     matrix = reader.empty_matrix(len(parts[0].fixed))
     for part, outputs in zip(parts, learned, strict=True):
         reader.place(matrix, part, outputs)
@@ -87,12 +88,12 @@ def _matrix(reader: Reader, parts: list[Part], learned: Sequence[Array]) -> Arra
 
 
 def rough_reader(table: Any, declared: Declared) -> ReaderFit:
-    """For a first look at a table. A column in doubt is left out, and is no error."""
+    """A reader for a first look at a table. It leaves out an ambiguous column, with no error."""
     try:
         return fit_reader(table, declared)
-    except DoubtError as error:
+    except AmbiguityError as error:
         places = {name: at for at, name in enumerate(column_names(table))}
-        ignored = {places[doubt.column]: "ignore" for doubt in error.doubts}
+        ignored = {places[cell.column]: "ignore" for cell in error.ambiguities}
         return fit_reader(table, declared._replace(types={**declared.types, **ignored}))
 
 
@@ -117,31 +118,31 @@ def _of_numbers(table: Any, declared: Declared) -> ReaderFit | None:
 
 def _first_parts(
     findings: Mapping[int, Finding], notation: Notation, is_supervised: bool
-) -> list[Part]:
-    # Flags widen every search. With a target, a learned map can stand in for them.
-    in_all = _FLAGS_BESIDE_MAPS if is_supervised else _FLAGS_IN_ALL
+) -> list[ColumnPart]:
+    # One-hot columns widen every search. With a target, a learned map can stand in for them.
+    in_all = _ONE_HOT_BESIDE_MAPS if is_supervised else _ONE_HOT_IN_ALL
     counts = [len(f.block.levels) for f in findings.values() if isinstance(f.block, Levels)]
-    totals = np.minimum.outer(np.arange(1, MOST_FLAGS + 1), counts).sum(axis=1)
-    most_flags = max(int(np.count_nonzero(totals <= in_all)), FEW_LEVELS)
+    totals = np.minimum.outer(np.arange(1, MOST_ONE_HOT + 1), counts).sum(axis=1)
+    most_one_hot = max(int(np.count_nonzero(totals <= in_all)), FEW_CATEGORIES)
     return [
-        _first_part(notation.columns[at], finding, notation, most_flags, is_supervised)
+        _first_part(notation.columns[at], finding, notation, most_one_hot, is_supervised)
         for at, finding in findings.items()
     ]
 
 
 def _first_part(
-    column: Column, finding: Finding, notation: Notation, most_flags: int, is_supervised: bool
-) -> Part:
+    column: Column, finding: Finding, notation: Notation, most_one_hot: int, is_supervised: bool
+) -> ColumnPart:
     """All that needs no target. It has `contents` only if a map of them should be learned."""
     block, values = finding.block, finding.values
     if isinstance(block, Levels) and not is_supervised and _holds_names(column, finding):
-        return _as_names(block, column, most_flags).read(column, notation)
+        return _as_names(block, column, most_one_hot).read(column, notation)
     if isinstance(block, Levels):
-        block = replace(block, levels=np.sort(block.levels[:most_flags]))
+        block = replace(block, levels=np.sort(block.levels[:most_one_hot]))
         if not isinstance(block, Text):
             block.spellings = _as_typed(column)
         part = block.read(column, notation)
-        is_many = finding.n_levels > min(most_flags, _MANY_LEVELS)
+        is_many = finding.n_categories > min(most_one_hot, MANY_CATEGORIES)
         learns = isinstance(block, Text) or (is_supervised and is_many)
         return block.with_contents(column, part.fixed) if learns else part
     if values is None or isinstance(block, Ignored):
@@ -150,7 +151,7 @@ def _first_part(
         recurring = tuple(calendar.recurring_parts(values))
         part = replace(block, parts=recurring).of_seconds(values)
         return part if is_supervised and recurring else part.settled()
-    return Part(block, values.reshape(len(values), -1))
+    return ColumnPart(block, values.reshape(len(values), -1))
 
 
 def _as_typed(column: Column) -> Array:
@@ -162,7 +163,7 @@ def _as_typed(column: Column) -> Array:
 
 def _holds_names(column: Column, finding: Finding) -> bool:
     """Whether its cells are short, and recur, but so seldom that new rows will bring others."""
-    if finding.n_levels <= FEW_LEVELS:
+    if finding.n_categories <= FEW_CATEGORIES:
         return False
     counts = column.counts[column.filled]
     n_words = np.mean([column.keys[at].count(" ") + 1 for at in column.filled])
@@ -170,17 +171,19 @@ def _holds_names(column: Column, finding: Finding) -> bool:
     return bool(n_words <= _LONGEST_NAME and min(rare, recurring) >= _NAMES_SHARE * counts.sum())
 
 
-def _as_names(block: Levels, column: Column, most_flags: int) -> Names:
-    """Only the common names keep a flag."""
+def _as_names(block: Levels, column: Column, most_one_hot: int) -> Names:
+    """Only the common names keep a one-hot column."""
     codes = as_bins(block.codes(column)[column.codes])
     counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
-    common = block.levels[counts >= COMMON_SHARE * len(column)][:most_flags]
-    return (Names if isinstance(block, Text) else LevelNames)(block.position, None, np.sort(common))
+    common = block.levels[counts >= COMMON_SHARE * len(column)][:most_one_hot]
+    return (Names if isinstance(block, Text) else CategoricalNames)(
+        block.position, None, np.sort(common)
+    )
 
 
 def _with_projections(
-    parts: list[Part], training: Training, declared: Declared
-) -> tuple[list[Part], list[Outputs]]:
+    parts: list[ColumnPart], training: Training, declared: Declared
+) -> tuple[list[ColumnPart], list[Outputs]]:
     """The parts without what the target has no use for, and their maps' outputs."""
     is_all_text = not any(part.fixed.size for part in parts if part.contents is None)
     fitted, learned = [], []
@@ -198,19 +201,19 @@ def _with_projections(
     return fitted, learned
 
 
-def _covariates(parts: list[Part], learned: list[Outputs]) -> Iterator[tuple[int, Array]]:
-    """By position: the numbers, the flags of few levels, and the first that a text says."""
+def _covariates(parts: list[ColumnPart], learned: list[Outputs]) -> Iterator[tuple[int, Array]]:
+    """By position: numbers, one-hot columns of few categories, and a text's first output."""
     for (block, fixed, contents, _), (outputs, _) in zip(parts, learned, strict=True):
         if not isinstance(block, Levels):
             columns = fixed.T if contents is None else fixed.T[:1]
-        elif contents is not None or len(block.levels) > _MOST_COVARIATE_LEVELS:
+        elif contents is not None or len(block.levels) > _MOST_COVARIATE_CATEGORIES:
             columns = outputs.T[:1]
         else:
             columns = 1.0 * (np.arange(len(block.levels))[:, None] == fixed.T)
         yield from ((block.position, column) for column in columns)
 
 
-def _training(parts: list[Part], supervision: Supervision | None, seed: int) -> Training:
+def _training(parts: list[ColumnPart], supervision: Supervision | None, seed: int) -> Training:
     n = len(parts[0].fixed)
     given, weights, groups, splits = supervision or Supervision(np.zeros((n, 1)), np.ones(n))
     weights = weights / weights.mean()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._columns.blocks import Part
+from fastml._columns.blocks import ColumnPart
 from fastml._columns.hashes import mixed, occurrences
 from fastml._typing import Array
 
@@ -53,7 +53,7 @@ def cross_fitting_folds(
     return Folds(of_rows, np.column_stack(fitted), units, np.lexsort((own, units)))
 
 
-def row_keys(parts: Iterable[Part], n_rows: int) -> tuple[Array, Array]:
+def row_keys(parts: Iterable[ColumnPart], n_rows: int) -> tuple[Array, Array]:
     """A hash of each row, and whether a row that equals it would be a copy and no coincidence.
 
     Where rows are bound to coincide, as with a postcode alone, an equal row is a new one.

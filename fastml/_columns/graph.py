@@ -80,7 +80,7 @@ class Inputs:
         mapped = [block for block in blocks if isinstance(block, Levels) and block.projection]
         if unlisted := [repr(self._name(block)) for block in mapped if block.spellings is None]:
             raise ValueError(
-                f"This model has only hashes of the rare levels in column {', '.join(unlisted)}, "
+                f"This model has only hashes of rare categories in column {', '.join(unlisted)}, "
                 "and an ONNX graph needs their names. Fit it again."
             )
 
@@ -90,19 +90,19 @@ class Inputs:
         if isinstance(block, Vectors):
             return [graph.input(name, self.number_type, block.width)]
         if isinstance(block, Levels):
-            return _levels(block, self.reader.lookup(block), graph.input(name, object))
+            return _categories(block, self.reader.lookup(block), graph.input(name, object))
         values = graph.input(name, self.number_type).with_axis(1)
         if isinstance(block, Dates):
             return _dates(block, values)
         return [values if block.categories else values.is_present().as_flags() * 0]
 
 
-def _levels(block: Levels, lookup: Lookup, texts: Tensor) -> list[Tensor]:
+def _categories(block: Levels, lookup: Lookup, texts: Tensor) -> list[Tensor]:
     """A graph cannot fold or hash a text, so it looks up what Python made of each spelling."""
     part = lookup.part
     rows = texts.looked_up(lookup.texts, lookup.rows, len(part.fixed) - 1)
     parts = [rows.rows_of(part.fixed)] if part.fixed.size else []
-    if block.projection and part.contents is not None:  # a level's spellings share its outputs
+    if block.projection and part.contents is not None:  # a category's spellings share its outputs
         parts.append(rows.rows_of(part.codes, np.int64).rows_of(block.project(part.contents)))
     # A column that gives nothing is read only if no other gives anything: the matrix is zeros.
     return parts or [rows.rows_of(np.zeros((len(part.fixed), 1)))]

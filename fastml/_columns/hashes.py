@@ -12,7 +12,7 @@ ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)  # each has a shift 
 
 
 def mixed(first: Array, second: Array | int) -> Array:
-    """Of two integers, by SplitMix64's finalizer."""
+    """The hash of two integers, by SplitMix64's finalizer."""
     bits = first.astype(np.uint64) * np.uint64(GOLDEN) + np.asarray(second).astype(np.uint64)
     for shift, factor in ROUNDS:
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
@@ -20,13 +20,13 @@ def mixed(first: Array, second: Array | int) -> Array:
 
 
 def hashed_texts(texts: Sequence[str]) -> Array:
-    """Of each text."""
+    """The hash of each text."""
     digests = (hashlib.blake2b(text.encode(errors="replace"), digest_size=8) for text in texts)
     return np.frombuffer(b"".join(digest.digest() for digest in digests), "<i8").astype(np.int64)
 
 
 def hashed_rows(values: Array) -> Array:
-    """Of each row of floats, without the last digits, which a file may have rounded."""
+    """The hash of each row of floats, without the last digits, which a file may have rounded."""
     fractions, exponents = np.frexp(np.nan_to_num(values, nan=np.pi))
     cells = mixed(np.round(fractions * 2**32).astype(np.int64), exponents)
     return mixed(cells, np.arange(values.shape[1])).sum(axis=1)

@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._columns import identifiers
-from fastml._columns.ambiguity import Doubt, check_length, doubtful, noting, quoted
+from fastml._columns.ambiguity import AmbiguousCell, ambiguity_in, check_length, noting, quoted
 from fastml._columns.blocks import Block, Dates, Ignored, Levels, Numbers, Text, Vectors
 from fastml._columns.cells import Column, as_text, has_digit, is_blank, spellings
 from fastml._columns.dates import parse_moments
 from fastml._columns.declared import Declared
 from fastml._columns.notation import Notation
-from fastml._columns.numbers import parse_amounts, plain_numbers, read_vectors, vector_width
+from fastml._columns.numbers import parse_numbers, plain_numbers, read_vectors, vector_width
 from fastml._typing import Array
 
-FEW_LEVELS, MOST_FLAGS = 16, 256
-_MOST_PHRASES = 64  # that are levels, and not yet text
+FEW_CATEGORIES, MOST_ONE_HOT = 16, 256
+MANY_CATEGORIES = 64  # that are categories, and not yet text
 _SAMPLE, _LEAST_SHARE = 200, 0.25  # of the cells, to read the rest as the same type
 _LONGEST_COUNT = 15  # digits; a float would round a longer code
 _MOST_QUOTED = 3
@@ -25,7 +25,7 @@ _ORDER_NOTES = {"dmy": "the day comes first", "mdy": "the month comes first"}
 _UNIT_NOTES = {"%": "12% is 0.12", "k": "1.2k is 1200"}
 _AN_ID, _EMPTY = "left out: a row number or an id", "left out: empty"
 _FEW_VALUES, _RARE_SHARE = 12, 0.02
-_FEW_WORDS, _STRAY_SHARE = 3, 0.1
+_FEW_WORDS, _UNREAD_SHARE = 3, 0.1
 
 
 class Finding(NamedTuple):
@@ -34,16 +34,16 @@ class Finding(NamedTuple):
     block: Block
     notes: tuple[str, ...] = ()
     values: Array | None = None  # each row's number, or seconds
-    n_levels: int = 0
+    n_categories: int = 0
 
 
 def survey(
     notation: Notation, declared: Declared, positions: Iterable[int] | None = None
-) -> tuple[dict[int, Finding], list[Doubt]]:
-    """The reading of each of the notation's columns, by position, and the doubts of the others."""
-    findings, doubts, columns = {}, list[Doubt](), notation.columns
+) -> tuple[dict[int, Finding], list[AmbiguousCell]]:
+    """The reading of each column that has one, by position, and the others' ambiguous cells."""
+    findings, ambiguities, columns = {}, list[AmbiguousCell](), notation.columns
     for at in range(len(columns)) if positions is None else positions:
-        with noting(doubts):
+        with noting(ambiguities):
             if at in declared.types:
                 findings[at] = _as_declared(at, columns[at], declared.types[at], notation)
             else:
@@ -52,14 +52,14 @@ def survey(
         for at, finding in findings.items():  # then a row number is all that there is
             if finding.values is not None:
                 findings[at] = Finding(Numbers(at), (), finding.values)
-    return findings, doubts
+    return findings, ambiguities
 
 
 def _as_declared(position: int, column: Column, kind: str, notation: Notation) -> Finding:
     if kind == "ignore":
         return Finding(Ignored(position), ("left out, as asked",))
     if kind in ("level", "text"):
-        return _as_levels(position, column, kind)
+        return _as_categories(position, column, kind)
     if column.kind == "O" and not column.holds_lists and not column.filled:
         return Finding(Ignored(position), (_EMPTY,))
     if kind == "date":
@@ -67,7 +67,9 @@ def _as_declared(position: int, column: Column, kind: str, notation: Notation) -
     else:
         found = _as_vectors(position, column) or as_numbers(position, column, notation, True)
     if found is None:
-        raise doubtful(column, column.filled[0], f"is not a {kind}, nor is any other cell", "type")
+        raise ambiguity_in(
+            column, column.filled[0], f"is not a {kind}, nor is any other cell", "type"
+        )
     return found
 
 
@@ -81,7 +83,7 @@ def _as_found(position: int, column: Column, notation: Notation, finds_levels: b
     if not column.filled if column.kind == "O" else (column.data != column.data).all():
         return Finding(Ignored(position), (_EMPTY,))
     if column.is_categorical and finds_levels:
-        return _as_levels(position, column)
+        return _as_categories(position, column)
     found = None if column.kind == "M" else as_numbers(position, column, notation)
     if (
         found
@@ -93,11 +95,11 @@ def _as_found(position: int, column: Column, notation: Notation, finds_levels: b
             return Finding(Ignored(position), (_AN_ID,), found.values)
         is_named_so = identifiers.are_codes(column.name, found.values)
         if finds_levels and (is_named_so or has_code_digits(column)):
-            levels = _as_levels(position, column, "level" if is_named_so else None)
-            return levels._replace(notes=levels.notes or ("codes, and not amounts",))
-    found = found or _as_dates(position, column, notation) or _as_levels(position, column)
+            categories = _as_categories(position, column, "level" if is_named_so else None)
+            return categories._replace(notes=categories.notes or ("codes, and not quantities",))
+    found = found or _as_dates(position, column, notation) or _as_categories(position, column)
     if type(found.block) is Levels and not finds_levels:
-        raise doubtful(column, column.filled[0], "is no number", "unlisted")
+        raise ambiguity_in(column, column.filled[0], "is no number", "unlisted")
     return found
 
 
@@ -124,10 +126,10 @@ def as_numbers(
         block = Numbers(position)
         return Finding(block, (), block.values(column, notation))
     cells = column.filled_cells
-    if not is_declared and parse_amounts(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
+    if not is_declared and parse_numbers(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
         return None
-    amounts = parse_amounts(cells)
-    is_read = amounts.is_read
+    parsed = parse_numbers(cells)
+    is_read = parsed.is_read
     if not (is_read.any() if is_declared else _has_few_unread(column, is_read)):
         return None
     if not (is_declared or is_read.all()) and has_code_digits(column):
@@ -135,20 +137,20 @@ def as_numbers(
     # A whole word after many numbers is more likely a unit that some cells leave off.
     if (
         not is_declared
-        and amounts.may_be_codes
-        and (len(amounts.unit) == 1 or len(cells) <= FEW_LEVELS)
+        and parsed.may_be_codes
+        and (len(parsed.unit) == 1 or len(cells) <= FEW_CATEGORIES)
     ):
         return None
-    shares = np.fmin(abs(amounts.point), abs(amounts.comma))[amounts.has_unit & is_read]
-    largest = float(shares.max(initial=0)) if amounts.unit == "%" else None
+    shares = np.fmin(abs(parsed.point), abs(parsed.comma))[parsed.has_unit & is_read]
+    largest = float(shares.max(initial=0)) if parsed.unit == "%" else None
     words = _missing_words(column, is_read)
-    block = Numbers(position, None, amounts.unit or None, largest, words, is_declared)
-    values, decimal = block.of_amounts(column, amounts, notation)
-    block.decimal = decimal if decimal == "," or amounts.is_ambiguous.any() else None
-    notes = _stray_notes(column, is_read)
-    if amounts.unit:
-        notes += (_UNIT_NOTES.get(amounts.unit, f"in {amounts.unit!r}"),)
-    if decimal == "," and (amounts.point != amounts.comma)[is_read].any():
+    block = Numbers(position, None, parsed.unit or None, largest, words, is_declared)
+    values, decimal = block.of_parsed(column, parsed, notation)
+    block.decimal = decimal if decimal == "," or parsed.is_ambiguous.any() else None
+    notes = _unread_notes(column, is_read)
+    if parsed.unit:
+        notes += (_UNIT_NOTES.get(parsed.unit, f"in {parsed.unit!r}"),)
+    if decimal == "," and (parsed.point != parsed.comma)[is_read].any():
         notes += ("with decimal commas",)
     return Finding(block, notes, values)
 
@@ -164,11 +166,11 @@ def _as_dates(
         return None
     moments = parse_moments(cells)
     is_read = moments.is_read
-    if is_declared and not is_read.any() and parse_amounts(cells, "").is_read.all():
+    if is_declared and not is_read.any() and parse_numbers(cells, "").is_read.all():
         return Finding(block, (), block.values(column, notation))
     if not (is_read.any() if is_declared else _has_few_unread(column, is_read)):
         return None
-    block.gap_words, notes = _missing_words(column, is_read), _stray_notes(column, is_read)
+    block.gap_words, notes = _missing_words(column, is_read), _unread_notes(column, is_read)
     values, block.order = block.of_moments(column, moments, notation)
     if block.order in _ORDER_NOTES and moments.is_ambiguous.any():
         notes += (_ORDER_NOTES[block.order],)
@@ -179,15 +181,17 @@ def _has_few_unread(column: Column, is_read: Array) -> bool:
     """Whether the filled cells that are not read are exceptions, and not what the column is for."""
     if is_read.all() or not is_read.any():
         return bool(is_read.any())
-    strays = np.array(column.filled)[~is_read]
-    texts = [as_text(column.cells[at]) for at in strays]
+    unread = np.array(column.filled)[~is_read]
+    texts = [as_text(column.cells[at]) for at in unread]
     n_worded, n_values = sum(not is_blank(text) for text in texts), len(is_read)
-    is_rare = column.counts[strays].sum() <= _RARE_SHARE * len(column)
-    if n_values <= min(_FEW_VALUES, len(column) / 2) and not is_rare:  # 0, 1, 2 and 3+ are levels
+    is_rare = column.counts[unread].sum() <= _RARE_SHARE * len(column)
+    if (
+        n_values <= min(_FEW_VALUES, len(column) / 2) and not is_rare
+    ):  # 0, 1, 2 and 3+ are categories
         return not n_worded and len(texts) == 1
     if any(map(has_digit, texts)):
-        return n_worded <= max(1, _STRAY_SHARE * n_values) and n_worded < is_read.sum()
-    return n_worded <= max(_FEW_WORDS, _STRAY_SHARE * n_values) and n_worded < is_read.sum()
+        return n_worded <= max(1, _UNREAD_SHARE * n_values) and n_worded < is_read.sum()
+    return n_worded <= max(_FEW_WORDS, _UNREAD_SHARE * n_values) and n_worded < is_read.sum()
 
 
 def _missing_words(column: Column, is_read: Array) -> tuple[str, ...]:
@@ -196,32 +200,38 @@ def _missing_words(column: Column, is_read: Array) -> tuple[str, ...]:
     return tuple(sorted(text for text in texts if not has_digit(text)))
 
 
-def _stray_notes(column: Column, is_read: Array) -> tuple[str, ...]:
+def _unread_notes(column: Column, is_read: Array) -> tuple[str, ...]:
     texts = sorted(quoted(column.cells[column.filled[at]]) for at in np.flatnonzero(~is_read))
     listed = ", ".join(texts[:_MOST_QUOTED] + ["..."] * (len(texts) > _MOST_QUOTED))
-    return (f"with {listed} as a gap",) if texts else ()
+    return (f"with {listed} as missing",) if texts else ()
 
 
-def _as_levels(position: int, column: Column, declared: str | None = None) -> Finding:
-    """Levels or text, with those levels that may get a flag, the commonest first."""
+def _as_categories(position: int, column: Column, declared: str | None = None) -> Finding:
+    """Categories or text, with those that may get a one-hot column, the commonest first."""
     check_length(column)
     counts: Counter[str] = Counter()
     respelled = []
-    for text, level, count in zip(column.texts, spellings(column), column.counts, strict=True):
-        if level is not None:
-            counts[level] += int(count)
-            respelled += [(text, level)] * (level != text)
-    levels = sorted(counts, key=lambda level: (-counts[level], level))
-    if not declared and identifiers.names_rows(column.name, levels, counts.total()):
+    for text, category, count in zip(column.texts, spellings(column), column.counts, strict=True):
+        if category is not None:
+            counts[category] += int(count)
+            respelled += [(text, category)] * (category != text)
+    categories = sorted(counts, key=lambda category: (-counts[category], category))
+    if not declared and identifiers.names_rows(column.name, categories, counts.total()):
         return Finding(Ignored(position), (_AN_ID,))
-    mostly_repeat = 2 * len(levels) <= counts.total()
-    are_words = 2 * sum(" " not in level for level in levels) > len(levels)
-    are_few = len(levels) <= FEW_LEVELS
-    are_levels = are_few or (mostly_repeat and (are_words or len(levels) <= _MOST_PHRASES))
-    kind = Levels if declared == "level" or (are_levels and not declared) else Text
-    # Among many levels, one that occurs once is more like an id than a kind of row.
-    common = [level for level in levels[:MOST_FLAGS] if are_few or counts[level] > 1]
+    mostly_repeat = 2 * len(categories) <= counts.total()
+    are_words = 2 * sum(" " not in category for category in categories) > len(categories)
+    are_few = len(categories) <= FEW_CATEGORIES
+    are_categories = are_few or (
+        mostly_repeat and (are_words or len(categories) <= MANY_CATEGORIES)
+    )
+    kind = Levels if declared == "level" or (are_categories and not declared) else Text
+    # Among many categories, one that occurs once is more like an id than a kind of row.
+    common = [category for category in categories[:MOST_ONE_HOT] if are_few or counts[category] > 1]
     notes: tuple[str, ...] = ()
     if respelled and kind is Levels:
-        notes = ("spellings such as {} and {} are one level".format(*map(quoted, min(respelled))),)
-    return Finding(kind(position, None, np.array(common, object)), notes, n_levels=len(levels))
+        notes = (
+            "spellings such as {} and {} are one category".format(*map(quoted, min(respelled))),
+        )
+    return Finding(
+        kind(position, None, np.array(common, object)), notes, n_categories=len(categories)
+    )

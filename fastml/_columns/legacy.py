@@ -8,7 +8,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from fastml._columns.blocks import Levels, Part
+from fastml._columns.blocks import ColumnPart, Levels
 from fastml._columns.reader import Lookup, Reader, checked_matrix, plain_matrix
 from fastml._numerics.scaling import dense
 from fastml._numerics.tables import OTHER_LEVEL, as_frame, column_names, is_numeric
@@ -20,7 +20,7 @@ _NULLS = frozenset({"None", "nan", "NaN", "<NA>", "NaT"})
 
 @dataclass(eq=False)
 class LiteralReader(Reader, tag="literal reader", fields=("width", "blocks")):
-    """A level matches only its exact text, and any other cell must be a number or a moment."""
+    """A category matches only its exact text, and any other cell must be a number or a moment."""
 
     def read(self, table: Any, decimal: str | None = None, date_order: str | None = None) -> Rows:
         if not self.blocks and is_numeric(table):
@@ -40,12 +40,12 @@ class LiteralReader(Reader, tag="literal reader", fields=("width", "blocks")):
     def lookup(self, block: Levels) -> Lookup:
         """Only the exact texts. The empty one stands for a null, which a graph's input lacks."""
         codes = {"": np.nan} | {text: code for code, text in enumerate(block.levels.tolist())}
-        part = Part(block, np.array([*codes.values(), OTHER_LEVEL])[:, None])
+        part = ColumnPart(block, np.array([*codes.values(), OTHER_LEVEL])[:, None])
         return Lookup(np.array([*codes], object), np.arange(len(codes)), part)
 
     @property
     def sources(self) -> Array:
-        """A column with no common level has its place too."""
+        """A column with no common category has its place too."""
         return np.arange(self.width)
 
     @property

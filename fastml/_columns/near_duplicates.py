@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from fastml._columns.blocks import Part, Text
+from fastml._columns.blocks import ColumnPart, Text
 from fastml._columns.hashes import mixed, occurrences
 from fastml._columns.tokens import batches, word_entries
 from fastml._numerics.scaling import stacked
@@ -21,10 +21,10 @@ _BANDS, _BAND_WIDTH, _FEWEST_MATCHES = 24, 2, 12
 # The likeness that links two texts, and the rarity that they must share, in units of log(texts).
 # Below 2, some two texts share as much by chance. The stricter rules break up chains.
 _RULES = (0.3, 4.0), (0.5, 2.5), (0.7, 2.5)
-_LEAST_MEAN_LIKENESS = 0.3  # of a family's texts to its first
+_LEAST_MEAN_LIKENESS = 0.3  # of a group's texts to its first
 _FEWEST_SHARED_WORDS = 4
 _LARGEST_SHARE = 0.1  # of the rows. More are a form that new rows will fill in too.
-_ROUNDS, _SHARE_FOR_A_ROUND = 3, 0.9  # another follows if the families are fewer than this share
+_ROUNDS, _SHARE_FOR_A_ROUND = 3, 0.9  # another follows if the groups are fewer than this share
 _WORD_BITS, _ENTRIES_AT_ONCE = 22, 2**21
 _FEWEST_SPACES, _AGREEING_SHARE = 5, 0.9
 _MOST_CHANCE_REPEATS = 3
@@ -38,10 +38,11 @@ class Subjects(NamedTuple):
     keys: Array  # a hash of each row's subject
 
 
-def subjects(parts: Iterable[Part], target_keys: Array, are_classes: bool) -> Subjects | None:
-    """Those of the column that has most: near copies, and recurring sentences with one target.
+def subjects(parts: Iterable[ColumnPart], target_keys: Array, are_classes: bool) -> Subjects | None:
+    """The subjects of the text column that shows most, if any does.
 
-    Such a text describes a subject with several rows. One of them would give the others away.
+    A subject's rows are near duplicates, or share a sentence and a target. One of them would give
+    the others away.
     """
     texts = (part for part in parts if isinstance(part.block, Text) and part.contents is not None)
     most = max(
@@ -52,7 +53,7 @@ def subjects(parts: Iterable[Part], target_keys: Array, are_classes: bool) -> Su
     return most if most is not None and most.rows.any() else None
 
 
-def _subjects(part: Part, target_keys: Array, are_classes: bool) -> Subjects:
+def _subjects(part: ColumnPart, target_keys: Array, are_classes: bool) -> Subjects:
     texts, codes = part.contents, part.codes
     assert texts is not None
     is_sentence = np.array([text.count(" ") >= _FEWEST_SPACES for text in texts])
@@ -61,11 +62,11 @@ def _subjects(part: Part, target_keys: Array, are_classes: bool) -> Subjects:
     agree = occurrences(mixed(codes, target_keys)) == counts
     if rows.any() and agree[rows].mean() <= _AGREEING_SHARE:
         rows[:] = False
-    # A text that keeps recurring with other targets is a level, which new rows will have too.
+    # A text that keeps recurring with other targets is a category, which new rows will have too.
     some, sizes = np.unique(codes[agree | (counts <= _MOST_CHANCE_REPEATS)], return_counts=True)
     firsts = np.arange(len(texts))
-    firsts[some] = some[families(texts[some], sizes, len(codes))]
-    if are_classes:  # a family that is most of its class is what new rows of that class look like
+    firsts[some] = some[near_duplicate_groups(texts[some], sizes, len(codes))]
+    if are_classes:  # a group that is most of its class is what new rows of that class look like
         in_class = occurrences(mixed(firsts[codes], target_keys))
         is_class = 2 * in_class > np.maximum(occurrences(target_keys), occurrences(firsts[codes]))
         firsts = np.where(np.isin(firsts, firsts[codes[is_class]]), np.arange(len(texts)), firsts)
@@ -73,8 +74,8 @@ def _subjects(part: Part, target_keys: Array, are_classes: bool) -> Subjects:
     return Subjects(part.block.position, rows, part._replace(codes=firsts[codes]).keys())
 
 
-def families(texts: Array, counts: Array, n_rows: int) -> Array:
-    """For each of some distinct texts, with `counts` rows each, the first text of its family."""
+def near_duplicate_groups(texts: Array, counts: Array, n_rows: int) -> Array:
+    """For each of some distinct texts, with `counts` rows each, the first text of its group."""
     firsts = labels = np.arange(len(texts))
     if len(texts) < 2:
         return firsts
@@ -84,7 +85,7 @@ def families(texts: Array, counts: Array, n_rows: int) -> Array:
         _, firsts, labels = np.unique(joined[labels], return_index=True, return_inverse=True)
         if len(firsts) > _SHARE_FOR_A_ROUND * len(joined):
             break
-        # A large family makes its own words look common, and is found in pieces. So each piece
+        # A large group makes its own words look common, and is found in pieces. So each piece
         # goes on as one text, of the words that most of its texts have.
         shares = (1 / np.bincount(labels)[labels]).astype(np.float32)
         usual = sparse.csr_array((shares, (labels, np.arange(len(texts))))) @ has > 0.49
@@ -108,10 +109,10 @@ def _joined(words: sparse.csr_array, shares: Array) -> Array:
         others = np.flatnonzero(heads[labels] != own)
         to_head = _overlaps(words, np.stack([others, heads[labels[others]]]))[0]
         totals = np.bincount(labels[others], to_head, len(heads))
-        is_family = (sizes > 1) & (totals >= _LEAST_MEAN_LIKENESS * (sizes - 1))
-        is_family &= np.bincount(labels, shares) <= _LARGEST_SHARE
-        firsts = np.where(is_family[labels], heads[labels], firsts)
-        is_open &= ~is_family[labels[pairs]].any(axis=0)
+        is_group = (sizes > 1) & (totals >= _LEAST_MEAN_LIKENESS * (sizes - 1))
+        is_group &= np.bincount(labels, shares) <= _LARGEST_SHARE
+        firsts = np.where(is_group[labels], heads[labels], firsts)
+        is_open &= ~is_group[labels[pairs]].any(axis=0)
     return firsts
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastml._columns.ambiguity import doubtful
+from fastml._columns.ambiguity import ambiguity_in
 from fastml._columns.cells import Column
 from fastml._columns.dates import Moments, parse_moments
-from fastml._columns.numbers import Amounts, parse_amounts
+from fastml._columns.numbers import ParsedNumbers, parse_numbers
 from fastml._typing import Array
 
 _SAMPLE = 300  # cells of each column
@@ -26,21 +26,21 @@ class Notation:
     trusts_points: bool = True  # whether 1.234 is a fraction if nothing else tells
 
     def numbers(
-        self, column: Column, amounts: Amounts, earlier: str | None = None
+        self, column: Column, parsed: ParsedNumbers, earlier: str | None = None
     ) -> tuple[Array, str | None]:
         """The values of the column's filled cells, and its decimal mark if that is known."""
-        marks, ambiguous = amounts.marks, amounts.is_ambiguous
+        marks, ambiguous = parsed.marks, parsed.is_ambiguous
         mark = min(marks) if len(marks) == 1 else self.decimal
         if mark is None and ambiguous.any():
             if not marks:
-                has_points = (abs(amounts.point) < abs(amounts.comma))[ambiguous].all()
-                mark = self.shown_mark or earlier or amounts.likely_mark
+                has_points = (abs(parsed.point) < abs(parsed.comma))[ambiguous].all()
+                mark = self.shown_mark or earlier or parsed.likely_mark
                 if mark is None and self.trusts_points and (has_points or self._has_fractions):
                     mark = "."
             if mark is None:
                 problem = "is ambiguous: its mark may set off decimals or thousands"
-                raise doubtful(column, column.filled[ambiguous.argmax()], problem, "decimal")
-        first, second = (amounts.comma, amounts.point) if mark == "," else amounts[:2]
+                raise ambiguity_in(column, column.filled[ambiguous.argmax()], problem, "decimal")
+        first, second = (parsed.comma, parsed.point) if mark == "," else parsed[:2]
         return np.where(np.isnan(first), second, first), mark
 
     def dates(
@@ -55,13 +55,13 @@ class Notation:
             order = (earlier or self._shown_order) if orders else None
             if order is None:
                 problem = "is ambiguous: the day or the month may come first"
-                raise doubtful(column, column.filled[ambiguous.argmax()], problem, "order")
+                raise ambiguity_in(column, column.filled[ambiguous.argmax()], problem, "order")
         return moments.under(order or earlier or "dmy"), order
 
     @cached_property
     def shown_mark(self) -> str | None:
         """The decimal mark of the table's columns of numbers, if they agree on one."""
-        found = (parse_amounts(cells) for cells in self._samples())
+        found = (parse_numbers(cells) for cells in self._samples())
         marks = {mark for each in found if each.is_read.mean() > 0.9 for mark in each.marks}
         return marks.pop() if len(marks) == 1 else None
 

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._columns.ambiguity import Doubt, DoubtError, quoted
-from fastml._columns.cells import Column
+from fastml._columns.ambiguity import AmbiguityError, AmbiguousCell, quoted
+from fastml._columns.cells import LONGEST_VALUE, Column
 from fastml._typing import Array
 
-_LONGEST = 64  # characters
 _CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|Rs\.?|kr\.?"
 _DRESSED = re.compile(
     rf"(?P<sign>[-+]?) ?(?P<before>{_CURRENCY})? ?(?P<inner_sign>-?)"
@@ -47,7 +46,7 @@ _FEWEST_GROUPED = 5
 _BRACKETED = re.compile(r"\[[-+.,\s\deEna]+\]").fullmatch  # as a CSV file has a list
 
 
-class Amount(NamedTuple):
+class ParsedNumber(NamedTuple):
     """A cell's value under each decimal mark, or NaN where it has none, and its unit."""
 
     point: float
@@ -55,11 +54,11 @@ class Amount(NamedTuple):
     unit: str = ""
 
 
-_NO_AMOUNT = Amount(nan, nan)
+_NO_NUMBER = ParsedNumber(nan, nan)
 
 
-class Amounts(NamedTuple):
-    """The same for some cells. One in another unit than most has no value."""
+class ParsedNumbers(NamedTuple):
+    """Some cells' values under each decimal mark. One in another unit than most has no value."""
 
     point: Array
     comma: Array
@@ -104,15 +103,15 @@ class Amounts(NamedTuple):
         return None
 
 
-def parse_amount(cell: Any) -> Amount:
+def parse_number(cell: Any) -> ParsedNumber:
     """One cell as a number. A duration is in seconds, and 12% is 0.12."""
     if not isinstance(cell, str):
         value = cell.total_seconds() if isinstance(cell, timedelta) else cell
         if isinstance(value, int) and abs(value) > 1e308:
             value = inf
-        return Amount(value, value) if isinstance(value, int | float) else _NO_AMOUNT
-    if len(cell) > _LONGEST:
-        return _NO_AMOUNT
+        return ParsedNumber(value, value) if isinstance(value, int | float) else _NO_NUMBER
+    if len(cell) > LONGEST_VALUE:
+        return _NO_NUMBER
     text = cell if cell.isascii() else cell.translate(_TYPOGRAPHY)
     is_debit = text.startswith("(") and text.endswith(")")
     if not (found := _DRESSED(text[1:-1] if is_debit else text)):
@@ -121,12 +120,12 @@ def parse_amount(cell: Any) -> Amount:
             value = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
         else:
             value = _WORDS.get(text.lower(), nan)
-        return Amount(value, value)
+        return ParsedNumber(value, value)
     sign, before, inner_sign, digits, power, last_sign, after = found.groups("")
     if before and after.lower() in _MULTIPLES and not power:  # $5k
         power, after = f"e{_MULTIPLES[after.lower()]}", ""
     if (before and after) or (last_sign and after.isalpha()):  # 3-door
-        return _NO_AMOUNT
+        return _NO_NUMBER
     sign = "-" if is_debit or "-" in (sign, inner_sign, last_sign) else ""
     if after == "%":
         power = f"e{int(power[1:] or 0) - 2}"
@@ -135,20 +134,20 @@ def parse_amount(cell: Any) -> Amount:
         for mark, is_valid in _UNDER_MARK.items()
     )
     unit = (before or after).casefold().rstrip(".")
-    return Amount(point, comma, unit.removesuffix("s") if len(unit) > 3 else unit)
+    return ParsedNumber(point, comma, unit.removesuffix("s") if len(unit) > 3 else unit)
 
 
 def is_number(cell: Any) -> bool:
     """Whether a cell is one, under either decimal mark."""
-    point, comma, _ = parse_amount(cell)
+    point, comma, _ = parse_number(cell)
     return not (isnan(point) and isnan(comma))
 
 
-def parse_amounts(cells: list[Any], unit: str | None = None) -> Amounts:
+def parse_numbers(cells: list[Any], unit: str | None = None) -> ParsedNumbers:
     """Some cells as numbers, in the given unit or else in their commonest."""
     if (plain := plain_numbers(cells)) is not None:
         return plain
-    points, commas, units = zip(*map(parse_amount, cells), strict=True)
+    points, commas, units = zip(*map(parse_number, cells), strict=True)
     point, comma = np.array(points, float), np.array(commas, float)
     if unit is None:
         counts = Counter(filter(None, units))
@@ -162,7 +161,7 @@ def parse_amounts(cells: list[Any], unit: str | None = None) -> Amounts:
     is_bare = np.array([not each for each in units])
     has_unit = np.array([each == unit for each in units]) & ~is_bare
     point[~(has_unit | is_bare)] = comma[~(has_unit | is_bare)] = nan
-    return Amounts(point, comma, unit, has_unit)
+    return ParsedNumbers(point, comma, unit, has_unit)
 
 
 def _are_multiples(sizes: Array, units: tuple[str, ...], unit: str) -> bool:
@@ -175,26 +174,28 @@ def _are_multiples(sizes: Array, units: tuple[str, ...], unit: str) -> bool:
     return bool(np.log10(np.median(bare) / np.median(marked)) > _MULTIPLES[unit] / 2)
 
 
-def plain_numbers(cells: list[Any]) -> Amounts | None:
+def plain_numbers(cells: list[Any]) -> ParsedNumbers | None:
     """The usual column, at once: bare digits, with a point that is certainly decimal or none."""
     with suppress(TypeError, ValueError, OverflowError):  # some cell is no such number
         if set(map(type, cells)) <= {int, float, bool}:
             point = np.array(cells, float)
-            return Amounts(point, point, "", np.zeros(len(cells), bool))
+            return ParsedNumbers(point, point, "", np.zeros(len(cells), bool))
         if _ONLY_PLAIN(cells[0]) and _ONLY_PLAIN(text := " ".join(cells)):
             point = np.array(cells, float)
             if "." not in text:
-                return Amounts(point, point, "", np.zeros(len(cells), bool))
+                return ParsedNumbers(point, point, "", np.zeros(len(cells), bool))
             if not all(_MAY_BE_THOUSANDS(cell) for cell in cells if "." in cell):
-                return Amounts(point, np.full(len(cells), nan), "", np.zeros(len(cells), bool))
+                return ParsedNumbers(
+                    point, np.full(len(cells), nan), "", np.zeros(len(cells), bool)
+                )
     return None
 
 
 def vector_width(column: Column) -> int | None:
-    """The length of the column's cells, if all but the gaps are lists of so many numbers."""
+    """The length of the column's cells, if all that are filled are lists of so many numbers."""
     width = None
     for cell in column.data if column.kind == "O" else ():
-        if not column.is_gap(cell):
+        if not column.is_missing(cell):
             vector = _vector(cell)
             if vector is None or not len(vector) or len(vector) != (width or len(vector)):
                 return None
@@ -203,14 +204,14 @@ def vector_width(column: Column) -> int | None:
 
 
 def read_vectors(column: Column, width: int) -> Array:
-    """A row of numbers for each cell, or of NaN for a gap."""
+    """A row of numbers for each cell, or of NaN for a missing one."""
     matrix = np.full((len(column), width), np.nan)
     for row, cell in enumerate(column.data):
-        if not column.is_gap(cell):
+        if not column.is_missing(cell):
             vector = _vector(cell)
             if vector is None or len(vector) != width or np.isinf(vector).any():
                 problem = f"{quoted(cell)} is not a list of {width} finite numbers"
-                raise DoubtError([Doubt(column.name, row, problem, "cell")])
+                raise AmbiguityError([AmbiguousCell(column.name, row, problem, "cell")])
             matrix[row] = vector
     return matrix
 

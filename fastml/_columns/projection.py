@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from scipy import linalg, sparse
 
-from fastml._columns.blocks import Part, Projected
+from fastml._columns.blocks import ColumnPart, Projected
 from fastml._columns.folds import Folds
 from fastml._columns.ridge import cross_fit
-from fastml._columns.tfidf import Features, TokenMap, Vocabulary
+from fastml._columns.tfidf import FactoredTfidf, TokenMap, Vocabulary
 from fastml._columns.tokens import sizes
 from fastml._typing import Array, Rows
 
@@ -43,12 +43,12 @@ class Outputs(NamedTuple):
 
     @classmethod
     def none(cls, n_rows: int) -> Self:
-        """Those of a column with no map."""
+        """The outputs of a column with no map."""
         return cls(*np.empty((2, n_rows, 0)))
 
 
 def centred_targets(targets: Rows, weights: Array, seed: int) -> Array:
-    """Dense targets, of no more columns than can be solved for, and with no wild value."""
+    """Dense targets, of no more columns than can be solved for, and with outliers clipped."""
     if targets.shape[1] > _MOST_TARGETS:  # a random projection keeps the rows' distances
         shape = targets.shape[1], _MOST_TARGETS
         dense = targets @ np.random.default_rng(seed).standard_normal(shape, np.float32)
@@ -65,7 +65,7 @@ def centred_targets(targets: Rows, weights: Array, seed: int) -> Array:
     return dense[:, :1] if is_mirrored else dense
 
 
-def fit_projection(part: Part, training: Training, axes: Axes) -> tuple[Part, Outputs]:
+def fit_projection(part: ColumnPart, training: Training, axes: Axes) -> tuple[ColumnPart, Outputs]:
     """The part with a map of any contents, and its rows' outputs."""
     block, fixed, contents, cells = part
     if contents is None or not isinstance(block, Projected):
@@ -149,7 +149,7 @@ def _affordable_rows(
 
 
 def _telling_directions(held_out: Array, targets: Array, weights: Array) -> Array:
-    """Those principal axes of the predictions along which they follow the target: (t, k)."""
+    """The principal axes of the predictions along which they follow the target: (t, k)."""
     spreads, axes = linalg.eigh((held_out.T * weights) @ held_out)
     axes = axes[:, spreads > 1e-6 * spreads[-1]][:, ::-1]
     axes *= np.sign(axes[abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
@@ -160,7 +160,7 @@ def _telling_directions(held_out: Array, targets: Array, weights: Array) -> Arra
     return axes[:, is_telling].astype(np.float32)
 
 
-def _leading_axes(features: Features, counts: Array, n_axes: int, seed: int) -> Array:
+def _leading_axes(features: FactoredTfidf, counts: Array, n_axes: int, seed: int) -> Array:
     """The rows' principal axes, by randomized subspace iteration: (vocabulary, at most n_axes)."""
     shares = (counts / counts.sum()).astype(np.float32)[:, None]
     shape = len(counts), min(n_axes + 8, *features.direct.shape)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml._columns.ambiguity import Doubt, DoubtError, noting
-from fastml._columns.blocks import Block, Ignored, Levels, Numbers, Part
-from fastml._columns.cells import GAPS, Column, Columns, folded, is_numeral
+from fastml._columns.ambiguity import AmbiguityError, AmbiguousCell, noting
+from fastml._columns.blocks import Block, ColumnPart, Ignored, Levels, Numbers
+from fastml._columns.cells import MISSING_TEXTS, Column, Columns, folded, is_numeral
 from fastml._columns.notation import Notation
 from fastml._core.memory import require_memory
 from fastml._model.stored import Stored, expect_part
@@ -25,12 +25,12 @@ class Lookup(NamedTuple):
 
     texts: Array
     rows: Array  # of `part`, for each text
-    part: Part  # whose last row is for any other text
+    part: ColumnPart  # whose last row is for any other text
 
 
 @dataclass(eq=False)
 class Reader(Stored, tag="reader", fields=("width", "blocks")):
-    """Takes a table of `width` columns to a matrix of numbers, level codes and NaN gaps.
+    """Takes a table of `width` columns to a matrix of numbers, category codes and NaN.
 
     A column with no block holds plain numbers. The matrix keeps the columns' order.
     """
@@ -66,7 +66,7 @@ class Reader(Stored, tag="reader", fields=("width", "blocks")):
 
     @property
     def categories(self) -> Categories:
-        """For each of the matrix's columns, the levels behind its codes, or None for numbers."""
+        """For each column of the matrix, the categories behind its codes, or None for numbers."""
         categories: Categories = [None] * len(self.sources)
         for block in self.blocks:
             start, own = self.sources.searchsorted(block.position), block.categories
@@ -84,7 +84,7 @@ class Reader(Stored, tag="reader", fields=("width", "blocks")):
         return len(self.blocks) < self.width and all(type(b) is Ignored for b in self.blocks)
 
     def selected(self, matrix: Rows) -> Rows:
-        """Those columns."""
+        """The columns of a matrix that are not ignored."""
         if not self.blocks:
             return matrix
         return matrix[:, self.sources] if sparse.issparse(matrix) else matrix.take(self.sources, 1)
@@ -95,25 +95,29 @@ class Reader(Stored, tag="reader", fields=("width", "blocks")):
             return self.selected(plain_matrix(table))
         columns, matrix = Columns(table), self.empty_matrix(table.shape[0])
         notation = Notation(columns, decimal, date_order)
-        doubts: list[Doubt] = []
+        ambiguities: list[AmbiguousCell] = []
         for position in np.unique(self.sources).tolist():
-            with noting(doubts):
+            with noting(ambiguities):
                 part = self.block(position).read(columns[position], notation)
                 self.place(matrix, part, part.projected())
-        if doubts:
-            # The types are settled now, so a stray cell is the user's to correct.
+        if ambiguities:
+            # The types are settled now, so an unreadable cell is the user's to correct.
             settled = {"number": "cell", "date": "cell"}
-            raise DoubtError([d._replace(cure=settled.get(d.cure, d.cure)) for d in doubts])
+            raise AmbiguityError(
+                [d._replace(cure=settled.get(d.cure, d.cure)) for d in ambiguities]
+            )
         return matrix
 
     def lookup(self, block: Levels) -> Lookup:
         """What `read` makes of each likely spelling in a categorical column."""
         spellings = _likely_spellings(block)
-        gaps = sorted({" ", *GAPS}.difference(spellings))
+        missing_texts = sorted({" ", *MISSING_TEXTS}.difference(spellings))
         unseen = "?" * (2 + max(map(len, spellings), default=0))
         column = Column("", np.array([*spellings, "", unseen], object), is_categorical=True)
-        rows = np.append(np.arange(len(spellings)), np.full(len(gaps), len(spellings)))
-        return Lookup(np.array([*spellings, *gaps], object), rows, block.read(column, Notation([])))
+        rows = np.append(np.arange(len(spellings)), np.full(len(missing_texts), len(spellings)))
+        return Lookup(
+            np.array([*spellings, *missing_texts], object), rows, block.read(column, Notation([]))
+        )
 
     def pulled_back(self, tensors: Array) -> Array:
         """Metric tensors in the input's columns, of which only numbers and dates take steps."""
@@ -131,7 +135,7 @@ class Reader(Stored, tag="reader", fields=("width", "blocks")):
         require_memory(8 * shape[0] * shape[1], f"Reading {n_rows:,} rows", "Pass fewer at a time.")
         return np.zeros(shape)
 
-    def place(self, matrix: Array, part: Part, learned: Array) -> None:
+    def place(self, matrix: Array, part: ColumnPart, learned: Array) -> None:
         """Write what one input column makes of the matrix."""
         start = self.sources.searchsorted(part.block.position)
         middle = start + part.fixed.shape[1]
@@ -162,15 +166,15 @@ def checked_matrix(matrix: Array, table: Any) -> Array:
     if np.isnan(magnitude(matrix)) and np.isinf(matrix).any():
         row, at = np.argwhere(np.isinf(matrix))[0]
         raise ValueError(
-            f"X contains infinity (see row {row}, column {column_names(table)[at]!r}). Write a gap "
-            "as NaN."
+            f"X contains infinity (see row {row}, column {column_names(table)[at]!r}). Write a "
+            "missing value as NaN."
         )
     return matrix
 
 
 def _likely_spellings(block: Levels) -> list[str]:
-    """Those of the fit; each in other cases; and a whole number as a float is printed."""
+    """The fit's spellings; each in other cases; and a whole number as a float is printed."""
     seen = {*block.levels.tolist(), *(() if block.spellings is None else block.spellings.tolist())}
     others = {case(text) for text in seen for case in (str.lower, str.upper, str.title, folded)}
     others |= {f"{folded(text)}.0" for text in seen if is_numeral(text) and "." not in folded(text)}
-    return sorted((seen | (others - GAPS)) - {""})
+    return sorted((seen | (others - MISSING_TEXTS)) - {""})

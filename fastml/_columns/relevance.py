@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from fastml._columns import calendar
-from fastml._columns.blocks import Dates, Levels, Part
+from fastml._columns.blocks import ColumnPart, Dates, Levels
 from fastml._columns.projection import Training
 from fastml._numerics.tables import OTHER_LEVEL
 from fastml._typing import Array
@@ -66,8 +66,8 @@ class Relevance:
         return _score(bins[self.rows], self.units, self.residuals, others) > _LEAST_INTERACTION
 
 
-def pruned(part: Part, relevance: Relevance) -> Part:
-    """Without the calendar's idle parts, or the rare levels' flags if the projection will do."""
+def pruned(part: ColumnPart, relevance: Relevance) -> ColumnPart:
+    """The part without idle calendar parts, or rare categories that the projection covers."""
     block, fixed = part.block, part.fixed
     if isinstance(block, Dates):
         bins = {name: _calendar_bins(fixed[:, 0], name) for name in block.parts}
@@ -83,7 +83,7 @@ def pruned(part: Part, relevance: Relevance) -> Part:
         codes = as_bins(fixed[:, 0])
         if not relevance.interacts(codes, block.position):
             counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
-            return _with_levels(part, counts >= COMMON_SHARE * len(codes))
+            return _with_categories(part, counts >= COMMON_SHARE * len(codes))
     return part
 
 
@@ -97,8 +97,8 @@ def _calendar_bins(seconds: Array, name: str) -> Array:
     return as_bins(calendar.calendar_part(seconds, name)[:, 0] * n_bins)
 
 
-def _with_levels(part: Part, is_kept: Array) -> Part:
-    """The part with only some of its levels."""
+def _with_categories(part: ColumnPart, is_kept: Array) -> ColumnPart:
+    """The part with only some of its categories."""
     assert isinstance(part.block, Levels)
     kept = np.flatnonzero(is_kept)
     new_codes = np.full(len(is_kept) + 1, float(OTHER_LEVEL))

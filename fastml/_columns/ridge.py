@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml._columns.tfidf import Features
+from fastml._columns.tfidf import FactoredTfidf
 from fastml._typing import Array
 
 _PENALTIES = 16.0, 4.0, 1.0, 0.25, 0.06
@@ -16,11 +16,11 @@ class Ridge(NamedTuple):
     """Each model's weight on each cell, and its prediction for each cell."""
 
     duals: Array  # (cells, models, t)
-    predictions: Array  # likewise
+    predictions: Array  # (cells, models, t)
 
 
 def cross_fit(
-    features: Features, cells: Array, targets: Array, weights: Array, folds: Array
+    features: FactoredTfidf, cells: Array, targets: Array, weights: Array, folds: Array
 ) -> Ridge:
     """Predict centred `targets` from each row's cell, at the penalty that held-out rows prefer.
 
@@ -61,7 +61,7 @@ def _dots(first: Array, second: Array) -> Array:
 class _System:
     """(R K R + penalty) duals = goal, for the cells' kernel K and each fold's root weights R."""
 
-    def __init__(self, features: Features, roots: Array) -> None:
+    def __init__(self, features: FactoredTfidf, roots: Array) -> None:
         self.features, self.roots = features, roots
         lengths = features.direct.power(2).sum(axis=1) + features.words.power(2).sum(axis=1)
         self.diagonal = roots**2 * lengths[:, None, None]

@@ -15,7 +15,7 @@ _LABEL, _WORDS, _PAIRS = 0.5, 0.7, 0.4
 _ROOM_FOR_RARE = 2**14  # tokens, up to which those that occur once count too
 
 
-class Features(NamedTuple):
+class FactoredTfidf(NamedTuple):
     """The matrix direct + words @ ngrams, which is ten times smaller in these factors."""
 
     direct: sparse.csr_array  # (cells, vocabulary)
@@ -63,7 +63,7 @@ class Vocabulary(Stored, tag="vocabulary", fields=("keys", "idf")):
         idf = 1 + np.log((1 + counts.sum()) / (1 + np.append(total[kept], 1))).clip(0)
         return cls(key[kept], idf.astype(np.float32))
 
-    def features(self, tokens: Tokens) -> Features:
+    def features(self, tokens: Tokens) -> FactoredTfidf:
         """Each cell's vector. A word is a vector of its n-grams, and a text a sum of words."""
         n_cells = tokens.n_cells
         word_keys, word_numbers = np.unique(tokens.words.keys, return_inverse=True)
@@ -80,10 +80,12 @@ class Vocabulary(Stored, tag="vocabulary", fields=("keys", "idf")):
             tokens.labels.rows, self._places(tokens.labels.keys), pairs.shape
         ).sqrt()
         direct = pairs + np.float32(_LABEL) * labels
-        return Features(direct[:, :-1], words, (ngrams + np.float32(_WORDS) * themselves)[:, :-1])
+        return FactoredTfidf(
+            direct[:, :-1], words, (ngrams + np.float32(_WORDS) * themselves)[:, :-1]
+        )
 
     def weights(self, keys: Array) -> Array:
-        """Those of some tokens."""
+        """The weights of some tokens."""
         return self.idf[self._places(keys)]
 
     def check(self, n_inputs: int) -> None:

@@ -55,8 +55,8 @@ def batches(texts: Sequence[str] | Array) -> Iterator[slice]:
     return map(slice, starts[:-1], starts[1:])
 
 
-def level_tokens(texts: Sequence[str]) -> Tokens:
-    """One token for each text. That of the empty one tells a gap."""
+def category_tokens(texts: Sequence[str]) -> Tokens:
+    """One token for each text. The empty text's stands for a missing value."""
     return Tokens(len(texts), Entries(np.arange(len(texts)), hashed_texts(texts)))
 
 
@@ -78,7 +78,7 @@ def text_tokens(texts: Sequence[str]) -> Tokens:
     ngrams = ngram_entries(
         [f" {spelling[key]} " for key in sorted(spelling)], _NGRAM_LENGTHS, _NGRAM
     )
-    return level_tokens(texts)._replace(words=words, pairs=pairs, ngrams=ngrams)
+    return category_tokens(texts)._replace(words=words, pairs=pairs, ngrams=ngrams)
 
 
 def word_entries(texts: Sequence[str]) -> Entries:

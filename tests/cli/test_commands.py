@@ -51,7 +51,7 @@ def rows(text):
 
 
 def test_compare_takes_every_method(run):
-    names = [name for name in NAMES if name != "mlkr"]  # which is for amounts
+    names = [name for name in NAMES if name != "mlkr"]  # which is for regression
     status, out, err = run(
         "compare t.csv --target kind --folds 2 --repeats 1 --json --plot c.png "
         f"--methods {' '.join(names)}"
@@ -146,7 +146,7 @@ def test_an_error_is_one_line(run, command, message):
 
 @pytest.fixture
 def mixed(table, rng):
-    """A table whose class is in a text column, and whose amount is in a column with gaps."""
+    """A table whose class is in a text column, and whose value is in a column with NaN."""
     size = rng.normal(size=150).round(2)
     frame = pd.DataFrame(
         {
@@ -169,14 +169,14 @@ PRICE = "mixed.csv --target price --regress --ignore ref --ignore ripe"
 def test_fit_says_what_it_read_and_what_matters(run, mixed):
     status, out, err = run(f"fit {RIPENESS} --output m")
     assert (status, err) == (0, "")
-    assert out.startswith("mixed.csv: 150 rows, 3 features, 5 gaps, 2 classes\n")
+    assert out.startswith("mixed.csv: 150 rows, 3 features, 5 missing values, 2 classes\n")
     assert str(fastml.load("m").summary()) in out
     assert out.split("matter most:\n")[1].splitlines()[0].endswith("%  colour")
 
 
 def test_other_methods_name_every_column_at_fault(run, mixed):
     for command in f"fit {RIPENESS} --output m --method nca", f"compare {RIPENESS} --methods nca":
-        assert "'size' has a gap in row 2; 'colour' is text. The auto" in run(command)[2]
+        assert "'size' has a missing value in row 2; 'colour' is text. The auto" in run(command)[2]
     assert (
         "These do: auto" in run(f"compare {PRICE} --ignore size --ignore colour --methods nca")[2]
     )
@@ -338,7 +338,7 @@ def test_several_targets(run, table, are_flags):
     assert run("compare two.csv --target c --target d --folds 2 --repeats 1")[0] == 0
 
 
-def test_skipped_rows_keep_their_numbers_and_gaps_their_mark(run, table):
+def test_skipped_rows_keep_their_numbers_and_missing_values_their_mark(run, table):
     table.assign(
         kind=table.kind.mask(table.index % 10 == 1), a=table.a.mask(table.index == 4, -9)
     ).to_csv("some.csv", index=False)
@@ -353,7 +353,7 @@ def test_skipped_rows_keep_their_numbers_and_gaps_their_mark(run, table):
 
 
 @pytest.mark.parametrize("method", ["auto", "lmnn"])
-def test_a_row_of_gaps_has_its_line_in_the_output(run, table, method):
+def test_a_row_of_missing_values_has_its_line_in_the_output(run, table, method):
     run(f"fit t.csv --target kind --output m --method {method}")
     Path("new.csv").write_text("a,b,c,d\n5,3,1,0.2\n,,,\n\n6,3,6,2\n")
     found = [row[0] for row in rows(run("predict m new.csv")[1])]

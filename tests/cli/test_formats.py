@@ -160,7 +160,7 @@ def test_libsvm(read):
     assert list(y) == ["1", "-1", "1", "-1"]
 
 
-def test_libsvm_with_several_labels_gaps_and_queries(read):
+def test_libsvm_with_several_labels_missing_values_and_queries(read):
     X, y = read("0,2 qid:7 1:nan\n2 qid:7 1:1\n1 qid:8 1:2\n", target=None)
     assert_array_equal(X, [[np.nan], [1], [2]])
     assert_array_equal(y, [[1, 0, 1], [0, 0, 1], [0, 1, 0]])

@@ -188,7 +188,7 @@ def test_spaces_delimit_only_when_asked(read):
     assert_array_equal(X, [[1, 2], [3, 4]])
 
 
-def test_text_columns_and_gaps(read):
+def test_text_columns_and_missing_values(read):
     table = "town,size,zip,kind\nKöln,1,01,a\n,NA,02,a\nNone,,01,b\nKöln,-99,?,b\n"
     X, _ = read(table, "--categorical zip --missing -99")
     assert X.astype(object).fillna("gap").to_dict("list") == {
@@ -263,7 +263,7 @@ def test_targets(read, cells, options, expected):
     assert targets(read, cells, options) == expected
 
 
-def test_whole_numbers_are_amounts_by_pythons_rule(read, rng):
+def test_whole_numbers_are_real_values_by_pythons_rule(read, rng):
     x = rng.integers(26, size=400)
     prices = (100 + 4 * x + 3 * rng.normal(size=400)).round().astype(int)
     for y, target in (prices, "values"), (rng.permutation(26)[x], "classes"):
@@ -271,7 +271,7 @@ def test_whole_numbers_are_amounts_by_pythons_rule(read, rng):
         assert targets(read, y, features=x) == list(y if target == "values" else y.astype(str))
 
 
-def test_a_mark_for_gaps_in_the_target(read):
+def test_a_mark_for_missing_values_in_the_target(read):
     cells = ["2.5", "-200", "1", "3.5", "-200.0", "4"]
     with pytest.raises(ValueError, match=r"row 3: '-200', in 2 rows.*--missing=-200.*kind=number"):
         targets(read, cells)
@@ -279,7 +279,7 @@ def test_a_mark_for_gaps_in_the_target(read):
     assert targets(read, cells, "--type=kind=number") == list(map(float, cells))
 
 
-def test_one_message_names_every_doubt_and_its_advice_works(read):
+def test_one_message_names_every_ambiguous_cell_and_its_advice_works(read):
     rows = [
         f"0{1 + k % 9}/02/2024;{k + 1}.250;{k * k};{3 * k if k % 9 else -999}" for k in range(30)
     ]

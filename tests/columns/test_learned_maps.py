@@ -19,7 +19,7 @@ from fastml import AutoMetric, MetricKNNClassifier, MetricKNNRegressor
 from fastml._columns import projection
 from fastml._columns.declared import Declared
 from fastml._columns.fitting import Supervision, fit_reader
-from fastml._columns.near_duplicates import families
+from fastml._columns.near_duplicates import near_duplicate_groups
 from fastml._columns.ridge import cross_fit
 from fastml._columns.tfidf import Vocabulary
 from fastml._columns.tokens import text_tokens
@@ -162,13 +162,13 @@ def test_the_weekday_and_the_hour_count(rng):
     assert MetricKNNRegressor().fit(X[:500], y[:500]).score(X[500:], y[500:]) > 0.9
 
 
-def test_many_rare_levels_keep_their_effects(rng):
+def test_many_rare_categories_keep_their_effects(rng):
     codes = rng.integers(400, size=2400)
     X, y = pd.DataFrame({"zip": codes + 10_000}), (rng.random(400) < 0.5)[codes]
     assert MetricKNNClassifier().fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.97
 
 
-def test_rows_of_a_level_do_not_give_their_own_classes_away(rng):
+def test_rows_of_a_category_do_not_give_their_own_classes_away(rng):
     codes = rng.integers(120, size=4000)
     y = (rng.normal(size=(120, 10))[codes] + rng.gumbel(size=(4000, 10))).argmax(axis=1)
     X = pd.DataFrame({"shop": WORDS[codes]})
@@ -219,19 +219,21 @@ def test_near_copies_are_held_out_together_and_stay_easy(wrong_share):
 
 
 @pytest.mark.parametrize(("n_copies", "n_words", "n_edits"), [(4, 15, 3), (30, 8, 1)])
-def test_families_are_found_whole_and_apart_under_a_common_heading(n_copies, n_words, n_edits):
+def test_near_duplicates_are_found_whole_and_apart_under_a_common_heading(
+    n_copies, n_words, n_edits
+):
     rng = np.random.default_rng(0)
     truth = np.arange(60).repeat(n_copies)
     texts = edited(rng, rng.integers(400, size=(60, n_words))[truth], n_edits).text
     texts = "thank you for writing to us , we will answer within two days : " + texts
-    found = families(texts.to_numpy(object), np.ones(len(truth)), len(truth))
+    found = near_duplicate_groups(texts.to_numpy(object), np.ones(len(truth)), len(truth))
     assert_array_equal(truth[found], truth)
     assert np.mean(found == n_copies * truth) > 0.95
 
 
-def test_a_chain_of_similar_texts_is_no_family():
+def test_a_chain_of_similar_texts_is_no_group():
     texts = np.array([" ".join(WORDS[at : at + 12]) for at in range(0, 388, 2)], object)
-    assert np.bincount(families(texts, np.ones(len(texts)), 10**4)).max() < 10
+    assert np.bincount(near_duplicate_groups(texts, np.ones(len(texts)), 10**4)).max() < 10
 
 
 def test_near_copies_that_are_their_class_keep_their_score():

@@ -97,7 +97,7 @@ def test_months_and_times_of_day_are_seconds():
     assert_array_equal(read(table), [[31 * 86400, 9 * 3600]])
 
 
-def test_levels_match_by_their_text_whatever_the_type():
+def test_categories_match_by_their_text_whatever_the_type():
     fitted = pd.DataFrame({"zone": pd.Categorical([3, 1, 2], categories=[3, 2, 1, 9])})
     later = pd.DataFrame({"zone": [2.0, NAN, 9.0]})
     assert_array_equal(read(later, fitted_to=fitted), [[1], [NAN], [-1]])
@@ -107,7 +107,7 @@ def test_a_list_keeps_its_numbers_beside_text():
     assert_array_equal(read([[7, "b"], [NAN, "a"]]), [[7, 1], [NAN, 0]])
 
 
-def test_na_is_a_gap_unless_it_is_a_declared_category():
+def test_na_is_missing_unless_it_is_a_declared_category():
     assert_array_equal(first(["None", "NA", "EU", None]), [1, NAN, 0, NAN])
     assert_array_equal(read(pd.DataFrame({"a": pd.Categorical(["NA", "EU"])})), [[1], [0]])
 
@@ -170,7 +170,7 @@ def test_later_rows_are_read_as_the_fit_showed():
     assert_array_equal(first([0.12, 0.3], ["10%", "40%"]), [0.12, 0.3])
 
 
-def test_one_error_names_every_doubt_and_its_advice_works():
+def test_one_error_names_every_ambiguous_cell_and_its_advice_works():
     table = pd.DataFrame(
         {
             "day": ["01/02/2024", "03/04/2024"] * 10,
@@ -178,10 +178,10 @@ def test_one_error_names_every_doubt_and_its_advice_works():
             "mass": [*map(str, range(3, 41, 2)), "<2"],
         }
     )
-    doubts = (
+    ambiguities = (
         "'day', row 0.*date_order.*'size', row 19.*'mass'.*column_types.*'size', row 0.*decimal"
     )
-    with pytest.raises(ValueError, match=doubts):
+    with pytest.raises(ValueError, match=ambiguities):
         fitted(table)
     types = {"size": "number", 2: "number"}
     found = fitted(table, date_order="mdy", decimal=",", column_types=types)
@@ -189,10 +189,10 @@ def test_one_error_names_every_doubt_and_its_advice_works():
     assert_array_equal(
         matrix[[0, 19]], [[*seconds("2024-01-02"), 1.25, 3], [*seconds("2024-03-04"), NAN, NAN]]
     )
-    assert found.notes[2] == ("with '<2' as a gap",)
+    assert found.notes[2] == ("with '<2' as missing",)
 
 
-def test_a_stray_cell_at_prediction():
+def test_an_unreadable_cell_at_prediction():
     with pytest.warns(UserWarning, match="'heavy' in column 'a' is no number"):
         assert_array_equal(first(["1", "heavy"], [1.5, 2.5]), [1, NAN])
     for cells in ["1", "2 kg"], ["red", "blue"]:
@@ -212,17 +212,17 @@ def test_a_stray_cell_at_prediction():
     ],
     ids=str,
 )
-def test_which_spellings_are_one_level(cells, expected):
+def test_which_spellings_are_one_category(cells, expected):
     assert fitted(column(cells)).reader.types[0] == "level"
     assert_array_equal(pd.factorize(first(cells))[0], expected)
 
 
-def test_levels_come_back_in_other_spellings():
+def test_categories_come_back_in_other_spellings():
     assert_array_equal(first([2105, 501.0, "7"], ["02105", "00501", "10001"]), [1, 0, -1])
     assert_array_equal(first(["Ny", " CA"], ["NY", "CA"]), [1, 0])
 
 
-def test_gaps_that_are_not_nan():
+def test_missing_values_that_are_not_nan():
     masked = np.ma.masked_equal([[1, -9], [2, 3]], -9)
     assert_array_equal(read(masked), [[1, NAN], [2, 3]])
     assert_array_equal(read(column(["seized", None]), fitted_to=column([NAN, NAN])), [[0.5]] * 2)
@@ -306,7 +306,7 @@ def test_rare_names_that_the_fit_never_saw_still_agree(kind):
     assert_array_equal(new[0], new[1])
 
 
-def test_only_the_common_levels_get_a_flag():
+def test_only_the_common_categories_get_a_one_hot_column():
     shops = [*(f"shop{k % 1000}" for k in range(5000)), *["big"] * 1000]
     for n_columns, most in ((1, 256), (8, 128), (100, 16)):
         categories = fitted(pd.DataFrame(dict.fromkeys(range(n_columns), shops))).reader.categories

@@ -141,7 +141,7 @@ def test_listed_pairs_have_the_probabilities_of_the_search(matcher, own):
     assert matcher.predict(*own[:2], ends).tolist() == [True] * len(found) + [False] * 2
 
 
-def test_two_gaps_are_no_match(matcher, own):
+def test_two_missing_values_are_no_match(matcher, own):
     bare = pd.DataFrame({"town": [None, WORDS[0]]})
     left, right = (pd.concat([table, bare], ignore_index=True) for table in own[:2])
     empty, only_a_town = matcher.predict_proba(left, right, [[500, 500], [501, 501]])[:, 1]
@@ -292,4 +292,4 @@ def test_tables_that_hold_every_row_twice(rng):
     found = matcher.match(table, table.copy())
     assert_array_equal(found.left % 180, found.right % 180)
     assert len(found) == 4 * 180
-    assert "no rival came before 100.0%" in str(matcher.summary())
+    assert "no negative came before 100.0%" in str(matcher.summary())

@@ -1,4 +1,4 @@
-"""Correcting the evidence for the tables at hand, by the rivals that their own search met.
+"""Correcting the evidence for the tables at hand, by the negatives that their own search met.
 
 The fit knows what a match's evidence is like. It cannot know how many look-alikes other tables
 hold: a larger catalogue has more sizes of each product. But once a row has a likely partner, its
@@ -17,7 +17,7 @@ from fastml._matching.records.tables import Tables
 from fastml._typing import Array
 
 _ROUNDS = 3
-_STEP = 0.05  # of evidence, to which rivals are rounded
+_STEP = 0.05  # of evidence, to which negatives are rounded
 _SPREADS = np.array([0.25, 1.0, 1.0])  # of the prior: the slope, the shift and the log-rate
 _PIVOT = 3.0  # the log-odds at which the slope changes nothing
 
@@ -34,7 +34,7 @@ class Scale(NamedTuple):
         return (evidence - self.pivot) * self.slope + self.pivot + self.shift
 
 
-class Calibration(NamedTuple):
+class SearchCalibration(NamedTuple):
     """A search's probabilities, and the way to those of any other pair."""
 
     scale: Scale
@@ -46,17 +46,17 @@ class Calibration(NamedTuple):
         return special.expit(self.scale.of(evidence) + left[ends[:, 0]] + right[ends[:, 1]])
 
 
-def calibrate(tables: Tables, ends: Array, evidence: Array, fitted: Evidence) -> Calibration:
-    """That of the distinct pairs that a search of every row met, given their evidence."""
+def calibrate(tables: Tables, ends: Array, evidence: Array, fitted: Evidence) -> SearchCalibration:
+    """The calibration of the distinct pairs that a full search met, given their evidence."""
     # Smaller tables hold fewer strangers who look alike, but may hold as many relatives. Until
-    # their rivals say more, they earn half of the trust that chance would give them.
+    # their negatives say more, they earn half of the trust that chance would give them.
     caution = max(np.log(fitted.n_rows / max(tables.sizes)), 0) / 2
     scale = prior = Scale(1.0, -caution, np.log(max(tables.sizes)) + _PIVOT)
     links = link(ends, scale.of(evidence), tables.sizes, tables.is_single, fitted.rates)
     for _ in range(_ROUNDS):
         scale = _refitted(tables, ends, evidence, links.probabilities, fitted, prior)
         links = link(ends, scale.of(evidence), tables.sizes, tables.is_single, fitted.rates)
-    return Calibration(scale, links)
+    return SearchCalibration(scale, links)
 
 
 def _refitted(
@@ -68,10 +68,10 @@ def _refitted(
     np.maximum.at(best, rows.ravel(), chances.repeat(2))
     if not (n_partners := best.sum()) > 0:
         return prior
-    # A pair is a rival to each of its rows as surely as that row has a better partner.
+    # A pair is a negative to each of its rows as surely as that row has a better partner.
     weights = best[rows] * (chances[:, None] < best[rows])
-    levels, places = np.unique(np.round(evidence[counts] / _STEP), return_inverse=True)
-    rivals = np.column_stack([np.bincount(places, each) for each in weights.T])
+    steps, places = np.unique(np.round(evidence[counts] / _STEP), return_inverse=True)
+    negatives = np.column_stack([np.bincount(places, each) for each in weights.T])
     log_sizes = np.log(tables.sizes)[::-1]
     # However many rows there are, the fit's matches are few. And each pair is seen from both ends.
     trust = min(1, 2 * len(fitted.matches) / n_partners) / 2
@@ -79,11 +79,11 @@ def _refitted(
 
     def loss(x: Array) -> float:
         scale, with_known = Scale(x[0], x[1], prior.pivot), np.logaddexp(0, x[2])
-        odds = scale.of(levels * _STEP)[:, None] - log_sizes
-        of_rivals = np.logaddexp(0, x[2] + odds) - np.logaddexp(0, with_known + odds)
+        odds = scale.of(steps * _STEP)[:, None] - log_sizes
+        of_negatives = np.logaddexp(0, x[2] + odds) - np.logaddexp(0, with_known + odds)
         odds = scale.of(fitted.matches)[:, None] - log_sizes
         of_matches = odds - np.logaddexp(0, with_known + odds)
-        likelihood = (rivals * of_rivals).sum() + n_partners * of_matches.mean()
+        likelihood = (negatives * of_negatives).sum() + n_partners * of_matches.mean()
         return np.square((x - usual) / _SPREADS).sum() / 2 - trust * likelihood
 
     bounds = [(0.1, 3), (None, None), (None, None)]

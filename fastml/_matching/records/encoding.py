@@ -22,7 +22,7 @@ _FEWEST_ROWS = 2
 _SHORT_ROWS = 0.1  # the share of the fit's rows that are too short to count in full
 
 
-class Vectors(NamedTuple):
+class ViewVectors(NamedTuple):
     """One view of some rows."""
 
     kind: str
@@ -32,7 +32,7 @@ class Vectors(NamedTuple):
 
 
 @dataclass(eq=False)
-class View(
+class TokenView(
     Stored, tag="record view", fields=("position", "kind", "vocabulary", "usual", "shortest")
 ):
     """A kind of token in one column, with the tokens' weights and their vectors' lengths.
@@ -59,7 +59,7 @@ class View(
         view.shortest = short if position == WHOLE_ROW and kind != "codes" else 0.0
         return view
 
-    def vectors(self, counts: sparse.csr_array) -> Vectors:
+    def vectors(self, counts: sparse.csr_array) -> ViewVectors:
         """The vectors of rows with these counts of tokens."""
         tokens, places = np.unique(counts.indices, return_inverse=True)
         parts = counts.data.copy(), places.astype(np.int32), counts.indptr
@@ -67,7 +67,7 @@ class View(
         weigh(rows, self.vocabulary.weights(tokens))
         lengths = row_lengths(rows)
         rows.data /= np.maximum(lengths, self.shortest).repeat(np.diff(rows.indptr))
-        return Vectors(self.kind, rows, tokens, lengths / np.float32(self.usual))
+        return ViewVectors(self.kind, rows, tokens, lengths / np.float32(self.usual))
 
     def check(self, n_inputs: int) -> None:
         """Raise ValueError unless a fit could have left these fields."""
@@ -82,16 +82,16 @@ class Encoding(Stored, tag="record encoding", fields=("fields", "views", "weight
     """The metric: a squared distance is the weighted sum of the views' own."""
 
     fields: list[Field]
-    views: list[View]
+    views: list[TokenView]
     weights: Array
 
     @classmethod
-    def of(cls, fields: list[Field], tables: Sequence[Notation]) -> tuple[Self, list[Vectors]]:
+    def of(cls, fields: list[Field], tables: Sequence[Notation]) -> tuple[Self, list[ViewVectors]]:
         """The plain metric of these tables, before any pair is known, and their vectors."""
         views, vectors = [], []
         for position, kind, counts in _counts(fields, tables):
             if counts.nnz:
-                views.append(View.of(position, kind, counts))
+                views.append(TokenView.of(position, kind, counts))
                 vectors.append(views[-1].vectors(counts))
         if not views:
             raise ValueError("No column has anything to compare: all are empty, ids or ignored.")
@@ -103,7 +103,7 @@ class Encoding(Stored, tag="record encoding", fields=("fields", "views", "weight
         weights[spelled[-1:]] += 1
         return cls(fields, views, weights / weights.sum()), vectors
 
-    def vectors(self, tables: Sequence[Notation]) -> Iterator[Vectors]:
+    def vectors(self, tables: Sequence[Notation]) -> Iterator[ViewVectors]:
         """Each view of the tables' rows, one table's after the other's."""
         views = {(view.position, view.kind): view for view in self.views}
         for position, kind, counts in _counts(self.fields, tables):
@@ -115,7 +115,7 @@ class Encoding(Stored, tag="record encoding", fields=("fields", "views", "weight
         for field in self.fields:
             expect_part("field", field, Field, n_inputs)
         for view in self.views:
-            expect_part("view", view, View, n_inputs)
+            expect_part("view", view, TokenView, n_inputs)
         expect("weights of views", self.weights, len(self.views) or -1)
         listed = [(view.position, view.kind) for view in self.views]
         if listed != [key for key in _keys(self.fields) if key in listed] or not (
@@ -134,7 +134,7 @@ def _keys(fields: Sequence[Field]) -> list[tuple[int, str]]:
 def _counts(
     fields: Sequence[Field], tables: Sequence[Notation]
 ) -> Iterator[tuple[int, str, sparse.csr_array]]:
-    """The same, with the counts of its tokens in all the tables' rows."""
+    """Every view's position and kind, with the counts of its tokens in all the tables' rows."""
     totals: dict[str, sparse.csr_array] = {}
     for field in fields:
         cells = [field.read(notation, side) for side, notation in enumerate(tables)]

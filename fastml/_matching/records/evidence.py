@@ -1,4 +1,4 @@
-"""Learning the metric, and what a pair's terms say for a match, from the known matches' rivals.
+"""Learning the metric, and what a pair's terms say for a match, from known matches and negatives.
 
 A row with a known partner is searched for among the n rows of the other table. If a match's terms
 have the density m, and a random pair's u, then among that row's candidates the known partners, the
@@ -23,13 +23,13 @@ from fastml._tasks.tuples import Pairs
 from fastml._typing import Array
 
 _MOST_MATCHES, _NON_MATCHES_EACH = 1000, 10
-_RIVALS, _FOLDS, _MOST_QUANTILES = 8, 4, 200
+_NEGATIVES, _FOLDS, _MOST_QUANTILES = 8, 4, 200
 _PENALTIES = (3.0, 0.5, 0.08)
 _METRIC_PENALTY = 0.5
 _PLAIN_SHARE = 0.1  # of the metric
 _PLAIN_SLOPE, _PLAIN_PENALTY = 20.0, 0.01  # the evidence in a plain cosine of 1, before any pair
 # A few matches cannot tell unlisted partners from look-alikes. So, unless the pairs say otherwise,
-# a rival that is as near as the usual match is taken for a match: these are its log-odds.
+# a negative that is as near as the usual match is taken for a match: these are its log-odds.
 _USUAL_ODDS, _ODDS_PENALTY, _USUAL_RATE = 4.0, 0.2, 0.1
 _WORD_PENALTY, _FEWEST_DIFFERENCES = 0.15, 12  # the first is a share of the terms' penalty
 _SURER = 0.05  # of that penalty, for higher odds
@@ -53,7 +53,7 @@ class Evidence(
     matches: Array  # quantiles of the held-out matches' evidence
 
     def of(self, tables: Tables, ends: Array) -> Array:
-        """That of each pair."""
+        """The evidence of each pair."""
         return tables.weighed(ends, self.slopes, self.words.weights(tables.words)) + self.intercept
 
     def check(self, n_views: int) -> None:
@@ -191,11 +191,11 @@ class Known:
         for side in range(2 - self.tables.is_single):
             rows = self.asked - self.first[side]
             rows = rows[(rows >= 0) & (rows < self.tables.sizes[side])]
-            lists.append(self.tables.nearest(weights, _RIVALS, side, rows))
+            lists.append(self.tables.nearest(weights, _NEGATIVES, side, rows))
         return lists
 
     def cases(self, lists: list[Array]) -> Cases:
-        """Those pairs, their rows' known ones, and the other known non-matches."""
+        """The listed pairs, their rows' known ones, and the other known non-matches."""
         pairs, tables, parts = self.pairs, self.tables, []
         for side, found in enumerate(lists):
             turn = slice(None, None, 1 - 2 * side)
@@ -230,17 +230,17 @@ class Known:
         return cases.subset(is_given | (self.things[rows[:, 0]] != self.things[rows[:, 1]]))
 
 
-class Learned(NamedTuple):
+class MatcherFit(NamedTuple):
     """The metric's weights, the evidence, and what the summary says of them."""
 
     weights: Array
     evidence: Evidence
-    shares: Array  # of each view, in the gap between the matches' evidence and their rivals'
-    first_share: float  # of the held-out matches, which no rival's evidence beats
+    shares: Array  # of each view, in the margin between the matches' evidence and the negatives'
+    first_share: float  # of the held-out matches, which no negative's evidence beats
     near_share: float  # of the rows with a known partner, whose search found one
 
 
-def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState) -> Learned:
+def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState) -> MatcherFit:
     """From distinct pairs, in the order of their numbers, and the plain metric's weights."""
     known = Known(tables, pairs, rng, _MOST_MATCHES)
     first_lists = known.lists(plain)
@@ -249,12 +249,12 @@ def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState
     cases = known.cases(lists)
     evidence, held_out = _evidence(known, cases, plain, rng)
     is_match = cases.status == _MATCH
-    rivals = cases.terms[~is_match].sum(axis=0) / max(np.count_nonzero(~is_match), 1)
-    gaps = (cases.terms[is_match].mean(axis=0) - rivals).reshape(-1, len(plain))
-    shares = (evidence.slopes * gaps).sum(axis=0).clip(0)
+    negatives = cases.terms[~is_match].sum(axis=0) / max(np.count_nonzero(~is_match), 1)
+    margins = (cases.terms[is_match].mean(axis=0) - negatives).reshape(-1, len(plain))
+    shares = (evidence.slopes * margins).sum(axis=0).clip(0)
     shares /= shares.sum() or 1
     first_share = np.nan if held_out is None else _first_share(cases, held_out)
-    return Learned(weights, evidence, shares, first_share, known.share_among(lists))
+    return MatcherFit(weights, evidence, shares, first_share, known.share_among(lists))
 
 
 def learn_within(
@@ -263,7 +263,7 @@ def learn_within(
     """The evidence for duplicates, from two tables as one, and the metric that they gave.
 
     One source writes all its rows alike, so two of its things may be nearer than any match between
-    sources. Only rivals from a row's own table show that.
+    sources. Only negatives from a row's own table show that.
     """
     known = Known(joined, pairs, rng, _MOST_MATCHES // 4)
     return _evidence(known, known.cases(known.lists(weights)), plain, rng)[0]
@@ -275,14 +275,14 @@ def _evidence(
     """What is stored, and any held-out evidence of the cases."""
     model, held_out = _cross_fitted(cases, plain, rng)
     matches = (model.evidence(cases) if held_out is None else held_out)[cases.status == _MATCH]
-    n_levels, used = min(len(matches), _MOST_QUANTILES), np.flatnonzero(model.word_slopes)
+    n_quantiles, used = min(len(matches), _MOST_QUANTILES), np.flatnonzero(model.word_slopes)
     evidence = Evidence(
         model.slopes.reshape(-1, len(plain)),
         Vocabulary(known.tables.words[used], np.append(model.word_slopes[used], 0)),
         np.array([model.intercept]),
         (np.exp(model.log_rates) + known.rates()).clip(max=50),
         max(known.tables.sizes),
-        np.quantile(matches, (np.arange(n_levels) + 0.5) / n_levels),
+        np.quantile(matches, (np.arange(n_quantiles) + 0.5) / n_quantiles),
     )
     return evidence, held_out
 

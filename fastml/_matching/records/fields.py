@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fastml._columns.ambiguity import Doubt, DoubtError, worded
+from fastml._columns.ambiguity import AmbiguityError, AmbiguousCell, worded
 from fastml._columns.blocks import Block, Dates, Ignored, Numbers, Vectors
 from fastml._columns.cells import Column
 from fastml._columns.declared import Declared
 from fastml._columns.identifiers import is_named_id
 from fastml._columns.inference import Finding, survey
 from fastml._columns.notation import Notation
-from fastml._matching.records.tokens import BIN_WIDTHS, TEXT_KINDS, Amounts, Texts
+from fastml._matching.records.tokens import BIN_WIDTHS, TEXT_KINDS, NumberCells, TextCells
 from fastml._model.stored import Stored, expect_part
 from fastml._numerics.checks import is_count, is_number
 from fastml._typing import Array
@@ -34,25 +34,25 @@ _CURES = {
 }
 
 
-class TableDoubtError(DoubtError):
+class TableAmbiguityError(AmbiguityError):
     """The first table, or the second, cannot be read without a guess."""
 
-    def __init__(self, doubts: Sequence[Doubt], side: int = 0) -> None:
-        super().__init__(doubts)
+    def __init__(self, ambiguities: Sequence[AmbiguousCell], side: int = 0) -> None:
+        super().__init__(ambiguities)
         self.side = side
 
     def __str__(self) -> str:
-        said = worded(self.doubts, lambda alike: _CURES.get(alike[0].cure, "Correct it."), int)
+        said = worded(self.ambiguities, lambda alike: _CURES.get(alike[0].cure, "Correct it."), int)
         return f"In {('left', 'right')[self.side]}: {said}"
 
 
 @contextmanager
-def doubts_of(side: int) -> Iterator[None]:
-    """Let a doubt name its table."""
+def _naming_table(side: int) -> Iterator[None]:
+    """Let an error about an ambiguous cell name its table."""
     try:
         yield
-    except DoubtError as error:
-        raise TableDoubtError(error.doubts, side) from None
+    except AmbiguityError as error:
+        raise TableAmbiguityError(error.ambiguities, side) from None
 
 
 @dataclass(eq=False)
@@ -70,14 +70,14 @@ class Field(Stored, tag="record field", fields=("position", "type", "blocks", "c
         """The kinds of token that it gives."""
         return _KINDS[self.type]
 
-    def read(self, notation: Notation, side: int) -> Texts | Amounts:
-        """Its cells in the first table, or in the second."""
+    def read(self, notation: Notation, side: int) -> TextCells | NumberCells:
+        """The field's cells in the first table, or in the second."""
         column = notation.columns[self.position]
-        with doubts_of(side):
+        with _naming_table(side):
             if not self.blocks:
-                return Texts(column)
+                return TextCells(column)
             values = self.blocks[min(side, len(self.blocks) - 1)].values(column, notation)
-        return Amounts(values, self.centre, self.spread, self.type == "date")
+        return NumberCells(values, self.centre, self.spread, self.type == "date")
 
     def check(self, n_inputs: int) -> None:
         """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
@@ -100,15 +100,15 @@ def find_fields(
 ) -> tuple[list[Field], dict[int, str]]:
     """The columns to compare and, by position, why any other is left out.
 
-    Text can be compared whatever it means. So a column in doubt is text, and so is one on whose
+    Text can be compared whatever it means. So an ambiguous column is text, and so is one on whose
     type the tables disagree.
     """
     surveys = []
     for side, notation in enumerate(tables):
-        findings, doubts = survey(notation, declared)
+        findings, ambiguities = survey(notation, declared)
         asked = {notation.columns[at].name for at in declared.types}
-        if refused := [doubt for doubt in doubts if doubt.column in asked]:
-            raise TableDoubtError(refused, side)
+        if refused := [cell for cell in ambiguities if cell.column in asked]:
+            raise TableAmbiguityError(refused, side)
         surveys.append(findings)
     fields, left_out = [], {}
     for at in range(len(tables[0].columns)):
@@ -118,7 +118,7 @@ def find_fields(
         if reason and (at in declared.types or not _is_shared_code(columns, matches)):
             left_out[at] = reason
         elif {each and type(each.block) for each in found} in ({Numbers}, {Dates}):
-            fields.append(_of_amounts(at, found))
+            fields.append(_numeric_field(at, found))
         else:
             fields.append(Field(at, "level" if declared.types.get(at) == "level" else "text", []))
     return fields, left_out
@@ -152,11 +152,11 @@ def _is_shared_code(columns: Sequence[Column], matches: Array) -> bool:
     return bool(np.mean((keys[0][first] == keys[-1][second]) & is_filled[0][first]) >= _AGREEMENT)
 
 
-def _of_amounts(position: int, found: Sequence[Any]) -> Field:
+def _numeric_field(position: int, found: Sequence[Any]) -> Field:
     values = np.concatenate([finding.values for finding in found])
     values = np.zeros(1) if np.isnan(values).all() else values[~np.isnan(values)]
     low, centre, high = np.quantile(values, [0.25, 0.5, 0.75], method="nearest")
     spread = (high / 2 - low / 2) or (abs(values / 2 - centre / 2) / len(values)).sum() or 1
-    # In a later table, a stray cell is a gap: it agrees with nothing.
+    # In a later table, an unreadable cell is missing: it agrees with nothing.
     blocks = [replace(finding.block, is_declared=True) for finding in found]
     return Field(position, blocks[0].type, blocks, float(centre), float(spread))

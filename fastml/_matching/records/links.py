@@ -31,7 +31,7 @@ class Links(NamedTuple):
 
 
 def _mean_links(rate: float) -> float:
-    """Of a row that has any."""
+    """The mean number of links of a row that has any."""
     return rate / -np.expm1(-rate)
 
 
@@ -63,7 +63,7 @@ class _Side:
         mean = (n_links + _PRIOR_ROWS * _mean_links(self.known_rate)) / (n_linked + _PRIOR_ROWS)
         if mean > _mean_links(_LEAST_RATE):
             self.rate = optimize.brentq(lambda r: _mean_links(r) - mean, _LEAST_RATE, mean + 1)
-        # If links drew more links, a family of look-alikes would pass for one thing. Only known
+        # If links drew more links, a group of look-alikes would pass for one thing. Only known
         # pairs can show that they do.
         self.rate = min(self.rate, max(self.free, self.known_rate))
         share_of_one = 1 / special.exprel(self.rate)

@@ -17,9 +17,9 @@ from fastml._columns.notation import Notation
 from fastml._core.memory import require_memory
 from fastml._core.notices import warn
 from fastml._core.threads import threads
-from fastml._matching.records.calibration import Calibration, calibrate
+from fastml._matching.records.calibration import SearchCalibration, calibrate
 from fastml._matching.records.encoding import WHOLE_ROW, Encoding
-from fastml._matching.records.evidence import Evidence, Learned, learn, learn_within
+from fastml._matching.records.evidence import Evidence, MatcherFit, learn, learn_within
 from fastml._matching.records.fields import find_fields
 from fastml._matching.records.metric import RecordMetric
 from fastml._matching.records.tables import SIDES, Tables, check_ends, checked_table, distinct_pairs
@@ -33,7 +33,7 @@ from fastml._tasks.thresholds import Thresholds, rate_rule
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Seed, Table
 
-_RIVALS = 10  # nearest rows, that bear on a pair's probability
+_CANDIDATES = 10  # nearest rows, that bear on a pair's probability
 _BYTES_A_PAIR = 200
 # The best F1 accepts a pair from half its own value up. Where nothing matches, that is nearly 0.
 _LEAST_FOR_F1 = 0.25
@@ -48,13 +48,13 @@ _WAYS = {
 }
 
 
-class Search(NamedTuple):
+class CandidateSearch(NamedTuple):
     """Every row's nearest, and what they showed."""
 
     tables: Tables
     numbers: Array  # of the distinct pairs, rising
     ranks: Array  # the better of each pair's places in its two rows' lists, from 0
-    calibration: Calibration
+    calibration: SearchCalibration
 
     @property
     def chances(self) -> Array:
@@ -246,7 +246,7 @@ class RecordMatcher(Summarized, Estimator):
         Parameters
         ----------
         left, right : data frame of shape (n_left, n_features) and (n_right, n_features)
-            The tables, which are searched for each row's rivals. `right` may be None.
+            The tables, which are searched for each row's other candidates. `right` may be None.
         indices : array-like of int, shape (m, 2)
             Rows of `left` and of `right`, by position.
 
@@ -264,7 +264,7 @@ class RecordMatcher(Summarized, Estimator):
         Parameters
         ----------
         left, right : data frame of shape (n_left, n_features) and (n_right, n_features)
-            The tables, which are searched for each row's rivals. `right` may be None.
+            The tables, which are searched for each row's other candidates. `right` may be None.
         indices : array-like of int, shape (m, 2)
             Rows of `left` and of `right`, by position.
 
@@ -301,14 +301,14 @@ class RecordMatcher(Summarized, Estimator):
     def _evidence_for(self, tables: Tables) -> Evidence:
         return self._evidence_[-1 if tables.is_single else 0]
 
-    def _search(self, left: Table, right: Table | None, k: int = _RIVALS) -> Search:
+    def _search(self, left: Table, right: Table | None, k: int = _CANDIDATES) -> CandidateSearch:
         check_is_fitted(self)
         self._check_parameters()
         with Log(self.verbose, 2) as log:
             log.step("columns")
             read = self._read(left, right)
             sizes = [len(notation.columns[0]) for notation in read]
-            k = min(max(k, _RIVALS), max(sizes))
+            k = min(max(k, _CANDIDATES), max(sizes))
             require_memory(_BYTES_A_PAIR * k * sum(sizes), f"A search for {k:,} rows", "Lower k.")
             tables, numbers, ranks = Tables(self._encoding_.vectors(read), sizes), [], []
             del read
@@ -322,9 +322,11 @@ class RecordMatcher(Summarized, Estimator):
             ends = tables.pairs(distinct)
             evidence = self._evidence_for(tables)
             calibration = calibrate(tables, ends, evidence.of(tables, ends), evidence)
-        return Search(tables, distinct, rank[order[first]], calibration)
+        return CandidateSearch(tables, distinct, rank[order[first]], calibration)
 
-    def _listed(self, left: Table, right: Table | None, indices: ArrayLike) -> tuple[Array, Search]:
+    def _listed(
+        self, left: Table, right: Table | None, indices: ArrayLike
+    ) -> tuple[Array, CandidateSearch]:
         ends = Pairs(indices, np.ones(np.shape(indices)[:1])).indices
         given = (checked_table("A table", X) for X in (left, right) if X is not None)
         check_ends(ends, [table.shape[0] for table in given])
@@ -361,7 +363,7 @@ def _described(
     pairs: Pairs,
     left_out: dict[int, str],
     encoding: Encoding,
-    learned: Learned,
+    learned: MatcherFit,
 ) -> Iterator[list[str]]:
     """Each line's topic and text."""
     rows = " and ".join(f"{size:,}" for size in sizes)
@@ -379,4 +381,4 @@ def _described(
         how = f", most by {_WAYS.get(best.kind, 'nearness')}" * bool(shares[at] >= 0.005)
         yield ["Decides", f"{shares[at]:4.0%} {labels[at]}{how}"]
     if not np.isnan(learned.first_share):
-        yield ["Held out", f"no rival came before {learned.first_share:.1%} of the matches"]
+        yield ["Held out", f"no negative came before {learned.first_share:.1%} of the matches"]

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from fastml._columns.hashes import mixed
 from fastml._columns.tfidf import count_matrix
 from fastml._core.memory import require_memory
-from fastml._matching.records.encoding import Vectors
+from fastml._matching.records.encoding import ViewVectors
 from fastml._numerics.parameters import COUNT, NONE
 from fastml._typing import Array, Rows, Table
 
@@ -60,7 +60,7 @@ class RecordMetric(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
             rows, keys = _entry_rows(view), mixed(view.tokens[view.rows.indices], at)
             total += _hashed(view.rows.data * np.sqrt(weight), rows, keys, total.shape)
             np.add.at(contents, rows, keys)
-        # What a gap leaves of a row's length lies on an axis of the row's own, so two gaps differ.
+        # The length that missing cells leave lies on an axis of the row's own, so that they differ.
         filled = sum(
             weight * np.bincount(_entry_rows(view), view.rows.data**2, n)
             for view, weight in zip(views, encoding.weights, strict=True)
@@ -70,7 +70,7 @@ class RecordMetric(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         return total.toarray() if n_components else total
 
 
-def _entry_rows(view: Vectors) -> Array:
+def _entry_rows(view: ViewVectors) -> Array:
     return np.arange(view.rows.shape[0]).repeat(np.diff(view.rows.indptr))
 
 

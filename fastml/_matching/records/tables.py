@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._core.memory import pieces
-from fastml._matching.records.encoding import Vectors
+from fastml._matching.records.encoding import ViewVectors
 from fastml._model.summary import counted
 from fastml._numerics import tables as columns
 from fastml._numerics.search.inverted import GroupedRows
@@ -25,7 +25,7 @@ class Tables:
     A pair is a row of the left and a row of the right. Within one table, the lower comes first.
     """
 
-    def __init__(self, views: Iterable[Vectors], sizes: Sequence[int]) -> None:
+    def __init__(self, views: Iterable[ViewVectors], sizes: Sequence[int]) -> None:
         self.is_single, self.sizes = len(sizes) == 1, (sizes[0], sizes[-1])
         spans = [slice(0, sizes[0]), slice(sizes[0], None)][: len(sizes)]
         parts: list[list[sparse.csr_array]] = [[] for _ in spans]
@@ -59,11 +59,11 @@ class Tables:
         return ends[:, 0] * self.sizes[1] + ends[:, 1]
 
     def pairs(self, numbers: Array) -> Array:
-        """The reverse."""
+        """The pairs that have these `numbers`."""
         return np.column_stack(np.divmod(numbers, self.sizes[1]))
 
     def terms(self, ends: Array) -> Array:
-        """(m, terms, views): what is known of each pair, in terms that are all 0 at a gap.
+        """(m, terms, views): what is known of each pair. The terms are 0 if a cell is missing.
 
         They are the cosine; its cube, for agreeing closely; the cosine by the vectors' length, for
         agreeing on what is rare; the share of the shorter that the longer holds; and 1, for the

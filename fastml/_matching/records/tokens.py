@@ -37,8 +37,8 @@ class _Signs(dict[int, Any]):
 _SPACED, _JOINED = _Signs(" "), _Signs("")
 
 
-class Texts:
-    """A column's distinct cells as folded text, in which a gap is empty."""
+class TextCells:
+    """A column's distinct cells as folded text, in which a missing one is empty."""
 
     def __init__(self, column: Column) -> None:
         check_length(column)
@@ -68,15 +68,15 @@ class Texts:
         return found[self.codes]
 
 
-class Amounts:
-    """A column's numbers or seconds, with NaN for a gap, and their place on the fit's scale."""
+class NumberCells:
+    """A column's numbers or seconds, with NaN where missing, and their place on the fit's scale."""
 
     def __init__(self, values: Array, centre: float, spread: float, are_dates: bool) -> None:
         self.values, self.codes = np.unique(values + 0.0, return_inverse=True)
         self.centre, self.spread, self.are_dates = centre, spread, are_dates
 
     def counts(self, kind: str) -> sparse.csr_array:
-        """The same as for text."""
+        """(rows, N_HASHES): how often each token of a kind occurs in each row."""
         if kind in BIN_WIDTHS:
             return self._bins(BIN_WIDTHS[kind])[self.codes]
         if kind == "value":
