@@ -11,7 +11,10 @@ from fastml._columns.cells import as_text, is_blank
 from fastml._columns.numbers import is_number
 from fastml._typing import Array
 
+# Bounds that keep data from being taken for an aside: the rows of units or types under a header,
+# the rows that show a column's values, the first columns, which may say Total, and a sum's terms.
 _MOST_SUBHEADINGS, _ROWS_FOR_CATEGORIES, _LABEL_COLUMNS, _FEWEST_TERMS = 3, 20, 3, 3
+# Four words make a sentence; and a total may differ from its rounded terms by this share.
 _SPACES_IN_A_SENTENCE, _ROUNDING = 3, 2e-3
 _TOTAL = re.compile(
     r"(?i)(?:.{0,40}[\W_])?(?:sub)?(?:totals?|totale|totaal|totalt|summe|gesamt|insgesamt)\W?"

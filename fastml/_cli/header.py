@@ -14,6 +14,7 @@ from fastml._columns.cells import as_text
 from fastml._typing import Array
 
 HEADER_WITHIN = 200  # rows
+# The search for a header ends ten rows after so many cells, or a wide table would make it slow.
 _CELLS_IN_HEAD, _ROWS_OF_ANY_WIDTH = 20_000, 10
 
 looks_numeric = re.compile(r"[-+\u2212]?[$€£]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?%?").fullmatch

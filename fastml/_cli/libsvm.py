@@ -19,6 +19,8 @@ _START = re.compile(
     r"[ \t]*+(?:#.*+)?(?:\Z|\n++)){2}"
 ).match
 _SEVERAL_LABELS = re.compile(r"(?m)^(?:\d++,|[ \t]++\d++:)").search
+# A wrong numbering shifts every column, so it is chosen only on plain evidence: three standard
+# errors over these rows, or half the distance.
 _ROWS_FOR_NUMBERING, _LEAST_Z, _CLEAR_RATIO = 200, 3, 2
 
 

@@ -1,5 +1,6 @@
 """The largest table that the command line reads."""
 
+# A table is held whole, with a Python object for each cell. These bound that memory.
 MAX_BYTES = 200 * 10**6
 MAX_CELLS = 50 * 10**6
 MAX_COLUMNS = 50_000

@@ -13,7 +13,8 @@ from typing import Any, BinaryIO
 from fastml._model.storage.files import replacing
 from fastml._typing import Array
 
-_BLOCK = 1024  # rows
+# Rows that become Python objects at a time.
+_BLOCK = 1024
 _LONGEST_CELL = 32_767  # characters, in Excel
 _NO_FORMULA = re.compile(
     r" *(?:[-+]+|[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII

@@ -12,7 +12,8 @@ from fastml._cli.table import Sheet, clean_name, named_columns, reading, row_num
 from fastml._typing import Array
 
 SIGNATURE = b"PAR1"
-_BATCH = 256  # rows
+# Rows; few, so that the size limit is met before much is unpacked.
+_BATCH = 256
 _UNNAMED_INDEX = re.compile(r"__(?:index_level_\d+|null_dask_index)__").fullmatch
 
 

@@ -11,6 +11,7 @@ from fastml._cli.output import printable
 from fastml._cli.table import listed
 from fastml._typing import Array
 
+# As many as fit on a line.
 _LEADING_COLUMNS = 5
 
 

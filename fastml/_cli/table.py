@@ -13,6 +13,7 @@ from fastml._cli import limits
 from fastml._columns.cells import Column, folded
 from fastml._typing import Array
 
+# As many as fit on a line.
 _MOST_ROWS_NAMED = 5
 
 

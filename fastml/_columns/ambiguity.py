@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from fastml._columns.cells import Column, as_text
 from fastml._typing import Array
 
+# Characters of a cell, and columns for each cure, that keep a message readable.
 _LONGEST_QUOTE, _MOST_EXPLAINED = 40, 8
 _WHERE = "; a classifier or a regressor takes that as its learner."
 _CURES = {
@@ -21,7 +22,8 @@ _CURES = {
     "cell": "Correct it, or write a missing value as NaN.",
     "size": "Shorten it, or fit with the column as 'ignore' in column_types.",
 }
-LONGEST_CELL, LONGEST_COLUMN = 10**6, 2 * 10**8  # characters
+# Characters. They bound the memory that a column's tokens take.
+LONGEST_CELL, LONGEST_COLUMN = 10**6, 2 * 10**8
 
 
 class AmbiguousCell(NamedTuple):

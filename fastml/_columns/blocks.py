@@ -37,6 +37,7 @@ from fastml._numerics.checks import is_count, is_number
 from fastml._numerics.tables import OTHER_LEVEL, Categories
 from fastml._typing import Array
 
+# Far beyond any embedding. It bounds what a damaged file can ask to allocate.
 _WIDEST_VECTOR = 2**20
 
 

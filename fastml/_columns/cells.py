@@ -30,6 +30,8 @@ is_blank = re.compile(
 ).fullmatch
 is_numeral = re.compile(r"(?=.{1,40}$)([-+]?)0*(\d+?)(?:[.,](\d*?)0*)?", re.ASCII).fullmatch
 _SHORT_WORDS = frozenset(["no", "ok", "on", "ja", "si", "up", "in", "mr", "ms", "dr"])
+# Up to four letters may be a code, such as the genotype AaBb. A column with ten letters in both
+# cases is an alphabet, and not careless typing.
 _LONGEST_CODE, _ALPHABET = 4, 10
 
 

@@ -16,6 +16,7 @@ from fastml._typing import Array
 ORDERS = ("dmy", "mdy", "ymd")
 DAY = 86_400  # seconds
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# A spreadsheet's number for 1 January 1970.
 _SERIAL_OF_EPOCH = 25_569
 _LAST_SHORT_YEAR = 68  # is 2068, and 69 is 1969, as in POSIX
 # In English, German, French, Spanish, Italian, Portuguese and Dutch, without accents.

@@ -14,6 +14,7 @@ _TOPICS = {
     "date": "Dates",
     "vector": "Vectors",
 }
+# Columns, so that a line of the summary stays readable.
 _MOST_NAMED = 20
 
 

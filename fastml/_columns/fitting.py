@@ -23,11 +23,16 @@ from fastml._columns.relevance import COMMON_SHARE, Relevance, as_bins, pruned
 from fastml._numerics.tables import column_names, is_numeric
 from fastml._typing import Array, Rows
 
+# One-hot columns widen every search. With a target, a learned map can stand in for most.
 _ONE_HOT_IN_ALL, _ONE_HOT_BESIDE_MAPS = 1024, 128
+# More would crowd the other columns out of the covariates.
 _MOST_COVARIATE_CATEGORIES = 8
 _SHARE_OF_SUBJECTS = 0.1  # of the rows, below which they hardly move a score
+# More folds bring each fold's map nearer to the one that is kept. The cost is folds times targets.
 _MOST_FOLDS, _FEWEST_FOLDS, _FOLDS_TIMES_TARGETS = 10, 5, 60
-_RARE, _LONGEST_NAME, _NAMES_SHARE = 4, 4, 0.25  # rows, words, and a share of the rows
+# A name has at most 4 words, and is rare in at most 4 rows. A column of names has a quarter of
+# its rows with a rare one, and a quarter with one that recurs.
+_RARE, _LONGEST_NAME, _NAMES_SHARE = 4, 4, 0.25
 
 
 class Supervision(NamedTuple):
@@ -119,7 +124,6 @@ def _of_numbers(table: Any, declared: Declared) -> ReaderFit | None:
 def _first_parts(
     findings: Mapping[int, Finding], notation: Notation, is_supervised: bool
 ) -> list[ColumnPart]:
-    # One-hot columns widen every search. With a target, a learned map can stand in for them.
     in_all = _ONE_HOT_BESIDE_MAPS if is_supervised else _ONE_HOT_IN_ALL
     counts = [len(f.block.levels) for f in findings.values() if isinstance(f.block, Levels)]
     totals = np.minimum.outer(np.arange(1, MOST_ONE_HOT + 1), counts).sum(axis=1)

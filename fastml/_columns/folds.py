@@ -9,8 +9,10 @@ from fastml._columns.blocks import ColumnPart
 from fastml._columns.hashes import mixed, occurrences
 from fastml._typing import Array
 
+# Equal rows are copies if chance would give under this share of them.
 _CHANCE_SHARE = 0.1
-_SHORTEST_SENTENCE = 30  # characters
+# Characters, from which two texts are not equal by chance.
+_SHORTEST_SENTENCE = 30
 
 
 class Folds(NamedTuple):

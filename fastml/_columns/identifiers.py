@@ -22,10 +22,13 @@ _MEASURE_NAME = re.compile(
 ).search
 _HEXADECIMAL = re.compile(r"[-\da-fA-F{}]{16,}").fullmatch
 _DIGITS = re.compile(r"\d+")
+# Under 1, since a table may repeat some of its rows.
 _DISTINCT_SHARE = 0.9
 _FEWEST_REPEATS = 10  # that measurements would be expected to have
+# Numbers that count up within this range are more likely years than rows.
 _YEARS = 1500, 2200
-_HEAD = 1000  # rows
+# Rows that clear most columns without sorting them whole.
+_HEAD = 1000
 
 
 def counts_rows(name: Any, values: Array) -> bool:

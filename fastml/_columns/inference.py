@@ -16,15 +16,21 @@ from fastml._columns.notation import Notation
 from fastml._columns.numbers import parse_numbers, plain_numbers, read_vectors, vector_width
 from fastml._typing import Array
 
+# A column may always have 16 one-hot columns and never over 256, since each widens every search.
 FEW_CATEGORIES, MOST_ONE_HOT = 16, 256
-MANY_CATEGORIES = 64  # that are categories, and not yet text
-_SAMPLE, _LEAST_SHARE = 200, 0.25  # of the cells, to read the rest as the same type
+# Beyond so many, phrases are text, and a learned map joins the one-hot columns.
+MANY_CATEGORIES = 64
+# A column is parsed in full only if a quarter of its first cells parse, which spares most text.
+_SAMPLE, _LEAST_SHARE = 200, 0.25
 _LONGEST_COUNT = 15  # digits; a float would round a longer code
+# Cells, so that a note fits on a line.
 _MOST_QUOTED = 3
 _ORDER_NOTES = {"dmy": "the day comes first", "mdy": "the month comes first"}
 _UNIT_NOTES = {"%": "12% is 0.12", "k": "1.2k is 1200"}
 _AN_ID, _EMPTY = "left out: a row number or an id", "left out: empty"
+# A dozen values may be a scale such as 0, 1, 2 and 3+, unless the odd cells are rare.
 _FEW_VALUES, _RARE_SHARE = 12, 0.02
+# A column of numbers may have a few words for a missing value, or more among many values.
 _FEW_WORDS, _UNREAD_SHARE = 3, 0.1
 
 

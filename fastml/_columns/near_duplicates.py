@@ -17,16 +17,22 @@ from fastml._columns.tokens import batches, word_entries
 from fastml._numerics.scaling import stacked
 from fastml._typing import Array
 
+# Texts with a Jaccard index of 0.3 share one of 24 bands of 2 hashes nine times in ten, and 14 of
+# the 48 hashes on average.
 _BANDS, _BAND_WIDTH, _FEWEST_MATCHES = 24, 2, 12
 # The likeness that links two texts, and the rarity that they must share, in units of log(texts).
 # Below 2, some two texts share as much by chance. The stricter rules break up chains.
 _RULES = (0.3, 4.0), (0.5, 2.5), (0.7, 2.5)
 _LEAST_MEAN_LIKENESS = 0.3  # of a group's texts to its first
+# Fewer may be a set phrase or a name.
 _FEWEST_SHARED_WORDS = 4
 _LARGEST_SHARE = 0.1  # of the rows. More are a form that new rows will fill in too.
 _ROUNDS, _SHARE_FOR_A_ROUND = 3, 0.9  # another follows if the groups are fewer than this share
+# Few words collide among 4 million hashes. The entries bound the temporary arrays.
 _WORD_BITS, _ENTRIES_AT_ONCE = 22, 2**21
+# Six words make a sentence. Repeated ones name subjects if nearly all keep their target.
 _FEWEST_SPACES, _AGREEING_SHARE = 5, 0.9
+# A text that recurs more often than this, with differing targets, is a category.
 _MOST_CHANCE_REPEATS = 3
 
 
@@ -62,7 +68,6 @@ def _subjects(part: ColumnPart, target_keys: Array, are_classes: bool) -> Subjec
     agree = occurrences(mixed(codes, target_keys)) == counts
     if rows.any() and agree[rows].mean() <= _AGREEING_SHARE:
         rows[:] = False
-    # A text that keeps recurring with other targets is a category, which new rows will have too.
     some, sizes = np.unique(codes[agree | (counts <= _MOST_CHANCE_REPEATS)], return_counts=True)
     firsts = np.arange(len(texts))
     firsts[some] = some[near_duplicate_groups(texts[some], sizes, len(codes))]

@@ -13,7 +13,8 @@ from fastml._columns.dates import Moments, parse_moments
 from fastml._columns.numbers import ParsedNumbers, parse_numbers
 from fastml._typing import Array
 
-_SAMPLE = 300  # cells of each column
+# Cells of each column, which bound the cost of asking the whole table.
+_SAMPLE = 300
 
 
 @dataclass

@@ -42,6 +42,7 @@ _is_measure = re.compile(
     r"|v|k?wh?|hp|cc|mph|[kmgt]b|kcal|pcs?|k"
 ).fullmatch
 is_currency = re.compile(_CURRENCY, re.IGNORECASE).fullmatch
+# Fewer fractions might all have three places by chance.
 _FEWEST_GROUPED = 5
 _BRACKETED = re.compile(r"\[[-+.,\s\deEna]+\]").fullmatch  # as a CSV file has a list
 

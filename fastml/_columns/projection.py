@@ -15,12 +15,15 @@ from fastml._typing import Array, Rows
 
 Axes: TypeAlias = Literal["never", "if telling", "always"]
 
+# These bound a stored map: its outputs, its tokens, and their product, which is 32 MB.
 _MOST_TARGETS, _MOST_TOKENS, _MOST_STORED = 100, 2**18, 2**23
 # For the whole table: entries of TF-IDF, and those times the regressions that are solved at once.
 _MOST_ENTRIES, _MOST_WORK = 2**24, 2**28
-_ENTRIES_FOR_A_ROW, _PILOT_SIZE = 16, 2**19  # the pilot's is in characters
+# A row's overhead, counted as entries; and the characters from which entries are estimated.
+_ENTRIES_FOR_A_ROW, _PILOT_SIZE = 16, 2**19
 _LEAST_Z = 2.5  # standard errors by which held-out predictions must follow the target
 _NOISE = 2.0  # times the spread of a recurring cell's outputs over the folds
+# Beside predictions, a few axes do. Alone, they must tell the texts apart.
 _AXES, _AXES_TO_TELL_APART, _POWER_STEPS = 8, 64, 3
 
 

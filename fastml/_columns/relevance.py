@@ -15,11 +15,15 @@ from fastml._columns.projection import Training
 from fastml._numerics.tables import OTHER_LEVEL
 from fastml._typing import Array
 
+# These bound the tests' cost, which is their product.
 _MOST_ROWS, _MOST_COVARIATES, _MOST_TARGETS = 10_000, 64, 16
 # Standard errors. Chance has a try with each covariate, so an interaction needs more.
 _LEAST_EFFECT, _LEAST_INTERACTION = 2.2, 5.0
-_FARTHEST = 3.0  # standard deviations
+# Standard deviations, so that no outlier decides a test.
+_FARTHEST = 3.0
+# Of the rows, so that at most 50 categories are common.
 COMMON_SHARE = 0.02
+# Three hours of a day, or half a season of a year.
 _PHASE_BINS = 8
 
 

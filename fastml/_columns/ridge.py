@@ -8,7 +8,9 @@ from scipy import sparse
 from fastml._columns.tfidf import FactoredTfidf
 from fastml._typing import Array
 
+# Falling by fours, so that each solution is a good start for the next.
 _PENALTIES = 16.0, 4.0, 1.0, 0.25, 0.06
+# A rough solution does, since the predictions are only columns of a metric.
 _MOST_STEPS, _TOLERANCE, _LEAST_GAIN = 15, 0.02, 0.002
 
 

@@ -11,6 +11,7 @@ from fastml._model.stored import Stored, expect, expect_part
 from fastml._typing import Array
 
 # The lengths of a text's parts, beside 1 for its n-grams.
+# Stored maps were fitted with these, so they cannot change.
 _LABEL, _WORDS, _PAIRS = 0.5, 0.7, 0.4
 _ROOM_FOR_RARE = 2**14  # tokens, up to which those that occur once count too
 

@@ -14,6 +14,7 @@ from fastml._typing import Array
 _WORD, _PAIR, _NGRAM = 1, 2, 3
 _NGRAM_LENGTHS = 3, 4
 _SPACE, _LETTER, _SIGN = range(3)
+# Unrelated names have a product of about 1 / sqrt(32).
 SIGNATURE_WIDTH = 32
 _BATCH = 2**20  # characters
 

@@ -16,6 +16,7 @@ from fastml._matching.records.links import Links, link
 from fastml._matching.records.tables import Tables
 from fastml._typing import Array
 
+# The scale and the links each depend on the other, so they are fitted in turn.
 _ROUNDS = 3
 _STEP = 0.05  # of evidence, to which negatives are rounded
 _SPREADS = np.array([0.25, 1.0, 1.0])  # of the prior: the slope, the shift and the log-rate

@@ -22,9 +22,13 @@ from fastml._tasks.scores import Scores
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array
 
+# These bound a fit's time, however many pairs are known.
 _MOST_MATCHES, _NON_MATCHES_EACH = 1000, 10
+# Nearest rows for each known match; folds; and the matches' evidence that a model stores.
 _NEGATIVES, _FOLDS, _MOST_QUANTILES = 8, 4, 200
+# Strongest first, which `select` keeps unless a weaker is clearly better.
 _PENALTIES = (3.0, 0.5, 0.08)
+# The middle one of those. The metric only finds candidates, so it is not tuned.
 _METRIC_PENALTY = 0.5
 _PLAIN_SHARE = 0.1  # of the metric
 _PLAIN_SLOPE, _PLAIN_PENALTY = 20.0, 0.01  # the evidence in a plain cosine of 1, before any pair

@@ -16,10 +16,12 @@ from scipy import optimize, special
 
 from fastml._typing import Array
 
+# Until no probability moves by a tenth of a per cent.
 _MOST_ROUNDS, _TOLERANCE = 200, 1e-3
 _SUREST = 60.0  # evidence
 _NEGLIGIBLE = -9.0  # evidence, less the log of a table's rows, of a pair that takes no part
 _PRIOR_ROWS = 5  # for which the fit's rate counts
+# Above 0, since the odds divide by it.
 _LEAST_RATE = 1e-3
 
 

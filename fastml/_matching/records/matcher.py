@@ -34,9 +34,11 @@ from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Seed, Table
 
 _CANDIDATES = 10  # nearest rows, that bear on a pair's probability
+# A rough count of the arrays that a search keeps for each pair.
 _BYTES_A_PAIR = 200
 # The best F1 accepts a pair from half its own value up. Where nothing matches, that is nearly 0.
 _LEAST_FOR_F1 = 0.25
+# If a search finds fewer of the known matches, the pairs probably name the wrong rows.
 _LEAST_NEAR = 0.25
 _WAYS = {
     "spelling": "spelling",

@@ -13,6 +13,7 @@ from fastml._matching.records.encoding import ViewVectors
 from fastml._numerics.parameters import COUNT, NONE
 from fastml._typing import Array, Rows, Table
 
+# Wide enough that a row's tokens seldom collide.
 _SPARSE_WIDTH = 2**24
 
 

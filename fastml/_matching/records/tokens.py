@@ -16,8 +16,10 @@ from fastml._columns.tfidf import count_matrix
 from fastml._columns.tokens import Entries, batches, ngram_entries, word_entries
 from fastml._typing import Array
 
+# The most columns that 32-bit indices reach.
 N_HASHES = 2**31 - 1
 TEXT_KINDS = ("spelling", "words", "codes", "whole")
+# In units of a column's spread, each six times finer than the last.
 BIN_WIDTHS = {"roughly": 1.0, "nearly": 1 / 6, "very nearly": 1 / 36}
 KINDS = (*TEXT_KINDS, *BIN_WIDTHS, "value", "digits")
 
