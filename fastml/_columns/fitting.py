@@ -50,9 +50,7 @@ class ReaderFit(NamedTuple):
     reader: Reader
     matrix: Rows
     notes: dict[int, tuple[str, ...]]
-    subject_numbers: Array | None = (
-        None  # a number for each subject, if a text shows that they recur
-    )
+    subject_numbers: Array | None = None  # if a text shows that subjects recur
     as_read: Array | None = None  # the matrix as the reader gives it, if that differs
 
 
@@ -180,9 +178,8 @@ def _as_names(block: Levels, column: Column, most_one_hot: int) -> Names:
     codes = as_bins(block.codes(column)[column.codes])
     counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
     common = block.levels[counts >= COMMON_SHARE * len(column)][:most_one_hot]
-    return (Names if isinstance(block, Text) else CategoricalNames)(
-        block.position, None, np.sort(common)
-    )
+    kind = Names if isinstance(block, Text) else CategoricalNames
+    return kind(block.position, None, np.sort(common))
 
 
 def _with_projections(

@@ -168,6 +168,21 @@ def test_many_rare_categories_keep_their_effects(rng):
     assert MetricKNNClassifier().fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.97
 
 
+def test_many_categories_keep_their_own_slopes(rng):
+    """No category moves the target's mean, so only one-hot columns can tell its slope."""
+    codes, x = rng.integers(80, size=3000), rng.normal(size=3000)
+    X = pd.DataFrame({"shop": WORDS[codes], "x": x})
+    y = rng.normal(size=80)[codes] * x + 0.3 * rng.normal(size=3000)
+    assert MetricKNNRegressor().fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.8
+
+
+def test_a_date_that_tells_nothing_adds_no_calendar_parts(rng):
+    x = rng.normal(size=300)
+    X = pd.DataFrame({"x": x, "day": pd.to_datetime(rng.uniform(1.5e9, 1.6e9, 300), unit="s")})
+    supervision = Supervision((x + rng.normal(size=300))[:, None], np.ones(300))
+    assert fit_reader(X, Declared(), supervision).matrix.shape == (300, 2)
+
+
 def test_rows_of_a_category_do_not_give_their_own_classes_away(rng):
     codes = rng.integers(120, size=4000)
     y = (rng.normal(size=(120, 10))[codes] + rng.gumbel(size=(4000, 10))).argmax(axis=1)
