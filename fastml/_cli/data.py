@@ -14,12 +14,10 @@ from fastml._cli.targets import Target, check_classes, missing_value_codes, read
 from fastml._columns.ambiguity import AmbiguousCell, noting
 from fastml._columns.blocks import Ignored, Numbers
 from fastml._columns.cells import Column
-from fastml._columns.declared import Declared
-from fastml._columns.description import described
 from fastml._columns.fitting import rough_reader
-from fastml._columns.inference import Finding, survey
+from fastml._columns.inference import Declared, Finding, survey
 from fastml._columns.notation import Notation
-from fastml._columns.reader import Reader
+from fastml._columns.reader import TableReader, described
 from fastml._tasks.reading import holds_amounts
 from fastml._typing import Array, Table
 
@@ -89,7 +87,7 @@ def labelled(options: Namespace) -> Labelled:
         ambiguity.check_header(sheet, numeric, targets[0], regress)
     found.ambiguities.extend(missing_value_codes(found.targets, types, regress))
     ambiguity.refuse(found.ambiguities, sheet)
-    reader = Reader(len(names), [finding.block for finding in found.findings.values()])
+    reader = TableReader(len(names), [finding.block for finding in found.findings.values()])
     notes = {at: finding.notes for at, finding in found.findings.items()}
     reading = list(described(reader, notes, names)) if names else []
     if not kept:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._columns.blocks import Block, Dates, Levels, Numbers
+from fastml._columns.blocks import Block, Categorical, Dates, Numbers
 from fastml._columns.cells import Column, spellings
 from fastml._typing import Array, Table
 
@@ -31,7 +31,7 @@ def as_stored(column: Column) -> Any:
 
 def as_typed(block: Block, column: Column, values: Array | None) -> Any:
     """The cells in a form that is unambiguous in any subset of them, given their `values`."""
-    if isinstance(block, Levels) or values is None:
+    if isinstance(block, Categorical) or values is None:
         return _categorical(spellings(column), column)
     if isinstance(block, Dates):
         return (values.clip(-_FARTHEST, _FARTHEST) * 1e6).round().astype("M8[us]")

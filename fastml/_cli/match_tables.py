@@ -11,8 +11,7 @@ from fastml._cli import ambiguity, data, formats, frames, output
 from fastml._cli.table import Sheet, clean_name, listed
 from fastml._columns.ambiguity import quoted
 from fastml._columns.cells import MISSING_TEXTS, folded
-from fastml._columns.declared import Declared
-from fastml._columns.inference import survey
+from fastml._columns.inference import Declared, survey
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Table
 

@@ -12,10 +12,10 @@ from fastml._cli import ambiguity, data, formats, frames, libsvm
 from fastml._cli.table import Sheet, clean_name
 from fastml._cli.targets import as_classes, missing_value_codes
 from fastml._columns.ambiguity import AmbiguousCell, noting, quoted
-from fastml._columns.blocks import Block, Dates, Levels, Numbers
+from fastml._columns.blocks import Block, Categorical, Dates, Numbers
 from fastml._columns.cells import MISSING_TEXTS, Column
 from fastml._columns.notation import Notation
-from fastml._columns.reader import Reader
+from fastml._columns.reader import TableReader
 from fastml._typing import Array, Table
 
 
@@ -95,7 +95,7 @@ def features(sheet: Sheet, options: Namespace, model: Any, targets: Sequence[str
     """The columns that the model was fitted to: by name, or in order if either has no names."""
     known = list(getattr(model, "feature_names_in_", []))
     types = data.declared_types(sheet, options)
-    reader = _reader(model) or Reader(model.n_features_in_, [])
+    reader = _reader(model) or TableReader(model.n_features_in_, [])
     needed = np.unique(reader.sources).tolist()
     names = _names(sheet, options, model, {*sheet.targets, *targets, sheet.group}, types)
     found = sheet.find([names[at] for at in needed], "which the model needs")
@@ -116,7 +116,7 @@ def features(sheet: Sheet, options: Namespace, model: Any, targets: Sequence[str
     return X.set_axis(known, axis=1) if known else X.to_numpy()
 
 
-def _reader(model: Any) -> Reader | None:
+def _reader(model: Any) -> TableReader | None:
     return getattr(getattr(model, "learner_", model), "_reader_", None)
 
 
@@ -155,7 +155,7 @@ def _names(
 
 def _typed(block: Block, column: Column, notation: Notation, rows: Array) -> Any:
     """The cells in a form that is unambiguous to the model."""
-    if isinstance(block, Levels):
+    if isinstance(block, Categorical):
         return _as_known_categories(block, column, rows)
     part = block.read(column, notation)
     if isinstance(block, Numbers) and block.largest_share is not None:
@@ -165,7 +165,7 @@ def _typed(block: Block, column: Column, notation: Notation, rows: Array) -> Any
     )
 
 
-def _as_known_categories(block: Levels, column: Column, rows: Array) -> Array:
+def _as_known_categories(block: Categorical, column: Column, rows: Array) -> Array:
     """Levels as the model spells them, with a warning of any that are new."""
     codes = block.codes(column)
     texts = np.array(

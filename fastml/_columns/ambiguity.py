@@ -18,7 +18,6 @@ _CURES = {
     "date": "Correct it, or set the column's type in column_types: 'date' makes "
     "such cells missing, and 'level' or 'text' keeps them.",
     "type": "Give the column another type in column_types.",
-    "unlisted": "List the column in categorical_features, or leave that at 'auto'.",
     "cell": "Correct it, or write a missing value as NaN.",
     "size": "Shorten it, or fit with the column as 'ignore' in column_types.",
 }

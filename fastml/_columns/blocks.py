@@ -65,7 +65,7 @@ class ColumnPart(NamedTuple):
 
     def keys(self) -> Array:
         """A hash of each row's cell."""
-        if self.contents is not None and isinstance(self.block, Levels):
+        if self.contents is not None and isinstance(self.block, Categorical):
             return hashed_texts(self.contents.tolist())[self.codes]
         return hashed_rows(self.fixed[:, :1] if isinstance(self.block, Dates) else self.fixed)
 
@@ -234,7 +234,7 @@ class Projected(Block):
 
 
 @dataclass(eq=False)
-class Levels(
+class Categorical(
     Projected, tag="level column", fields=("position", "projection", "levels", "spellings")
 ):
     """A code for each of the common `levels`. The projection knows the rarer ones too."""
@@ -289,7 +289,9 @@ class Levels(
 
 
 @dataclass(eq=False)
-class Text(Levels, tag="text column", fields=("position", "projection", "levels", "spellings")):
+class Text(
+    Categorical, tag="text column", fields=("position", "projection", "levels", "spellings")
+):
     """A categorical column whose projection also reads the words and their spelling."""
 
     type = "text"

@@ -9,16 +9,30 @@ from scipy import sparse
 
 from fastml._columns import calendar, identifiers
 from fastml._columns.ambiguity import AmbiguityError
-from fastml._columns.blocks import CategoricalNames, ColumnPart, Dates, Ignored, Levels, Names, Text
+from fastml._columns.blocks import (
+    Categorical,
+    CategoricalNames,
+    ColumnPart,
+    Dates,
+    Ignored,
+    Names,
+    Text,
+)
 from fastml._columns.cells import Column, Columns
-from fastml._columns.declared import Declared
 from fastml._columns.folds import cross_fitting_folds, row_keys
 from fastml._columns.hashes import hashed_rows
-from fastml._columns.inference import FEW_CATEGORIES, MANY_CATEGORIES, MOST_ONE_HOT, Finding, survey
+from fastml._columns.inference import (
+    FEW_CATEGORIES,
+    MANY_CATEGORIES,
+    MOST_ONE_HOT,
+    Declared,
+    Finding,
+    survey,
+)
 from fastml._columns.near_duplicates import subjects
 from fastml._columns.notation import Notation
 from fastml._columns.projection import Axes, Outputs, Training, centred_targets, fit_projection
-from fastml._columns.reader import Reader, plain_matrix
+from fastml._columns.reader import TableReader, plain_matrix
 from fastml._columns.relevance import COMMON_SHARE, Relevance, as_bins, pruned
 from fastml._numerics.tables import column_names, is_numeric
 from fastml._typing import Array, Rows
@@ -47,7 +61,7 @@ class Supervision(NamedTuple):
 class ReaderFit(NamedTuple):
     """A reader, its training rows' cross-fitted matrix, and notes for the user, by position."""
 
-    reader: Reader
+    reader: TableReader
     matrix: Rows
     notes: dict[int, tuple[str, ...]]
     subject_numbers: Array | None = None  # if a text shows that subjects recur
@@ -75,7 +89,7 @@ def fit_reader(
     for at, (block, *_) in enumerate(parts):
         if not (block.categories or isinstance(block, Ignored)):
             notes[at] = ("left out: it shows no bearing on the target",)
-    reader = Reader(len(parts), [part.block for part in parts if not part.block.is_plain])
+    reader = TableReader(len(parts), [part.block for part in parts if not part.block.is_plain])
     cross_fitted, as_read = zip(*learned, strict=True)
     found = ReaderFit(reader, _matrix(reader, parts, cross_fitted), notes, subject_numbers)
     if reader.has_learned_columns:
@@ -83,7 +97,7 @@ def fit_reader(
     return found
 
 
-def _matrix(reader: Reader, parts: list[ColumnPart], learned: Sequence[Array]) -> Array:
+def _matrix(reader: TableReader, parts: list[ColumnPart], learned: Sequence[Array]) -> Array:
     matrix = reader.empty_matrix(len(parts[0].fixed))
     for part, outputs in zip(parts, learned, strict=True):
         reader.place(matrix, part, outputs)
@@ -113,7 +127,7 @@ def _of_numbers(table: Any, declared: Declared) -> ReaderFit | None:
     else:
         findings = {}
     blocks = [finding.block for finding in findings.values() if not finding.block.is_plain]
-    if not (reader := Reader(len(names), blocks)).only_selects:
+    if not (reader := TableReader(len(names), blocks)).only_selects:
         return None
     notes = {at: finding.notes for at, finding in findings.items() if finding.notes}
     return ReaderFit(reader, reader.selected(matrix), notes)
@@ -123,7 +137,7 @@ def _first_parts(
     findings: Mapping[int, Finding], notation: Notation, is_supervised: bool
 ) -> list[ColumnPart]:
     in_all = _ONE_HOT_BESIDE_MAPS if is_supervised else _ONE_HOT_IN_ALL
-    counts = [len(f.block.levels) for f in findings.values() if isinstance(f.block, Levels)]
+    counts = [len(f.block.levels) for f in findings.values() if isinstance(f.block, Categorical)]
     totals = np.minimum.outer(np.arange(1, MOST_ONE_HOT + 1), counts).sum(axis=1)
     most_one_hot = max(int(np.count_nonzero(totals <= in_all)), FEW_CATEGORIES)
     return [
@@ -137,9 +151,9 @@ def _first_part(
 ) -> ColumnPart:
     """All that needs no target. It has `contents` only if a map of them should be learned."""
     block, values = finding.block, finding.values
-    if isinstance(block, Levels) and not is_supervised and _holds_names(column, finding):
+    if isinstance(block, Categorical) and not is_supervised and _holds_names(column, finding):
         return _as_names(block, column, most_one_hot).read(column, notation)
-    if isinstance(block, Levels):
+    if isinstance(block, Categorical):
         block = replace(block, levels=np.sort(block.levels[:most_one_hot]))
         if not isinstance(block, Text):
             block.spellings = _as_typed(column)
@@ -173,7 +187,7 @@ def _holds_names(column: Column, finding: Finding) -> bool:
     return bool(n_words <= _LONGEST_NAME and min(rare, recurring) >= _NAMES_SHARE * counts.sum())
 
 
-def _as_names(block: Levels, column: Column, most_one_hot: int) -> Names:
+def _as_names(block: Categorical, column: Column, most_one_hot: int) -> Names:
     """Only the common names keep a one-hot column."""
     codes = as_bins(block.codes(column)[column.codes])
     counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
@@ -205,7 +219,7 @@ def _with_projections(
 def _covariates(parts: list[ColumnPart], learned: list[Outputs]) -> Iterator[tuple[int, Array]]:
     """By position: numbers, one-hot columns of few categories, and a text's first output."""
     for (block, fixed, contents, _), (outputs, _) in zip(parts, learned, strict=True):
-        if not isinstance(block, Levels):
+        if not isinstance(block, Categorical):
             columns = fixed.T if contents is None else fixed.T[:1]
         elif contents is not None or len(block.levels) > _MOST_COVARIATE_CATEGORIES:
             columns = outputs.T[:1]

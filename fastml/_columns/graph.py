@@ -7,10 +7,10 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from fastml._columns.blocks import Block, Dates, Levels, Text, Vectors
+from fastml._columns.blocks import Block, Categorical, Dates, Text, Vectors
 from fastml._columns.calendar import FARTHEST, calendar_labels, place_in_cycle
 from fastml._columns.hashes import GOLDEN, LAST_SHIFT, ROUNDS
-from fastml._columns.reader import Lookup, Reader
+from fastml._columns.reader import Lookup, TableReader
 from fastml._columns.tfidf import TokenMap
 from fastml._columns.tokens import Entries, Tokens
 from fastml._model.maps.columns import ColumnEncoder
@@ -26,7 +26,7 @@ _MOST_BLUR = 1e-3  # of a column's spread, by which a float32 input may round it
 class Inputs:
     """A table of numbers is one input, "X". Any other has one for each column that is read."""
 
-    reader: Reader
+    reader: TableReader
     names: Sequence[str] | None
     fitted: Map
     float64: bool
@@ -43,7 +43,7 @@ class Inputs:
         return np.float64 if self.float64 or is_fine else np.float32
 
     def matrix(self, graph: Graph) -> Tensor:
-        """What `Reader.read` gives."""
+        """What `TableReader.read` gives."""
         reader, number_type = self.reader, self.number_type
         graph.matrix_width = reader.n_outputs
         if set(reader.types) <= {"number", "ignore"}:
@@ -77,7 +77,7 @@ class Inputs:
                     'column_types that make the column a "level" or "ignore" it, or with an '
                     "embedding in its place."
                 )
-        mapped = [block for block in blocks if isinstance(block, Levels) and block.projection]
+        mapped = [block for block in blocks if isinstance(block, Categorical) and block.projection]
         if unlisted := [repr(self._name(block)) for block in mapped if block.spellings is None]:
             raise ValueError(
                 f"This model has only hashes of rare categories in column {', '.join(unlisted)}, "
@@ -89,7 +89,7 @@ class Inputs:
         name = self._name(block)
         if isinstance(block, Vectors):
             return [graph.input(name, self.number_type, block.width)]
-        if isinstance(block, Levels):
+        if isinstance(block, Categorical):
             return _categories(block, self.reader.lookup(block), graph.input(name, object))
         values = graph.input(name, self.number_type).with_axis(1)
         if isinstance(block, Dates):
@@ -97,7 +97,7 @@ class Inputs:
         return [values if block.categories else values.is_present().as_flags() * 0]
 
 
-def _categories(block: Levels, lookup: Lookup, texts: Tensor) -> list[Tensor]:
+def _categories(block: Categorical, lookup: Lookup, texts: Tensor) -> list[Tensor]:
     """A graph cannot fold or hash a text, so it looks up what Python made of each spelling."""
     part = lookup.part
     rows = texts.looked_up(lookup.texts, lookup.rows, len(part.fixed) - 1)
@@ -168,7 +168,7 @@ def _by_token(projection: TokenMap) -> Array:
 
 def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str], float64: bool = False) -> None:
     """Write the map's `transform` of rows of plain numbers as an ONNX file."""
-    export_from(Inputs(Reader(n_inputs, []), None, fitted, float64), path)
+    export_from(Inputs(TableReader(n_inputs, []), None, fitted, float64), path)
 
 
 def export_from(inputs: Inputs, path: str | os.PathLike[str]) -> None:

@@ -1,19 +1,23 @@
-"""Deciding what a column holds. Python and the command line both start here."""
+"""Deciding what a column holds, by its cells and by what the user declares.
+
+Python and the command line both start here.
+"""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml._columns import identifiers
+from fastml._columns import TYPES, identifiers
 from fastml._columns.ambiguity import AmbiguousCell, ambiguity_in, check_length, noting, quoted
-from fastml._columns.blocks import Block, Dates, Ignored, Levels, Numbers, Text, Vectors
+from fastml._columns.blocks import Block, Categorical, Dates, Ignored, Numbers, Text, Vectors
 from fastml._columns.cells import Column, as_text, has_digit, is_blank, spellings
 from fastml._columns.dates import parse_moments
-from fastml._columns.declared import Declared
 from fastml._columns.notation import Notation
 from fastml._columns.numbers import parse_numbers, plain_numbers, read_vectors, vector_width
+from fastml._numerics.checks import is_count
+from fastml._numerics.parameters import AUTO, Rule
 from fastml._typing import Array
 
 # A column may always have 16 one-hot columns and never over 256, since each widens every search.
@@ -32,6 +36,44 @@ _AN_ID, _EMPTY = "left out: a row number or an id", "left out: empty"
 _FEW_VALUES, _RARE_SHARE = 12, 0.02
 # A column of numbers may have a few words for a missing value, or more among many values.
 _FEW_WORDS, _UNREAD_SHARE = 3, 0.1
+
+
+def _are_types(value: Any) -> bool:
+    # With "vector", a model's `column_types_` can be passed back.
+    return isinstance(value, Mapping) and all(
+        isinstance(kind, str) and kind in (*TYPES, "vector") for kind in value.values()
+    )
+
+
+COLUMN_TYPES = AUTO | Rule(_are_types, f"a dict from columns to any of {TYPES}")
+
+
+class Declared(NamedTuple):
+    """Some columns' types by position, and how the table writes numbers and dates."""
+
+    types: Mapping[int, str] = {}
+    decimal: str | None = None
+    date_order: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        names: Sequence[Any],
+        column_types: Any = "auto",
+        *,
+        decimal: str | None = None,
+        date_order: str | None = None,
+    ) -> Self:
+        """What an estimator's parameters say of the columns with these names."""
+        types = {}
+        if isinstance(column_types, Mapping):
+            place = {name: position for position, name in enumerate(names)}
+            for column, kind in column_types.items():
+                if column not in place and not (is_count(column, 0) and column < len(names)):
+                    raise ValueError(f"column_types lists {column!r}, but X has no such column.")
+                position = place[column] if column in place else int(column)
+                types[position] = "number" if kind == "vector" else kind
+        return cls(types, decimal, date_order)
 
 
 class Finding(NamedTuple):
@@ -53,7 +95,7 @@ def survey(
             if at in declared.types:
                 findings[at] = _as_declared(at, columns[at], declared.types[at], notation)
             else:
-                findings[at] = _as_found(at, columns[at], notation, declared.finds_levels)
+                findings[at] = _as_found(at, columns[at], notation)
     if sum(type(finding.block) is Ignored for finding in findings.values()) == len(columns):
         for at, finding in findings.items():  # then a row number is all that there is
             if finding.values is not None:
@@ -79,7 +121,7 @@ def _as_declared(position: int, column: Column, kind: str, notation: Notation) -
     return found
 
 
-def _as_found(position: int, column: Column, notation: Notation, finds_levels: bool) -> Finding:
+def _as_found(position: int, column: Column, notation: Notation) -> Finding:
     if vectors := _as_vectors(position, column):
         return vectors
     if column.kind == "O" and not column.is_categorical:
@@ -88,7 +130,7 @@ def _as_found(position: int, column: Column, notation: Notation, finds_levels: b
             column = Column(column.name, plain.point)  # the usual fractions, at once
     if not column.filled if column.kind == "O" else (column.data != column.data).all():
         return Finding(Ignored(position), (_EMPTY,))
-    if column.is_categorical and finds_levels:
+    if column.is_categorical:
         return _as_categories(position, column)
     found = None if column.kind == "M" else as_numbers(position, column, notation)
     if (
@@ -100,13 +142,10 @@ def _as_found(position: int, column: Column, notation: Notation, finds_levels: b
         if identifiers.counts_rows(column.name, found.values):
             return Finding(Ignored(position), (_AN_ID,), found.values)
         is_named_so = identifiers.are_codes(column.name, found.values)
-        if finds_levels and (is_named_so or has_code_digits(column)):
+        if is_named_so or has_code_digits(column):
             categories = _as_categories(position, column, "level" if is_named_so else None)
             return categories._replace(notes=categories.notes or ("codes, and not quantities",))
-    found = found or _as_dates(position, column, notation) or _as_categories(position, column)
-    if type(found.block) is Levels and not finds_levels:
-        raise ambiguity_in(column, column.filled[0], "is no number", "unlisted")
-    return found
+    return found or _as_dates(position, column, notation) or _as_categories(position, column)
 
 
 def has_code_digits(column: Column) -> bool:
@@ -230,11 +269,11 @@ def _as_categories(position: int, column: Column, declared: str | None = None) -
     are_categories = are_few or (
         mostly_repeat and (are_words or len(categories) <= MANY_CATEGORIES)
     )
-    kind = Levels if declared == "level" or (are_categories and not declared) else Text
+    kind = Categorical if declared == "level" or (are_categories and not declared) else Text
     # Among many categories, one that occurs once is more like an id than a kind of row.
     common = [category for category in categories[:MOST_ONE_HOT] if are_few or counts[category] > 1]
     notes: tuple[str, ...] = ()
-    if respelled and kind is Levels:
+    if respelled and kind is Categorical:
         notes = (
             "spellings such as {} and {} are one category".format(*map(quoted, min(respelled))),
         )

@@ -8,8 +8,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from fastml._columns.blocks import ColumnPart, Levels
-from fastml._columns.reader import Lookup, Reader, checked_matrix, plain_matrix
+from fastml._columns.blocks import Categorical, ColumnPart
+from fastml._columns.reader import Lookup, TableReader, checked_matrix, plain_matrix
 from fastml._numerics.scaling import dense
 from fastml._numerics.tables import OTHER_LEVEL, as_frame, column_names, is_numeric
 from fastml._typing import Array, Rows
@@ -19,7 +19,7 @@ _NULLS = frozenset({"None", "nan", "NaN", "<NA>", "NaT"})
 
 
 @dataclass(eq=False)
-class LiteralReader(Reader, tag="literal reader", fields=("width", "blocks")):
+class LiteralReader(TableReader, tag="literal reader", fields=("width", "blocks")):
     """A category matches only its exact text, and any other cell must be a number or a moment."""
 
     def read(self, table: Any, decimal: str | None = None, date_order: str | None = None) -> Rows:
@@ -28,7 +28,7 @@ class LiteralReader(Reader, tag="literal reader", fields=("width", "blocks")):
         frame, names, matrix = as_frame(table), column_names(table), np.empty(table.shape)
         for at, column in enumerate(dense(table).T if frame is None else frame.iter_columns()):
             try:
-                if isinstance(block := self.block(at), Levels):
+                if isinstance(block := self.block(at), Categorical):
                     matrix[:, at] = _codes(column, block.levels)
                 else:
                     matrix[:, at] = _numbers(column)
@@ -37,7 +37,7 @@ class LiteralReader(Reader, tag="literal reader", fields=("width", "blocks")):
                 raise kind(f"Column {names[at]!r} of X cannot be read: {error}") from error
         return checked_matrix(matrix, table)
 
-    def lookup(self, block: Levels) -> Lookup:
+    def lookup(self, block: Categorical) -> Lookup:
         """Only the exact texts. The empty one stands for a null, which a graph's input lacks."""
         codes = {"": np.nan} | {text: code for code, text in enumerate(block.levels.tolist())}
         part = ColumnPart(block, np.array([*codes.values(), OTHER_LEVEL])[:, None])

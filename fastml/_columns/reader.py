@@ -1,5 +1,7 @@
-"""The stored reading of a whole table."""
+"""The stored reading of a whole table, and its description in a summary."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._columns.ambiguity import AmbiguityError, AmbiguousCell, noting
-from fastml._columns.blocks import Block, ColumnPart, Ignored, Levels, Numbers
+from fastml._columns.blocks import Block, Categorical, ColumnPart, Dates, Ignored, Numbers
 from fastml._columns.cells import MISSING_TEXTS, Column, Columns, folded, is_numeral
 from fastml._columns.notation import Notation
 from fastml._core.memory import require_memory
@@ -18,6 +20,16 @@ from fastml._numerics.checks import as_floats, is_count, magnitude
 from fastml._numerics.tables import Categories, column_names, is_numeric
 from fastml._numerics.turns import check_array
 from fastml._typing import Array, Rows
+
+_TOPICS = {
+    "number": "Numbers",
+    "level": "Categories",
+    "text": "Text",
+    "date": "Dates",
+    "vector": "Vectors",
+}
+# Columns, so that a line of the summary stays readable.
+_MOST_NAMED = 20
 
 
 class Lookup(NamedTuple):
@@ -29,7 +41,7 @@ class Lookup(NamedTuple):
 
 
 @dataclass(eq=False)
-class Reader(Stored, tag="reader", fields=("width", "blocks")):
+class TableReader(Stored, tag="reader", fields=("width", "blocks")):
     """Takes a table of `width` columns to a matrix of numbers, category codes and NaN.
 
     A column with no block holds plain numbers. The matrix keeps the columns' order.
@@ -108,7 +120,7 @@ class Reader(Stored, tag="reader", fields=("width", "blocks")):
             )
         return matrix
 
-    def lookup(self, block: Levels) -> Lookup:
+    def lookup(self, block: Categorical) -> Lookup:
         """What `read` makes of each likely spelling in a categorical column."""
         spellings = _likely_spellings(block)
         missing_texts = sorted({" ", *MISSING_TEXTS}.difference(spellings))
@@ -172,9 +184,40 @@ def checked_matrix(matrix: Array, table: Any) -> Array:
     return matrix
 
 
-def _likely_spellings(block: Levels) -> list[str]:
+def _likely_spellings(block: Categorical) -> list[str]:
     """The fit's spellings; each in other cases; and a whole number as a float is printed."""
     seen = {*block.levels.tolist(), *(() if block.spellings is None else block.spellings.tolist())}
     others = {case(text) for text in seen for case in (str.lower, str.upper, str.title, folded)}
     others |= {f"{folded(text)}.0" for text in seen if is_numeral(text) and "." not in folded(text)}
     return sorted((seen | (others - MISSING_TEXTS)) - {""})
+
+
+def described(
+    reader: TableReader, notes: Mapping[int, Sequence[str]], names: Sequence[Any]
+) -> Iterator[tuple[str, str]]:
+    """A summary's lines: the columns of each type, and those that were left out or retyped."""
+    if not (reader.blocks or any(notes.values())):  # and there may be millions
+        yield "Numbers", "every column"
+        return
+    by_type, by_note = defaultdict(list), defaultdict(list)
+    for name, kind in zip(names, reader.types, strict=True):
+        by_type[kind].append(name)
+    for kind, topic in _TOPICS.items():
+        if alike := by_type[kind]:
+            yield topic, "every column" if len(alike) == len(names) > 1 else _listed(alike)
+    for position, own in notes.items():
+        for note in own:
+            by_note[note].append(names[position])
+    for block in reader.blocks:
+        if isinstance(block, Dates):
+            added = [*block.parts, *["particular days or hours"] * bool(block.projection)]
+            by_note[f"adds its {', '.join(added)}"] += [names[block.position]] * bool(added)
+    for note in sorted(by_note, key=lambda note: not note.startswith("left out")):
+        reason = note.removeprefix("left out").lstrip(":, ")
+        if by_note[note]:
+            yield "Read so" if reason == note else "Left out", f"{_listed(by_note[note])}: {reason}"
+
+
+def _listed(names: list[Any]) -> str:
+    more = f", and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + more

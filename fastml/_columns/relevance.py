@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from fastml._columns import calendar
-from fastml._columns.blocks import ColumnPart, Dates, Levels
+from fastml._columns.blocks import Categorical, ColumnPart, Dates
 from fastml._columns.projection import Training
 from fastml._numerics.tables import OTHER_LEVEL
 from fastml._typing import Array
@@ -83,7 +83,7 @@ def pruned(part: ColumnPart, relevance: Relevance) -> ColumnPart:
         # The weekday may only shift the rush hour.
         kept |= {n for n in bins for k in kept if relevance.has_effect(bins[n], within=bins[k])}
         return replace(block, parts=tuple(n for n in bins if n in kept)).of_seconds(fixed[:, 0])
-    if isinstance(block, Levels) and fixed.size:
+    if isinstance(block, Categorical) and fixed.size:
         codes = as_bins(fixed[:, 0])
         if not relevance.interacts(codes, block.position):
             counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
@@ -103,7 +103,7 @@ def _calendar_bins(seconds: Array, name: str) -> Array:
 
 def _with_categories(part: ColumnPart, is_kept: Array) -> ColumnPart:
     """The part with only some of its categories."""
-    assert isinstance(part.block, Levels)
+    assert isinstance(part.block, Categorical)
     kept = np.flatnonzero(is_kept)
     new_codes = np.full(len(is_kept) + 1, float(OTHER_LEVEL))
     new_codes[kept] = np.arange(len(kept))

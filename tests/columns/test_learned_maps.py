@@ -17,8 +17,8 @@ from sklearn.model_selection import TimeSeriesSplit
 import fastml
 from fastml import AutoMetric, MetricKNNClassifier, MetricKNNRegressor
 from fastml._columns import projection
-from fastml._columns.declared import Declared
 from fastml._columns.fitting import Supervision, fit_reader
+from fastml._columns.inference import Declared
 from fastml._columns.near_duplicates import near_duplicate_groups
 from fastml._columns.ridge import cross_fit
 from fastml._columns.tfidf import Vocabulary

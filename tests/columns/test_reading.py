@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastml._columns.declared import Declared
 from fastml._columns.fitting import fit_reader
+from fastml._columns.inference import Declared
 from fastml._numerics.tables import as_table, column_names
 
 NAN = np.nan
@@ -35,10 +35,8 @@ def fitted(X, **settings):
     return fit_reader(table, Declared.of(column_names(table), **settings))
 
 
-def read(X, declared="auto", fitted_to=None, **settings):
-    reader = fitted(
-        X if fitted_to is None else fitted_to, categorical_features=declared, **settings
-    )[0]
+def read(X, column_types="auto", fitted_to=None, **settings):
+    reader = fitted(X if fitted_to is None else fitted_to, column_types=column_types, **settings)[0]
     return reader.read(as_table(X), settings.get("decimal"), settings.get("date_order"))
 
 
@@ -291,8 +289,8 @@ def test_a_long_cell_in_a_list_costs_its_own_size():
     assert peak < 2 * 10**6
 
 
-@pytest.mark.parametrize("declared", [["b"], [1], [False, True], np.array([1])])
-def test_categories_by_name_position_or_mask(declared):
+@pytest.mark.parametrize("declared", [{"b": "level"}, {1: "level"}])
+def test_categories_by_name_or_position(declared):
     assert_array_equal(read(pd.DataFrame({"a": [5, 6], "b": [8, 7]}), declared), [[5, 1], [6, 0]])
 
 
@@ -316,10 +314,8 @@ def test_only_the_common_categories_get_a_one_hot_column():
 @pytest.mark.parametrize(
     ("table", "declared", "message"),
     [
-        ({"a": [1]}, ["b"], r"lists \['b'\]"),
-        ({"a": [1]}, [3], r"lists \[3\]"),
-        ({"a": [1]}, [True, False], r"shape \(1,\)"),
-        ({"a": ["x"]}, None, "Column 'a', row 0: 'x' is no number.*categorical_features"),
+        ({"a": [1]}, {"b": "level"}, "lists 'b'"),
+        ({"a": [1]}, {3: "level"}, "lists 3"),
         ({"a": [1, np.inf]}, "auto", "infinity.*row 1, column 'a'"),
     ],
 )

@@ -26,8 +26,8 @@ from fastml._cli import data
 from fastml._cli.arguments import parser
 from fastml._columns import TYPES
 from fastml._columns.dates import ORDERS
-from fastml._columns.declared import Declared
 from fastml._columns.fitting import Supervision, fit_reader
+from fastml._columns.inference import Declared
 
 PARSER = parser()
 ROWS = [["size", "town", "n", "kind"]] + [[i / 4, "xyz"[i % 3], i, "ab"[i % 2]] for i in range(24)]
@@ -207,9 +207,7 @@ def cells_case(rng, folder):
     kinds, n = [pick(rng, KINDS) for _ in range(rng.integers(1, 5))], pick(rng, [1, 2, 5, 30, 150])
     X, rows = odd_frame(rng, kinds, n), np.arange(n)
     types = {0: pick(rng, TYPES)} if rng.random() < 0.3 else {}
-    declared = Declared(
-        types, rng.random() < 0.9, pick(rng, [None, ".", ","]), pick(rng, [None, *ORDERS])
-    )
+    declared = Declared(types, pick(rng, [None, ".", ","]), pick(rng, [None, *ORDERS]))
     # The target follows the first column, so that maps are learned.
     y = pd.factorize(X["id"].map(repr))[0][:, None] % pick(rng, [1, 2, 3]) * 1.0
     groups, splits = (

@@ -10,9 +10,8 @@ import numpy as np
 from fastml._columns.ambiguity import AmbiguityError, AmbiguousCell, worded
 from fastml._columns.blocks import Block, Dates, Ignored, Numbers, Vectors
 from fastml._columns.cells import Column
-from fastml._columns.declared import Declared
 from fastml._columns.identifiers import is_named_id
-from fastml._columns.inference import Finding, survey
+from fastml._columns.inference import Declared, Finding, survey
 from fastml._columns.notation import Notation
 from fastml._matching.records.tokens import BIN_WIDTHS, TEXT_KINDS, NumberCells, TextCells
 from fastml._model.stored import Stored, expect_part

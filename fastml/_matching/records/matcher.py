@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._columns.cells import Columns
 from fastml._columns.dates import ORDERS
-from fastml._columns.declared import COLUMN_TYPES, Declared
+from fastml._columns.inference import COLUMN_TYPES, Declared
 from fastml._columns.notation import Notation
 from fastml._core.memory import require_memory
 from fastml._core.notices import warn
