@@ -14,6 +14,7 @@ from fastml._columns.cells import as_text
 from fastml._typing import Array
 
 HEADER_WITHIN = 200  # rows
+# The search for a header ends ten rows after so many cells, or a wide table would make it slow.
 _CELLS_IN_HEAD, _ROWS_OF_ANY_WIDTH = 20_000, 10
 
 looks_numeric = re.compile(r"[-+\u2212]?[$€£]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?%?").fullmatch
@@ -34,7 +35,9 @@ def to_sheet(grid: Grid, header: bool | None, expected: Collection[str]) -> Shee
         raise ValueError("The table is empty. It needs a header row and some rows of data.")
     is_used = is_filled.any(axis=1)
     reach = 1 + int(np.flatnonzero(is_filled.any(axis=0))[-1])
-    is_data = is_used | (lengths >= reach)  # a row of gaps is a row, and a blank line is none
+    is_data = is_used | (
+        lengths >= reach
+    )  # a row of empty cells is a row, and a blank line is none
     if header is False:
         is_data[: is_used.argmax()] = False
         names = {at: str(at + 1) for at in range(max(reach, lengths[is_used.argmax()]))}

@@ -12,7 +12,8 @@ from fastml._cli.table import Sheet, clean_name, named_columns, reading, row_num
 from fastml._typing import Array
 
 SIGNATURE = b"PAR1"
-_BATCH = 256  # rows
+# Rows; few, so that the size limit is met before much is unpacked.
+_BATCH = 256
 _UNNAMED_INDEX = re.compile(r"__(?:index_level_\d+|null_dask_index)__").fullmatch
 
 
@@ -46,7 +47,7 @@ def _cells(column: Any) -> Array:
     kind = column.type
     if types.is_dictionary(kind):
         return _cells(column.cast(kind.value_type))
-    is_long = types.is_int64(kind) or types.is_uint64(kind)  # a gap would round its digits
+    is_long = types.is_int64(kind) or types.is_uint64(kind)  # a NaN would round its digits
     if is_long and column.null_count:
         return np.array(column.to_pylist(), object)
     return column.to_numpy()

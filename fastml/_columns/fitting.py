@@ -1,37 +1,58 @@
 """Fitting a reader to a table and its target."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastml._columns import folds, identifiers
-from fastml._columns.blocks import Ignored, Levels, Part, Text
-from fastml._columns.cells import Columns
-from fastml._columns.copies import row_keys, subjects
-from fastml._columns.declared import Declared
-from fastml._columns.doubts import DoubtError
+from fastml._columns import calendar, identifiers
+from fastml._columns.ambiguity import AmbiguityError
+from fastml._columns.blocks import (
+    Categorical,
+    CategoricalNames,
+    ColumnPart,
+    Dates,
+    Ignored,
+    Names,
+    Text,
+)
+from fastml._columns.cells import Column, Columns
+from fastml._columns.folds import cross_fitting_folds, row_keys
 from fastml._columns.hashes import hashed_rows
-from fastml._columns.inference import FEW_LEVELS, MOST_FLAGS, Finding, survey
+from fastml._columns.inference import (
+    FEW_CATEGORIES,
+    MANY_CATEGORIES,
+    MOST_ONE_HOT,
+    Declared,
+    Finding,
+    survey,
+)
+from fastml._columns.near_duplicates import subjects
 from fastml._columns.notation import Notation
-from fastml._columns.parts import first_part, pruned
 from fastml._columns.projection import Axes, Outputs, Training, centred_targets, fit_projection
-from fastml._columns.reader import Reader, plain_matrix
-from fastml._columns.relevance import Relevance
+from fastml._columns.reader import TableReader, plain_matrix
+from fastml._columns.relevance import COMMON_SHARE, Relevance, as_bins, pruned
 from fastml._numerics.tables import column_names, is_numeric
 from fastml._typing import Array, Rows
 
-_FLAGS_IN_ALL, _FLAGS_BESIDE_MAPS = 1024, 128
-_MOST_COVARIATE_LEVELS = 8
+# One-hot columns widen every search. With a target, a learned map can stand in for most.
+_ONE_HOT_IN_ALL, _ONE_HOT_BESIDE_MAPS = 1024, 128
+# More would crowd the other columns out of the covariates.
+_MOST_COVARIATE_CATEGORIES = 8
 _SHARE_OF_SUBJECTS = 0.1  # of the rows, below which they hardly move a score
+# More folds bring each fold's map nearer to the one that is kept. The cost is folds times targets.
 _MOST_FOLDS, _FEWEST_FOLDS, _FOLDS_TIMES_TARGETS = 10, 5, 60
+# A name has at most 4 words, and is rare in at most 4 rows. A column of names has a quarter of
+# its rows with a rare one, and a quarter with one that recurs.
+_RARE, _LONGEST_NAME, _NAMES_SHARE = 4, 4, 0.25
 
 
 class Supervision(NamedTuple):
-    """What text, dates and many levels are mapped to."""
+    """What text, dates and many categories are mapped to."""
 
-    targets: Rows  # (n, t): sparse for classes, dense for values and flags
+    targets: Rows  # (n, t): sparse for classes, dense for values and multilabel targets
     weights: Array
     groups: Array | None = None
     splits: Sequence[tuple[Array, Array]] = ()  # a user's: the rows to fit, and to hold out
@@ -40,10 +61,10 @@ class Supervision(NamedTuple):
 class ReaderFit(NamedTuple):
     """A reader, its training rows' cross-fitted matrix, and notes for the user, by position."""
 
-    reader: Reader
+    reader: TableReader
     matrix: Rows
     notes: dict[int, tuple[str, ...]]
-    twins: Array | None = None  # a number for each subject, if a text shows that they recur
+    subject_numbers: Array | None = None  # if a text shows that subjects recur
     as_read: Array | None = None  # the matrix as the reader gives it, if that differs
 
 
@@ -54,29 +75,29 @@ def fit_reader(
     if is_numeric(table) and (found := _of_numbers(table, declared)):
         return found
     notation = Notation(list(Columns(table)), declared.decimal, declared.date_order)
-    findings, doubts = survey(notation, declared)
-    if doubts:
-        raise DoubtError(doubts)
+    findings, ambiguities = survey(notation, declared)
+    if ambiguities:
+        raise AmbiguityError(ambiguities)
     parts = _first_parts(findings, notation, supervision is not None)
     learned = [Outputs.none(table.shape[0])] * len(parts)
-    twins = None
+    subject_numbers = None
     if any(part.contents is not None for part in parts):
         training = _training(parts, supervision, seed)
         parts, learned = _with_projections(parts, training, declared)
-        twins = None if training.described is None else training.folds.units
+        subject_numbers = None if training.described is None else training.folds.units
     notes = {at: finding.notes for at, finding in findings.items() if finding.notes}
     for at, (block, *_) in enumerate(parts):
         if not (block.categories or isinstance(block, Ignored)):
             notes[at] = ("left out: it shows no bearing on the target",)
-    reader = Reader(len(parts), [part.block for part in parts if not part.block.is_plain])
+    reader = TableReader(len(parts), [part.block for part in parts if not part.block.is_plain])
     cross_fitted, as_read = zip(*learned, strict=True)
-    found = ReaderFit(reader, _matrix(reader, parts, cross_fitted), notes, twins)
+    found = ReaderFit(reader, _matrix(reader, parts, cross_fitted), notes, subject_numbers)
     if reader.has_learned_columns:
         return found._replace(as_read=_matrix(reader, parts, as_read))
     return found
 
 
-def _matrix(reader: Reader, parts: list[Part], learned: Sequence[Array]) -> Array:
+def _matrix(reader: TableReader, parts: list[ColumnPart], learned: Sequence[Array]) -> Array:
     matrix = reader.empty_matrix(len(parts[0].fixed))
     for part, outputs in zip(parts, learned, strict=True):
         reader.place(matrix, part, outputs)
@@ -84,12 +105,12 @@ def _matrix(reader: Reader, parts: list[Part], learned: Sequence[Array]) -> Arra
 
 
 def rough_reader(table: Any, declared: Declared) -> ReaderFit:
-    """For a first look at a table. A column in doubt is left out, and is no error."""
+    """A reader for a first look at a table. It leaves out an ambiguous column, with no error."""
     try:
         return fit_reader(table, declared)
-    except DoubtError as error:
+    except AmbiguityError as error:
         places = {name: at for at, name in enumerate(column_names(table))}
-        ignored = {places[doubt.column]: "ignore" for doubt in error.doubts}
+        ignored = {places[cell.column]: "ignore" for cell in error.ambiguities}
         return fit_reader(table, declared._replace(types={**declared.types, **ignored}))
 
 
@@ -106,7 +127,7 @@ def _of_numbers(table: Any, declared: Declared) -> ReaderFit | None:
     else:
         findings = {}
     blocks = [finding.block for finding in findings.values() if not finding.block.is_plain]
-    if not (reader := Reader(len(names), blocks)).only_selects:
+    if not (reader := TableReader(len(names), blocks)).only_selects:
         return None
     notes = {at: finding.notes for at, finding in findings.items() if finding.notes}
     return ReaderFit(reader, reader.selected(matrix), notes)
@@ -114,21 +135,70 @@ def _of_numbers(table: Any, declared: Declared) -> ReaderFit | None:
 
 def _first_parts(
     findings: Mapping[int, Finding], notation: Notation, is_supervised: bool
-) -> list[Part]:
-    # Flags widen every search. With a target, a learned map can stand in for them.
-    in_all = _FLAGS_BESIDE_MAPS if is_supervised else _FLAGS_IN_ALL
-    counts = [len(f.block.levels) for f in findings.values() if isinstance(f.block, Levels)]
-    totals = np.minimum.outer(np.arange(1, MOST_FLAGS + 1), counts).sum(axis=1)
-    most_flags = max(int(np.count_nonzero(totals <= in_all)), FEW_LEVELS)
+) -> list[ColumnPart]:
+    in_all = _ONE_HOT_BESIDE_MAPS if is_supervised else _ONE_HOT_IN_ALL
+    counts = [len(f.block.levels) for f in findings.values() if isinstance(f.block, Categorical)]
+    totals = np.minimum.outer(np.arange(1, MOST_ONE_HOT + 1), counts).sum(axis=1)
+    most_one_hot = max(int(np.count_nonzero(totals <= in_all)), FEW_CATEGORIES)
     return [
-        first_part(notation.columns[at], finding, notation, most_flags, is_supervised)
+        _first_part(notation.columns[at], finding, notation, most_one_hot, is_supervised)
         for at, finding in findings.items()
     ]
 
 
+def _first_part(
+    column: Column, finding: Finding, notation: Notation, most_one_hot: int, is_supervised: bool
+) -> ColumnPart:
+    """All that needs no target. It has `contents` only if a map of them should be learned."""
+    block, values = finding.block, finding.values
+    if isinstance(block, Categorical) and not is_supervised and _holds_names(column, finding):
+        return _as_names(block, column, most_one_hot).read(column, notation)
+    if isinstance(block, Categorical):
+        block = replace(block, levels=np.sort(block.levels[:most_one_hot]))
+        if not isinstance(block, Text):
+            block.spellings = _as_typed(column)
+        part = block.read(column, notation)
+        is_many = finding.n_categories > min(most_one_hot, MANY_CATEGORIES)
+        learns = isinstance(block, Text) or (is_supervised and is_many)
+        return block.with_contents(column, part.fixed) if learns else part
+    if values is None or isinstance(block, Ignored):
+        return block.read(column, notation)
+    if isinstance(block, Dates):
+        recurring = tuple(calendar.recurring_parts(values))
+        part = replace(block, parts=recurring).of_seconds(values)
+        return part if is_supervised and recurring else part.settled()
+    return ColumnPart(block, values.reshape(len(values), -1))
+
+
+def _as_typed(column: Column) -> Array:
+    """The distinct texts of the filled cells, also with any spaces that they had around them."""
+    texts = {column.texts[at] for at in column.filled}
+    raw = {cell for cell in column.data.tolist() if type(cell) is str}
+    return np.array(sorted(texts | {cell for cell in raw if cell.strip() in texts}), object)
+
+
+def _holds_names(column: Column, finding: Finding) -> bool:
+    """Whether its cells are short, and recur, but so seldom that new rows will bring others."""
+    if finding.n_categories <= FEW_CATEGORIES:
+        return False
+    counts = column.counts[column.filled]
+    n_words = np.mean([column.keys[at].count(" ") + 1 for at in column.filled])
+    rare, recurring = counts[counts <= _RARE].sum(), counts[counts > 1].sum()
+    return bool(n_words <= _LONGEST_NAME and min(rare, recurring) >= _NAMES_SHARE * counts.sum())
+
+
+def _as_names(block: Categorical, column: Column, most_one_hot: int) -> Names:
+    """Only the common names keep a one-hot column."""
+    codes = as_bins(block.codes(column)[column.codes])
+    counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
+    common = block.levels[counts >= COMMON_SHARE * len(column)][:most_one_hot]
+    kind = Names if isinstance(block, Text) else CategoricalNames
+    return kind(block.position, None, np.sort(common))
+
+
 def _with_projections(
-    parts: list[Part], training: Training, declared: Declared
-) -> tuple[list[Part], list[Outputs]]:
+    parts: list[ColumnPart], training: Training, declared: Declared
+) -> tuple[list[ColumnPart], list[Outputs]]:
     """The parts without what the target has no use for, and their maps' outputs."""
     is_all_text = not any(part.fixed.size for part in parts if part.contents is None)
     fitted, learned = [], []
@@ -146,19 +216,19 @@ def _with_projections(
     return fitted, learned
 
 
-def _covariates(parts: list[Part], learned: list[Outputs]) -> Iterator[tuple[int, Array]]:
-    """By position: the numbers, the flags of few levels, and the first that a text says."""
+def _covariates(parts: list[ColumnPart], learned: list[Outputs]) -> Iterator[tuple[int, Array]]:
+    """By position: numbers, one-hot columns of few categories, and a text's first output."""
     for (block, fixed, contents, _), (outputs, _) in zip(parts, learned, strict=True):
-        if not isinstance(block, Levels):
+        if not isinstance(block, Categorical):
             columns = fixed.T if contents is None else fixed.T[:1]
-        elif contents is not None or len(block.levels) > _MOST_COVARIATE_LEVELS:
+        elif contents is not None or len(block.levels) > _MOST_COVARIATE_CATEGORIES:
             columns = outputs.T[:1]
         else:
             columns = 1.0 * (np.arange(len(block.levels))[:, None] == fixed.T)
         yield from ((block.position, column) for column in columns)
 
 
-def _training(parts: list[Part], supervision: Supervision | None, seed: int) -> Training:
+def _training(parts: list[ColumnPart], supervision: Supervision | None, seed: int) -> Training:
     n = len(parts[0].fixed)
     given, weights, groups, splits = supervision or Supervision(np.zeros((n, 1)), np.ones(n))
     weights = weights / weights.mean()
@@ -172,7 +242,7 @@ def _training(parts: list[Part], supervision: Supervision | None, seed: int) -> 
         position, rows, subject_keys = found
         described = position if rows.mean() > _SHARE_OF_SUBJECTS else None
         keys, are_copies = np.where(rows, subject_keys, keys), are_copies | rows
-    dealt = folds.deal(keys, are_copies, target_keys, groups, splits, n_folds, seed)
+    dealt = cross_fitting_folds(keys, are_copies, target_keys, groups, splits, n_folds, seed)
     n_maps = sum(part.contents is not None for part in parts)
     return Training(
         None if supervision is None else targets, weights, dealt, n_maps, seed, described

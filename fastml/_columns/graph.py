@@ -3,23 +3,20 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
-from fastml._columns.blocks import Block, Dates, Levels, Text, Vectors
-from fastml._columns.calendar_graph import calendar_part, calendar_tokens
-from fastml._columns.cells import GAPS, Column, folded, is_numeral
-from fastml._columns.legacy import LiteralReader
-from fastml._columns.notation import Notation
-from fastml._columns.reader import Reader
+from fastml._columns.blocks import Block, Categorical, Dates, Text, Vectors
+from fastml._columns.calendar import FARTHEST, calendar_labels, place_in_cycle
+from fastml._columns.hashes import GOLDEN, LAST_SHIFT, ROUNDS
+from fastml._columns.reader import Lookup, TableReader
 from fastml._columns.tfidf import TokenMap
 from fastml._columns.tokens import Entries, Tokens
 from fastml._model.maps.columns import ColumnEncoder
 from fastml._model.maps.map import Map
 from fastml._model.onnx.graph import ROUNDING, Graph, Output, Tensor, side_by_side, write
 from fastml._model.onnx.maps import apply
-from fastml._numerics.tables import OTHER_LEVEL
 from fastml._typing import Array
 
 _MOST_BLUR = 1e-3  # of a column's spread, by which a float32 input may round its values
@@ -29,7 +26,7 @@ _MOST_BLUR = 1e-3  # of a column's spread, by which a float32 input may round it
 class Inputs:
     """A table of numbers is one input, "X". Any other has one for each column that is read."""
 
-    reader: Reader
+    reader: TableReader
     names: Sequence[str] | None
     fitted: Map
     float64: bool
@@ -46,7 +43,7 @@ class Inputs:
         return np.float64 if self.float64 or is_fine else np.float32
 
     def matrix(self, graph: Graph) -> Tensor:
-        """What `Reader.read` gives."""
+        """What `TableReader.read` gives."""
         reader, number_type = self.reader, self.number_type
         graph.matrix_width = reader.n_outputs
         if set(reader.types) <= {"number", "ignore"}:
@@ -80,10 +77,10 @@ class Inputs:
                     'column_types that make the column a "level" or "ignore" it, or with an '
                     "embedding in its place."
                 )
-        mapped = [block for block in blocks if isinstance(block, Levels) and block.projection]
+        mapped = [block for block in blocks if isinstance(block, Categorical) and block.projection]
         if unlisted := [repr(self._name(block)) for block in mapped if block.spellings is None]:
             raise ValueError(
-                f"This model has only hashes of the rare levels in column {', '.join(unlisted)}, "
+                f"This model has only hashes of rare categories in column {', '.join(unlisted)}, "
                 "and an ONNX graph needs their names. Fit it again."
             )
 
@@ -92,59 +89,75 @@ class Inputs:
         name = self._name(block)
         if isinstance(block, Vectors):
             return [graph.input(name, self.number_type, block.width)]
-        if isinstance(block, Levels) and isinstance(self.reader, LiteralReader):
-            return [_literal_levels(block, graph.input(name, object))]
-        if isinstance(block, Levels):
-            return _levels(block, graph.input(name, object))
+        if isinstance(block, Categorical):
+            return _categories(block, self.reader.lookup(block), graph.input(name, object))
         values = graph.input(name, self.number_type).with_axis(1)
         if isinstance(block, Dates):
             return _dates(block, values)
         return [values if block.categories else values.is_present().as_flags() * 0]
 
 
-def _literal_levels(block: Levels, texts: Tensor) -> Tensor:
-    codes = {"": np.nan} | {level: code for code, level in enumerate(block.levels.tolist())}
-    rows = texts.looked_up(np.array([*codes], object), np.arange(len(codes)), len(codes))
-    return rows.rows_of(np.array([*codes.values(), OTHER_LEVEL])[:, None])
-
-
-def _levels(block: Levels, texts: Tensor) -> list[Tensor]:
-    """Python reads each likely spelling now, and the graph looks up what it made of them."""
-    spellings = _likely_spellings(block)
-    gaps = sorted({" ", *GAPS}.difference(spellings))
-    unseen = "?" * (2 + max(map(len, spellings), default=0))
-    column = Column("", np.array([*spellings, "", unseen], object), is_categorical=True)
-    part = block.read(column, Notation([]))
-    n = len(spellings)
-    places = np.append(np.arange(n), np.full(len(gaps), n))
-    rows = texts.looked_up(np.array([*spellings, *gaps], object), places, n + 1)
-    if not block.categories:  # and nor has any other column, so the matrix is a column of zeros
-        return [rows.rows_of(np.zeros((n + 2, 1)))]
+def _categories(block: Categorical, lookup: Lookup, texts: Tensor) -> list[Tensor]:
+    """A graph cannot fold or hash a text, so it looks up what Python made of each spelling."""
+    part = lookup.part
+    rows = texts.looked_up(lookup.texts, lookup.rows, len(part.fixed) - 1)
     parts = [rows.rows_of(part.fixed)] if part.fixed.size else []
-    if block.projection and part.contents is not None:  # a level's spellings share its outputs
+    if block.projection and part.contents is not None:  # a category's spellings share its outputs
         parts.append(rows.rows_of(part.codes, np.int64).rows_of(block.project(part.contents)))
-    return parts
-
-
-def _likely_spellings(block: Levels) -> list[str]:
-    """Those of the fit; each in other cases; and a whole number as a float is printed."""
-    seen = {*block.levels.tolist(), *(() if block.spellings is None else block.spellings.tolist())}
-    others = {case(text) for text in seen for case in (str.lower, str.upper, str.title, folded)}
-    others |= {f"{folded(text)}.0" for text in seen if is_numeral(text) and "." not in folded(text)}
-    return sorted((seen | (others - GAPS)) - {""})
+    # A column that gives nothing is read only if no other gives anything: the matrix is zeros.
+    return parts or [rows.rows_of(np.zeros((len(part.fixed), 1)))]
 
 
 def _dates(block: Dates, seconds: Tensor) -> list[Tensor]:
     present = seconds.is_present()
     known = present.where(seconds, 0)
-    parts = (present.where(calendar_part(known, part), np.nan) for part in block.parts)
+    parts = (present.where(_calendar_part(known, part), np.nan) for part in block.parts)
     fixed = side_by_side([seconds, *parts])
     if not block.projection:
         return [fixed]
     keys = block.projection.vocabulary.keys
-    places = calendar_tokens(known).looked_up(keys, np.arange(len(keys)), len(keys))
+    places = _calendar_tokens(known).looked_up(keys, np.arange(len(keys)), len(keys))
     learned = places.rows_of(_by_token(block.projection)).summed(axis=1) * present.as_flags()
     return [fixed, learned]
+
+
+def _calendar_part(seconds: Tensor, part: str) -> Tensor:
+    """A weekday's code, or a phase with its sine and cosine."""
+    place = place_in_cycle(seconds, part)
+    if part == "weekday":
+        return place
+    waves = (2 * np.pi * place + np.array([0, np.pi / 2])).op("Sin")  # Cos may lack float64
+    return side_by_side([place, waves])
+
+
+def _calendar_tokens(seconds: Tensor) -> Tensor:
+    """The hashes of each moment's labels, side by side."""
+    keys = []
+    hours = (seconds // 3600 * 3600).op("Clip", -FARTHEST, FARTHEST)
+    for number, fields in enumerate(calendar_labels(hours)):
+        start = seconds.graph.constant(number, np.int64)
+        keys.append(reduce(_mixed, (field.cast(np.int64) for field in fields), start))
+    return side_by_side(keys)
+
+
+def _mixed(first: Tensor, second: Tensor) -> Tensor:
+    """`hashes.mixed` of two int64 tensors. Signed products wrap to the bits of unsigned ones."""
+    graph = first.graph
+    bits = first * _signed(graph, GOLDEN) + second
+    for shift, factor in ROUNDS:
+        bits = _xor_shifted(bits, shift) * _signed(graph, factor)
+    return _xor_shifted(bits, LAST_SHIFT)
+
+
+def _signed(graph: Graph, bits: int) -> Tensor:
+    return graph.constant(np.uint64(bits).view(np.int64), np.int64)
+
+
+def _xor_shifted(bits: Tensor, shift: int) -> Tensor:
+    """Bits ^ (bits >> shift), with zeros shifted in."""
+    count = bits.graph.constant(shift, np.uint64)
+    shifted = bits.cast(np.uint64).op("BitShift", count, direction="RIGHT")
+    return bits.op("BitwiseXor", shifted.cast(np.int64))
 
 
 def _by_token(projection: TokenMap) -> Array:
@@ -155,7 +168,7 @@ def _by_token(projection: TokenMap) -> Array:
 
 def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str], float64: bool = False) -> None:
     """Write the map's `transform` of rows of plain numbers as an ONNX file."""
-    export_from(Inputs(Reader(n_inputs, []), None, fitted, float64), path)
+    export_from(Inputs(TableReader(n_inputs, []), None, fitted, float64), path)
 
 
 def export_from(inputs: Inputs, path: str | os.PathLike[str]) -> None:

@@ -1,31 +1,79 @@
-"""Deciding what a column holds. Python and the command line both start here."""
+"""Deciding what a column holds, by its cells and by what the user declares.
+
+Python and the command line both start here.
+"""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastml._columns import identifiers, strays
-from fastml._columns.blocks import Block, Dates, Ignored, Levels, Numbers, Text, Vectors
-from fastml._columns.cells import Column
+from fastml._columns import TYPES, identifiers
+from fastml._columns.ambiguity import AmbiguousCell, ambiguity_in, check_length, noting, quoted
+from fastml._columns.blocks import Block, Categorical, Dates, Ignored, Numbers, Text, Vectors
+from fastml._columns.cells import Column, as_text, has_digit, is_blank, spellings
 from fastml._columns.dates import parse_moments
-from fastml._columns.declared import Declared
-from fastml._columns.doubts import Doubt, doubtful, noting, quoted
-from fastml._columns.levels import check_length, spellings
 from fastml._columns.notation import Notation
-from fastml._columns.numbers import parse_amounts, plain_numbers
-from fastml._columns.vectors import read_vectors, vector_width
+from fastml._columns.numbers import parse_numbers, plain_numbers, read_vectors, vector_width
+from fastml._numerics.checks import is_count
+from fastml._numerics.parameters import AUTO, Rule
 from fastml._typing import Array
 
-FEW_LEVELS, MOST_FLAGS = 16, 256
-_MOST_PHRASES = 64  # that are levels, and not yet text
-_SAMPLE, _LEAST_SHARE = 200, 0.25  # of the cells, to read the rest as the same type
+# A column may always have 16 one-hot columns and never over 256, since each widens every search.
+FEW_CATEGORIES, MOST_ONE_HOT = 16, 256
+# Beyond so many, phrases are text, and a learned map joins the one-hot columns.
+MANY_CATEGORIES = 64
+# A column is parsed in full only if a quarter of its first cells parse, which spares most text.
+_SAMPLE, _LEAST_SHARE = 200, 0.25
 _LONGEST_COUNT = 15  # digits; a float would round a longer code
+# Cells, so that a note fits on a line.
 _MOST_QUOTED = 3
 _ORDER_NOTES = {"dmy": "the day comes first", "mdy": "the month comes first"}
 _UNIT_NOTES = {"%": "12% is 0.12", "k": "1.2k is 1200"}
 _AN_ID, _EMPTY = "left out: a row number or an id", "left out: empty"
+# A dozen values may be a scale such as 0, 1, 2 and 3+, unless the odd cells are rare.
+_FEW_VALUES, _RARE_SHARE = 12, 0.02
+# A column of numbers may have a few words for a missing value, or more among many values.
+_FEW_WORDS, _UNREAD_SHARE = 3, 0.1
+
+
+def _are_types(value: Any) -> bool:
+    # With "vector", a model's `column_types_` can be passed back.
+    return isinstance(value, Mapping) and all(
+        isinstance(kind, str) and kind in (*TYPES, "vector") for kind in value.values()
+    )
+
+
+COLUMN_TYPES = AUTO | Rule(_are_types, f"a dict from columns to any of {TYPES}")
+
+
+class Declared(NamedTuple):
+    """Some columns' types by position, and how the table writes numbers and dates."""
+
+    types: Mapping[int, str] = {}
+    decimal: str | None = None
+    date_order: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        names: Sequence[Any],
+        column_types: Any = "auto",
+        *,
+        decimal: str | None = None,
+        date_order: str | None = None,
+    ) -> Self:
+        """What an estimator's parameters say of the columns with these names."""
+        types = {}
+        if isinstance(column_types, Mapping):
+            place = {name: position for position, name in enumerate(names)}
+            for column, kind in column_types.items():
+                if column not in place and not (is_count(column, 0) and column < len(names)):
+                    raise ValueError(f"column_types lists {column!r}, but X has no such column.")
+                position = place[column] if column in place else int(column)
+                types[position] = "number" if kind == "vector" else kind
+        return cls(types, decimal, date_order)
 
 
 class Finding(NamedTuple):
@@ -34,32 +82,32 @@ class Finding(NamedTuple):
     block: Block
     notes: tuple[str, ...] = ()
     values: Array | None = None  # each row's number, or seconds
-    n_levels: int = 0
+    n_categories: int = 0
 
 
 def survey(
     notation: Notation, declared: Declared, positions: Iterable[int] | None = None
-) -> tuple[dict[int, Finding], list[Doubt]]:
-    """The reading of each of the notation's columns, by position, and the doubts of the others."""
-    findings, doubts, columns = {}, list[Doubt](), notation.columns
+) -> tuple[dict[int, Finding], list[AmbiguousCell]]:
+    """The reading of each column that has one, by position, and the others' ambiguous cells."""
+    findings, ambiguities, columns = {}, list[AmbiguousCell](), notation.columns
     for at in range(len(columns)) if positions is None else positions:
-        with noting(doubts):
+        with noting(ambiguities):
             if at in declared.types:
                 findings[at] = _as_declared(at, columns[at], declared.types[at], notation)
             else:
-                findings[at] = _as_found(at, columns[at], notation, declared.finds_levels)
+                findings[at] = _as_found(at, columns[at], notation)
     if sum(type(finding.block) is Ignored for finding in findings.values()) == len(columns):
         for at, finding in findings.items():  # then a row number is all that there is
             if finding.values is not None:
                 findings[at] = Finding(Numbers(at), (), finding.values)
-    return findings, doubts
+    return findings, ambiguities
 
 
 def _as_declared(position: int, column: Column, kind: str, notation: Notation) -> Finding:
     if kind == "ignore":
         return Finding(Ignored(position), ("left out, as asked",))
     if kind in ("level", "text"):
-        return _as_levels(position, column, kind)
+        return _as_categories(position, column, kind)
     if column.kind == "O" and not column.holds_lists and not column.filled:
         return Finding(Ignored(position), (_EMPTY,))
     if kind == "date":
@@ -67,11 +115,13 @@ def _as_declared(position: int, column: Column, kind: str, notation: Notation) -
     else:
         found = _as_vectors(position, column) or as_numbers(position, column, notation, True)
     if found is None:
-        raise doubtful(column, column.filled[0], f"is not a {kind}, nor is any other cell", "type")
+        raise ambiguity_in(
+            column, column.filled[0], f"is not a {kind}, nor is any other cell", "type"
+        )
     return found
 
 
-def _as_found(position: int, column: Column, notation: Notation, finds_levels: bool) -> Finding:
+def _as_found(position: int, column: Column, notation: Notation) -> Finding:
     if vectors := _as_vectors(position, column):
         return vectors
     if column.kind == "O" and not column.is_categorical:
@@ -80,8 +130,8 @@ def _as_found(position: int, column: Column, notation: Notation, finds_levels: b
             column = Column(column.name, plain.point)  # the usual fractions, at once
     if not column.filled if column.kind == "O" else (column.data != column.data).all():
         return Finding(Ignored(position), (_EMPTY,))
-    if column.is_categorical and finds_levels:
-        return _as_levels(position, column)
+    if column.is_categorical:
+        return _as_categories(position, column)
     found = None if column.kind == "M" else as_numbers(position, column, notation)
     if (
         found
@@ -92,13 +142,10 @@ def _as_found(position: int, column: Column, notation: Notation, finds_levels: b
         if identifiers.counts_rows(column.name, found.values):
             return Finding(Ignored(position), (_AN_ID,), found.values)
         is_named_so = identifiers.are_codes(column.name, found.values)
-        if finds_levels and (is_named_so or has_code_digits(column)):
-            levels = _as_levels(position, column, "level" if is_named_so else None)
-            return levels._replace(notes=levels.notes or ("codes, and not amounts",))
-    found = found or _as_dates(position, column, notation) or _as_levels(position, column)
-    if type(found.block) is Levels and not finds_levels:
-        raise doubtful(column, column.filled[0], "is no number", "unlisted")
-    return found
+        if is_named_so or has_code_digits(column):
+            categories = _as_categories(position, column, "level" if is_named_so else None)
+            return categories._replace(notes=categories.notes or ("codes, and not quantities",))
+    return found or _as_dates(position, column, notation) or _as_categories(position, column)
 
 
 def has_code_digits(column: Column) -> bool:
@@ -124,31 +171,31 @@ def as_numbers(
         block = Numbers(position)
         return Finding(block, (), block.values(column, notation))
     cells = column.filled_cells
-    if not is_declared and parse_amounts(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
+    if not is_declared and parse_numbers(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
         return None
-    amounts = parse_amounts(cells)
-    is_read = amounts.is_read
-    if not (is_read.any() if is_declared else strays.are_few(column, is_read)):
+    parsed = parse_numbers(cells)
+    is_read = parsed.is_read
+    if not (is_read.any() if is_declared else _has_few_unread(column, is_read)):
         return None
     if not (is_declared or is_read.all()) and has_code_digits(column):
         return None
     # A whole word after many numbers is more likely a unit that some cells leave off.
     if (
         not is_declared
-        and amounts.may_be_codes
-        and (len(amounts.unit) == 1 or len(cells) <= FEW_LEVELS)
+        and parsed.may_be_codes
+        and (len(parsed.unit) == 1 or len(cells) <= FEW_CATEGORIES)
     ):
         return None
-    shares = np.fmin(abs(amounts.point), abs(amounts.comma))[amounts.has_unit & is_read]
-    largest = float(shares.max(initial=0)) if amounts.unit == "%" else None
-    words = strays.gap_words(column, is_read)
-    block = Numbers(position, None, amounts.unit or None, largest, words, is_declared)
-    values, decimal = block.of_amounts(column, amounts, notation)
-    block.decimal = decimal if decimal == "," or amounts.is_ambiguous.any() else None
-    notes = _stray_notes(column, is_read)
-    if amounts.unit:
-        notes += (_UNIT_NOTES.get(amounts.unit, f"in {amounts.unit!r}"),)
-    if decimal == "," and (amounts.point != amounts.comma)[is_read].any():
+    shares = np.fmin(abs(parsed.point), abs(parsed.comma))[parsed.has_unit & is_read]
+    largest = float(shares.max(initial=0)) if parsed.unit == "%" else None
+    words = _missing_words(column, is_read)
+    block = Numbers(position, None, parsed.unit or None, largest, words, is_declared)
+    values, decimal = block.of_parsed(column, parsed, notation)
+    block.decimal = decimal if decimal == "," or parsed.is_ambiguous.any() else None
+    notes = _unread_notes(column, is_read)
+    if parsed.unit:
+        notes += (_UNIT_NOTES.get(parsed.unit, f"in {parsed.unit!r}"),)
+    if decimal == "," and (parsed.point != parsed.comma)[is_read].any():
         notes += ("with decimal commas",)
     return Finding(block, notes, values)
 
@@ -164,43 +211,72 @@ def _as_dates(
         return None
     moments = parse_moments(cells)
     is_read = moments.is_read
-    if is_declared and not is_read.any() and parse_amounts(cells, "").is_read.all():
+    if is_declared and not is_read.any() and parse_numbers(cells, "").is_read.all():
         return Finding(block, (), block.values(column, notation))
-    if not (is_read.any() if is_declared else strays.are_few(column, is_read)):
+    if not (is_read.any() if is_declared else _has_few_unread(column, is_read)):
         return None
-    block.gap_words, notes = strays.gap_words(column, is_read), _stray_notes(column, is_read)
+    block.gap_words, notes = _missing_words(column, is_read), _unread_notes(column, is_read)
     values, block.order = block.of_moments(column, moments, notation)
     if block.order in _ORDER_NOTES and moments.is_ambiguous.any():
         notes += (_ORDER_NOTES[block.order],)
     return Finding(block, notes, values)
 
 
-def _stray_notes(column: Column, is_read: Array) -> tuple[str, ...]:
+def _has_few_unread(column: Column, is_read: Array) -> bool:
+    """Whether the filled cells that are not read are exceptions, and not what the column is for."""
+    if is_read.all() or not is_read.any():
+        return bool(is_read.any())
+    unread = np.array(column.filled)[~is_read]
+    texts = [as_text(column.cells[at]) for at in unread]
+    n_worded, n_values = sum(not is_blank(text) for text in texts), len(is_read)
+    is_rare = column.counts[unread].sum() <= _RARE_SHARE * len(column)
+    if (
+        n_values <= min(_FEW_VALUES, len(column) / 2) and not is_rare
+    ):  # 0, 1, 2 and 3+ are categories
+        return not n_worded and len(texts) == 1
+    if any(map(has_digit, texts)):
+        return n_worded <= max(1, _UNREAD_SHARE * n_values) and n_worded < is_read.sum()
+    return n_worded <= max(_FEW_WORDS, _UNREAD_SHARE * n_values) and n_worded < is_read.sum()
+
+
+def _missing_words(column: Column, is_read: Array) -> tuple[str, ...]:
+    """The texts with no digit among the cells that are not read."""
+    texts = (as_text(column.cells[column.filled[at]]) for at in np.flatnonzero(~is_read))
+    return tuple(sorted(text for text in texts if not has_digit(text)))
+
+
+def _unread_notes(column: Column, is_read: Array) -> tuple[str, ...]:
     texts = sorted(quoted(column.cells[column.filled[at]]) for at in np.flatnonzero(~is_read))
     listed = ", ".join(texts[:_MOST_QUOTED] + ["..."] * (len(texts) > _MOST_QUOTED))
-    return (f"with {listed} as a gap",) if texts else ()
+    return (f"with {listed} as missing",) if texts else ()
 
 
-def _as_levels(position: int, column: Column, declared: str | None = None) -> Finding:
-    """Levels or text, with those levels that may get a flag, the commonest first."""
+def _as_categories(position: int, column: Column, declared: str | None = None) -> Finding:
+    """Categories or text, with those that may get a one-hot column, the commonest first."""
     check_length(column)
     counts: Counter[str] = Counter()
     respelled = []
-    for text, level, count in zip(column.texts, spellings(column), column.counts, strict=True):
-        if level is not None:
-            counts[level] += int(count)
-            respelled += [(text, level)] * (level != text)
-    levels = sorted(counts, key=lambda level: (-counts[level], level))
-    if not declared and identifiers.names_rows(column.name, levels, counts.total()):
+    for text, category, count in zip(column.texts, spellings(column), column.counts, strict=True):
+        if category is not None:
+            counts[category] += int(count)
+            respelled += [(text, category)] * (category != text)
+    categories = sorted(counts, key=lambda category: (-counts[category], category))
+    if not declared and identifiers.names_rows(column.name, categories, counts.total()):
         return Finding(Ignored(position), (_AN_ID,))
-    mostly_repeat = 2 * len(levels) <= counts.total()
-    are_words = 2 * sum(" " not in level for level in levels) > len(levels)
-    are_few = len(levels) <= FEW_LEVELS
-    are_levels = are_few or (mostly_repeat and (are_words or len(levels) <= _MOST_PHRASES))
-    kind = Levels if declared == "level" or (are_levels and not declared) else Text
-    # Among many levels, one that occurs once is more like an id than a kind of row.
-    common = [level for level in levels[:MOST_FLAGS] if are_few or counts[level] > 1]
+    mostly_repeat = 2 * len(categories) <= counts.total()
+    are_words = 2 * sum(" " not in category for category in categories) > len(categories)
+    are_few = len(categories) <= FEW_CATEGORIES
+    are_categories = are_few or (
+        mostly_repeat and (are_words or len(categories) <= MANY_CATEGORIES)
+    )
+    kind = Categorical if declared == "level" or (are_categories and not declared) else Text
+    # Among many categories, one that occurs once is more like an id than a kind of row.
+    common = [category for category in categories[:MOST_ONE_HOT] if are_few or counts[category] > 1]
     notes: tuple[str, ...] = ()
-    if respelled and kind is Levels:
-        notes = ("spellings such as {} and {} are one level".format(*map(quoted, min(respelled))),)
-    return Finding(kind(position, None, np.array(common, object)), notes, n_levels=len(levels))
+    if respelled and kind is Categorical:
+        notes = (
+            "spellings such as {} and {} are one category".format(*map(quoted, min(respelled))),
+        )
+    return Finding(
+        kind(position, None, np.array(common, object)), notes, n_categories=len(categories)
+    )

@@ -6,21 +6,24 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from scipy import linalg, sparse
 
-from fastml._columns.blocks import Part, Projected
+from fastml._columns.blocks import ColumnPart, Projected
 from fastml._columns.folds import Folds
 from fastml._columns.ridge import cross_fit
-from fastml._columns.tfidf import Features, TokenMap, Vocabulary
+from fastml._columns.tfidf import FactoredTfidf, TokenMap, Vocabulary
 from fastml._columns.tokens import sizes
 from fastml._typing import Array, Rows
 
 Axes: TypeAlias = Literal["never", "if telling", "always"]
 
+# These bound a stored map: its outputs, its tokens, and their product, which is 32 MB.
 _MOST_TARGETS, _MOST_TOKENS, _MOST_STORED = 100, 2**18, 2**23
 # For the whole table: entries of TF-IDF, and those times the regressions that are solved at once.
 _MOST_ENTRIES, _MOST_WORK = 2**24, 2**28
-_ENTRIES_FOR_A_ROW, _PILOT_SIZE = 16, 2**19  # the pilot's is in characters
+# A row's overhead, counted as entries; and the characters from which entries are estimated.
+_ENTRIES_FOR_A_ROW, _PILOT_SIZE = 16, 2**19
 _LEAST_Z = 2.5  # standard errors by which held-out predictions must follow the target
 _NOISE = 2.0  # times the spread of a recurring cell's outputs over the folds
+# Beside predictions, a few axes do. Alone, they must tell the texts apart.
 _AXES, _AXES_TO_TELL_APART, _POWER_STEPS = 8, 64, 3
 
 
@@ -43,12 +46,12 @@ class Outputs(NamedTuple):
 
     @classmethod
     def none(cls, n_rows: int) -> Self:
-        """Those of a column with no map."""
+        """The outputs of a column with no map."""
         return cls(*np.empty((2, n_rows, 0)))
 
 
 def centred_targets(targets: Rows, weights: Array, seed: int) -> Array:
-    """Dense targets, of no more columns than can be solved for, and with no wild value."""
+    """Dense targets, of no more columns than can be solved for, and with outliers clipped."""
     if targets.shape[1] > _MOST_TARGETS:  # a random projection keeps the rows' distances
         shape = targets.shape[1], _MOST_TARGETS
         dense = targets @ np.random.default_rng(seed).standard_normal(shape, np.float32)
@@ -65,7 +68,7 @@ def centred_targets(targets: Rows, weights: Array, seed: int) -> Array:
     return dense[:, :1] if is_mirrored else dense
 
 
-def fit_projection(part: Part, training: Training, axes: Axes) -> tuple[Part, Outputs]:
+def fit_projection(part: ColumnPart, training: Training, axes: Axes) -> tuple[ColumnPart, Outputs]:
     """The part with a map of any contents, and its rows' outputs."""
     block, fixed, contents, cells = part
     if contents is None or not isinstance(block, Projected):
@@ -149,7 +152,7 @@ def _affordable_rows(
 
 
 def _telling_directions(held_out: Array, targets: Array, weights: Array) -> Array:
-    """Those principal axes of the predictions along which they follow the target: (t, k)."""
+    """The principal axes of the predictions along which they follow the target: (t, k)."""
     spreads, axes = linalg.eigh((held_out.T * weights) @ held_out)
     axes = axes[:, spreads > 1e-6 * spreads[-1]][:, ::-1]
     axes *= np.sign(axes[abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
@@ -160,7 +163,7 @@ def _telling_directions(held_out: Array, targets: Array, weights: Array) -> Arra
     return axes[:, is_telling].astype(np.float32)
 
 
-def _leading_axes(features: Features, counts: Array, n_axes: int, seed: int) -> Array:
+def _leading_axes(features: FactoredTfidf, counts: Array, n_axes: int, seed: int) -> Array:
     """The rows' principal axes, by randomized subspace iteration: (vocabulary, at most n_axes)."""
     shares = (counts / counts.sum()).astype(np.float32)[:, None]
     shape = len(counts), min(n_axes + 8, *features.direct.shape)

@@ -1,15 +1,17 @@
-"""The stored reading of a whole table."""
+"""The stored reading of a whole table, and its description in a summary."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastml._columns.blocks import Block, Ignored, Numbers, Part
-from fastml._columns.cells import Columns
-from fastml._columns.doubts import Doubt, DoubtError, noting
+from fastml._columns.ambiguity import AmbiguityError, AmbiguousCell, noting
+from fastml._columns.blocks import Block, Categorical, ColumnPart, Dates, Ignored, Numbers
+from fastml._columns.cells import MISSING_TEXTS, Column, Columns, folded, is_numeral
 from fastml._columns.notation import Notation
 from fastml._core.memory import require_memory
 from fastml._model.stored import Stored, expect_part
@@ -19,10 +21,28 @@ from fastml._numerics.tables import Categories, column_names, is_numeric
 from fastml._numerics.turns import check_array
 from fastml._typing import Array, Rows
 
+_TOPICS = {
+    "number": "Numbers",
+    "level": "Categories",
+    "text": "Text",
+    "date": "Dates",
+    "vector": "Vectors",
+}
+# Columns, so that a line of the summary stays readable.
+_MOST_NAMED = 20
+
+
+class Lookup(NamedTuple):
+    """The reading of a categorical column, as a table of texts."""
+
+    texts: Array
+    rows: Array  # of `part`, for each text
+    part: ColumnPart  # whose last row is for any other text
+
 
 @dataclass(eq=False)
-class Reader(Stored, tag="reader", fields=("width", "blocks")):
-    """Takes a table of `width` columns to a matrix of numbers, level codes and NaN gaps.
+class TableReader(Stored, tag="reader", fields=("width", "blocks")):
+    """Takes a table of `width` columns to a matrix of numbers, category codes and NaN.
 
     A column with no block holds plain numbers. The matrix keeps the columns' order.
     """
@@ -58,7 +78,7 @@ class Reader(Stored, tag="reader", fields=("width", "blocks")):
 
     @property
     def categories(self) -> Categories:
-        """For each of the matrix's columns, the levels behind its codes, or None for numbers."""
+        """For each column of the matrix, the categories behind its codes, or None for numbers."""
         categories: Categories = [None] * len(self.sources)
         for block in self.blocks:
             start, own = self.sources.searchsorted(block.position), block.categories
@@ -76,7 +96,7 @@ class Reader(Stored, tag="reader", fields=("width", "blocks")):
         return len(self.blocks) < self.width and all(type(b) is Ignored for b in self.blocks)
 
     def selected(self, matrix: Rows) -> Rows:
-        """Those columns."""
+        """The columns of a matrix that are not ignored."""
         if not self.blocks:
             return matrix
         return matrix[:, self.sources] if sparse.issparse(matrix) else matrix.take(self.sources, 1)
@@ -87,16 +107,29 @@ class Reader(Stored, tag="reader", fields=("width", "blocks")):
             return self.selected(plain_matrix(table))
         columns, matrix = Columns(table), self.empty_matrix(table.shape[0])
         notation = Notation(columns, decimal, date_order)
-        doubts: list[Doubt] = []
+        ambiguities: list[AmbiguousCell] = []
         for position in np.unique(self.sources).tolist():
-            with noting(doubts):
+            with noting(ambiguities):
                 part = self.block(position).read(columns[position], notation)
                 self.place(matrix, part, part.projected())
-        if doubts:
-            # The types are settled now, so a stray cell is the user's to correct.
+        if ambiguities:
+            # The types are settled now, so an unreadable cell is the user's to correct.
             settled = {"number": "cell", "date": "cell"}
-            raise DoubtError([d._replace(cure=settled.get(d.cure, d.cure)) for d in doubts])
+            raise AmbiguityError(
+                [d._replace(cure=settled.get(d.cure, d.cure)) for d in ambiguities]
+            )
         return matrix
+
+    def lookup(self, block: Categorical) -> Lookup:
+        """What `read` makes of each likely spelling in a categorical column."""
+        spellings = _likely_spellings(block)
+        missing_texts = sorted({" ", *MISSING_TEXTS}.difference(spellings))
+        unseen = "?" * (2 + max(map(len, spellings), default=0))
+        column = Column("", np.array([*spellings, "", unseen], object), is_categorical=True)
+        rows = np.append(np.arange(len(spellings)), np.full(len(missing_texts), len(spellings)))
+        return Lookup(
+            np.array([*spellings, *missing_texts], object), rows, block.read(column, Notation([]))
+        )
 
     def pulled_back(self, tensors: Array) -> Array:
         """Metric tensors in the input's columns, of which only numbers and dates take steps."""
@@ -114,7 +147,7 @@ class Reader(Stored, tag="reader", fields=("width", "blocks")):
         require_memory(8 * shape[0] * shape[1], f"Reading {n_rows:,} rows", "Pass fewer at a time.")
         return np.zeros(shape)
 
-    def place(self, matrix: Array, part: Part, learned: Array) -> None:
+    def place(self, matrix: Array, part: ColumnPart, learned: Array) -> None:
         """Write what one input column makes of the matrix."""
         start = self.sources.searchsorted(part.block.position)
         middle = start + part.fixed.shape[1]
@@ -145,7 +178,46 @@ def checked_matrix(matrix: Array, table: Any) -> Array:
     if np.isnan(magnitude(matrix)) and np.isinf(matrix).any():
         row, at = np.argwhere(np.isinf(matrix))[0]
         raise ValueError(
-            f"X contains infinity (see row {row}, column {column_names(table)[at]!r}). Write a gap "
-            "as NaN."
+            f"X contains infinity (see row {row}, column {column_names(table)[at]!r}). Write a "
+            "missing value as NaN."
         )
     return matrix
+
+
+def _likely_spellings(block: Categorical) -> list[str]:
+    """The fit's spellings; each in other cases; and a whole number as a float is printed."""
+    seen = {*block.levels.tolist(), *(() if block.spellings is None else block.spellings.tolist())}
+    others = {case(text) for text in seen for case in (str.lower, str.upper, str.title, folded)}
+    others |= {f"{folded(text)}.0" for text in seen if is_numeral(text) and "." not in folded(text)}
+    return sorted((seen | (others - MISSING_TEXTS)) - {""})
+
+
+def described(
+    reader: TableReader, notes: Mapping[int, Sequence[str]], names: Sequence[Any]
+) -> Iterator[tuple[str, str]]:
+    """A summary's lines: the columns of each type, and those that were left out or retyped."""
+    if not (reader.blocks or any(notes.values())):  # and there may be millions
+        yield "Numbers", "every column"
+        return
+    by_type, by_note = defaultdict(list), defaultdict(list)
+    for name, kind in zip(names, reader.types, strict=True):
+        by_type[kind].append(name)
+    for kind, topic in _TOPICS.items():
+        if alike := by_type[kind]:
+            yield topic, "every column" if len(alike) == len(names) > 1 else _listed(alike)
+    for position, own in notes.items():
+        for note in own:
+            by_note[note].append(names[position])
+    for block in reader.blocks:
+        if isinstance(block, Dates):
+            added = [*block.parts, *["particular days or hours"] * bool(block.projection)]
+            by_note[f"adds its {', '.join(added)}"] += [names[block.position]] * bool(added)
+    for note in sorted(by_note, key=lambda note: not note.startswith("left out")):
+        reason = note.removeprefix("left out").lstrip(":, ")
+        if by_note[note]:
+            yield "Read so" if reason == note else "Left out", f"{_listed(by_note[note])}: {reason}"
+
+
+def _listed(names: list[Any]) -> str:
+    more = f", and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + more

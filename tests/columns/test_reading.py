@@ -8,9 +8,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastml._columns import levels
-from fastml._columns.declared import Declared
 from fastml._columns.fitting import fit_reader
+from fastml._columns.inference import Declared
 from fastml._numerics.tables import as_table, column_names
 
 NAN = np.nan
@@ -36,10 +35,8 @@ def fitted(X, **settings):
     return fit_reader(table, Declared.of(column_names(table), **settings))
 
 
-def read(X, declared="auto", fitted_to=None, **settings):
-    reader = fitted(
-        X if fitted_to is None else fitted_to, categorical_features=declared, **settings
-    )[0]
+def read(X, column_types="auto", fitted_to=None, **settings):
+    reader = fitted(X if fitted_to is None else fitted_to, column_types=column_types, **settings)[0]
     return reader.read(as_table(X), settings.get("decimal"), settings.get("date_order"))
 
 
@@ -98,7 +95,7 @@ def test_months_and_times_of_day_are_seconds():
     assert_array_equal(read(table), [[31 * 86400, 9 * 3600]])
 
 
-def test_levels_match_by_their_text_whatever_the_type():
+def test_categories_match_by_their_text_whatever_the_type():
     fitted = pd.DataFrame({"zone": pd.Categorical([3, 1, 2], categories=[3, 2, 1, 9])})
     later = pd.DataFrame({"zone": [2.0, NAN, 9.0]})
     assert_array_equal(read(later, fitted_to=fitted), [[1], [NAN], [-1]])
@@ -108,7 +105,7 @@ def test_a_list_keeps_its_numbers_beside_text():
     assert_array_equal(read([[7, "b"], [NAN, "a"]]), [[7, 1], [NAN, 0]])
 
 
-def test_na_is_a_gap_unless_it_is_a_declared_category():
+def test_na_is_missing_unless_it_is_a_declared_category():
     assert_array_equal(first(["None", "NA", "EU", None]), [1, NAN, 0, NAN])
     assert_array_equal(read(pd.DataFrame({"a": pd.Categorical(["NA", "EU"])})), [[1], [0]])
 
@@ -171,7 +168,7 @@ def test_later_rows_are_read_as_the_fit_showed():
     assert_array_equal(first([0.12, 0.3], ["10%", "40%"]), [0.12, 0.3])
 
 
-def test_one_error_names_every_doubt_and_its_advice_works():
+def test_one_error_names_every_ambiguous_cell_and_its_advice_works():
     table = pd.DataFrame(
         {
             "day": ["01/02/2024", "03/04/2024"] * 10,
@@ -179,10 +176,10 @@ def test_one_error_names_every_doubt_and_its_advice_works():
             "mass": [*map(str, range(3, 41, 2)), "<2"],
         }
     )
-    doubts = (
+    ambiguities = (
         "'day', row 0.*date_order.*'size', row 19.*'mass'.*column_types.*'size', row 0.*decimal"
     )
-    with pytest.raises(ValueError, match=doubts):
+    with pytest.raises(ValueError, match=ambiguities):
         fitted(table)
     types = {"size": "number", 2: "number"}
     found = fitted(table, date_order="mdy", decimal=",", column_types=types)
@@ -190,10 +187,10 @@ def test_one_error_names_every_doubt_and_its_advice_works():
     assert_array_equal(
         matrix[[0, 19]], [[*seconds("2024-01-02"), 1.25, 3], [*seconds("2024-03-04"), NAN, NAN]]
     )
-    assert found.notes[2] == ("with '<2' as a gap",)
+    assert found.notes[2] == ("with '<2' as missing",)
 
 
-def test_a_stray_cell_at_prediction():
+def test_an_unreadable_cell_at_prediction():
     with pytest.warns(UserWarning, match="'heavy' in column 'a' is no number"):
         assert_array_equal(first(["1", "heavy"], [1.5, 2.5]), [1, NAN])
     for cells in ["1", "2 kg"], ["red", "blue"]:
@@ -213,17 +210,17 @@ def test_a_stray_cell_at_prediction():
     ],
     ids=str,
 )
-def test_which_spellings_are_one_level(cells, expected):
+def test_which_spellings_are_one_category(cells, expected):
     assert fitted(column(cells)).reader.types[0] == "level"
     assert_array_equal(pd.factorize(first(cells))[0], expected)
 
 
-def test_levels_come_back_in_other_spellings():
+def test_categories_come_back_in_other_spellings():
     assert_array_equal(first([2105, 501.0, "7"], ["02105", "00501", "10001"]), [1, 0, -1])
     assert_array_equal(first(["Ny", " CA"], ["NY", "CA"]), [1, 0])
 
 
-def test_gaps_that_are_not_nan():
+def test_missing_values_that_are_not_nan():
     masked = np.ma.masked_equal([[1, -9], [2, 3]], -9)
     assert_array_equal(read(masked), [[1, NAN], [2, 3]])
     assert_array_equal(read(column(["seized", None]), fitted_to=column([NAN, NAN])), [[0.5]] * 2)
@@ -277,7 +274,7 @@ def test_an_array_loses_only_its_row_number(rng):
 def test_too_much_text_is_refused(monkeypatch):
     with pytest.raises(ValueError, match=r"row 1: 'xxx.*has over 1,000,000 characters"):
         first(["a", "x" * (10**6 + 1)])
-    monkeypatch.setattr(levels, "LONGEST_COLUMN", 1000)
+    monkeypatch.setattr("fastml._columns.ambiguity.LONGEST_COLUMN", 1000)
     with pytest.raises(ValueError, match="column has over 1,000 characters"):
         first(["a" * 600, "b" * 600])
 
@@ -292,8 +289,8 @@ def test_a_long_cell_in_a_list_costs_its_own_size():
     assert peak < 2 * 10**6
 
 
-@pytest.mark.parametrize("declared", [["b"], [1], [False, True], np.array([1])])
-def test_categories_by_name_position_or_mask(declared):
+@pytest.mark.parametrize("declared", [{"b": "level"}, {1: "level"}])
+def test_categories_by_name_or_position(declared):
     assert_array_equal(read(pd.DataFrame({"a": [5, 6], "b": [8, 7]}), declared), [[5, 1], [6, 0]])
 
 
@@ -307,7 +304,7 @@ def test_rare_names_that_the_fit_never_saw_still_agree(kind):
     assert_array_equal(new[0], new[1])
 
 
-def test_only_the_common_levels_get_a_flag():
+def test_only_the_common_categories_get_a_one_hot_column():
     shops = [*(f"shop{k % 1000}" for k in range(5000)), *["big"] * 1000]
     for n_columns, most in ((1, 256), (8, 128), (100, 16)):
         categories = fitted(pd.DataFrame(dict.fromkeys(range(n_columns), shops))).reader.categories
@@ -317,10 +314,8 @@ def test_only_the_common_levels_get_a_flag():
 @pytest.mark.parametrize(
     ("table", "declared", "message"),
     [
-        ({"a": [1]}, ["b"], r"lists \['b'\]"),
-        ({"a": [1]}, [3], r"lists \[3\]"),
-        ({"a": [1]}, [True, False], r"shape \(1,\)"),
-        ({"a": ["x"]}, None, "Column 'a', row 0: 'x' is no number.*categorical_features"),
+        ({"a": [1]}, {"b": "level"}, "lists 'b'"),
+        ({"a": [1]}, {3: "level"}, "lists 3"),
         ({"a": [1, np.inf]}, "auto", "infinity.*row 1, column 'a'"),
     ],
 )

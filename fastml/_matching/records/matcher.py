@@ -1,6 +1,6 @@
 """Finding the same things in two tables, or twice in one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -12,43 +12,51 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._columns.cells import Columns
 from fastml._columns.dates import ORDERS
-from fastml._columns.declared import COLUMN_TYPES, Declared
+from fastml._columns.inference import COLUMN_TYPES, Declared
 from fastml._columns.notation import Notation
 from fastml._core.memory import require_memory
 from fastml._core.notices import warn
 from fastml._core.threads import threads
-from fastml._matching.records.arguments import SIDES, check_ends, checked_table, distinct_pairs
-from fastml._matching.records.calibration import Calibration, calibrate
-from fastml._matching.records.description import described
-from fastml._matching.records.encoding import Encoding
-from fastml._matching.records.evidence import Evidence, learn, learn_within
+from fastml._matching.records.calibration import SearchCalibration, calibrate
+from fastml._matching.records.encoding import WHOLE_ROW, Encoding
+from fastml._matching.records.evidence import Evidence, MatcherFit, learn, learn_within
 from fastml._matching.records.fields import find_fields
 from fastml._matching.records.metric import RecordMetric
-from fastml._matching.records.tables import Tables
+from fastml._matching.records.tables import SIDES, Tables, check_ends, checked_table, distinct_pairs
 from fastml._methods.fitting.sampling import random_state_of
 from fastml._model.estimator import Estimator
 from fastml._model.stored import expect_part
-from fastml._model.summary import Log, Summarized, Summary
+from fastml._model.summary import Log, Summarized, Summary, counted
 from fastml._numerics import tables as columns
 from fastml._numerics.parameters import BOOLEAN, COUNT, NONE, SIZE, number, one_of
 from fastml._tasks.thresholds import Thresholds, rate_rule
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Seed, Table
 
-_RIVALS = 10  # nearest rows, that bear on a pair's probability
+_CANDIDATES = 10  # nearest rows, that bear on a pair's probability
+# A rough count of the arrays that a search keeps for each pair.
 _BYTES_A_PAIR = 200
 # The best F1 accepts a pair from half its own value up. Where nothing matches, that is nearly 0.
 _LEAST_FOR_F1 = 0.25
+# If a search finds fewer of the known matches, the pairs probably name the wrong rows.
 _LEAST_NEAR = 0.25
+_WAYS = {
+    "spelling": "spelling",
+    "words": "words",
+    "codes": "words with digits",
+    "whole": "equal cells",
+    "value": "equal values",
+    "digits": "digits",
+}
 
 
-class Search(NamedTuple):
+class CandidateSearch(NamedTuple):
     """Every row's nearest, and what they showed."""
 
     tables: Tables
     numbers: Array  # of the distinct pairs, rising
     ranks: Array  # the better of each pair's places in its two rows' lists, from 0
-    calibration: Calibration
+    calibration: SearchCalibration
 
     @property
     def chances(self) -> Array:
@@ -199,7 +207,7 @@ class RecordMatcher(Summarized, Estimator):
                 within = learn_within(joined, shifted, encoding.weights, learned.weights, rng)
                 self._evidence_.append(within)
             self._encoding_ = replace(encoding, weights=learned.weights)
-            lines = described(self._names, sizes, pairs, left_out, encoding, learned)
+            lines = _described(self._names, sizes, pairs, left_out, encoding, learned)
             self._summary_ = Summary(list(lines))
         return self
 
@@ -240,7 +248,7 @@ class RecordMatcher(Summarized, Estimator):
         Parameters
         ----------
         left, right : data frame of shape (n_left, n_features) and (n_right, n_features)
-            The tables, which are searched for each row's rivals. `right` may be None.
+            The tables, which are searched for each row's other candidates. `right` may be None.
         indices : array-like of int, shape (m, 2)
             Rows of `left` and of `right`, by position.
 
@@ -258,7 +266,7 @@ class RecordMatcher(Summarized, Estimator):
         Parameters
         ----------
         left, right : data frame of shape (n_left, n_features) and (n_right, n_features)
-            The tables, which are searched for each row's rivals. `right` may be None.
+            The tables, which are searched for each row's other candidates. `right` may be None.
         indices : array-like of int, shape (m, 2)
             Rows of `left` and of `right`, by position.
 
@@ -295,14 +303,14 @@ class RecordMatcher(Summarized, Estimator):
     def _evidence_for(self, tables: Tables) -> Evidence:
         return self._evidence_[-1 if tables.is_single else 0]
 
-    def _search(self, left: Table, right: Table | None, k: int = _RIVALS) -> Search:
+    def _search(self, left: Table, right: Table | None, k: int = _CANDIDATES) -> CandidateSearch:
         check_is_fitted(self)
         self._check_parameters()
         with Log(self.verbose, 2) as log:
             log.step("columns")
             read = self._read(left, right)
             sizes = [len(notation.columns[0]) for notation in read]
-            k = min(max(k, _RIVALS), max(sizes))
+            k = min(max(k, _CANDIDATES), max(sizes))
             require_memory(_BYTES_A_PAIR * k * sum(sizes), f"A search for {k:,} rows", "Lower k.")
             tables, numbers, ranks = Tables(self._encoding_.vectors(read), sizes), [], []
             del read
@@ -316,9 +324,11 @@ class RecordMatcher(Summarized, Estimator):
             ends = tables.pairs(distinct)
             evidence = self._evidence_for(tables)
             calibration = calibrate(tables, ends, evidence.of(tables, ends), evidence)
-        return Search(tables, distinct, rank[order[first]], calibration)
+        return CandidateSearch(tables, distinct, rank[order[first]], calibration)
 
-    def _listed(self, left: Table, right: Table | None, indices: ArrayLike) -> tuple[Array, Search]:
+    def _listed(
+        self, left: Table, right: Table | None, indices: ArrayLike
+    ) -> tuple[Array, CandidateSearch]:
         ends = Pairs(indices, np.ones(np.shape(indices)[:1])).indices
         given = (checked_table("A table", X) for X in (left, right) if X is not None)
         check_ends(ends, [table.shape[0] for table in given])
@@ -347,3 +357,30 @@ class RecordMatcher(Summarized, Estimator):
         for evidence in (self._evidence_[0], self._evidence_[-1]):
             expect_part("evidence", evidence, Evidence, len(self._encoding_.views))
         expect_part("summary", self._summary_, Summary, 0)
+
+
+def _described(
+    names: Sequence[Any],
+    sizes: list[int],
+    pairs: Pairs,
+    left_out: dict[int, str],
+    encoding: Encoding,
+    learned: MatcherFit,
+) -> Iterator[list[str]]:
+    """Each line's topic and text."""
+    rows = " and ".join(f"{size:,}" for size in sizes)
+    yield ["Read", f"{rows} rows of {counted(len(names), 'column')}"]
+    yield ["Known", f"{counted(len(pairs), 'pair')}, of which {pairs.similar.sum():,} match"]
+    for at, reason in left_out.items():
+        yield ["Left out", f"{names[at]!r}: {reason}"]
+    labels = {f.position: f"{names[f.position]!r} ({f.type})" for f in encoding.fields}
+    labels[WHOLE_ROW] = "all the text together"
+    views = encoding.views
+    positions = np.array([view.position for view in views])
+    shares = {at: learned.shares[positions == at].sum() for at in dict.fromkeys(positions)}
+    for at in sorted(shares, key=lambda at: -shares[at]):
+        best = views[np.argmax(np.where(positions == at, learned.shares, -1))]
+        how = f", most by {_WAYS.get(best.kind, 'nearness')}" * bool(shares[at] >= 0.005)
+        yield ["Decides", f"{shares[at]:4.0%} {labels[at]}{how}"]
+    if not np.isnan(learned.first_share):
+        yield ["Held out", f"no negative came before {learned.first_share:.1%} of the matches"]
