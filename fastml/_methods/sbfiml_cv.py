@@ -216,9 +216,9 @@ class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
         if earlier is None:
             learners = search._for_each_similarity()
             keenest = max(learners, key=lambda learner: learner._choice().needs_centring)
+            standardize = search._scaled_for(keenest, survey, y)
             with silenced():  # the last fit gives the same warnings
-                train = learners[0]._sample(Problem(X, y))[0]
-                self._choose(train, search._scaled_for(keenest, survey, y))
+                self._choose(learners[0]._sample(Problem(X, y))[0], standardize)
         winner = search._learner_with(self.best_params_)
         winner = winner._with(
             standardize=search._scaled_for(winner, survey, y), _patience=_REFIT_PATIENCE
