@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastml._auto.views import CANDIDATES
 from fastml._model.summary import Log
 from fastml._predict.auto.estimate import Estimate, EstimateFitter
 from fastml._predict.auto.trials import ESTIMATE_WEIGHTS, Metric, MetricTrials, Selected, beside
+from fastml._predict.auto.views import CANDIDATES
 from fastml._predict.auto.views.feature_machine import MOST_OUTPUTS
 from fastml._predict.auto.views.view import Problem, View, plain_view
 from fastml._tasks.choice import select
