@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._predict.votes import FixedVote, SoftVote, Vote, towards_copies
-from fastml._tasks.amounts import Units
 from fastml._tasks.choice import select
 from fastml._tasks.scores import Scores
 from fastml._tasks.splits import held_rows
-from fastml._tasks.targets import Targets
+from fastml._tasks.targets import Targets, TargetUnits
 from fastml._tasks.task import Placement
 from fastml._tasks.voting import Neighbors
 from fastml._typing import Array
@@ -35,7 +34,7 @@ class HeldOut(NamedTuple):
 
     task: Targets
     placements: list[Placement]  # none if nothing could be held out
-    units: Units | None
+    units: TargetUnits | None
     estimates: Array | None = None  # of the held rows, had each been left out
     were_seen: bool = False  # by the metric, which flatters a small or a sharp vote
     has_twins: bool = False

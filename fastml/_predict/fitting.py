@@ -15,7 +15,6 @@ from fastml._predict.auto.metric import AutoMetric, fit_metric
 from fastml._predict.calibration import HeldOut
 from fastml._predict.rows import Batch
 from fastml._tasks import twins
-from fastml._tasks.amounts import standardized, wild_rows, without_rows
 from fastml._tasks.examples import Examples, distinct_rows
 from fastml._tasks.splits import Split
 from fastml._tasks.targets import Targets
@@ -62,7 +61,7 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
     else:
         located, copies = learners.locate(metric, given.X, keeps), None
     batch = new_batch(located, given.task.values, given.sample_weight, copies)
-    _silence_wild_rows(batch, given.task)
+    _silence_outliers(batch, given.task)
     cross_fitted = None if as_read is None else learners.locate_rows(metric, rows, keeps)
     left_out = _leave_out(batch, sample, found, cross_fitted)
     if not (found.judged_by_vote and examples.task.target == given.task.target):
@@ -111,7 +110,7 @@ def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -
     batch = new_batch(located, given.task.values, given.sample_weight)
     if not needs_held:
         return Fitted(batch, None)
-    _silence_wild_rows(batch, given.task)
+    _silence_outliers(batch, given.task)
     index = learners.metric_of(learner, batch.points.shape[1]).index
     held = held_out_rows(learner if may_try else None, given, batch, located.rows, batch.points)
     return Fitted(
@@ -119,10 +118,10 @@ def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -
     )
 
 
-def _silence_wild_rows(batch: Batch, task: Targets) -> None:
+def _silence_outliers(batch: Batch, task: Targets) -> None:
     """A search still finds them, but they have no vote."""
-    if len(wild := wild_rows(task, lambda: batch.points)):
-        batch.weights = without_rows(task, wild).weights
+    if len(outliers := task.outliers(lambda: batch.points)):
+        batch.weights = task.without_rows(outliers).weights
 
 
 def new_batch(
@@ -145,7 +144,7 @@ def held_out_rows(
     It merges, in the batch too, rows that differ only by a jitter.
     """
     assert batch.groups is not None
-    task, units = standardized(replace(given.task, weights=batch.row_weights))
+    task, units = replace(given.task, weights=batch.row_weights).standardized()
     examples = Examples.of(batch.groups[:, None].astype(float), task, seed=0)
     origin = examples.origin
     if not np.isnan(rows.sum()):

@@ -1,12 +1,13 @@
 """The selector."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from fastml._tasks.scores import Scores, is_clear_gain
+from fastml._typing import Array
 
 Candidate = TypeVar("Candidate")
 
@@ -85,3 +86,14 @@ def _first_unbeaten(scores: Sequence[Scores]) -> int:
     ]
     best = scores[max(eligible, key=lambda position: scores[position].merit)]
     return next(position for position in eligible if not best.beats(scores[position]))
+
+
+def penalty_path(
+    penalties: Iterable[float],
+    solvers: Sequence[Callable[[float, Array], Array]],
+    starts: list[Array],
+) -> Iterator[tuple[float, list[Array]]]:
+    """Each penalty, with each split's solution from its last. Each is solved on demand."""
+    for penalty in penalties:
+        starts = [solve(penalty, at) for solve, at in zip(solvers, starts, strict=True)]
+        yield penalty, starts

@@ -1,8 +1,9 @@
 """Pairs of rows that match or do not. A search from one row of a match should find the other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -47,7 +48,8 @@ class PairTask(Task):
     holds out their answers too. Either way they search all the rows that could be answers.
     """
 
-    target, measure = "pairs", "nDCG"
+    target, measure, item = "pairs", "nDCG", "pair"
+    is_search = equally_safe = True
     confidence = 0.975  # among a few matches, a metric that does harm can lead by a standard error
     pairs: Pairs
     n_rows: int
@@ -65,6 +67,14 @@ class PairTask(Task):
 
     def __len__(self) -> int:
         return len(self.pairs)
+
+    @property
+    def known_pairs(self) -> Pairs:
+        return self.pairs
+
+    def describe(self) -> str:
+        pairs = f"{len(self):,} pair{'s' * (len(self) != 1)}"
+        return f"{pairs}, of which {self.pairs.similar.sum():,} match"
 
     @cached_property
     def things(self) -> Array:
@@ -139,9 +149,8 @@ class PairTask(Task):
         leads = np.sign(np.add(*ranks[1]) - np.add(*ranks[0])[:, None])
         return bool(match <= other <= depth and leads.mean() < _MINED_LEAD)
 
-    def judged_on(self, X: Rows) -> "PairTask":
-        """The task by which to choose a metric of these rows."""
-        if self.is_mined_in(X):
+    def judged_on(self, X: Rows, other_scalings: Iterable[Rows] = ()) -> "PairTask":
+        if any(map(self.is_mined_in, chain([X], other_scalings))):
             return MinedPairs(self.pairs, self.n_rows, self.generalize)
         return self.among(X)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -10,15 +10,14 @@ from scipy import sparse
 from fastml._numerics import inputs
 from fastml._numerics.checks import check_values
 from fastml._tasks.scores import Scores
-from fastml._tasks.splits import Split, deal
+from fastml._tasks.splits import Split, deal, held_rows
+from fastml._tasks.task import Placement, Task
 from fastml._typing import Array
 
 RANKING_SCORES = ("ndcg", "recall", "mrr")
 CUTOFF = 10  # the ranks that a user is taken to read
-DEPTH = 50  # the ranks that tell close candidates apart
-_FOLDS = 5
+_DEPTH = 50  # the ranks that tell close candidates apart
 _MOST_HELD = 1000  # queries of a fold, each of which searches the whole corpus
-_HELD_TIMES_FITTED = 400_000  # a budget: few queries need every fold, and can afford them
 
 
 def read_grades(relevance: Any, n_queries: int, n_documents: int) -> sparse.csr_array:
@@ -94,26 +93,33 @@ def ranking_terms(grades: sparse.csr_array, found: Array) -> dict[str, Array]:
 
 
 @dataclass(eq=False)
-class RelevanceTask:
-    """Queries that each have a relevant document. A split divides them, and never the corpus."""
+class RelevanceTask(Task):
+    """Queries that each have a relevant document. A split divides them, and never the corpus.
 
-    measure: ClassVar[str] = f"nDCG@{CUTOFF}"
+    A placement's points are a `Corpus`, which its queries search by inner product.
+    """
+
+    target, measure, item = "queries", f"nDCG@{CUTOFF}", "query"
+    is_search = equally_safe = True
     grades: sparse.csr_array
     groups: Array  # equal queries share a number, and are held out together
 
     def __len__(self) -> int:
         return len(self.groups)
 
-    def splits(self, seed: int) -> list[Split]:
-        """As many folds as are worth their fits; none if all the queries are equal."""
-        strata, enough = np.zeros(len(self), np.int64), _HELD_TIMES_FITTED // len(self)
-        folds, rng = deal(strata, self.groups, _FOLDS, enough, seed), np.random.default_rng(seed)
+    def splits(self, seed: int, n_folds: int = 4, enough: int = 500) -> list[Split]:
+        folds = deal(np.zeros(len(self), np.int64), self.groups, n_folds, enough, seed)
+        rng = np.random.default_rng(seed)
         return [
             each._replace(held=np.sort(rng.permutation(each.held)[:_MOST_HELD])) for each in folds
         ]
 
-    def score(self, splits: Sequence[Split], found: Sequence[Array]) -> Scores:
-        """How well each split's held queries ranked the whole corpus, down to `DEPTH`."""
-        held, ranked = np.concatenate([split.held for split in splits]), np.vstack(found)
-        deep, read = (ranking_terms(self.grades[held], ranked[:, :k]) for k in (DEPTH, CUTOFF))
+    def subset(self, items: Array) -> tuple[Array, Self]:
+        return items, type(self)(self.grades[items], self.groups[items])
+
+    def score(self, placements: Sequence[Placement]) -> Scores:
+        """By how each held query ranks the whole corpus."""
+        held = held_rows([each.split for each in placements])
+        ranked = np.vstack([each.points.search(each.queries, _DEPTH) for each in placements])
+        deep, read = (ranking_terms(self.grades[held], ranked[:, :k]) for k in (_DEPTH, CUTOFF))
         return Scores(deep["ndcg"], read["ndcg"], np.ones(len(held)), self.groups[held])

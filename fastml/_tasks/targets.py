@@ -1,25 +1,40 @@
 """A target for each row: its class, some amounts or some flags. The neighbours' vote is judged."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from fastml._core.memory import pieces
+from fastml._numerics.search.index import index_of, without
 from fastml._tasks.scores import Scores
 from fastml._tasks.splits import MOST_HELD, Split, deal, held_rows, renumbered
 from fastml._tasks.task import Placement, Task
-from fastml._tasks.voting import Neighbors, vote
-from fastml._typing import Array
+from fastml._tasks.voting import Neighbors, average_precisions, vote
+from fastml._typing import Array, Rows
 
 _VOTE_SIZES = (1, 5, 20)
 _LARGEST_SKIPPED_GROUP = 200  # a search reaches past a query's own group
 _HEAVIEST = 100  # times the median weight
 _FEWEST_OF_A_CLASS = 12  # in any sample, if it has them
 _PRECISION_WEIGHT, _FEWEST_SEARCHED = 0.5, 8  # classes
+_PRECISION_DEPTH = 50  # the most neighbours that a row's average precision reads
+_ROWS_WORTH_A_CLASS = 20  # as evidence, however many it has
+_MOST_GROUPS_ALL_HELD = 200  # of so few, one fold's groups are too few to judge by
+# An outlier is 8 times as far out as the value before it, and among the farthest 2%.
+_LEAP, _OUTLIER_SHARE, _FEWEST_VALUES = 8, 0.02, 10
+_OUTLIER_NEIGHBORS = 6
+
+
+class TargetUnits(NamedTuple):
+    """A target is shift + scale * what is learned."""
+
+    shift: Array
+    scale: Array
+    bounds: Array  # (2, t), that no value can pass: 0 if none changes sign, or a common extreme
 
 
 def group_means(values: Array, weights: Array, groups: Array) -> Array:
@@ -33,6 +48,7 @@ class Targets(Task):
     """Weighted rows with targets. Rows of one group are held out together."""
 
     link: ClassVar[str]  # from a model's sums to its estimates
+    output: ClassVar[str]  # what a summary calls one column of a prediction
     values: Array  # class codes (n,), or numbers (n, t)
     weights: Array
     groups: Array | None = None
@@ -64,6 +80,35 @@ class Targets(Task):
         capped = self.weights.clip(max=min(fifth_heaviest, _HEAVIEST * np.median(self.weights)))
         return capped / capped.mean()
 
+    @property
+    def known_targets(self) -> Self:
+        return self
+
+    def describe(self) -> str:
+        n_groups = 0 if self.groups is None else len(np.unique(self.groups))
+        return self._describe_outputs() + f", in {n_groups:,} groups" * (n_groups > 0)
+
+    def _describe_outputs(self) -> str:
+        return f"{self.n_outputs:,} {self.output}{'s' * (self.n_outputs != 1)} for each row"
+
+    def standardized(self) -> tuple[Self, TargetUnits | None]:
+        """The task in the form that is learned, and any units that lead back from it."""
+        return self, None
+
+    def outliers(self, points: Callable[[], Rows]) -> Array:
+        """The rows whose target is taken for an error."""
+        return np.empty(0, np.int64)
+
+    def without_rows(self, rows: Array) -> Self:
+        """A copy in which these rows have no weight."""
+        weights = self.weights.copy()
+        weights[rows] = 0
+        return replace(self, weights=weights)
+
+    def compact_matrix(self) -> Rows:
+        """The whole `matrix`, which is sparse for classes."""
+        return self.values
+
     def matrix(self, rows: Array | slice = slice(None)) -> Array:
         """What a prediction for these rows should be (n, t)."""
         return self.values[rows]
@@ -80,6 +125,14 @@ class Targets(Task):
             split._replace(held=split.held[:MOST_HELD])
             for split in self.given_splits[: 1 + np.searchsorted(sizes, MOST_HELD)]
         ]
+
+    def shared_splits(self, seed: int, n_folds: int, most_all_held: int) -> list[Split]:
+        if len(self) <= most_all_held:
+            return self.splits(seed, n_folds, enough=len(self))
+        if len(np.unique(self.group_codes)) > _MOST_GROUPS_ALL_HELD:
+            return self.splits(seed, enough=0)
+        splits = self.splits(seed, enough=len(self))
+        return [split._replace(held=split.held[: MOST_HELD // len(splits)]) for split in splits]
 
     def pooled(self, splits: list[Split]) -> list[Split]:
         groups = self.group_codes
@@ -133,7 +186,7 @@ class Targets(Task):
         return Neighbors(*(np.concatenate(part)[order] for part in zip(*parts, strict=True)))
 
     def _neighbors(self, placement: Placement, k: int) -> Neighbors:
-        (fitted, held, is_open), points, queries, index = placement
+        (fitted, held, is_open), points, queries, index, _ = placement
         queries = points[held] if queries is None else queries
         n_own = int(np.bincount(self.group_codes)[self.group_codes[held]].max())
         if is_open and n_own <= _LARGEST_SKIPPED_GROUP:
@@ -150,13 +203,15 @@ class Targets(Task):
         weights = self.weights[rows] * (ranks < n_others)
         return Neighbors(distances, rows, self.values[rows], weights)
 
-    def score(self, placements: Sequence[Placement], estimates: Array | None = None) -> Scores:
-        """By the held rows' neighbours at the best size of vote, or by `estimates` if better."""
-        held = np.sort(held_rows([placement.split for placement in placements]))
+    def score(self, placements: Sequence[Placement]) -> Scores:
+        """By the neighbours at the best size of vote, or by the fit's predictions if better."""
+        listed = held_rows([placement.split for placement in placements])
+        held = np.sort(listed)
         near = self.neighbors(placements, _VOTE_SIZES[-1] + 1)
         near = near._replace(weights=self.capped_weights[near.rows] * (near.weights > 0))
         tried = [self.judge_vote(near, size, "linear", held) for size in _VOTE_SIZES]
-        tried += [] if estimates is None else [self.judge(estimates, held)]
+        if made := [each.predictions for each in placements if each.predictions is not None]:
+            tried.append(self.judge(np.vstack(made)[np.argsort(listed)], held))
         scores = max(tried, key=lambda each: each.merit)
         return scores._replace(merits=scores.merits + self._search_merits(placements, near, held))
 
@@ -198,6 +253,27 @@ class Classes(Targets):
     @property
     def strata(self) -> Array:
         return self.values
+
+    @property
+    def known_classes(self) -> Self:
+        return self
+
+    @cached_property
+    def unjudged_share(self) -> float:
+        """A class that lies in one row or one group cannot be both fitted and held out."""
+        classes = np.unique(np.column_stack([self.values, self.group_codes]), axis=0)[:, 0]
+        return float(np.mean(np.bincount(classes)[self.values] == 1))
+
+    def generalizing_to(self, generalize: str) -> Task:
+        """With too few classes to hold any out, rows are."""
+        new = NewClasses(self)
+        return new if generalize == "classes" and new.splits(0) else self
+
+    def _describe_outputs(self) -> str:
+        return f"{self.n_outputs:,} classes"
+
+    def compact_matrix(self) -> Rows:
+        return sparse.csr_array((np.ones(len(self)), (np.arange(len(self)), self.values)))
 
     def matrix(self, rows: Array | slice = slice(None)) -> Array:
         return (self.values[rows, None] == np.arange(self.n_outputs)).astype(np.float64)
@@ -242,10 +318,84 @@ class Classes(Targets):
         return hits.cumsum(axis=1)[np.arange(len(held)), n_relevant - 1] / n_relevant
 
 
+@dataclass(eq=False)
+class NewClasses(Task):
+    """Whole classes are held out, and their rows search one another."""
+
+    target, measure = "classes", "precision at 1"
+    held_out_as, is_search = ", in whole classes", True
+    classes: Classes
+
+    @property
+    def known_classes(self) -> Classes:
+        return self.classes
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def splits(self, seed: int, n_folds: int = 4, enough: int = 500) -> list[Split]:
+        if self.classes.given_splits is not None:
+            return [split for split in self.classes.splits(seed) if len(split.held) > 1]
+        codes, splits, evidence = self.classes.values, [], 0.0
+        shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(np.bincount(codes) > 1))
+        n_folds = min(n_folds, len(shuffled) // 2)  # a search needs two classes, and so does a fit
+        for fold in range(n_folds if n_folds > 1 else 0):
+            is_held = np.isin(codes, shuffled[fold::n_folds])
+            splits.append(Split(np.flatnonzero(~is_held), np.flatnonzero(is_held)))
+            if (evidence := evidence + _ROWS_WORTH_A_CLASS * len(shuffled) / n_folds) >= enough:
+                break
+        return splits
+
+    def subset(self, items: Array) -> tuple[Array, Self]:
+        return items, type(self)(self.classes.subset(items)[1])
+
+    def score(self, placements: Sequence[Placement]) -> Scores:
+        parts = (self._score(placement) for placement in placements)
+        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _score(self, placement: Placement) -> Scores:
+        held = placement.split.held
+        codes, points = self.classes.values[held], placement.points[held]
+        asking = np.arange(0, len(held), -(-len(held) // MOST_HELD))
+        n_relevant = (np.bincount(codes)[codes[asking]] - 1).clip(1, _PRECISION_DEPTH)
+        found = placement.indexer(points).query(points[asking], int(n_relevant.max()) + 1)
+        hits = codes[without(asking, *found)[1]] == codes[asking, None]
+        first = hits[:, 0].astype(float)
+        merits = first + average_precisions(hits, n_relevant)
+        return Scores(merits, first, self.classes.capped_weights[held[asking]], codes[asking])
+
+
 class Amounts(Targets):
     """One or more real values for each row."""
 
     target, measure, link = "values", "R²", "identity"
+    output, needs_lengths = "value", True
+
+    def standardized(self) -> tuple[Self, TargetUnits]:
+        """With mean 0 and variance 1."""
+        values, shares = self.values[self.weights > 0], self.weights[self.weights > 0]
+        size = np.abs(values).max(axis=0).clip(1e-300)
+        mean = np.average(values / size, 0, shares)
+        spread = np.sqrt(np.average((values / size - mean) ** 2, 0, shares))
+        spread[spread < 1e-15] = 1
+        ends, endless = np.array([values.min(axis=0), values.max(axis=0)]), np.finfo(float).max
+        bounds = np.where(ends * [[1], [-1]] >= 0, 0, [[-endless], [endless]])
+        is_common = (values == ends[:, None]).sum(axis=1) > max(2, _OUTLIER_SHARE * len(values))
+        units = TargetUnits(mean * size, spread * size, np.where(is_common, ends, bounds))
+        return replace(self, values=(self.values.clip(*ends) / size - mean) / spread), units
+
+    def outliers(self, points: Callable[[], Rows]) -> Array:
+        """The rows with a value that is far beyond all the others, and beyond its neighbours'.
+
+        A long tail has no such leap, and a rare kind of row has neighbours that are as far out.
+        """
+        kept = np.flatnonzero(self.weights)
+        is_far = np.any([_beyond_a_leap(column) for column in self.values[kept].T], axis=0)
+        if not is_far.any():
+            return kept[is_far]
+        rows = points()[kept]
+        found = index_of(rows).query(rows[np.flatnonzero(is_far)], _OUTLIER_NEIGHBORS)[1]
+        return kept[is_far][2 * is_far[found].sum(axis=1) <= _OUTLIER_NEIGHBORS]  # with itself
 
     def _measured(self, guesses: Array, truth: Array, weights: Array) -> Array:
         shares = weights / weights.sum()
@@ -255,10 +405,22 @@ class Amounts(Targets):
         return np.mean((1 - errors) * varies, axis=1)
 
 
+def _beyond_a_leap(values: Array) -> Array:
+    distinct = np.unique(values)
+    centre = distinct[len(distinct) // 2] / 2
+    n_suspects = max(2, int(_OUTLIER_SHARE * len(distinct)))
+    farthest = np.sort(np.abs(distinct / 2 - centre))[-n_suspects - 1 :]
+    leaps = np.flatnonzero(farthest[1:] / _LEAP > farthest[:-1])
+    if len(distinct) < _FEWEST_VALUES or not len(leaps):
+        return np.zeros(len(values), bool)
+    return np.abs(values / 2 - centre) > farthest[leaps[0]]
+
+
 class Flags(Targets):
     """Several labels, each of which a row has or lacks."""
 
     target, measure, link = "flags", "micro-F1", "logistic"
+    output = "label"
 
     def _measured(self, guesses: Array, truth: Array, weights: Array) -> Array:
         """F1 is a ratio of two means, so a row's term is its pull on that ratio."""

@@ -10,6 +10,7 @@ from scipy import sparse
 from fastml import MetricKNNClassifier, MetricKNNRegressor
 from fastml._predict.auto import default, estimate, metric, ridge, scalings, selection
 from fastml._predict.auto.views import additive, feature_machine, view, whitened
+from fastml._tasks import targets
 
 N = 240
 seeds = st.integers(0, 2**16)
@@ -111,7 +112,7 @@ BUDGETS = [
 ]
 # Those that only many rows meet.
 LATER_BUDGETS = [
-    ("_MOST_GROUPS_ALL_HELD", [view], N),
+    ("_MOST_GROUPS_ALL_HELD", [targets], N),
     ("_MOST_ANCHORS", [estimate], N),
     ("_WIDEST_UNTRIED", [additive], 12),
     ("_RAMPS_IN_ALL", [additive], 12),

@@ -8,8 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics
 
 from fastml import retrieval_scores
-from fastml._tasks.new_classes import NewClasses
-from fastml._tasks.targets import Amounts, Classes, Flags
+from fastml._tasks.targets import Amounts, Classes, Flags, NewClasses
 from fastml._tasks.task import Placement
 
 ROWS = np.arange(200)

@@ -1,6 +1,6 @@
 """Choosing the maps, and how far documents move, by the rankings of held-out queries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
@@ -13,23 +13,26 @@ from fastml._matching.adapter.problem import AdapterProblem, batches
 from fastml._methods.linear.principal import has_equal_lengths, thinned
 from fastml._model.summary import Log
 from fastml._numerics.search.corpus import Corpus
-from fastml._tasks.choice import Choice, select
-from fastml._tasks.relevance import DEPTH, RelevanceTask
+from fastml._tasks.choice import Choice, penalty_path, select
+from fastml._tasks.relevance import RelevanceTask
 from fastml._tasks.scores import Scores
-from fastml._tasks.splits import held_rows
+from fastml._tasks.splits import Split, held_rows
+from fastml._tasks.task import Placement, cross_score
 from fastml._typing import Array
 
-_PENALTIES = (8.0, 2.0, 0.5, 0.12, 0.03)
+_FOLDS = 5  # so that a trial fit sees most of the few queries that a user has
+_HELD_TIMES_FITTED = 400_000  # a budget: few queries need every fold, and can afford them
+_PENALTIES = (8.0, 2.0, 0.5, 0.12, 0.03)  # the safest first, each a quarter of the last
 _LEAST_GAIN = 0.001  # of nDCG, for which a path goes on
-_TRIAL_BATCH, _LAST_BATCH = 1024, 2048  # queries
+_TRIAL_BATCH, _LAST_BATCH = 1024, 2048  # queries; a trial is repeated for every split and penalty
 _SAMPLE = 4096  # rows of each side, for their means and axes
 
 
-class Candidate(NamedTuple):
+class MapCandidate(NamedTuple):
     """For each split, maps that did not see its held queries; and what a last fit needs."""
 
     name: str
-    blind: list[Maps]
+    out_of_fold: list[Maps]
     frame: AdapterFrame | None = None  # None for the plain metric
     penalty: float = np.inf
     start: Array | None = None
@@ -44,8 +47,8 @@ class Adapted(NamedTuple):
 
 
 @dataclass
-class AdapterTrials:
-    """Unit queries, what they should find, and the user's settings."""
+class Adaptation:
+    """The stages of a fit to unit queries: the maps, then how far the documents move."""
 
     queries: Array
     task: RelevanceTask
@@ -56,7 +59,7 @@ class AdapterTrials:
     log: Log
 
     def __post_init__(self) -> None:
-        self.splits = self.task.splits(self.seed)
+        self.splits = self.task.splits(self.seed, _FOLDS, _HELD_TIMES_FITTED // len(self.task))
         self.some_queries = thinned(self.queries, _SAMPLE)
         self.some_documents = self.corpus[thinned(np.arange(len(self.corpus)), _SAMPLE)]
 
@@ -115,54 +118,62 @@ class AdapterTrials:
         points = maps.queries.transform(self.queries[rows])
         return Moves.of(self._indexed(maps), points, self.task.grades[rows])
 
-    def _score(self, name: str, blind: list[Maps], corpora: Iterator[Corpus]) -> Scores:
-        found = [
-            corpus.search(maps.queries.transform(self.queries[split.held]), DEPTH)
-            for split, maps, corpus in zip(self.splits, blind, corpora, strict=True)
-        ]
-        scores = self.task.score(self.splits, found)
+    def _place(self, split: Split, maps: Maps, corpus: Corpus) -> Placement:
+        return Placement(split, corpus, maps.queries.transform(self.queries[split.held]))
+
+    def _score(self, name: str, out_of_fold: list[Maps], corpora: Iterable[Corpus]) -> Scores:
+        scores = cross_score(self._place, self.task, self.splits, out_of_fold, corpora)
         self.log.note("Tried", f"{scores.value:6.3f}  {name}")
         return scores
 
-    def _unlearned(self, name: str, maps: Maps) -> tuple[Candidate, Scores]:
+    def _unlearned(self, name: str, maps: Maps) -> tuple[MapCandidate, Scores]:
         self.log.step("plain")
-        blind = [maps] * len(self.splits)
-        return Candidate(name, blind), self._score(name, blind, map(self._indexed, blind))
+        out_of_fold = [maps] * len(self.splits)
+        return MapCandidate(name, out_of_fold), self._score(
+            name, out_of_fold, map(self._indexed, out_of_fold)
+        )
 
-    def _path(self, frame: AdapterFrame) -> Iterator[Candidate]:
+    def _path(self, frame: AdapterFrame) -> Iterator[MapCandidate]:
         """Fits at falling penalties, each from the last."""
-        problems = [self._problem(frame, split.fitted, _TRIAL_BATCH) for split in self.splits]
-        points = [frame.origin] * len(problems)
+        solvers = [self._problem(frame, split.fitted, _TRIAL_BATCH).solve for split in self.splits]
+        penalties, starts = self.log.steps(_PENALTIES, "maps"), [frame.origin] * len(solvers)
         sides = "queries and documents" if frame.maps_documents else "queries"
-        for penalty in self.log.steps(_PENALTIES, "maps"):
-            points = [each.solve(penalty, at) for each, at in zip(problems, points, strict=True)]
-            blind = [self._narrowed(frame.maps(point)) for point in points]
+        for penalty, points in penalty_path(penalties, solvers, starts):
+            out_of_fold = [self._narrowed(frame.maps(point)) for point in points]
             name = f"mapped {sides}, penalty {penalty:g}"
-            yield Candidate(name, blind, frame, penalty, np.mean(points, axis=0))
+            yield MapCandidate(name, out_of_fold, frame, penalty, np.mean(points, axis=0))
 
     def _choose_maps(
-        self, plain: Candidate, known: Scores, frame: AdapterFrame
-    ) -> Choice[Candidate]:
-        def score(each: Candidate) -> Scores:
+        self, plain: MapCandidate, known: Scores, frame: AdapterFrame
+    ) -> Choice[MapCandidate]:
+        def score(each: MapCandidate) -> Scores:
             if each is plain:
                 return known
-            return self._score(each.name, each.blind, map(self._indexed, each.blind))
+            return self._score(each.name, each.out_of_fold, map(self._indexed, each.out_of_fold))
 
-        return select(chain([plain], self._path(frame)), score, 1, _LEAST_GAIN, equally_safe=True)
+        return select(
+            chain([plain], self._path(frame)),
+            score,
+            1,
+            _LEAST_GAIN,
+            equally_safe=self.task.equally_safe,
+        )
 
-    def _choose_angle(self, winner: Candidate, known: Scores) -> Choice[float]:
-        sides = zip(winner.blind, self.splits, strict=True)
+    def _choose_angle(self, winner: MapCandidate, known: Scores) -> Choice[float]:
+        sides = zip(winner.out_of_fold, self.splits, strict=True)
         moves = [self._moves(maps, split.fitted) for maps, split in sides]
 
         def score(angle: float) -> Scores:
             if not angle:
                 return known
-            return self._score(_turn_name(angle), winner.blind, (each.by(angle) for each in moves))
+            return self._score(
+                _turn_name(angle), winner.out_of_fold, (each.by(angle) for each in moves)
+            )
 
         angles = chain([0.0], self.log.steps(ANGLES, "documents"))
-        return select(angles, score, 1, _LEAST_GAIN, equally_safe=True)
+        return select(angles, score, 1, _LEAST_GAIN, equally_safe=self.task.equally_safe)
 
-    def _refitted(self, winner: Candidate) -> Maps:
+    def _refitted(self, winner: MapCandidate) -> Maps:
         assert winner.frame is not None and winner.start is not None
         problem = self._problem(winner.frame, np.arange(len(self.task)), _LAST_BATCH)
         return self._narrowed(winner.frame.maps(problem.solve(winner.penalty, winner.start)))

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._core.threads import threads
-from fastml._matching.adapter.choice import AdapterTrials
+from fastml._matching.adapter.choice import Adaptation
 from fastml._matching.adapter.frame import directions
 from fastml._methods.fitting.sampling import draw_seed
 from fastml._model.estimator import Estimator
@@ -28,7 +28,7 @@ from fastml._tasks.relevance import RelevanceTask, answerable, read_grades
 from fastml._typing import Array, Seed, Table
 
 _WIDEST = 8192  # a map is square
-_MOST_QUERIES = 100_000
+_MOST_QUERIES = 100_000  # a budget of time: each searches the corpus for its negatives
 
 
 class SearchAdapter(Summarized, TransformerMixin, Estimator, auto_wrap_output_keys=None):
@@ -137,9 +137,10 @@ class SearchAdapter(Summarized, TransformerMixin, Estimator, auto_wrap_output_ke
             seed = draw_seed(self.random_state)
             log.note("Read", f"{len(rows):,} queries and {counted(len(corpus), 'document')}")
             rows, task = _training_queries(rows, grades, seed, log)
-            trials = AdapterTrials(rows, task, corpus, self.n_components, self.reindex, seed, log)
-            found = trials.adapt()
-            del rows, trials  # before the corpus is gathered
+            found = Adaptation(
+                rows, task, corpus, self.n_components, self.reindex, seed, log
+            ).adapt()
+            del rows  # before the corpus is gathered
             self._map_, self._document_map_ = found.maps
             self.documents_ = found.corpus.gathered() if self.reindex else corpus.source
             self.validation_scores_, self._summary_ = found.scores, log.summary

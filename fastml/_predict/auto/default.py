@@ -18,15 +18,12 @@ from fastml._predict.auto.selection import select_metric
 from fastml._predict.auto.trials import Selected
 from fastml._predict.auto.views.view import Problem, plain_view
 from fastml._tasks import twins
-from fastml._tasks.amounts import Units, standardized, wild_rows, without_rows
 from fastml._tasks.choice import select
 from fastml._tasks.examples import Examples
-from fastml._tasks.new_classes import NewClasses, class_task
-from fastml._tasks.pairs import PairTask
 from fastml._tasks.scores import Scores
 from fastml._tasks.splits import held_rows
-from fastml._tasks.targets import Classes, Targets
-from fastml._tasks.task import Placement, Task
+from fastml._tasks.targets import Targets, TargetUnits
+from fastml._tasks.task import Placement, Task, cross_score
 from fastml._typing import Array, Rows
 
 N_STEPS = 4  # that the log is told of, besides the views
@@ -50,7 +47,7 @@ class DefaultFit(NamedTuple):
     importances: Array
     selected: Selected
     examples: Examples | None  # None for pairs
-    units: Units | None
+    units: TargetUnits | None
     has_twins: bool
     judged_by_vote: bool
 
@@ -58,7 +55,7 @@ class DefaultFit(NamedTuple):
 def fit_default(
     X: Rows,
     categories: Categories,
-    task: Targets | PairTask,
+    task: Task,
     settings: DefaultSettings,
     log: Log,
     known_twins: Array | None = None,
@@ -66,27 +63,27 @@ def fit_default(
     """Learn from a matrix of numbers, codes and gaps, whose rows may be known to come in groups."""
     log.step("rows")
     X, seed, examples, units, has_twins = compact(X, categories), settings.seed, None, None, False
-    is_search = isinstance(task, PairTask) or settings.generalize == "classes"
-    judged: Task = task
-    if isinstance(task, Targets):
-        if known_twins is not None and task.given_splits is None:
-            task, has_twins = replace(task, groups=known_twins), True
+    is_search = task.is_search or settings.generalize == "classes"
+    if (targets := task.known_targets) is not None:
+        if known_twins is not None and targets.given_splits is None:
+            targets, has_twins = replace(targets, groups=known_twins), True
             log.note("Rows", "those that share a sentence and its target are held out together")
-        task, units = standardized(_without_wild_rows(task, X, categories, log))
-        examples = Examples.of(X, task, seed, may_hold_out_copies=not is_search)
+        targets, units = _without_outliers(targets, X, categories, log).standardized()
+        examples = Examples.of(X, targets, seed, may_hold_out_copies=not is_search)
         X = examples.X
     encoders = scalings(X, categories, is_search)
-    encoded = _encoded(first := next(iter(encoders.values())), X)
-    if examples is not None and isinstance(task, Targets):
-        if task.groups is None and task.given_splits is None and not examples.holds_out_copies:
+    first, *others = encoders.values()
+    encoded = _encoded(first, X)
+    if examples is not None and targets is not None:
+        if (
+            targets.groups is None
+            and targets.given_splits is None
+            and not examples.holds_out_copies
+        ):
             examples, encoded, has_twins = _without_twins(examples, encoded, not is_search, log)
-        X, judged = examples.X, examples.task
-        if isinstance(judged, Classes):
-            judged = class_task(judged, settings.generalize)
+        X, task = examples.X, examples.task.generalizing_to(settings.generalize)
         _note_rows(examples, log)
-    if isinstance(task, PairTask):
-        spaces = (encoded if each is first else _encoded(each, X) for each in encoders.values())
-        judged = task.judged_on(next(filter(task.is_mined_in, spaces), encoded))
+    judged = task.judged_on(encoded, (_encoded(each, X) for each in others))
     log.step("scaling")
     name = _better_scaling(encoders, X, judged, seed)
     log.note("Columns", f"scaled: {name}")
@@ -102,7 +99,7 @@ def fit_default(
     scores = _note_choice(selected, judged, log)
     fitted = EncodedMap(encoder, selected.map)
     return DefaultFit(
-        fitted, scores, shares, selected, examples, units, has_twins, isinstance(judged, Targets)
+        fitted, scores, shares, selected, examples, units, has_twins, not judged.is_search
     )
 
 
@@ -117,16 +114,17 @@ def _encoded(encoder: ColumnEncoder | SparseEncoder, X: Rows) -> Rows:
     return encoded
 
 
-def _without_wild_rows(task: Targets, X: Rows, categories: Categories, log: Log) -> Targets:
+def _without_outliers(task: Targets, X: Rows, categories: Categories, log: Log) -> Targets:
     def points() -> Rows:
         return _encoded(next(iter(scalings(X, categories, False).values())), X)
 
-    if len(wild := wild_rows(task, points)):
-        size = np.abs(task.values[wild]).max()
+    if len(outliers := task.outliers(points)):
+        size = np.abs(task.values[outliers]).max()
         log.note(
-            "Left out", f"{counted(len(wild), 'row')} with a wild target, as large as {size:g}"
+            "Left out",
+            f"{counted(len(outliers), 'row')} with an outlying target, as large as {size:g}",
         )
-    return without_rows(task, wild)
+    return task.without_rows(outliers)
 
 
 def _without_twins(
@@ -160,12 +158,8 @@ def _better_scaling(
 
     def score(name: str) -> Scores:
         problem = Problem(encoders[name].transform(X), task, seed)
-        points = (
-            problem.X
-            if isinstance(task, Targets)
-            else plain_view(problem).final.transform(problem.X)
-        )
-        return task.score([Placement(split, points) for split in task.pooled(splits)])
+        points = plain_view(problem).final.transform(problem.X) if task.is_search else problem.X
+        return cross_score(lambda split: Placement(split, points), task, task.pooled(splits))
 
     return select(encoders, score, confidence=task.confidence).winner
 
@@ -182,9 +176,8 @@ def _note_choice(selected: Selected, task: Task, log: Log) -> dict[str, float]:
     if (choice := selected.choice) is None:
         log.note("Chosen", "the plain metric, since too little is known to hold any out")
         return {"plain": np.nan, "chosen": np.nan}
-    unit = "pair" if isinstance(task, PairTask) else "row"
-    held = counted(len(held_rows(choice.winner.view.splits)), unit)
-    log.note("Held out", held + ", in whole classes" * isinstance(task, NewClasses))
+    held = counted(len(held_rows(choice.winner.view.splits)), task.item)
+    log.note("Held out", held + task.held_out_as)
     for metric, scores in zip(choice.tried, choice.scores, strict=True):
         log.note("Tried", f"{scores.value:6.3f}  {metric.name}")
     found = {"plain": choice.scores[0].value, "chosen": choice.nested_value()}

@@ -27,8 +27,8 @@ from fastml._predict.auto.views.feature_machine import rough_ridge
 from fastml._predict.auto.views.view import MOST_ALL_HELD, Problem, View
 from fastml._predict.auto.views.whitened import within_classes
 from fastml._tasks.splits import Split, held_rows
-from fastml._tasks.targets import Classes, Targets
-from fastml._typing import Array
+from fastml._tasks.targets import Targets
+from fastml._typing import Array, Rows
 
 _TRIAL_ROWS = 1000
 _MOST_ANCHORS, _MOST_TERMS = 5600, 2  # m terms get the first over sqrt(m) each
@@ -38,13 +38,20 @@ _SHARPNESS = 1.5  # a search gains from rows that are more decided than their pr
 _SHRINKAGE = 3.0  # of the discriminant
 
 
-class Estimate(NamedTuple):
-    """The map, and for some rising rows its estimates had it not seen them."""
+@dataclass(eq=False)
+class Estimate:
+    """The map of some rows X, and for some rising `rows` its predictions had it not seen them."""
 
     map: EstimateMap
+    X: Rows
     rows: Array
     left_out: Array
     parts: list[str]
+
+    @cached_property
+    def of_all(self) -> Array:
+        """The predictions for all of X, as the map makes them."""
+        return self.map.estimates(self.X)
 
     def of(self, rows: Array) -> Array:
         """The left-out estimates of some of those rows."""
@@ -130,7 +137,7 @@ class EstimateFitter:
         if fitted.slopes is not None:
             left_out += self.problem.X[rows] @ fitted.slopes
         left_out[np.searchsorted(rows, self.held)] = self._blind_logits(fits, self.held)
-        return Estimate(fitted, rows, linked(self.task.link, left_out), parts)
+        return Estimate(fitted, self.problem.X, rows, linked(self.task.link, left_out), parts)
 
     def _error(self, fit: _Fit) -> float:
         guesses = fit.guesses + self.task.mean(self.task.capped_weights)
@@ -206,7 +213,7 @@ class EstimateFitter:
     def _scores(self, fits: list[_Fit], shares: Array, rows: Array) -> Array:
         """What is calibrated: the blended guesses, and any discriminant's scores."""
         blended = np.einsum("mnt,mt->nt", self._guesses(fits, rows), shares)
-        if isinstance(self.task, Classes) and not self.problem.is_sparse:
+        if self.task.known_classes is not None and not self.problem.is_sparse:
             return np.array([blended, self._discriminant[np.searchsorted(self.held, rows)]])
         return blended[None]
 

@@ -30,7 +30,8 @@ from fastml._predict.auto.default import N_STEPS, DefaultFit, DefaultSettings, f
 from fastml._tasks.labels import Labels, Values, check_class_sizes, read_supervision
 from fastml._tasks.pairs import PairTask
 from fastml._tasks.reading import SPLITTER, holds_amounts, read_targets, with_splitting
-from fastml._tasks.targets import Classes, Targets
+from fastml._tasks.targets import Targets
+from fastml._tasks.task import Task
 from fastml._tasks.tuples import Pairs, Tuples
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import Transformer
@@ -274,7 +275,7 @@ def fit_metric(
             metric.decimal,
             metric.date_order,
         )
-        task: Targets | PairTask
+        task: Task
         if isinstance(y, Tuples) or y is None:
             sample, task = _pair_task(metric, y, sample_weight, groups, table.shape[0], seed)
         else:
@@ -282,8 +283,8 @@ def fit_metric(
         log.note("Read", f"{counted(table.shape[0], 'row')} of {counted(table.shape[1], 'column')}")
         if len(sample) < table.shape[0]:
             log.note("Rows", f"the metric is learned from {len(sample):,}")
-        generalize = metric.generalize
-        if isinstance(task, Classes) and task.groups is not None and not task.splits(seed):
+        generalize, classes = metric.generalize, task.known_classes
+        if classes is not None and classes.groups is not None and not task.splits(seed):
             generalize = "classes"  # no class is in two groups, so a new group is a new class
         log.step("columns")
         with rows_numbered(sample):
@@ -292,7 +293,7 @@ def fit_metric(
         reader, rows, notes, twins, as_read = read
         for topic, text in described(reader, notes, metric._names):
             log.note(topic, text)
-        log.note("Target", _described(task))
+        log.note("Target", task.describe())
         settings = DefaultSettings(metric.n_components, generalize, seed)
         found = fit_default(rows, reader.categories, task, settings, log, twins)
         metric._reader_, metric._map_, metric._summary_ = reader, found.map, log.summary
@@ -306,15 +307,13 @@ def _taken(table: Any, rows: Array) -> Any:
     return table if is_whole else columns.take_rows(table, rows)
 
 
-def _supervision(task: Targets | PairTask, generalize: str) -> Supervision | None:
+def _supervision(task: Task, generalize: str) -> Supervision | None:
     """What text is mapped to. A map to the training classes would say nothing of new ones."""
-    if isinstance(task, PairTask) or (isinstance(task, Classes) and generalize == "classes"):
+    targets = task.known_targets
+    if targets is None or (task.known_classes is not None and generalize == "classes"):
         return None
-    targets: Rows = task.values
-    if isinstance(task, Classes):
-        targets = sparse.csr_array((np.ones(len(task)), (np.arange(len(task)), task.values)))
-    splits = [(split.fitted, split.held) for split in task.given_splits or []]
-    return Supervision(targets, task.capped_weights, task.groups, splits)
+    splits = [(split.fitted, split.held) for split in targets.given_splits or []]
+    return Supervision(targets.compact_matrix(), targets.capped_weights, targets.groups, splits)
 
 
 def _pair_task(
@@ -348,11 +347,3 @@ def _row_task(
     most = int(np.clip(_MOST_CELLS // max(cells_per_row, 1), _FEWEST_SAMPLED, _MOST_SAMPLED))
     task = with_splitting(task, groups, metric.cv)
     return task.subset(task.sample(rng.permutation(np.flatnonzero(task.weights)), most))
-
-
-def _described(task: Targets | PairTask) -> str:
-    if isinstance(task, PairTask):
-        return f"{counted(len(task), 'pair')}, of which {task.pairs.similar.sum():,} match"
-    noun = {"classes": "class", "flags": "flag", "values": "value"}[task.target]
-    groups = "" if task.groups is None else f", in {counted(len(np.unique(task.groups)), 'group')}"
-    return counted(task.n_outputs, noun) + " for each row" * (noun != "class") + groups

@@ -1,6 +1,6 @@
 """The default's candidates as whole metrics: placed, scored on held-out rows, and kept."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,32 +19,19 @@ from fastml._predict.auto.views.view import PLAIN, Problem, View
 from fastml._predict.auto.views.whitened import FEWEST_FOR_COSINE
 from fastml._tasks.choice import Choice
 from fastml._tasks.scores import Scores
-from fastml._tasks.splits import Split, held_rows
-from fastml._tasks.targets import Amounts
-from fastml._tasks.task import Placement
+from fastml._tasks.splits import Split
+from fastml._tasks.task import Placement, cross_score
 from fastml._typing import Array
 
-ESTIMATE_WEIGHTS = {"a heavy": 3.0, "a light": 0.5}  # its spread over the view's
-_SAMPLE = 4000
-
-
-class Metric(NamedTuple):
-    """A candidate: a view, and the name of the estimate's weight beside it."""
-
-    view: View
-    weight: str | None = None
-
-    @property
-    def name(self) -> str:
-        """For a summary."""
-        return self.view.name + (f", beside {self.weight} estimate" if self.weight else "")
+_SAMPLE = 4000  # rows, that are enough for a mean, a spread and a few axes
+_LEAST_SPREAD = 0.1  # predictions that hardly vary know nothing, and must not be magnified
 
 
 class Selected(NamedTuple):
     """The chosen map of the encoded rows, and how held-out rows fared under it."""
 
     map: Map
-    choice: Choice[Metric] | None  # None if nothing could be held out
+    choice: "Choice[Metric] | None"  # None if nothing could be held out
     placements: list[Placement]
     estimate: Estimate | None
     # For the rows that the estimate can leave out, the last columns of their points if it did.
@@ -67,79 +54,66 @@ def _spread(points: Array) -> float:
     return float(np.sqrt(points[:_SAMPLE].var(axis=0, dtype=np.float64).sum())) or 1.0
 
 
-def _centred(view: Map, points: Array) -> StackedMap:
+def _centred(view: Map, points: Array) -> Map:
     """The view that gave these points, moved to the origin and scaled to a spread of 1."""
     factor = 1 / _spread(points)
     centre = factor * points[:_SAMPLE].mean(axis=0, dtype=np.float64)
     return StackedMap([view], np.array([factor]), centre)
 
 
-@dataclass
-class MetricTrials:
-    """Places the rows under each candidate as they would be, had it not seen the held ones."""
+@dataclass(eq=False)
+class Metric:
+    """A candidate: a view, any model's predictions as more columns, and any reduction of both."""
 
     problem: Problem
-    n_components: int | None
+    view: View
     estimate: Estimate | None = None
-    _scores: dict[Metric, Scores] = field(default_factory=dict)
+    weight: float = 0.0  # the predictions' spread over the view's
+    n_components: int | None = None
 
-    def reduce_to(self, n_components: int) -> None:
-        """From now on, judge the points' leading axes."""
-        self.n_components, self._scores = n_components, {}
-
-    @cached_property
-    def _estimates(self) -> Array:
-        assert self.estimate is not None
-        return self.estimate.map.estimates(self.problem.X)
+    @property
+    def name(self) -> str:
+        """For a summary."""
+        return self.view.name + f", with kernel ridge at weight {self.weight:g}" * (self.weight > 0)
 
     @cached_property
-    def _unit(self) -> float:
-        """An estimate that hardly varies knows nothing, and must not be magnified."""
-        assert self.estimate is not None
-        return max(_spread(self.estimate.map.points(self._estimates[:_SAMPLE])), 0.1)
+    def scores(self) -> Scores:
+        """Out of fold, by the task's own measure."""
+        return cross_score(self._place, self.problem.task, self.view.splits, self.view.blind)
 
-    def _guided(self, view: Map, metric: Metric) -> GuidedMap | None:
-        if self.estimate is None:
-            return None
-        weight = ESTIMATE_WEIGHTS[metric.weight] / self._unit if metric.weight else 0.0
-        return GuidedMap(view, self.estimate.map, weight)
+    def placements(self) -> list[Placement]:
+        """For each split, the rows as they would lie had the fit not seen the held ones."""
+        return list(map(self._place, self.view.splits, self.view.blind))
 
-    def placements(self, metric: Metric) -> list[Placement]:
-        """One for each split."""
-        sides = zip(metric.view.splits, metric.view.blind, strict=True)
-        return [self._placement(metric, split, view) for split, view in sides]
-
-    def _placement(self, metric: Metric, split: Split, view: Map) -> Placement:
-        points, queries = view.transform(self.problem.X), None
+    def _place(self, split: Split, view: Map) -> Placement:
+        points, queries, predictions = view.transform(self.problem.X), None, None
         points /= _spread(points)
-        if metric.weight and self.estimate and (guided := self._guided(view, metric)):
-            queries = guided.points(points[split.held], self.estimate.of(split.held))
-            points = guided.points(points, self._estimates)
-        if self.n_components is None:
-            return Placement(split, points, queries)
+        if self.estimate and self.weight:
+            guided, predictions = self._guided(view, self.estimate), self.estimate.of(split.held)
+            queries = guided.points(points[split.held], predictions)
+            points = guided.points(points, self.estimate.of_all)
+        if self.n_components is None:  # so a predictor can read the predictions themselves
+            return Placement(split, points, queries, predictions=predictions)
         seen = self.problem.task.subset(split.fitted)[0]
-        reduction = self._reduction(metric, points[seen] if len(seen) else points)
+        reduction = self._reduction(points[seen] if len(seen) else points)
         queries = None if queries is None else reduction.transform(queries)
         return Placement(split, reduction.transform(points), queries)
 
-    def score(self, metric: Metric) -> Scores:
-        """By the task's own measure."""
-        if metric not in self._scores:
-            known = []  # a predictor can read the estimate itself
-            if metric.weight and self.estimate and self.n_components is None:
-                known = [self.estimate.of(np.sort(held_rows(metric.view.splits)))]
-            self._scores[metric] = self.problem.task.score(self.placements(metric), *known)
-        return self._scores[metric]
+    def _guided(self, view: Map, estimate: Estimate) -> GuidedMap:
+        if not self.weight:
+            return GuidedMap(view, estimate.map, 0.0)
+        spread = _spread(estimate.map.points(estimate.of_all[:_SAMPLE]))
+        return GuidedMap(view, estimate.map, self.weight / max(spread, _LEAST_SPREAD))
 
-    def _reduction(self, metric: Metric, points: Array) -> Map:
+    def _reduction(self, points: Array) -> Map:
         """To a few axes, with zeros for any that are missing."""
         k = self.n_components
         assert k is not None
         some = points[:_SAMPLE]
         centre = some.mean(axis=0, dtype=np.float64)
-        keeps_lengths = isinstance(self.problem.task, Amounts) or k < FEWEST_FOR_COSINE
-        by_cosine = not keeps_lengths and metric.name != PLAIN
-        if by_cosine and metric.weight:
+        keeps_lengths = self.problem.task.needs_lengths or k < FEWEST_FOR_COSINE
+        by_cosine = not keeps_lengths and self.name != PLAIN
+        if by_cosine and self.weight:
             axes = mixed_axes(some - centre, k)
         else:
             axes = leading_axes(some - centre, k)[0]
@@ -148,19 +122,21 @@ class MetricTrials:
             return CosineMap(axes, axes @ centre)
         return StackedMap([LinearMap(axes)], np.ones(1), axes @ centre)
 
-    def selected(self, metric: Metric, choice: Choice[Metric] | None) -> Selected:
-        """With the map to keep, whose points are small and so suit a float32 index."""
-        X, view, left_out = self.problem.X[:_SAMPLE], metric.view.final, None
-        fitted: Map = _centred(view, view.transform(X))
-        if self.estimate and (guided := self._guided(fitted, metric)):
-            fitted = guided
-            if metric.weight:
-                left_out = guided.weight * self.estimate.map.points(self.estimate.left_out)
+    def selected(self, estimate: Estimate | None, choice: "Choice[Metric] | None") -> Selected:
+        """The map to keep, whose points are small and so suit a float32 index.
+
+        It carries the `estimate` for a predictor, even where that has no weight in the metric.
+        """
+        X, view, left_out = self.problem.X[:_SAMPLE], self.view.final, None
+        fitted = centred = _centred(view, view.transform(X))
+        if estimate:
+            fitted = guided = self._guided(centred, estimate)
+            if self.weight:
+                left_out = guided.weight * estimate.map.points(estimate.left_out)
         if self.n_components is not None:
-            points = fitted.transform(X)
-            reduction = self._reduction(metric, points)
-            if self.estimate and left_out is not None and guided:
-                viewed = guided.view.transform(self.problem.X[self.estimate.rows])
+            reduction = self._reduction(fitted.transform(X))
+            if estimate and left_out is not None:
+                viewed = centred.transform(self.problem.X[estimate.rows])
                 left_out = reduction.transform(np.hstack([viewed, left_out]))
             fitted = ChainedMap(fitted, reduction)
-        return Selected(fitted, choice, self.placements(metric), self.estimate, left_out)
+        return Selected(fitted, choice, self.placements(), estimate, left_out)

@@ -20,7 +20,6 @@ from fastml._numerics.optimize.stochastic import Adam, falling_rates
 from fastml._numerics.products import Features
 from fastml._numerics.scaling import stacked
 from fastml._predict.auto.views.view import MOST_ALL_HELD, Candidate, Problem, Variants
-from fastml._tasks.targets import Targets
 from fastml._typing import Array
 
 _WIDTH = 32
@@ -121,7 +120,7 @@ class _Knots(NamedTuple):
 
 def _suits(problem: Problem) -> bool:
     """Fewer rows are all anchors of the kernels, which leave these curves nothing to add."""
-    has_rows = isinstance(problem.task, Targets) and len(problem.task) > MOST_ALL_HELD
+    has_rows = problem.task.known_targets is not None and len(problem.task) > MOST_ALL_HELD
     return has_rows and not problem.is_sparse and problem.X.shape[1] <= _RAMPS_IN_ALL
 
 

@@ -12,9 +12,6 @@ from fastml._model.maps.map import Map
 from fastml._numerics.optimize.solvers import Stopping
 from fastml._predict.auto.views.view import Candidate, Problem, Variants
 from fastml._predict.auto.views.whitened import FEWEST_FOR_COSINE
-from fastml._tasks.new_classes import NewClasses
-from fastml._tasks.pairs import PairTask
-from fastml._tasks.targets import Classes
 from fastml._typing import Rows
 
 _PENALTIES, _PENALTIES_OF_PAIRS = (100.0, 30.0, 10.0), (30.0, 6.0, 1.0)
@@ -24,13 +21,12 @@ _SPARSE_MAP_VALUES, _FEWEST_SPARSE_AXES = 2**21, 64  # a map of sparse rows is d
 def _matches(problem: Problem) -> tuple[Rows, Matches, tuple[float, ...]]:
     """The rows to learn from, which should pick which, and the penalties that are worth a trial."""
     task = problem.task
-    if isinstance(task, PairTask):
-        rows, partners = Partners.of(task.pairs, task.n_rows)
+    if task.known_pairs is not None:
+        rows, partners = Partners.of(task.known_pairs, problem.X.shape[0])
         return problem.X[rows], partners, _PENALTIES_OF_PAIRS
-    is_search = isinstance(task, NewClasses)
-    classes = task.classes if is_search else task
+    classes = task.known_classes
     classmates = Classmates(classes.values, classes.capped_weights, np.ones(len(classes)))
-    return problem.X, classmates, _PENALTIES[-1 + is_search :]
+    return problem.X, classmates, _PENALTIES if task.is_search else _PENALTIES[-1:]
 
 
 def _learn(problem: Problem) -> Variants:
@@ -52,8 +48,10 @@ def _learn(problem: Problem) -> Variants:
 
 def _suits(problem: Problem) -> bool:
     """Known classes have the estimate, which cannot weigh the columns of sparse rows."""
-    kinds = NewClasses | PairTask | Classes if problem.is_sparse else NewClasses | PairTask
-    return isinstance(problem.task, kinds) and problem.X.shape[1] >= FEWEST_FOR_COSINE
+    task = problem.task
+    has_matches = task.known_pairs is not None or task.known_classes is not None
+    is_needed = task.is_search or problem.is_sparse
+    return has_matches and is_needed and problem.X.shape[1] >= FEWEST_FOR_COSINE
 
 
 CANDIDATE = Candidate(_learn, _suits)

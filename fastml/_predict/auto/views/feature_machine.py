@@ -10,7 +10,6 @@ from fastml._numerics.axes import leading_axes
 from fastml._numerics.products import embed
 from fastml._predict.auto.ridge import ROUGH, KernelRidge, input_gradients, unfitted_term
 from fastml._predict.auto.views.view import Candidate, Problem, Variants
-from fastml._tasks.targets import Targets
 from fastml._typing import Array
 
 MOST_OUTPUTS = 2048  # of any kernel fit
@@ -55,8 +54,8 @@ def _power(matrix: Array, exponent: float) -> Array:
 
 def _suits(problem: Problem) -> bool:
     """On wide rows it is slow, and half of a tiny class gives a kernel no slope to follow."""
-    task, is_wide = problem.task, problem.X.shape[1] > _MOST_DIMENSIONS
-    if not isinstance(task, Targets) or task.n_outputs > MOST_OUTPUTS:
+    task, is_wide = problem.task.known_targets, problem.X.shape[1] > _MOST_DIMENSIONS
+    if task is None or task.n_outputs > MOST_OUTPUTS:
         return False
     return not is_wide or len(task) >= _FEWEST_OF_A_CLASS * (task.n_classes or 1)
 

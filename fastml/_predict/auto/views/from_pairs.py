@@ -17,7 +17,7 @@ from fastml._numerics.products import embed
 from fastml._numerics.scaling import column_moments
 from fastml._numerics.scatter import leading
 from fastml._predict.auto.views.view import Candidate, Problem, Variants
-from fastml._tasks.pairs import PairTask
+from fastml._tasks.pair_folds import linked_groups
 from fastml._typing import Array
 
 _MOST_AXES, _MAP_VALUES, _FEWEST_AXES = 1024, 2**21, 64
@@ -27,12 +27,18 @@ _WIDEST_FOR_ITML = 128
 
 def _learn(problem: Problem) -> Variants:
     rows, task = problem.task.subset(np.arange(len(problem.task)))
-    X, pairs, d = problem.X[rows].astype(np.float64, copy=False), task.pairs, problem.X.shape[1]
+    X, pairs, d = (
+        problem.X[rows].astype(np.float64, copy=False),
+        task.known_pairs,
+        problem.X.shape[1],
+    )
     mean, some = column_moments(X)[0], thinned(X, _ROWS_FOR_AXES)
     most = int(np.clip(_MAP_VALUES // d, _FEWEST_AXES, _MOST_AXES))
     axes = leading_axes(some if problem.is_sparse else some - mean, most)[0]
     values, identity = embed(X, axes) - mean @ axes, np.eye(axes.shape[1])
-    white, variances, _ = rca_map(values, task.things, None)
+    white, variances, _ = rca_map(
+        values, linked_groups(pairs.indices[pairs.similar], len(rows)), None
+    )
 
     @cache
     def itml() -> Array:
@@ -68,4 +74,4 @@ def _keeping_the_rest(axes: Array, A: Array, mean: Array, cosine: bool) -> Dampe
     return DampedMap(mean, embed(axes, np.ascontiguousarray(turn)), gains / usual, cosine)
 
 
-CANDIDATE = Candidate(_learn, lambda problem: isinstance(problem.task, PairTask))
+CANDIDATE = Candidate(_learn, lambda problem: problem.task.known_pairs is not None)

@@ -7,11 +7,10 @@ from fastml._core.memory import pieces
 from fastml._model.maps.linear import LinearMap
 from fastml._numerics.scaling import column_moments
 from fastml._predict.auto.views.view import Candidate, Problem, Variants
-from fastml._tasks.targets import Targets
 
 _FALSE_COLUMNS = 0.3  # how many of them chance may let through
 _MOST_KEPT, _LARGEST_SHARE = 128, 0.25
-_MOST_ROWS = 10_000
+_MOST_ROWS, _MOST_PRODUCTS = 10_000, 2**24  # budgets of time and of memory
 
 
 def _learn(problem: Problem) -> Variants:
@@ -34,10 +33,9 @@ def _learn(problem: Problem) -> Variants:
     return {"the telling columns": lambda: LinearMap(components)}
 
 
-CANDIDATE = Candidate(
-    _learn,
-    lambda problem: (
-        isinstance(problem.task, Targets) and problem.X.shape[1] * problem.task.n_outputs <= 2**24
-    ),
-    projects=True,
-)
+def _suits(problem: Problem) -> bool:
+    task = problem.task.known_targets
+    return task is not None and problem.X.shape[1] * task.n_outputs <= _MOST_PRODUCTS
+
+
+CANDIDATE = Candidate(_learn, _suits, projects=True)

@@ -13,10 +13,7 @@ from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.map import Map
 from fastml._model.maps.sparse import FoldedMap
 from fastml._numerics.axes import leading_axes
-from fastml._tasks.pairs import PairTask
-from fastml._tasks.splits import MOST_HELD, Split
-from fastml._tasks.targets import Targets
-from fastml._tasks.task import Task
+from fastml._tasks.splits import Split
 from fastml._typing import Rows
 
 T = TypeVar("T")
@@ -25,7 +22,6 @@ Variants: TypeAlias = dict[str, Callable[[], Map]]
 
 PLAIN = "plain"
 MOST_ALL_HELD = 1500  # up to here, every row is held out in turn
-_MOST_GROUPS_ALL_HELD = 200  # up to here, some rows of every group are held out
 _FOLDED_CELLS, _FEWEST_FOLDED, _MOST_FOLDED = 2**23, 512, 4096
 
 
@@ -51,21 +47,10 @@ class Problem:
         return sparse.issparse(self.X)
 
     def splits(self, n_folds: int = 4) -> list[Split]:
-        """For targets, any number of folds holds out the same rows."""
+        """The task's. Any number of folds holds out the same items."""
         if n_folds not in self._shared:
-            self._shared[n_folds] = self._deal(n_folds)
+            self._shared[n_folds] = self.task.shared_splits(self.seed, n_folds, MOST_ALL_HELD)
         return self._shared[n_folds]
-
-    def _deal(self, n_folds: int) -> list[Split]:
-        task: Task = self.task
-        if not isinstance(task, Targets):
-            return task.splits(self.seed)
-        if len(task) <= MOST_ALL_HELD:
-            return task.splits(self.seed, n_folds, enough=len(task))
-        if len(np.unique(task.group_codes)) > _MOST_GROUPS_ALL_HELD:
-            return task.splits(self.seed, enough=0)
-        splits = task.splits(self.seed, enough=len(task))
-        return [split._replace(held=split.held[: MOST_HELD // len(splits)]) for split in splits]
 
     def side(self, split: Split) -> "Problem":
         """What a fit may see."""
@@ -108,7 +93,7 @@ class Candidate(NamedTuple):
             blind = [side[name]() for side in sides]
 
             def fit_all(name: str = name, blind: list[Map] = blind) -> Map:
-                if isinstance(problem.task, Targets) and len(blind) == 1:
+                if problem.task.known_targets is not None and len(blind) == 1:
                     return blind[0]  # it lacks few rows, and the vote is fitted under it
                 return _averaged(blind) if self.projects else self.learn(problem)[name]()
 
@@ -127,8 +112,8 @@ def plain_view(problem: Problem) -> View:
     n, d = problem.X.shape
     plain: Map = IdentityMap(d)
     if problem.is_sparse:
-        if isinstance(problem.task, PairTask):  # rows that are only searched must not narrow it
-            n = len(np.unique(problem.task.pairs.indices))
+        if (pairs := problem.task.known_pairs) is not None:  # distractors must not narrow it
+            n = len(np.unique(pairs.indices))
         width = int(np.clip(_FOLDED_CELLS // n, _FEWEST_FOLDED, _MOST_FOLDED))
         counts, rng = np.bincount(problem.X.indices, minlength=d), np.random.default_rng(0)
         ranks, own = np.argsort(np.argsort(-counts, kind="stable")), width // 4

@@ -11,7 +11,6 @@ from fastml._model.maps.damped import DampedMap
 from fastml._numerics.axes import leading_axes
 from fastml._numerics.scaling import squared_norms
 from fastml._predict.auto.views.view import Candidate, Problem, Variants
-from fastml._tasks.new_classes import NewClasses
 from fastml._tasks.targets import Classes
 from fastml._typing import Array, Rows
 
@@ -61,12 +60,11 @@ class WithinClasses:
 
 def within_classes(problem: Problem) -> WithinClasses:
     """Of a problem's dense rows."""
-    task = problem.task
-    return WithinClasses.of(problem.X, task.classes if isinstance(task, NewClasses) else task)
+    return WithinClasses.of(problem.X, problem.task.known_classes)
 
 
 def _learn(problem: Problem) -> Variants:
-    is_search, within = isinstance(problem.task, NewClasses), problem.shared(within_classes)
+    is_search, within = problem.task.is_search, problem.shared(within_classes)
     normalize = problem.X.shape[1] >= FEWEST_FOR_COSINE
     variants: Variants = {
         name: partial(within.whitening, shrinkage, normalize)
@@ -79,5 +77,5 @@ def _learn(problem: Problem) -> Variants:
 
 
 CANDIDATE = Candidate(
-    _learn, lambda problem: isinstance(problem.task, Classes | NewClasses) and not problem.is_sparse
+    _learn, lambda problem: problem.task.known_classes is not None and not problem.is_sparse
 )
