@@ -186,7 +186,8 @@ class NeighborsEstimator(Searches):
                 continue
             for piece, near in self._neighborhoods(queries, kind, vote.depth(k), width, place):
                 estimated = None if estimates is None else estimates[piece]
-                yield vote(near, estimated, k, n_fitted, n_classes).astype(dtype, copy=False)
+                results = vote(near, estimated, k, near.rows < n_fitted, n_classes)
+                yield results.astype(dtype, copy=False)
 
     def explain(self, X: Table, Y: Table) -> Array:
         """Find each column's share of the distance from row i of X to row i of Y.

@@ -18,6 +18,7 @@ from fastml._numerics.parameters import NON_NEGATIVE, NONE, Rule, one_of
 from fastml._predict.base import NeighborsEstimator
 from fastml._predict.rows import ADDING, Batch, appended
 from fastml._predict.searches import count_rows
+from fastml._predict.votes import probabilities
 from fastml._tasks.labels import encode_labels
 from fastml._tasks.reading import holds_amounts, read_targets
 from fastml._typing import Array, Seed, Table
@@ -229,13 +230,9 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
 
     def _probabilities(self, X: Table | None) -> Iterator[Array]:
         for shares in self._votes(X):
-            factors, smoothing = self._class_factors_, self._vote_.smoothing
-            weighted = shares if factors is None else shares * factors.astype(shares.dtype)
-            if self._n_classes:
-                totals = weighted.sum(axis=1, keepdims=True)
-            else:  # each flag is a class against its absence
-                totals = weighted + (1 - shares).clip(0)
-            yield weighted * ((1 - smoothing) / totals) + smoothing / (self._n_classes or 2)
+            yield probabilities(
+                shares, self._class_factors_, self._vote_.smoothing, self._n_classes
+            )
 
     def predict_proba(self, X: Table | None) -> Array:
         """Find each class's probability: with explicit settings, its share of the vote.

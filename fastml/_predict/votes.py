@@ -1,4 +1,7 @@
-"""The predictors: from a query's neighbours, and any estimate of its target, to a prediction."""
+"""From a query's neighbours, and any model's estimate of its target, to a prediction.
+
+Each step serves arrays and an ONNX graph's tensors alike, so it keeps to what `Tensor` has.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,12 +11,12 @@ import numpy as np
 from fastml._model.stored import Stored, expect
 from fastml._numerics.checks import is_number
 from fastml._numerics.parameters import BOOLEAN, one_of
-from fastml._tasks.voting import Neighbors, tally, vote
+from fastml._tasks.voting import Neighbors, row_sums
 from fastml._typing import Array
 
 WEIGHTINGS = ("linear", "uniform", "distance")
-NEAREST_FEW = 3
-TRUST_IN_MODEL = 10  # as many copies of a query as this outweigh every other row
+_NEAREST_FEW = 3  # so that a new class of one or two rows can win
+_TRUST_IN_MODEL = 10  # as many copies of a query as this outweigh every other row
 
 
 class Vote(Stored):
@@ -33,13 +36,18 @@ class Vote(Stored):
         return k
 
     def recoded(self, codes: Array) -> Self:
-        """The same vote, with class c now called codes[c]."""
+        """The vote, with class c now called codes[c]."""
         return self
 
     def __call__(
-        self, near: Neighbors, estimates: Array | None, k: int, n_fitted: int, n_classes: int | None
+        self,
+        near: Neighbors,
+        estimates: Array | None,
+        k: int,
+        is_fitted: Array,
+        n_classes: int | None,
     ) -> Array:
-        """Predict. Rows from `n_fitted` on were added after the fit."""
+        """Predict. A neighbour `is_fitted` unless it was added after the fit."""
         raise NotImplementedError
 
     def estimated(self, estimates: Array, n_classes: int | None) -> Array:
@@ -54,12 +62,17 @@ class FixedVote(Vote, tag="fixed vote", fields=("weighting",)):
     weighting: str
 
     def depth(self, k: int) -> int:
-        return k + 1
+        return k + (self.weighting == "linear")
 
     def __call__(
-        self, near: Neighbors, estimates: Array | None, k: int, n_fitted: int, n_classes: int | None
+        self,
+        near: Neighbors,
+        estimates: Array | None,
+        k: int,
+        is_fitted: Array,
+        n_classes: int | None,
     ) -> Array:
-        return vote(near, k, self.weighting, n_classes)
+        return near.vote(k, self.weighting, n_classes)
 
     def check(self, n_inputs: int) -> None:
         """Raise ValueError unless the weighting is known."""
@@ -106,42 +119,51 @@ class SoftVote(
         if self.units is not None:
             estimates = self.units[0] + self.units[1] * estimates
         if self.bounds is not None:
-            estimates = estimates.clip(*self.bounds)
-        return self.widened(estimates, n_classes)
+            estimates = np.minimum(np.maximum(estimates, self.bounds[0]), self.bounds[1])
+        return self._widened(estimates, n_classes)
 
     def __call__(
-        self, near: Neighbors, estimates: Array | None, k: int, n_fitted: int, n_classes: int | None
+        self,
+        near: Neighbors,
+        estimates: Array | None,
+        k: int,
+        is_fitted: Array,
+        n_classes: int | None,
     ) -> Array:
         votes = near.weights * np.exp(self.sharpness * (near.distances[:, :1] - near.distances))
-        fitted_votes = np.where(near.rows < n_fitted, votes, 0)
-        fitted_weight = self.prior_weight + fitted_votes.sum(axis=1, keepdims=True)
-        totals = tally(fitted_votes, near.targets, n_classes)
-        totals += self.prior_weight * self.widened(self.prior[None], n_classes)
+        fitted_votes = votes * is_fitted
+        fitted_weight = self.prior_weight + row_sums(fitted_votes)
+        totals = near.tally(fitted_votes, n_classes)
+        totals += self.prior_weight * self._widened(self.prior[None], n_classes)
         if self.estimate_share and estimates is not None:
             estimated = self.estimated(estimates, n_classes)
             totals += self.estimate_share * (fitted_weight * estimated - totals)
-        totals += tally(votes - fitted_votes, near.targets, n_classes)
-        results = totals / (self.prior_weight + votes.sum(axis=1, keepdims=True))
+        totals += near.tally(votes - fitted_votes, n_classes)
+        results = totals / (self.prior_weight + row_sums(votes))
         if self.classes is not None and n_classes != len(self.classes):
-            results = self._with_new_classes(results, near)
+            results = self._with_new_classes(results, near, n_classes)
         if self.copy_radius:
             trust = self.copy_radius, self.copy_weight, self.copy_falloff
             results = towards_copies(results, near, *trust, n_classes)
         return results
 
-    def widened(self, shares: Array, n_classes: int | None) -> Array:
+    def _widened(self, shares: Array, n_classes: int | None) -> Array:
         """The fitted classes' shares, with zeros for the classes that were added since."""
         if self.classes is None or n_classes == len(self.classes):
             return shares
-        widened = np.zeros((len(shares), n_classes or 1))
-        widened[:, self.classes] = shares
-        return widened
+        sources = np.zeros(n_classes or 1, np.int64)
+        sources[self.classes] = np.arange(len(self.classes))
+        return shares[:, sources] * self._fitted_classes(n_classes)
 
-    def _with_new_classes(self, results: Array, near: Neighbors) -> Array:
+    def _fitted_classes(self, n_classes: int | None) -> Array:
+        """1 for each class that the fit saw, and 0 for the others."""
+        assert self.classes is not None and n_classes
+        return np.bincount(self.classes, minlength=n_classes).astype(np.float64)
+
+    def _with_new_classes(self, results: Array, near: Neighbors, n_classes: int | None) -> Array:
         """The sharpness was set for other classes, so a new one may win among the nearest few."""
-        sharp = vote(near, NEAREST_FEW, "linear", results.shape[1])
-        sharp[:, self.classes] = 0
-        return sharp + (1 - sharp.sum(axis=1, keepdims=True)).clip(0) * results
+        sharp = near.vote(_NEAREST_FEW, "linear", n_classes) * (1 - self._fitted_classes(n_classes))
+        return sharp + np.maximum(1 - row_sums(sharp), 0) * results
 
     def check(self, n_inputs: int) -> None:
         """Raise ValueError unless a fit could have left this, for `n_inputs` classes or values."""
@@ -172,11 +194,18 @@ def towards_copies(
     n_classes: int | None,
 ) -> Array:
     """Many copies of the query itself, or its twins, say more about it than any model."""
-    copies = np.where(near.distances <= radius, near.weights, 0)
+    copies = np.where(near.distances > radius, 0, near.weights)
     if falloff:
         reach = np.minimum(near.distances, 10 * radius) / radius
-        copies = near.weights * np.exp(falloff * (1 - reach**2))
-    total = copies.sum(axis=1, keepdims=True)
-    extra = np.maximum(total / weight - 1, 0)
-    means = tally(copies, near.targets, n_classes) / np.where(total > 0, total, 1)
-    return results + extra / (extra + TRUST_IN_MODEL) * (means - results)
+        copies = near.weights * np.exp(falloff * (1 - reach * reach))
+    extra = np.maximum(row_sums(copies) / weight - 1, 0)
+    return results + extra / (extra + _TRUST_IN_MODEL) * (near.mean(copies, n_classes) - results)
+
+
+def probabilities(
+    shares: Array, factors: Array | None, smoothing: float, n_classes: int | None
+) -> Array:
+    """A vote's shares under the classes' weights. With no classes, each label is on its own."""
+    weighted = shares if factors is None else shares * factors.astype(shares.dtype)
+    totals = row_sums(weighted) if n_classes else weighted + np.maximum(1 - shares, 0)
+    return weighted * ((1 - smoothing) / totals) + smoothing / (n_classes or 2)

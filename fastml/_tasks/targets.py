@@ -13,7 +13,7 @@ from fastml._numerics.search.index import index_of, without
 from fastml._tasks.scores import Scores
 from fastml._tasks.splits import MOST_HELD, Split, deal, held_rows, renumbered
 from fastml._tasks.task import Placement, Task
-from fastml._tasks.voting import Neighbors, average_precisions, vote
+from fastml._tasks.voting import Neighbors, average_precisions
 from fastml._typing import Array, Rows
 
 _VOTE_SIZES = (1, 5, 20)
@@ -227,7 +227,7 @@ class Targets(Task):
 
     def judge_vote(self, near: Neighbors, k: int, weighting: str, rows: Array) -> Scores:
         """Score a vote of these rows' neighbours."""
-        return self.judge(vote(near, k, weighting, self.n_classes), rows)
+        return self.judge(near.vote(k, weighting, self.n_classes), rows)
 
     def judge(self, guesses: Array, rows: Array) -> Scores:
         """Score predictions (n, t) for some rows. The merit is less their squared error."""

@@ -1,4 +1,7 @@
-"""A row's neighbours, and their vote: weights times targets."""
+"""A row's neighbours, and their vote: weights times targets.
+
+The vote is written in the part of NumPy that an ONNX graph's tensors have too, and serves both.
+"""
 
 from typing import NamedTuple
 
@@ -20,30 +23,36 @@ class Neighbors(NamedTuple):
         queries = np.arange(len(places))[:, None]
         return Neighbors(*(part[queries, places] for part in self))
 
+    def tally(self, votes: Array, n_classes: int | None) -> Array:
+        """For the first few's votes, each class's total, or else the weighted sums of values."""
+        targets, n = self.targets[:, : votes.shape[1]], len(votes)
+        if n_classes is None:
+            return np.einsum("ij,ijt->it", votes, targets)
+        cells = targets + n_classes * np.arange(n)[:, None]
+        return np.bincount(cells.ravel(), votes.ravel(), n * n_classes).reshape(n, n_classes)
 
-def tally(votes: Array, targets: Array, n_classes: int | None) -> Array:
-    """Each class's total of the votes or, with no classes, the weighted sums of values (n, t)."""
-    if n_classes is None:
-        return np.einsum("ij,ijt->it", votes, targets)
-    cells = targets + n_classes * np.arange(len(votes))[:, None]
-    return np.bincount(cells.ravel(), votes.ravel(), len(votes) * n_classes).reshape(-1, n_classes)
+    def mean(self, votes: Array, n_classes: int | None) -> Array:
+        """The class shares or mean values (n, t) under some votes; 0 where there is no vote."""
+        return self.tally(votes, n_classes) / _positive(row_sums(votes))
+
+    def vote(self, k: int, weighting: str, n_classes: int | None) -> Array:
+        """The k nearest rows' class shares or mean values. "linear" reads one more distance."""
+        distances, votes = self.distances[:, :k], self.weights[:, :k]
+        if weighting == "distance":  # rows at distance 0 take the whole vote
+            votes = votes * np.where(distances > 0, distances[:, :1] / _positive(distances), 1)
+        elif weighting == "linear":  # falling to 0 at the first row left out
+            margins = self.distances[:, : k + 1].max(axis=1, keepdims=True) - distances
+            votes = votes * np.where(row_sums(margins) > 0, margins, 1)
+        return self.mean(votes, n_classes)
 
 
-def vote(near: Neighbors, k: int, weighting: str, n_classes: int | None) -> Array:
-    """The k nearest rows' class shares or mean values. "linear" reads one more distance."""
-    distances = near.distances[:, :k]
-    if weighting == "uniform":
-        votes = np.ones_like(distances)
-    elif weighting == "distance":  # rows at distance 0 take the whole vote
-        votes = np.divide(
-            distances[:, :1], distances, out=np.ones_like(distances), where=distances > 0
-        )
-    else:  # falling to 0 at the first row left out
-        votes = near.distances[:, : k + 1].max(axis=1, keepdims=True) - distances
-        votes[~votes.any(axis=1)] = 1
-    votes = votes * near.weights[:, :k]
-    totals = tally(votes, near.targets[:, :k], n_classes)
-    return totals / votes.sum(axis=1, keepdims=True).clip(1e-300)
+def row_sums(values: Array) -> Array:
+    """A column of each row's sum."""
+    return values.sum(axis=1, keepdims=True)
+
+
+def _positive(divisors: Array) -> Array:
+    return np.where(divisors > 0, divisors, 1)
 
 
 def average_precisions(hits: Array, n_relevant: Array) -> Array:

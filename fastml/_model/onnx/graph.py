@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partialmethod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -27,6 +27,17 @@ MAX_BYTES = 2 * 10**9  # a protocol buffer holds under 2 GiB
 ROUNDING = 2.0**-24  # float32's relative error
 TOLERANCE = 3e-5  # of a result's size: what float32 may lose in one part of a graph
 _LATER_OPSETS = {"BitwiseXor": 18}
+_OPERATORS: dict[np.ufunc, str] = {
+    np.subtract: "Sub",
+    np.multiply: "Mul",
+    np.divide: "Div",
+    np.matmul: "MatMul",
+    np.less: "Less",
+    np.greater: "Greater",
+    np.minimum: "Min",
+    np.maximum: "Max",
+    np.exp: "Exp",
+}
 _ML_DOMAIN, _ML_OPSET = "ai.onnx.ml", 2
 _FLOAT32_RANGE = 1e12  # up to which a number's square is safe
 
@@ -95,7 +106,7 @@ class Graph:
         return [Tensor(self, name) for name in self._nodes[key].output]
 
     def op(self, operator: str, *inputs: Any, **attributes: Any) -> "Tensor":
-        """The same, for an operator with one result."""
+        """The result of an ONNX operator that has only one."""
         return self.ops(operator, 1, *inputs, **attributes)[0]
 
     def model(self, outputs: Mapping[str, Output]) -> ModelProto:
@@ -124,12 +135,32 @@ class Graph:
 
 @dataclass(frozen=True)
 class Tensor:
-    """A value in a graph, with a row for each row of the input."""
+    """A value in a graph, with a row for each row of the input.
+
+    It has enough of an array's arithmetic for the votes and the calendar to run on either.
+    """
 
     graph: Graph
     name: str
 
-    __array_ufunc__ = None  # so that array * tensor comes here
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type that the graph computes in."""
+        return self.graph.dtype
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *inputs: Any) -> "Tensor":
+        if function is np.add:
+            return self + inputs[inputs[0] is self]  # the other one
+        return self.graph.op(_OPERATORS[function], *inputs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> "Tensor":
+        return self.graph.op("Where", *args) if function is np.where else NotImplemented
+
+    def __getitem__(self, index: tuple[slice, Any]) -> "Tensor":
+        """Some columns, as [:, :k] or as [:, indices]."""
+        if isinstance(columns := index[1], slice):
+            return self.first_columns(self._integers([columns.stop]))
+        return self.columns(columns)
 
     def op(self, operator: str, *others: Any, **attributes: Any) -> "Tensor":
         """An ONNX operator whose first input is this tensor."""
@@ -152,6 +183,7 @@ class Tensor:
     __lt__ = partialmethod(op, "Less")
     __gt__ = partialmethod(op, "Greater")
     __rsub__ = partialmethod(_reflected, "Sub")
+    __rtruediv__ = partialmethod(_reflected, "Div")
 
     def __floordiv__(self, divisor: float) -> "Tensor":
         return (self / divisor).op("Floor")
@@ -164,7 +196,7 @@ class Tensor:
         return self.graph.constant(values, np.int64)
 
     def cast(self, dtype: DTypeLike) -> "Tensor":
-        """The same values in another type."""
+        """These values in another type."""
         return self.op("Cast", to=_element_type(dtype))
 
     def as_flags(self) -> "Tensor":
@@ -186,12 +218,20 @@ class Tensor:
         return self - rounded - (centre - rounded) if (centre != rounded).any() else self - rounded
 
     def with_axis(self, axis: int) -> "Tensor":
-        """The same values, with a new axis of length 1."""
+        """These values, with a new axis of length 1."""
         return self.op("Unsqueeze", self._integers([axis]))
 
     def columns(self, indices: Any) -> "Tensor":
         """These columns, in this order. One number gives one column, as a vector."""
         return self.op("Gather", self._integers(indices), axis=1)
+
+    def width(self) -> "Tensor":
+        """The number of columns, as a vector of one integer."""
+        return self.op("Shape").op("Gather", self._integers([1]))
+
+    def first_columns(self, count: "Tensor") -> "Tensor":
+        """So many columns, or all if there are fewer."""
+        return self.op("Slice", self._integers([0]), count, self._integers([1]))
 
     def rows_of(self, table: Any, dtype: DTypeLike | None = None) -> "Tensor":
         """For each of these integers, that row of a table."""
@@ -216,13 +256,19 @@ class Tensor:
             outputs = self._integers(outputs).op("Expand", self.op("Shape"))
         return zeros.op("ScatterElements", outputs, self, axis=1, reduction="add")
 
-    def summed(self, axis: int) -> "Tensor":
-        """The sums along an axis, which is dropped."""
-        return self.op("ReduceSum", self._integers([axis]), keepdims=0)
+    def sum(self, axis: int, keepdims: bool = False) -> "Tensor":
+        """The sums along an axis."""
+        return self.op("ReduceSum", self._integers([axis]), keepdims=int(keepdims))
+
+    summed = sum
+
+    def max(self, axis: int, keepdims: Literal[True]) -> "Tensor":
+        """The greatest along an axis. ReduceMax would not do: opset 18 changes its form."""
+        return self.graph.ops("TopK", 2, self, self._integers([1]), axis=axis)[0]
 
     def row_sums(self) -> "Tensor":
         """A column of each row's sum."""
-        return self.op("ReduceSum", self._integers([1]))
+        return self.sum(axis=1, keepdims=True)
 
     def squared_norms(self) -> "Tensor":
         """A column of each row's squared length."""

@@ -21,7 +21,7 @@ def nearest(queries: Tensor, points: Array, k: int, distance: str) -> tuple[Tens
     noise = _ROUNDINGS * ROUNDING if graph.dtype == np.float32 else _NOISE_IN_FLOAT64
     if distance == "chi2":
         gaps, sums = queries.with_axis(1) - points, queries.with_axis(1) + points
-        squared, found = (gaps * gaps / (2 * sums).op("Max", graph.tiny)).summed(axis=2).least(k)
+        squared, found = (gaps * gaps / (2 * sums).op("Max", graph.tiny)).sum(axis=2).least(k)
         return squared.op("Sqrt"), found
     centre = np.median(points, axis=0).astype(np.float64)
     centred, n_candidates = points - centre, min(k + _SPARE, len(points))
@@ -33,7 +33,7 @@ def nearest(queries: Tensor, points: Array, k: int, distance: str) -> tuple[Tens
     rough = _with_ties(rough, k, lambda last: noise * (sizes + last))
     candidates = rough.least(n_candidates)[1].least(n_candidates)[0]  # in the points' order
     gaps = stored.op("Gather", candidates) - queries.with_axis(1)
-    lengths = (gaps * gaps).summed(axis=2).op("Sqrt")
+    lengths = (gaps * gaps).sum(axis=2).op("Sqrt")
     lengths = _with_ties(lengths, k, lambda last: noise * (sizes.op("Sqrt") + last))
     lengths, places = lengths.least(k)
     if distance == "fisher":  # onnxruntime's inverse functions are float32 only

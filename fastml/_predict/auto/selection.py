@@ -11,7 +11,6 @@ from fastml._predict.auto.views.feature_machine import MOST_OUTPUTS
 from fastml._predict.auto.views.view import Problem, View, plain_view
 from fastml._tasks.choice import select
 from fastml._tasks.scores import is_clear_gain
-from fastml._tasks.voting import vote
 
 _WEIGHTS = (3.0, 0.5)  # of the predictions' columns: enough to lead the view, or to follow it
 _ALWAYS_ESTIMATED = 8000  # rows. Of more, the anchors are a minority.
@@ -81,7 +80,7 @@ def _estimate(views: list[View], best: Metric) -> tuple[Estimate | None, bool]:
     if len(task) <= _ALWAYS_ESTIMATED:
         return fitter.fit(terms), True
     near = task.neighbors(best.placements(), _VOTERS + 1)
-    votes = vote(near, _VOTERS, "linear", task.n_classes)
+    votes = near.vote(_VOTERS, "linear", task.n_classes)
     voted, guessed = votes[: len(tried)], fitter.trial_guesses(terms[:1])
     by_vote = task.judge(voted, tried)
     if _FAR_BEHIND * task.search_weight > max(by_vote.merit - task.judge(guessed, tried).merit, 0):
