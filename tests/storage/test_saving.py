@@ -255,6 +255,38 @@ def test_a_hostile_file_of_format_1_is_refused(path, change, message):
         fastml.load(path)
 
 
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    ("listed", "expected"),
+    [
+        ("from_dtype", "auto"),
+        (None, "auto"),
+        ([1], {1: "level"}),
+        ([False, True], {1: "level"}),
+        (["town"], {"town": "level"}),
+    ],
+)
+def test_a_files_categorical_features_become_column_types(path, version, listed, expected):
+    def declare(manifest, members):
+        manifest["model"]["parameters"]["categorical_features"] = listed
+
+    shutil.copy(Path(__file__).parent / f"format_{version}" / "AutoMetric.fastml", path)
+    rewrite(path, declare)
+    model = fastml.load(path)
+    assert model.column_types == expected
+    assert not hasattr(model, "categorical_features")
+
+
+def test_a_pickles_column_types_keep_the_last_word_over_its_categorical_features(iris):
+    X, y = iris[0].round(), iris[1]
+    state = fastml.AutoMetric(column_types={0: "number"}).__getstate__()
+    state["parameters"]["categorical_features"] = np.array([0, 2])
+    model = object.__new__(fastml.AutoMetric)
+    model.__setstate__(state)
+    assert model.column_types == {0: "number", 2: "level"}
+    assert model.fit(X, y).column_types_ == {0: "number", 1: "number", 2: "level", 3: "number"}
+
+
 def holder_of(tree, key):
     """The first dict in a manifest that has this key."""
     if isinstance(tree, dict) and key in tree:

@@ -10,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 
 from fastml._core.notices import warn
 from fastml._model.storage import archive, state
-from fastml._model.storage.legacy import format_1
+from fastml._model.storage.legacy import format_1, format_3
 from fastml._model.storage.tree import Reader, Writer
 
 # These steer only a fit, so a model is whole without them.
@@ -95,7 +95,7 @@ def _read_format_1(find_class: Callable[[str], type], reader: Reader, tree: Any)
 
 
 def _check_names(kind: type, parameters: dict[str, Any], fitted: dict[str, Any]) -> None:
-    if not parameters.keys() <= signature(kind).parameters.keys():
+    if parameters.keys() - signature(kind).parameters.keys() - format_3.retired_parameters(kind):
         raise ValueError(f"it sets a parameter that this fastml's {kind.__name__} does not have")
     if not all(state.is_fitted_name(name) for name in fitted):
         raise ValueError("it sets an attribute that is not fitted state")

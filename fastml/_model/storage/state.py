@@ -51,6 +51,7 @@ def restore(model: Any, state: State) -> None:
             f"This model has format version {state['format_version']}, which is newer than this "
             f"fastml's {FORMAT_VERSION}. Upgrade fastml to open it."
         )
+    state = format_3.migrate(state, type(model))
     declared = signature(type(model)).parameters.values()
     later_parameters = {
         each.name: each.default for each in declared if each.default is not each.empty

@@ -25,7 +25,7 @@ from fastml._model.summary import Log, Summarized, Summary, counted
 from fastml._numerics import tables as columns
 from fastml._numerics.blocks import is_dask_array
 from fastml._numerics.checks import check_values
-from fastml._numerics.parameters import ARRAY, BOOLEAN, COUNT, NONE, SIZE, one_of
+from fastml._numerics.parameters import BOOLEAN, COUNT, NONE, SIZE, one_of
 from fastml._predict.auto.default import N_STEPS, DefaultFit, DefaultSettings, fit_default
 from fastml._tasks.labels import Labels, Values, check_class_sizes, read_supervision
 from fastml._tasks.pairs import PairTask
@@ -56,9 +56,6 @@ class AutoMetric(Summarized, Transformer):
     generalize : {"rows", "classes"}, default="rows"
         Whether queries will belong to the training classes, or to others, as in face or product
         search. It has no bearing on real values.
-    categorical_features : "auto", None or array-like, default="auto"
-        The columns whose values are levels with no order: their names, their positions or a
-        mask. "auto" (or "from_dtype") takes those of text and those of a categorical type.
     column_types : "auto" or dict, default="auto"
         From some columns' names or positions to "number", "level", "text", "date" or "ignore".
         The others are told from their cells.
@@ -109,7 +106,6 @@ class AutoMetric(Summarized, Transformer):
         "n_components": NONE | COUNT,
         "target": one_of("auto", "classes", "values"),
         "generalize": one_of("rows", "classes"),
-        "categorical_features": one_of("auto", "from_dtype") | NONE | ARRAY,
         "column_types": COLUMN_TYPES,
         "decimal": NONE | one_of(".", ","),
         "date_order": NONE | one_of(*ORDERS),
@@ -120,7 +116,6 @@ class AutoMetric(Summarized, Transformer):
     n_components: int | None
     target: str
     generalize: str
-    categorical_features: Any
     column_types: Any
     decimal: str | None
     date_order: str | None
@@ -135,7 +130,6 @@ class AutoMetric(Summarized, Transformer):
         *,
         target: str = "auto",
         generalize: str = "rows",
-        categorical_features: Any = "auto",
         column_types: Any = "auto",
         decimal: str | None = None,
         date_order: str | None = None,
@@ -270,10 +264,9 @@ def fit_metric(
         metric._note_columns(table)
         declared = Declared.of(
             columns.column_names(table),
-            metric.column_types,
-            metric.categorical_features,
-            metric.decimal,
-            metric.date_order,
+            column_types=metric.column_types,
+            decimal=metric.decimal,
+            date_order=metric.date_order,
         )
         task: Task
         if isinstance(y, Tuples) or y is None:
