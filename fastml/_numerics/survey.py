@@ -1,47 +1,20 @@
-"""A first look at the columns: whether their units differ, and whether some rows are strays."""
+"""A first look at the columns: whether their units differ, and whether some rows are outliers."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from fastml._numerics.blocks import Blocks
+from fastml._numerics.outliers import FOR_ROWS, OutlierRows, find_outlier_rows
 from fastml._numerics.population import row_hashes
 from fastml._numerics.scaling import column_range, dense, divided, safe_unit
 from fastml._typing import Array, Rows
 
-_MOST_ROWS, _MOST_VALUES, _FEWEST_ROWS = 2000, 2**19, 20
+_MOST_ROWS, _MOST_VALUES = 2000, 2**19  # every fit pays for this look, so it is brief
 SAME_UNIT = 1.5  # columns within this ratio of one another
-_TAIL = 0.05  # the share of the rows, at each end of a column, that may be strays
-_FENCE = 4  # times the span between the tails, which for a Gaussian is 15 deviations out
-_INFLATION = 5  # of a column's standard deviation, by the values beyond the fence
 _DWARFING = 100  # times the range of the usual column, where that is mostly one value
-
-
-class Strays(NamedTuple):
-    """The fences of the columns that a few far values dominate, and where the other rows lie."""
-
-    columns: Array
-    low: Array
-    high: Array
-    least: Array
-    greatest: Array
-
-    def among(self, X: Rows) -> Array:
-        """Whether each row has a value beyond a fence."""
-        values = dense(X[:, self.columns])
-        return np.count_nonzero((values < self.low) | (values > self.high), axis=1) > 0
-
-    def moved_in(self, X: Rows) -> Rows:
-        """A copy, with each stray row clipped to the other rows' range."""
-        is_stray, X = self.among(X), X.copy()
-        if sparse.issparse(X):
-            at = np.flatnonzero(np.repeat(is_stray, np.diff(X.indptr)))
-            X.data[at] = X.data[at].clip(self.least[X.indices[at]], self.greatest[X.indices[at]])
-        else:
-            X[is_stray] = X[is_stray].clip(self.least, self.greatest)
-        return X
 
 
 @dataclass
@@ -49,8 +22,8 @@ class Survey:
     """A sample of the distinct rows, which their order, copies and storage do not change."""
 
     numbers: Array  # in the user's X
-    rows: Rows  # with any strays moved in
-    strays: Strays | None
+    rows: Rows  # with any outliers moved in
+    outliers: OutlierRows | None
     unit_ratio: float  # how many times one column is larger than another
 
     @classmethod
@@ -66,22 +39,30 @@ class Survey:
         columns = _worth_a_look(rows)
         values = _sorted_columns(rows, columns)
         extremes = np.array([least.min(axis=0), greatest.max(axis=0)])[:, columns]
-        strays = _find_strays(rows, columns, values, extremes, len(keys))
-        if strays is None:
+        outliers = find_outlier_rows(rows, columns, values, extremes, len(keys))
+        if outliers is None:
             return cls(drawn, rows, None, _unit_ratio(rows, values))
-        mended = strays.moved_in(rows)
+        mended = outliers.moved_in(rows)
         unit_ratio = _unit_ratio(mended, _sorted_columns(mended, columns))
         # Among columns of one unit, a value that would be usual in another is only a long tail.
-        widest = np.ptp(extremes / 2, axis=0)[np.isin(columns, strays.columns)].max()
-        if unit_ratio < SAME_UNIT and widest / 2 <= (strays.greatest / 2 - strays.least / 2).max():
+        widest = np.ptp(extremes / 2, axis=0)[np.isin(columns, outliers.columns)].max()
+        if (
+            unit_ratio < SAME_UNIT
+            and widest / 2 <= (outliers.greatest / 2 - outliers.least / 2).max()
+        ):
             return cls(drawn, rows, None, unit_ratio)
-        return cls(drawn, mended, strays, unit_ratio)
+        return cls(drawn, mended, outliers, unit_ratio)
+
+    @property
+    def strays(self) -> OutlierRows | None:
+        """The outliers."""
+        return self.outliers
 
     def mended(self, X: Rows) -> Rows:
-        """All the rows, with any strays moved in."""
-        if self.strays is None:
+        """All the rows, with any outliers moved in."""
+        if self.outliers is None:
             return X
-        move = self.strays.moved_in
+        move = self.outliers.moved_in
         return X.through(move) if isinstance(X, Blocks) else move(X)
 
 
@@ -107,7 +88,7 @@ def _worth_a_look(rows: Rows) -> Array:
     if not sparse.issparse(rows):
         return np.arange(rows.shape[1])
     entries = np.bincount(rows.indices, minlength=rows.shape[1])
-    return np.flatnonzero(entries > _TAIL * rows.shape[0])
+    return np.flatnonzero(entries > FOR_ROWS.tail_share * rows.shape[0])
 
 
 def _sorted_columns(rows: Rows, columns: Array) -> Array:
@@ -115,32 +96,6 @@ def _sorted_columns(rows: Rows, columns: Array) -> Array:
     values = np.multiply(dense(rows[:, columns]).T, 0.5, dtype=np.float64, order="C")
     values.sort()
     return values
-
-
-def _find_strays(
-    rows: Rows, columns: Array, values: Array, extremes: Array, n_rows: int
-) -> Strays | None:
-    if (m := values.shape[1]) < _FEWEST_ROWS:
-        return None
-    tail = max(2, int(_TAIL * m))
-    span, middle = values[:, -1 - tail] - values[:, tail], values[:, m // 2]
-    with np.errstate(over="ignore"):
-        low, high = values[:, tail] - _FENCE * span, values[:, -1 - tail] + _FENCE * span
-        far = np.flatnonzero((span > 0) & ((extremes[0] / 2 < low) | (extremes[1] / 2 > high)))
-        if not len(far):
-            return None
-        values, low, high, span, middle = (each[far] for each in (values, low, high, span, middle))
-        inside = (low[:, None] <= values) & (values <= high[:, None])
-        squares = ((values - middle[:, None]) / span[:, None]) ** 2
-        # The sample may have missed the farthest value.
-        farthest = (((extremes[:, far] / 2 - middle) / span) ** 2).max(axis=0) / n_rows
-        usual = squares.mean(axis=1, where=inside)
-        wild = np.maximum(squares.mean(axis=1), usual + farthest) > _INFLATION**2 * usual
-        strays = Strays(columns[far[wild]], 2 * low[wild], 2 * high[wild], *np.empty((2, 0)))
-    if not wild.any() or (is_stray := strays.among(rows)).mean() > 2 * _TAIL + 2 / m:
-        return None  # far values are the rule
-    least, greatest = column_range(rows[np.flatnonzero(~is_stray)])
-    return strays._replace(least=least, greatest=greatest)
 
 
 def _unit_ratio(rows: Rows, values: Array) -> float:

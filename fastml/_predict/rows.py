@@ -11,9 +11,9 @@ import numpy as np
 
 from fastml._model.stored import Stored, expect
 from fastml._numerics.checks import finite_result
+from fastml._numerics.groups import group_means, merge
 from fastml._numerics.scaling import stacked
 from fastml._numerics.search.index import Index
-from fastml._tasks.targets import group_means
 from fastml._tasks.voting import Neighbors
 from fastml._typing import Array, Rows
 
@@ -71,9 +71,8 @@ class Batch(
         """The most classes that one row occurs with. Each must have a voice."""
         if self.groups is None or self.targets.dtype.kind != "i":
             return 1
-        n_classes = self.targets.max() + 1
-        kinds = np.unique((self.groups * n_classes + self.targets)[self.row_weights > 0])
-        return int(np.bincount(kinds // n_classes).max())
+        groups, classes = (each[self.row_weights > 0] for each in (self.groups, self.targets))
+        return int(np.bincount(groups[merge(groups, classes).first]).max())
 
     def as_new_rows(self, left_out: list[Array] | None) -> Rows:
         """The points, with some rows' last columns as a fit without their targets gives them."""
@@ -104,10 +103,11 @@ class Batch(
     def _merged(self) -> tuple[Array, Array, Array, Array]:
         """One voter for each group's mean value, or for each of its classes."""
         kept, targets, weights, stand_in = self._kept("weighted")
-        keys = kept if self.groups is None else self.groups[kept]
-        if of_classes := targets.dtype.kind == "i":
-            keys = keys * (targets.max() + 1) + targets
-        _, first, voter = np.unique(keys, return_index=True, return_inverse=True)
+        groups, of_classes = (
+            kept if self.groups is None else self.groups[kept],
+            targets.dtype.kind == "i",
+        )
+        first, voter = merge(groups, targets) if of_classes else merge(groups)
         totals = np.bincount(voter, weights)
         means = targets[first] if of_classes else group_means(targets, weights, voter)
         stand_in[kept] = kept[first][voter]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from fastml._core.memory import pieces
 from fastml._numerics.search.distances import paired
 from fastml._numerics.search.index import without
 from fastml._tasks.scores import Scores
-from fastml._tasks.splits import MOST_HELD, Split, held_rows
+from fastml._tasks.splits import MOST_HELD, Split, deal_tuples, first_splits, held_rows
 from fastml._tasks.task import Placement, Task
 from fastml._tasks.tuples import Tuples
 from fastml._typing import Array
@@ -29,17 +30,16 @@ class Comparisons(Task):
         return len(self.tuples)
 
     def splits(self, seed: int, n_folds: int = 4, enough: int = 500) -> list[Split]:
-        rng, splits = np.random.default_rng(seed), []
+        rng = np.random.default_rng(seed)
         # So many folds of rows that one of them touches about 1 / n_folds of the tuples.
-        folds = (rng.permutation(self.n_rows) % (n_folds * self.tuples.size))[self.tuples.indices]
-        for fold in range(n_folds):
-            touched = folds == fold
-            fitted, held = np.flatnonzero(~touched.any(axis=1)), touched[:, :2].any(axis=1)
-            if len(fitted) and held.any():
-                splits.append(Split(fitted, rng.permutation(np.flatnonzero(held))[:MOST_HELD]))
-            if sum(len(split.held) for split in splits) >= enough:
-                break
-        return splits
+        order = np.argsort(rng.permutation(self.n_rows))
+        folds = deal_tuples(self.tuples.indices, order, n_folds * self.tuples.size)
+
+        def split(fitted: Array, inside: Array) -> Split:
+            held = np.flatnonzero(inside[:, :2].any(axis=1))
+            return Split(np.flatnonzero(fitted), rng.permutation(held)[:MOST_HELD])
+
+        return first_splits((split(*fold) for fold in islice(folds, n_folds)), enough)
 
     def score(self, placements: Sequence[Placement]) -> Scores:
         """By the comparisons that come out right. A search that finds the near row has merit too.

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._numerics.checks import magnitude
+from fastml._numerics.groups import merge
 from fastml._numerics.training import TrainingSet
 from fastml._tasks.targets import Targets
 from fastml._typing import Array, Rows
@@ -59,12 +60,11 @@ class Examples:
             order = np.lexsort((task.weights[kept], *targets, groups))
             order = order[np.lexsort((rng.random(len(order)), groups[order]))]
             groups = groups * n_hands + np.argsort(order) % n_hands
-        keys = groups
-        if task.groups is not None:
+        if task.groups is None:
+            first, example = merge(groups, strata)
+        else:
+            first, example = merge(groups, task.groups[kept], strata)
             groups = task.groups[kept]
-            keys = np.unique(keys * (groups.max() + 1) + groups, return_inverse=True)[1]
-        keys = keys * (strata.max() + 1) + strata
-        _, first, example = np.unique(keys, return_index=True, return_inverse=True)
         order = rng.permutation(len(first))
         position, first = np.full(len(copies), -1), first[order]
         position[kept] = np.argsort(order)[example]

@@ -3,20 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
+from fastml._numerics.groups import linked_groups as linked_groups
+from fastml._tasks.splits import deal_tuples
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array
 
 _MOST_ROUNDS = 3
 _ENOUGH = 300  # held-out pairs of a kind, beyond which another round is not worth its fits
-
-
-def linked_groups(ends: Array, n_rows: int) -> Array:
-    """For each row, a number that it shares with the rows to which a chain of edges leads."""
-    graph = sparse.coo_matrix((np.ones(len(ends), bool), tuple(ends.T)), (n_rows, n_rows))
-    return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
 def _most_in_one(groups: Array, ends: Array) -> int:
@@ -43,13 +37,10 @@ def pair_folds(
     sizes = np.bincount(ends[pairs.similar, 0], minlength=things.max() + 1)
     kinds = pairs.similar, ~pairs.similar
     for _ in range(_MOST_ROUNDS):
-        fold_of = np.empty_like(sizes)
         # Dealt in about the order of their matches, so that each fold gets its share.
         order = np.argsort(-sizes * rng.uniform(1, 2, len(sizes)) - rng.uniform(size=len(sizes)))
-        fold_of[order] = np.arange(len(sizes)) % n_folds
-        for fold in range(min(n_folds, len(sizes))):
-            inside = fold_of[ends] == fold
-            fitted, held = ~inside.any(axis=1), inside.all(axis=1)
+        for fitted, inside in deal_tuples(ends, order, n_folds):
+            held = inside.all(axis=1)
             if held.any() and all(fitted[kind].any() for kind in kinds):
                 seen |= held
                 yield fitted, held

@@ -10,12 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from fastml._core.memory import pieces
+from fastml._numerics.groups import linked_groups
 from fastml._numerics.search.distances import pairwise
 from fastml._numerics.search.index import ExactIndex, index_of
 from fastml._tasks.comparisons import squared_lengths
-from fastml._tasks.pair_folds import linked_groups
 from fastml._tasks.scores import Scores
-from fastml._tasks.splits import Split, deal
+from fastml._tasks.splits import Split, deal, first_splits
 from fastml._tasks.task import Placement, Task
 from fastml._tasks.tuples import Pairs, draw_partners, on_named_rows
 from fastml._typing import Array, Rows
@@ -155,12 +155,7 @@ class PairTask(Task):
         return self.among(X)
 
     def splits(self, seed: int, n_folds: int = 4, enough: int = 500) -> list[Split]:
-        splits: list[Split] = []
-        for split in self._folds(seed, n_folds):
-            splits.append(split)
-            if sum(len(each.held) for each in splits) >= enough:
-                break
-        return splits
+        return first_splits(self._folds(seed, n_folds), enough)
 
     def _folds(self, seed: int, n_folds: int) -> Iterator[Split]:
         if not len(self._matches):

@@ -1,7 +1,7 @@
 """Dividing rows into those that a candidate is fitted to and those that judge it."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,33 @@ class Split(NamedTuple):
     open: bool = True
 
 
+def deal_groups(order: Array, n_folds: int) -> Array:
+    """Each group's fold, when they are dealt in this order like cards."""
+    return np.argsort(order) % n_folds
+
+
+def deal_tuples(ends: Array, order: Array, n_folds: int) -> Iterator[tuple[Array, Array]]:
+    """Deal the groups that some tuples (m, size) name, and give two masks for each fold.
+
+    They show the tuples that name no group in it, which a fit may see; and the members in it.
+    """
+    folds = deal_groups(order, n_folds)[ends]
+    for fold in range(n_folds):
+        inside = folds == fold
+        yield ~inside.any(axis=1), inside
+
+
+def first_splits(splits: Iterable[Split], enough: int) -> list[Split]:
+    """As few as hold out `enough` items. One with an empty side is passed over."""
+    taken: list[Split] = []
+    for split in splits:
+        if len(split.held) and len(split.fitted):
+            taken.append(split)
+            if sum(len(each.held) for each in taken) >= enough:
+                break
+    return taken
+
+
 def deal(strata: Array, groups: Array, n_folds: int, enough: int, seed: int) -> list[Split]:
     """As few folds as hold out `enough` rows. Groups stay whole, and each stratum is shared out.
 
@@ -37,16 +64,13 @@ def deal(strata: Array, groups: Array, n_folds: int, enough: int, seed: int) -> 
     _, first, kind = np.unique(strata, return_index=True, return_inverse=True)
     stratum_of[groups] = first[kind]  # so that the strata's names decide nothing
     order = np.lexsort((rng.random(len(stratum_of)), stratum_of))
-    folds = (np.argsort(order) % n_folds)[groups]
-    splits: list[Split] = []
-    for fold in range(n_folds):
+    folds = deal_groups(order, n_folds)[groups]
+
+    def split(fold: int) -> Split:
         held = np.sort(rng.permutation(np.flatnonzero((folds == fold) & can_judge))[:MOST_HELD])
-        fitted = np.flatnonzero(~np.isin(groups, groups[held]))
-        if len(held) and len(fitted):
-            splits.append(Split(fitted, held))
-            if sum(len(split.held) for split in splits) >= enough:
-                break
-    return splits
+        return Split(np.flatnonzero(~np.isin(groups, groups[held])), held)
+
+    return first_splits(map(split, range(n_folds)), enough)
 
 
 def given_splits(pairs: Iterable[tuple[Array, Array]], n_rows: int) -> list[Split]:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._core.memory import pieces
+from fastml._numerics.groups import group_means, merge
 from fastml._numerics.search.index import index_of, without
 from fastml._tasks.scores import Scores
 from fastml._tasks.splits import MOST_HELD, Split, deal, held_rows, renumbered
@@ -35,12 +36,6 @@ class TargetUnits(NamedTuple):
     shift: Array
     scale: Array
     bounds: Array  # (2, t), that no value can pass: 0 if none changes sign, or a common extreme
-
-
-def group_means(values: Array, weights: Array, groups: Array) -> Array:
-    """Each group's weighted mean of some values (n, t). Groups are numbered from 0."""
-    shares = weights / np.bincount(groups, weights)[groups]
-    return sparse.csr_array((shares, (groups, np.arange(len(groups))))) @ values
 
 
 @dataclass(eq=False)
@@ -261,8 +256,8 @@ class Classes(Targets):
     @cached_property
     def unjudged_share(self) -> float:
         """A class that lies in one row or one group cannot be both fitted and held out."""
-        classes = np.unique(np.column_stack([self.values, self.group_codes]), axis=0)[:, 0]
-        return float(np.mean(np.bincount(classes)[self.values] == 1))
+        n_groups = np.bincount(self.values[merge(self.values, self.group_codes).first])
+        return float(np.mean(n_groups[self.values] == 1))
 
     def generalizing_to(self, generalize: str) -> Task:
         """With too few classes to hold any out, rows are."""

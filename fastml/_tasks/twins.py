@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from fastml._core.memory import pieces
+from fastml._numerics.groups import group_means, linked_groups, merge
 from fastml._numerics.scaling import dense
 from fastml._numerics.search.index import index_of, without
-from fastml._tasks.pair_folds import linked_groups
 from fastml._tasks.scores import is_clear_gain
-from fastml._tasks.targets import Targets, group_means
+from fastml._tasks.targets import Targets
 from fastml._tasks.voting import Neighbors
 from fastml._typing import Array, Rows
 
@@ -68,8 +68,7 @@ def jittered_originals(near: Neighborhoods, strata: Array) -> Array | None:
     for rows, distances, found in near.everywhere():
         at, rank = np.nonzero(are_copies(distances))
         links.append((rows[at], found[at, rank]))
-    keys = _linked(links, near.n) * (strata.max() + 1) + strata
-    _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
+    first, copies = merge(_linked(links, near.n), strata)
     return first[copies]
 
 

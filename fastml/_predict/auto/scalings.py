@@ -1,16 +1,15 @@
 """The plain metrics of a table: its columns standardized, or in the one unit that they share."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastml._core.memory import pieces
 from fastml._methods.linear.principal import has_equal_lengths
 from fastml._model.maps.columns import GAP, ColumnEncoder
 from fastml._model.maps.sparse import SparseEncoder
-from fastml._numerics.scaling import dense, rounding
+from fastml._numerics.outliers import Bulk, column_bulk
+from fastml._numerics.scaling import dense
 from fastml._numerics.tables import Categories
 from fastml._typing import Array, Rows
 
@@ -18,24 +17,8 @@ STANDARDIZED, OWN_UNIT = "standardized", "in their own unit"
 _WIDEST_DENSE, _DENSEST_SPARSE = 1024, 0.1
 _SPARE_COLUMNS = 4096
 _KNEE = 2.0  # standard deviations
-_TAIL_SHARE, _FENCE = 0.02, 2.0
 _OTHER_UNIT = 4  # times the usual range of a column
 _FEWEST_IN_ONE_UNIT = 32
-
-
-class Bulk(NamedTuple):
-    """For each column, the statistics of the values that are not far beyond the rest."""
-
-    least: Array
-    greatest: Array
-    median: Array
-    mean: Array
-    spread: Array  # the standard deviation or, of two values, what sets them as far apart as flags
-
-    @property
-    def ranges(self) -> Array:
-        """Half of each."""
-        return self.greatest / 2 - self.least / 2
 
 
 def compact(X: Rows, categories: Categories) -> Rows:
@@ -67,7 +50,7 @@ def scalings(
     if not (flags or len(numbers)):  # ids alone, which still need a column
         flags = [(0, int(GAP))]
     columns, codes = np.array(flags, np.int64).reshape(-1, 2).T.copy()
-    bulk = _bulk(X, numbers)
+    bulk = column_bulk(X, numbers)
 
     def encoder(factors: Array, knee: float) -> ColumnEncoder:
         fill = (bulk.median / 2 - bulk.mean / 2) * factors * 2
@@ -112,7 +95,7 @@ def _sparse_scalings(X: Rows) -> dict[str, ColumnEncoder | SparseEncoder]:
     sizes[sizes == 0] = 1
     ranges, spread = sizes / 2, sizes.copy()
     filled = np.flatnonzero(counts > _DENSEST_SPARSE * X.shape[0])
-    bulk = _bulk(dense(X[:, columns[filled]]), np.arange(len(filled)))
+    bulk = column_bulk(dense(X[:, columns[filled]]), np.arange(len(filled)))
     filled, bulk = filled[bulk.spread > 0], Bulk(*(part[bulk.spread > 0] for part in bulk))
     ranges[filled], spread[filled] = bulk.ranges, bulk.spread
     sizes[filled] = np.maximum(-bulk.least, bulk.greatest)
@@ -129,47 +112,3 @@ def _sparse_scalings(X: Rows) -> dict[str, ColumnEncoder | SparseEncoder]:
         )
         for name, factors in ((OWN_UNIT, own), (STANDARDIZED, 1 / spread))
     }
-
-
-def _bulk(X: Array, columns: Array) -> Bulk:
-    parts = [np.empty((len(Bulk._fields), 0))]
-    for piece in pieces(len(columns), 4 * len(X)):
-        parts.append(_bulk_of_sorted(np.sort(X[:, columns[piece]].T.astype(np.float64, "C"))))
-    return Bulk(*np.hstack(parts))
-
-
-def _bulk_of_sorted(values: Array) -> Array:
-    """The fields of `Bulk` for rows of sorted values, with any gaps last."""
-    counts = np.count_nonzero(~np.isnan(values), axis=1)[:, None]
-    values[counts[:, 0] == 0, 0] = 0
-    counts = counts.clip(1)
-
-    def at(places: Array) -> Array:
-        return np.take_along_axis(values, places, axis=1)
-
-    def tail(n: Array) -> Array:
-        return np.minimum(np.maximum(2, (_TAIL_SHARE * n).astype(int)), (n - 1) // 4)
-
-    def count(is_so: Array) -> Array:
-        return np.count_nonzero(is_so, axis=1, keepdims=True)
-
-    # The bulk is that of the rows, and of the distinct values too: one sentinel may be common.
-    ranks = np.cumsum(np.diff(values / 2, prepend=values[:, :1] / 2) > 0, axis=1, dtype=np.int32)
-    top = ranks[:, -1:]
-    by_rows = tail(counts), counts - 1 - tail(counts)
-    by_values = count(ranks < tail(top + 1)), count(ranks < top - tail(top + 1))
-    kept = ~np.isnan(values)
-    for low, high in ((at(first), at(last)) for first, last in (by_rows, by_values)):
-        with np.errstate(over="ignore"):
-            reach = np.where(low < high, _FENCE * (high - low), np.inf)
-            kept &= (low - reach <= values) & (values <= high + reach)
-    first, n = kept.argmax(axis=1)[:, None], count(kept)
-    least, greatest = at(first), at(first + n - 1)
-    size = np.maximum(-least, greatest).clip(1e-300)
-    scaled = np.where(kept, values, 0) / size
-    mean = scaled.sum(axis=1, keepdims=True) / n
-    spread = np.sqrt((((scaled - mean) * kept) ** 2).sum(axis=1, keepdims=True) / n) * size
-    n_steps = np.take_along_axis(ranks, first + n - 1, 1) - np.take_along_axis(ranks, first, 1)
-    spread = np.where(n_steps == 1, (greatest / 2 - least / 2) * 2**0.5, spread)
-    spread[greatest / size - least / size <= rounding(float)] = 0
-    return np.hstack([least, greatest, at(first + n // 2), mean * size, spread]).T

@@ -12,12 +12,12 @@ from fastml._model.maps.damped import DampedMap
 from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.map import Map
 from fastml._numerics.axes import leading_axes
+from fastml._numerics.groups import linked_groups
 from fastml._numerics.optimize.solvers import Stopping, descend
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import column_moments
 from fastml._numerics.scatter import leading
 from fastml._predict.auto.views.view import Candidate, Problem, Variants
-from fastml._tasks.pair_folds import linked_groups
 from fastml._typing import Array
 
 _MOST_AXES, _MAP_VALUES, _FEWEST_AXES = 1024, 2**21, 64
