@@ -95,6 +95,11 @@ def _fixed_size(held: HeldOut, weighting: str) -> int:
     return select([k for k in _FIXED_SIZES if k == 1 or k < class_size - 1], score).winner
 
 
+def _as_chances(near: Neighbors, classes: Array) -> Neighbors:
+    """With one target for each neighbour: whether it is of its query's class (n, 1)."""
+    return near._replace(targets=(near.targets == classes)[:, :, None].astype("f4"))
+
+
 @dataclass
 class _VoteTuner:
     """The held rows' neighbours. A guess is the chance of a row's own class, or a few values."""
@@ -116,8 +121,24 @@ class _VoteTuner:
     def _neighbors(self, task: Targets, placements: list[Placement]) -> Neighbors:
         near = task.neighbors(placements, self.depth)
         if task.n_classes:
-            return near._replace(targets=(near.targets == self.outputs)[:, :, None].astype("f4"))
+            return _as_chances(near, self.outputs)
         return near._replace(targets=near.targets[:, :, self.outputs[0]].astype("f4"))
+
+    def _with_lone_classes(self) -> tuple[Neighbors, Array, Array]:
+        """The neighbours, priors and weights of the held rows, then of any simulated queries.
+
+        Without those, a wide vote would seem best even where it outvotes every class of one row.
+        """
+        task = self.held.task
+        if not (drawn := task.lone_queries(self.held.placements, self.depth)):
+            return self.near, self.prior, self.weights
+        parts, classes = zip(*drawn, strict=True)
+        lone = [_as_chances(near, own[:, None]) for near, own in zip(parts, classes, strict=True)]
+        near = Neighbors(*map(np.concatenate, zip(self.near, *lone, strict=True)))
+        prior = np.vstack([self.prior, task.mean(task.weights)[np.concatenate(classes), None]])
+        share = task.unjudged_share
+        simulated = np.tile(share / len(drawn) * self.weights, len(drawn))
+        return near, prior, np.append((1 - share) * self.weights, simulated)
 
     def _losses(self, guesses: Array, surest: float = 1.0) -> Array:
         """Each row's log loss or squared error, for guesses (..., n, t)."""
@@ -134,7 +155,8 @@ class _VoteTuner:
 
     def best(self, sizes: Array, prior_weights: Array) -> tuple[float, float, int, Array]:
         """The sharpness, prior weight and least size that lose next to nothing; their guesses."""
-        near, sizes = self.near, np.unique(sizes.clip(max=self.depth))
+        near, prior, row_weights = self._with_lone_classes()
+        sizes, held = np.unique(sizes.clip(max=self.depth)), slice(len(self.rows))
         gaps = near.distances - near.distances[:, :1]
         tenth = gaps[:, min(9, self.depth - 1)]
         unit = float(np.median(tenth[tenth > 0])) if tenth.any() else 1.0
@@ -148,11 +170,11 @@ class _VoteTuner:
             parts = [slice(*ends) for ends in zip([0, *sizes], sizes, strict=False)]
             totals = np.cumsum([votes[:, None, p] @ near.targets[:, p] for p in parts], 0)[:, :, 0]
             masses = np.cumsum([votes[:, p].sum(axis=1, keepdims=True) for p in parts], axis=0)
-            return (totals + relative * self.prior) / (masses + relative)
+            return (totals + relative * prior) / (masses + relative)
 
         @cache
         def losses(at: int) -> Array:
-            return self._losses(guesses(at)) @ self.weights
+            return self._losses(guesses(at)) @ row_weights
 
         sharp = min(range(0, len(_SHARPNESSES), 4), key=lambda at: losses(at).min())
         for step in (2, 1):
@@ -163,12 +185,12 @@ class _VoteTuner:
         weight = int(losses(sharp).min(axis=1).argmin())
         if self.held.were_seen:  # so the widest vote comes first
             sharp = select(
-                range(sharp + 1), lambda at: self._scores(guesses(at)[weight, -1])
+                range(sharp + 1), lambda at: self._scores(guesses(at)[weight, -1, held])
             ).winner
         by_size = losses(sharp)[weight]
         size = np.argmax(by_size <= by_size.min() * (1 + _NEGLIGIBLE) + 1e-12)
         sharpness, prior_weight = float(_SHARPNESSES[sharp] / unit), float(prior_weights[weight])
-        return sharpness, prior_weight, int(sizes[size]), guesses(sharp)[weight, size]
+        return sharpness, prior_weight, int(sizes[size]), guesses(sharp)[weight, size, held]
 
     def blended(self, voted: Array, estimates: Array) -> tuple[float, Array]:
         """The estimate's share beside the vote, which must earn its own; and the blend."""

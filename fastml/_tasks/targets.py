@@ -180,6 +180,15 @@ class Targets(Task):
         order = np.argsort(held_rows([placement.split for placement in placements]))
         return Neighbors(*(np.concatenate(part)[order] for part in zip(*parts, strict=True)))
 
+    def lone_queries(
+        self, placements: Sequence[Placement], k: int
+    ) -> list[tuple[Neighbors, Array]]:
+        """The neighbours and classes of simulated queries, for classes that cannot be held out.
+
+        Each draw has one for each held row. The more such classes count, the more draws there are.
+        """
+        return []
+
     def _neighbors(self, placement: Placement, k: int) -> Neighbors:
         (fitted, held, is_open), points, queries, index, _ = placement
         queries = points[held] if queries is None else queries
@@ -254,10 +263,61 @@ class Classes(Targets):
         return self
 
     @cached_property
-    def unjudged_share(self) -> float:
-        """A class that lies in one row or one group cannot be both fitted and held out."""
+    def _lone_rows(self) -> Array:
+        """Those of a class that lies in one row or group, and cannot be both fitted and held."""
         n_groups = np.bincount(self.values[merge(self.values, self.group_codes).first])
-        return float(np.mean(n_groups[self.values] == 1))
+        return np.flatnonzero(n_groups[self.values] == 1)
+
+    @property
+    def unjudged_share(self) -> float:
+        return len(self._lone_rows) / len(self)
+
+    def score(self, placements: Sequence[Placement]) -> Scores:
+        """Classes that cannot be held out count in the merit, by their share of the rows.
+
+        A metric that serves only the large classes would otherwise seem to lose nothing.
+        """
+        scores, share = super().score(placements), self.unjudged_share
+        if not (drawn := self.lone_queries(placements, 1)):
+            return scores
+        missed = np.mean([near.targets[:, 0] != classes for near, classes in drawn], axis=0)
+        errors = (2 + _PRECISION_WEIGHT) * missed  # a squared error of 2, and no precision
+        return scores._replace(merits=(1 - share) * scores.merits - share * errors)
+
+    def lone_queries(
+        self, placements: Sequence[Placement], k: int
+    ) -> list[tuple[Neighbors, Array]]:
+        """Each query differs from a lone row as a held row does from a classmate in another group.
+
+        That takes a Euclidean space, and splits that hold out no lone row.
+        """
+        is_euclidean = all(each.indexer is index_of for each in placements)
+        if not (self.unjudged_share and is_euclidean and self.given_splits is None):
+            return []
+        held, rng = (
+            np.sort(held_rows([each.split for each in placements])),
+            np.random.default_rng(0),
+        )
+        drawn = []
+        for _ in range(max(int(self.unjudged_share * MOST_HELD / len(held)), 1)):
+            mates, lone = self._classmates(rng), rng.choice(self._lone_rows, len(self))
+            moved = []
+            for each in placements:
+                points, own = each.points, each.split.held
+                queries = points[lone[own]] + points[own] - points[mates[own]]
+                moved.append(each._replace(queries=queries))
+            drawn.append((self.neighbors(moved, k), self.values[lone[held]]))
+        return drawn
+
+    def _classmates(self, rng: np.random.Generator) -> Array:
+        """For each row that is not lone, a random one of its class in another group."""
+        rows, codes, groups = rng.permutation(len(self)), self.values, self.group_codes
+        one, another = np.zeros((2, self.n_outputs), np.int64)
+        one[codes[rows]] = rows
+        is_apart = groups != groups[one[codes]]
+        others = rows[is_apart[rows]]
+        another[codes[others]] = others
+        return np.where(is_apart, one[codes], another[codes])
 
     def generalizing_to(self, generalize: str) -> Task:
         """With too few classes to hold any out, rows are."""

@@ -92,4 +92,4 @@ def test_classes_of_one_row_are_predicted_too(repeated, rng):
     centres, y, truth = rng.normal(size=(120, 10)), np.r_[:120, repeated], np.arange(120).repeat(3)
     X, queries = (centres[c] + 0.4 * rng.normal(size=(len(c), 10)) for c in (y, truth))
     plain = np.mean(y[np.linalg.norm(queries[:, None] - X, axis=2).argmin(axis=1)] == truth)
-    assert MetricKNNClassifier().fit(X, y).score(queries, truth) > 0.88 * plain
+    assert MetricKNNClassifier().fit(X, y).score(queries, truth) > plain - 0.05
