@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 from sklearn.base import is_regressor
 from sklearn.utils import indexable
 from tqdm import tqdm
@@ -14,7 +15,6 @@ from tqdm import tqdm
 from fastml._core.jobs import distribute
 from fastml._evaluation.retrieval import RETRIEVAL_SCORES
 from fastml._evaluation.searches import SearchScoring
-from fastml._evaluation.significance import mcnemar_test, paired_t_test
 from fastml._evaluation.trials import Scoring, Split, make_splits
 from fastml._numerics.parameters import COUNT, number, one_of
 from fastml._numerics.scaling import dense
@@ -263,3 +263,22 @@ def _choose_test(test: str, splits: list[Split], measure: Scoring) -> str:
     if test != "mcnemar" and len(splits) < 2:
         raise ValueError('A t-test needs at least two splits. Use test="mcnemar" for one.')
     return test
+
+
+def paired_t_test(differences: Array, test_to_train: float = 0.0) -> float:
+    """The two-sided p-value for differences in accuracy, one for each split.
+
+    Splits share training rows, so the plain test understates the variance. Nadeau and Bengio's
+    correction adds the ratio of test rows to training rows to its factor 1 / n.
+    """
+    n = len(differences)
+    variance = differences.var(ddof=1) * (1 / n + test_to_train)
+    if variance < 1e-30:
+        return 1.0 if abs(differences.mean()) < 1e-12 else 0.0
+    return float(2 * stats.t.sf(abs(differences.mean()) / np.sqrt(variance), n - 1))
+
+
+def mcnemar_test(right: Array, other_right: Array) -> float:
+    """The exact two-sided p-value, from the rows that just one of the two gets right."""
+    wins, losses = int(np.sum(right & ~other_right)), int(np.sum(other_right & ~right))
+    return float(stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0

@@ -69,7 +69,7 @@ class Scoring:
         return cls(scoring, None if scoring == "accuracy" else get_scorer(scoring))
 
     def weighted(self, weights: Array, named: dict[str, Any]) -> Self:
-        """The same for weighted rows, unless the score or an estimator would ignore the weights."""
+        """With weights on the rows, unless the score or an estimator would ignore them."""
         if self.is_retrieval:
             raise ValueError(f"{self.name} cannot use sample_weight. Score predictions instead.")
         for name, model in named.items():

@@ -22,7 +22,7 @@ from fastml._predict import fitting, learners
 from fastml._predict.auto.metric import AutoMetric
 from fastml._predict.calibration import fit_vote
 from fastml._predict.explanation import explained
-from fastml._predict.rows import Batch
+from fastml._predict.rows import RowBatch
 from fastml._predict.searches import Searches, check_size
 from fastml._predict.votes import WEIGHTINGS, FixedVote, SoftVote, Vote
 from fastml._tasks.labels import row_weights
@@ -111,7 +111,7 @@ class NeighborsEstimator(Searches):
                 "column_types needs an AutoMetric with none of its own as the learner."
             )
         weights = task.weights if is_weighted else None
-        given = fitting.Supervised(X, y, weights, groups, with_splitting(task, groups, cv))
+        given = fitting.FitArguments(X, y, weights, groups, with_splitting(task, groups, cv))
         if isinstance(self.learner_, AutoMetric):
             batch, held, left_out = fitting.fit_with_default(self.learner_, given)
         else:
@@ -143,7 +143,7 @@ class NeighborsEstimator(Searches):
         self._check_columns(X)
         return lazily(self, method, X, like)
 
-    def _new_batch(self, X: Table, targets: Array, sample_weight: ArrayLike | None) -> Batch:
+    def _new_batch(self, X: Table, targets: Array, sample_weight: ArrayLike | None) -> RowBatch:
         """Some rows to add. With no weights of their own, each weighs as a fitted row does."""
         first = self._batches_[0]
         if targets.shape[1:] != first.targets.shape[1:]:
@@ -256,7 +256,7 @@ class NeighborsEstimator(Searches):
         weighting = vote.weighting if isinstance(vote, FixedVote) else "fitted"
         voters = f"a vote of the {counted(self.n_neighbors_, 'nearest row')}"
         voters += f", with {weighting} weights"
-        estimate = "the estimate, a smooth fit to the training rows"
+        estimate = "kernel ridge, a smooth fit to the training rows"
         if not self._consults_neighbors:
             yield f"{estimate}; no neighbour is consulted"
         elif 0 < share < 1:
@@ -277,7 +277,7 @@ class NeighborsEstimator(Searches):
             expect_part("metric", self._plain_, IdentityMap, width)
         expect_part("vote", self._vote_, Vote, self._n_outputs)
         for batch in self._batches_:
-            expect_part("training rows", batch, Batch, width)
+            expect_part("training rows", batch, RowBatch, width)
             shape = () if n_classes else (self._n_outputs,)
             expect("labels", batch.targets, len(batch), *shape, indices_below=n_classes)
             if any(each.estimates is not None for each in self._batches_):

@@ -16,16 +16,23 @@ from fastml._tasks.task import Placement
 from fastml._tasks.voting import Neighbors
 from fastml._typing import Array
 
+# The safest first, and odd, so that two classes cannot tie.
 _FIXED_SIZES = (15, 9, 5, 3, 1)
+# A deep search is slow, so it goes past the usual size only if that size is the best.
 _SIZES, _USUAL_SIZE = np.array([4, 8, 16, 32, 64, 128, 256]), 64
 _SHARPNESSES = 2.0 ** np.arange(-3, 5.1, 0.5)  # over the usual gap to the tenth neighbour
 _PRIOR_WEIGHTS = np.array([0.002, 0.03, 0.2, 1.0, 5.0])  # in typical rows
+# The model alone comes first, since it needs no search.
 _SHARES = np.linspace(1, 0, 11)
 _NEGLIGIBLE = 0.002  # of the loss
+# No chance counts as surer than the rows can show: by the rule of three, no error among n rows
+# leaves a rate of up to 3 / n.
 _SUREST_WHEN_SEEN, _FEWEST_ERRORS = 0.98, 3
+# A few outputs are enough to tune a vote that all share.
 _MOST_OUTPUTS, _MOST_SMOOTHING = 8, 0.5
-_TWIN_SHARES = (0.3, 0.5, 0.7, 0.85, 0.95, 0.99)  # of the rows, that have a twin within the radius
-_TWIN_FALLOFFS, _TWIN_WEIGHT = (1.0, 2.0, 4.0, 8.0, 16.0), 0.1
+# Of the rows, those that have a near duplicate within each radius that is tried.
+_DUPLICATE_SHARES = (0.3, 0.5, 0.7, 0.85, 0.95, 0.99)
+_DUPLICATE_FALLOFFS, _DUPLICATE_WEIGHT = (1.0, 2.0, 4.0, 8.0, 16.0), 0.1
 _KNOWN_AND_NEW = np.array([0.25, 0.75])  # the share of each among queries, as a guess
 
 
@@ -37,7 +44,7 @@ class HeldOut(NamedTuple):
     units: TargetUnits | None
     estimates: Array | None = None  # of the held rows, had each been left out
     were_seen: bool = False  # by the metric, which flatters a small or a sharp vote
-    has_twins: bool = False
+    has_duplicates: bool = False
 
     @property
     def rows(self) -> Array:
@@ -74,9 +81,9 @@ def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int
             break
     if size and task.n_classes:  # a few neighbours that all agree can still be wrong
         vote.smoothing = tuner.smoothing(guesses, vote.smoothing)
-    if held.has_twins and not size:
-        vote.copy_weight = _TWIN_WEIGHT * typical
-        vote.copy_radius, vote.copy_falloff = tuner.twin_trust(guesses, vote.copy_weight)
+    if held.has_duplicates and not size:
+        vote.copy_weight = _DUPLICATE_WEIGHT * typical
+        vote.copy_radius, vote.copy_falloff = tuner.duplicate_trust(guesses, vote.copy_weight)
     return vote, size or found
 
 
@@ -213,17 +220,17 @@ class _VoteTuner:
 
         return min(np.geomspace(least, _MOST_SMOOTHING, 16).tolist(), key=loss)
 
-    def twin_trust(self, guesses: Array, weight: float) -> tuple[float, float]:
-        """How near a twin is, and how fast it fades: the best for known subjects and new ones."""
+    def duplicate_trust(self, guesses: Array, weight: float) -> tuple[float, float]:
+        """A near duplicate's radius and falloff: the best for known subjects and new ones."""
         task = self.held.task
-        has_twins = np.bincount(task.group_codes)[task.group_codes[self.rows]] > 1
-        if not has_twins.any():
+        has_duplicates = np.bincount(task.group_codes)[task.group_codes[self.rows]] > 1
+        if not has_duplicates.any():
             return 0.0, 0.0
-        # A known subject lands where the fit put its twins, and not where a left-out row would.
+        # A known subject lands where the fit put its other rows, not where a left-out row would.
         as_fitted = [each._replace(queries=None) for each in self.held.placements]
         known = self._neighbors(replace(task, groups=None), as_fitted)
-        radii = np.quantile(known.distances[has_twins, 0], _TWIN_SHARES).clip(1e-12)
-        kinds = (known, self.weights * has_twins), (self.near, self.weights)
+        radii = np.quantile(known.distances[has_duplicates, 0], _DUPLICATE_SHARES).clip(1e-12)
+        kinds = (known, self.weights * has_duplicates), (self.near, self.weights)
 
         def loss(trust: tuple[float, float]) -> float:
             settings = trust[0], weight, trust[1], None
@@ -233,4 +240,4 @@ class _VoteTuner:
             ]
             return float(_KNOWN_AND_NEW @ losses)
 
-        return min(product(radii.tolist(), _TWIN_FALLOFFS), key=loss)
+        return min(product(radii.tolist(), _DUPLICATE_FALLOFFS), key=loss)

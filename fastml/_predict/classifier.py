@@ -16,7 +16,7 @@ from fastml._model.stored import expect
 from fastml._numerics.blocks import is_dask_array
 from fastml._numerics.parameters import NON_NEGATIVE, NONE, Rule, one_of
 from fastml._predict.base import NeighborsEstimator
-from fastml._predict.rows import ADDING, Batch, appended
+from fastml._predict.rows import ADDING, RowBatch, appended
 from fastml._predict.searches import count_rows
 from fastml._predict.votes import probabilities
 from fastml._tasks.labels import encode_labels
@@ -31,9 +31,9 @@ def _are_class_weights(value: Any) -> bool:
 class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
     """Learn a metric, then classify raw rows by their similarity to training rows under it.
 
-    With its defaults it takes any table, with text, dates and gaps, and needs neither scaling
-    nor tuning. It then blends a vote of the nearest rows with a smooth kernel fit to all of them,
-    as held-out rows advise. On small tables that fit often answers alone, and no neighbour is
+    With its defaults it takes any table, with text, dates and missing values, and needs neither
+    scaling nor tuning. It then blends a vote of the nearest rows with a smooth kernel fit to all of
+    them, as held-out rows advise. On small tables that fit often answers alone, and no neighbour is
     consulted: `summary` tells which. With a number for `n_neighbors`, only neighbours vote.
 
     Parameters
@@ -153,13 +153,13 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         """
         earlier = getattr(self, "learner_", None)
         with self._fitting():
-            task, classes = read_targets(y, count_rows(X), sample_weight, are_amounts=False)
+            task, classes = read_targets(y, count_rows(X), sample_weight, are_values=False)
             assert classes is not None
             self.classes_, y = classes, classes[task.values] if task.n_classes else task.values
             if holds_amounts(y):
                 warn(
                     f"y has {len(classes)} different numbers, most of them in one row only, and "
-                    "each is taken for a class. If they are amounts, use MetricKNNRegressor."
+                    "each is taken for a class. If they are real values, use MetricKNNRegressor."
                 )
             self._check_class_weight()
             self._fit_rows(X, y, task, sample_weight is not None, groups, earlier)
@@ -176,7 +176,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
                     f"lacks {list(known - named)}."
                 )
 
-    def _class_factors(self, classes: Array, batches: list[Batch]) -> Array | None:
+    def _class_factors(self, classes: Array, batches: list[RowBatch]) -> Array | None:
         if self.class_weight is None:
             return None
         if isinstance(self.class_weight, Mapping):
@@ -210,7 +210,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         self
         """
         check_is_fitted(self)
-        task, added = read_targets(y, count_rows(X), None, are_amounts=False)
+        task, added = read_targets(y, count_rows(X), None, are_values=False)
         batch = self._new_batch(X, task.values, sample_weight)
         with ADDING:
             classes, batches, vote = self.classes_, self._batches_, self._vote_

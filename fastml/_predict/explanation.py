@@ -44,7 +44,7 @@ def _as_numbers(X: Table, Y: Table) -> tuple[Rows, Rows, Callable[[Rows], Table]
 
 
 def _as_sources(X: Table, Y: Table) -> tuple[Rows, Rows, Callable[[Rows], Table]]:
-    """The same for any cells: each becomes the number of the first row that has it."""
+    """Two tables of any cells as matrices: a cell becomes the first row's number that has it."""
     both: Any = _stacked(X, Y)
     columns = Columns(nw.to_native(both, pass_through=True))
     firsts = [np.unique(each.codes, return_index=True)[1][each.codes] for each in columns]

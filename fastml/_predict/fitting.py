@@ -13,7 +13,7 @@ from fastml._predict import learners
 from fastml._predict.auto.default import DefaultFit
 from fastml._predict.auto.metric import AutoMetric, fit_metric
 from fastml._predict.calibration import HeldOut
-from fastml._predict.rows import Batch
+from fastml._predict.rows import RowBatch
 from fastml._tasks import twins
 from fastml._tasks.examples import Examples, distinct_rows
 from fastml._tasks.splits import Split
@@ -21,13 +21,15 @@ from fastml._tasks.targets import Targets
 from fastml._tasks.task import Placement
 from fastml._typing import Array, Rows, Table
 
+# Fewer rows can spare none, and more are too many for a learner to memorize.
 _FEWEST_FOR_TRIAL, _MOST_FOR_TRIAL = 60, 3000
+# Fewer copies of a row say too little to set against the model.
 _MANY_COPIES = 4
 _SLOW = 4  # rows for each anchor
 _COPY_RADIUS, _ROWS_FOR_EXTENT = 1e-4, 100  # of the points' extent
 
 
-class Supervised(NamedTuple):
+class FitArguments(NamedTuple):
     """What `fit` was given, and the task that it was read as."""
 
     X: Table
@@ -40,20 +42,20 @@ class Supervised(NamedTuple):
 class Fitted(NamedTuple):
     """The indexed rows, and what is known of how new ones will fare among them."""
 
-    batch: Batch
+    batch: RowBatch
     held: HeldOut | None
     left_out: list[Array] | None = None  # some rows' numbers, and their last columns as new rows
 
 
-def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
+def fit_with_default(metric: AutoMetric, given: FitArguments) -> Fitted:
     """The default's own held-out rows serve the vote too, and its rows are not read again."""
     fit = fit_metric(metric, given.X, given.y, given.sample_weight, given.groups)
     sample, rows, as_read, found = fit
-    examples, estimate, selected = found.examples, found.selected.estimate, found.selected
+    examples, blend, selected = found.examples, found.selected.blend, found.selected
     assert examples is not None
     # The rows' own estimates serve only `predict(None)`, which does without them if they are slow.
-    keeps = estimate is not None and (
-        selected.left_out_columns is not None or len(estimate.rows) > len(given.task) / _SLOW
+    keeps = blend is not None and (
+        selected.left_out_columns is not None or len(blend.rows) > len(given.task) / _SLOW
     )
     if len(sample) == len(given.task):  # as a query is read, so that a near copy finds its original
         located = learners.locate_rows(metric, rows if as_read is None else as_read, keeps)
@@ -71,9 +73,9 @@ def fit_with_default(metric: AutoMetric, given: Supervised) -> Fitted:
     if as_read is not None:  # indexed rows show their targets, so they agree more than a trial's
         origin, as_new = sample[examples.origin], batch.as_new_rows(left_out)
         placements = _among(batch.points[origin], as_new[origin], [p.split for p in placements])
-    held = HeldOut(examples.task, placements, found.units, has_twins=found.has_twins)
-    if estimate is not None:
-        held = held._replace(estimates=estimate.of(held.rows))
+    held = HeldOut(examples.task, placements, found.units, has_duplicates=found.has_duplicates)
+    if blend is not None:
+        held = held._replace(estimates=blend.of(held.rows))
     return Fitted(batch, held, left_out)
 
 
@@ -82,20 +84,20 @@ def _among(points: Rows, as_new: Rows, splits: list[Split]) -> list[Placement]:
 
 
 def _leave_out(
-    batch: Batch, sample: Array, found: DefaultFit, cross_fitted: learners.Located | None
+    batch: RowBatch, sample: Array, found: DefaultFit, cross_fitted: learners.Located | None
 ) -> list[Array] | None:
     """Give the sample's rows the estimates that they would have had, unseen by the fit.
 
     Returns the numbers of those whose points would differ too, and the last columns of those.
     """
-    estimate, columns = found.selected.estimate, found.selected.left_out_columns
+    blend, columns = found.selected.blend, found.selected.left_out_columns
     points = None if cross_fitted is None else cross_fitted.points.astype(batch.points.dtype)
-    if estimate is not None and batch.estimates is not None and found.examples is not None:
+    if blend is not None and batch.estimates is not None and found.examples is not None:
         if cross_fitted is not None:
             batch.estimates[sample] = cross_fitted.estimates
-        is_left_out = np.isin(found.examples.position, estimate.rows)
-        places = np.searchsorted(estimate.rows, found.examples.position[is_left_out])
-        batch.estimates[sample[is_left_out]] = estimate.left_out[places]
+        is_left_out = np.isin(found.examples.position, blend.rows)
+        places = np.searchsorted(blend.rows, found.examples.position[is_left_out])
+        batch.estimates[sample[is_left_out]] = blend.left_out[places]
         if columns is not None:
             if points is None:
                 return [sample[is_left_out], columns[places].astype(batch.points.dtype)]
@@ -103,7 +105,7 @@ def _leave_out(
     return None if points is None else [sample, points]
 
 
-def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -> Fitted:
+def fit_with(learner: Any, given: FitArguments, needs_held: bool, may_try: bool) -> Fitted:
     """Any other learner, which `may_try` a second fit without some rows."""
     learners.fit_learner(learner, given.X, given.y, given.sample_weight, given.groups)
     located = learners.locate(learner, given.X, False)
@@ -118,7 +120,7 @@ def fit_with(learner: Any, given: Supervised, needs_held: bool, may_try: bool) -
     )
 
 
-def _silence_outliers(batch: Batch, task: Targets) -> None:
+def _silence_outliers(batch: RowBatch, task: Targets) -> None:
     """A search still finds them, but they have no vote."""
     if len(outliers := task.outliers(lambda: batch.points)):
         batch.weights = task.without_rows(outliers).weights
@@ -126,18 +128,18 @@ def _silence_outliers(batch: Batch, task: Targets) -> None:
 
 def new_batch(
     located: learners.Located, targets: Array, weights: Array | None, copies: Array | None = None
-) -> Batch:
+) -> RowBatch:
     """Some rows to index. Their `copies` are found, unless they are known."""
     points, estimates, rows = located
     if points.shape[0] != len(targets):
         raise ValueError(f"The learner made {points.shape[0]} points of {len(targets)} rows.")
     copies = distinct_rows(rows) if copies is None else np.unique(copies, return_inverse=True)[1]
     estimates = None if estimates is None else estimates.astype(points.dtype)
-    return Batch(points, targets, weights, copies, estimates)
+    return RowBatch(points, targets, weights, copies, estimates)
 
 
 def held_out_rows(
-    learner: Any, given: Supervised, batch: Batch, rows: Rows, as_new: Rows
+    learner: Any, given: FitArguments, batch: RowBatch, rows: Rows, as_new: Rows
 ) -> HeldOut:
     """The distinct rows, under the fitted metric or under a trial fit of a `learner`.
 
@@ -163,8 +165,8 @@ def held_out_rows(
                 y = _safe_indexing(given.y, seen)
                 weights = task.weights[splits[0].fitted]
                 learners.fit_learner(trial, _safe_indexing(given.X, seen), y, weights, None)
-                blind = learners.locate(trial, _safe_indexing(given.X, origin), False).points
-            return HeldOut(task, [Placement(splits[0]._replace(open=False), blind)], units)
+                out_of_fold = learners.locate(trial, _safe_indexing(given.X, origin), False).points
+            return HeldOut(task, [Placement(splits[0]._replace(open=False), out_of_fold)], units)
         except (ValueError, IndexError):  # a setting, such as a count of anchors, needs every row
             pass
     splits = task.pooled(task.splits(0, enough=min(len(task), 1500)))
@@ -172,7 +174,7 @@ def held_out_rows(
     return HeldOut(task, placements, units, were_seen=True)
 
 
-def _is_worth_a_trial(learner: Any, given: Supervised, n_rows: int) -> bool:
+def _is_worth_a_trial(learner: Any, given: FitArguments, n_rows: int) -> bool:
     """Whether it learns from targets, and from so few that it can memorize them."""
     inner = learners.innermost(learner, frozen=False)
     if inner is None or not inner.learns_from or get_tags(learner).input_tags.pairwise:
@@ -181,7 +183,7 @@ def _is_worth_a_trial(learner: Any, given: Supervised, n_rows: int) -> bool:
     return _FEWEST_FOR_TRIAL <= n_rows <= _MOST_FOR_TRIAL and not is_elsewhere
 
 
-def copy_trust(batch: Batch, metric: Any) -> tuple[float, float]:
+def copy_trust(batch: RowBatch, metric: Any) -> tuple[float, float]:
     """How near a copy is, or 0 if no row has many; and what one copy weighs."""
     assert batch.groups is not None
     weights = batch.row_weights

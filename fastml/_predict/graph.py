@@ -52,7 +52,7 @@ def export(model: Any, path: str | os.PathLike[str], float64: bool) -> None:
 
 
 def _is_blurred(values: Array) -> bool:
-    """Whether float32 would lose the differences among some amounts, or could not hold them."""
+    """Whether float32 would lose the differences among some real values, or could not hold them."""
     sizes, spans = np.abs(values).max(axis=0), np.ptp(values / 2, axis=0)
     is_extreme = (sizes > 1e30) | (sizes < 1e-30)
     return bool(np.any(((ROUNDING * sizes > TOLERANCE * spans) | is_extreme) & (sizes > 0)))

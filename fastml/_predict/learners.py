@@ -25,6 +25,7 @@ from fastml._predict.auto.metric import AutoMetric
 from fastml._typing import Array, Rows, Table
 from fastml.base import Learner
 
+# 128 MB in float64.
 _MOST_CELLS_LOADED = 2**24
 
 
@@ -102,7 +103,7 @@ def _locate(learner: Any, X: Table, estimates: bool) -> Located:
 
 
 def locate_rows(learner: Learner, rows: Rows, estimates: bool) -> Located:
-    """The same, for rows that the learner has checked."""
+    """Rows that the learner has checked, under its map; and any `estimates`."""
     if not estimates:
         return Located(learner._apply(learner._map_.transform, rows), None, rows)
     points, found = learner._locate(rows)

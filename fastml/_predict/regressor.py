@@ -20,9 +20,9 @@ from fastml._typing import Array, Seed, Table
 class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
     """Learn a metric, then predict a value from the similarity to training rows under it.
 
-    With its defaults it takes any table, with text, dates and gaps, and needs neither scaling
-    nor tuning. It then blends a mean of the nearest rows with a smooth kernel fit to all of them,
-    as held-out rows advise. On small tables that fit often answers alone, and no neighbour is
+    With its defaults it takes any table, with text, dates and missing values, and needs neither
+    scaling nor tuning. It then blends a mean of the nearest rows with a smooth kernel fit to all of
+    them, as held-out rows advise. On small tables that fit often answers alone, and no neighbour is
     consulted: `summary` tells which. With a number for `n_neighbors`, only neighbours count.
 
     Parameters
@@ -122,7 +122,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         """
         earlier = getattr(self, "learner_", None)
         with self._fitting():
-            task = read_targets(y, count_rows(X), sample_weight, are_amounts=True)[0]
+            task = read_targets(y, count_rows(X), sample_weight, are_values=True)[0]
             self._fit_rows(
                 X, _as_given(task.values), task, sample_weight is not None, groups, earlier
             )
@@ -146,7 +146,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         self
         """
         check_is_fitted(self)
-        values = read_targets(y, count_rows(X), None, are_amounts=True)[0].values
+        values = read_targets(y, count_rows(X), None, are_values=True)[0].values
         batch = self._new_batch(X, values, sample_weight)
         with ADDING:
             self._batches_ = appended(self._batches_, batch)

@@ -37,7 +37,7 @@ class Voters(NamedTuple):
 
 
 @dataclass(eq=False)
-class Batch(
+class RowBatch(
     Stored, tag="indexed rows", fields=("points", "targets", "weights", "groups", "estimates")
 ):
     """Embedded rows with their class codes (n,) or values (n, t). Equal rows share a group.
@@ -128,7 +128,7 @@ class Batch(
         )
 
     def recoded(self, codes: Array) -> Self:
-        """The same rows and indexes, with class c now called codes[c]."""
+        """These rows and their indexes, with class c now called codes[c]."""
         batch = replace(self, targets=codes[self.targets])
         for kind, voters in self._voters.items():
             batch._voters[kind] = voters._replace(targets=codes[voters.targets])
@@ -145,7 +145,7 @@ class Batch(
                 raise ValueError("its weights are negative, or all zero")
 
 
-def appended(batches: list[Batch], new: Batch) -> list[Batch]:
+def appended(batches: list[RowBatch], new: RowBatch) -> list[RowBatch]:
     """The batches and one more. Those after the first stay few, by merging as a counter carries."""
     batches = [*batches, new]
     while len(batches) > 2 and len(batches[-2]) < 2 * len(batches[-1]):
@@ -153,10 +153,10 @@ def appended(batches: list[Batch], new: Batch) -> list[Batch]:
     return batches
 
 
-class Search:
+class BatchSearch:
     """The rows of one kind in all batches, numbered in the order in which they came."""
 
-    def __init__(self, batches: list[Batch], kind: str, indexer: Indexer) -> None:
+    def __init__(self, batches: list[RowBatch], kind: str, indexer: Indexer) -> None:
         self.batches, self.voters = batches, [batch.voters(kind, indexer) for batch in batches]
         self.starts = [sum(map(len, batches[:place])) for place in range(len(batches))]
 
@@ -186,7 +186,7 @@ class Search:
         return asking, rows, distances
 
     def nearest_others(self, place: int, rows: slice, queries: Array, k: int) -> Neighbors:
-        """The same for some rows of the batch at `place`, each without itself."""
+        """The k nearest to some rows of the batch at `place`, each without itself."""
         near, batch = self.nearest(queries, k + 1), self.batches[place]
         stand_in = self.voters[place].stand_in[rows, None]
         is_own = (near.rows == self.starts[place] + stand_in) & (stand_in >= 0)

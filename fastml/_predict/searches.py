@@ -16,7 +16,7 @@ from fastml._numerics.inputs import in_memory
 from fastml._numerics.parameters import COUNT, number, one_of
 from fastml._numerics.scaling import stacked
 from fastml._predict import learners
-from fastml._predict.rows import Batch, Search
+from fastml._predict.rows import BatchSearch, RowBatch
 from fastml._tasks.voting import Neighbors
 from fastml._typing import Rows, Table
 from fastml.base import Learner
@@ -29,7 +29,7 @@ class Searches(Estimator):
 
     learner_: Any
     n_neighbors_: int
-    _batches_: list[Batch]
+    _batches_: list[RowBatch]
     _plain_: Map | None = None  # measures among the points of another library's transformer
 
     @property
@@ -54,8 +54,8 @@ class Searches(Estimator):
         """The model as it is now, which rows that another thread adds will not change."""
         return self._with()
 
-    def _search(self, kind: str) -> Search:
-        return Search(self._batches_, kind, self._metric.index)
+    def _search(self, kind: str) -> BatchSearch:
+        return BatchSearch(self._batches_, kind, self._metric.index)
 
     def _neighborhoods(
         self, queries: Rows, kind: str, k: int, width: int = 0, place: int | None = None

@@ -98,15 +98,15 @@ class SoftVote(
     prior: Array  # the classes' shares, or the mean values
     prior_weight: float
     estimate_share: float = 0.0
-    copy_radius: float = 0.0  # rows this near are copies or twins of the query; 0 if none matter
+    copy_radius: float = 0.0  # rows this near are duplicates of the query; 0 if none matter
     copy_weight: float = 1.0  # the weight of one copy
     smoothing: float = 1e-6
     classes: Array | None = None  # the codes of the fitted classes, among those added since
-    # For amounts, each (2, t): the estimate's shift and scale, and the range that it may not leave.
+    # For real values, each (2, t): the estimate's shift and scale, and the range that it may not leave.
     units: Array | None = None
     bounds: Array | None = None
     distinct: bool = True
-    copy_falloff: float = 0.0  # above 0, a twin fades about the radius, and does not end there
+    copy_falloff: float = 0.0  # above 0, their weight fades about the radius, and does not end
 
     @property
     def needs_neighbors(self) -> bool:
@@ -193,7 +193,7 @@ def towards_copies(
     falloff: float,
     n_classes: int | None,
 ) -> Array:
-    """Many copies of the query itself, or its twins, say more about it than any model."""
+    """Many copies or near duplicates of the query itself say more about it than any model."""
     copies = np.where(near.distances > radius, 0, near.weights)
     if falloff:
         reach = np.minimum(near.distances, 10 * radius) / radius

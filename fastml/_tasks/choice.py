@@ -11,6 +11,7 @@ from fastml._typing import Array
 
 Candidate = TypeVar("Candidate")
 
+# So that each nested choice sees most of the rows that the real one did.
 _OUTER_FOLDS = 5
 _CERTAIN = 0.995  # the leader of several is partly lucky
 

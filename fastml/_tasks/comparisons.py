@@ -9,13 +9,12 @@ import numpy as np
 from fastml._core.memory import pieces
 from fastml._numerics.search.distances import paired
 from fastml._numerics.search.index import without
+from fastml._tasks.relevance import CUTOFF
 from fastml._tasks.scores import Scores
 from fastml._tasks.splits import MOST_HELD, Split, deal_tuples, first_splits, held_rows
 from fastml._tasks.task import Placement, Task
 from fastml._tasks.tuples import Tuples
 from fastml._typing import Array
-
-_DEPTH = 10
 
 
 @dataclass(eq=False)
@@ -62,7 +61,7 @@ def _are_right(points: Array, rows: Array) -> Array:
 
 def _search_gains(placement: Placement, rows: Array) -> Array:
     """The discounted gain of each second row among the first one's nearest."""
-    points, depth = placement.points, min(_DEPTH + 1, len(placement.points))
+    points, depth = placement.points, min(CUTOFF + 1, len(placement.points))
     found = without(rows[:, 0], *placement.indexer(points).query(points[rows[:, 0]], depth))[1]
     return (found == rows[:, 1:2]) @ (1 / np.log2(np.arange(2, depth + 1)))
 

@@ -12,8 +12,10 @@ from fastml._numerics.training import TrainingSet
 from fastml._tasks.targets import Targets
 from fastml._typing import Array, Rows
 
+# So many rows measure a chance of a tenth to about a hundredth.
 _ROWS_FOR_CHANCE, _CHANCE_OF_A_COPY = 500, 0.1
 _MOST_SETTINGS = 50  # of a fraction that is set, such as a dose
+# Copies are dealt into more examples where the distinct rows are too few to judge by.
 _FEWEST_EXAMPLES, _MOST_HANDS = 200, 8
 
 
@@ -22,7 +24,7 @@ def distinct_rows(X: Rows, weights: Array | None = None) -> Array:
 
     The numbers follow the rows' content, and not their order or their columns' units.
     """
-    if not sparse.issparse(X) and np.isnan(magnitude(X)):  # a gap equals a gap
+    if not sparse.issparse(X) and np.isnan(magnitude(X)):  # a missing value equals another
         gaps = np.isnan(X)
         X = np.hstack([np.where(gaps, 0, X), gaps[:, gaps.any(axis=0)]], dtype=X.dtype)
     codes = np.zeros(X.shape[0], np.int64)

@@ -9,6 +9,7 @@ from fastml._tasks.splits import deal_tuples
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array
 
+# Each round costs a fit for every fold.
 _MOST_ROUNDS = 3
 _ENOUGH = 300  # held-out pairs of a kind, beyond which another round is not worth its fits
 

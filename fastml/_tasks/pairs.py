@@ -21,8 +21,10 @@ from fastml._tasks.tuples import Pairs, draw_partners, on_named_rows
 from fastml._typing import Array, Rows
 
 _MOST_HELD = 1000  # matches of one split
-_MOST_RIVALS = 10_000  # rows that they search
-_MOST_BYSTANDERS = 4000
+_MOST_NEGATIVES = 10_000  # rows that they search
+# A budget of time: every trial maps and searches them.
+_MOST_DISTRACTORS = 4000
+# The deepest search that pairs are taken to come from, and the pairs of each kind that show it.
 _MINED_DEPTH, _FEWEST_TO_TELL, _ENOUGH_TO_TELL = 50, 10, 200
 _MINED_LEAD = 0.3  # how much more often a match ranks ahead of a non-match than behind
 _TIE = 1e-5  # distances that differ by a smaller share are equal
@@ -31,7 +33,7 @@ _TIE = 1e-5  # distances that differ by a smaller share are equal
 def bystanders(named: Array, n_rows: int, seed: int) -> Array:
     """Some rows that no pair names. No fit learns from them, but a search must pass over them."""
     others = np.setdiff1d(np.arange(n_rows), named)
-    return np.sort(np.random.default_rng(seed).permutation(others)[:_MOST_BYSTANDERS])
+    return np.sort(np.random.default_rng(seed).permutation(others)[:_MOST_DISTRACTORS])
 
 
 def _places(index: ExactIndex, X: Rows, ends: Array, depth: int) -> Array:
@@ -102,7 +104,7 @@ class PairTask(Task):
         )
 
     def with_non_matches(self, seed: int) -> Self:
-        """The same, with random pairs of two things if it has only matches."""
+        """The task, with random non-matches if it has only matches."""
         pairs = self.pairs
         if not pairs.similar.all():
             return self
@@ -113,10 +115,10 @@ class PairTask(Task):
         return replace(self, pairs=Pairs(np.vstack([pairs.indices, drawn]), similar, weights))
 
     def among(self, X: Rows) -> Self:
-        """The same, with only the answers searched, and those rows that look more like answers.
+        """The task in which only the answers are searched, and the rows that look more like them.
 
         Queries are often nearer to one another than to any document. A map that only closed that
-        gap would seem to gain, were other queries among a query's rivals.
+        gap would seem to gain, were other queries among a query's negatives.
         """
         if not len(self._matches):
             return self
@@ -184,16 +186,22 @@ class PairTask(Task):
 
     def _ranks(self, matches: Array, points: Array) -> Array:
         """Each answer's place among the rows that are not known to match its query."""
-        rivals = np.arange(self.n_rows) if self.answers is None else self.answers
-        rivals, ranks = rivals[:: -(-len(rivals) // _MOST_RIVALS)], np.empty(len(matches))
-        for piece in pieces(len(matches), len(rivals)):
+        negatives = np.arange(self.n_rows) if self.answers is None else self.answers
+        negatives, ranks = (
+            negatives[:: -(-len(negatives) // _MOST_NEGATIVES)],
+            np.empty(len(matches)),
+        )
+        for piece in pieces(len(matches), len(negatives)):
             queries, answers = self.pairs.indices[matches[piece]].T
-            found = pairwise(points[queries], points[np.append(rivals, answers)], "euclidean")
-            distances, own = found[:, : len(rivals)], found[:, len(rivals) :].diagonal()[:, None]
-            is_rival = self._kinds[queries, None] != self._kinds[rivals]
-            is_rival[self._partners[queries][:, rivals].nonzero()] = False
-            nearer = np.count_nonzero(is_rival & (distances < own * (1 - _TIE)), axis=1)
-            as_near = np.count_nonzero(is_rival & (distances <= own * (1 + _TIE)), axis=1)
+            found = pairwise(points[queries], points[np.append(negatives, answers)], "euclidean")
+            distances, own = (
+                found[:, : len(negatives)],
+                found[:, len(negatives) :].diagonal()[:, None],
+            )
+            is_negative = self._kinds[queries, None] != self._kinds[negatives]
+            is_negative[self._partners[queries][:, negatives].nonzero()] = False
+            nearer = np.count_nonzero(is_negative & (distances < own * (1 - _TIE)), axis=1)
+            as_near = np.count_nonzero(is_negative & (distances <= own * (1 + _TIE)), axis=1)
             ranks[piece] = 1 + (nearer + as_near) / 2
         return ranks
 

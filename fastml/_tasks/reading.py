@@ -24,6 +24,7 @@ SPLITTER = AUTO | Rule(
     "a number of folds, a scikit-learn splitter or a list of splits",
 )
 _FEW_VALUES = 12  # whole numbers that are always classes
+# A brief search, since it only tells what y holds.
 _MOST_ROWS, _NEIGHBORS = 2000, 3
 
 
@@ -38,17 +39,17 @@ def has_several_outputs(y: Any) -> bool:
 
 
 def read_targets(
-    y: Any, n_rows: int, sample_weight: ArrayLike | None, are_amounts: bool
+    y: Any, n_rows: int, sample_weight: ArrayLike | None, are_values: bool
 ) -> tuple[Targets, Array | None]:
-    """The task and, unless its targets are amounts, the labels that its outputs stand for."""
+    """The task and, unless its targets are real values, the labels that its outputs stand for."""
     if not has_several_outputs(y):
-        if are_amounts:
+        if are_values:
             column = Values.of(y, n_rows, sample_weight)
             return Amounts(column.values[:, None], column.weights), None
         labels = Labels.of(y, n_rows, sample_weight)
         return Classes.of(labels.codes, labels.weights), labels.classes
     matrix, weights = _matrix(y, n_rows), row_weights(sample_weight, n_rows)
-    if are_amounts:
+    if are_values:
         return Amounts(matrix, weights), None
     if len(others := np.argwhere((matrix != 0) & (matrix != 1))):
         row, column = others[0]
@@ -88,7 +89,9 @@ def read_groups(groups: ArrayLike | None, weights: Array) -> Array | None:
     except TypeError:
         is_whole = False
     if not is_whole:
-        raise ValueError("groups mixes types, or has gaps. Give every row a string or a number.")
+        raise ValueError(
+            "groups mixes types, or has missing values. Give every row a string or a number."
+        )
     if np.ptp(codes[weights > 0]) == 0:
         raise ValueError("groups has only one group, so none can be held out. Leave it out.")
     return codes
@@ -117,9 +120,9 @@ def with_splitting(task: Targets, groups: ArrayLike | None, cv: Any) -> Targets:
 def holds_amounts(
     y: Any, read: Callable[[Array], Rows] | None = None, n_rows: int | None = None
 ) -> bool:
-    """Whether y holds amounts rather than classes or flags.
+    """Whether y holds real values rather than classes or several labels.
 
-    Fractions are amounts. So are whole numbers of many values if, among a row's neighbours, a
+    Fractions are real values. So are whole numbers of many values if, among a row's neighbours, a
     near value is about as common as an equal one, and commoner than a far one. `read` gives some
     rising rows of the `n_rows`, as a float matrix.
     """

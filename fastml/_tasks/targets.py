@@ -1,4 +1,4 @@
-"""A target for each row: its class, some amounts or some flags. The neighbours' vote is judged."""
+"""A target for each row: its class, real values or labels. The neighbours' vote is judged."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -17,16 +17,19 @@ from fastml._tasks.task import Placement, Task
 from fastml._tasks.voting import Neighbors, average_precisions
 from fastml._typing import Array, Rows
 
+# A metric is judged at its best of a sharp, a small and a wide vote: the vote is tuned later.
 _VOTE_SIZES = (1, 5, 20)
 _LARGEST_SKIPPED_GROUP = 200  # a search reaches past a query's own group
 _HEAVIEST = 100  # times the median weight
 _FEWEST_OF_A_CLASS = 12  # in any sample, if it has them
+# A search counts half as much as the vote; one for a whole class, only among over 8 classes.
 _PRECISION_WEIGHT, _FEWEST_SEARCHED = 0.5, 8  # classes
 _PRECISION_DEPTH = 50  # the most neighbours that a row's average precision reads
 _ROWS_WORTH_A_CLASS = 20  # as evidence, however many it has
 _MOST_GROUPS_ALL_HELD = 200  # of so few, one fold's groups are too few to judge by
 # An outlier is 8 times as far out as the value before it, and among the farthest 2%.
 _LEAP, _OUTLIER_SHARE, _FEWEST_VALUES = 8, 0.02, 10
+# A kind of row needs four members, a majority of these, to show that it is no error.
 _OUTLIER_NEIGHBORS = 6
 
 

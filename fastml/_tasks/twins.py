@@ -1,7 +1,7 @@
 """Rows that are not independent of others: jittered, interpolated, or from one subject.
 
-A held-out row with such a twin in the fit is not new, and it rewards a model that memorizes.
-Each kind is first sought among a few rows, so a table that has none pays little.
+A held-out row with such a near duplicate in the fit is not new, and it rewards a model that
+memorizes. Each kind is first sought among a few rows, so a table that has none pays little.
 """
 
 from collections.abc import Iterator
@@ -19,12 +19,16 @@ from fastml._tasks.targets import Targets
 from fastml._tasks.voting import Neighbors
 from fastml._typing import Array, Rows
 
+# Neighbours that reach past a subject's own rows, and the rows that first look for each kind.
 _DEPTH, _DEEPEST, _TRIAL_ROWS = 64, 256, 128
 _JITTER = 1e-3  # of the distance to the next row that is no copy
-_RARELY_SO_NEAR = 0.08  # rows expected within a twin's distance, for each that is there
+_RARELY_SO_NEAR = 0.08  # rows expected within a near duplicate's distance, for each that is there
 _COMMON = 0.25  # of the rows
+# A small vote, which duplicates would decide; rounds that each may halve the number of clusters;
+# and room for the duplicates that the first rows did not show.
 _VOTERS, _MOST_JOINS, _MARGIN = 5, 6, 1.3
-_FLATTERY = 2.5  # the error of a vote without twins, over that with them
+_FLATTERY = 2.5  # the error of a vote without near duplicates, over that with them
+# A few columns show a segment; a cosine off by more than rounding shows none.
 _LINE_COLUMNS, _OFF_LINE, _MOST_ROUNDS = 32, 1e-8, 4
 
 
@@ -130,9 +134,10 @@ def _between(cells: Array, rows: Array, found: Array) -> Array:
 def twin_groups(near: Neighborhoods, task: Targets) -> Array | None:
     """Groups in which tight clusters are whole; None unless they flatter held-out rows.
 
-    Among independent rows in m dimensions, the number within a distance r grows as r^m. A twin
-    is far nearer than that law, fitted to a row's farther neighbours, leads one to expect.
-    Rows that merely share their levels look like twins too, but they flatter far less.
+    Among independent rows in m dimensions, the number within a distance r grows as r^m. A near
+    duplicate is far nearer than that law, fitted to a row's farther neighbours, leads one to
+    expect. Rows that merely share their levels look like near duplicates too, but they flatter far
+    less.
     """
     rows = np.arange(min(near.n, _TRIAL_ROWS))
     distances, found = near.of(rows, int(np.clip(near.n // 6, _DEPTH, _DEEPEST)))

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from fastml import MetricKNNClassifier, MetricKNNRegressor
-from fastml._predict.auto import default, estimate, metric, ridge, scalings, selection
+from fastml._predict.auto import blend, default, metric, ridge, scalings, selection
 from fastml._predict.auto.views import additive, feature_machine, view, whitened
 from fastml._tasks import targets
 
@@ -97,13 +97,13 @@ def test_one_more(seed, width, what):
 
 # Each budget, the modules that read it, and the size of the data that it is set against.
 BUDGETS = [
-    ("MOST_ALL_HELD", [view, estimate, additive], N),
-    ("_ALWAYS_ESTIMATED", [selection], N),
+    ("MOST_ALL_HELD", [view, blend, additive], N),
+    ("_ALWAYS_BLENDED", [selection], N),
     ("MOST_OUTPUTS", [selection, feature_machine], 3),
     ("_MOST_ROWS", [feature_machine], N // 2),
     ("_MOST_DIMENSIONS", [feature_machine], 12),
     ("_MOST_AXES", [whitened], 12),
-    ("_WIDEST_WITH_RAMPS", [estimate], 12),
+    ("_WIDEST_WITH_RAMPS", [blend], 12),
     ("_MOST_IN_FLOAT64", [ridge], N),
     ("_WIDEST_DENSE", [scalings], 12),
     ("_FEWEST_IN_ONE_UNIT", [scalings], 13),
@@ -113,7 +113,7 @@ BUDGETS = [
 # Those that only many rows meet.
 LATER_BUDGETS = [
     ("_MOST_GROUPS_ALL_HELD", [targets], N),
-    ("_MOST_ANCHORS", [estimate], N),
+    ("_MOST_ANCHORS", [blend], N),
     ("_WIDEST_UNTRIED", [additive], 12),
     ("_RAMPS_IN_ALL", [additive], 12),
 ]

@@ -164,7 +164,8 @@ class PairClassifier(ClassifierMixin, Estimator):
         ----------
         X : array-like of shape (n_pairs, 2, n_features), or a table
             The pairs. Equal rows count as one row. If y is `Pairs`, X is the rows that it names,
-            in any form that the learner takes: the default takes frames with text and gaps.
+            in any form that the learner takes: the default takes frames with text and missing
+            values.
         y : array-like of shape (n_pairs,), or Pairs
             Two labels. That of the nearer pairs means a match.
 

@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from fastml._core.notices import warn
 from fastml._model.storage import archive, state
 from fastml._model.storage.legacy import format_1, format_3
-from fastml._model.storage.tree import Reader, Writer
+from fastml._model.storage.tree import TreeReader, TreeWriter
 
 # These steer only a fit, so a model is whole without them.
 _FIT_ONLY = ("callback", "cv", "random_state")
@@ -19,7 +19,7 @@ _FIT_ONLY = ("callback", "cv", "random_state")
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator."""
-    writer = Writer(_write_estimator)
+    writer = TreeWriter(_write_estimator)
     archive.write(path, writer.write(model, "model"), writer.arrays)
 
 
@@ -27,10 +27,10 @@ def read(stream: BinaryIO, find_class: Callable[[str], type]) -> Any:
     """What a file holds. No estimator is constructed but those that `find_class` gives."""
     version, tree, arrays = archive.read(stream)
     read_object = _read_format_1 if version == 1 else partial(_read_estimator, version)
-    return Reader(partial(read_object, find_class), arrays).read(tree)
+    return TreeReader(partial(read_object, find_class), arrays).read(tree)
 
 
-def _write_estimator(writer: Writer, model: Any, name: str) -> dict[str, Any]:
+def _write_estimator(writer: TreeWriter, model: Any, name: str) -> dict[str, Any]:
     if isinstance(model, FrozenEstimator):
         return {"frozen": writer.write(model.estimator, name)}
     if isinstance(model, type) or not hasattr(type(model), "_saved_name"):
@@ -54,7 +54,7 @@ def _write_estimator(writer: Writer, model: Any, name: str) -> dict[str, Any]:
     }
 
 
-def _write_parameters(writer: Writer, kind: type, parameters: dict[str, Any]) -> dict[str, Any]:
+def _write_parameters(writer: TreeWriter, kind: type, parameters: dict[str, Any]) -> dict[str, Any]:
     trees = {}
     for name, value in parameters.items():
         try:
@@ -71,7 +71,7 @@ def _write_parameters(writer: Writer, kind: type, parameters: dict[str, Any]) ->
 
 
 def _read_estimator(
-    version: int, find_class: Callable[[str], type], reader: Reader, tree: Any
+    version: int, find_class: Callable[[str], type], reader: TreeReader, tree: Any
 ) -> Any:
     if "frozen" in tree:
         return FrozenEstimator(reader.read(tree["frozen"]))
@@ -84,7 +84,7 @@ def _read_estimator(
     return _estimator(kind, versioned, tree["output"])
 
 
-def _read_format_1(find_class: Callable[[str], type], reader: Reader, tree: Any) -> Any:
+def _read_format_1(find_class: Callable[[str], type], reader: TreeReader, tree: Any) -> Any:
     """Format 1 holds the same attributes as a pickle of its time, and migrates as one does."""
     name, parameters, fitted = format_1.unpack(tree)
     if name in format_1.PARTS:

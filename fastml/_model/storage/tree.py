@@ -12,10 +12,10 @@ from fastml._typing import Array
 
 
 @dataclass
-class Writer:
+class TreeWriter:
     """Encodes plain data, and hands anything else, with its name, to `write_object`."""
 
-    write_object: Callable[["Writer", Any, str], Any]
+    write_object: Callable[["TreeWriter", Any, str], Any]
     arrays: list[Array] = field(default_factory=list)
 
     def write(self, value: Any, name: str) -> Any:
@@ -51,10 +51,10 @@ class Writer:
 
 
 @dataclass
-class Reader:
+class TreeReader:
     """Decodes plain data, and hands any other form to `read_object`."""
 
-    read_object: Callable[["Reader", dict[str, Any]], Any]
+    read_object: Callable[["TreeReader", dict[str, Any]], Any]
     arrays: dict[int, Array]
 
     def read(self, tree: Any) -> Any:

@@ -26,7 +26,7 @@ def blend_shares(guesses: Array, truth: Array, weights: Array) -> Array:
     return shares / shares.sum()
 
 
-class Calibration(NamedTuple):
+class LogitCalibration(NamedTuple):
     """Logits are the sum of each model's scores times its slopes (m, t), plus the intercepts."""
 
     slopes: Array
@@ -37,7 +37,9 @@ class Calibration(NamedTuple):
         return np.einsum("mnt,mt->nt", scores, self.slopes) + self.intercepts
 
 
-def calibrate(scores: Array, truth: Array, weights: Array, prior: Array, link: str) -> Calibration:
+def calibrate(
+    scores: Array, truth: Array, weights: Array, prior: Array, link: str
+) -> LogitCalibration:
     """The logits of least log loss, for some models' held-out scores (m, n, t).
 
     The outputs share one slope for each model, and one on their prior's logit. An output whose
@@ -51,11 +53,11 @@ def calibrate(scores: Array, truth: Array, weights: Array, prior: Array, link: s
     units = np.sqrt(np.einsum("mnt,mnt->m", scores, scores) / scores[0].size).clip(1e-2)
     own_units = np.sqrt(weights @ scores[0] ** 2 / weights.sum()).clip(1e-4)
 
-    def unpack(point: Array, own: Array) -> Calibration:
+    def unpack(point: Array, own: Array) -> LogitCalibration:
         slopes, intercepts = np.tile((point[:m] / units)[:, None], t), point[m] * base
         slopes[0, own] += point[m + 1 :: 2] / own_units[own]
         intercepts[own] += point[m + 2 :: 2]
-        return Calibration(slopes, intercepts)
+        return LogitCalibration(slopes, intercepts)
 
     def loss(point: Array, own: Array) -> tuple[float, Array]:
         value, chances = _log_loss(unpack(point, own).logits(scores), truth, weights, link)

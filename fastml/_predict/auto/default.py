@@ -14,21 +14,20 @@ from fastml._model.summary import Log, counted
 from fastml._numerics.tables import Categories
 from fastml._predict.auto.importances import importances
 from fastml._predict.auto.scalings import compact, scalings
-from fastml._predict.auto.selection import select_metric
-from fastml._predict.auto.trials import Selected
+from fastml._predict.auto.selection import Selected, select_metric
 from fastml._predict.auto.views.view import Problem, plain_view
 from fastml._tasks import twins
 from fastml._tasks.choice import select
 from fastml._tasks.examples import Examples
 from fastml._tasks.scores import Scores
-from fastml._tasks.splits import held_rows
+from fastml._tasks.splits import MOST_HELD, held_rows
 from fastml._tasks.targets import Targets, TargetUnits
 from fastml._tasks.task import Placement, Task, cross_score
 from fastml._typing import Array, Rows
 
 N_STEPS = 4  # that the log is told of, besides the views
+# 64 MB.
 _MOST_CELLS_IN_FLOAT64 = 2**23
-_ITEMS_FOR_SCALING = 2000
 
 
 class DefaultSettings(NamedTuple):
@@ -48,7 +47,7 @@ class DefaultFit(NamedTuple):
     selected: Selected
     examples: Examples | None  # None for pairs
     units: TargetUnits | None
-    has_twins: bool
+    has_duplicates: bool
     judged_by_vote: bool
 
 
@@ -58,15 +57,21 @@ def fit_default(
     task: Task,
     settings: DefaultSettings,
     log: Log,
-    known_twins: Array | None = None,
+    known_groups: Array | None = None,
 ) -> DefaultFit:
-    """Learn from a matrix of numbers, codes and gaps, whose rows may be known to come in groups."""
+    """Learn from a matrix of numbers, codes and NaN, whose rows may be known to come in groups."""
     log.step("rows")
-    X, seed, examples, units, has_twins = compact(X, categories), settings.seed, None, None, False
+    X, seed, examples, units, has_duplicates = (
+        compact(X, categories),
+        settings.seed,
+        None,
+        None,
+        False,
+    )
     is_search = task.is_search or settings.generalize == "classes"
     if (targets := task.known_targets) is not None:
-        if known_twins is not None and targets.given_splits is None:
-            targets, has_twins = replace(targets, groups=known_twins), True
+        if known_groups is not None and targets.given_splits is None:
+            targets, has_duplicates = replace(targets, groups=known_groups), True
             log.note("Rows", "those that share a sentence and its target are held out together")
         targets, units = _without_outliers(targets, X, categories, log).standardized()
         examples = Examples.of(X, targets, seed, may_hold_out_copies=not is_search)
@@ -80,7 +85,9 @@ def fit_default(
             and targets.given_splits is None
             and not examples.holds_out_copies
         ):
-            examples, encoded, has_twins = _without_twins(examples, encoded, not is_search, log)
+            examples, encoded, has_duplicates = _without_near_duplicates(
+                examples, encoded, not is_search, log
+            )
         X, task = examples.X, examples.task.generalizing_to(settings.generalize)
         _note_rows(examples, log)
     judged = task.judged_on(encoded, (_encoded(each, X) for each in others))
@@ -90,7 +97,7 @@ def fit_default(
     encoder = encoders[name]
     problem = Problem(encoded if encoder is first else _encoded(encoder, X), judged, seed)
     del encoded
-    selected = select_metric(problem, settings.n_components, has_twins, log)
+    selected = select_metric(problem, settings.n_components, has_duplicates, log)
     if isinstance(encoder, SparseEncoder):  # no training row has a spare column
         sources = np.pad(encoder.columns, (0, encoder.n_spare))
     else:
@@ -99,7 +106,7 @@ def fit_default(
     scores = _note_choice(selected, judged, log)
     fitted = EncodedMap(encoder, selected.map)
     return DefaultFit(
-        fitted, scores, shares, selected, examples, units, has_twins, not judged.is_search
+        fitted, scores, shares, selected, examples, units, has_duplicates, not judged.is_search
     )
 
 
@@ -127,7 +134,7 @@ def _without_outliers(task: Targets, X: Rows, categories: Categories, log: Log) 
     return task.without_rows(outliers)
 
 
-def _without_twins(
+def _without_near_duplicates(
     examples: Examples, encoded: Rows, finds_groups: bool, log: Log
 ) -> tuple[Examples, Rows, bool]:
     """Merge the rows that were made from others, and group those that come in tight clusters."""
@@ -149,8 +156,8 @@ def _without_twins(
 def _better_scaling(
     encoders: dict[str, ColumnEncoder | SparseEncoder], X: Rows, task: Task, seed: int
 ) -> str:
-    if len(encoders) > 1 and len(task) > _ITEMS_FOR_SCALING:
-        some = np.random.default_rng(seed).permutation(len(task))[:_ITEMS_FOR_SCALING]
+    if len(encoders) > 1 and len(task) > MOST_HELD:
+        some = np.random.default_rng(seed).permutation(len(task))[:MOST_HELD]
         rows, task = task.subset(np.sort(some))
         X = X[rows]
     if len(encoders) == 1 or not (splits := task.splits(seed, enough=len(task))):
@@ -184,8 +191,8 @@ def _note_choice(selected: Selected, task: Task, log: Log) -> dict[str, float]:
     if task.confidence and not choice.position:  # whatever a less wary rule would try
         found["chosen"] = found["plain"]
     log.note("Chosen", choice.winner.name)
-    if selected.estimate is not None:
-        log.note("Estimate", ", ".join(selected.estimate.parts) or "the mean")
+    if selected.blend is not None:
+        log.note("Kernel ridge", ", ".join(selected.blend.parts) or "the mean")
     log.note(
         "Score",
         f"held-out {task.measure} {found['chosen']:.3f}, against {found['plain']:.3f} for the "

@@ -15,6 +15,7 @@ from fastml._numerics.scaling import column_moments, dense
 from fastml._predict.auto.ridge import input_gradients
 from fastml._typing import Array, Rows
 
+# Shares need few digits, and a gradient costs a kernel's row for each cell.
 _ROWS, _ROWS_FOR_GRADIENTS, _CELLS_FOR_GRADIENTS = 2000, 128, 10_000
 
 

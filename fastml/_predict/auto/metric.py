@@ -36,6 +36,7 @@ from fastml._tasks.tuples import Pairs, Tuples
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import Transformer
 
+# The sample takes 128 MB in float64, within these numbers of rows.
 _MOST_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**24, 20_000, 100_000
 
 
@@ -43,8 +44,8 @@ class AutoMetric(Summarized, Transformer):
     """The best metric that fastml can learn with no settings. It may improve in any release.
 
     It takes arrays, CSR matrices and data frames as they are: with text, categories, booleans,
-    dates and gaps. Every choice is made on held-out rows, and the plain metric is always a
-    candidate. The output is ready for any Euclidean index, in float32 too.
+    dates and missing values. Every choice is made on held-out rows, and the plain metric is always
+    a candidate. The output is ready for any Euclidean index, in float32 too.
 
     Parameters
     ----------
@@ -236,7 +237,7 @@ class AutoMetric(Summarized, Transformer):
             table = columns.as_table(X)
             self._check_columns(table)
         rows = self._reader_.read(table, self.decimal, self.date_order)
-        if not isinstance(self._map_, EncodedMap):  # only an encoder fills gaps
+        if not isinstance(self._map_, EncodedMap):  # only an encoder fills missing values
             check_values("X", rows)
         return rows
 
@@ -283,12 +284,12 @@ def fit_metric(
         with rows_numbered(sample):
             supervision = _supervision(task, generalize)
             read = fit_reader(_taken(table, sample), declared, supervision, seed)
-        reader, rows, notes, twins, as_read = read
+        reader, rows, notes, groups_found, as_read = read
         for topic, text in described(reader, notes, metric._names):
             log.note(topic, text)
         log.note("Target", task.describe())
         settings = DefaultSettings(metric.n_components, generalize, seed)
-        found = fit_default(rows, reader.categories, task, settings, log, twins)
+        found = fit_default(rows, reader.categories, task, settings, log, groups_found)
         metric._reader_, metric._map_, metric._summary_ = reader, found.map, log.summary
         metric.target_, metric.validation_scores_ = task.target, found.scores
         metric.feature_importances_ = np.bincount(reader.sources, found.importances, reader.width)
@@ -328,12 +329,12 @@ def _row_task(
     seed: int,
 ) -> tuple[Array, Targets]:
     (n, d), rng = table.shape, np.random.default_rng(seed)
-    are_amounts = metric.target == "values"
+    are_values = metric.target == "values"
     if metric.target == "auto":
-        are_amounts = holds_amounts(
+        are_values = holds_amounts(
             y, lambda rows: rough_reader(_taken(table, rows), declared).matrix, n
         )
-    task, classes = read_targets(y, n, sample_weight, are_amounts)
+    task, classes = read_targets(y, n, sample_weight, are_values)
     if classes is not None and task.n_classes:
         check_class_sizes(classes, task.values[task.weights > 0], 1)
     cells_per_row = table.nnz // n if sparse.issparse(table) else d

@@ -15,10 +15,15 @@ from fastml._numerics.products import embed
 from fastml._tasks.targets import Targets
 from fastml._typing import Array, Rows
 
+# Each step costs a factorization, and the error changes slowly with the ridge's logarithm.
 _FIRST_RIDGE, _RIDGE_STEP, _MOST_RIDGE, _LEAST_GAIN = 0.1, 4.0, 30.0, 0.003
+# A smaller ridge would be lost in the kernel's rounding.
 _LEAST_RIDGE = {np.dtype(np.float32): 3e-4, np.dtype(np.float64): 1e-6}
+# Rows: float32 saves little time on few, and float64 costs too much on many.
 _FEWEST_IN_FLOAT32, _MOST_IN_FLOAT64 = 200, 1000
+# A larger kernel is factorized in place, to halve the memory.
 _MOST_KEPT = 1500
+# They give about 5000 distances.
 _ROWS_FOR_MEDIAN = 100
 _MOST_MIXTURES, _MOST_STRETCH = 8, 4.0
 
@@ -82,11 +87,11 @@ class KernelRidge:
             self._kernels[dtype] = similarities(self.term.shape, DistancesToRows(anchors), anchors)
         return self._kernels[dtype]
 
-    def best(self, start: float = _FIRST_RIDGE, rival: float = np.inf) -> RidgeFit:
-        """Walk downhill from a ridge, unless its error is above that of a `rival`."""
+    def best(self, start: float = _FIRST_RIDGE, limit: float = np.inf) -> RidgeFit:
+        """Walk downhill from a ridge, unless its error is above a `limit`."""
         first = best = self.solve(start)
         for step in (1 / _RIDGE_STEP, _RIDGE_STEP):
-            is_falling = best is first and first.error < rival
+            is_falling = best is first and first.error < limit
             while is_falling and self.least_ridge <= best.ridge * step <= _MOST_RIDGE:
                 tried = self.solve(best.ridge * step)
                 is_falling = tried.error < (1 - _LEAST_GAIN) * best.error

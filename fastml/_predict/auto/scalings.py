@@ -14,10 +14,12 @@ from fastml._numerics.tables import Categories
 from fastml._typing import Array, Rows
 
 STANDARDIZED, OWN_UNIT = "standardized", "in their own unit"
+# Narrow or well filled rows are as quick when dense, and more candidates take them.
 _WIDEST_DENSE, _DENSEST_SPARSE = 1024, 0.1
 _SPARE_COLUMNS = 4096
 _KNEE = 2.0  # standard deviations
 _OTHER_UNIT = 4  # times the usual range of a column
+# Pixels and embeddings have more columns than this; few columns seldom share a unit.
 _FEWEST_IN_ONE_UNIT = 32
 
 

@@ -139,7 +139,7 @@ def _add_estimates(
     offset: float,
     of_classes: bool,
 ) -> Array | None:
-    """Give each batch the estimates in its points. Returns their units, if they are amounts."""
+    """Give each batch the estimates in its points. Returns their units, if they are real values."""
     weight = _estimate_weight(learner.__getstate__()["stored"]["map"])
     for batch, rows in zip(batches, points, strict=True):
         columns = rows[:, -width:].astype(np.float64) / weight

@@ -1,6 +1,6 @@
 """The views of the encoded columns that the default chooses among, the safest first.
 
-A new candidate is one file that makes a `Candidate`, and one line here.
+A new candidate is one file that makes a `ViewLearner`, and one line here.
 """
 
 from fastml._predict.auto.views import (

@@ -19,7 +19,7 @@ from fastml._numerics.optimize.softmax import Sample, softmax_terms
 from fastml._numerics.optimize.stochastic import Adam, falling_rates
 from fastml._numerics.products import Features
 from fastml._numerics.scaling import stacked
-from fastml._predict.auto.views.view import MOST_ALL_HELD, Candidate, Problem, Variants
+from fastml._predict.auto.views.view import MOST_ALL_HELD, Problem, Variants, ViewLearner
 from fastml._typing import Array
 
 _WIDTH = 32
@@ -29,6 +29,7 @@ _CANDIDATES, _STEPS_PER_BATCH = 1024, 4
 _RATE, _DECAY = 0.08, 0.05
 _USUAL_COLUMNS = 16  # with more, every step is shortened to move a row as far
 _ROWS_FOR_VARIANCE = 2000
+# On wider rows, a whole fit that is not chosen adds about a third to the default's time.
 _WIDEST_UNTRIED, _SKETCH_EFFORT = 256, 0.15
 
 
@@ -71,7 +72,7 @@ def _batches(
 
 
 class _Knots(NamedTuple):
-    """The same curves by their values at the ramps' tops, between two of which each cell lies.
+    """The curves by their values at the ramps' tops, between two of which each cell lies.
 
     A step then costs the same however many ramps there are. Adam still moves the ramps' slopes,
     which keeps the curves smooth.
@@ -124,9 +125,9 @@ def _suits(problem: Problem) -> bool:
     return has_rows and not problem.is_sparse and problem.X.shape[1] <= _RAMPS_IN_ALL
 
 
-def _sketch(problem: Problem) -> Candidate | None:
+def _sketch(problem: Problem) -> ViewLearner | None:
     is_slow = problem.X.shape[1] > _WIDEST_UNTRIED
-    return Candidate(partial(_learn, effort=_SKETCH_EFFORT), _suits) if is_slow else None
+    return ViewLearner(partial(_learn, effort=_SKETCH_EFFORT), _suits) if is_slow else None
 
 
-CANDIDATE = Candidate(_learn, _suits, sketch=_sketch)
+CANDIDATE = ViewLearner(_learn, _suits, sketch=_sketch)

@@ -10,7 +10,7 @@ from fastml._methods.contrastive.problem import ContrastiveProblem, ContrastiveS
 from fastml._methods.linear.principal import Principal
 from fastml._model.maps.map import Map
 from fastml._numerics.optimize.solvers import Stopping
-from fastml._predict.auto.views.view import Candidate, Problem, Variants
+from fastml._predict.auto.views.view import Problem, Variants, ViewLearner
 from fastml._predict.auto.views.whitened import FEWEST_FOR_COSINE
 from fastml._typing import Rows
 
@@ -54,4 +54,4 @@ def _suits(problem: Problem) -> bool:
     return has_matches and is_needed and problem.X.shape[1] >= FEWEST_FOR_COSINE
 
 
-CANDIDATE = Candidate(_learn, _suits)
+CANDIDATE = ViewLearner(_learn, _suits)

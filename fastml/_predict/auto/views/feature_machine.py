@@ -9,11 +9,12 @@ from fastml._model.maps.linear import LinearMap
 from fastml._numerics.axes import leading_axes
 from fastml._numerics.products import embed
 from fastml._predict.auto.ridge import ROUGH, KernelRidge, input_gradients, unfitted_term
-from fastml._predict.auto.views.view import Candidate, Problem, Variants
+from fastml._predict.auto.views.view import Problem, Variants, ViewLearner
 from fastml._typing import Array
 
 MOST_OUTPUTS = 2048  # of any kernel fit
 _ROUNDS, _FEWEST_OF_A_CLASS = 3, 8
+# Each round costs the cube of the rows, and the cube of the dimensions.
 _MOST_ROWS, _MOST_DIMENSIONS = 1500, 128
 _ROWS_FOR_RIDGE, _LEAST_RIDGE, _ROWS_FOR_GRADIENTS = 300, 1e-3, 500
 
@@ -60,4 +61,4 @@ def _suits(problem: Problem) -> bool:
     return not is_wide or len(task) >= _FEWEST_OF_A_CLASS * (task.n_classes or 1)
 
 
-CANDIDATE = Candidate(_learn, _suits, projects=True)
+CANDIDATE = ViewLearner(_learn, _suits, projects=True)

@@ -17,11 +17,13 @@ from fastml._numerics.optimize.solvers import Stopping, descend
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import column_moments
 from fastml._numerics.scatter import leading
-from fastml._predict.auto.views.view import Candidate, Problem, Variants
+from fastml._predict.auto.views.view import Problem, Variants, ViewLearner
 from fastml._typing import Array
 
+# The map takes 16 MB in float64, within these numbers of axes.
 _MOST_AXES, _MAP_VALUES, _FEWEST_AXES = 1024, 2**21, 64
 _ROWS_FOR_AXES = 20_000
+# Each of its steps costs the square of the width.
 _WIDEST_FOR_ITML = 128
 
 
@@ -74,4 +76,4 @@ def _keeping_the_rest(axes: Array, A: Array, mean: Array, cosine: bool) -> Dampe
     return DampedMap(mean, embed(axes, np.ascontiguousarray(turn)), gains / usual, cosine)
 
 
-CANDIDATE = Candidate(_learn, lambda problem: problem.task.known_pairs is not None)
+CANDIDATE = ViewLearner(_learn, lambda problem: problem.task.known_pairs is not None)

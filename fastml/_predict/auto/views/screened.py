@@ -6,7 +6,7 @@ from scipy import special
 from fastml._core.memory import pieces
 from fastml._model.maps.linear import LinearMap
 from fastml._numerics.scaling import column_moments
-from fastml._predict.auto.views.view import Candidate, Problem, Variants
+from fastml._predict.auto.views.view import Problem, Variants, ViewLearner
 
 _FALSE_COLUMNS = 0.3  # how many of them chance may let through
 _MOST_KEPT, _LARGEST_SHARE = 128, 0.25
@@ -30,7 +30,7 @@ def _learn(problem: Problem) -> Variants:
         return {}
     components = np.zeros((len(kept), d))
     components[np.arange(len(kept)), kept] = np.sqrt(1 - chance / statistics[kept]) / spread[kept]
-    return {"the telling columns": lambda: LinearMap(components)}
+    return {"selected columns": lambda: LinearMap(components)}
 
 
 def _suits(problem: Problem) -> bool:
@@ -38,4 +38,4 @@ def _suits(problem: Problem) -> bool:
     return task is not None and problem.X.shape[1] * task.n_outputs <= _MOST_PRODUCTS
 
 
-CANDIDATE = Candidate(_learn, _suits, projects=True)
+CANDIDATE = ViewLearner(_learn, _suits, projects=True)

@@ -22,6 +22,7 @@ Variants: TypeAlias = dict[str, Callable[[], Map]]
 
 PLAIN = "plain"
 MOST_ALL_HELD = 1500  # up to here, every row is held out in turn
+# The plain metric's points of sparse rows are dense: 32 MB in float32, within these widths.
 _FOLDED_CELLS, _FEWEST_FOLDED, _MOST_FOLDED = 2**23, 512, 4096
 
 
@@ -65,7 +66,7 @@ class View:
 
     name: str
     splits: list[Split]
-    blind: list[Map]
+    out_of_fold: list[Map]
     fit_all: Callable[[], Map]
     suits_kernel: bool = False
 
@@ -75,7 +76,7 @@ class View:
         return self.fit_all().storable()
 
 
-class Candidate(NamedTuple):
+class ViewLearner(NamedTuple):
     """A way to learn views."""
 
     learn: Callable[[Problem], Variants]
@@ -83,21 +84,21 @@ class Candidate(NamedTuple):
     # Whether its views are linear maps for a kernel. It then learns on halves, and averages them.
     projects: bool = False
     # For a problem on which it is slow, a quick form of it that tells whether to go on.
-    sketch: Callable[[Problem], "Candidate | None"] = lambda problem: None
+    sketch: Callable[[Problem], "ViewLearner | None"] = lambda problem: None
 
     def views(self, problem: Problem) -> Iterator[View]:
         """The variants that every split gives."""
         splits = problem.splits(2 if self.projects else 4)
         sides = [self.learn(problem.side(split)) for split in splits]
         for name in [name for name in sides[0] if all(name in side for side in sides)]:
-            blind = [side[name]() for side in sides]
+            out_of_fold = [side[name]() for side in sides]
 
-            def fit_all(name: str = name, blind: list[Map] = blind) -> Map:
-                if problem.task.known_targets is not None and len(blind) == 1:
-                    return blind[0]  # it lacks few rows, and the vote is fitted under it
-                return _averaged(blind) if self.projects else self.learn(problem)[name]()
+            def fit_all(name: str = name, out_of_fold: list[Map] = out_of_fold) -> Map:
+                if problem.task.known_targets is not None and len(out_of_fold) == 1:
+                    return out_of_fold[0]  # it lacks few rows, and the vote is fitted under it
+                return _averaged(out_of_fold) if self.projects else self.learn(problem)[name]()
 
-            yield View(name, splits, blind, fit_all, self.projects)
+            yield View(name, splits, out_of_fold, fit_all, self.projects)
 
 
 def _averaged(maps: list[Any]) -> LinearMap:

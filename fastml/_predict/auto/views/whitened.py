@@ -10,12 +10,13 @@ from scipy import sparse
 from fastml._model.maps.damped import DampedMap
 from fastml._numerics.axes import leading_axes
 from fastml._numerics.scaling import squared_norms
-from fastml._predict.auto.views.view import Candidate, Problem, Variants
+from fastml._predict.auto.views.view import Problem, Variants, ViewLearner
 from fastml._tasks.targets import Classes
 from fastml._typing import Array, Rows
 
 FEWEST_FOR_COSINE = 16  # dimensions; in fewer, a row's length says too much to drop
 _SHRINKAGES = {"lightly whitened": 3.0, "whitened": 0.3}  # of the mean variance within classes
+# Budgets of time for the axes. Beyond the leading ones, directions are left as they are.
 _MOST_AXES, _MOST_ROWS = 512, 20_000
 
 
@@ -76,6 +77,6 @@ def _learn(problem: Problem) -> Variants:
     return variants
 
 
-CANDIDATE = Candidate(
+CANDIDATE = ViewLearner(
     _learn, lambda problem: problem.task.known_classes is not None and not problem.is_sparse
 )

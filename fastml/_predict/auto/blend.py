@@ -1,4 +1,4 @@
-"""The estimate of the target: kernel fits and a discriminant, weighed on rows that each left out.
+"""A model of the target: kernel ridge fits and a discriminant, blended on rows that each left out.
 
 A trial on a few rows sets each kernel's ridge, and tells which deserve the whole budget.
 """
@@ -13,7 +13,7 @@ from fastml._model.maps.estimate import EstimateMap, KernelSum, linked
 from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.map import Map
 from fastml._model.maps.ramps import Ramps
-from fastml._predict.auto.calibration import Calibration, blend_shares, calibrate
+from fastml._predict.auto.calibration import LogitCalibration, blend_shares, calibrate
 from fastml._predict.auto.ridge import (
     LOCAL,
     ROUGH,
@@ -30,16 +30,20 @@ from fastml._tasks.splits import Split, held_rows
 from fastml._tasks.targets import Targets
 from fastml._typing import Array, Rows
 
+# A solve costs the cube of its rows, so these are budgets of time.
 _TRIAL_ROWS = 1000
 _MOST_ANCHORS, _MOST_TERMS = 5600, 2  # m terms get the first over sqrt(m) each
+# A distance costs as much as the ramps, and wider rows would get only one for each column.
 _RAMPS_EACH, _RAMPS_IN_ALL, _WIDEST_WITH_RAMPS = 8, 320, 256
+# A later term starts at most two steps below the usual ridge, and is not tuned if its error is a
+# fifth above the best.
 _LEAST_START, _FAR_BEHIND = 0.1 / 16, 1.2
 _SHARPNESS = 1.5  # a search gains from rows that are more decided than their probabilities
 _SHRINKAGE = 3.0  # of the discriminant
 
 
 @dataclass(eq=False)
-class Estimate:
+class Blend:
     """The map of some rows X, and for some rising `rows` its predictions had it not seen them."""
 
     map: EstimateMap
@@ -67,7 +71,7 @@ class Term(NamedTuple):
     has_ramps: bool = False
 
 
-class _Fit(NamedTuple):
+class _TermFit(NamedTuple):
     rows: Array
     guesses: Array
     ridge: float
@@ -76,7 +80,7 @@ class _Fit(NamedTuple):
 
 
 @dataclass
-class EstimateFitter:
+class BlendFitter:
     """Fits estimates to one problem, and keeps what they share."""
 
     problem: Problem
@@ -87,7 +91,7 @@ class EstimateFitter:
         self.held = np.sort(held_rows(self.splits))
         self.is_small = len(self.task) <= MOST_ALL_HELD
         self.tried = self.held if self.is_small else self.held[: _TRIAL_ROWS * 2 // 3]
-        self._trials: dict[str, _Fit] = {}
+        self._trials: dict[str, _TermFit] = {}
 
     def terms(self, views: list[View]) -> list[Term]:
         """All that are worth a trial."""
@@ -96,11 +100,11 @@ class EstimateFitter:
         return plain + [Term(f"Matérn on {v.name}", ROUGH, v) for v in views if v.suits_kernel]
 
     def trial_guesses(self, terms: list[Term]) -> Array:
-        """What a small estimate says of the rows that are `tried`."""
+        """What a small blend says of the rows that are `tried`."""
         fits = [self._trial(term) for term in terms]
-        return linked(self.task.link, self._blind_logits(fits, self.tried))
+        return linked(self.task.link, self._out_of_fold_logits(fits, self.tried))
 
-    def fit(self, terms: list[Term]) -> Estimate:
+    def fit(self, terms: list[Term]) -> Blend:
         """The blend of the terms that earn a share."""
         fits, most = [self._trial(term) for term in terms], MOST_ALL_HELD
         if not self.is_small:
@@ -136,14 +140,14 @@ class EstimateFitter:
         left_out[np.searchsorted(rows, fits[0].rows)] += fits[0].guesses * calibration.slopes[0]
         if fitted.slopes is not None:
             left_out += self.problem.X[rows] @ fitted.slopes
-        left_out[np.searchsorted(rows, self.held)] = self._blind_logits(fits, self.held)
-        return Estimate(fitted, self.problem.X, rows, linked(self.task.link, left_out), parts)
+        left_out[np.searchsorted(rows, self.held)] = self._out_of_fold_logits(fits, self.held)
+        return Blend(fitted, self.problem.X, rows, linked(self.task.link, left_out), parts)
 
-    def _error(self, fit: _Fit) -> float:
+    def _error(self, fit: _TermFit) -> float:
         guesses = fit.guesses + self.task.mean(self.task.capped_weights)
         return -self.task.judge(guesses, fit.rows).merit
 
-    def _trial(self, term: Term) -> _Fit:
+    def _trial(self, term: Term) -> _TermFit:
         if term.name not in self._trials:
             most = MOST_ALL_HELD if self.is_small else _TRIAL_ROWS
             self._trials[term.name] = self._fit(term, self.tried, most, None)
@@ -160,11 +164,11 @@ class EstimateFitter:
 
     def _fit(
         self, term: Term, judged: Array, most: int, ridge: float | None, judges_all: bool = False
-    ) -> _Fit:
+    ) -> _TermFit:
         """Guesses for the judged rows, from up to `most` anchors. The first split sets a ridge."""
         sides: list[tuple[Split, Map | None]] = [(s, None) for s in self.task.pooled(self.splits)]
         if term.view:
-            sides = list(zip(term.view.splits, term.view.blind, strict=True))
+            sides = list(zip(term.view.splits, term.view.out_of_fold, strict=True))
         parts, fits = [], list[RidgeFit]()
         for (fitted, held, is_open), view in sides:
             if not len(held := np.intersect1d(held, judged)):
@@ -180,14 +184,14 @@ class EstimateFitter:
         rows, weights = listed[order], self.task.capped_weights
         truth = self.task.matrix(rows) - self.task.mean(weights)
         scale = stretch(self.task.link, guesses, truth, weights[rows])
-        return _Fit(rows, scale * guesses, fits[0].ridge, scale, whole)
+        return _TermFit(rows, scale * guesses, fits[0].ridge, scale, whole)
 
     def _tuned(self, system: KernelRidge) -> RidgeFit:
         """From the first term's ridge, and no further if it is far behind another term."""
         if not (earlier := list(self._trials.values())):
             return system.best(self.problem.shared(rough_ridge))
-        rival = min(map(self._error, earlier)) * system.weights[system.held].sum()
-        return system.best(max(earlier[0].ridge, _LEAST_START), _FAR_BEHIND * rival)
+        limit = min(map(self._error, earlier)) * system.weights[system.held].sum()
+        return system.best(max(earlier[0].ridge, _LEAST_START), _FAR_BEHIND * limit)
 
     def _whole(self, term: Term, most: int, ridge: float) -> KernelSum:
         rows = self.task.sample(np.arange(len(self.task)), most)
@@ -195,10 +199,10 @@ class EstimateFitter:
         return self._ridge(term, view, rows, 0, True).solve(ridge).term
 
     @staticmethod
-    def _guesses(fits: list[_Fit], rows: Array) -> Array:
+    def _guesses(fits: list[_TermFit], rows: Array) -> Array:
         return np.array([fit.guesses[np.searchsorted(fit.rows, rows)] for fit in fits])
 
-    def _shares(self, fits: list[_Fit], rows: Array) -> Array:
+    def _shares(self, fits: list[_TermFit], rows: Array) -> Array:
         """Each fit's share of each output. Classes share alike."""
         guesses = self._guesses(fits, rows)
         weights = self.task.capped_weights
@@ -210,23 +214,23 @@ class EstimateFitter:
             shares[block] = blend_shares(guesses[..., block], truth[:, block], weights[rows])
         return shares.T
 
-    def _scores(self, fits: list[_Fit], shares: Array, rows: Array) -> Array:
+    def _scores(self, fits: list[_TermFit], shares: Array, rows: Array) -> Array:
         """What is calibrated: the blended guesses, and any discriminant's scores."""
         blended = np.einsum("mnt,mt->nt", self._guesses(fits, rows), shares)
         if self.task.known_classes is not None and not self.problem.is_sparse:
             return np.array([blended, self._discriminant[np.searchsorted(self.held, rows)]])
         return blended[None]
 
-    def _weigh(self, fits: list[_Fit], rows: Array) -> tuple[Array, Calibration]:
+    def _weigh(self, fits: list[_TermFit], rows: Array) -> tuple[Array, LogitCalibration]:
         """The shares and the calibration that suit these rows."""
         task, shares = self.task, self._shares(fits, rows)
         weights, prior = task.capped_weights[rows], task.mean(task.capped_weights)
         if task.link == "identity":
-            return shares, Calibration(np.ones((1, task.n_outputs)), prior)
+            return shares, LogitCalibration(np.ones((1, task.n_outputs)), prior)
         scores = self._scores(fits, shares, rows)
         return shares, calibrate(scores, task.matrix(rows), weights, prior, task.link)
 
-    def _blind_logits(self, fits: list[_Fit], rows: Array) -> Array:
+    def _out_of_fold_logits(self, fits: list[_TermFit], rows: Array) -> Array:
         """Each half's, as the other half weighs the fits. Its own luck would flatter it."""
         logits = np.empty((len(rows), self.task.n_outputs))
         halves = np.unique(self.task.group_codes[rows], return_inverse=True)[1] % 2
