@@ -53,11 +53,6 @@ class Survey:
             return cls(drawn, rows, None, unit_ratio)
         return cls(drawn, mended, outliers, unit_ratio)
 
-    @property
-    def strays(self) -> OutlierRows | None:
-        """The outliers."""
-        return self.outliers
-
     def mended(self, X: Rows) -> Rows:
         """All the rows, with any outliers moved in."""
         if self.outliers is None:

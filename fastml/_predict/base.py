@@ -90,7 +90,7 @@ class NeighborsEstimator(Searches):
 
     @property
     def _consults_neighbors(self) -> bool:
-        """False where the metric's estimate answers alone."""
+        """False where the metric's kernel ridge answers alone."""
         return self._vote_.needs_neighbors or len(self._batches_) > 1
 
     def _fit_rows(

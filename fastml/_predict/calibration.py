@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._predict.votes import FixedVote, SoftVote, Vote, towards_copies
-from fastml._tasks.choice import select
-from fastml._tasks.scores import Scores
+from fastml._tasks.selection import Scores, select
 from fastml._tasks.splits import held_rows
 from fastml._tasks.targets import Targets, TargetUnits
 from fastml._tasks.task import Placement

@@ -20,7 +20,7 @@ from fastml._predict.rows import ADDING, RowBatch, appended
 from fastml._predict.searches import count_rows
 from fastml._predict.votes import probabilities
 from fastml._tasks.labels import encode_labels
-from fastml._tasks.reading import holds_amounts, read_targets
+from fastml._tasks.reading import holds_real_values, read_targets
 from fastml._typing import Array, Seed, Table
 
 
@@ -156,7 +156,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
             task, classes = read_targets(y, count_rows(X), sample_weight, are_values=False)
             assert classes is not None
             self.classes_, y = classes, classes[task.values] if task.n_classes else task.values
-            if holds_amounts(y):
+            if holds_real_values(y):
                 warn(
                     f"y has {len(classes)} different numbers, most of them in one row only, and "
                     "each is taken for a class. If they are real values, use MetricKNNRegressor."

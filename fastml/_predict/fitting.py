@@ -14,8 +14,8 @@ from fastml._predict.auto.default import DefaultFit
 from fastml._predict.auto.metric import AutoMetric, fit_metric
 from fastml._predict.calibration import HeldOut
 from fastml._predict.rows import RowBatch
-from fastml._tasks import twins
-from fastml._tasks.examples import Examples, distinct_rows
+from fastml._tasks import duplicates
+from fastml._tasks.duplicates import Examples, distinct_rows
 from fastml._tasks.splits import Split
 from fastml._tasks.targets import Targets
 from fastml._tasks.task import Placement
@@ -150,8 +150,8 @@ def held_out_rows(
     examples = Examples.of(batch.groups[:, None].astype(float), task, seed=0)
     origin = examples.origin
     if not np.isnan(rows.sum()):
-        near = twins.Neighborhoods(rows[origin])
-        if (originals := twins.jittered_originals(near, examples.task.strata)) is not None:
+        near = duplicates.NearestOthers(rows[origin])
+        if (originals := duplicates.jittered_originals(near, examples.task.strata)) is not None:
             examples = examples.merged_into(originals)
             origin = examples.origin
             batch.groups = np.unique(examples.copies, return_inverse=True)[1]

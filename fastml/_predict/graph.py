@@ -103,6 +103,6 @@ def _neighbors(model: Any, queries: Tensor, distance: str) -> tuple[Neighbors, T
     points, weights, rows, targets = map(np.concatenate, zip(*listed, strict=True))
     depth = min(model._vote_.depth(model.n_neighbors_), len(points))
     distances, found = nearest(queries, points, depth, distance)
-    targets = found.rows_of(targets, np.int64 if model._n_classes else None)
-    parts: Any = distances, found, targets, found.rows_of(weights)
+    voted = found.rows_of(targets, np.int64 if model._n_classes else None)
+    parts: Any = distances, found, voted, found.rows_of(weights)
     return _GraphNeighbors(*parts), found.rows_of(rows < len(search.batches[0]))

@@ -102,7 +102,7 @@ class SoftVote(
     copy_weight: float = 1.0  # the weight of one copy
     smoothing: float = 1e-6
     classes: Array | None = None  # the codes of the fitted classes, among those added since
-    # For real values, each (2, t): the estimate's shift and scale, and the range that it may not leave.
+    # For real values, each (2, t): the estimate's shift and scale, and the range that it keeps to.
     units: Array | None = None
     bounds: Array | None = None
     distinct: bool = True

@@ -10,7 +10,7 @@ from fastml._core.memory import pieces
 from fastml._numerics.search.distances import paired
 from fastml._numerics.search.index import without
 from fastml._tasks.relevance import CUTOFF
-from fastml._tasks.scores import Scores
+from fastml._tasks.selection import Scores
 from fastml._tasks.splits import MOST_HELD, Split, deal_tuples, first_splits, held_rows
 from fastml._tasks.task import Placement, Task
 from fastml._tasks.tuples import Tuples

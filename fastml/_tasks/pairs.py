@@ -14,7 +14,7 @@ from fastml._numerics.groups import linked_groups
 from fastml._numerics.search.distances import pairwise
 from fastml._numerics.search.index import ExactIndex, index_of
 from fastml._tasks.comparisons import squared_lengths
-from fastml._tasks.scores import Scores
+from fastml._tasks.selection import Scores
 from fastml._tasks.splits import Split, deal, first_splits
 from fastml._tasks.task import Placement, Task
 from fastml._tasks.tuples import Pairs, draw_partners, on_named_rows
@@ -30,7 +30,7 @@ _MINED_LEAD = 0.3  # how much more often a match ranks ahead of a non-match than
 _TIE = 1e-5  # distances that differ by a smaller share are equal
 
 
-def bystanders(named: Array, n_rows: int, seed: int) -> Array:
+def distractors(named: Array, n_rows: int, seed: int) -> Array:
     """Some rows that no pair names. No fit learns from them, but a search must pass over them."""
     others = np.setdiff1d(np.arange(n_rows), named)
     return np.sort(np.random.default_rng(seed).permutation(others)[:_MOST_DISTRACTORS])
@@ -63,7 +63,7 @@ class PairTask(Task):
         """The rising rows of a table that are worth reading, and what is known of those."""
         named, pairs = on_named_rows(np.arange(n_rows), pairs)
         pairs = cls(pairs, len(named)).with_non_matches(seed).pairs
-        rows = np.union1d(named, bystanders(named, n_rows, seed))
+        rows = np.union1d(named, distractors(named, n_rows, seed))
         indices = np.searchsorted(rows, named[pairs.indices])
         return rows, cls(Pairs(indices, pairs.similar, pairs.weights), len(rows), generalize)
 

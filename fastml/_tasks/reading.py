@@ -13,10 +13,11 @@ from fastml._numerics.checks import as_floats, check_values, is_count, without_t
 from fastml._numerics.parameters import AUTO, Rule
 from fastml._numerics.scaling import column_moments
 from fastml._numerics.search.index import index_of, without
+from fastml._tasks.classes import Classes
 from fastml._tasks.labels import Labels, Values, as_column, row_weights
-from fastml._tasks.scores import is_clear_gain
+from fastml._tasks.selection import is_clear_gain
 from fastml._tasks.splits import given_splits
-from fastml._tasks.targets import Amounts, Classes, Flags, Targets
+from fastml._tasks.targets import Multilabel, RealValues, Targets
 from fastml._typing import Array, Rows
 
 SPLITTER = AUTO | Rule(
@@ -45,19 +46,19 @@ def read_targets(
     if not has_several_outputs(y):
         if are_values:
             column = Values.of(y, n_rows, sample_weight)
-            return Amounts(column.values[:, None], column.weights), None
+            return RealValues(column.values[:, None], column.weights), None
         labels = Labels.of(y, n_rows, sample_weight)
         return Classes.of(labels.codes, labels.weights), labels.classes
     matrix, weights = _matrix(y, n_rows), row_weights(sample_weight, n_rows)
     if are_values:
-        return Amounts(matrix, weights), None
+        return RealValues(matrix, weights), None
     if len(others := np.argwhere((matrix != 0) & (matrix != 1))):
         row, column = others[0]
         raise ValueError(
             f"With several columns, y must hold flags of 0 or 1, but y[{row}, {column}] is "
             f"{matrix[row, column]:g}. For columns of classes, use MultiOutputClassifier."
         )
-    return Flags(matrix, weights), np.arange(matrix.shape[1])
+    return Multilabel(matrix, weights), np.arange(matrix.shape[1])
 
 
 def _matrix(y: Any, n_rows: int) -> Array:
@@ -117,7 +118,7 @@ def with_splitting(task: Targets, groups: ArrayLike | None, cv: Any) -> Targets:
     return task
 
 
-def holds_amounts(
+def holds_real_values(
     y: Any, read: Callable[[Array], Rows] | None = None, n_rows: int | None = None
 ) -> bool:
     """Whether y holds real values rather than classes or several labels.

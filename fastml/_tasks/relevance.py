@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fastml._numerics import inputs
 from fastml._numerics.checks import check_values
-from fastml._tasks.scores import Scores
+from fastml._tasks.selection import Scores
 from fastml._tasks.splits import Split, deal, held_rows
 from fastml._tasks.task import Placement, Task
 from fastml._typing import Array

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from fastml._numerics.search.index import Index, index_of
-from fastml._tasks.scores import Scores
+from fastml._tasks.selection import Scores
 from fastml._tasks.splits import Split
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Rows
 
 if TYPE_CHECKING:
-    from fastml._tasks.targets import Classes, Targets
+    from fastml._tasks.classes import Classes
+    from fastml._tasks.targets import Targets
 
 
 class Placement(NamedTuple):

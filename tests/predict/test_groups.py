@@ -84,7 +84,7 @@ def test_compare_and_metadata_routing_pass_the_groups_on(rng):
     [
         ("auto", [1, 2], "groups has 2 rows"),
         ("auto", np.zeros(150), "only one group"),
-        ("auto", [np.nan, *range(149)], "gaps"),
+        ("auto", [np.nan, *range(149)], "missing values"),
         (KFold(3), np.arange(150) % 5, "both sides"),
         ([], None, "at least one split"),
         ("five", None, "cv must be"),

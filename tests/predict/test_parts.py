@@ -14,7 +14,8 @@ from fastml._predict.auto.ridge import Kernel, KernelRidge, unfitted_term
 from fastml._predict.auto.scalings import STANDARDIZED, scalings
 from fastml._predict.auto.views.additive import _Knots
 from fastml._predict.auto.views.whitened import WithinClasses
-from fastml._tasks.targets import Amounts, Classes
+from fastml._tasks.classes import Classes
+from fastml._tasks.targets import RealValues
 
 ROWS = np.arange(80)
 FORMULAS = {"gaussian": lambda r: np.exp(-(r**2)), "matern": lambda r: (1 + r) * np.exp(-r)}
@@ -32,7 +33,7 @@ def columns(rng):
 @pytest.mark.parametrize("group_size", [1, 3])
 @pytest.mark.parametrize("is_open", [True, False])
 def test_left_out_predictions_are_those_of_refits(shape, group_size, is_open, columns, rng):
-    task = Amounts(rng.normal(size=(80, 2)), rng.uniform(0.5, 2, 80), (79 - ROWS) // group_size)
+    task = RealValues(rng.normal(size=(80, 2)), rng.uniform(0.5, 2, 80), (79 - ROWS) // group_size)
     term, weights = unfitted_term(columns, Kernel(shape, 1.0)), task.capped_weights
     fit = KernelRidge(term, task, ROWS, 9, is_open).solve(0.3)
     K, Y = FORMULAS[shape](term.rate * cdist(columns, columns)), task.values - task.mean(weights)
@@ -63,7 +64,7 @@ def test_the_threaded_solves_match_numpy(n, n_last, dtype, rng):
 def test_noise_gets_a_larger_ridge_than_signal(columns, rng):
     term = unfitted_term(columns, Kernel("gaussian", 0.5))
     noise, signal = (
-        KernelRidge(term, Amounts(Y, np.ones(80)), ROWS, 80).best().ridge
+        KernelRidge(term, RealValues(Y, np.ones(80)), ROWS, 80).best().ridge
         for Y in (rng.normal(size=(80, 1)), columns[:, :1])
     )
     assert noise > 100 * signal
@@ -93,7 +94,9 @@ def test_jacobians_match_finite_differences(shape, columns, rng):
     ramps = Ramps.over_quantiles(columns, 4, 100)
     term = unfitted_term(columns, Kernel(shape, 1.0), ramps, rng.normal(size=(ramps.n_outputs, 3)))
     term = (
-        KernelRidge(term, Amounts(rng.normal(size=(80, 2)), np.ones(80)), ROWS, 0).solve(0.1).term
+        KernelRidge(term, RealValues(rng.normal(size=(80, 2)), np.ones(80)), ROWS, 0)
+        .solve(0.1)
+        .term
     )
     point = columns[3] + 0.01
     numeric = optimize.approx_fprime(point, lambda x: term(x[None])[0], 1e-7)

@@ -3,8 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import stats
 
-from fastml._tasks.choice import select
-from fastml._tasks.scores import Scores, is_clear_gain
+from fastml._tasks.selection import Scores, is_clear_gain, select
 from fastml._tasks.splits import Split, deal, held_rows, renumbered
 
 ONES = np.ones(400)

@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics
 
 from fastml import retrieval_scores
-from fastml._tasks.targets import Amounts, Classes, Flags, NewClasses
+from fastml._tasks.classes import Classes, NewClasses
+from fastml._tasks.targets import Multilabel, RealValues
 from fastml._tasks.task import Placement
 
 ROWS = np.arange(200)
@@ -19,8 +20,8 @@ def test_the_measures_are_scikit_learns(rng):
     truth = guesses + rng.normal(0, 0.3, (200, 3))
     for task, predicted, measure in (
         (Classes.of(truth.argmax(axis=1), weights), guesses.argmax(axis=1), metrics.accuracy_score),
-        (Amounts(truth, weights), guesses, metrics.r2_score),
-        (Flags(1.0 * (truth > 0.5), weights), guesses > 0.5, micro_f1),
+        (RealValues(truth, weights), guesses, metrics.r2_score),
+        (Multilabel(1.0 * (truth > 0.5), weights), guesses > 0.5, micro_f1),
     ):
         expected = measure(task.values, predicted, sample_weight=task.capped_weights)
         assert task.judge(guesses, ROWS).value == pytest.approx(expected)
@@ -33,7 +34,7 @@ def micro_f1(truth, predicted, sample_weight):
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("is_open", [True, False])
 def test_a_held_rows_neighbours_are_outside_its_group(container, is_open, rng):
-    Z, task = rng.normal(size=(200, 3)), Amounts(np.zeros((200, 1)), np.ones(200), ROWS % 30)
+    Z, task = rng.normal(size=(200, 3)), RealValues(np.zeros((200, 1)), np.ones(200), ROWS % 30)
     split = task.splits(0)[0]._replace(open=is_open)
     distances = cdist(Z[split.held], Z)
     distances[task.groups[split.held, None] == task.groups] = np.inf

@@ -9,8 +9,9 @@ from numpy.testing import assert_array_equal
 
 from fastml import ITML, SCML, Pairs, Quadruplets, Triplets
 from fastml._core import memory
+from fastml._numerics.groups import linked_groups
 from fastml._tasks import tuples
-from fastml._tasks.pair_folds import linked_groups, pair_folds
+from fastml._tasks.splits import pair_folds
 
 
 @pytest.mark.parametrize(

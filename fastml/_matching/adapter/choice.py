@@ -13,9 +13,8 @@ from fastml._matching.adapter.problem import AdapterProblem, batches
 from fastml._methods.linear.principal import has_equal_lengths, thinned
 from fastml._model.summary import Log
 from fastml._numerics.search.corpus import Corpus
-from fastml._tasks.choice import Choice, penalty_path, select
 from fastml._tasks.relevance import RelevanceTask
-from fastml._tasks.scores import Scores
+from fastml._tasks.selection import Choice, Scores, penalty_path, select
 from fastml._tasks.splits import Split, held_rows
 from fastml._tasks.task import Placement, cross_score
 from fastml._typing import Array

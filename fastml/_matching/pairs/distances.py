@@ -15,7 +15,7 @@ from fastml._numerics.checks import finite_result
 from fastml._numerics.inputs import feature_names
 from fastml._predict.auto.metric import AutoMetric
 from fastml._predict.learners import unfrozen
-from fastml._tasks.pair_folds import pair_folds
+from fastml._tasks.splits import pair_folds
 from fastml._tasks.tuples import Pairs, on_named_rows
 from fastml._typing import Array, Rows
 

@@ -260,8 +260,6 @@ class Tensor:
         """The sums along an axis."""
         return self.op("ReduceSum", self._integers([axis]), keepdims=int(keepdims))
 
-    summed = sum
-
     def max(self, axis: int, keepdims: Literal[True]) -> "Tensor":
         """The greatest along an axis. ReduceMax would not do: opset 18 changes its form."""
         return self.graph.ops("TopK", 2, self, self._integers([1]), axis=axis)[0]

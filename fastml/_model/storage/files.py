@@ -1,16 +1,19 @@
-"""Replacing a file all at once, or not at all."""
+"""Replacing a file whole or not at all, and taking turns at it among processes."""
 
 import errno
 import os
 import secrets
 import shutil
 import stat
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+_PAUSE = 0.05  # seconds between tries
 
 
 @contextmanager
@@ -51,3 +54,55 @@ def _copy_permissions(source: Path, to: Path) -> None:
                 os.chown(to, owner, group)
     with suppress(OSError):
         shutil.copymode(source, to)
+
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+@contextmanager
+def locked(path: str | os.PathLike[str], wait: bool = True) -> Iterator[None]:
+    """Keep others who ask for `path` out of a block. The system frees a dead process's lock.
+
+    The lock is on a file beside it, since `replacing` puts another file in its place.
+    """
+    if Path(path).exists() and not Path(path).is_file():  # a device or a pipe
+        yield
+        return
+    target = Path(path).resolve()
+    beside = target.with_name(f".{target.name[:40]}.lock")
+    try:
+        while (descriptor := _take(beside)) is None:
+            if not wait:
+                raise BlockingIOError(errno.EAGAIN, "Another command is writing this file")
+            time.sleep(_PAUSE)
+    except OSError as error:
+        error.filename = os.fspath(path)
+        raise
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows removes no open file, and a leftover does no harm
+            beside.unlink()
+        os.close(descriptor)
+
+
+def _take(path: Path) -> int | None:
+    """The locked file's descriptor, or None if another holds it."""
+    descriptor, is_held = os.open(path, os.O_CREAT | os.O_RDWR, 0o666), False
+    try:
+        with suppress(BlockingIOError, PermissionError, FileNotFoundError):
+            _lock(descriptor)
+            is_held = os.path.samestat(os.fstat(descriptor), path.stat())  # or it was just removed
+    finally:
+        if not is_held:
+            os.close(descriptor)
+    return descriptor if is_held else None

@@ -16,10 +16,9 @@ from fastml._predict.auto.importances import importances
 from fastml._predict.auto.scalings import compact, scalings
 from fastml._predict.auto.selection import Selected, select_metric
 from fastml._predict.auto.views.view import Problem, plain_view
-from fastml._tasks import twins
-from fastml._tasks.choice import select
-from fastml._tasks.examples import Examples
-from fastml._tasks.scores import Scores
+from fastml._tasks import duplicates
+from fastml._tasks.duplicates import Examples
+from fastml._tasks.selection import Scores, select
 from fastml._tasks.splits import MOST_HELD, held_rows
 from fastml._tasks.targets import Targets, TargetUnits
 from fastml._tasks.task import Placement, Task, cross_score
@@ -138,15 +137,15 @@ def _without_near_duplicates(
     examples: Examples, encoded: Rows, finds_groups: bool, log: Log
 ) -> tuple[Examples, Rows, bool]:
     """Merge the rows that were made from others, and group those that come in tight clusters."""
-    near, n = twins.Neighborhoods(encoded), len(examples)
-    originals = twins.jittered_originals(near, examples.task.strata)
+    near, n = duplicates.NearestOthers(encoded), len(examples)
+    originals = duplicates.jittered_originals(near, examples.task.strata)
     if originals is None:
-        originals = twins.interpolated_originals(near, examples.X, examples.task.strata)
+        originals = duplicates.interpolated_originals(near, examples.X, examples.task.strata)
     if originals is not None:
         examples, encoded = examples.merged_into(originals), encoded[np.unique(originals)]
         log.note("Rows", f"{n - len(examples):,} are jittered or interpolated, and count as copies")
-        near = twins.Neighborhoods(encoded)
-    if not finds_groups or (groups := twins.twin_groups(near, examples.task)) is None:
+        near = duplicates.NearestOthers(encoded)
+    if not finds_groups or (groups := duplicates.subject_groups(near, examples.task)) is None:
         return examples, encoded, False
     log.note("Rows", f"they form {counted(groups.max() + 1, 'tight cluster')}, each held out whole")
     examples.task = replace(examples.task, groups=groups)

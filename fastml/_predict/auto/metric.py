@@ -29,7 +29,7 @@ from fastml._numerics.parameters import BOOLEAN, COUNT, NONE, SIZE, one_of
 from fastml._predict.auto.default import N_STEPS, DefaultFit, DefaultSettings, fit_default
 from fastml._tasks.labels import Labels, Values, check_class_sizes, read_supervision
 from fastml._tasks.pairs import PairTask
-from fastml._tasks.reading import SPLITTER, holds_amounts, read_targets, with_splitting
+from fastml._tasks.reading import SPLITTER, holds_real_values, read_targets, with_splitting
 from fastml._tasks.targets import Targets
 from fastml._tasks.task import Task
 from fastml._tasks.tuples import Pairs, Tuples
@@ -331,7 +331,7 @@ def _row_task(
     (n, d), rng = table.shape, np.random.default_rng(seed)
     are_values = metric.target == "values"
     if metric.target == "auto":
-        are_values = holds_amounts(
+        are_values = holds_real_values(
             y, lambda rows: rough_reader(_taken(table, rows), declared).matrix, n
         )
     task, classes = read_targets(y, n, sample_weight, are_values)

@@ -21,8 +21,7 @@ from fastml._predict.auto.views import CANDIDATES
 from fastml._predict.auto.views.feature_machine import MOST_OUTPUTS
 from fastml._predict.auto.views.view import PLAIN, Problem, View, plain_view
 from fastml._predict.auto.views.whitened import FEWEST_FOR_COSINE
-from fastml._tasks.choice import Choice, select
-from fastml._tasks.scores import Scores, is_clear_gain
+from fastml._tasks.selection import Choice, Scores, is_clear_gain, select
 from fastml._tasks.splits import Split
 from fastml._tasks.task import Placement, cross_score
 from fastml._typing import Array

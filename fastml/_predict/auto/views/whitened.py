@@ -11,7 +11,7 @@ from fastml._model.maps.damped import DampedMap
 from fastml._numerics.axes import leading_axes
 from fastml._numerics.scaling import squared_norms
 from fastml._predict.auto.views.view import Problem, Variants, ViewLearner
-from fastml._tasks.targets import Classes
+from fastml._tasks.classes import Classes
 from fastml._typing import Array, Rows
 
 FEWEST_FOR_COSINE = 16  # dimensions; in fewer, a row's length says too much to drop
