@@ -32,7 +32,8 @@ class Comparisons(Task):
         rng = np.random.default_rng(seed)
         # So many folds of rows that one of them touches about 1 / n_folds of the tuples.
         order = np.argsort(rng.permutation(self.n_rows))
-        folds = deal_tuples(self.tuples.indices, order, n_folds * self.tuples.size)
+        n_distinct = 1 + np.count_nonzero(np.diff(np.sort(self.tuples.indices)), axis=1).max()
+        folds = deal_tuples(self.tuples.indices, order, n_folds * n_distinct)
 
         def split(fitted: Array, inside: Array) -> Split:
             held = np.flatnonzero(inside[:, :2].any(axis=1))
