@@ -19,10 +19,10 @@ from fastml._numerics.search import corpus
 from fastml._numerics.search.corpus import Corpus
 
 
-def styled(rng, n=400, width=24):
+def styled(rng, n=400, width=24, style=4):
     """Query i is document i, but for much noise along four directions of style."""
     D = rng.normal(size=(n + 100, width))
-    Q = D[:n] + rng.normal(size=(n, width)) * np.repeat([4, 0.4], [4, width - 4])
+    Q = D[:n] + rng.normal(size=(n, width)) * np.repeat([style, 0.4], [4, width - 4])
     return normalize(Q).astype(np.float32), normalize(D).astype(np.float32)
 
 
@@ -162,7 +162,7 @@ def test_what_should_not_matter_does_not(adapter, rng):
 
 def test_a_mapped_float16_corpus_is_read_in_blocks(rng, tmp_path, monkeypatch):
     monkeypatch.setattr(corpus, "_BLOCK", 1024)
-    Q, D = styled(rng, 60, 64)
+    Q, D = styled(rng, 60, 64, style=8)
     np.save(
         tmp_path / "D.npy", np.vstack([D, normalize(rng.normal(size=(60_000, 64)))]).astype("f2")
     )
@@ -170,7 +170,7 @@ def test_a_mapped_float16_corpus_is_read_in_blocks(rng, tmp_path, monkeypatch):
     peak = peak_megabytes(lambda: adapter.fit(Q.astype("f2"), np.arange(60), documents=D))
     assert peak < 12  # in float32 the corpus takes 15
     assert adapter.transform(Q.astype("f2")).dtype == np.float32
-    assert adapter.validation_scores_["chosen"] > adapter.validation_scores_["plain"]
+    assert adapter.validation_scores_["chosen"] > adapter.validation_scores_["plain"] + 0.1
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,10 @@ def test_new_things_gain(form, rng):
     metric = AutoMetric(2 if form == "two outputs" else None)
     scores = metric.fit(sparse.csr_array(X) if form == "sparse" else X, pairs).validation_scores_
     assert scores["chosen"] > scores["plain"] + 0.1
-    assert auc(metric.transform(new), new_pairs) > 0.93
+    Z, matches = metric.transform(new), np.flatnonzero(new_pairs.similar)
+    assert auc(Z, new_pairs) > 0.93
+    found = PairTask(new_pairs, len(Z)).score([Placement(Split(matches[:0], matches), Z)])
+    assert found.value > scores["chosen"] - 0.04
 
 
 def test_a_plain_metric_that_cannot_be_beaten_stands(rng):
@@ -80,9 +83,9 @@ def test_a_plain_metric_that_cannot_be_beaten_stands(rng):
 
 
 def test_collinear_columns(rng):
-    X, pairs = things(rng, [0.2, 0.2, 5, 5])
-    X = np.column_stack([X, X[:, 0] - X[:, 2]])
-    assert auc(AutoMetric().fit(X, pairs).transform(X), pairs) > 0.93
+    (X, pairs), (new, new_pairs) = (things(rng, [0.2, 0.2, 5, 5]) for _ in range(2))
+    X, new = (np.column_stack([rows, rows[:, 0] - rows[:, 2]]) for rows in (X, new))
+    assert auc(AutoMetric().fit(X, pairs).transform(new), new_pairs) > 0.93
 
 
 def test_words_that_no_pair_holds_stay_apart(rng):

@@ -318,7 +318,7 @@ def added_csr(members, starts, width):
             "names",
         ),
         ("AutoMetric", "numbers", lambda old, a: added(a, np.ones(2, bool)), "wrong type"),
-        ("AutoMetric", "of_classes", lambda old, a: added(a, np.ones(2)), ""),
+        ("AutoMetric", "of_classes", lambda old, a: added(a, np.ones(2)), "of_classes"),
         ("MetricKNNRegressor", "rate", lambda old, a: 10**400, "kernel"),
         (
             "MetricKNNClassifier",

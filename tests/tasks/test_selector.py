@@ -31,7 +31,7 @@ def test_the_first_wins_unless_clearly_beaten():
 
 
 def test_a_merit_does_not_buy_back_the_users_measure():
-    assert position(scores(300), scores(280)._replace(merits=ONES)) == 0
+    assert position(scores(300), scores(298)._replace(merits=ONES)) == 0
     assert position(scores(300), scores(300)._replace(merits=ONES)) == 1
     assert position(scores(300), scores(300)._replace(merits=ONES), scores(340)) == 2
 

@@ -11,6 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from fastml._model.storage.legacy.format_1 import is_kind, tagged
+from fastml._numerics.parameters import BOOLEAN
 from fastml._typing import Array
 
 Part = dict[str, Any]
@@ -69,6 +70,7 @@ def _map(part: Any) -> Any:
         return part
     tag, fields = part["tag"], {name: _map(item) for name, item in part["fields"].items()}
     if tag == "estimate":
+        BOOLEAN.check("of_classes", fields["of_classes"])
         fields["link"] = _LINKS[fields.pop("of_classes")]
     elif tag == "shares":
         return _shares(fields["coefficients"], **fields["similarity"]["fields"])
