@@ -8,25 +8,30 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._predict.votes import FixedVote, SoftVote, Vote, towards_copies
-from fastml._tasks.amounts import Units
-from fastml._tasks.choice import select
-from fastml._tasks.scores import Scores
+from fastml._tasks.selection import Scores, select
 from fastml._tasks.splits import held_rows
-from fastml._tasks.targets import Targets
+from fastml._tasks.targets import Targets, TargetUnits
 from fastml._tasks.task import Placement
 from fastml._tasks.voting import Neighbors
 from fastml._typing import Array
 
+# The safest first, and odd, so that two classes cannot tie.
 _FIXED_SIZES = (15, 9, 5, 3, 1)
+# A deep search is slow, so it goes past the usual size only if that size is the best.
 _SIZES, _USUAL_SIZE = np.array([4, 8, 16, 32, 64, 128, 256]), 64
 _SHARPNESSES = 2.0 ** np.arange(-3, 5.1, 0.5)  # over the usual gap to the tenth neighbour
 _PRIOR_WEIGHTS = np.array([0.002, 0.03, 0.2, 1.0, 5.0])  # in typical rows
+# The model alone comes first, since it needs no search.
 _SHARES = np.linspace(1, 0, 11)
 _NEGLIGIBLE = 0.002  # of the loss
+# No chance counts as surer than the rows can show: by the rule of three, no error among n rows
+# leaves a rate of up to 3 / n.
 _SUREST_WHEN_SEEN, _FEWEST_ERRORS = 0.98, 3
+# A few outputs are enough to tune a vote that all share.
 _MOST_OUTPUTS, _MOST_SMOOTHING = 8, 0.5
-_TWIN_SHARES = (0.3, 0.5, 0.7, 0.85, 0.95, 0.99)  # of the rows, that have a twin within the radius
-_TWIN_FALLOFFS, _TWIN_WEIGHT = (1.0, 2.0, 4.0, 8.0, 16.0), 0.1
+# Of the rows, those that have a near duplicate within each radius that is tried.
+_DUPLICATE_SHARES = (0.3, 0.5, 0.7, 0.85, 0.95, 0.99)
+_DUPLICATE_FALLOFFS, _DUPLICATE_WEIGHT = (1.0, 2.0, 4.0, 8.0, 16.0), 0.1
 _KNOWN_AND_NEW = np.array([0.25, 0.75])  # the share of each among queries, as a guess
 
 
@@ -35,10 +40,10 @@ class HeldOut(NamedTuple):
 
     task: Targets
     placements: list[Placement]  # none if nothing could be held out
-    units: Units | None
+    units: TargetUnits | None
     estimates: Array | None = None  # of the held rows, had each been left out
     were_seen: bool = False  # by the metric, which flatters a small or a sharp vote
-    has_twins: bool = False
+    has_duplicates: bool = False
 
     @property
     def rows(self) -> Array:
@@ -75,9 +80,9 @@ def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int
             break
     if size and task.n_classes:  # a few neighbours that all agree can still be wrong
         vote.smoothing = tuner.smoothing(guesses, vote.smoothing)
-    if held.has_twins and not size:
-        vote.copy_weight = _TWIN_WEIGHT * typical
-        vote.copy_radius, vote.copy_falloff = tuner.twin_trust(guesses, vote.copy_weight)
+    if held.has_duplicates and not size:
+        vote.copy_weight = _DUPLICATE_WEIGHT * typical
+        vote.copy_radius, vote.copy_falloff = tuner.duplicate_trust(guesses, vote.copy_weight)
     return vote, size or found
 
 
@@ -94,6 +99,11 @@ def _fixed_size(held: HeldOut, weighting: str) -> int:
         return scores._replace(merits=scores.measured)
 
     return select([k for k in _FIXED_SIZES if k == 1 or k < class_size - 1], score).winner
+
+
+def _as_chances(near: Neighbors, classes: Array) -> Neighbors:
+    """With one target for each neighbour: whether it is of its query's class (n, 1)."""
+    return near._replace(targets=(near.targets == classes)[:, :, None].astype("f4"))
 
 
 @dataclass
@@ -117,8 +127,24 @@ class _VoteTuner:
     def _neighbors(self, task: Targets, placements: list[Placement]) -> Neighbors:
         near = task.neighbors(placements, self.depth)
         if task.n_classes:
-            return near._replace(targets=(near.targets == self.outputs)[:, :, None].astype("f4"))
+            return _as_chances(near, self.outputs)
         return near._replace(targets=near.targets[:, :, self.outputs[0]].astype("f4"))
+
+    def _with_lone_classes(self) -> tuple[Neighbors, Array, Array]:
+        """The neighbours, priors and weights of the held rows, then of any simulated queries.
+
+        Without those, a wide vote would seem best even where it outvotes every class of one row.
+        """
+        task = self.held.task
+        if not (drawn := task.lone_queries(self.held.placements, self.depth)):
+            return self.near, self.prior, self.weights
+        parts, classes = zip(*drawn, strict=True)
+        lone = [_as_chances(near, own[:, None]) for near, own in zip(parts, classes, strict=True)]
+        near = Neighbors(*map(np.concatenate, zip(self.near, *lone, strict=True)))
+        prior = np.vstack([self.prior, task.mean(task.weights)[np.concatenate(classes), None]])
+        share = task.unjudged_share
+        simulated = np.tile(share / len(drawn) * self.weights, len(drawn))
+        return near, prior, np.append((1 - share) * self.weights, simulated)
 
     def _losses(self, guesses: Array, surest: float = 1.0) -> Array:
         """Each row's log loss or squared error, for guesses (..., n, t)."""
@@ -135,7 +161,8 @@ class _VoteTuner:
 
     def best(self, sizes: Array, prior_weights: Array) -> tuple[float, float, int, Array]:
         """The sharpness, prior weight and least size that lose next to nothing; their guesses."""
-        near, sizes = self.near, np.unique(sizes.clip(max=self.depth))
+        near, prior, row_weights = self._with_lone_classes()
+        sizes, held = np.unique(sizes.clip(max=self.depth)), slice(len(self.rows))
         gaps = near.distances - near.distances[:, :1]
         tenth = gaps[:, min(9, self.depth - 1)]
         unit = float(np.median(tenth[tenth > 0])) if tenth.any() else 1.0
@@ -149,11 +176,11 @@ class _VoteTuner:
             parts = [slice(*ends) for ends in zip([0, *sizes], sizes, strict=False)]
             totals = np.cumsum([votes[:, None, p] @ near.targets[:, p] for p in parts], 0)[:, :, 0]
             masses = np.cumsum([votes[:, p].sum(axis=1, keepdims=True) for p in parts], axis=0)
-            return (totals + relative * self.prior) / (masses + relative)
+            return (totals + relative * prior) / (masses + relative)
 
         @cache
         def losses(at: int) -> Array:
-            return self._losses(guesses(at)) @ self.weights
+            return self._losses(guesses(at)) @ row_weights
 
         sharp = min(range(0, len(_SHARPNESSES), 4), key=lambda at: losses(at).min())
         for step in (2, 1):
@@ -164,12 +191,12 @@ class _VoteTuner:
         weight = int(losses(sharp).min(axis=1).argmin())
         if self.held.were_seen:  # so the widest vote comes first
             sharp = select(
-                range(sharp + 1), lambda at: self._scores(guesses(at)[weight, -1])
+                range(sharp + 1), lambda at: self._scores(guesses(at)[weight, -1, held])
             ).winner
         by_size = losses(sharp)[weight]
         size = np.argmax(by_size <= by_size.min() * (1 + _NEGLIGIBLE) + 1e-12)
         sharpness, prior_weight = float(_SHARPNESSES[sharp] / unit), float(prior_weights[weight])
-        return sharpness, prior_weight, int(sizes[size]), guesses(sharp)[weight, size]
+        return sharpness, prior_weight, int(sizes[size]), guesses(sharp)[weight, size, held]
 
     def blended(self, voted: Array, estimates: Array) -> tuple[float, Array]:
         """The estimate's share beside the vote, which must earn its own; and the blend."""
@@ -192,17 +219,17 @@ class _VoteTuner:
 
         return min(np.geomspace(least, _MOST_SMOOTHING, 16).tolist(), key=loss)
 
-    def twin_trust(self, guesses: Array, weight: float) -> tuple[float, float]:
-        """How near a twin is, and how fast it fades: the best for known subjects and new ones."""
+    def duplicate_trust(self, guesses: Array, weight: float) -> tuple[float, float]:
+        """A near duplicate's radius and falloff: the best for known subjects and new ones."""
         task = self.held.task
-        has_twins = np.bincount(task.group_codes)[task.group_codes[self.rows]] > 1
-        if not has_twins.any():
+        has_duplicates = np.bincount(task.group_codes)[task.group_codes[self.rows]] > 1
+        if not has_duplicates.any():
             return 0.0, 0.0
-        # A known subject lands where the fit put its twins, and not where a left-out row would.
+        # A known subject lands where the fit put its other rows, not where a left-out row would.
         as_fitted = [each._replace(queries=None) for each in self.held.placements]
         known = self._neighbors(replace(task, groups=None), as_fitted)
-        radii = np.quantile(known.distances[has_twins, 0], _TWIN_SHARES).clip(1e-12)
-        kinds = (known, self.weights * has_twins), (self.near, self.weights)
+        radii = np.quantile(known.distances[has_duplicates, 0], _DUPLICATE_SHARES).clip(1e-12)
+        kinds = (known, self.weights * has_duplicates), (self.near, self.weights)
 
         def loss(trust: tuple[float, float]) -> float:
             settings = trust[0], weight, trust[1], None
@@ -212,4 +239,4 @@ class _VoteTuner:
             ]
             return float(_KNOWN_AND_NEW @ losses)
 
-        return min(product(radii.tolist(), _TWIN_FALLOFFS), key=loss)
+        return min(product(radii.tolist(), _DUPLICATE_FALLOFFS), key=loss)

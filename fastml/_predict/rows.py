@@ -11,9 +11,9 @@ import numpy as np
 
 from fastml._model.stored import Stored, expect
 from fastml._numerics.checks import finite_result
+from fastml._numerics.groups import group_means, merge
 from fastml._numerics.scaling import stacked
 from fastml._numerics.search.index import Index
-from fastml._tasks.targets import group_means
 from fastml._tasks.voting import Neighbors
 from fastml._typing import Array, Rows
 
@@ -37,7 +37,7 @@ class Voters(NamedTuple):
 
 
 @dataclass(eq=False)
-class Batch(
+class RowBatch(
     Stored, tag="indexed rows", fields=("points", "targets", "weights", "groups", "estimates")
 ):
     """Embedded rows with their class codes (n,) or values (n, t). Equal rows share a group.
@@ -71,9 +71,8 @@ class Batch(
         """The most classes that one row occurs with. Each must have a voice."""
         if self.groups is None or self.targets.dtype.kind != "i":
             return 1
-        n_classes = self.targets.max() + 1
-        kinds = np.unique((self.groups * n_classes + self.targets)[self.row_weights > 0])
-        return int(np.bincount(kinds // n_classes).max())
+        groups, classes = (each[self.row_weights > 0] for each in (self.groups, self.targets))
+        return int(np.bincount(groups[merge(groups, classes).first]).max())
 
     def as_new_rows(self, left_out: list[Array] | None) -> Rows:
         """The points, with some rows' last columns as a fit without their targets gives them."""
@@ -104,10 +103,11 @@ class Batch(
     def _merged(self) -> tuple[Array, Array, Array, Array]:
         """One voter for each group's mean value, or for each of its classes."""
         kept, targets, weights, stand_in = self._kept("weighted")
-        keys = kept if self.groups is None else self.groups[kept]
-        if of_classes := targets.dtype.kind == "i":
-            keys = keys * (targets.max() + 1) + targets
-        _, first, voter = np.unique(keys, return_index=True, return_inverse=True)
+        groups, of_classes = (
+            kept if self.groups is None else self.groups[kept],
+            targets.dtype.kind == "i",
+        )
+        first, voter = merge(groups, targets) if of_classes else merge(groups)
         totals = np.bincount(voter, weights)
         means = targets[first] if of_classes else group_means(targets, weights, voter)
         stand_in[kept] = kept[first][voter]
@@ -128,7 +128,7 @@ class Batch(
         )
 
     def recoded(self, codes: Array) -> Self:
-        """The same rows and indexes, with class c now called codes[c]."""
+        """These rows and their indexes, with class c now called codes[c]."""
         batch = replace(self, targets=codes[self.targets])
         for kind, voters in self._voters.items():
             batch._voters[kind] = voters._replace(targets=codes[voters.targets])
@@ -145,7 +145,7 @@ class Batch(
                 raise ValueError("its weights are negative, or all zero")
 
 
-def appended(batches: list[Batch], new: Batch) -> list[Batch]:
+def appended(batches: list[RowBatch], new: RowBatch) -> list[RowBatch]:
     """The batches and one more. Those after the first stay few, by merging as a counter carries."""
     batches = [*batches, new]
     while len(batches) > 2 and len(batches[-2]) < 2 * len(batches[-1]):
@@ -153,10 +153,10 @@ def appended(batches: list[Batch], new: Batch) -> list[Batch]:
     return batches
 
 
-class Search:
+class BatchSearch:
     """The rows of one kind in all batches, numbered in the order in which they came."""
 
-    def __init__(self, batches: list[Batch], kind: str, indexer: Indexer) -> None:
+    def __init__(self, batches: list[RowBatch], kind: str, indexer: Indexer) -> None:
         self.batches, self.voters = batches, [batch.voters(kind, indexer) for batch in batches]
         self.starts = [sum(map(len, batches[:place])) for place in range(len(batches))]
 
@@ -186,7 +186,7 @@ class Search:
         return asking, rows, distances
 
     def nearest_others(self, place: int, rows: slice, queries: Array, k: int) -> Neighbors:
-        """The same for some rows of the batch at `place`, each without itself."""
+        """The k nearest to some rows of the batch at `place`, each without itself."""
         near, batch = self.nearest(queries, k + 1), self.batches[place]
         stand_in = self.voters[place].stand_in[rows, None]
         is_own = (near.rows == self.starts[place] + stand_in) & (stand_in >= 0)

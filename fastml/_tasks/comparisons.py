@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from fastml._core.memory import pieces
 from fastml._numerics.search.distances import paired
 from fastml._numerics.search.index import without
-from fastml._tasks.scores import Scores
-from fastml._tasks.splits import MOST_HELD, Split, held_rows
+from fastml._tasks.relevance import CUTOFF
+from fastml._tasks.selection import Scores
+from fastml._tasks.splits import MOST_HELD, Split, deal_tuples, first_splits, held_rows
 from fastml._tasks.task import Placement, Task
 from fastml._tasks.tuples import Tuples
 from fastml._typing import Array
-
-_DEPTH = 10
 
 
 @dataclass(eq=False)
@@ -29,17 +29,17 @@ class Comparisons(Task):
         return len(self.tuples)
 
     def splits(self, seed: int, n_folds: int = 4, enough: int = 500) -> list[Split]:
-        rng, splits = np.random.default_rng(seed), []
+        rng = np.random.default_rng(seed)
         # So many folds of rows that one of them touches about 1 / n_folds of the tuples.
-        folds = (rng.permutation(self.n_rows) % (n_folds * self.tuples.size))[self.tuples.indices]
-        for fold in range(n_folds):
-            touched = folds == fold
-            fitted, held = np.flatnonzero(~touched.any(axis=1)), touched[:, :2].any(axis=1)
-            if len(fitted) and held.any():
-                splits.append(Split(fitted, rng.permutation(np.flatnonzero(held))[:MOST_HELD]))
-            if sum(len(split.held) for split in splits) >= enough:
-                break
-        return splits
+        order = np.argsort(rng.permutation(self.n_rows))
+        n_distinct = 1 + np.count_nonzero(np.diff(np.sort(self.tuples.indices)), axis=1).max()
+        folds = deal_tuples(self.tuples.indices, order, n_folds * n_distinct)
+
+        def split(fitted: Array, inside: Array) -> Split:
+            held = np.flatnonzero(inside[:, :2].any(axis=1))
+            return Split(np.flatnonzero(fitted), rng.permutation(held)[:MOST_HELD])
+
+        return first_splits((split(*fold) for fold in islice(folds, n_folds)), enough)
 
     def score(self, placements: Sequence[Placement]) -> Scores:
         """By the comparisons that come out right. A search that finds the near row has merit too.
@@ -62,7 +62,7 @@ def _are_right(points: Array, rows: Array) -> Array:
 
 def _search_gains(placement: Placement, rows: Array) -> Array:
     """The discounted gain of each second row among the first one's nearest."""
-    points, depth = placement.points, min(_DEPTH + 1, len(placement.points))
+    points, depth = placement.points, min(CUTOFF + 1, len(placement.points))
     found = without(rows[:, 0], *placement.indexer(points).query(points[rows[:, 0]], depth))[1]
     return (found == rows[:, 1:2]) @ (1 / np.log2(np.arange(2, depth + 1)))
 

@@ -1,36 +1,39 @@
 """Pairs of rows that match or do not. A search from one row of a match should find the other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from fastml._core.memory import pieces
+from fastml._numerics.groups import linked_groups
 from fastml._numerics.search.distances import pairwise
 from fastml._numerics.search.index import ExactIndex, index_of
 from fastml._tasks.comparisons import squared_lengths
-from fastml._tasks.pair_folds import linked_groups
-from fastml._tasks.scores import Scores
-from fastml._tasks.splits import Split, deal
+from fastml._tasks.selection import Scores
+from fastml._tasks.splits import Split, deal, first_splits
 from fastml._tasks.task import Placement, Task
 from fastml._tasks.tuples import Pairs, draw_partners, on_named_rows
 from fastml._typing import Array, Rows
 
 _MOST_HELD = 1000  # matches of one split
-_MOST_RIVALS = 10_000  # rows that they search
-_MOST_BYSTANDERS = 4000
+_MOST_NEGATIVES = 10_000  # rows that they search
+# A budget of time: every trial maps and searches them.
+_MOST_DISTRACTORS = 4000
+# The deepest search that pairs are taken to come from, and the pairs of each kind that show it.
 _MINED_DEPTH, _FEWEST_TO_TELL, _ENOUGH_TO_TELL = 50, 10, 200
 _MINED_LEAD = 0.3  # how much more often a match ranks ahead of a non-match than behind
 _TIE = 1e-5  # distances that differ by a smaller share are equal
 
 
-def bystanders(named: Array, n_rows: int, seed: int) -> Array:
+def distractors(named: Array, n_rows: int, seed: int) -> Array:
     """Some rows that no pair names. No fit learns from them, but a search must pass over them."""
     others = np.setdiff1d(np.arange(n_rows), named)
-    return np.sort(np.random.default_rng(seed).permutation(others)[:_MOST_BYSTANDERS])
+    return np.sort(np.random.default_rng(seed).permutation(others)[:_MOST_DISTRACTORS])
 
 
 def _places(index: ExactIndex, X: Rows, ends: Array, depth: int) -> Array:
@@ -47,7 +50,8 @@ class PairTask(Task):
     holds out their answers too. Either way they search all the rows that could be answers.
     """
 
-    target, measure = "pairs", "nDCG"
+    target, measure, item = "pairs", "nDCG", "pair"
+    is_search = equally_safe = True
     confidence = 0.975  # among a few matches, a metric that does harm can lead by a standard error
     pairs: Pairs
     n_rows: int
@@ -59,12 +63,20 @@ class PairTask(Task):
         """The rising rows of a table that are worth reading, and what is known of those."""
         named, pairs = on_named_rows(np.arange(n_rows), pairs)
         pairs = cls(pairs, len(named)).with_non_matches(seed).pairs
-        rows = np.union1d(named, bystanders(named, n_rows, seed))
+        rows = np.union1d(named, distractors(named, n_rows, seed))
         indices = np.searchsorted(rows, named[pairs.indices])
         return rows, cls(Pairs(indices, pairs.similar, pairs.weights), len(rows), generalize)
 
     def __len__(self) -> int:
         return len(self.pairs)
+
+    @property
+    def known_pairs(self) -> Pairs:
+        return self.pairs
+
+    def describe(self) -> str:
+        pairs = f"{len(self):,} pair{'s' * (len(self) != 1)}"
+        return f"{pairs}, of which {self.pairs.similar.sum():,} match"
 
     @cached_property
     def things(self) -> Array:
@@ -92,7 +104,7 @@ class PairTask(Task):
         )
 
     def with_non_matches(self, seed: int) -> Self:
-        """The same, with random pairs of two things if it has only matches."""
+        """The task, with random non-matches if it has only matches."""
         pairs = self.pairs
         if not pairs.similar.all():
             return self
@@ -103,10 +115,10 @@ class PairTask(Task):
         return replace(self, pairs=Pairs(np.vstack([pairs.indices, drawn]), similar, weights))
 
     def among(self, X: Rows) -> Self:
-        """The same, with only the answers searched, and those rows that look more like answers.
+        """The task in which only the answers are searched, and the rows that look more like them.
 
         Queries are often nearer to one another than to any document. A map that only closed that
-        gap would seem to gain, were other queries among a query's rivals.
+        gap would seem to gain, were other queries among a query's negatives.
         """
         if not len(self._matches):
             return self
@@ -139,19 +151,13 @@ class PairTask(Task):
         leads = np.sign(np.add(*ranks[1]) - np.add(*ranks[0])[:, None])
         return bool(match <= other <= depth and leads.mean() < _MINED_LEAD)
 
-    def judged_on(self, X: Rows) -> "PairTask":
-        """The task by which to choose a metric of these rows."""
-        if self.is_mined_in(X):
+    def judged_on(self, X: Rows, other_scalings: Iterable[Rows] = ()) -> "PairTask":
+        if any(map(self.is_mined_in, chain([X], other_scalings))):
             return MinedPairs(self.pairs, self.n_rows, self.generalize)
         return self.among(X)
 
     def splits(self, seed: int, n_folds: int = 4, enough: int = 500) -> list[Split]:
-        splits: list[Split] = []
-        for split in self._folds(seed, n_folds):
-            splits.append(split)
-            if sum(len(each.held) for each in splits) >= enough:
-                break
-        return splits
+        return first_splits(self._folds(seed, n_folds), enough)
 
     def _folds(self, seed: int, n_folds: int) -> Iterator[Split]:
         if not len(self._matches):
@@ -180,16 +186,22 @@ class PairTask(Task):
 
     def _ranks(self, matches: Array, points: Array) -> Array:
         """Each answer's place among the rows that are not known to match its query."""
-        rivals = np.arange(self.n_rows) if self.answers is None else self.answers
-        rivals, ranks = rivals[:: -(-len(rivals) // _MOST_RIVALS)], np.empty(len(matches))
-        for piece in pieces(len(matches), len(rivals)):
+        negatives = np.arange(self.n_rows) if self.answers is None else self.answers
+        negatives, ranks = (
+            negatives[:: -(-len(negatives) // _MOST_NEGATIVES)],
+            np.empty(len(matches)),
+        )
+        for piece in pieces(len(matches), len(negatives)):
             queries, answers = self.pairs.indices[matches[piece]].T
-            found = pairwise(points[queries], points[np.append(rivals, answers)], "euclidean")
-            distances, own = found[:, : len(rivals)], found[:, len(rivals) :].diagonal()[:, None]
-            is_rival = self._kinds[queries, None] != self._kinds[rivals]
-            is_rival[self._partners[queries][:, rivals].nonzero()] = False
-            nearer = np.count_nonzero(is_rival & (distances < own * (1 - _TIE)), axis=1)
-            as_near = np.count_nonzero(is_rival & (distances <= own * (1 + _TIE)), axis=1)
+            found = pairwise(points[queries], points[np.append(negatives, answers)], "euclidean")
+            distances, own = (
+                found[:, : len(negatives)],
+                found[:, len(negatives) :].diagonal()[:, None],
+            )
+            is_negative = self._kinds[queries, None] != self._kinds[negatives]
+            is_negative[self._partners[queries][:, negatives].nonzero()] = False
+            nearer = np.count_nonzero(is_negative & (distances < own * (1 - _TIE)), axis=1)
+            as_near = np.count_nonzero(is_negative & (distances <= own * (1 + _TIE)), axis=1)
             ranks[piece] = 1 + (nearer + as_near) / 2
         return ranks
 

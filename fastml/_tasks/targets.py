@@ -1,31 +1,38 @@
-"""A target for each row: its class, some amounts or some flags. The neighbours' vote is judged."""
+"""A target for each row: its class, real values or labels. The neighbours' vote is judged."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
-from fastml._core.memory import pieces
-from fastml._tasks.scores import Scores
+from fastml._numerics.groups import group_means
+from fastml._numerics.search.index import index_of
+from fastml._tasks.selection import Scores
 from fastml._tasks.splits import MOST_HELD, Split, deal, held_rows, renumbered
 from fastml._tasks.task import Placement, Task
-from fastml._tasks.voting import Neighbors, vote
-from fastml._typing import Array
+from fastml._tasks.voting import Neighbors
+from fastml._typing import Array, Rows
 
-_VOTE_SIZES = (1, 5, 20)
+# A metric is judged at its best of a sharp, a small and a wide vote: the vote is tuned later.
+VOTE_SIZES = (1, 5, 20)
 _LARGEST_SKIPPED_GROUP = 200  # a search reaches past a query's own group
 _HEAVIEST = 100  # times the median weight
 _FEWEST_OF_A_CLASS = 12  # in any sample, if it has them
-_PRECISION_WEIGHT, _FEWEST_SEARCHED = 0.5, 8  # classes
+_MOST_GROUPS_ALL_HELD = 200  # of so few, one fold's groups are too few to judge by
+# An outlier is 8 times as far out as the value before it, and among the farthest 2%.
+_LEAP, _OUTLIER_SHARE, _FEWEST_VALUES = 8, 0.02, 10
+# A kind of row needs four members, a majority of these, to show that it is no error.
+_OUTLIER_NEIGHBORS = 6
 
 
-def group_means(values: Array, weights: Array, groups: Array) -> Array:
-    """Each group's weighted mean of some values (n, t). Groups are numbered from 0."""
-    shares = weights / np.bincount(groups, weights)[groups]
-    return sparse.csr_array((shares, (groups, np.arange(len(groups))))) @ values
+class TargetUnits(NamedTuple):
+    """A target is shift + scale * what is learned."""
+
+    shift: Array
+    scale: Array
+    bounds: Array  # (2, t), that no value can pass: 0 if none changes sign, or a common extreme
 
 
 @dataclass(eq=False)
@@ -33,6 +40,7 @@ class Targets(Task):
     """Weighted rows with targets. Rows of one group are held out together."""
 
     link: ClassVar[str]  # from a model's sums to its estimates
+    output: ClassVar[str]  # what a summary calls one column of a prediction
     values: Array  # class codes (n,), or numbers (n, t)
     weights: Array
     groups: Array | None = None
@@ -64,6 +72,35 @@ class Targets(Task):
         capped = self.weights.clip(max=min(fifth_heaviest, _HEAVIEST * np.median(self.weights)))
         return capped / capped.mean()
 
+    @property
+    def known_targets(self) -> Self:
+        return self
+
+    def describe(self) -> str:
+        n_groups = 0 if self.groups is None else len(np.unique(self.groups))
+        return self._describe_outputs() + f", in {n_groups:,} groups" * (n_groups > 0)
+
+    def _describe_outputs(self) -> str:
+        return f"{self.n_outputs:,} {self.output}{'s' * (self.n_outputs != 1)} for each row"
+
+    def standardized(self) -> tuple[Self, TargetUnits | None]:
+        """The task in the form that is learned, and any units that lead back from it."""
+        return self, None
+
+    def outliers(self, points: Callable[[], Rows]) -> Array:
+        """The rows whose target is taken for an error."""
+        return np.empty(0, np.int64)
+
+    def without_rows(self, rows: Array) -> Self:
+        """A copy in which these rows have no weight."""
+        weights = self.weights.copy()
+        weights[rows] = 0
+        return replace(self, weights=weights)
+
+    def compact_matrix(self) -> Rows:
+        """The whole `matrix`, which is sparse for classes."""
+        return self.values
+
     def matrix(self, rows: Array | slice = slice(None)) -> Array:
         """What a prediction for these rows should be (n, t)."""
         return self.values[rows]
@@ -80,6 +117,14 @@ class Targets(Task):
             split._replace(held=split.held[:MOST_HELD])
             for split in self.given_splits[: 1 + np.searchsorted(sizes, MOST_HELD)]
         ]
+
+    def shared_splits(self, seed: int, n_folds: int, most_all_held: int) -> list[Split]:
+        if len(self) <= most_all_held:
+            return self.splits(seed, n_folds, enough=len(self))
+        if len(np.unique(self.group_codes)) > _MOST_GROUPS_ALL_HELD:
+            return self.splits(seed, enough=0)
+        splits = self.splits(seed, enough=len(self))
+        return [split._replace(held=split.held[: MOST_HELD // len(splits)]) for split in splits]
 
     def pooled(self, splits: list[Split]) -> list[Split]:
         groups = self.group_codes
@@ -132,8 +177,17 @@ class Targets(Task):
         order = np.argsort(held_rows([placement.split for placement in placements]))
         return Neighbors(*(np.concatenate(part)[order] for part in zip(*parts, strict=True)))
 
+    def lone_queries(
+        self, placements: Sequence[Placement], k: int
+    ) -> list[tuple[Neighbors, Array]]:
+        """The neighbours and classes of simulated queries, for classes that cannot be held out.
+
+        Each draw has one for each held row. The more such classes count, the more draws there are.
+        """
+        return []
+
     def _neighbors(self, placement: Placement, k: int) -> Neighbors:
-        (fitted, held, is_open), points, queries, index = placement
+        (fitted, held, is_open), points, queries, index, _ = placement
         queries = points[held] if queries is None else queries
         n_own = int(np.bincount(self.group_codes)[self.group_codes[held]].max())
         if is_open and n_own <= _LARGEST_SKIPPED_GROUP:
@@ -150,13 +204,15 @@ class Targets(Task):
         weights = self.weights[rows] * (ranks < n_others)
         return Neighbors(distances, rows, self.values[rows], weights)
 
-    def score(self, placements: Sequence[Placement], estimates: Array | None = None) -> Scores:
-        """By the held rows' neighbours at the best size of vote, or by `estimates` if better."""
-        held = np.sort(held_rows([placement.split for placement in placements]))
-        near = self.neighbors(placements, _VOTE_SIZES[-1] + 1)
+    def score(self, placements: Sequence[Placement]) -> Scores:
+        """By the neighbours at the best size of vote, or by the fit's predictions if better."""
+        listed = held_rows([placement.split for placement in placements])
+        held = np.sort(listed)
+        near = self.neighbors(placements, VOTE_SIZES[-1] + 1)
         near = near._replace(weights=self.capped_weights[near.rows] * (near.weights > 0))
-        tried = [self.judge_vote(near, size, "linear", held) for size in _VOTE_SIZES]
-        tried += [] if estimates is None else [self.judge(estimates, held)]
+        tried = [self.judge_vote(near, size, "linear", held) for size in VOTE_SIZES]
+        if made := [each.predictions for each in placements if each.predictions is not None]:
+            tried.append(self.judge(np.vstack(made)[np.argsort(listed)], held))
         scores = max(tried, key=lambda each: each.merit)
         return scores._replace(merits=scores.merits + self._search_merits(placements, near, held))
 
@@ -172,7 +228,7 @@ class Targets(Task):
 
     def judge_vote(self, near: Neighbors, k: int, weighting: str, rows: Array) -> Scores:
         """Score a vote of these rows' neighbours."""
-        return self.judge(vote(near, k, weighting, self.n_classes), rows)
+        return self.judge(near.vote(k, weighting, self.n_classes), rows)
 
     def judge(self, guesses: Array, rows: Array) -> Scores:
         """Score predictions (n, t) for some rows. The merit is less their squared error."""
@@ -185,67 +241,37 @@ class Targets(Task):
         raise NotImplementedError
 
 
-class Classes(Targets):
-    """One class for each row."""
-
-    target, measure, link = "classes", "accuracy", "softmax"
-
-    @classmethod
-    def of(cls, codes: Array, weights: Array) -> Self:
-        """Rows that are each their own group."""
-        return cls(codes, weights, n_classes=int(codes.max()) + 1)
-
-    @property
-    def strata(self) -> Array:
-        return self.values
-
-    def matrix(self, rows: Array | slice = slice(None)) -> Array:
-        return (self.values[rows, None] == np.arange(self.n_outputs)).astype(np.float64)
-
-    def mean(self, weights: Array) -> Array:
-        return np.bincount(self.values, weights / weights.sum(), self.n_outputs)
-
-    def judge_vote(self, near: Neighbors, k: int, weighting: str, rows: Array) -> Scores:
-        parts = [  # the classes may be many
-            super(Classes, self).judge_vote(
-                Neighbors(*(part[piece] for part in near)), k, weighting, rows[piece]
-            )
-            for piece in pieces(len(rows), self.n_outputs)
-        ]
-        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def _measured(self, guesses: Array, truth: Array, weights: Array) -> Array:
-        return truth[np.arange(len(truth)), guesses.argmax(axis=1)]
-
-    @cached_property
-    def search_weight(self) -> float:
-        """Among a few classes, a search for the whole of one means little."""
-        share = float(np.median(np.bincount(self.values)[self.values])) / len(self)
-        return max(0.0, 1 - _FEWEST_SEARCHED * share)
-
-    def _search_merits(
-        self, placements: Sequence[Placement], near: Neighbors, held: Array
-    ) -> Array:
-        """R-precision, as deep as the vote. For large classes, also among a sample of the rows."""
-        nearby = whole = self._precisions(near, held, np.bincount(self.values) - 1)
-        most = _VOTE_SIZES[-1] * self.n_outputs
-        if self.search_weight and len(placements) == 1 and len(placements[0].split.fitted) > most:
-            rows = self.sample(placements[0].split.fitted, most)
-            thinned = placements[0]._replace(split=Split(rows, held, open=False))
-            sizes = np.bincount(self.values[rows], minlength=self.n_outputs)
-            whole = self._precisions(self.neighbors([thinned], 2 * _VOTE_SIZES[-1]), held, sizes)
-        return _PRECISION_WEIGHT * (nearby + self.search_weight * (whole - nearby))
-
-    def _precisions(self, near: Neighbors, held: Array, class_sizes: Array) -> Array:
-        n_relevant = class_sizes[self.values[held]].clip(1, near.rows.shape[1])
-        hits = (near.targets == self.values[held, None]) & (near.weights > 0)
-        return hits.cumsum(axis=1)[np.arange(len(held)), n_relevant - 1] / n_relevant
-
-
-class Amounts(Targets):
+class RealValues(Targets):
     """One or more real values for each row."""
 
     target, measure, link = "values", "R²", "identity"
+    output, needs_lengths = "value", True
+
+    def standardized(self) -> tuple[Self, TargetUnits]:
+        """With mean 0 and variance 1."""
+        values, shares = self.values[self.weights > 0], self.weights[self.weights > 0]
+        size = np.abs(values).max(axis=0).clip(1e-300)
+        mean = np.average(values / size, 0, shares)
+        spread = np.sqrt(np.average((values / size - mean) ** 2, 0, shares))
+        spread[spread < 1e-15] = 1
+        ends, endless = np.array([values.min(axis=0), values.max(axis=0)]), np.finfo(float).max
+        bounds = np.where(ends * [[1], [-1]] >= 0, 0, [[-endless], [endless]])
+        is_common = (values == ends[:, None]).sum(axis=1) > max(2, _OUTLIER_SHARE * len(values))
+        units = TargetUnits(mean * size, spread * size, np.where(is_common, ends, bounds))
+        return replace(self, values=(self.values.clip(*ends) / size - mean) / spread), units
+
+    def outliers(self, points: Callable[[], Rows]) -> Array:
+        """The rows with a value that is far beyond all the others, and beyond its neighbours'.
+
+        A long tail has no such leap, and a rare kind of row has neighbours that are as far out.
+        """
+        kept = np.flatnonzero(self.weights)
+        is_far = np.any([_beyond_a_leap(column) for column in self.values[kept].T], axis=0)
+        if not is_far.any():
+            return kept[is_far]
+        rows = points()[kept]
+        found = index_of(rows).query(rows[np.flatnonzero(is_far)], _OUTLIER_NEIGHBORS)[1]
+        return kept[is_far][2 * is_far[found].sum(axis=1) <= _OUTLIER_NEIGHBORS]  # with itself
 
     def _measured(self, guesses: Array, truth: Array, weights: Array) -> Array:
         shares = weights / weights.sum()
@@ -255,10 +281,22 @@ class Amounts(Targets):
         return np.mean((1 - errors) * varies, axis=1)
 
 
-class Flags(Targets):
+def _beyond_a_leap(values: Array) -> Array:
+    distinct = np.unique(values)
+    centre = distinct[len(distinct) // 2] / 2
+    n_suspects = max(2, int(_OUTLIER_SHARE * len(distinct)))
+    farthest = np.sort(np.abs(distinct / 2 - centre))[-n_suspects - 1 :]
+    leaps = np.flatnonzero(farthest[1:] / _LEAP > farthest[:-1])
+    if len(distinct) < _FEWEST_VALUES or not len(leaps):
+        return np.zeros(len(values), bool)
+    return np.abs(values / 2 - centre) > farthest[leaps[0]]
+
+
+class Multilabel(Targets):
     """Several labels, each of which a row has or lacks."""
 
     target, measure, link = "flags", "micro-F1", "logistic"
+    output = "label"
 
     def _measured(self, guesses: Array, truth: Array, weights: Array) -> Array:
         """F1 is a ratio of two means, so a row's term is its pull on that ratio."""

@@ -3,8 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import stats
 
-from fastml._tasks.choice import select
-from fastml._tasks.scores import Scores, is_clear_gain
+from fastml._tasks.selection import Scores, is_clear_gain, select
 from fastml._tasks.splits import Split, deal, held_rows, renumbered
 
 ONES = np.ones(400)
@@ -32,7 +31,7 @@ def test_the_first_wins_unless_clearly_beaten():
 
 
 def test_a_merit_does_not_buy_back_the_users_measure():
-    assert position(scores(300), scores(280)._replace(merits=ONES)) == 0
+    assert position(scores(300), scores(298)._replace(merits=ONES)) == 0
     assert position(scores(300), scores(300)._replace(merits=ONES)) == 1
     assert position(scores(300), scores(300)._replace(merits=ONES), scores(340)) == 2
 

@@ -14,24 +14,19 @@ from fastml._model.summary import Log, counted
 from fastml._numerics.tables import Categories
 from fastml._predict.auto.importances import importances
 from fastml._predict.auto.scalings import compact, scalings
-from fastml._predict.auto.selection import select_metric
-from fastml._predict.auto.trials import Selected
+from fastml._predict.auto.selection import Selected, select_metric
 from fastml._predict.auto.views.view import Problem, plain_view
-from fastml._tasks import twins
-from fastml._tasks.amounts import Units, standardized, wild_rows, without_rows
-from fastml._tasks.choice import select
-from fastml._tasks.examples import Examples
-from fastml._tasks.new_classes import NewClasses, class_task
-from fastml._tasks.pairs import PairTask
-from fastml._tasks.scores import Scores
-from fastml._tasks.splits import held_rows
-from fastml._tasks.targets import Classes, Targets
-from fastml._tasks.task import Placement, Task
+from fastml._tasks import duplicates
+from fastml._tasks.duplicates import Examples
+from fastml._tasks.selection import Scores, select
+from fastml._tasks.splits import MOST_HELD, held_rows
+from fastml._tasks.targets import Targets, TargetUnits
+from fastml._tasks.task import Placement, Task, cross_score
 from fastml._typing import Array, Rows
 
 N_STEPS = 4  # that the log is told of, besides the views
+# 64 MB.
 _MOST_CELLS_IN_FLOAT64 = 2**23
-_ITEMS_FOR_SCALING = 2000
 
 
 class DefaultSettings(NamedTuple):
@@ -50,50 +45,58 @@ class DefaultFit(NamedTuple):
     importances: Array
     selected: Selected
     examples: Examples | None  # None for pairs
-    units: Units | None
-    has_twins: bool
+    units: TargetUnits | None
+    has_duplicates: bool
     judged_by_vote: bool
 
 
 def fit_default(
     X: Rows,
     categories: Categories,
-    task: Targets | PairTask,
+    task: Task,
     settings: DefaultSettings,
     log: Log,
-    known_twins: Array | None = None,
+    known_groups: Array | None = None,
 ) -> DefaultFit:
-    """Learn from a matrix of numbers, codes and gaps, whose rows may be known to come in groups."""
+    """Learn from a matrix of numbers, codes and NaN, whose rows may be known to come in groups."""
     log.step("rows")
-    X, seed, examples, units, has_twins = compact(X, categories), settings.seed, None, None, False
-    is_search = isinstance(task, PairTask) or settings.generalize == "classes"
-    judged: Task = task
-    if isinstance(task, Targets):
-        if known_twins is not None and task.given_splits is None:
-            task, has_twins = replace(task, groups=known_twins), True
+    X, seed, examples, units, has_duplicates = (
+        compact(X, categories),
+        settings.seed,
+        None,
+        None,
+        False,
+    )
+    is_search = task.is_search or settings.generalize == "classes"
+    if (targets := task.known_targets) is not None:
+        if known_groups is not None and targets.given_splits is None:
+            targets, has_duplicates = replace(targets, groups=known_groups), True
             log.note("Rows", "those that share a sentence and its target are held out together")
-        task, units = standardized(_without_wild_rows(task, X, categories, log))
-        examples = Examples.of(X, task, seed, may_hold_out_copies=not is_search)
+        targets, units = _without_outliers(targets, X, categories, log).standardized()
+        examples = Examples.of(X, targets, seed, may_hold_out_copies=not is_search)
         X = examples.X
     encoders = scalings(X, categories, is_search)
-    encoded = _encoded(first := next(iter(encoders.values())), X)
-    if examples is not None and isinstance(task, Targets):
-        if task.groups is None and task.given_splits is None and not examples.holds_out_copies:
-            examples, encoded, has_twins = _without_twins(examples, encoded, not is_search, log)
-        X, judged = examples.X, examples.task
-        if isinstance(judged, Classes):
-            judged = class_task(judged, settings.generalize)
+    first, *others = encoders.values()
+    encoded = _encoded(first, X)
+    if examples is not None and targets is not None:
+        if (
+            targets.groups is None
+            and targets.given_splits is None
+            and not examples.holds_out_copies
+        ):
+            examples, encoded, has_duplicates = _without_near_duplicates(
+                examples, encoded, not is_search, log
+            )
+        X, task = examples.X, examples.task.generalizing_to(settings.generalize)
         _note_rows(examples, log)
-    if isinstance(task, PairTask):
-        spaces = (encoded if each is first else _encoded(each, X) for each in encoders.values())
-        judged = task.judged_on(next(filter(task.is_mined_in, spaces), encoded))
+    judged = task.judged_on(encoded, (_encoded(each, X) for each in others))
     log.step("scaling")
     name = _better_scaling(encoders, X, judged, seed)
     log.note("Columns", f"scaled: {name}")
     encoder = encoders[name]
     problem = Problem(encoded if encoder is first else _encoded(encoder, X), judged, seed)
     del encoded
-    selected = select_metric(problem, settings.n_components, has_twins, log)
+    selected = select_metric(problem, settings.n_components, has_duplicates, log)
     if isinstance(encoder, SparseEncoder):  # no training row has a spare column
         sources = np.pad(encoder.columns, (0, encoder.n_spare))
     else:
@@ -102,7 +105,7 @@ def fit_default(
     scores = _note_choice(selected, judged, log)
     fitted = EncodedMap(encoder, selected.map)
     return DefaultFit(
-        fitted, scores, shares, selected, examples, units, has_twins, isinstance(judged, Targets)
+        fitted, scores, shares, selected, examples, units, has_duplicates, not judged.is_search
     )
 
 
@@ -117,31 +120,32 @@ def _encoded(encoder: ColumnEncoder | SparseEncoder, X: Rows) -> Rows:
     return encoded
 
 
-def _without_wild_rows(task: Targets, X: Rows, categories: Categories, log: Log) -> Targets:
+def _without_outliers(task: Targets, X: Rows, categories: Categories, log: Log) -> Targets:
     def points() -> Rows:
         return _encoded(next(iter(scalings(X, categories, False).values())), X)
 
-    if len(wild := wild_rows(task, points)):
-        size = np.abs(task.values[wild]).max()
+    if len(outliers := task.outliers(points)):
+        size = np.abs(task.values[outliers]).max()
         log.note(
-            "Left out", f"{counted(len(wild), 'row')} with a wild target, as large as {size:g}"
+            "Left out",
+            f"{counted(len(outliers), 'row')} with an outlying target, as large as {size:g}",
         )
-    return without_rows(task, wild)
+    return task.without_rows(outliers)
 
 
-def _without_twins(
+def _without_near_duplicates(
     examples: Examples, encoded: Rows, finds_groups: bool, log: Log
 ) -> tuple[Examples, Rows, bool]:
     """Merge the rows that were made from others, and group those that come in tight clusters."""
-    near, n = twins.Neighborhoods(encoded), len(examples)
-    originals = twins.jittered_originals(near, examples.task.strata)
+    near, n = duplicates.NearestOthers(encoded), len(examples)
+    originals = duplicates.jittered_originals(near, examples.task.strata)
     if originals is None:
-        originals = twins.interpolated_originals(near, examples.X, examples.task.strata)
+        originals = duplicates.interpolated_originals(near, examples.X, examples.task.strata)
     if originals is not None:
         examples, encoded = examples.merged_into(originals), encoded[np.unique(originals)]
         log.note("Rows", f"{n - len(examples):,} are jittered or interpolated, and count as copies")
-        near = twins.Neighborhoods(encoded)
-    if not finds_groups or (groups := twins.twin_groups(near, examples.task)) is None:
+        near = duplicates.NearestOthers(encoded)
+    if not finds_groups or (groups := duplicates.subject_groups(near, examples.task)) is None:
         return examples, encoded, False
     log.note("Rows", f"they form {counted(groups.max() + 1, 'tight cluster')}, each held out whole")
     examples.task = replace(examples.task, groups=groups)
@@ -151,8 +155,8 @@ def _without_twins(
 def _better_scaling(
     encoders: dict[str, ColumnEncoder | SparseEncoder], X: Rows, task: Task, seed: int
 ) -> str:
-    if len(encoders) > 1 and len(task) > _ITEMS_FOR_SCALING:
-        some = np.random.default_rng(seed).permutation(len(task))[:_ITEMS_FOR_SCALING]
+    if len(encoders) > 1 and len(task) > MOST_HELD:
+        some = np.random.default_rng(seed).permutation(len(task))[:MOST_HELD]
         rows, task = task.subset(np.sort(some))
         X = X[rows]
     if len(encoders) == 1 or not (splits := task.splits(seed, enough=len(task))):
@@ -160,12 +164,8 @@ def _better_scaling(
 
     def score(name: str) -> Scores:
         problem = Problem(encoders[name].transform(X), task, seed)
-        points = (
-            problem.X
-            if isinstance(task, Targets)
-            else plain_view(problem).final.transform(problem.X)
-        )
-        return task.score([Placement(split, points) for split in task.pooled(splits)])
+        points = plain_view(problem).final.transform(problem.X) if task.is_search else problem.X
+        return cross_score(lambda split: Placement(split, points), task, task.pooled(splits))
 
     return select(encoders, score, confidence=task.confidence).winner
 
@@ -182,17 +182,16 @@ def _note_choice(selected: Selected, task: Task, log: Log) -> dict[str, float]:
     if (choice := selected.choice) is None:
         log.note("Chosen", "the plain metric, since too little is known to hold any out")
         return {"plain": np.nan, "chosen": np.nan}
-    unit = "pair" if isinstance(task, PairTask) else "row"
-    held = counted(len(held_rows(choice.winner.view.splits)), unit)
-    log.note("Held out", held + ", in whole classes" * isinstance(task, NewClasses))
+    held = counted(len(held_rows(choice.winner.view.splits)), task.item)
+    log.note("Held out", held + task.held_out_as)
     for metric, scores in zip(choice.tried, choice.scores, strict=True):
         log.note("Tried", f"{scores.value:6.3f}  {metric.name}")
     found = {"plain": choice.scores[0].value, "chosen": choice.nested_value()}
     if task.confidence and not choice.position:  # whatever a less wary rule would try
         found["chosen"] = found["plain"]
     log.note("Chosen", choice.winner.name)
-    if selected.estimate is not None:
-        log.note("Estimate", ", ".join(selected.estimate.parts) or "the mean")
+    if selected.blend is not None:
+        log.note("Kernel ridge", ", ".join(selected.blend.parts) or "the mean")
     log.note(
         "Score",
         f"held-out {task.measure} {found['chosen']:.3f}, against {found['plain']:.3f} for the "

@@ -25,16 +25,18 @@ from fastml._model.summary import Log, Summarized, Summary, counted
 from fastml._numerics import tables as columns
 from fastml._numerics.blocks import is_dask_array
 from fastml._numerics.checks import check_values
-from fastml._numerics.parameters import ARRAY, BOOLEAN, COUNT, NONE, SIZE, one_of
+from fastml._numerics.parameters import BOOLEAN, COUNT, NONE, SIZE, one_of
 from fastml._predict.auto.default import N_STEPS, DefaultFit, DefaultSettings, fit_default
 from fastml._tasks.labels import Labels, Values, check_class_sizes, read_supervision
 from fastml._tasks.pairs import PairTask
-from fastml._tasks.reading import SPLITTER, holds_amounts, read_targets, with_splitting
-from fastml._tasks.targets import Classes, Targets
+from fastml._tasks.reading import SPLITTER, holds_real_values, read_targets, with_splitting
+from fastml._tasks.targets import Targets
+from fastml._tasks.task import Task
 from fastml._tasks.tuples import Pairs, Tuples
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import Transformer
 
+# The sample takes 128 MB in float64, within these numbers of rows.
 _MOST_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**24, 20_000, 100_000
 
 
@@ -42,8 +44,8 @@ class AutoMetric(Summarized, Transformer):
     """The best metric that fastml can learn with no settings. It may improve in any release.
 
     It takes arrays, CSR matrices and data frames as they are: with text, categories, booleans,
-    dates and gaps. Every choice is made on held-out rows, and the plain metric is always a
-    candidate. The output is ready for any Euclidean index, in float32 too.
+    dates and missing values. Every choice is made on held-out rows, and the plain metric is always
+    a candidate. The output is ready for any Euclidean index, in float32 too.
 
     Parameters
     ----------
@@ -55,9 +57,6 @@ class AutoMetric(Summarized, Transformer):
     generalize : {"rows", "classes"}, default="rows"
         Whether queries will belong to the training classes, or to others, as in face or product
         search. It has no bearing on real values.
-    categorical_features : "auto", None or array-like, default="auto"
-        The columns whose values are levels with no order: their names, their positions or a
-        mask. "auto" (or "from_dtype") takes those of text and those of a categorical type.
     column_types : "auto" or dict, default="auto"
         From some columns' names or positions to "number", "level", "text", "date" or "ignore".
         The others are told from their cells.
@@ -108,7 +107,6 @@ class AutoMetric(Summarized, Transformer):
         "n_components": NONE | COUNT,
         "target": one_of("auto", "classes", "values"),
         "generalize": one_of("rows", "classes"),
-        "categorical_features": one_of("auto", "from_dtype") | NONE | ARRAY,
         "column_types": COLUMN_TYPES,
         "decimal": NONE | one_of(".", ","),
         "date_order": NONE | one_of(*ORDERS),
@@ -119,7 +117,6 @@ class AutoMetric(Summarized, Transformer):
     n_components: int | None
     target: str
     generalize: str
-    categorical_features: Any
     column_types: Any
     decimal: str | None
     date_order: str | None
@@ -134,7 +131,6 @@ class AutoMetric(Summarized, Transformer):
         *,
         target: str = "auto",
         generalize: str = "rows",
-        categorical_features: Any = "auto",
         column_types: Any = "auto",
         decimal: str | None = None,
         date_order: str | None = None,
@@ -241,7 +237,7 @@ class AutoMetric(Summarized, Transformer):
             table = columns.as_table(X)
             self._check_columns(table)
         rows = self._reader_.read(table, self.decimal, self.date_order)
-        if not isinstance(self._map_, EncodedMap):  # only an encoder fills gaps
+        if not isinstance(self._map_, EncodedMap):  # only an encoder fills missing values
             check_values("X", rows)
         return rows
 
@@ -269,12 +265,11 @@ def fit_metric(
         metric._note_columns(table)
         declared = Declared.of(
             columns.column_names(table),
-            metric.column_types,
-            metric.categorical_features,
-            metric.decimal,
-            metric.date_order,
+            column_types=metric.column_types,
+            decimal=metric.decimal,
+            date_order=metric.date_order,
         )
-        task: Targets | PairTask
+        task: Task
         if isinstance(y, Tuples) or y is None:
             sample, task = _pair_task(metric, y, sample_weight, groups, table.shape[0], seed)
         else:
@@ -282,19 +277,19 @@ def fit_metric(
         log.note("Read", f"{counted(table.shape[0], 'row')} of {counted(table.shape[1], 'column')}")
         if len(sample) < table.shape[0]:
             log.note("Rows", f"the metric is learned from {len(sample):,}")
-        generalize = metric.generalize
-        if isinstance(task, Classes) and task.groups is not None and not task.splits(seed):
+        generalize, classes = metric.generalize, task.known_classes
+        if classes is not None and classes.groups is not None and not task.splits(seed):
             generalize = "classes"  # no class is in two groups, so a new group is a new class
         log.step("columns")
         with rows_numbered(sample):
             supervision = _supervision(task, generalize)
             read = fit_reader(_taken(table, sample), declared, supervision, seed)
-        reader, rows, notes, twins, as_read = read
+        reader, rows, notes, groups_found, as_read = read
         for topic, text in described(reader, notes, metric._names):
             log.note(topic, text)
-        log.note("Target", _described(task))
+        log.note("Target", task.describe())
         settings = DefaultSettings(metric.n_components, generalize, seed)
-        found = fit_default(rows, reader.categories, task, settings, log, twins)
+        found = fit_default(rows, reader.categories, task, settings, log, groups_found)
         metric._reader_, metric._map_, metric._summary_ = reader, found.map, log.summary
         metric.target_, metric.validation_scores_ = task.target, found.scores
         metric.feature_importances_ = np.bincount(reader.sources, found.importances, reader.width)
@@ -306,15 +301,13 @@ def _taken(table: Any, rows: Array) -> Any:
     return table if is_whole else columns.take_rows(table, rows)
 
 
-def _supervision(task: Targets | PairTask, generalize: str) -> Supervision | None:
+def _supervision(task: Task, generalize: str) -> Supervision | None:
     """What text is mapped to. A map to the training classes would say nothing of new ones."""
-    if isinstance(task, PairTask) or (isinstance(task, Classes) and generalize == "classes"):
+    targets = task.known_targets
+    if targets is None or (task.known_classes is not None and generalize == "classes"):
         return None
-    targets: Rows = task.values
-    if isinstance(task, Classes):
-        targets = sparse.csr_array((np.ones(len(task)), (np.arange(len(task)), task.values)))
-    splits = [(split.fitted, split.held) for split in task.given_splits or []]
-    return Supervision(targets, task.capped_weights, task.groups, splits)
+    splits = [(split.fitted, split.held) for split in targets.given_splits or []]
+    return Supervision(targets.compact_matrix(), targets.capped_weights, targets.groups, splits)
 
 
 def _pair_task(
@@ -336,23 +329,15 @@ def _row_task(
     seed: int,
 ) -> tuple[Array, Targets]:
     (n, d), rng = table.shape, np.random.default_rng(seed)
-    are_amounts = metric.target == "values"
+    are_values = metric.target == "values"
     if metric.target == "auto":
-        are_amounts = holds_amounts(
+        are_values = holds_real_values(
             y, lambda rows: rough_reader(_taken(table, rows), declared).matrix, n
         )
-    task, classes = read_targets(y, n, sample_weight, are_amounts)
+    task, classes = read_targets(y, n, sample_weight, are_values)
     if classes is not None and task.n_classes:
         check_class_sizes(classes, task.values[task.weights > 0], 1)
     cells_per_row = table.nnz // n if sparse.issparse(table) else d
     most = int(np.clip(_MOST_CELLS // max(cells_per_row, 1), _FEWEST_SAMPLED, _MOST_SAMPLED))
     task = with_splitting(task, groups, metric.cv)
     return task.subset(task.sample(rng.permutation(np.flatnonzero(task.weights)), most))
-
-
-def _described(task: Targets | PairTask) -> str:
-    if isinstance(task, PairTask):
-        return f"{counted(len(task), 'pair')}, of which {task.pairs.similar.sum():,} match"
-    noun = {"classes": "class", "flags": "flag", "values": "value"}[task.target]
-    groups = "" if task.groups is None else f", in {counted(len(np.unique(task.groups)), 'group')}"
-    return counted(task.n_outputs, noun) + " for each row" * (noun != "class") + groups
