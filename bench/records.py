@@ -28,7 +28,7 @@ from bench.records_data import (
     two_tables,
 )
 from bench.report import ROOT, duration, print_table, remembered, remembered_rival
-from fastml._tasks.pair_folds import linked_groups
+from fastml._numerics.groups import linked_groups
 from fastml._tasks.thresholds import Thresholds
 
 ENDS = ["left", "right"]

@@ -16,7 +16,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._columns.reader import Reader
+from fastml._columns.reader import TableReader
 from fastml._core.threads import threads
 from fastml._model.estimator import Estimator
 from fastml._model.maps.linear import LinearMap
@@ -118,9 +118,9 @@ class Learner(Estimator):
         return finite_result(points), estimates
 
     @property
-    def _reader(self) -> Reader:
+    def _reader(self) -> TableReader:
         """What takes the input's columns to the map's."""
-        return Reader(self.n_features_in_, [])
+        return TableReader(self.n_features_in_, [])
 
     def _explain(self, A: Rows, B: Rows) -> Array:
         """Each input column's share of the distance between checked rows."""

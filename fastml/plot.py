@@ -12,8 +12,8 @@ from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._columns.cells import Columns
-from fastml._columns.declared import Declared
 from fastml._columns.fitting import rough_reader
+from fastml._columns.inference import Declared
 from fastml._numerics.inputs import feature_names
 from fastml._numerics.parameters import COUNT
 from fastml._numerics.scaling import dense
@@ -21,7 +21,7 @@ from fastml._numerics.tables import as_frame, as_table, is_numeric, take_rows
 from fastml._predict.auto.metric import AutoMetric
 from fastml._predict.auto.scalings import compact, scalings
 from fastml._tasks.labels import Labels
-from fastml._tasks.reading import holds_amounts
+from fastml._tasks.reading import holds_real_values
 from fastml._typing import Array, Table
 
 try:
@@ -341,7 +341,7 @@ def _are_amounts(model: Any, y: ArrayLike | None) -> bool:
     )
     takes_values = Labels not in getattr(model, "learns_from", [Labels])
     are_many = len(np.unique(values)) > _LEGEND_LIMIT
-    return learned_values or (takes_values and are_many) or holds_amounts(values)
+    return learned_values or (takes_values and are_many) or holds_real_values(values)
 
 
 def _scatter(

@@ -13,7 +13,7 @@ import numpy as np
 import fastml
 from fastml._cli import data, methods, output, queries, report
 from fastml._cli.table import Sheet
-from fastml._model.storage.locks import locked
+from fastml._model.storage.files import locked
 from fastml._typing import Array, Table
 
 _FEW_ROWS = 1000  # up to here, cross-validation is repeated by default

@@ -18,7 +18,7 @@ from fastml._columns.fitting import rough_reader
 from fastml._columns.inference import Declared, Finding, survey
 from fastml._columns.notation import Notation
 from fastml._columns.reader import TableReader, described
-from fastml._tasks.reading import holds_amounts
+from fastml._tasks.reading import holds_real_values
 from fastml._typing import Array, Table
 
 
@@ -214,7 +214,7 @@ def _is_regression(targets: Sequence[Target], X: Table, types: dict[str, str]) -
     y, declared = target_values(targets, True)[rows], Declared.of(list(X.columns), types)
     if not (len(rows) and X.shape[1]):
         return False
-    return holds_amounts(
+    return holds_real_values(
         y, lambda some: rough_reader(X.iloc[rows[some]], declared).matrix, len(rows)
     )
 

@@ -17,7 +17,7 @@ from fastml._cli.table import listed
 from fastml._matching.records.fields import TableAmbiguityError
 from fastml._matching.records.matcher import RecordMatcher
 from fastml._matching.records.tables import distinct_pairs
-from fastml._model.storage.locks import locked
+from fastml._model.storage.files import locked
 from fastml._typing import Table
 
 

@@ -117,7 +117,7 @@ def _dates(block: Dates, seconds: Tensor) -> list[Tensor]:
         return [fixed]
     keys = block.projection.vocabulary.keys
     places = _calendar_tokens(known).looked_up(keys, np.arange(len(keys)), len(keys))
-    learned = places.rows_of(_by_token(block.projection)).summed(axis=1) * present.as_flags()
+    learned = places.rows_of(_by_token(block.projection)).sum(axis=1) * present.as_flags()
     return [fixed, learned]
 
 

@@ -24,7 +24,7 @@ from fastml._numerics.scaling import column_moments, squared_norms
 from fastml._numerics.search.packing import centre_of
 from fastml._numerics.training import TrainingSet
 from fastml._tasks.labels import Values
-from fastml._tasks.scores import mean_and_error
+from fastml._tasks.selection import mean_and_error
 from fastml._typing import Array, Rows, Seed
 from fastml.base import LinearLearner
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.linear.closed_form import ClosedForm
+from fastml._numerics.groups import linked_groups
 from fastml._numerics.scatter import (
     discriminants,
     group_means,
@@ -12,7 +13,6 @@ from fastml._numerics.scatter import (
     whitening,
 )
 from fastml._tasks.labels import Labels, check_class_sizes
-from fastml._tasks.pair_folds import linked_groups
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._columns.declared import COLUMN_TYPES
+from fastml._columns.inference import COLUMN_TYPES
 from fastml._core.threads import threads
 from fastml._model.maps.chained import IdentityMap
 from fastml._model.stored import expect, expect_part

@@ -21,7 +21,7 @@ import fastml
 from fastml._cli import commands
 from fastml._cli.arguments import NAMES, parser
 from fastml._cli.main import main
-from fastml._model.storage.locks import locked
+from fastml._model.storage.files import locked
 
 
 @pytest.fixture

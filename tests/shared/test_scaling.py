@@ -62,7 +62,7 @@ def test_what_counts_as_another_unit(raw_wine, rng):
     incomes = np.c_[flags, rng.normal(4e4, 1e4, 500)]
     tables = raw_wine[0], incomes, sparse.csr_array(incomes), pixels, scale(pixels), flags * 1.0
     assert [survey(X).unit_ratio > 3 for X in tables] == [True] * 3 + [False] * 3
-    assert all(survey(X).strays is None for X in (*tables, counts))
+    assert all(survey(X).outliers is None for X in (*tables, counts))
 
 
 def test_large_columns_that_matter_more_stay_large(blobs, rng):

@@ -16,9 +16,8 @@ from fastml._columns.tfidf import Vocabulary
 from fastml._matching.records.tables import TERM_SIGNS, Tables
 from fastml._model.stored import Stored, expect, expect_part
 from fastml._numerics.checks import is_count
-from fastml._tasks.choice import select
-from fastml._tasks.pair_folds import linked_groups
-from fastml._tasks.scores import Scores
+from fastml._numerics.groups import linked_groups
+from fastml._tasks.selection import Scores, select
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array
 

@@ -14,8 +14,7 @@ from fastml._methods.contrastive.wide import Sketch
 from fastml._methods.linear.principal import Principal
 from fastml._numerics.optimize.solvers import Stopping
 from fastml._numerics.scaling import stacked
-from fastml._tasks.choice import select
-from fastml._tasks.scores import Scores
+from fastml._tasks.selection import Scores, select
 from fastml._tasks.task import Placement
 from fastml._typing import Array, Rows
 

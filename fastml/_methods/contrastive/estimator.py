@@ -35,7 +35,7 @@ from fastml._numerics.parameters import (
 from fastml._numerics.population import EXACT_UP_TO
 from fastml._numerics.scaling import stacked
 from fastml._tasks.labels import Labels, read_supervision
-from fastml._tasks.pairs import bystanders
+from fastml._tasks.pairs import distractors
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Rows, Seed, Table
 from fastml.base import LinearLearner
@@ -208,7 +208,7 @@ class ContrastiveMetric(Method, LinearLearner):
         settings, others, sketch = self._settings(X), [], None
         frame = settings.frame(X)
         if isinstance(y, Pairs):
-            unnamed = bystanders(y.indices[y.weights > 0], problem.X.shape[0], settings.seed)
+            unnamed = distractors(y.indices[y.weights > 0], problem.X.shape[0], settings.seed)
             others = [problem.X[unnamed]] if len(unnamed) else []
             sketch = Sketch.of(stacked([X, *others]), self.n_components)
         penalty, max_iter = self._choose(X, matches, others, settings, stopping)

@@ -9,10 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from fastml._numerics.optimize.softmax import Batch
-from fastml._tasks.new_classes import class_task
+from fastml._tasks.classes import Classes
 from fastml._tasks.pairs import PairTask
 from fastml._tasks.splits import Split
-from fastml._tasks.targets import Classes
 from fastml._tasks.task import Task
 from fastml._tasks.tuples import Pairs, on_named_rows
 from fastml._typing import Array, Rows
@@ -63,7 +62,7 @@ class Classmates:
 
     def task(self, X: Rows, generalize: str) -> Task:
         """What holds out rows or classes, and judges by them."""
-        return class_task(Classes.of(self.codes, self.weights), generalize)
+        return Classes.of(self.codes, self.weights).generalizing_to(generalize)
 
     def side(self, split: Split) -> tuple[Array, Self]:
         """The rows that a split's fit may see, and what is known of them."""

@@ -19,7 +19,7 @@ from fastml._numerics.optimize.solvers import Solution, Stopping, descend, lbfgs
 from fastml._numerics.optimize.stochastic import Adam, SampledObjective, adam, falling_rates
 from fastml._numerics.population import EXACT_UP_TO
 from fastml._numerics.products import Features
-from fastml._tasks.scores import mean_and_error
+from fastml._tasks.selection import mean_and_error
 from fastml._typing import Array, Rows
 
 # For max_queries="auto": a step costs the square of its queries.

@@ -27,8 +27,8 @@ from fastml._model.maps.map import Map
 from fastml._model.maps.scaler import Scaler
 from fastml._numerics.survey import Survey
 from fastml._numerics.training import TrainingSet
+from fastml._tasks.classes import Classes
 from fastml._tasks.labels import Labels
-from fastml._tasks.targets import Classes
 
 if TYPE_CHECKING:
     from fastml._methods.fitting.method import Method

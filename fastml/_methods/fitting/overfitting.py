@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._numerics.search.index import Index, RowIndex, index_of, without
-from fastml._tasks.scores import is_clear_gain
+from fastml._tasks.selection import is_clear_gain
 from fastml._typing import Array, Rows
 
 _VOTERS, _QUERIES = 7, 400

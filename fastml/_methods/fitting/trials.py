@@ -17,17 +17,16 @@ from fastml._model.maps.map import Map
 from fastml._model.maps.scaler import Scaler
 from fastml._numerics.blocks import Blocks
 from fastml._numerics.training import TrainingSet
-from fastml._tasks.amounts import standardized
-from fastml._tasks.choice import select
+from fastml._tasks.classes import Classes
 from fastml._tasks.comparisons import Comparisons
+from fastml._tasks.duplicates import NearestOthers, subject_groups
 from fastml._tasks.labels import Labels, Values
 from fastml._tasks.pairs import PairTask
-from fastml._tasks.scores import Scores, is_clear_gain
+from fastml._tasks.selection import Scores, is_clear_gain, select
 from fastml._tasks.splits import Split, held_rows
-from fastml._tasks.targets import Amounts, Classes, Targets
+from fastml._tasks.targets import RealValues, Targets
 from fastml._tasks.task import Placement, Task
 from fastml._tasks.tuples import Pairs, Tuples
-from fastml._tasks.twins import Neighborhoods, twin_groups
 from fastml._typing import Array, Rows, Seed
 
 # Parameters to override. None stands for the plain metric.
@@ -169,7 +168,7 @@ class ValueTrials(Trials):
         drawn = np.random.default_rng(seed).permutation(len(train))[:_MOST_TRIED]
         train = train.subset(np.sort(drawn))
         self.values = levels[train.codes]
-        self.task = standardized(Amounts(self.values[:, None], train.weights))[0]
+        self.task = RealValues(self.values[:, None], train.weights).standardized()[0]
         self.task.groups = find_twins(train.X, self.task, learner.standardize)
         splits = self.task.splits(seed, enough=_ENOUGH_HELD)
         splits = [each for each in splits if np.ptp(train.codes[each.fitted])]
@@ -216,7 +215,7 @@ def find_twins(X: Rows, task: Targets, standardize: bool) -> Array | None:
     """Groups that keep near copies together, if such copies would flatter held-out rows."""
     order = np.random.default_rng(0).permutation(len(task))
     points = Scaler.for_setting(X, standardize).transform(X[order].astype(np.float64))
-    groups = twin_groups(Neighborhoods(points), task.subset(order)[1])
+    groups = subject_groups(NearestOthers(points), task.subset(order)[1])
     return None if groups is None else groups[np.argsort(order)]
 
 

@@ -9,13 +9,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._columns import legacy  # noqa: F401  # a stored reader may be of an earlier format
-from fastml._columns.blocks import Levels
+from fastml._columns.ambiguity import rows_numbered
+from fastml._columns.blocks import Categorical
 from fastml._columns.dates import ORDERS
-from fastml._columns.declared import COLUMN_TYPES, Declared
-from fastml._columns.description import described
-from fastml._columns.doubts import rows_numbered
 from fastml._columns.fitting import Supervision, fit_reader, rough_reader
-from fastml._columns.reader import Reader
+from fastml._columns.inference import COLUMN_TYPES, Declared
+from fastml._columns.reader import TableReader, described
 from fastml._methods.fitting.sampling import draw_seed
 from fastml._model.maps import anchor  # noqa: F401  # a stored model's map may be of any kind
 from fastml._model.maps.composite import EncodedMap
@@ -123,7 +122,7 @@ class AutoMetric(Summarized, Transformer):
     cv: Any
     verbose: bool | int
     random_state: Seed
-    _reader_: Reader
+    _reader_: TableReader
 
     def __init__(
         self,
@@ -158,7 +157,7 @@ class AutoMetric(Summarized, Transformer):
         check_is_fitted(self)
         categories: columns.Categories = [None] * self.n_features_in_
         for block in self._reader_.blocks:
-            categories[block.position] = block.levels if isinstance(block, Levels) else None
+            categories[block.position] = block.levels if isinstance(block, Categorical) else None
         return categories
 
     @property
@@ -225,7 +224,7 @@ class AutoMetric(Summarized, Transformer):
         return self._reader_.pulled_back(super()._tensors(rows))
 
     @property
-    def _reader(self) -> Reader:
+    def _reader(self) -> TableReader:
         return self._reader_
 
     def _check_rows(self, X: Table) -> Rows:
@@ -242,7 +241,7 @@ class AutoMetric(Summarized, Transformer):
         return rows
 
     def _check_state(self) -> None:
-        expect_part("reader", self._reader_, Reader, self.n_features_in_)
+        expect_part("reader", self._reader_, TableReader, self.n_features_in_)
         expect_part("map", self._map_, Map, self._reader_.n_outputs)
         expect_part("summary", self._summary_, Summary, 0)
 
