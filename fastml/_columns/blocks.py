@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -32,13 +32,25 @@ from fastml._columns.tokens import (
     text_tokens,
 )
 from fastml._core.notices import warn
-from fastml._model.stored import Stored, expect_part
-from fastml._numerics.checks import is_count, is_number
+from fastml._model.stored import Reads, Stored
+from fastml._numerics.checks import is_count
+from fastml._numerics.parameters import (
+    BOOLEAN,
+    FINITE,
+    Rule,
+    one_of,
+)
 from fastml._numerics.tables import OTHER_LEVEL, Categories
 from fastml._typing import Array
 
 # Far beyond any embedding. It bounds what a damaged file can ask to allocate.
 _WIDEST_VECTOR = 2**20
+_TEXT = Rule(lambda value: isinstance(value, str), "a text")
+_TEXTS = Rule(lambda each: isinstance(each, tuple) and all(map(_TEXT.accepts, each)), "texts")
+_TEXT_ARRAY = Rule(
+    lambda each: isinstance(each, np.ndarray) and each.ndim == 1 and _TEXTS.accepts(tuple(each)),
+    "an array of texts",
+)
 
 
 class ColumnPart(NamedTuple):
@@ -98,7 +110,9 @@ class Block(Stored):
 
     def check(self, n_inputs: int) -> None:
         """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
-        _require(is_count(self.position, 0) and self.position < n_inputs)
+        super().check(n_inputs)
+        if not (is_count(self.position, 0) and self.position < n_inputs):
+            raise ValueError("it has a wrong reading of a column")
 
 
 @dataclass(eq=False)
@@ -124,11 +138,11 @@ class Numbers(
     """Numbers, however they are typed. The fields are what the fit's cells showed."""
 
     type = "number"
-    decimal: str | None = None
-    unit: str | None = None
-    largest_share: float | None = None  # of a column of percentages
-    gap_words: tuple[str, ...] = ()
-    is_declared: bool = False  # so that any other cell is missing
+    decimal: Annotated[str | None, one_of(".", ",")] = None
+    unit: Annotated[str | None, _TEXT] = None
+    largest_share: Annotated[float | None, FINITE] = None  # of a column of percentages
+    gap_words: Annotated[tuple[str, ...], _TEXTS] = ()
+    is_declared: Annotated[bool, BOOLEAN] = False  # so that any other cell is missing
 
     @property
     def categories(self) -> Categories:
@@ -172,19 +186,13 @@ class Numbers(
             return 1
         return 0.01 if known.max() > max(1, 2 * self.largest_share) else 1
 
-    def check(self, n_inputs: int) -> None:
-        super().check(n_inputs)
-        _require(self.decimal in (None, ".", ",") and isinstance(self.unit, str | None))
-        _require(self.largest_share is None or is_number(self.largest_share))
-        _require(_are_texts(self.gap_words, tuple) and isinstance(self.is_declared, bool))
-
 
 @dataclass(eq=False)
 class Vectors(Block, tag="vector column", fields=("position", "width")):
     """Lists of numbers, all of one length."""
 
     type = "vector"
-    width: int
+    width: Annotated[int, Rule(lambda n: is_count(n) and n <= _WIDEST_VECTOR, "a width")]
 
     @property
     def categories(self) -> Categories:
@@ -193,16 +201,12 @@ class Vectors(Block, tag="vector column", fields=("position", "width")):
     def read(self, column: Column, notation: Notation) -> ColumnPart:
         return ColumnPart(self, read_vectors(column, self.width))
 
-    def check(self, n_inputs: int) -> None:
-        super().check(n_inputs)
-        _require(is_count(self.width) and self.width <= _WIDEST_VECTOR)
-
 
 @dataclass(eq=False)
 class Projected(Block):
     """A column with fixed parts, and then the outputs of any learned map of its tokens."""
 
-    projection: TokenMap | None
+    projection: Annotated[TokenMap | None, Reads()]
 
     @property
     def categories(self) -> Categories:
@@ -227,11 +231,6 @@ class Projected(Block):
         tokens = (self.tokens(contents[batch]) for batch in batches(contents))
         return np.vstack([self.projection.transform(batch) for batch in tokens])
 
-    def check(self, n_inputs: int) -> None:
-        super().check(n_inputs)
-        if self.projection is not None:
-            expect_part("map of tokens", self.projection, TokenMap, n_inputs)
-
 
 @dataclass(eq=False)
 class Categorical(
@@ -240,8 +239,10 @@ class Categorical(
     """A code for each of the common `levels`. The projection knows the rarer ones too."""
 
     type = "level"
-    levels: Array
-    spellings: Array | None = None  # all that the fit saw, since a graph cannot fold or hash a text
+    levels: Annotated[Array, _TEXT_ARRAY]
+    spellings: Annotated[Array | None, _TEXT_ARRAY] = (
+        None  # all that the fit saw, since a graph cannot fold or hash a text
+    )
 
     @property
     def fixed_categories(self) -> Categories:
@@ -281,11 +282,6 @@ class Categorical(
             key = folded(category)
             alike[key] = OTHER_LEVEL if key in alike else code
         return exact, alike
-
-    def check(self, n_inputs: int) -> None:
-        super().check(n_inputs)
-        _require(_are_texts(self.levels, np.ndarray) and self.levels.ndim == 1)
-        _require(self.spellings is None or _are_texts(self.spellings, np.ndarray))
 
 
 @dataclass(eq=False)
@@ -335,10 +331,13 @@ class Dates(
     """Seconds since 1970, and the calendar's `parts`."""
 
     type = "date"
-    parts: tuple[str, ...] = ()
-    order: str | None = None
-    gap_words: tuple[str, ...] = ()
-    is_declared: bool = False
+    parts: Annotated[
+        tuple[str, ...],
+        Rule(lambda parts: _TEXTS.accepts(parts) and {*parts} <= {*calendar.WIDTHS}, "parts"),
+    ] = ()
+    order: Annotated[str | None, one_of(*ORDERS)] = None
+    gap_words: Annotated[tuple[str, ...], _TEXTS] = ()
+    is_declared: Annotated[bool, BOOLEAN] = False
 
     @property
     def fixed_categories(self) -> Categories:
@@ -381,12 +380,6 @@ class Dates(
     def tokens(self, contents: Array) -> Tokens:
         return calendar.calendar_tokens(contents)
 
-    def check(self, n_inputs: int) -> None:
-        super().check(n_inputs)
-        _require(_are_texts(self.parts, tuple) and set(self.parts) <= set(calendar.WIDTHS))
-        _require(self.order in (None, *ORDERS) and _are_texts(self.gap_words, tuple))
-        _require(isinstance(self.is_declared, bool))
-
 
 def _finite(values: Array, column: Column) -> Array:
     for row in np.flatnonzero(np.isinf(values)).tolist():
@@ -416,12 +409,3 @@ def _checking_unread(column: Column, is_read: Array, block: Numbers | Dates) -> 
     if new:
         word = quoted(texts[new[0]])
         warn(f"{word} in column {column.name!r} is no {block.type}, and counts as missing.")
-
-
-def _are_texts(values: Any, kind: Any) -> bool:
-    return isinstance(values, kind) and all(isinstance(value, str) for value in values)
-
-
-def _require(is_sound: bool) -> None:
-    if not is_sound:
-        raise ValueError("it has a wrong reading of a column")

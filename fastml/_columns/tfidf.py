@@ -1,13 +1,13 @@
 """TF-IDF of tokens, and a stored linear map of it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from fastml._columns.tokens import Entries, Tokens
-from fastml._model.stored import Stored, expect, expect_part
+from fastml._model.stored import Reads, Stored, expect
 from fastml._typing import Array
 
 # The lengths of a text's parts, beside 1 for its n-grams.
@@ -112,7 +112,7 @@ class Vocabulary(Stored, tag="vocabulary", fields=("keys", "idf")):
 class TokenMap(Stored, tag="token map", fields=("vocabulary", "components")):
     """A linear map of TF-IDF, with a row of `components` for each token."""
 
-    vocabulary: Vocabulary
+    vocabulary: Annotated[Vocabulary, Reads()]
     components: Array
 
     @property
@@ -125,8 +125,7 @@ class TokenMap(Stored, tag="token map", fields=("vocabulary", "components")):
         return self.vocabulary.features(tokens).times(self.components)
 
     def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless a fit could have left these fields."""
-        expect_part("vocabulary", self.vocabulary, Vocabulary, n_inputs)
+        super().check(n_inputs)
         expect("map of tokens", self.components, len(self.vocabulary.keys) or -1, None)
 
 

@@ -11,10 +11,10 @@ from fastml._core.products import cross_product
 from fastml._core.threads import active_threads
 from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.linear.closed_form import ClosedForm
+from fastml._numerics.groups import group_means
 from fastml._numerics.parameters import COUNT, one_of
 from fastml._numerics.scatter import (
     discriminants,
-    group_means,
     likeliest_shrinkage,
     scatter,
     whitening,
@@ -57,7 +57,7 @@ def lfda_map(
     ratios that weight the axes.
     """
     n, sizes = len(X), np.bincount(codes)[codes, None]
-    residuals = X - group_means(X, codes)[codes]
+    residuals = X - group_means(X, np.ones(len(X)), codes)[codes]
     if shrinkage is None:
         shrinkage = likeliest_shrinkage(residuals, codes)
     forces, total = _affinity_forces(residuals, codes, n_neighbors), scatter(X)

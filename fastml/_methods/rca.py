@@ -4,10 +4,9 @@ import numpy as np
 
 from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.linear.closed_form import ClosedForm
-from fastml._numerics.groups import linked_groups
+from fastml._numerics.groups import group_means, linked_groups
 from fastml._numerics.scatter import (
     discriminants,
-    group_means,
     likeliest_shrinkage,
     scatter,
     whitening,
@@ -22,7 +21,7 @@ def rca_map(X: Array, chunks: Array, shrinkage: float | None) -> tuple[Array, Ar
 
     Also returns its outputs' variances, which fall, and its shrinkage, which is chosen if None.
     """
-    residuals = X - group_means(X, chunks)[chunks]
+    residuals = X - group_means(X, np.ones(len(X)), chunks)[chunks]
     if shrinkage is None:
         shrinkage = likeliest_shrinkage(residuals, chunks)
     total = scatter(X) / len(X)

@@ -61,6 +61,7 @@ CALLABLE = Rule(callable, "a callable")
 COUNT = Rule(is_count, "a positive integer")
 ARRAY = Rule(lambda value: isinstance(value, list | tuple) or hasattr(value, "shape"), "an array")
 FINITE = Rule(is_number, "a finite number")
+ABOVE_ZERO = number(lambda value: value > 0, "above 0")
 # The bounds keep every product of parameters inside float32.
 POSITIVE = number(lambda value: 1e-12 <= value <= 1e12, "from 1e-12 to 1e12")
 NON_NEGATIVE = number(lambda value: 0 <= value <= 1e12, "from 0 to 1e12")

@@ -19,12 +19,6 @@ def scatter(rows: Array) -> Array:
     return cross_product(rows, rows, active_threads())
 
 
-def group_means(X: Array, groups: Array) -> Array:
-    """The mean row of each group. Groups are numbered from 0, and none is empty."""
-    sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
-    return np.add.reduceat(X[order], np.cumsum(sizes) - sizes) / sizes[:, None]
-
-
 def likeliest_shrinkage(residuals: Array, groups: Array) -> float:
     """The shrinkage under which a row left out of its group is likeliest, for Gaussian groups.
 

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self, TypeAlias
+from typing import Annotated, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from fastml._model.stored import Stored, expect
+from fastml._model.stored import Shape, Stored
 from fastml._numerics.checks import finite_result
 from fastml._numerics.groups import group_means, merge
 from fastml._numerics.scaling import stacked
@@ -45,10 +45,12 @@ class RowBatch(
     They are searched as "all" rows, as those "weighted" above 0, or as "distinct" ones.
     """
 
-    points: Rows  # sparse only as another library's transformer made them
+    points: Annotated[
+        Rows, Shape("n", "d")
+    ]  # sparse only as another library's transformer made them
     targets: Array
-    weights: Array | None = None
-    groups: Array | None = None
+    weights: Annotated[Array | None, Shape("n")] = None
+    groups: Annotated[Array | None, Shape("n", below="n")] = None
     estimates: Array | None = None  # of each row's target, by a fit that did not see it
 
     def __post_init__(self) -> None:
@@ -135,14 +137,9 @@ class RowBatch(
         return batch
 
     def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless these are sound points of `n_inputs` columns."""
-        expect("training rows", self.points, None, n_inputs)
-        if self.groups is not None:
-            expect("groups", self.groups, len(self), indices_below=len(self))
-        if self.weights is not None:
-            expect("weights", self.weights, len(self))
-            if self.weights.min() < 0 or not self.weights.any():
-                raise ValueError("its weights are negative, or all zero")
+        super().check(n_inputs)
+        if self.weights is not None and (self.weights.min() < 0 or not self.weights.any()):
+            raise ValueError("its weights are negative, or all zero")
 
 
 def appended(batches: list[RowBatch], new: RowBatch) -> list[RowBatch]:

@@ -4,13 +4,18 @@ Each step serves arrays and an ONNX graph's tensors alike, so it keeps to what `
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
-from fastml._model.stored import Stored, expect
-from fastml._numerics.checks import is_number
-from fastml._numerics.parameters import BOOLEAN, one_of
+from fastml._model.stored import Shape, Stored, expect
+from fastml._numerics.parameters import (
+    ABOVE_ZERO,
+    BOOLEAN,
+    FINITE,
+    number,
+    one_of,
+)
 from fastml._tasks.voting import Neighbors, row_sums
 from fastml._typing import Array
 
@@ -59,7 +64,7 @@ class Vote(Stored):
 class FixedVote(Vote, tag="fixed vote", fields=("weighting",)):
     """The k nearest rows, under a weighting that is not fitted."""
 
-    weighting: str
+    weighting: Annotated[str, one_of(*WEIGHTINGS)]
 
     def depth(self, k: int) -> int:
         return k + (self.weighting == "linear")
@@ -73,10 +78,6 @@ class FixedVote(Vote, tag="fixed vote", fields=("weighting",)):
         n_classes: int | None,
     ) -> Array:
         return near.vote(k, self.weighting, n_classes)
-
-    def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless the weighting is known."""
-        one_of(*WEIGHTINGS).check("weighting", self.weighting)
 
 
 @dataclass(eq=False)
@@ -94,19 +95,25 @@ class SoftVote(
     estimate. Rows that were added later keep their whole votes.
     """
 
-    sharpness: float
+    sharpness: Annotated[float, ABOVE_ZERO]
     prior: Array  # the classes' shares, or the mean values
-    prior_weight: float
-    estimate_share: float = 0.0
-    copy_radius: float = 0.0  # rows this near are duplicates of the query; 0 if none matter
-    copy_weight: float = 1.0  # the weight of one copy
-    smoothing: float = 1e-6
-    classes: Array | None = None  # the codes of the fitted classes, among those added since
+    prior_weight: Annotated[float, ABOVE_ZERO]
+    estimate_share: Annotated[float, number(lambda share: 0 <= share <= 1, "from 0 to 1")] = 0.0
+    copy_radius: Annotated[float, FINITE] = (
+        0.0  # rows this near are duplicates of the query; 0 if none matter
+    )
+    copy_weight: Annotated[float, ABOVE_ZERO] = 1.0  # the weight of one copy
+    smoothing: Annotated[float, number(lambda share: 0 < share < 1, "between 0 and 1")] = 1e-6
+    classes: Annotated[Array | None, Shape(None, below="d")] = (
+        None  # the codes of the fitted classes, among those added since
+    )
     # For real values, each (2, t): the estimate's shift and scale, and the range that it keeps to.
-    units: Array | None = None
-    bounds: Array | None = None
-    distinct: bool = True
-    copy_falloff: float = 0.0  # above 0, their weight fades about the radius, and does not end
+    units: Annotated[Array | None, Shape(2, "d")] = None
+    bounds: Annotated[Array | None, Shape(2, "d")] = None
+    distinct: Annotated[bool, BOOLEAN] = True
+    copy_falloff: Annotated[float, number(lambda power: 0 <= power <= 100, "up to 100")] = (
+        0.0  # above 0, their weight fades about the radius, and does not end
+    )
 
     @property
     def needs_neighbors(self) -> bool:
@@ -166,23 +173,8 @@ class SoftVote(
         return sharp + np.maximum(1 - row_sums(sharp), 0) * results
 
     def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless a fit could have left this, for `n_inputs` classes or values."""
-        if self.classes is not None:
-            expect("vote's classes", self.classes, None, indices_below=n_inputs)
+        super().check(n_inputs)
         expect("prior", self.prior, n_inputs if self.classes is None else len(self.classes))
-        for ranges in (self.units, self.bounds):
-            if ranges is not None:
-                expect("vote's ranges", ranges, 2, n_inputs)
-        BOOLEAN.check("distinct", self.distinct)
-        positive = self.sharpness, self.prior_weight, self.copy_weight, self.smoothing
-        others = self.estimate_share, self.copy_radius, self.copy_falloff
-        if not (
-            all(map(is_number, (*positive, *others)))
-            and min(*positive, 1 - self.smoothing) > 0
-            and 0 <= self.estimate_share <= 1
-            and 0 <= self.copy_falloff <= 100
-        ):
-            raise ValueError("its vote has a setting out of range")
 
 
 def towards_copies(

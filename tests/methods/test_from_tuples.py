@@ -218,9 +218,7 @@ def test_the_prior_stands_where_few_pairs_do_not_reach():
 def test_a_triplet_is_a_quadruplet(kind):
     rows = QUADRUPLETS.indices
     forms = Triplets(rows[:, [0, 1, 3]]), Quadruplets(rows[:, [0, 1, 0, 3]])
-    assert_array_equal(
-        *(kind(random_state=0, early_stopping=False).fit(X, y).components_ for y in forms)
-    )
+    assert_array_equal(*(kind(random_state=0).fit(X, y).components_ for y in forms))
 
 
 @from_pairs

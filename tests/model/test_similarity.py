@@ -4,7 +4,12 @@ import reference
 from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 
-from fastml._methods.anchors.similarities import Angular, Entropy, Gaussian, Polynomial
+from fastml._methods.anchors.similarities import (
+    AngularChoice,
+    EntropyChoice,
+    GaussianChoice,
+    PolynomialChoice,
+)
 
 
 def similarity_map(choice, X, anchors, normalized=True):
@@ -18,14 +23,14 @@ def test_gaussian(rng, dtype, normalized):
     for m in reference.WIDTHS:
         anchors = rng.normal(size=(m, 4)).astype(dtype)
         S = reference.gaussian_similarities(X, anchors, 0.3, X)
-        found = similarity_map(Gaussian(0.3), X, anchors, normalized)(X)
+        found = similarity_map(GaussianChoice(0.3), X, anchors, normalized)(X)
         expected = S / S.sum(axis=1, keepdims=True) if normalized else S
         assert_allclose(found, expected, rtol=reference.tolerance(dtype))
 
 
 def test_a_far_row_goes_to_its_nearest_anchor(dtype):
     anchors = np.array([[0], [1], [2]], dtype)
-    far = similarity_map(Gaussian(1.0), anchors, anchors)(np.array([[1e3], [-1e3]], dtype))
+    far = similarity_map(GaussianChoice(1.0), anchors, anchors)(np.array([[1e3], [-1e3]], dtype))
     assert_allclose(far, [[0, 0, 1], [1, 0, 0]])
 
 
@@ -33,14 +38,14 @@ def test_a_far_row_goes_to_its_nearest_anchor(dtype):
 def test_entropy_calibration(rng, simd_level, perplexity):
     for n in (31, 32, 33, 1025):
         X = rng.standard_cauchy(size=(n, 3))
-        rates = Entropy(perplexity).calibrate(X, X[:9]).rates
+        rates = EntropyChoice(perplexity).calibrate(X, X[:9]).rates
         p = special.softmax(-rates[:, None] * reference.sqeuclidean(X[:9], X), axis=1)
         assert_allclose(stats.entropy(p, axis=1), np.log(perplexity * n), atol=1e-7)
 
 
 def test_an_entropy_that_ties_put_out_of_reach(simd_level):
     X = np.repeat([[0.0], [1.0]], 10, axis=0)
-    found = similarity_map(Entropy(0.1), X, X[[0, 10]])(X[[0, 10]])
+    found = similarity_map(EntropyChoice(0.1), X, X[[0, 10]])(X[[0, 10]])
     assert_allclose(found, np.eye(2), atol=1e-6)
 
 
@@ -48,18 +53,26 @@ def test_angular_with_a_row_at_the_origin(rng, dtype):
     X, anchors = rng.normal(size=(20, 5)).astype(dtype), rng.normal(size=(13, 5)).astype(dtype)
     cosines = X @ anchors.T / np.outer(np.linalg.norm(X, axis=1), np.linalg.norm(anchors, axis=1))
     X[0] = cosines[0] = 0
-    found = similarity_map(Angular(), X, anchors, normalized=False)(X)
+    found = similarity_map(AngularChoice(), X, anchors, normalized=False)(X)
     assert_allclose(found, 1 - np.arccos(cosines) / np.pi, atol=reference.tolerance(dtype))
 
 
 def test_polynomial(rng):
     X = rng.normal(size=(20, 5))
-    found = similarity_map(Polynomial(3), X, X[:7], normalized=False)(X)
+    found = similarity_map(PolynomialChoice(3), X, X[:7], normalized=False)(X)
     assert_allclose(found, (1 + X @ X[:7].T / np.mean(np.sum(X**2, axis=1))) ** 3)
 
 
 @pytest.mark.parametrize(
-    "kind", [Gaussian(1.0), Entropy(0.9), Angular(), Polynomial(1), Polynomial(2)], ids=repr
+    "kind",
+    [
+        GaussianChoice(1.0),
+        EntropyChoice(0.9),
+        AngularChoice(),
+        PolynomialChoice(1),
+        PolynomialChoice(2),
+    ],
+    ids=repr,
 )
 def test_sparse_rows_and_anchors(rng, kind):
     X = rng.normal(size=(30, 6)) * (rng.random((30, 6)) < 0.4)

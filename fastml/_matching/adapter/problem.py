@@ -29,7 +29,7 @@ _UNSURE = 0.15  # about how much of a typical choice is still uncertain, for the
 _MOST_STEPS, _LEAST_GAIN, _DEPTH = 25, 0.03, 4  # held-out rankings settle long before the loss does
 
 
-class Batch(NamedTuple):
+class QueryBatch(NamedTuple):
     """Some queries and their documents, in a frame's coordinates."""
 
     queries: Array
@@ -44,7 +44,7 @@ def batches(
     corpus: Corpus,
     size: int,
     seed: int,
-) -> Iterator[Batch]:
+) -> Iterator[QueryBatch]:
     """The queries dealt once, at most `size` to a batch. Each meets the negatives in its own."""
     rng, n = np.random.default_rng(seed), len(queries)
     for rows in np.array_split(rng.permutation(n), -(-n // size)):
@@ -54,7 +54,7 @@ def batches(
         named = np.union1d(best, others)
         own = own[:, named]
         shares = scale_rows(own, 1 / np.asarray(own.sum(axis=1)).ravel()).astype(np.float32)
-        yield Batch(frame.queries(queries[rows]), frame.documents(corpus[named]), shares)
+        yield QueryBatch(frame.queries(queries[rows]), frame.documents(corpus[named]), shares)
 
 
 def cross_entropy(
@@ -103,7 +103,7 @@ class Mapped:
 class AdapterProblem:
     """Minimize the sum of the queries' terms, plus penalty (|A|^2 + 3 |B|^2)."""
 
-    def __init__(self, frame: AdapterFrame, batches: list[Batch]) -> None:
+    def __init__(self, frame: AdapterFrame, batches: list[QueryBatch]) -> None:
         self.frame, self.batches = frame, batches
         n_sides, r = 1 + frame.maps_documents, frame.n_axes
         self.weights = np.repeat(np.array([1, _ASYMMETRY], np.float32)[:n_sides], r)[:, None]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +11,12 @@ from fastml._columns.notation import Notation
 from fastml._columns.tfidf import Vocabulary, row_lengths, weigh
 from fastml._matching.records.fields import Field
 from fastml._matching.records.tokens import BIN_WIDTHS, KINDS
-from fastml._model.stored import Stored, expect, expect_part
-from fastml._numerics.checks import is_number
+from fastml._model.stored import Reads, Stored, expect
+from fastml._numerics.parameters import (
+    ABOVE_ZERO,
+    FINITE,
+    one_of,
+)
 from fastml._typing import Array
 
 WHOLE_ROW = -1  # the position of a view of all the text columns at once
@@ -42,10 +46,10 @@ class TokenView(
     """
 
     position: int
-    kind: str
-    vocabulary: Vocabulary
-    usual: float = 1.0
-    shortest: float = 0.0
+    kind: Annotated[str, one_of(*KINDS)]
+    vocabulary: Annotated[Vocabulary, Reads()]
+    usual: Annotated[float, ABOVE_ZERO] = 1.0
+    shortest: Annotated[float, FINITE] = 0.0
 
     @classmethod
     def of(cls, position: int, kind: str, counts: sparse.csr_array) -> Self:
@@ -70,10 +74,8 @@ class TokenView(
         return ViewVectors(self.kind, rows, tokens, lengths / np.float32(self.usual))
 
     def check(self, n_inputs: int) -> None:
-        """Raise ValueError unless a fit could have left these fields."""
-        expect_part("vocabulary", self.vocabulary, Vocabulary, n_inputs)
-        are_numbers = is_number(self.usual) and is_number(self.shortest)
-        if not (self.kind in KINDS and are_numbers and min(self.usual, *self.vocabulary.idf) > 0):
+        super().check(n_inputs)
+        if self.vocabulary.idf.min() <= 0:
             raise ValueError("it has a wrong view of a column")
 
 
@@ -81,8 +83,8 @@ class TokenView(
 class Encoding(Stored, tag="record encoding", fields=("fields", "views", "weights")):
     """The metric: a squared distance is the weighted sum of the views' own."""
 
-    fields: list[Field]
-    views: list[TokenView]
+    fields: Annotated[list[Field], Reads()]
+    views: Annotated[list[TokenView], Reads()]
     weights: Array
 
     @classmethod
@@ -112,10 +114,7 @@ class Encoding(Stored, tag="record encoding", fields=("fields", "views", "weight
 
     def check(self, n_inputs: int) -> None:
         """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
-        for field in self.fields:
-            expect_part("field", field, Field, n_inputs)
-        for view in self.views:
-            expect_part("view", view, TokenView, n_inputs)
+        super().check(n_inputs)
         expect("weights of views", self.weights, len(self.views) or -1)
         listed = [(view.position, view.kind) for view in self.views]
         if listed != [key for key in _keys(self.fields) if key in listed] or not (

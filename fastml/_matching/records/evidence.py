@@ -7,16 +7,16 @@ those gives log(m / u), which holds for tables of any size, and needs no known n
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from scipy import optimize, sparse
 
 from fastml._columns.tfidf import Vocabulary
 from fastml._matching.records.tables import TERM_SIGNS, Tables
-from fastml._model.stored import Stored, expect, expect_part
-from fastml._numerics.checks import is_count
+from fastml._model.stored import Reads, Shape, Stored
 from fastml._numerics.groups import linked_groups
+from fastml._numerics.parameters import COUNT
 from fastml._tasks.selection import Scores, select
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array
@@ -48,26 +48,23 @@ class Evidence(
 ):
     """log(m / u) as a linear function of a pair's terms, and each table's rate of more partners."""
 
-    slopes: Array  # (terms, views)
-    words: Vocabulary  # whose weights are the slopes for differing in a word, such as "upgrade"
-    intercept: Array  # (1,)
-    rates: Array  # (2,)
-    n_rows: int  # of the fit's larger table
-    matches: Array  # quantiles of the held-out matches' evidence
+    slopes: Annotated[Array, Shape(len(TERM_SIGNS), "d")]
+    words: Annotated[
+        Vocabulary, Reads()
+    ]  # whose weights are the slopes for differing in a word, such as "upgrade"
+    intercept: Annotated[Array, Shape(1)]
+    rates: Annotated[Array, Shape(2)]
+    n_rows: Annotated[int, COUNT]  # of the fit's larger table
+    matches: Annotated[Array, Shape(None)]  # quantiles of the held-out matches' evidence
 
     def of(self, tables: Tables, ends: Array) -> Array:
         """The evidence of each pair."""
         return tables.weighed(ends, self.slopes, self.words.weights(tables.words)) + self.intercept
 
-    def check(self, n_views: int) -> None:
-        """Raise ValueError unless a fit to so many views could have left these fields."""
-        expect("evidence", self.slopes, len(TERM_SIGNS), n_views)
-        expect_part("list of words", self.words, Vocabulary, 0)
-        expect("intercept", self.intercept, 1)
-        expect("evidence of matches", self.matches, None)
-        expect("rates", self.rates, 2)
-        if not 0 < self.rates.min() <= self.rates.max() < 100 or not is_count(self.n_rows):
-            raise ValueError("its rates or its size are out of range")
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        if not 0 < self.rates.min() <= self.rates.max() < 100:
+            raise ValueError("its rates are out of range")
 
 
 class Cases(NamedTuple):

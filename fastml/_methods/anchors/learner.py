@@ -11,7 +11,12 @@ from sklearn.utils import Tags
 from fastml._core.memory import require_memory
 from fastml._core.threads import active_threads, threads
 from fastml._methods.anchors.features import AnchorSettings, Measured, exact_points
-from fastml._methods.anchors.placement import AUTO_ANCHORS, AnchoredRows, Placement, resolve_count
+from fastml._methods.anchors.placement import (
+    AUTO_ANCHORS,
+    AnchoredRows,
+    AnchorPlacement,
+    resolve_count,
+)
 from fastml._methods.anchors.similarities import SimilarityChoice, choose_similarity
 from fastml._methods.fitting import guard
 from fastml._methods.fitting.method import Method
@@ -120,8 +125,8 @@ class AnchorLearner(Method, Weighted, WithComponents, Transformer):
         is_centred = self._choice().needs_centring and not sparse.issparse(survey.rows)
         return is_centred or super()._should_scale(survey, y)
 
-    def _placement(self) -> Placement:
-        return Placement(self.anchors, self.n_anchors, self.standardize)
+    def _placement(self) -> AnchorPlacement:
+        return AnchorPlacement(self.anchors, self.n_anchors, self.standardize)
 
     def _settings(self, stopping: Stopping) -> AnchorSettings:
         pull = 1.0 if self.pull_weight == "auto" else self.pull_weight

@@ -82,7 +82,7 @@ def resolve_count(setting: Any, total: int, auto: int) -> int:
 
 
 @dataclass(frozen=True)
-class Placement:
+class AnchorPlacement:
     """A learner's `anchors`, `n_anchors` and `standardize`. The last may be a scaler already."""
 
     anchors: Any = "random"

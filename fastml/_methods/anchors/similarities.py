@@ -11,7 +11,7 @@ from scipy import sparse
 from fastml._core import rows as core
 from fastml._core.memory import pieces
 from fastml._core.threads import active_threads
-from fastml._methods.anchors.placement import AnchoredRows, Placement
+from fastml._methods.anchors.placement import AnchoredRows, AnchorPlacement
 from fastml._model.maps import similarity as fitted
 from fastml._numerics.scaling import column_moments, dense, squared_norms
 from fastml._numerics.search.classes import ClassSearch
@@ -39,7 +39,7 @@ class SimilarityChoice:
         """The similarity to these anchors, with any width taken from the scaled rows X."""
         return self.fits_as(anchors)
 
-    def count_anchors(self, train: TrainingSet, placement: Placement) -> int:
+    def count_anchors(self, train: TrainingSet, placement: AnchorPlacement) -> int:
         """The columns of L."""
         return placement.count(train)
 
@@ -48,7 +48,7 @@ class SimilarityChoice:
         return min(max(16, 3 * n_classes), 128)
 
     def place_anchors(
-        self, train: TrainingSet, placement: Placement, rng: np.random.RandomState
+        self, train: TrainingSet, placement: AnchorPlacement, rng: np.random.RandomState
     ) -> AnchoredRows:
         """The scaled rows, with their anchors."""
         return placement.among_rows(
@@ -77,7 +77,7 @@ class SimilarityChoice:
 
 
 @dataclass(frozen=True)
-class Gaussian(SimilarityChoice):
+class GaussianChoice(SimilarityChoice):
     """One width: `bandwidth` times the mean squared distance between rows."""
 
     fits_as = fitted.Gaussian
@@ -90,7 +90,7 @@ class Gaussian(SimilarityChoice):
 
 
 @dataclass(frozen=True)
-class Entropy(SimilarityChoice):
+class EntropyChoice(SimilarityChoice):
     """A Gaussian whose width gives each anchor the entropy log(`perplexity` n) over the rows."""
 
     fits_as = fitted.Gaussian
@@ -108,14 +108,14 @@ class Entropy(SimilarityChoice):
 
 
 @dataclass(frozen=True)
-class Angular(SimilarityChoice):
+class AngularChoice(SimilarityChoice):
     """It has nothing to calibrate."""
 
     fits_as = fitted.Angular
 
 
 @dataclass(frozen=True)
-class Polynomial(SimilarityChoice):
+class PolynomialChoice(SimilarityChoice):
     """Of the dot product over the rows' mean squared length. Degree 1 is that product itself."""
 
     fits_as = fitted.DotProduct
@@ -127,7 +127,7 @@ class Polynomial(SimilarityChoice):
 
 
 @dataclass(frozen=True)
-class UserFunction(SimilarityChoice):
+class UserFunctionChoice(SimilarityChoice):
     """function(X, anchors)."""
 
     fits_as, is_users_own = fitted.UserFunction, True
@@ -137,12 +137,12 @@ class UserFunction(SimilarityChoice):
         return fitted.UserFunction(anchors, self.function)
 
 
-class Histogram(SimilarityChoice):
+class HistogramChoice(SimilarityChoice):
     """Every column is an anchor."""
 
     fits_as, is_given = fitted.GivenColumns, True
 
-    def count_anchors(self, train: TrainingSet, placement: Placement) -> int:
+    def count_anchors(self, train: TrainingSet, placement: AnchorPlacement) -> int:
         placement.require_defaults("histogram")
         return train.X.shape[1]
 
@@ -150,7 +150,7 @@ class Histogram(SimilarityChoice):
         return 128
 
     def place_anchors(
-        self, train: TrainingSet, placement: Placement, rng: np.random.RandomState
+        self, train: TrainingSet, placement: AnchorPlacement, rng: np.random.RandomState
     ) -> AnchoredRows:
         return AnchoredRows(train, None, train.X, np.arange(train.X.shape[1]))
 
@@ -165,12 +165,12 @@ class Histogram(SimilarityChoice):
         return "chi2" if distance == "chi2" and not sparse.issparse(scaled) else "sqeuclidean"
 
 
-class Precomputed(SimilarityChoice):
+class PrecomputedChoice(SimilarityChoice):
     """Column j holds the similarities to training row j."""
 
     fits_as, is_given, is_pairwise, is_users_own = fitted.GivenColumns, True, True, True
 
-    def count_anchors(self, train: TrainingSet, placement: Placement) -> int:
+    def count_anchors(self, train: TrainingSet, placement: AnchorPlacement) -> int:
         placement.require_defaults("precomputed")
         n, d = len(train.position), train.X.shape[1]
         if n != d:
@@ -180,7 +180,7 @@ class Precomputed(SimilarityChoice):
         return placement.count(train)
 
     def place_anchors(
-        self, train: TrainingSet, placement: Placement, rng: np.random.RandomState
+        self, train: TrainingSet, placement: AnchorPlacement, rng: np.random.RandomState
     ) -> AnchoredRows:
         columns = train.origin[placement.draw(train, rng)]
         return AnchoredRows(train, None, train.X, columns, user_order=np.argsort(columns))
@@ -204,19 +204,19 @@ class Precomputed(SimilarityChoice):
 # The one parameter of a learner that each named similarity reads, if it reads any.
 SETTING_OF = {"gaussian": "bandwidth", "entropy": "perplexity", "polynomial": "degree"}
 _NAMED: dict[str, Callable[..., SimilarityChoice]] = {
-    "gaussian": Gaussian,
-    "entropy": Entropy,
-    "angular": Angular,
-    "linear": lambda: Polynomial(1),
-    "polynomial": Polynomial,
-    "histogram": Histogram,
-    "precomputed": Precomputed,
+    "gaussian": GaussianChoice,
+    "entropy": EntropyChoice,
+    "angular": AngularChoice,
+    "linear": lambda: PolynomialChoice(1),
+    "polynomial": PolynomialChoice,
+    "histogram": HistogramChoice,
+    "precomputed": PrecomputedChoice,
 }
 
 
 def choose_similarity(similarity: Any, parameters: dict[str, Any]) -> SimilarityChoice:
     """The object for a `similarity`, given the learner's other parameters."""
     if not (isinstance(similarity, str) and similarity in _NAMED):
-        return UserFunction(similarity)
+        return UserFunctionChoice(similarity)
     settings = [parameters.get(SETTING_OF[similarity])] if similarity in SETTING_OF else []
     return _NAMED[similarity](*settings)

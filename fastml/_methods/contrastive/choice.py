@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import TypeAlias
 
@@ -14,8 +15,9 @@ from fastml._methods.contrastive.wide import Sketch
 from fastml._methods.linear.principal import Principal
 from fastml._numerics.optimize.solvers import Stopping
 from fastml._numerics.scaling import stacked
-from fastml._tasks.selection import Scores, select
-from fastml._tasks.task import Placement
+from fastml._tasks.selection import Scores, penalty_path, select
+from fastml._tasks.splits import Split
+from fastml._tasks.task import Placement, cross_score
 from fastml._typing import Array, Rows
 
 # A setting and each split's A, or None for the plain metric.
@@ -26,7 +28,7 @@ _PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)  # half a decade apart
 _MOST_QUERIES = 20_000  # more would slow the choice, and not change it
 
 
-class PenaltyTrials:
+class PenaltySearch:
     """Fits to what a few splits let them see, judged by the rest."""
 
     def __init__(
@@ -60,9 +62,11 @@ class PenaltyTrials:
             frame, A = frame.for_plain_metric(self.normalize), frame.origin
         return frame.to_trial_map(A, self.normalize).transform(self.X)
 
+    def _place(self, split: Split, problem: ContrastiveProblem, A: Array | None) -> Placement:
+        return Placement(split, self._points(problem.frame, A))
+
     def _score(self, candidate: Candidate) -> Scores:
-        sides = zip(self.splits, self.problems, candidate[1], strict=True)
-        return self.task.score([Placement(at, self._points(fit.frame, A)) for at, fit, A in sides])
+        return cross_score(self._place, self.task, self.splits, self.problems, candidate[1])
 
     def _best(self, path: Iterator[Candidate]) -> float | None:
         """The setting whose points the selector takes, or None for the plain metric."""
@@ -74,17 +78,12 @@ class PenaltyTrials:
 
     def penalty(self) -> float:
         """The best of brief fits at falling penalties, each from the last; infinite for none."""
-
-        def path() -> Iterator[tuple[float, list[Array]]]:
-            points = [problem.origin for problem in self.problems]
-            for penalty in np.round(np.multiply(_PENALTIES, self.problems[0].frame.compression), 1):
-                points = [
-                    replace(problem, penalty=penalty).solve_briefly(A)
-                    for problem, A in zip(self.problems, points, strict=True)
-                ]
-                yield float(penalty), points
-
-        return self._best(path()) or math.inf
+        if not self.problems:
+            return math.inf
+        penalties = np.round(np.multiply(_PENALTIES, self.problems[0].frame.compression), 1)
+        solvers = [partial(_solve_briefly, problem) for problem in self.problems]
+        path = penalty_path(penalties, solvers, [problem.origin for problem in self.problems])
+        return float(self._best(path) or math.inf)
 
     def iterations(self, penalty: float, stopping: Stopping) -> int:
         """The best of 1, 2, 4 and so on, or 0. Adam's rates depend on it, so each is a new fit."""
@@ -98,3 +97,7 @@ class PenaltyTrials:
                     return
 
         return int(self._best(budgets()) or 0)
+
+
+def _solve_briefly(problem: ContrastiveProblem, penalty: float, start: Array) -> Array:
+    return replace(problem, penalty=penalty).solve_briefly(start)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastml._methods.contrastive.choice import USUAL_PENALTY, PenaltyTrials
+from fastml._methods.contrastive.choice import USUAL_PENALTY, PenaltySearch
 from fastml._methods.contrastive.matches import Classmates, Matches, Partners
 from fastml._methods.contrastive.problem import ContrastiveProblem, ContrastiveSettings
 from fastml._methods.contrastive.stream import ContrastiveStream
@@ -195,7 +195,7 @@ class ContrastiveMetric(Method, LinearLearner):
         """The penalty, which is infinite for the plain metric, and the most iterations."""
         if self.penalty != "auto" and not self._stops_early:
             return float(self.penalty), self.max_iter
-        trials = PenaltyTrials(X, matches, others, settings, self.generalize)
+        trials = PenaltySearch(X, matches, others, settings, self.generalize)
         penalty = trials.penalty() if self.penalty == "auto" else float(self.penalty)
         if penalty == math.inf or not self._stops_early:
             return penalty, self.max_iter

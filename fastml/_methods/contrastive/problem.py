@@ -41,9 +41,7 @@ class ContrastiveSettings(NamedTuple):
 
     def frame(self, X: Rows, stream: bool = False) -> Principal:
         """The coordinates in which to learn."""
-        return Principal.of(
-            X, self.n_components, self.seed, standardize=self.standardize, stream=stream
-        )
+        return Principal.of(X, self.n_components, standardize=self.standardize, stream=stream)
 
 
 @dataclass

@@ -72,7 +72,6 @@ class Principal(Basis):
         cls,
         X: Rows,
         n_components: int | None,
-        seed: int,
         *,
         standardize: bool = False,
         stream: bool = False,

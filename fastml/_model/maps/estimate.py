@@ -16,6 +16,7 @@ from fastml._model.maps.ramps import Ramps
 from fastml._model.maps.similarity import DistancesToRows
 from fastml._model.stored import Reads, Shape, Stored, expect
 from fastml._numerics.parameters import (
+    ABOVE_ZERO,
     FINITE,
     number,
     one_of,
@@ -55,7 +56,7 @@ class KernelSum(
 
     ramps: Annotated[Ramps | None, Reads(makes="r")]
     projection: Annotated[Array | None, Shape("r", None)]
-    rate: Annotated[float, number(lambda rate: rate > 0, "above 0")]
+    rate: Annotated[float, ABOVE_ZERO]
     shape: Annotated[str, one_of(*SHAPES)]
     anchors: Annotated[Rows, Shape("m", None, sparse=True)]
     coefficients: Annotated[Array, Shape("m", None)]

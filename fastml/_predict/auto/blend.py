@@ -24,7 +24,7 @@ from fastml._predict.auto.ridge import (
     unfitted_term,
 )
 from fastml._predict.auto.views.feature_machine import rough_ridge
-from fastml._predict.auto.views.view import MOST_ALL_HELD, Problem, View
+from fastml._predict.auto.views.view import MOST_ALL_HELD, View, ViewProblem
 from fastml._predict.auto.views.whitened import within_classes
 from fastml._tasks.splits import Split, held_rows
 from fastml._tasks.targets import Targets
@@ -83,7 +83,7 @@ class _TermFit(NamedTuple):
 class BlendFitter:
     """Fits estimates to one problem, and keeps what they share."""
 
-    problem: Problem
+    problem: ViewProblem
 
     def __post_init__(self) -> None:
         self.task: Targets = self.problem.task

@@ -15,7 +15,7 @@ from fastml._numerics.tables import Categories
 from fastml._predict.auto.importances import importances
 from fastml._predict.auto.scalings import compact, scalings
 from fastml._predict.auto.selection import Selected, select_metric
-from fastml._predict.auto.views.view import Problem, plain_view
+from fastml._predict.auto.views.view import ViewProblem, plain_view
 from fastml._tasks import duplicates
 from fastml._tasks.duplicates import Examples
 from fastml._tasks.selection import Scores, select
@@ -94,7 +94,7 @@ def fit_default(
     name = _better_scaling(encoders, X, judged, seed)
     log.note("Columns", f"scaled: {name}")
     encoder = encoders[name]
-    problem = Problem(encoded if encoder is first else _encoded(encoder, X), judged, seed)
+    problem = ViewProblem(encoded if encoder is first else _encoded(encoder, X), judged, seed)
     del encoded
     selected = select_metric(problem, settings.n_components, has_duplicates, log)
     if isinstance(encoder, SparseEncoder):  # no training row has a spare column
@@ -163,7 +163,7 @@ def _better_scaling(
         return next(iter(encoders))
 
     def score(name: str) -> Scores:
-        problem = Problem(encoders[name].transform(X), task, seed)
+        problem = ViewProblem(encoders[name].transform(X), task, seed)
         points = plain_view(problem).final.transform(problem.X) if task.is_search else problem.X
         return cross_score(lambda split: Placement(split, points), task, task.pooled(splits))
 

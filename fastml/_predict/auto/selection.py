@@ -19,7 +19,7 @@ from fastml._numerics.scatter import leading
 from fastml._predict.auto.blend import Blend, BlendFitter
 from fastml._predict.auto.views import CANDIDATES
 from fastml._predict.auto.views.feature_machine import MOST_OUTPUTS
-from fastml._predict.auto.views.view import PLAIN, Problem, View, plain_view
+from fastml._predict.auto.views.view import PLAIN, View, ViewProblem, plain_view
 from fastml._predict.auto.views.whitened import FEWEST_FOR_COSINE
 from fastml._tasks.selection import Choice, Scores, is_clear_gain, select
 from fastml._tasks.splits import Split
@@ -46,7 +46,7 @@ class Selected(NamedTuple):
     left_out_columns: Array | None
 
 
-def beside(plain: View, view: View, problem: Problem) -> View:
+def beside(plain: View, view: View, problem: ViewProblem) -> View:
     """The two views side by side, with equal spreads."""
     X = problem.X[:_SAMPLE]
 
@@ -73,7 +73,7 @@ def _centred(view: Map, points: Array) -> Map:
 class Metric:
     """A candidate: a view, any model's predictions as more columns, and any reduction of both."""
 
-    problem: Problem
+    problem: ViewProblem
     view: View
     blend: Blend | None = None
     weight: float = 0.0  # the predictions' spread over the view's
@@ -151,7 +151,7 @@ class Metric:
 
 
 def select_metric(
-    problem: Problem, n_components: int | None, has_duplicates: bool, log: Log
+    problem: ViewProblem, n_components: int | None, has_duplicates: bool, log: Log
 ) -> Selected:
     """Learn every view that suits, and any blend, and keep what held-out rows favour."""
     task, plain, score = problem.task, Metric(problem, plain_view(problem)), attrgetter("scores")

@@ -19,7 +19,7 @@ from fastml._numerics.optimize.softmax import Sample, softmax_terms
 from fastml._numerics.optimize.stochastic import Adam, falling_rates
 from fastml._numerics.products import Features
 from fastml._numerics.scaling import stacked
-from fastml._predict.auto.views.view import MOST_ALL_HELD, Problem, Variants, ViewLearner
+from fastml._predict.auto.views.view import MOST_ALL_HELD, Variants, ViewLearner, ViewProblem
 from fastml._typing import Array
 
 _WIDTH = 32
@@ -33,7 +33,7 @@ _ROWS_FOR_VARIANCE = 2000
 _WIDEST_UNTRIED, _SKETCH_EFFORT = 256, 0.15
 
 
-def _learn(problem: Problem, effort: float = 1.0) -> Variants:
+def _learn(problem: ViewProblem, effort: float = 1.0) -> Variants:
     """The map, from batches whose cost does not depend on the number of rows."""
     X, task, rng = problem.X, problem.task, np.random.RandomState(problem.seed)
     most_each = int(np.clip(len(X) // _ROWS_PER_RAMP, _FEWEST_RAMPS, _MOST_RAMPS))
@@ -119,13 +119,13 @@ class _Knots(NamedTuple):
         return stacked(blocks)
 
 
-def _suits(problem: Problem) -> bool:
+def _suits(problem: ViewProblem) -> bool:
     """Fewer rows are all anchors of the kernels, which leave these curves nothing to add."""
     has_rows = problem.task.known_targets is not None and len(problem.task) > MOST_ALL_HELD
     return has_rows and not problem.is_sparse and problem.X.shape[1] <= _RAMPS_IN_ALL
 
 
-def _sketch(problem: Problem) -> ViewLearner | None:
+def _sketch(problem: ViewProblem) -> ViewLearner | None:
     is_slow = problem.X.shape[1] > _WIDEST_UNTRIED
     return ViewLearner(partial(_learn, effort=_SKETCH_EFFORT), _suits) if is_slow else None
 

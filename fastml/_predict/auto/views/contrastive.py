@@ -10,7 +10,7 @@ from fastml._methods.contrastive.problem import ContrastiveProblem, ContrastiveS
 from fastml._methods.linear.principal import Principal
 from fastml._model.maps.map import Map
 from fastml._numerics.optimize.solvers import Stopping
-from fastml._predict.auto.views.view import Problem, Variants, ViewLearner
+from fastml._predict.auto.views.view import Variants, ViewLearner, ViewProblem
 from fastml._predict.auto.views.whitened import FEWEST_FOR_COSINE
 from fastml._typing import Rows
 
@@ -18,7 +18,7 @@ _PENALTIES, _PENALTIES_OF_PAIRS = (100.0, 30.0, 10.0), (30.0, 6.0, 1.0)
 _SPARSE_MAP_VALUES, _FEWEST_SPARSE_AXES = 2**21, 64  # a map of sparse rows is dense
 
 
-def _matches(problem: Problem) -> tuple[Rows, Matches, tuple[float, ...]]:
+def _matches(problem: ViewProblem) -> tuple[Rows, Matches, tuple[float, ...]]:
     """The rows to learn from, which should pick which, and the penalties that are worth a trial."""
     task = problem.task
     if task.known_pairs is not None:
@@ -29,11 +29,11 @@ def _matches(problem: Problem) -> tuple[Rows, Matches, tuple[float, ...]]:
     return problem.X, classmates, _PENALTIES if task.is_search else _PENALTIES[-1:]
 
 
-def _learn(problem: Problem) -> Variants:
+def _learn(problem: ViewProblem) -> Variants:
     X, matches, penalties = _matches(problem)
     X, (n, d) = X.astype(np.float32), X.shape
     most_axes = max(_SPARSE_MAP_VALUES // d, _FEWEST_SPARSE_AXES) if problem.is_sparse else n
-    frame = Principal.of(X, None, problem.seed, most_axes=most_axes)
+    frame = Principal.of(X, None, most_axes=most_axes)
     shared = ContrastiveProblem.of(frame, X, matches, ContrastiveSettings(seed=problem.seed))
     # An iteration is a step of L-BFGS, or a whole pass of Adam.
     is_exact = isinstance(matches, Partners) and len(matches) <= shared.batch_size
@@ -46,7 +46,7 @@ def _learn(problem: Problem) -> Variants:
     return {f"contrastive, penalty {each:g}": partial(fit, each) for each in penalties}
 
 
-def _suits(problem: Problem) -> bool:
+def _suits(problem: ViewProblem) -> bool:
     """Known classes have the estimate, which cannot weigh the columns of sparse rows."""
     task = problem.task
     has_matches = task.known_pairs is not None or task.known_classes is not None

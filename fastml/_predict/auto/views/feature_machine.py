@@ -9,7 +9,7 @@ from fastml._model.maps.linear import LinearMap
 from fastml._numerics.axes import leading_axes
 from fastml._numerics.products import embed
 from fastml._predict.auto.ridge import ROUGH, KernelRidge, input_gradients, unfitted_term
-from fastml._predict.auto.views.view import Problem, Variants, ViewLearner
+from fastml._predict.auto.views.view import Variants, ViewLearner, ViewProblem
 from fastml._typing import Array
 
 MOST_OUTPUTS = 2048  # of any kernel fit
@@ -19,14 +19,14 @@ _MOST_ROWS, _MOST_DIMENSIONS = 1500, 128
 _ROWS_FOR_RIDGE, _LEAST_RIDGE, _ROWS_FOR_GRADIENTS = 300, 1e-3, 500
 
 
-def rough_ridge(problem: Problem) -> float:
+def rough_ridge(problem: ViewProblem) -> float:
     """The best ridge is a ratio of noise to signal, which a few rows can tell."""
     rows = np.arange(min(len(problem.task), _ROWS_FOR_RIDGE))
     term = unfitted_term(problem.X[rows], ROUGH)
     return KernelRidge(term, problem.task, rows, len(rows)).best().ridge
 
 
-def _learn(problem: Problem) -> Variants:
+def _learn(problem: ViewProblem) -> Variants:
     """M, as the root of the mean outer product of the gradients of a fit under the last M."""
     rows, task = problem.task.subset(problem.task.sample(np.arange(len(problem.task)), _MOST_ROWS))
     X, d = problem.X[rows], problem.X.shape[1]
@@ -53,7 +53,7 @@ def _power(matrix: Array, exponent: float) -> Array:
     return (vectors * relative**exponent) @ vectors.T
 
 
-def _suits(problem: Problem) -> bool:
+def _suits(problem: ViewProblem) -> bool:
     """On wide rows it is slow, and half of a tiny class gives a kernel no slope to follow."""
     task, is_wide = problem.task.known_targets, problem.X.shape[1] > _MOST_DIMENSIONS
     if task is None or task.n_outputs > MOST_OUTPUTS:

@@ -17,7 +17,7 @@ from fastml._numerics.optimize.solvers import Stopping, descend
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import column_moments
 from fastml._numerics.scatter import leading
-from fastml._predict.auto.views.view import Problem, Variants, ViewLearner
+from fastml._predict.auto.views.view import Variants, ViewLearner, ViewProblem
 from fastml._typing import Array
 
 # The map takes 16 MB in float64, within these numbers of axes.
@@ -27,7 +27,7 @@ _ROWS_FOR_AXES = 20_000
 _WIDEST_FOR_ITML = 128
 
 
-def _learn(problem: Problem) -> Variants:
+def _learn(problem: ViewProblem) -> Variants:
     rows, task = problem.task.subset(np.arange(len(problem.task)))
     X, pairs, d = (
         problem.X[rows].astype(np.float64, copy=False),

@@ -6,14 +6,14 @@ from scipy import special
 from fastml._core.memory import pieces
 from fastml._model.maps.linear import LinearMap
 from fastml._numerics.scaling import column_moments
-from fastml._predict.auto.views.view import Problem, Variants, ViewLearner
+from fastml._predict.auto.views.view import Variants, ViewLearner, ViewProblem
 
 _FALSE_COLUMNS = 0.3  # how many of them chance may let through
 _MOST_KEPT, _LARGEST_SHARE = 128, 0.25
 _MOST_ROWS, _MOST_PRODUCTS = 10_000, 2**24  # budgets of time and of memory
 
 
-def _learn(problem: Problem) -> Variants:
+def _learn(problem: ViewProblem) -> Variants:
     """For a column of noise, n times its squared correlations with the targets is a chi-square."""
     rows, task = problem.task.subset(np.arange(min(len(problem.task), _MOST_ROWS)))
     X, weights, d = problem.X[rows], task.capped_weights, problem.X.shape[1]
@@ -33,7 +33,7 @@ def _learn(problem: Problem) -> Variants:
     return {"selected columns": lambda: LinearMap(components)}
 
 
-def _suits(problem: Problem) -> bool:
+def _suits(problem: ViewProblem) -> bool:
     task = problem.task.known_targets
     return task is not None and problem.X.shape[1] * task.n_outputs <= _MOST_PRODUCTS
 

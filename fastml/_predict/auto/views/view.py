@@ -27,16 +27,16 @@ _FOLDED_CELLS, _FEWEST_FOLDED, _MOST_FOLDED = 2**23, 512, 4096
 
 
 @dataclass
-class Problem:
+class ViewProblem:
     """Encoded rows, and what is known of them."""
 
     X: Rows
     task: Any
     seed: int
-    whole: "Problem | None" = None  # of which it is one side
+    whole: "ViewProblem | None" = None  # of which it is one side
     _shared: dict[Any, Any] = field(default_factory=dict)
 
-    def shared(self, measure: Callable[["Problem"], T]) -> T:
+    def shared(self, measure: Callable[["ViewProblem"], T]) -> T:
         """What a function finds of it, found once for all who ask."""
         if measure not in self._shared:
             self._shared[measure] = measure(self)
@@ -53,11 +53,11 @@ class Problem:
             self._shared[n_folds] = self.task.shared_splits(self.seed, n_folds, MOST_ALL_HELD)
         return self._shared[n_folds]
 
-    def side(self, split: Split) -> "Problem":
+    def side(self, split: Split) -> "ViewProblem":
         """What a fit may see."""
         rows, task = self.task.subset(split.fitted)
         shared = self._shared.setdefault(split.fitted.tobytes(), {})
-        return Problem(self.X[rows], task, self.seed, self, shared)
+        return ViewProblem(self.X[rows], task, self.seed, self, shared)
 
 
 @dataclass(eq=False)
@@ -79,14 +79,14 @@ class View:
 class ViewLearner(NamedTuple):
     """A way to learn views."""
 
-    learn: Callable[[Problem], Variants]
-    suits: Callable[[Problem], bool]
+    learn: Callable[[ViewProblem], Variants]
+    suits: Callable[[ViewProblem], bool]
     # Whether its views are linear maps for a kernel. It then learns on halves, and averages them.
     projects: bool = False
     # For a problem on which it is slow, a quick form of it that tells whether to go on.
-    sketch: Callable[[Problem], "ViewLearner | None"] = lambda problem: None
+    sketch: Callable[[ViewProblem], "ViewLearner | None"] = lambda problem: None
 
-    def views(self, problem: Problem) -> Iterator[View]:
+    def views(self, problem: ViewProblem) -> Iterator[View]:
         """The variants that every split gives."""
         splits = problem.splits(2 if self.projects else 4)
         sides = [self.learn(problem.side(split)) for split in splits]
@@ -108,7 +108,7 @@ def _averaged(maps: list[Any]) -> LinearMap:
     return LinearMap((axes * np.sqrt(squares)).T)
 
 
-def plain_view(problem: Problem) -> View:
+def plain_view(problem: ViewProblem) -> View:
     """No learning. Of sparse rows, the commonest columns keep outputs of their own."""
     n, d = problem.X.shape
     plain: Map = IdentityMap(d)

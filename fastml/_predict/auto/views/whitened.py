@@ -10,7 +10,7 @@ from scipy import sparse
 from fastml._model.maps.damped import DampedMap
 from fastml._numerics.axes import leading_axes
 from fastml._numerics.scaling import squared_norms
-from fastml._predict.auto.views.view import Problem, Variants, ViewLearner
+from fastml._predict.auto.views.view import Variants, ViewLearner, ViewProblem
 from fastml._tasks.classes import Classes
 from fastml._typing import Array, Rows
 
@@ -59,12 +59,12 @@ class WithinClasses:
         return slopes, -squared_norms(whitened) / 2 - self.centre @ slopes
 
 
-def within_classes(problem: Problem) -> WithinClasses:
+def within_classes(problem: ViewProblem) -> WithinClasses:
     """Of a problem's dense rows."""
     return WithinClasses.of(problem.X, problem.task.known_classes)
 
 
-def _learn(problem: Problem) -> Variants:
+def _learn(problem: ViewProblem) -> Variants:
     is_search, within = problem.task.is_search, problem.shared(within_classes)
     normalize = problem.X.shape[1] >= FEWEST_FOR_COSINE
     variants: Variants = {
