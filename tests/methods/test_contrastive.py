@@ -175,7 +175,7 @@ def test_the_plain_metric_can_be_saved(tmp_path):
 @pytest.mark.parametrize("normalize", [True, False])
 def test_a_trial_map_has_the_stored_maps_distances(rng, normalize):
     X, queries = 3 + rng.normal(size=(2, 8, 30))
-    frame, A = principal.Principal.of(X, None, 0, standardize=True), rng.normal(size=(8, 8))
+    frame, A = principal.Principal.of(X, None, standardize=True), rng.normal(size=(8, 8))
     trial, stored = frame.to_trial_map(A, normalize), frame.to_map(A, normalize)
     assert isinstance(trial, principal.TurnedMap)
     assert_allclose(*(cdist(m.transform(X), m.transform(queries)) for m in (trial, stored)))
