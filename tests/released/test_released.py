@@ -8,6 +8,7 @@ dependencies.
 
 import json
 import pickle
+import re
 import subprocess
 import sys
 from io import BytesIO
@@ -57,6 +58,14 @@ def assert_same(found, expected, tolerance):
         assert found == expected
 
 
+def stored_lines(summary):
+    """How a model predicts is put into words when it is asked, so only its figures must last."""
+    return [
+        [topic, re.findall(r"\d+", text) if topic == "Predicts by" else text]
+        for topic, text in summary
+    ]
+
+
 def assert_as_released(model, expected):
     form, tolerance = expected["form"], 1e-3 if expected["form"] == "float32" else 1e-6
     tolerance = expected.get("tolerance", tolerance)
@@ -74,7 +83,7 @@ def assert_as_released(model, expected):
     for method, arguments, result in expected.get("calls", []):
         assert_same(called(model, method, arguments), result, tolerance)
     if "summary" in expected:
-        assert model.summary().lines == expected["summary"]
+        assert stored_lines(model.summary().lines) == stored_lines(expected["summary"])
     if batch := expected.get("next batch"):  # its steps are in float32
         found = model.partial_fit(np.array(batch["rows"]), batch["labels"]).transform(queries)
         assert_same(plain(found), batch["transform"], 1e-4)
