@@ -146,7 +146,7 @@ def embedding(
 
 
 def convergence(learner: Any, *, ax: Axes | None = None) -> Axes:
-    """Plot a fitted learner's objective against the iteration.
+    """Plot a fitted learner's objective against the iteration, with a line for each pass.
 
     Parameters
     ----------
@@ -166,9 +166,16 @@ def convergence(learner: Any, *, ax: Axes | None = None) -> Axes:
         if isinstance(learner, AutoMetric):
             instead = "It chooses among several metrics, whose scores `summary()` lists."
         raise TypeError(f"{type(learner).__name__} has no objective_history_ to plot. {instead}")
-    history = learner.objective_history_
+    passes = getattr(learner, "pass_histories_", [])
+    passes = passes if len(passes) > 1 else [learner.objective_history_]
+    history, first = np.concatenate(passes), 0
     ax = ax or pyplot.subplots(layout="constrained")[1]
-    ax.plot(history, marker="o" if len(history) == 1 else "", label=type(learner).__name__)
+    for number, values in enumerate(passes, 1):  # each has other targets, and so another objective
+        label = type(learner).__name__ + f", pass {number}" * (len(passes) > 1)
+        ax.plot(
+            first + np.arange(len(values)), values, marker="o" * (len(values) == 1), label=label
+        )
+        first += len(values) - 1
     if len(history) == 1:
         ax.text(0.5, 0.7, "The fit kept its starting point", ha="center", transform=ax.transAxes)
     steep = 0 < 20 * history.min() < history.max()

@@ -103,7 +103,7 @@ def test_an_explanation_names_the_cells_of_one_pair_and_stacks_several(rng):
     ax.figure.canvas.draw()
     assert {text.get_text() for text in ax.get_yticklabels()} == {
         "_colour: $red$ → blue",
-        f"size: (gap) → {X['size'][1]:.6g}",
+        f"size: (missing) → {X['size'][1]:.6g}",
     }
     assert_allclose(
         [bar.get_width() for bar in ax.patches], np.sort(model.explain(X[:1], X[1:2])[0])

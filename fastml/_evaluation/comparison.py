@@ -204,7 +204,7 @@ def compare(
         raise ValueError("sample_weight does not apply to a search of documents: use grades.")
     else:
         measure, X, targets = SearchScoring.read(scoring, named, X, y, documents)
-    X, targets, _ = indexable(X if hasattr(X, "shape") else np.asarray(X), targets, groups)
+    X, targets, _ = indexable(_as_rows(X), targets, groups)
     stratify = targets.ndim == 1 and not any(map(is_regressor, named.values()))
     splits = make_splits(
         cv, X, targets, groups, n_repeats=n_repeats, stratify=stratify, seed=random_state
@@ -236,6 +236,14 @@ def compare(
         elif test in TESTS:
             p_values[i, j] = p_values[j, i] = paired_t_test(scores[i] - scores[j], float(overlap))
     return Comparison(list(named), scores, seconds, p_values, test, float(alpha), measure.name)
+
+
+def _as_rows(X: Table) -> Table:
+    """Lists of equal length as an array. Other objects, such as texts, stay as they are."""
+    if hasattr(X, "shape"):
+        return X
+    is_table = all(isinstance(row, list | tuple | np.ndarray) for row in X)
+    return np.asarray(X) if is_table and len(set(map(len, X))) == 1 else list(X)
 
 
 def _named(estimators: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:

@@ -105,7 +105,9 @@ class Scoring:
         """Fit a clone of the model to one side of a split, and score it on the other."""
         train, held = split
         by_position: Any = getattr(X, "iloc", X)
-        parts = [by_position[rows] for rows in split]
+        parts: list[Any] = [
+            [X[at] for at in rows] if isinstance(X, list) else by_position[rows] for rows in split
+        ]
         if get_tags(model).input_tags.pairwise:  # the columns are rows too
             parts = [getattr(part, "iloc", part)[:, train] for part in parts]
         began, right = time.perf_counter(), None

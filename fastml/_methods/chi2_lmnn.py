@@ -6,6 +6,7 @@ from typing import Any
 from fastml._methods.anchors.learner import AnchorLearner, WithDistributions
 from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.sbfiml import learn_in_two_stages
+from fastml._model.maps.objects import Metric
 from fastml._typing import Seed
 
 
@@ -40,6 +41,7 @@ class Chi2LMNN(AnchorLearner, WithDistributions):
         self,
         similarity: str | Callable[[Any, Any], Any] = "gaussian",
         *,
+        metric: Metric = "euclidean",
         bandwidth: float = 0.5,
         perplexity: float = 0.9,
         n_anchors: int | float | str = "auto",

@@ -10,7 +10,7 @@ terms of each target by R_ij, the least r_ijl among the row's nearest impostors.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,9 +19,13 @@ from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.lmnn.estimator import LMNN
 from fastml._methods.lmnn.passes import Passes
 from fastml._numerics.optimize.triplets import feasibility, weights_by_target
-from fastml._numerics.parameters import POSITIVE
+from fastml._numerics.parameters import POSITIVE, Rule, one_of
+from fastml._numerics.search.classes import ClassSearch
+from fastml._numerics.training import TrainingSet
 from fastml._tasks.labels import Labels
 from fastml._typing import Array, Rows, Seed
+
+_ENDLESS = 1e12  # a larger r is the rounding of a triplet whose three rows are in line
 
 
 def learn_fblmnn(fblmnn: "FBLMNN", problem: Problem) -> Fit:
@@ -30,23 +34,38 @@ def learn_fblmnn(fblmnn: "FBLMNN", problem: Problem) -> Fit:
 
     def weigh(row_weights: Array, Z: Rows, targets: Array, impostors: Array) -> Array:
         # R_ij: the least r_ijl [4] among the k nearest impostors, from the eigenvalues of Q [3].
-        R = feasibility(Z, targets, np.ascontiguousarray(impostors[:, :k]), fblmnn.max_weight)
+        nearest, ceiling = np.ascontiguousarray(impostors[:, :k]), min(fblmnn.max_weight, _ENDLESS)
+        R = feasibility(Z, targets, nearest, ceiling)
+        R[R == _ENDLESS] = 1  # with no impostor or no finite r, the paper is silent: as in LMNN
         weights = weights_by_target(row_weights, targets)
         if not R.any():
             warn("Every target was judged infeasible, so this pass weights them all alike.")
             return weights
-        return weights * R / R[targets >= 0].mean()
+        return weights * R / R[targets >= 0].mean()  # one factor on all moves no minimum
 
     passes = Passes(fblmnn, problem)  # M = L' L, which starts as the plain metric
     for _ in range(fblmnn.n_passes):
         Z = passes.points()  # the rows under the M so far
-        # N_i and I_i: the nearest rows of the same class, and of the others.
-        targets, impostors = passes.classes.neighbors(Z, k, max(k, fblmnn.n_impostors or 0))
+        if fblmnn.neighborhood == "shared":  # N_i and I_i: the k nearest rows, of its class or not
+            targets, impostors = _nearest_by_kind(Z, passes.train, k)
+        else:  # ours: k of each kind
+            targets, impostors = passes.classes.neighbors(Z, k, max(k, fblmnn.n_impostors or 0))
         weights = weigh(passes.train.weights, Z, targets, impostors)
         # Problem [1], with the weights R_ij.
         if passes.minimize(targets, weights, impostors).status == "stopped":
             break
     return passes.to_fit(weigh)
+
+
+def _nearest_by_kind(Z: Rows, train: TrainingSet, k: int) -> tuple[Array, Array]:
+    """Of each row's k nearest, those of its class and the others, with -1 after each list."""
+    nearest = ClassSearch(np.zeros_like(train.codes), train.origin).neighbors(Z, k, 0)[0]
+    is_mate = train.codes[nearest] == train.codes[:, None]
+    lists = (np.where(is_kind, nearest, -1) for is_kind in (is_mate, ~is_mate))
+    targets, impostors = (
+        np.take_along_axis(each, np.argsort(each < 0, axis=1, kind="stable"), 1) for each in lists
+    )
+    return targets, impostors
 
 
 class FBLMNN(LMNN):
@@ -62,7 +81,11 @@ class FBLMNN(LMNN):
     n_neighbors : int, default=5
         The targets of each row, and the impostors that judge them.
     max_weight : float, default=100.0
-        The ceiling on a weight, before the scaling.
+        The ceiling on a weight, before the scaling. ``inf`` is none.
+    neighborhood : {"by_class", "shared"}, default="by_class"
+        "by_class" gives each row `n_neighbors` targets, and as many impostors to judge them.
+        "shared" divides its `n_neighbors` nearest rows into targets and impostors, as the paper
+        does, and the hinge runs over those impostors alone. It samples no rows.
     n_passes : int, default=5
         The passes.
 
@@ -75,14 +98,20 @@ class FBLMNN(LMNN):
     """
 
     learns_from = (Labels,)
-    parameter_rules = {"max_weight": POSITIVE}
+    parameter_rules = {
+        "max_weight": POSITIVE
+        | Rule(lambda value: isinstance(value, float) and value == np.inf, "inf"),
+        "neighborhood": one_of("by_class", "shared"),
+    }
     max_weight: float
+    neighborhood: str
 
     def __init__(
         self,
         n_neighbors: int = 5,
         *,
         max_weight: float = 100.0,
+        neighborhood: str = "by_class",
         n_components: int | None = None,
         n_impostors: int | None = None,
         push_weight: float = 0.5,
@@ -103,6 +132,40 @@ class FBLMNN(LMNN):
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())
+
+    @classmethod
+    def as_published(cls, **parameters: Any) -> Self:
+        """Make a learner with the paper's own settings, and none of our additions.
+
+        Targets and impostors are those among a row's five nearest, mu is 0.5, and weights have no
+        ceiling. Nothing is scaled, sampled or guarded. The paper leaves open the solver, the
+        number of passes (here five), and the weight of a target that has no impostor or no finite
+        ratio (here 1).
+
+        Parameters
+        ----------
+        **parameters
+            Any others, or other values of these.
+
+        Returns
+        -------
+        FBLMNN
+            Unfitted.
+        """
+        papers = cls(
+            neighborhood="shared",
+            max_weight=np.inf,
+            standardize=False,
+            early_stopping=False,
+            max_queries=None,
+        )
+        return papers.set_params(**parameters)
+
+    def _listed_impostors(self) -> int | None:
+        return self.n_neighbors if self.neighborhood == "shared" else self.n_impostors
+
+    def _most_queries(self) -> int | None:
+        return None if self.neighborhood == "shared" else super()._most_queries()
 
     def _solve(self, problem: Problem) -> Fit:
         return learn_fblmnn(self, problem)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.covariance import ledoit_wolf_shrinkage
 
+from fastml._methods.fitting.guard import Path
 from fastml._methods.fitting.method import Method
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.fitting.trials import Path, Trials
+from fastml._methods.fitting.trials import Trials
 from fastml._methods.local_span import fit_span, require_local_memory
 from fastml._model.maps.local import GenerativeMap
 from fastml._numerics.parameters import AUTO, NON_NEGATIVE, number
-from fastml._tasks.labels import training_set
 from fastml._typing import Array
 
 
@@ -77,14 +77,11 @@ class GLML(Method):
     def _plain_settings(self) -> dict[str, Any]:
         return {"ridge": 1e9}
 
-    def _freedom(self, fitted: Any) -> float:
-        return fitted.precisions.size / 2
-
     def _solve_plain(self, problem: Problem, plain: Any) -> Fit:
         return self._run(problem)  # a local map, like any other of this learner's
 
     def _solve(self, problem: Problem) -> Fit:
-        train = training_set(problem.X, problem.y)
+        train = problem.train
         codes, advice = np.unique(train.codes), "Reduce the features first, with PCA for example."
         require_local_memory("GLML", train.X, n_matrices=3 * len(codes) + 10, advice=advice)
         span = fit_span(train.X, self.standardize)

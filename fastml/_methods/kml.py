@@ -12,6 +12,7 @@ from fastml._methods.anchors.placement import AnchoredRows
 from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.sbfiml import learn_in_two_stages
 from fastml._methods.sbmml import DEGREE, KERNELS
+from fastml._model.maps.objects import Metric
 from fastml._model.maps.similarity import Similarity
 from fastml._numerics.parameters import CALLABLE, NON_NEGATIVE, one_of
 from fastml._numerics.scaling import dense
@@ -27,8 +28,9 @@ class KML(AnchorLearner):
     Parameters
     ----------
     similarity : str or callable, default="gaussian"
-        "linear", "polynomial", "angular", "gaussian", "precomputed" or ``f(X, anchors)``. The
-        last two are refused unless they are symmetric and PSD among the anchors.
+        "linear", "polynomial", "angular", "gaussian", "laplacian", "auto", "precomputed" or
+        ``f(A, B)``. The last two, and any under a `metric` that is not the Euclidean, are refused
+        unless they are symmetric and PSD among the anchors.
     rkhs_penalty : float, default=0.0
         The weight of ``tr(L K L')`` in the objective, with K the kernel among the anchors.
 
@@ -52,6 +54,7 @@ class KML(AnchorLearner):
         self,
         similarity: str | Callable[[Any, Any], Any] = "gaussian",
         *,
+        metric: Metric = "euclidean",
         bandwidth: float = 0.5,
         degree: int = 2,
         n_anchors: int | float | str = "auto",

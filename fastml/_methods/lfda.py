@@ -22,7 +22,6 @@ from fastml._numerics.scatter import (
 from fastml._numerics.search.classes import ClassSearch
 from fastml._numerics.search.index import RowIndex
 from fastml._numerics.search.packing import pack_columns, pack_rows
-from fastml._tasks.labels import training_set
 from fastml._typing import Array
 
 EMBEDDING = one_of("weighted", "orthonormalized", "plain")
@@ -123,7 +122,7 @@ class LFDA(ClosedForm):
         return super()._plain_settings() | {"embedding": "plain"}
 
     def _solve(self, problem: Problem) -> Fit:
-        train = training_set(problem.X, problem.y, self.n_neighbors)
+        train = problem.train
         return self._fit_axes(train.X, train.codes)
 
     def _axes(self, values: Array, groups: Array, shrinkage: float | None) -> tuple[Array, float]:

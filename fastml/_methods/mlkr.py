@@ -18,7 +18,7 @@ from fastml._numerics.basis import dense_rank
 from fastml._numerics.optimize.softmax import FLOAT32_REACH, Batch
 from fastml._numerics.optimize.solvers import LBFGS_COPIES, Solution, Stopping, descend, lbfgs
 from fastml._numerics.parameters import ARRAY, COUNT, NONE, one_of
-from fastml._numerics.population import EXACT_UP_TO
+from fastml._numerics.population import MOST_SUMMED
 from fastml._numerics.products import Features, embed
 from fastml._numerics.scaling import column_moments, squared_norms
 from fastml._numerics.search.packing import centre_of
@@ -64,7 +64,7 @@ class RegressionLoss:
     def value_and_error(self, A: Array) -> tuple[float, float]:
         """The whole sum in float64, and its standard error: 0 unless the rows are too many."""
         n = len(self.targets)
-        is_sampled = self.n_queries is not None and self.n_queries < n > EXACT_UP_TO
+        is_sampled = self.n_queries is not None and self.n_queries < n > MOST_SUMMED
         # The end is farthest from the queries that were fitted.
         batch = Batch.of(self.targets, self.copies, slice(-_USUAL_QUERIES * is_sampled, None))
         terms = batch.terms("squared_error", self.features.embed(A), with_gradient=False)[0]

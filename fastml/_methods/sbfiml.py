@@ -8,7 +8,7 @@ fit induces on the inputs [5] is `metric_tensor`, and `fastml.geometry` has [3],
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -19,8 +19,9 @@ from fastml._core.notices import warn
 from fastml._core.rows import normalize, project_simplex
 from fastml._core.threads import active_threads
 from fastml._methods.anchors.features import AnchorFeatures, AnchorSettings, Learned
-from fastml._methods.anchors.learner import WEAK_PULL, AnchorLearner, WithDistributions
+from fastml._methods.anchors.learner import AnchorLearner, WithDistributions
 from fastml._methods.fitting.problem import Fit, Problem
+from fastml._model.maps.objects import Metric
 from fastml._numerics.optimize import objective, solvers
 from fastml._numerics.optimize.objective import Objective, Products, TripletObjective, to_points
 from fastml._numerics.optimize.solvers import Solution
@@ -34,12 +35,13 @@ from fastml._typing import Array, Rows, Seed
 
 def learn_in_two_stages(learner: AnchorLearner, problem: Problem) -> Fit:
     """Map the rows to distributions over anchors, and then learn L by a large margin."""
-    (train, population), earlier = learner._sample(problem), problem.earlier
+    train, earlier = problem.train, problem.earlier
     rng, choice = check_random_state(learner.random_state), learner._choice()
     settings = learner._settings(problem.stopping)
 
     # Stage one, section 3.1. The anchors z_k are training rows. s_k(x) is the Gaussian
     # exp(-|x - z_k|^2 / sigma_k) [7], or 1 - angle(x, z_k) / pi [8]. A row of P is s / sum(s) [6].
+    # Our "auto" is exp(-|x - z_k| / sigma), after a linear map that the classes teach.
     rows = learner._anchored(train, rng, earlier)
     similarity = choice.calibrate(rows.scaled, rows.anchors)
     P = AnchorFeatures(rows, choice, similarity, settings)
@@ -53,14 +55,7 @@ def learn_in_two_stages(learner: AnchorLearner, problem: Problem) -> Fit:
         start = clipped_identity(P.values, triplets[0], k, settings, rng)
     else:
         start = P.to_variable(earlier.components_)
-    result = P.measure(run_passes(P.products, train, triplets, start, settings), settings, minimize)
-
-    # Our addition: the paper's alpha of 1 collapses classes that overlap.
-    agreement: Any = result.agreement
-    picks_pull = learner.pull_weight == "auto"
-    if picks_pull and agreement.still_overlaps and result.solution.status != "stopped":
-        weaker = settings._replace(loss=settings.loss._replace(pull=WEAK_PULL))
-        result = P.measure(run_passes(P.products, train, triplets, start, weaker), weaker, minimize)
+    learned = run_passes(P.products, train, triplets, start, settings)
 
     if settings.on_simplex and min(start.shape) < 2:
         warn(
@@ -68,8 +63,9 @@ def learn_in_two_stages(learner: AnchorLearner, problem: Problem) -> Fit:
             "nothing is learned. Raise n_anchors or n_components to at least 2."
         )
     # The map is x -> L p(x) [17].
-    fit = result._replace(kernel=kernel).to_fit(rows, choice, settings.counts, population)
-    return fit.with_attributes(pull_weight_=result.loss.pull) if picks_pull else fit
+    result = P.measure(learned, settings, minimize)._replace(kernel=kernel)
+    fit = result.to_fit(rows, choice, settings.counts)
+    return learner._with_record(fit, learned.earlier_histories, earlier)
 
 
 def minimize(P: Products, triplets: TripletGraph, A: Array, settings: AnchorSettings) -> Solution:
@@ -100,16 +96,17 @@ def run_passes(
     settings: AnchorSettings,
 ) -> Learned:
     """`minimize`, and for each further pass again, with triplets from the learned distance."""
-    distance, picked_by = settings.loss.distance, None
+    distance, picked_by, histories = settings.loss.distance, None, []
     for remaining in reversed(range(settings.n_passes)):
         graph = listed_triplets(triplets, train.weights)
         solution = minimize(P, graph, A, settings)
         if not remaining or solution.status == "stopped":
             break
         A = picked_by = solution.point
+        histories.append(solution.history)
         points = to_points(P.embed(A), distance)
         triplets = ClassSearch.of(train).neighbors(points, *settings.counts, distance)
-    return Learned(solution, graph, picked_by)
+    return Learned(solution, graph, picked_by, histories)
 
 
 def clipped_identity(
@@ -119,8 +116,9 @@ def clipped_identity(
     n_anchors, margin = P.shape[1], settings.loss.margin
     A = np.zeros((n_anchors, k), P.dtype)
     A[np.resize(rng.permutation(n_anchors), k), np.arange(k)] = 1
-    if settings.on_simplex:
-        # No entry is 0, where the Fisher distance is singular and a root could never move.
+    if settings.on_simplex and settings.solver == "subgradient":
+        return _onto_simplex(A)
+    if settings.on_simplex:  # with no entry of 0, whose root could never move
         return normalize(A + P.dtype.type(0.1 / k), active_threads())
     # The targets start at the margin's distance, whatever the scale of the similarities.
     lengths = pairwise.listed(embed(P, A), targets, active_threads())[targets >= 0]
@@ -141,13 +139,19 @@ class SBFIML(AnchorLearner, WithDistributions):
 
     Parameters
     ----------
-    similarity : str or callable, default="gaussian"
-        "gaussian"; "entropy", a Gaussian with a width for each anchor; "angular";
-        "precomputed", where X holds similarities to the training rows; "histogram", where
-        rows are already counts; or ``f(X, anchors)``, given both after standardizing.
-        Similarities must be non-negative, but need not be symmetric or PSD.
+    similarity : str or callable, default="auto"
+        "auto" is the best that fastml has, and may change between releases. Today it is a
+        Laplacian, after a linear map that is learned too. The others are "laplacian"; "gaussian";
+        "entropy", a Gaussian with a width for each anchor; "angular"; "precomputed", where X holds
+        similarities to the training rows; "histogram", where rows are already counts; or
+        ``f(A, B)``, which returns a matrix. They must be non-negative, but need not be symmetric.
+    metric : str or callable, default="euclidean"
+        The distance under the first four similarities: a name that scikit-learn's
+        ``pairwise_distances`` takes; "precomputed", where X holds distances to the training rows;
+        or ``f(A, B)``. With a function here or above, X may be any sequence of objects.
     bandwidth : float, default=0.5
-        The Gaussian width, as a multiple of the mean squared distance between rows.
+        The width, as a multiple of the mean distance between rows; for "gaussian", of the mean
+        squared distance. Under another `metric` than the Euclidean, narrower ones are tried too.
     perplexity : float, default=0.9
         For "entropy": each anchor's width gives it the entropy ``log(perplexity * n_samples)``.
     n_anchors : int, float or "auto", default="auto"
@@ -165,22 +169,21 @@ class SBFIML(AnchorLearner, WithDistributions):
     margin : float, default=0.01
         How much farther than a target an impostor must be.
     pull_weight : float or "auto", default="auto"
-        The weight of the distances to the targets. "auto" is the paper's 1, unless that leaves
-        the training classes overlapping; then the fit is run again with 0.1.
-        `pull_weight_` says which.
+        The weight of the distances to the targets. "auto" is 0.3: the paper's 1 collapses classes
+        that overlap and have several clusters. `pull_weight_` has the number.
     n_passes : int, default=1
         Each further pass picks targets and impostors again, under the learned metric.
     solver : {"lbfgs", "subgradient"}, default="lbfgs"
         "subgradient" is the paper's projected subgradient method.
     standardize : bool or "auto", default="auto"
-        As in `LMNN`, but "auto" always standardizes dense rows for a similarity that depends on
-        the origin: any but "gaussian" and "entropy". Sparse rows are never centred.
+        As in `LMNN`, but "auto" always standardizes dense rows for "angular", and never for a
+        function or another `metric`. Sparse rows are never centred.
     early_stopping : bool or "auto", default="auto"
-        As in `LMNN`. The guard of "auto" may also move the anchors and narrow the Gaussian, and
+        As in `LMNN`. The guard of "auto" may also move the anchors and narrow the similarity, and
         so change the shape of L.
     max_queries : int, "auto" or None, default="auto"
-        With more rows than this, which for "auto" is 100,000, fit a random sample of so many.
-        None fits them all, as "precomputed" always does.
+        As in `LMNN`. Under a function or a named `metric`, all pairs of the rows are compared, and
+        "auto" is 4096. A "precomputed" matrix is always fitted whole.
     max_iter : int, default=500
         The most iterations in a pass.
     tol : float, default=3e-3
@@ -200,14 +203,18 @@ class SBFIML(AnchorLearner, WithDistributions):
     ----------
     components_ : ndarray of shape (n_components, n_anchors)
         L. Anchors that are training rows keep the rows' order.
+    anchor_indices_ : ndarray of shape (n_anchors,) or None
+        Which training rows are the anchors; None if they are not rows.
     adjustments_ : dict
         The parameters that `early_stopping` changed; empty for the paper's fit.
     objective_ : float
         The objective at `components_`, in float64, on the last pass's triplets.
     objective_error_ : float
-        Its standard error, which is 0 unless a fit sampled more than 200,000 rows.
+        Its standard error, which is 0 unless a fit sampled more than 20,000 rows.
     objective_history_ : ndarray of shape (n_iter_ + 1,)
         The objective at the start of the last pass and after each iteration.
+    pass_histories_ : list of ndarray
+        Such a history for each pass, on the rows that were fitted.
     n_iter_ : int
         The iterations of the last pass.
     converged_ : bool
@@ -227,8 +234,9 @@ class SBFIML(AnchorLearner, WithDistributions):
 
     def __init__(
         self,
-        similarity: str | Callable[[Any, Any], Any] = "gaussian",
+        similarity: str | Callable[[Any, Any], Any] = "auto",
         *,
+        metric: Metric = "euclidean",
         bandwidth: float = 0.5,
         perplexity: float = 0.9,
         n_anchors: int | float | str = "auto",
@@ -252,6 +260,39 @@ class SBFIML(AnchorLearner, WithDistributions):
         n_threads: int | None = None,
     ) -> None:
         self._store_parameters(locals())
+
+    @classmethod
+    def as_published(cls, **parameters: Any) -> Self:
+        """Make a learner with the paper's own settings, and none of our additions.
+
+        Every row is an anchor, L has a tenth as many rows, alpha is 1, the columns are
+        standardized, and the solver is the projected subgradient method. Nothing is sampled or
+        guarded. The paper picks the similarity and the margin by a search, as `SBFIMLCV` does;
+        here they are a Gaussian of width 0.5 and 0.01. It leaves open the solver's step and when
+        it stops, the order of the anchors in the start, and whether the mean distance that sets
+        the width is squared (here it is).
+
+        Parameters
+        ----------
+        **parameters
+            Any others, or other values of these.
+
+        Returns
+        -------
+        SBFIML
+            Unfitted.
+        """
+        papers = cls(
+            "gaussian",
+            n_anchors=1.0,
+            n_components=0.1,
+            pull_weight=1.0,
+            solver="subgradient",
+            tol=1e-4,
+        )
+        papers.set_params(early_stopping=False, max_queries=None).set_params(**parameters)
+        has_columns = papers._reads_features() and not papers._compares()
+        return papers.set_params(standardize=parameters.get("standardize", has_columns))
 
     def _solve(self, problem: Problem) -> Fit:
         return learn_in_two_stages(self, problem)

@@ -1,7 +1,7 @@
 """SBFIMLCV: choosing the similarity and the margin by cross-validation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,15 +12,18 @@ from tqdm import tqdm
 
 from fastml._core.jobs import distribute
 from fastml._core.notices import silenced
+from fastml._methods.anchors.feature_machine import stretched
 from fastml._methods.anchors.features import AnchorSettings
+from fastml._methods.anchors.given import Comparing, fit_compared
 from fastml._methods.anchors.learner import AnchorLearner, WithDistributions
 from fastml._methods.anchors.placement import AnchoredRows
-from fastml._methods.anchors.similarities import SETTING_OF, SimilarityChoice
-from fastml._methods.fitting.method import Method, fit_scaled
-from fastml._methods.fitting.problem import Problem
+from fastml._methods.anchors.similarities import SETTING_OF, AutoChoice, SimilarityChoice
+from fastml._methods.fitting.method import fit_scaled
+from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.fitting.scaling import settle_scaling
 from fastml._methods.sbfiml import SBFIML, clipped_identity, run_passes
-from fastml._model.maps.map import Map
+from fastml._model.maps.objects import Metric
+from fastml._model.maps.scaler import Scaler
 from fastml._model.maps.similarity import Gaussian
 from fastml._numerics.checks import is_count
 from fastml._numerics.optimize.objective import to_points
@@ -61,7 +64,7 @@ def _parameters_of(choice: Any) -> dict[str, Any]:
     return {"similarity": choice}
 
 
-class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
+class SBFIMLCV(Comparing, Weighted, WithComponents, WithDistributions):
     """`SBFIML`, with its similarity and margin chosen by 1-NN accuracy on inner folds.
 
     The settings share each fold's anchors, distances and triplets, and each margin starts
@@ -71,8 +74,9 @@ class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
     Parameters
     ----------
     similarities : sequence, default=the paper's seven
-        Each is a value of SBFIML's `similarity`, or a pair: ``("gaussian", bandwidth)`` or
-        ``("entropy", perplexity)``. "precomputed" and "histogram" must stand alone.
+        Each is a value of SBFIML's `similarity`, or a pair, as ``("gaussian", bandwidth)`` or
+        ``("entropy", perplexity)``. "precomputed" and "histogram" must stand alone. Under another
+        `metric` than the Euclidean, "angular" is passed over.
     margins : sequence of float, default=(0.0001, 0.001, 0.01, 0.1)
         The margins.
     cv : int, splitter or iterable of splits, default=4
@@ -85,7 +89,7 @@ class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
         As in `SBFIML`, but always a number.
     n_anchors, anchors, n_components, n_neighbors, n_impostors, n_passes, solver, max_queries
         As in `SBFIML`.
-    standardize, max_iter, tol, verbose, random_state, n_threads
+    metric, standardize, max_iter, tol, verbose, random_state, n_threads
         As in `SBFIML`.
     early_stopping, warm_start, callback
         As in `SBFIML`, for the last fit alone. A warm start keeps the earlier choice.
@@ -98,7 +102,7 @@ class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
         Its mean accuracy on the inner folds.
     cv_results_ : dict
         For each setting: "params", "mean_test_score", and "n_folds", the number it was scored on.
-    components_, objective_, objective_error_, objective_history_, n_iter_, converged_
+    components_, anchor_indices_, objective_, objective_history_, n_iter_, converged_
         Those of the last fit.
 
     Examples
@@ -130,6 +134,7 @@ class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
         similarities: Sequence[Any] = _PAPERS_SIMILARITIES,
         margins: Sequence[float] = (0.0001, 0.001, 0.01, 0.1),
         *,
+        metric: Metric = "euclidean",
         cv: Any = 4,
         prune: bool = True,
         n_jobs: int | None = None,
@@ -156,7 +161,9 @@ class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if isinstance(self.similarities, list | tuple) and len(self.similarities) == 1:
+        if isinstance(self.metric, str) and self.metric == "precomputed":
+            tags.input_tags = get_tags(self._learner(metric=self.metric)).input_tags
+        elif isinstance(self.similarities, list | tuple) and len(self.similarities) == 1:
             tags.input_tags = get_tags(self._learner(self.similarities[0])).input_tags
         return tags
 
@@ -166,8 +173,15 @@ class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
         learner.set_params(**setting)._check_parameters()
         return learner
 
+    def _grid(self) -> list[dict[str, Any]]:
+        """Each similarity, as parameters of the learner."""
+        usable = [
+            each for each in self.similarities if each != "angular" or self.metric == "euclidean"
+        ]
+        return [_parameters_of(choice) for choice in usable or self.similarities]
+
     def _for_each_similarity(self) -> list[AnchorLearner]:
-        return [self._learner_with(_parameters_of(choice)) for choice in self.similarities]
+        return [self._learner_with(parameters) for parameters in self._grid()]
 
     def _reads_features(self) -> bool:
         return all(learner._reads_features() for learner in self._for_each_similarity())
@@ -210,26 +224,38 @@ class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
         finally:
             del self._groups
 
-    def learn_map(self, X: Rows, y: Labels) -> Map:
-        earlier = self._with() if hasattr(self, "_map_") else None
+    def _fit_rows(self, X: Rows, y: Labels, earlier: Any) -> Fit:
+        if self.metric not in ("euclidean", "precomputed"):
+            has_own_folds = self.__dict__.get("_groups") is not None or not is_count(self.cv)
+            search = (
+                self._with(max_queries=None) if has_own_folds else self
+            )  # which number all rows
+            return fit_compared(search, "metric", X, y, self._learner()._resumable(earlier))
+        if len(self.similarities) > 1 and any(
+            each in ("precomputed", "histogram") for each in self.similarities
+        ):
+            raise ValueError('"precomputed" and "histogram" must stand alone in similarities.')
         search, X, survey = settle_scaling(self, X, y)
         if earlier is None:
             learners = search._for_each_similarity()
             keenest = max(learners, key=lambda learner: learner._choice().needs_centring)
             standardize = search._scaled_for(keenest, survey, y)
             with silenced():  # the last fit gives the same warnings
-                self._choose(learners[0]._sample(Problem(X, y))[0], standardize)
-        winner = search._learner_with(self.best_params_)
+                found = self._choose(learners[0]._arranged(Problem(X, y)).train, standardize)
+        else:
+            found = {"best_params_": earlier.best_params_}
+        winner = search._learner_with(found["best_params_"])
         winner = winner._with(
             standardize=search._scaled_for(winner, survey, y), _patience=_REFIT_PATIENCE
         )
-        return self._keep(fit_scaled(winner, Problem(X, y, winner._resumable(earlier)), survey))
+        fit = fit_scaled(winner, Problem(X, y, winner._resumable(earlier)), survey)
+        fit.attributes["_summary_"].lines.insert(1, ["Chose", str(found["best_params_"])])
+        return fit.with_attributes(**found)
 
-    def _choose(self, train: TrainingSet, standardize: bool) -> None:
-        choices = [_parameters_of(choice) for choice in self.similarities]
+    def _choose(self, train: TrainingSet, standardize: bool) -> dict[str, Any]:
+        """The attributes that tell how the settings fared."""
+        choices = self._grid()
         learners = [each._with(standardize=standardize) for each in self._for_each_similarity()]
-        if len(learners) > 1 and any(learner._choice().is_given for learner in learners):
-            raise ValueError('"precomputed" and "histogram" must stand alone in similarities.')
         margins = sorted({float(margin) for margin in self.margins}, reverse=True)
         shared = learners[0]._settings(Stopping(learners[0].max_iter, learners[0].tol))
         rng = check_random_state(self.random_state)
@@ -248,11 +274,14 @@ class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
                 alive.flat[ranking[(alive.sum() + 1) // 2 :]] = False
         settings = [choice | {"margin": margin} for choice in choices for margin in margins]
         means = (totals[..., 0] / n_folds).ravel()
-        self.best_params_, self.best_score_ = settings[ranking[0]], float(means[ranking[0]])
-        self.cv_results_ = {
-            "params": settings,
-            "mean_test_score": means,
-            "n_folds": n_folds.ravel(),
+        return {
+            "best_params_": settings[ranking[0]],
+            "best_score_": float(means[ranking[0]]),
+            "cv_results_": {
+                "params": settings,
+                "mean_test_score": means,
+                "n_folds": n_folds.ravel(),
+            },
         }
 
     def _splits(self, train: TrainingSet, rng: np.random.RandomState) -> list[tuple[Array, Array]]:
@@ -287,6 +316,8 @@ class SBFIMLCV(Method, Weighted, WithComponents, WithDistributions):
     ) -> "Fold":
         # A callable must see unscaled rows, so if there is one, it sets the scaling for all.
         first = min(learners, key=lambda learner: not learner._choice().is_users_own)
+        if first.similarity == "auto":  # whose linear map the others must not share
+            first = first._with(similarity="laplacian")
         inner = train.subset(split[0])
         rows, triplets = first._anchored(inner, rng), None
         if not first._choice().is_given:
@@ -326,6 +357,12 @@ def score_margins(
     """
     rows, train, held_out = fold.rows, fold.rows.train, fold.held_out
     distance, normalized = settings.loss.distance, settings.on_simplex
+    if isinstance(choice, AutoChoice):  # it has a linear map, and so triplets, of its own
+        assert rows.scaler is not None
+        stretch = stretched(Scaler.uniform(rows.scaled.shape[1]), replace(train, X=rows.scaled))
+        scaled, anchors = stretch.transform(rows.scaled), stretch.transform(rows.anchors)
+        held_out = replace(held_out, X=rows.scaler.transform(held_out.X))
+        rows, fold = AnchoredRows(train, stretch, scaled, anchors), replace(fold, triplets=None)
     similarity = choice.calibrate(rows.scaled, rows.anchors)
     F, units = rows.features(similarity, normalized, np.float32)
     scaled = held_out.X if rows.scaler is None else rows.scaler.transform(held_out.X)

@@ -6,12 +6,13 @@ from typing import Any
 from fastml._methods.anchors.learner import AnchorLearner
 from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.sbfiml import learn_in_two_stages
+from fastml._model.maps.objects import Metric
 from fastml._numerics.checks import is_count
 from fastml._numerics.parameters import CALLABLE, Rule, one_of
 from fastml._typing import Seed
 
 DEGREE = Rule(lambda value: is_count(value) and 2 <= value <= 4, "2, 3 or 4")
-KERNELS = ("gaussian", "angular", "linear", "polynomial", "precomputed")
+KERNELS = ("auto", "laplacian", "gaussian", "angular", "linear", "polynomial", "precomputed")
 
 
 class SBMML(AnchorLearner):
@@ -50,6 +51,7 @@ class SBMML(AnchorLearner):
         self,
         similarity: str | Callable[[Any, Any], Any] = "gaussian",
         *,
+        metric: Metric = "euclidean",
         bandwidth: float = 0.5,
         perplexity: float = 0.9,
         degree: int = 2,

@@ -52,3 +52,10 @@ def mixed_axes(X: Array, most: int) -> Array:
     for _ in range(_POWER_STEPS):
         axes = np.linalg.qr(X.T @ (X @ axes))[0]
     return axes
+
+
+def relative_power(matrix: Array, exponent: float) -> Array:
+    """A power of a symmetric matrix over its largest eigenvalue. Of zeros, the identity."""
+    values, vectors = np.linalg.eigh(matrix.astype(np.float64))
+    relative = (values / values[-1]).clip(1e-12) if values[-1] > 0 else np.ones(len(values))
+    return (vectors * relative**exponent) @ vectors.T

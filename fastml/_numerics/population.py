@@ -10,8 +10,9 @@ from fastml._numerics.blocks import Blocks
 from fastml._numerics.training import TrainingSet, mostly_copies
 from fastml._typing import Array, Rows
 
-EXACT_UP_TO = 200_000  # rows; the cost of an exact objective grows with their square
-_EVALUATED_ROWS = 4000  # beyond that, for a standard error of a few percent
+EXACT_UP_TO = 20_000  # rows; the cost of an exact objective grows with their square
+_EVALUATED_ROWS = 1000  # beyond that: each is measured against all the others
+MOST_SUMMED = 200_000  # rows, for a softmax loss, whose sum over all pairs is one quick sweep
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -54,7 +55,11 @@ class Population:
 
     def sample(self, count: int) -> TrainingSet:
         """The first rows of the order, in memory. A larger sample holds every smaller one."""
-        origin = self.by_class(self.order[:count])
+        return self.subset(self.order[:count])
+
+    def subset(self, rows: Array) -> TrainingSet:
+        """Some rows of the order, in memory."""
+        origin = self.by_class(rows)
         rising, back = np.unique(origin, return_inverse=True)
         place = np.full(len(self.codes) + 1, -1)  # the last is for -1
         place[origin] = np.arange(len(origin))

@@ -6,10 +6,15 @@ import numpy as np
 from scipy import sparse
 
 from fastml._core.memory import pieces
-from fastml._numerics.scaling import column_range, irregular_direction, squared_norms
+from fastml._numerics.scaling import (
+    column_range,
+    irregular_direction,
+    squared_norms,
+)
 from fastml._typing import Array, Rows
 
 _JITTER = 1e-3  # of the usual gap between rows that are sorted next to each other
+_MARK_DIGITS = 4  # few enough that the rounding of a mean seldom reorders the columns
 
 
 @dataclass
@@ -36,7 +41,7 @@ class TrainingSet:
         weights = np.ones(len(codes)) if weights is None else weights
         kept = np.flatnonzero(weights)
         rows = X if len(kept) == len(codes) else X[kept]
-        keys = _projection(rows)
+        keys = _projection(rows, None if always_merge else weights[kept])
         order = np.lexsort((keys, codes[kept]))
         origin, rows, keys = kept[order], rows[order], keys[order]
         first = _first_copies(rows, keys, codes[origin])
@@ -75,12 +80,21 @@ class TrainingSet:
         return np.where(self.position[:, None] < 0, fill, values[self.position])
 
 
-def _projection(X: Rows) -> Array:
-    """A number for each row, whose order survives shifting and scaling the columns."""
+def _projection(X: Rows, weights: Array | None) -> Array:
+    """A number for each row, whose order survives shifting and scaling the columns.
+
+    Given the rows' weights, it survives reordering the columns too: each one's factor then follows
+    from where its mean lies in its range.
+    """
     least, greatest = column_range(X)
     half_range = greatest / 2 - least / 2
+    half_range = np.where(half_range > 1e-300, half_range, np.inf)
     direction = irregular_direction(X.shape[1])
-    direction /= np.where(half_range > 1e-300, half_range, np.inf)
+    if weights is not None:
+        half_means = (weights / (2 * weights.sum())).astype(X.dtype) @ X
+        marks = ((half_means - least / 2) / half_range).round(_MARK_DIGITS)
+        direction = direction[np.argsort(np.argsort(-marks, kind="stable"))]
+    direction /= half_range
     # Not BLAS, whose rounding depends on a row's place: copies must get equal numbers.
     return X @ direction if sparse.issparse(X) else np.einsum("ij,j->i", X, direction)
 

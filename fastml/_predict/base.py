@@ -14,7 +14,7 @@ from fastml._columns.inference import COLUMN_TYPES
 from fastml._core.threads import threads
 from fastml._model.maps.chained import IdentityMap
 from fastml._model.stored import expect, expect_part
-from fastml._model.summary import Summary, counted
+from fastml._model.summary import Summarized, Summary, counted
 from fastml._numerics.blocks import lazily
 from fastml._numerics.parameters import AUTO, BOOLEAN, COUNT, NONE, SIZE, Rule, one_of
 from fastml._numerics.scaling import dense
@@ -117,7 +117,8 @@ class NeighborsEstimator(Searches):
         else:
             needs_held = size is None or (size > 1 and self.weights == "auto")
             batch, held, left_out = fitting.fit_with(self.learner_, given, needs_held, not size)
-        self._note_columns(X)
+        if not getattr(learners.innermost(self.learner_), "_reads_objects", False):
+            self._note_columns(X)
         self._batches_, self._left_out_ = [batch], left_out
         if learners.innermost(self.learner_) is None:
             self._plain_ = IdentityMap(batch.points.shape[1])
@@ -245,7 +246,8 @@ class NeighborsEstimator(Searches):
         else:
             read = counted(len(self._batches_[0]), "row")
             name = type(inner or self.learner_).__name__
-            summary = Summary([["Read", read], ["Metric", f"{name}, which reports no score"]])
+            told = inner.summary().lines[1:] if isinstance(inner, Summarized) else []
+            summary = Summary([["Read", read], ["Metric", name], *told])
         summary.lines += [["Predicts by", line] for line in self._how_it_predicts()]
         if added := self.n_samples_fit_ - len(self._batches_[0]):
             summary.lines.append(["Added since", counted(added, "row")])

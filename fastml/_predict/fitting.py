@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.utils import _safe_indexing, get_tags
 
 from fastml._core.notices import silenced
-from fastml._methods.fitting.trials import quiet_clone
 from fastml._numerics.blocks import is_dask_array, is_out_of_core
 from fastml._predict import learners
 from fastml._predict.auto.default import DefaultFit
@@ -161,7 +160,7 @@ def held_out_rows(
         seen = origin[splits[0].fitted]
         try:
             with silenced():
-                trial = quiet_clone(learner, 0)
+                trial = learners.quiet_clone(learner)
                 y = _safe_indexing(given.y, seen)
                 weights = task.weights[splits[0].fitted]
                 learners.fit_learner(trial, _safe_indexing(given.X, seen), y, weights, None)

@@ -17,6 +17,7 @@ from fastml._core.notices import warn
 from fastml._methods.chi2_lmnn import Chi2LMNN
 from fastml._model.maps.chained import IdentityMap
 from fastml._model.maps.map import Map
+from fastml._model.maps.objects import Objects
 from fastml._numerics.blocks import is_dask_array, is_out_of_core
 from fastml._numerics.checks import as_floats, finite_result
 from fastml._numerics.inputs import tidy
@@ -105,7 +106,8 @@ def _locate(learner: Any, X: Table, estimates: bool) -> Located:
 def locate_rows(learner: Learner, rows: Rows, estimates: bool) -> Located:
     """Rows that the learner has checked, under its map; and any `estimates`."""
     if not estimates:
-        return Located(learner._apply(learner._map_.transform, rows), None, rows)
+        points = learner._apply(learner._map_.transform, rows)
+        return Located(points, None, points if isinstance(rows, Objects) else rows)
     points, found = learner._locate(rows)
     return Located(points, found, rows)
 
@@ -135,6 +137,14 @@ def unfitted(learner: Any, earlier: Any, settings: dict[str, Any]) -> Any:
         if is_unset and name in settings and (own is None or name != "random_state"):
             fresh.set_params(**{name: settings[name]})
     return fresh
+
+
+def quiet_clone(learner: Any) -> Any:
+    """A copy for a trial fit: fresh, seeded and silent, in any nested estimator too."""
+    quiet = {"callback": None, "verbose": False, "warm_start": False, "random_state": 0}
+    trial = clone(learner)
+    last_names = {name: name.rpartition("__")[2] for name in trial.get_params()}
+    return trial.set_params(**{n: quiet[last] for n, last in last_names.items() if last in quiet})
 
 
 def _holds_chi2(value: Any) -> bool:

@@ -22,6 +22,7 @@ from fastml._typing import Array, Rows
 _PRECISION_WEIGHT, _FEWEST_SEARCHED = 0.5, 8  # classes
 _PRECISION_DEPTH = 50  # the most neighbours that a row's average precision reads
 _ROWS_WORTH_A_CLASS = 20  # as evidence, however many it has
+_USUAL_VOTES = (1, 7, 15)
 
 
 class Classes(Targets):
@@ -151,6 +152,31 @@ class Classes(Targets):
         n_relevant = class_sizes[self.values[held]].clip(1, near.rows.shape[1])
         hits = (near.targets == self.values[held, None]) & (near.weights > 0)
         return hits.cumsum(axis=1)[np.arange(len(held)), n_relevant - 1] / n_relevant
+
+
+class AnyVote(Classes):
+    """Classes that a vote of unknown size will predict, as one after a transformer does."""
+
+    def score(self, placements: Sequence[Placement]) -> Scores:
+        """By the mean accuracy of a small, a middling and a large vote.
+
+        The merit adds the middling one's Brier score, which shows most surely where a metric has
+        gathered rows by their wrong labels.
+        """
+        held = np.sort(held_rows([each.split for each in placements]))
+        searched = np.bincount(self.values[placements[0].split.fitted], minlength=self.n_outputs)
+        n_mates = max(int(np.median(searched[self.values[held]])), 1)
+        sizes = np.minimum(_USUAL_VOTES, 2 * n_mates - 1)
+        near = self.neighbors(placements, sizes[-1])
+        is_right = near.targets == self.values[held, None]
+        agree = near.targets[:, :, None] == near.targets[:, None]
+        votes = near.weights[:, :, None] * (np.arange(sizes[-1])[:, None] < sizes)
+        votes /= votes.sum(axis=1, keepdims=True)
+        shares = agree @ votes  # of each voter's class, in each vote
+        accuracy = np.take_along_axis(is_right, shares.argmax(axis=1), 1).mean(axis=1)
+        brier = 1 + np.sum(votes[..., 1] * (shares[..., 1] - 2 * is_right), axis=1)
+        merits = (accuracy + 1 - brier / 2) / 2
+        return Scores(merits, accuracy, self.capped_weights[held], self.group_codes[held])
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from fastml._core.memory import pieces
 from fastml._numerics.search.distances import paired
 from fastml._numerics.search.index import without
+from fastml._tasks.chains import implied_classes, votes_of_unseen
 from fastml._tasks.relevance import CUTOFF
 from fastml._tasks.selection import Scores
 from fastml._tasks.splits import MOST_HELD, Split, deal_tuples, first_splits, held_rows
@@ -28,6 +30,10 @@ class Comparisons(Task):
     def __len__(self) -> int:
         return len(self.tuples)
 
+    @cached_property
+    def _classes(self) -> Array | None:
+        return implied_classes(*_near_and_far(self.tuples.indices), self.n_rows)
+
     def splits(self, seed: int, n_folds: int = 4, enough: int = 500) -> list[Split]:
         rng = np.random.default_rng(seed)
         # So many folds of rows that one of them touches about 1 / n_folds of the tuples.
@@ -46,6 +52,10 @@ class Comparisons(Task):
 
         Comparisons with random far rows are so easy that a ruined metric still gets them right.
         """
+        if self._classes is not None and (
+            votes := votes_of_unseen(self._classes, self.tuples.indices, placements)
+        ):
+            return votes
         held = [(each, self.tuples.indices[each.split.held]) for each in placements]
         right = np.concatenate([_are_right(each.points, rows) for each, rows in held])
         found = np.concatenate([_search_gains(each, rows) for each, rows in held])
@@ -55,8 +65,12 @@ class Comparisons(Task):
         )
 
 
+def _near_and_far(rows: Array) -> tuple[Array, Array]:
+    return rows[:, :2], rows[:, [0, 2] if rows.shape[1] == 3 else [2, 3]]
+
+
 def _are_right(points: Array, rows: Array) -> Array:
-    near, far = rows[:, :2], rows[:, [0, 2] if rows.shape[1] == 3 else [2, 3]]
+    near, far = _near_and_far(rows)
     return (1 + np.sign(squared_lengths(points, far) - squared_lengths(points, near))) / 2
 
 

@@ -13,6 +13,7 @@ from fastml._core.memory import pieces
 from fastml._numerics.groups import linked_groups
 from fastml._numerics.search.distances import pairwise
 from fastml._numerics.search.index import ExactIndex, index_of
+from fastml._tasks.chains import implied_classes, votes_of_unseen
 from fastml._tasks.comparisons import squared_lengths
 from fastml._tasks.selection import Scores
 from fastml._tasks.splits import Split, deal, first_splits
@@ -84,6 +85,13 @@ class PairTask(Task):
         return linked_groups(self.pairs.indices[self.pairs.similar], self.n_rows)
 
     @cached_property
+    def _classes(self) -> Array | None:
+        ends, similar = self.pairs.indices, self.pairs.similar
+        return (
+            implied_classes(ends[similar], ends[~similar], self.n_rows) if similar.any() else None
+        )
+
+    @cached_property
     def _matches(self) -> Array:
         """The pairs that can judge a metric."""
         return np.flatnonzero(self.pairs.similar & np.not_equal(*self.pairs.indices.T))
@@ -152,6 +160,8 @@ class PairTask(Task):
         return bool(match <= other <= depth and leads.mean() < _MINED_LEAD)
 
     def judged_on(self, X: Rows, other_scalings: Iterable[Rows] = ()) -> "PairTask":
+        if self.generalize == "rows" and self._classes is not None:
+            return ChainedPairs(self.pairs, self.n_rows, self.generalize)
         if any(map(self.is_mined_in, chain([X], other_scalings))):
             return MinedPairs(self.pairs, self.n_rows, self.generalize)
         return self.among(X)
@@ -204,6 +214,18 @@ class PairTask(Task):
             as_near = np.count_nonzero(is_negative & (distances <= own * (1 + _TIE)), axis=1)
             ranks[piece] = 1 + (nearer + as_near) / 2
         return ranks
+
+
+class ChainedPairs(PairTask):
+    """Pairs whose matches chain into large classes. A metric is judged by the vote on those."""
+
+    measure, item = "accuracy", "row"
+
+    def score(self, placements: Sequence[Placement]) -> Scores:
+        if self._classes is None:  # a part of the pairs may chain no longer
+            return super().score(placements)
+        votes = votes_of_unseen(self._classes, self.pairs.indices, placements)
+        return votes or super().score(placements)
 
 
 class MinedPairs(PairTask):

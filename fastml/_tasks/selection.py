@@ -45,9 +45,13 @@ class Scores(NamedTuple):
         """The scores of some rows."""
         return Scores(*(part[rows] for part in self))
 
-    def beats(self, other: "Scores", confidence: float = _CONFIDENCE) -> bool:
-        """Whether its merit is clearly the higher."""
-        return is_clear_gain(self.merits - other.merits, self.weights, self.groups, confidence)
+    def beats(self, other: "Scores", confidence: float = _CONFIDENCE, by: float = 0.0) -> bool:
+        """Whether its merit is clearly the higher, by so much."""
+        return is_clear_gain(self.merits - other.merits - by, self.weights, self.groups, confidence)
+
+    def leads(self, other: "Scores", confidence: float = _CONFIDENCE) -> bool:
+        """Whether the user's measure is clearly the higher."""
+        return is_clear_gain(self.measured - other.measured, self.weights, self.groups, confidence)
 
 
 def is_clear_gain(

@@ -29,6 +29,9 @@ class Split(NamedTuple):
     open: bool = True
 
 
+NO_SPLIT = Split(np.empty(0, np.int64), np.empty(0, np.int64))
+
+
 def deal_groups(order: Array, n_folds: int) -> Array:
     """Each group's fold, when they are dealt in this order like cards."""
     return np.argsort(order) % n_folds

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from scipy.special import log_softmax, softmax
 
 import fastml
-from fastml._methods.fitting.trials import Trials
+from fastml._methods.fitting import guard
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -52,6 +52,7 @@ def merged(X, y, weights):
 
 def listed_triplets(model, X, y, weights):
     settings = {"standardize": False, "pull_weight": 0.5}  # so that ties stay exact
+    settings |= {"similarity": "gaussian"}  # "auto" picks its triplets after a map of its own
     model.set_params(**{name: settings[name] for name in settings.keys() & model.get_params()})
     X, y, weights = merged(*fit_classes(model, X, y, weights))
     D, triplets, penalty = model.pairwise_distances(X), reference.class_neighbors(X, y, 3, 10), 0
@@ -180,7 +181,7 @@ def test_the_objective_is_the_sum_over_the_users_rows(iterative, rows):
 
 @pytest.mark.parametrize("name", ["MLKR", "ITML", "MMC", "SDML", "LSML", "SCML"])
 def test_the_objective_of_a_fallback_to_the_plain_metric_is_its_own(name, rows, monkeypatch):
-    monkeypatch.setattr(Trials, "best", lambda trials: None)
+    monkeypatch.setattr(guard, "best_of", lambda *arguments: None)
     model = getattr(fastml, name)(early_stopping=True, standardize=False, random_state=0)
     expected = FROM_SCRATCH[name](model, *rows)
     assert model.n_iter_ == 0

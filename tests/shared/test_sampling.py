@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import reference
-from catalogue import peak_megabytes
+from catalogue import held_out_accuracy, peak_megabytes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -163,3 +163,34 @@ def test_nca_learns_from_a_stream_and_goes_on_after_saving(rng, tmp_path):
     assert learned > plain + 0.08
     with pytest.raises(ValueError, match="features"):
         model.partial_fit(X[:100, :5], y[:100])
+
+
+@pytest.fixture
+def small_samples(monkeypatch):
+    for module in ("growth", "method"):
+        monkeypatch.setattr(f"fastml._methods.fitting.{module}.ALL_FITTED", 2000)
+    monkeypatch.setattr("fastml._methods.fitting.growth._FIRST_SAMPLE", 60)
+    monkeypatch.setattr("fastml._methods.fitting.growth._HELD", 1000)
+
+
+def samples_tried(model):
+    return [text for _, text in model.summary().lines if text.startswith("max_queries")]
+
+
+@pytest.mark.usefixtures("small_samples")
+@pytest.mark.parametrize("kind", [LMNN, SBFIML])
+def test_a_sample_grows_only_while_held_out_rows_gain(kind, rng):
+    y = np.arange(6000) % 3
+    noise = rng.normal(size=(6000, 40))
+    easy = kind(random_state=0).fit(noise[:, :3] + 20 * np.eye(3)[y], y)
+    assert len(samples_tried(easy)) == 2 and ["Sampled", "60 random rows"] in easy.summary().lines
+    X = noise + 2 * np.eye(3, 40)[y]
+    hard = kind(random_state=0).fit(X, y)
+    assert len(samples_tried(hard)) > 2 and hard.adjustments_ == {}
+    small = kind(max_queries=60, early_stopping=False, random_state=0).fit(X, y)
+    grown, first = (
+        held_out_accuracy(KNeighborsClassifier(), m.transform(X[:2000]), y[:2000])
+        for m in (hard, small)
+    )
+    assert grown > first + 0.02
+    assert not samples_tried(kind(max_queries=None, max_iter=1).fit(X[:2500], y[:2500]))

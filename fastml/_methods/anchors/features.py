@@ -1,8 +1,9 @@
 """The training rows' similarities as a solver holds them, and the exact measures of a result."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,8 @@ from fastml._core.threads import active_threads
 from fastml._methods.anchors.placement import AnchoredRows
 from fastml._methods.anchors.rounded import RoundedFeatures
 from fastml._methods.anchors.similarities import SimilarityChoice
-from fastml._methods.fitting.overfitting import Agreement
 from fastml._methods.fitting.problem import Fit
-from fastml._methods.fitting.sampling import listed_triplets_objective, scaled_up
+from fastml._methods.fitting.sampling import listed_triplets_objective, population_record, scaled_up
 from fastml._model.maps.anchor import AnchorMap
 from fastml._model.maps.similarity import Similarity
 from fastml._numerics.optimize.objective import Products, to_points
@@ -22,6 +22,7 @@ from fastml._numerics.optimize.solvers import Solution, Stopping
 from fastml._numerics.optimize.triplets import Loss
 from fastml._numerics.population import Population
 from fastml._numerics.products import Features, embed
+from fastml._numerics.search.streamed import Space
 from fastml._numerics.training import TrainingSet
 from fastml._typing import Array, Rows
 
@@ -48,44 +49,45 @@ class Learned(NamedTuple):
     solution: Solution
     graph: TripletGraph
     picked_by: Array | None
+    earlier_histories: list[list[float]]
 
 
-class Measured(NamedTuple):
+class Evaluated(NamedTuple):
     """A map, and what is known of it on the rows that it was fitted to."""
 
     map: AnchorMap
     loss: Loss
     solution: Solution
     value: float  # the loss, in float64
-    agreement: Agreement | None = None
     picked_by: AnchorMap | None = None
     kernel: Array | None = None  # K, if the objective has a term tr(L K L')
 
-    def to_fit(
-        self,
-        rows: AnchoredRows,
-        choice: SimilarityChoice,
-        counts: tuple[int, int],
-        population: Population | None,
-    ) -> Fit:
-        """The fit, with the objective of all the rows, and anchors in the user's order."""
-        fitted, value, error, share = self.map, self.value, 0.0, 1.0
-        if population is not None:
-            distance = choice.input_distance(rows.scaled, fitted.distance)
-            space = partial(_input_points, choice, fitted)
-            if self.picked_by is not None:
-                distance, space = fitted.distance, partial(self.picked_by.transform)
+    def to_fit(self, rows: AnchoredRows, choice: SimilarityChoice, counts: tuple[int, int]) -> Fit:
+        """The fit, with its anchors in the user's order."""
+        fitted, penalty, n_rows = self.map, 0.0, len(rows.train)
+        if self.kernel is not None:
+            A = np.ascontiguousarray(fitted.components.T)
+            penalty = inner(A, embed(self.kernel, A))
+        distance = choice.input_distance(rows.scaled, fitted.distance)
+        space: Space = partial(_input_points, choice, fitted)
+        if self.picked_by is not None:
+            distance, space = fitted.distance, self.picked_by.transform
+
+        def describe(population: Population) -> dict[str, Any]:
             value, error = listed_triplets_objective(
                 population, fitted, self.loss, space=space, distance=distance, counts=counts
             )
-            share = len(population) / len(rows.train)
-        if self.kernel is not None:
-            A = np.ascontiguousarray(fitted.components.T)
-            value += inner(A, embed(self.kernel, A))
-        order = np.arange(len(fitted.similarity)) if rows.user_order is None else rows.user_order
-        solution = scaled_up(self.solution, share, value)
-        fit = Fit.of(fitted.reordered(order), solution, objective_error_=error)
-        return Fit(fit.map, fit.attributes, fit.status, self.agreement)
+            return population_record(
+                self.solution, len(population) / n_rows, value + penalty, error
+            )
+
+        fit = Fit.of(
+            fitted if rows.indices is None else fitted.reordered(np.argsort(rows.indices)),
+            scaled_up(self.solution, 1.0, self.value + penalty),
+            objective_error_=0.0,
+            anchor_indices_=None if rows.indices is None else np.sort(rows.indices),
+        )
+        return replace(fit, describe=describe)
 
 
 class AnchorFeatures:
@@ -132,9 +134,9 @@ class AnchorFeatures:
 
     def measure(
         self, learned: Learned, settings: AnchorSettings, minimize: Callable[..., Solution]
-    ) -> Measured:
+    ) -> Evaluated:
         """Judge a solution in float64. If 16 bits misled its solver, `minimize` goes on in 32."""
-        (solution, graph, picked_by), loss, train = learned, settings.loss, self.rows.train
+        (solution, graph, picked_by, _), loss, train = learned, settings.loss, self.rows.train
         points = exact_points(fitted := self.to_map(solution.point), train)
         value = graph.evaluate(points, loss, active_threads())
         is_off = abs(value - solution.history[-1]) > settings.stopping.tol * value / 2
@@ -146,10 +148,8 @@ class AnchorFeatures:
             solution = Solution(more.point, solution.history[:-1] + more.history, status)
             points = exact_points(fitted := self.to_map(solution.point), train)
             value = graph.evaluate(points, loss, active_threads())
-        plain = self.choice.input_points(self.rows.scaled, loss.distance)
-        agreement = Agreement.of(train.codes, plain, points, loss.distance)
         picker = None if picked_by is None else self.to_map(picked_by)
-        return Measured(fitted, loss, solution, value, agreement, picker)
+        return Evaluated(fitted, loss, solution, value, picker)
 
 
 def exact_points(fitted: AnchorMap, train: TrainingSet) -> Array:

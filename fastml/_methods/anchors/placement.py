@@ -42,7 +42,7 @@ class AnchoredRows:
     scaler: Scaler | None  # None where the columns are the similarities
     scaled: Rows
     anchors: Rows
-    user_order: Array | None = None  # puts anchors that are rows as the user listed those
+    indices: Array | None = None  # the anchors' numbers among the user's rows, if they are such
     _squared: Array | None = None
 
     @classmethod
@@ -53,13 +53,13 @@ class AnchoredRows:
     def share_distances(self) -> None:
         """Keep the distances to the anchors, for several Gaussians to start from."""
         any_width = Gaussian(self.anchors, np.ones(self.anchors.shape[0]))
-        self._squared = any_width.squared_distances(self.scaled).astype(np.float32, copy=False)
+        self._squared = any_width.exponents(self.scaled).astype(np.float32, copy=False)
 
     def features(self, similarity: Similarity, normalized: bool, dtype: type) -> tuple[Rows, Units]:
         """The training rows' features in `dtype`, and the units that they are in."""
         n, m, origin = len(self.train), len(similarity), self.train.origin
         if self._squared is not None and isinstance(similarity, Gaussian) and normalized:
-            return similarity.of_squared(self._squared.astype(dtype), normalized), Units()
+            return similarity.of_exponents(self._squared.astype(dtype), normalized), Units()
         if sparse.issparse(self.scaled) and isinstance(similarity, GivenColumns):
             F = similarity.features(self.scaled, normalized, origin)
             units = Units(1.0 if normalized else power_of_two(magnitude(F)))
@@ -83,20 +83,18 @@ def resolve_count(setting: Any, total: int, auto: int) -> int:
 
 @dataclass(frozen=True)
 class AnchorPlacement:
-    """A learner's `anchors`, `n_anchors` and `standardize`. The last may be a scaler already."""
+    """A learner's `anchors`, `n_anchors` and `standardize`."""
 
     anchors: Any = "random"
     n_anchors: int | float | str = "auto"
     standardize: Any = "auto"
 
-    def require_defaults(self, similarity: str) -> None:
-        """Refuse what cannot apply where X holds the similarities."""
+    def require_defaults(self, setting: str) -> None:
+        """Refuse what cannot apply where X holds the similarities or the distances."""
         if not (isinstance(self.anchors, str) and self.anchors == "random"):
-            raise ValueError(
-                f"With similarity={similarity!r}, the anchors are X's columns: leave `anchors` out."
-            )
+            raise ValueError(f"With {setting}, the anchors are X's columns: leave `anchors` out.")
         if self.standardize and self.standardize != "auto":
-            raise ValueError(f"standardize=True does not apply to similarity={similarity!r}.")
+            raise ValueError(f"standardize=True does not apply to {setting}.")
 
     def count(self, train: TrainingSet) -> int:
         """How many anchors there will be."""
@@ -112,17 +110,20 @@ class AnchorPlacement:
         """That many training rows, at random."""
         return np.sort(rng.permutation(len(train))[: self.count(train)])
 
+    def scaler_for(self, train: TrainingSet, keep_scale: bool, may_shift: bool) -> Scaler:
+        """What `standardize` asks for."""
+        scaler = Scaler.for_setting(train.X, self.standardize, keep_scale)
+        if may_shift and scaler.shift is None and not sparse.issparse(train.X):
+            mean, spread = column_moments(train.X[:: 1 + len(train) // 1000])
+            if np.abs(mean).max() / _FAR > spread.max():  # float32 would lose the differences
+                scaler.shift = mean
+        return scaler
+
     def among_rows(
-        self, train: TrainingSet, rng: np.random.RandomState, keep_scale: bool, may_shift: bool
+        self, train: TrainingSet, rng: np.random.RandomState, scaler: Scaler
     ) -> AnchoredRows:
         """Scale the rows, and put the anchors in their space."""
-        drawn, scaler = self.draw(train, rng), self.standardize
-        if not isinstance(scaler, Scaler):
-            scaler = Scaler.for_setting(train.X, self.standardize, keep_scale)
-            if may_shift and scaler.shift is None and not sparse.issparse(train.X):
-                mean, spread = column_moments(train.X[:: 1 + len(train) // 1000])
-                if np.abs(mean).max() / _FAR > spread.max():  # float32 would lose the differences
-                    scaler.shift = mean
+        drawn = self.draw(train, rng)
         scaled = scaler.transform(train.X)
         if not isinstance(self.anchors, str):
             return AnchoredRows(train, scaler, scaled, scaler.transform(self._given(train.X)))
@@ -131,7 +132,7 @@ class AnchorPlacement:
             return AnchoredRows(train, scaler, scaled, centres)
         if self.anchors == "kmeans" and len(drawn) < len(train):
             return AnchoredRows(train, scaler, scaled, cluster_centres(scaled, len(drawn), rng))
-        return AnchoredRows(train, scaler, scaled, scaled[drawn], np.argsort(train.origin[drawn]))
+        return AnchoredRows(train, scaler, scaled, scaled[drawn], train.origin[drawn])
 
     def _given(self, X: Rows) -> Rows:
         inputs.check_structure(self.anchors)

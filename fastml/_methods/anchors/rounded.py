@@ -7,7 +7,7 @@ from fastml._core.packing import has_shorts
 from fastml._core.rounded import RoundedMatrix
 from fastml._core.threads import active_threads
 from fastml._methods.anchors.placement import AnchoredRows
-from fastml._model.maps.similarity import Gaussian, Similarity
+from fastml._model.maps.similarity import Gaussian, Laplacian, Similarity
 from fastml._numerics.optimize.solvers import Stopping
 from fastml._numerics.scaling import squared_norms
 from fastml._typing import Array
@@ -39,7 +39,7 @@ class RoundedFeatures:
         n, m = len(rows.train), len(similarity)
         if not (
             has_shorts()
-            and isinstance(similarity, Gaussian)
+            and isinstance(similarity, Gaussian | Laplacian)
             and not sparse.issparse(rows.scaled)
             and stopping.tol >= _FINEST_TOL
             and n * m >= _LEAST_SIZE

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy import sparse
 from fastml._core import rows as core
 from fastml._core.memory import pieces
 from fastml._core.threads import active_threads
+from fastml._methods.anchors.feature_machine import stretched
 from fastml._methods.anchors.placement import AnchoredRows, AnchorPlacement
 from fastml._model.maps import similarity as fitted
 from fastml._numerics.scaling import column_moments, dense, squared_norms
@@ -20,6 +21,7 @@ from fastml._numerics.training import TrainingSet
 from fastml._typing import Array, Rows
 
 _STEEPEST = 1e30  # a rate that float32 still holds
+_ROWS_FOR_MEAN = 256  # their distances to the anchors give the mean to a few percent
 
 
 class SimilarityChoice:
@@ -33,7 +35,7 @@ class SimilarityChoice:
     @property
     def needs_centring(self) -> bool:
         """Whether it depends on the rows' origin, or may."""
-        return self.fits_as is not fitted.Gaussian
+        return not issubclass(self.fits_as, fitted.Exponential)
 
     def calibrate(self, X: Rows, anchors: Rows) -> fitted.Similarity:
         """The similarity to these anchors, with any width taken from the scaled rows X."""
@@ -51,9 +53,8 @@ class SimilarityChoice:
         self, train: TrainingSet, placement: AnchorPlacement, rng: np.random.RandomState
     ) -> AnchoredRows:
         """The scaled rows, with their anchors."""
-        return placement.among_rows(
-            train, rng, self.is_users_own, may_shift=not self.needs_centring
-        )
+        scaler = placement.scaler_for(train, self.is_users_own, may_shift=not self.needs_centring)
+        return placement.among_rows(train, rng, scaler)
 
     def anchor_rows(self, rows: AnchoredRows) -> Rows:
         """The anchors, in the form of a scaled row."""
@@ -87,6 +88,30 @@ class GaussianChoice(SimilarityChoice):
         mean_squared_distance = 2 * np.sum(column_moments(X)[1] ** 2)
         rates = np.ones(anchors.shape[0]) / (self.bandwidth * mean_squared_distance or 1)
         return fitted.Gaussian(anchors, np.minimum(rates, _STEEPEST))
+
+
+@dataclass(frozen=True)
+class LaplacianChoice(SimilarityChoice):
+    """One width: `bandwidth` times the mean distance between rows and anchors."""
+
+    fits_as = fitted.Laplacian
+    bandwidth: float
+
+    def calibrate(self, X: Rows, anchors: Rows) -> fitted.Laplacian:
+        similarity = fitted.Laplacian(anchors, np.ones(anchors.shape[0]))
+        mean = similarity.exponents(_spaced(X)).mean(dtype=np.float64)
+        similarity.rates = np.minimum(similarity.rates / (self.bandwidth * mean or 1), _STEEPEST)
+        return similarity
+
+
+class AutoChoice(LaplacianChoice):
+    """A Laplacian, after a linear map that the classes teach."""
+
+    def place_anchors(
+        self, train: TrainingSet, placement: AnchorPlacement, rng: np.random.RandomState
+    ) -> AnchoredRows:
+        scaler = placement.scaler_for(train, keep_scale=False, may_shift=True)
+        return placement.among_rows(train, rng, stretched(scaler, train))
 
 
 @dataclass(frozen=True)
@@ -143,7 +168,7 @@ class HistogramChoice(SimilarityChoice):
     fits_as, is_given = fitted.GivenColumns, True
 
     def count_anchors(self, train: TrainingSet, placement: AnchorPlacement) -> int:
-        placement.require_defaults("histogram")
+        placement.require_defaults('similarity="histogram"')
         return train.X.shape[1]
 
     def auto_components(self, n_classes: int) -> int:
@@ -168,22 +193,18 @@ class HistogramChoice(SimilarityChoice):
 class PrecomputedChoice(SimilarityChoice):
     """Column j holds the similarities to training row j."""
 
-    fits_as, is_given, is_pairwise, is_users_own = fitted.GivenColumns, True, True, True
+    fits_as: ClassVar[type[fitted.Similarity]] = fitted.GivenColumns
+    is_given = is_pairwise = is_users_own = True
 
     def count_anchors(self, train: TrainingSet, placement: AnchorPlacement) -> int:
-        placement.require_defaults("precomputed")
-        n, d = len(train.position), train.X.shape[1]
-        if n != d:
-            raise ValueError(
-                f"A precomputed similarity matrix must be square at fit, but X is {n} x {d}."
-            )
+        placement.require_defaults('a "precomputed" matrix')
         return placement.count(train)
 
     def place_anchors(
         self, train: TrainingSet, placement: AnchorPlacement, rng: np.random.RandomState
     ) -> AnchoredRows:
         columns = train.origin[placement.draw(train, rng)]
-        return AnchoredRows(train, None, train.X, columns, user_order=np.argsort(columns))
+        return AnchoredRows(train, None, train.X, columns, indices=columns)
 
     def anchor_rows(self, rows: AnchoredRows) -> Rows:
         return rows.scaled[rows.train.position[rows.anchors]]
@@ -201,9 +222,51 @@ class PrecomputedChoice(SimilarityChoice):
         return ClassSearch.of(rows.train).neighbors_by(induced, n_targets, n_impostors)
 
 
+@dataclass(frozen=True)
+class DistancesChoice(PrecomputedChoice):
+    """Column j holds the distances to training row j, which the named `similarity` reads."""
+
+    fits_as = fitted.Measured
+    similarity: str
+    setting: float  # its bandwidth or perplexity
+
+    def calibrate(self, X: Rows, anchors: Rows) -> fitted.Measured:
+        form = "square" if self.similarity in ("gaussian", "entropy") else "distance"
+        similarity = fitted.Measured(anchors, np.ones(len(anchors)), "precomputed", form)
+        if self.similarity == "entropy":
+            squared = np.ascontiguousarray(similarity.exponents(X).T, np.float64)
+            entropy = math.log(max(self.setting * X.shape[0], 1))
+            rates = core.entropy_rates(squared, entropy, active_threads())
+        else:
+            mean = similarity.exponents(_spaced(X)).mean(dtype=np.float64)
+            rates = similarity.rates / (self.setting * mean or 1)
+        return replace(similarity, rates=np.minimum(rates, _STEEPEST))
+
+    def first_triplets(
+        self, rows: AnchoredRows, distance: str, n_targets: int, n_impostors: int
+    ) -> tuple[Array, Array]:
+        def lengths(piece: slice) -> Array:
+            return rows.scaled[piece].take(rows.train.origin, axis=1)
+
+        return ClassSearch.of(rows.train).neighbors_by(lengths, n_targets, n_impostors)
+
+
+def _spaced(X: Rows) -> Rows:
+    return X[np.arange(0, X.shape[0], 1 + X.shape[0] // _ROWS_FOR_MEAN)]
+
+
 # The one parameter of a learner that each named similarity reads, if it reads any.
-SETTING_OF = {"gaussian": "bandwidth", "entropy": "perplexity", "polynomial": "degree"}
+SETTING_OF = {
+    "auto": "bandwidth",
+    "laplacian": "bandwidth",
+    "gaussian": "bandwidth",
+    "entropy": "perplexity",
+    "polynomial": "degree",
+}
+OF_DISTANCES = ("auto", "laplacian", "gaussian", "entropy")  # these take any `metric`
 _NAMED: dict[str, Callable[..., SimilarityChoice]] = {
+    "auto": AutoChoice,
+    "laplacian": LaplacianChoice,
     "gaussian": GaussianChoice,
     "entropy": EntropyChoice,
     "angular": AngularChoice,
@@ -219,4 +282,6 @@ def choose_similarity(similarity: Any, parameters: dict[str, Any]) -> Similarity
     if not (isinstance(similarity, str) and similarity in _NAMED):
         return UserFunctionChoice(similarity)
     settings = [parameters.get(SETTING_OF[similarity])] if similarity in SETTING_OF else []
+    if similarity in OF_DISTANCES and parameters.get("metric") == "precomputed":
+        return DistancesChoice(similarity, parameters[SETTING_OF[similarity]])
     return _NAMED[similarity](*settings)

@@ -32,7 +32,7 @@ from fastml._numerics.parameters import (
     number,
     one_of,
 )
-from fastml._numerics.population import EXACT_UP_TO
+from fastml._numerics.population import MOST_SUMMED
 from fastml._numerics.scaling import stacked
 from fastml._tasks.labels import Labels, read_supervision
 from fastml._tasks.pairs import distractors
@@ -129,7 +129,7 @@ class ContrastiveMetric(Method, LinearLearner):
         "max_queries": Rule(lambda value: is_count(value, 4), "an integer from 4") | AUTO | NONE,
     }
     _streams = True
-    _stored = {"map": "_map_", "stream": "_stream_"}
+    _stored = {**Method._stored, "stream": "_stream_"}
     _has_guard = False  # its penalty guards it
     temperature: float
     normalize: bool | str
@@ -164,7 +164,7 @@ class ContrastiveMetric(Method, LinearLearner):
     def _matches(self, X: Rows, y: Any) -> tuple[Rows, Matches]:
         """The rows that the supervision speaks of, in memory, and what it says."""
         if isinstance(y, Labels):
-            most = None if self.max_queries is None else EXACT_UP_TO
+            most = None if self.max_queries is None else MOST_SUMMED
             train, population = arrange(X, y, most, 0, self.random_state)
             share = len(train) / len(population) if population else 1.0
             return train.X, Classmates(train.codes, train.weights / share, train.copies, share)

@@ -17,7 +17,7 @@ from fastml._model.maps.linear import LinearMap
 from fastml._numerics.optimize.softmax import Batch
 from fastml._numerics.optimize.solvers import Solution, Stopping, descend, lbfgs
 from fastml._numerics.optimize.stochastic import Adam, SampledObjective, adam, falling_rates
-from fastml._numerics.population import EXACT_UP_TO
+from fastml._numerics.population import MOST_SUMMED
 from fastml._numerics.products import Features
 from fastml._tasks.selection import mean_and_error
 from fastml._typing import Array, Rows
@@ -166,7 +166,7 @@ class ContrastiveProblem:
             Z[piece] = self._embed(Features(self.values[piece]), A)[0]
         total = batch.weights.sum()
         share = self.matches.share
-        affordable = len(self.matches) <= EXACT_UP_TO or self.settings.max_queries is None
+        affordable = len(self.matches) <= MOST_SUMMED or self.settings.max_queries is None
         exact = affordable and share == 1
         if not exact:
             rng = np.random.default_rng(self.settings.seed)

@@ -1,92 +1,140 @@
 """Keeping a learner from doing worse than no learning.
 
-The paper's fit comes first. Given classes, it is kept unless its own rows show a sign of harm. Any
-other is tried on held-out rows. If it loses there, so are the method's fallbacks, and the plain
-metric is the floor.
+The paper's fit comes first. A rough fit to half of a few rows then shows how such a fit serves the
+other half. If that leaves any doubt, folds of more rows settle it. Where the fit loses to the plain
+metric, the method's fallbacks are tried on those folds, and the plain metric is the floor.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
-from enum import Enum
 from inspect import signature
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from fastml._core.notices import silenced
-from fastml._methods.fitting.overfitting import (
-    Agreement,
-    Votes,
-    can_memorize,
-    is_wide,
-    spaced_queries,
-)
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.fitting.trials import Changes, Path, Trials, find_twins
-from fastml._model.maps.linear import LinearMap
-from fastml._model.maps.map import Map
-from fastml._model.maps.scaler import Scaler
-from fastml._numerics.survey import Survey
-from fastml._numerics.training import TrainingSet
-from fastml._tasks.classes import Classes
-from fastml._tasks.labels import Labels
+from fastml._methods.fitting.trials import Changes, Trials, after_passes
+from fastml._tasks.selection import Scores, select
 
 if TYPE_CHECKING:
     from fastml._methods.fitting.method import Method
 
+Path: TypeAlias = Iterable[dict[str, Any]]  # candidates that differ by steps
+
 PENALTIES = (100.0, 10.0, 1.0, 0.1)  # from all but the plain metric to all but the paper's
+# More rows only favour a learner, so a first trial takes these few, or a quarter of all.
+_FIRST_TRIED, _MOST_TRIED = 800, 12_000
+_PATIENCE = 3  # steps of a path that bring nothing
+# A fit is kept if its merit is surely within a point of the plain metric's or, after all the folds,
+# likely within half. These were set on 360 fits to 12 sets, with up to 30% of wrong labels.
+_SURE, _POINT, _EASY = 0.975, 0.01, 0.95
 
 
-class Risk(Enum):
-    """What a trial must show, for the paper's fit to be kept."""
+def checked(method: "Method", problem: Problem, fit: Fit) -> tuple[Fit, Trials]:
+    """The paper's fit if held-out rows show it to be safe, and else a better one."""
+    if problem.arranged is not None:
+        most = int(np.clip(len(problem.arranged) // 4, _FIRST_TRIED, _MOST_TRIED))
+        trials = Trials.of(method, problem, most, n_folds=2)
+        if trials.splits and _is_surely_safe(trials, {}, 1):
+            return fit, trials
+    trials = Trials.of(method, problem, _MOST_TRIED)
+    if (best := safest(trials, {})) == {}:
+        return fit, trials
+    shorter = after_passes(fit, best["n_passes"]) if best and best.keys() == {"n_passes"} else None
+    if shorter:
+        return shorter.with_attributes(adjustments_=best), trials
+    return refit(method, problem, best, trials), trials
 
-    NONE = "no trial is needed"
-    SOME = "it does as well as the plain metric"
-    STRONG = "it does clearly better, since noise or near copies mislead held-out rows too"
+
+def safest(trials: Trials, candidate: dict[str, Any]) -> Changes:
+    """The candidate if it does as well as the plain metric, and else the best of its fallbacks."""
+    if not trials.splits or _clears_floor(trials, candidate):
+        return candidate
+    paths = trials.method._fallbacks(trials)
+    return best_of(trials, (map(candidate.__or__, path) for path in paths), candidate)
 
 
-def checked(method: "Method", problem: Problem, fit: Fit, survey: Survey) -> Fit:
-    """The paper's fit if it is safe, and else a better one."""
-    fit = method._refined(problem, fit)
-    risk, adjustments = _risk(method, problem, fit, survey), fit.attributes["adjustments_"]
-    if risk is Risk.NONE:
-        return fit
-    trials = Trials.of(method, problem.X, problem.y)
-    if not trials.splits or trials.clears_floor(adjustments, risk is Risk.STRONG):
-        return fit
-    for path in method._fallbacks(trials):
-        trials.follow(path)
-    best = trials.best()
-    return fit if best == adjustments else refit(method, problem, best, trials.plain)
+def _is_surely_safe(trials: Trials, candidate: dict[str, Any], n_splits: int) -> bool:
+    own, plain = trials.score(candidate, n_splits), trials.score(None, n_splits)
+    return own.beats(plain, _SURE, -_POINT) or _are_both_easy(own, plain, _POINT / 2)
+
+
+def _are_both_easy(own: Scores, plain: Scores, slack: float) -> bool:
+    """Where both are nearly always right, few labels are wrong, and a row or two would decide."""
+    return own.value >= max(_EASY, plain.value - slack) and not plain.beats(own, _SURE)
+
+
+def _clears_floor(trials: Trials, candidate: dict[str, Any]) -> bool:
+    for n_splits in range(1, len(trials.splits) + 1):
+        if _is_surely_safe(trials, candidate, n_splits):
+            return True
+        own, plain = trials.score(candidate, n_splits), trials.score(None, n_splits)
+        if plain.beats(own, _SURE) and plain.leads(own):
+            return False
+    is_level = own.beats(plain, by=-_POINT / 2) or _are_both_easy(own, plain, 1.5 * _POINT)
+    # The measure may decide too: tuples that the plain metric mined give it any search's merit.
+    return is_level or own.leads(plain, _SURE)
+
+
+def best_of(trials: Trials, paths: Iterable[Path], unchanged: dict[str, Any]) -> Changes:
+    """The first candidate that none clearly beats, of those as accurate as the floor.
+
+    That is the plain metric or, for a learner that cannot imitate it, the `unchanged` one.
+    """
+    floor: Changes = None if trials.method._can_be_plain(trials.rows) else unchanged
+    tried = [floor]
+    for path in paths if trials.splits else []:
+        tried += select(chain([floor], path), trials.score, _PATIENCE).tried[1:]
+    if len(tried) == 1:
+        return floor
+    sound = [each for each in tried if trials.score(each).value >= trials.score(floor).value]
+    return select(sound, trials.score).winner
 
 
 def is_asked_to_choose(method: "Method") -> bool:
     """Whether the user wants the iterations or the penalty chosen on held-out rows."""
-    return _stops_early(method) or method._setting("penalty") == "auto"
+    return method._has_guard and (_stops_early(method) or method._setting("penalty") == "auto")
 
 
-def choose_on_held_out_rows(method: "Method", problem: Problem) -> Fit:
-    """The fit with the best penalty, if that is "auto", and with the best iterations, if asked."""
-    trials, penalty = Trials.of(method, problem.X, problem.y), {}
-    if method._setting("penalty") == "auto" and trials.splits:
-        trials.follow({"penalty": value} for value in (*PENALTIES, 0.0))
-        penalty = trials.best() or {"penalty": 0.0}
+def chosen(method: "Method", problem: Problem) -> tuple[Fit, Trials]:
+    """The fit with the best of the settings that are left to held-out rows."""
+    trials, picks_penalty = (
+        Trials.of(method, problem, _MOST_TRIED),
+        method._setting("penalty") == "auto",
+    )
+    choices = (
+        [{"penalty": each} for each in (*PENALTIES, 0.0)] if picks_penalty else method._choices()
+    )
+    paths: list[Path] = [choices]
     if _stops_early(method) and trials.splits:
-        trials.follow(fewer_iterations(method, trials, penalty))
-        trials.follow(
-            penalty | {"n_passes": count} for count in range(2, method._setting("n_passes") + 1)
-        )
-    fit = refit(method, problem, best := trials.best(), trials.plain)
-    if method._setting("penalty") != "auto":
-        return fit
-    return fit.with_attributes(penalty_=np.inf if best is None else best["penalty"])
+        settled = (best_of(trials, paths, choices[-1]) or choices[-1]) if choices else {}
+        passes = range(2, method._setting("n_passes") + 1)
+        paths.append(fewer_iterations(method, trials, settled))
+        paths.append([settled | {"n_passes": count} for count in passes])
+    best = best_of(trials, paths, choices[-1] if choices else {})
+    fit = refit(method, problem, best, trials)
+    if picks_penalty:
+        fit = fit.with_attributes(penalty_=np.inf if best is None else best["penalty"])
+    return fit, trials
 
 
-def refit(method: "Method", problem: Problem, changes: Changes, plain: Map | None = None) -> Fit:
+def refit(method: "Method", problem: Problem, changes: Changes, trials: Trials) -> Fit:
     """A candidate's fit to all the rows."""
     adjustments = method._plain_settings() if changes is None else changes
     final = method._with(**adjustments)
     with silenced():
-        fit = final._solve_plain(problem, plain) if changes is None else final._run(problem)
+        if changes is None:
+            rows = trials.rows if problem.arranged is None else problem.arranged
+            fit = final._solve_plain(problem, method._plain_map(rows))
+        else:
+            fit = final._run(problem)
+    return adjusted(fit, adjustments)
+
+
+def adjusted(fit: Fit, adjustments: dict[str, Any]) -> Fit:
+    """The fit, noted as the guard's."""
     if "max_iter" in adjustments:  # stopping short was the point
         fit = replace(fit, status="converged").with_attributes(converged_=True)
     return fit.with_attributes(adjustments_=adjustments)
@@ -113,44 +161,10 @@ def fewer_passes(method: "Method") -> Path:
 def fewer_iterations(method: "Method", trials: Trials, changes: dict[str, Any]) -> Path:
     """One pass of 1, 2, 4 and more iterations, until more would change nothing."""
     for power in range(int(method.max_iter).bit_length() + 1):
-        yield (budget := changes | one_pass(method) | {"max_iter": min(2**power, method.max_iter)})
-        if trials.converges(budget):
+        yield changes | one_pass(method) | {"max_iter": min(2**power, method.max_iter)}
+        if trials.last_converged:
             return
 
 
 def _stops_early(method: "Method") -> bool:
     return method._setting("early_stopping") != "auto" and bool(method._setting("early_stopping"))
-
-
-def _risk(method: "Method", problem: Problem, fit: Fit, survey: Survey) -> Risk:
-    """What the fit's own rows say."""
-    y, d, reads_features = problem.y, problem.X.shape[1], method._reads_features()
-    if not isinstance(y, Labels):
-        return Risk.SOME
-    codes = y.codes[y.weights > 0]
-    if can_memorize(codes, d if reads_features else 0):
-        return Risk.SOME
-    agreement = fit.agreement or _agreement(method, fit.map, survey, y)
-    if (agreement.shows_twins or agreement.is_blind) and reads_features:
-        task = Classes.of(y.codes[survey.numbers], y.weights[survey.numbers])
-        if find_twins(survey.rows, task, method.standardize) is not None:
-            return Risk.SOME  # a trial holds them out together
-    if agreement.shows_twins:
-        return Risk.STRONG
-    is_rigid = isinstance(fit.map, LinearMap) and not is_wide(len(codes), d)
-    if not agreement.is_suspect(method._freedom(fit.map) / len(codes), is_rigid):
-        return Risk.NONE
-    return Risk.STRONG if agreement.is_noisy() else Risk.SOME
-
-
-def _agreement(method: "Method", fitted: Map, survey: Survey, y: Labels) -> Agreement:
-    """What some of the fit's own rows say of it."""
-    X, codes = survey.rows.astype(np.float64, copy=False), y.codes[survey.numbers]
-    is_narrowed = method._setting("n_components") is not None
-    plain = method._plain_map(TrainingSet.of(X, codes)) if is_narrowed else None
-    plain_points = (plain or Scaler.for_setting(X, method.standardize)).transform(X)
-    queries = spaced_queries(X)
-    return Agreement(
-        Votes.of(codes, plain_points, queries),
-        Votes.of(codes, fitted.transform(X), queries, fitted.index),
-    )

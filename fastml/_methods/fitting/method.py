@@ -1,6 +1,7 @@
 """The fit that every named learner runs, and what each tells it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -8,20 +9,27 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._core.notices import warn
-from fastml._methods.fitting import guard
+from fastml._methods.fitting import growth, guard
+from fastml._methods.fitting.guard import Path
 from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.fitting.progress import stopping_rule
-from fastml._methods.fitting.sampling import arrange
+from fastml._methods.fitting.report import summary_of
+from fastml._methods.fitting.sampling import ALL_FITTED, arrange
 from fastml._methods.fitting.scaling import settle_scaling, should_standardize
-from fastml._methods.fitting.trials import Path, Trials
+from fastml._methods.fitting.trials import Trials
 from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.map import Map
 from fastml._model.maps.plain import plain_scaler
+from fastml._model.maps.scaler import Scaler
+from fastml._model.stored import expect_part
+from fastml._model.summary import Summarized, Summary
 from fastml._numerics.optimize.solvers import Lazy
 from fastml._numerics.parameters import AUTO, BOOLEAN, CALLABLE, COUNT, NON_NEGATIVE, NONE, SIZE
-from fastml._numerics.population import Population
 from fastml._numerics.survey import Survey
 from fastml._numerics.training import TrainingSet
+from fastml._tasks.labels import Labels
+from fastml._tasks.splits import NO_SPLIT
+from fastml._tasks.task import Placement
 from fastml._typing import Rows, Seed
 from fastml.base import Learner
 
@@ -47,15 +55,21 @@ def fit_method(method: "Method", X: Rows, y: Any, earlier: Any = None) -> Fit:
 
 def fit_scaled(method: "Method", problem: Problem, survey: Survey) -> Fit:
     """`fit_method`, once `standardize` is True or False."""
-    if not method._has_guard:
-        fit = method._run(problem)
-    elif guard.is_asked_to_choose(method):
-        fit = guard.choose_on_held_out_rows(method, problem)
+    problem, trials = method._arranged(problem), None
+    is_guarded = method._has_guard and method._is_guarded(problem)
+    if (is_guarded and method._choices()) or guard.is_asked_to_choose(method):
+        fit, trials = guard.chosen(method, problem)
+    elif problem.population is not None and growth.applies(method, problem.y):
+        fit, trials = growth.grown(method, problem)
     else:
-        fit = method._run(problem).with_attributes(adjustments_={})
-        if method._is_guarded(problem) and not guard.was_cut_short(method, fit):
-            fit = guard.checked(method, problem, fit, survey)
-    return centred(fit, survey)
+        fit = method._run(problem)
+        fit = fit.with_attributes(adjustments_={}) if method._has_guard else fit
+        if is_guarded and not guard.was_cut_short(method, fit):
+            fit, trials = guard.checked(method, problem, fit)
+    if problem.population is not None and fit.describe is not None:
+        fit = fit.with_attributes(**fit.describe(problem.population))
+    summary = summary_of(method, problem, survey, fit, trials)
+    return centred(fit, survey).with_attributes(_summary_=summary)
 
 
 def centred(fit: Fit, survey: Survey) -> Fit:
@@ -65,7 +79,7 @@ def centred(fit: Fit, survey: Survey) -> Fit:
     return replace(fit, map=fit.map.centred_on(survey.rows[:_ROWS_FOR_CENTRE]), is_centred=True)
 
 
-class Method(Learner):
+class Method(Summarized, Learner):
     """A named learner. A subclass writes `_solve`: its paper, and nothing else.
 
     The other hooks suit a linear map that a solver descends to. None may set anything on `self`,
@@ -82,7 +96,10 @@ class Method(Learner):
         "callback": CALLABLE | NONE,
         "verbose": BOOLEAN | SIZE,
     }
+    _stored: ClassVar[Mapping[str, str]] = {"map": "_map_", "summary": "_summary_"}
+    _summary_ = Summary([["Kept", "a fit that left no record"]])  # as earlier releases' did
     _has_guard: ClassVar[bool] = True
+    _grows_samples: ClassVar[bool] = False  # or else it samples in a way of its own, if at all
     _auto_queries: ClassVar[int] = 100_000  # so that a fit stays under a gigabyte
     _patience = 1.0  # see `Stopping`
     standardize: Any
@@ -100,7 +117,14 @@ class Method(Learner):
 
     def learn_map(self, X: Rows, y: Any) -> Map:
         earlier = self._with() if hasattr(self, "_map_") else None
-        return self._keep(fit_method(self, X, y, earlier))
+        return self._keep(self._fit_rows(X, y, earlier))
+
+    def _fit_rows(self, X: Rows, y: Any, earlier: Any) -> Fit:
+        return fit_method(self, X, y, earlier)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        expect_part("summary", self._summary_, Summary, 0)
 
     def _setting(self, name: str) -> Any:
         """A parameter that not every method has."""
@@ -127,10 +151,9 @@ class Method(Learner):
 
     def _run(self, problem: Problem) -> Fit:
         """`_solve`, under the user's rule for stopping if it has a solver."""
-        if not hasattr(self, "max_iter"):
-            return self._solve(problem)
-        with stopping_rule(self) as stopping:
-            return self._solve(replace(problem, stopping=stopping))
+        with stopping_rule(self) if hasattr(self, "max_iter") else nullcontext() as stopping:
+            fit = self._solve(replace(problem, stopping=stopping or problem.stopping))
+        return fit if problem.population is None else replace(fit, n_sampled=len(problem.train))
 
     def _observe(self, iteration: int, components: Lazy) -> None:
         """Called after each iteration, for an adapter whose callback wants the map."""
@@ -152,10 +175,15 @@ class Method(Learner):
     def _most_queries(self) -> int | None:
         return self._auto_queries if self.max_queries == "auto" else self.max_queries
 
-    def _sample(self, problem: Problem) -> tuple[TrainingSet, Population | None]:
-        """At most `max_queries` rows and, if they are not all, the population."""
-        most = self._most_queries()
-        return arrange(problem.X, problem.y, most, self._setting("n_neighbors"), self.random_state)
+    def _arranged(self, problem: Problem) -> Problem:
+        """The problem with labelled rows in order: at most `max_queries`, if it has that."""
+        if not (self._has_guard and isinstance(problem.y, Labels)):
+            return problem
+        most = self._most_queries() if hasattr(self, "max_queries") else None
+        most = ALL_FITTED if growth.applies(self, problem.y) else most
+        counts = most, self._setting("n_neighbors")
+        train, population = arrange(problem.X, problem.y, *counts, self._setting("random_state"))
+        return replace(problem, arranged=train, population=population)
 
     def _for_rows(self, n_rows: int) -> Self:
         """The method, with no count that needs more rows than a trial has."""
@@ -171,13 +199,9 @@ class Method(Learner):
             has_own or self._setting("penalty") or problem.earlier
         )
 
-    def _freedom(self, fitted: Any) -> float:
-        """About how many numbers a fit has set."""
-        return fitted.components.size / 2
-
-    def _refined(self, problem: Problem, fit: Fit) -> Fit:
-        """The paper's fit, or one that its own rows show to be better."""
-        return fit
+    def _choices(self) -> list[dict[str, Any]]:
+        """Settings among which held-out rows always choose, the safest first."""
+        return []
 
     def _fallbacks(self, trials: Trials) -> Iterator[Path]:
         """Paths of changes, each from near the plain metric towards the paper's."""
@@ -189,8 +213,20 @@ class Method(Learner):
         no_penalty = {"penalty": 0.0} if self._setting("penalty") else {}
         return {"max_iter": 0} | guard.one_pass(self) | no_penalty
 
-    def _plain_map(self, train: TrainingSet) -> Map | None:
-        """No learning, in the form that the parameters ask for; None if it has no such form."""
+    def _can_be_plain(self, train: TrainingSet) -> bool:
+        """Whether the parameters allow a map that imitates the plain metric."""
+        return True
+
+    def _plain_placement(self, X: Rows, train: TrainingSet) -> Placement:
+        """Some rows under the plain metric."""
+        is_whole = self._setting("n_components") in (None, "auto")
+        plain = (
+            Scaler.for_setting(train.X, self.standardize) if is_whole else self._plain_map(train)
+        )
+        return Placement(NO_SPLIT, plain.transform(X))
+
+    def _plain_map(self, train: TrainingSet) -> Map:
+        """No learning, in the form that the parameters ask for."""
         n, d = train.X.shape
         scaler = plain_scaler(train.X, self.standardize, min(self._setting("n_components") or n, d))
         axes = np.eye(d) if scaler.mixing is None else scaler.mixing.T

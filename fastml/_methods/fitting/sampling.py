@@ -1,8 +1,11 @@
 """Fitting a sample of very many rows, and finding its map's objective over them all."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.utils import check_random_state
 
+from fastml._methods.fitting.problem import objective_record
 from fastml._model.maps.map import Map
 from fastml._numerics.blocks import Blocks
 from fastml._numerics.optimize.solvers import Solution
@@ -13,6 +16,8 @@ from fastml._numerics.search.streamed import Queries, Space
 from fastml._numerics.training import TrainingSet
 from fastml._tasks.labels import Labels, check_class_sizes, training_set
 from fastml._typing import Rows, Seed
+
+ALL_FITTED = 20_000  # rows that `max_queries="auto"` fits whole, in a second or so
 
 
 def draw_seed(random_state: Seed) -> int:
@@ -46,6 +51,13 @@ def arrange(
 def scaled_up(solution: Solution, share: float, objective: float) -> Solution:
     """A sample's history on the scale of a population, whose own objective ends it."""
     return solution._replace(history=[*(share * each for each in solution.history[:-1]), objective])
+
+
+def population_record(
+    solution: Solution, share: float, value: float, error: float
+) -> dict[str, Any]:
+    """The attributes that tell a population's objective, and the standard error of that."""
+    return objective_record(scaled_up(solution, share, value)) | {"objective_error_": error}
 
 
 def listed_triplets_objective(

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from fastml._methods.fitting.overfitting import Votes, leads, spaced_queries
 from fastml._model.maps.scaler import Scaler
+from fastml._numerics.search.index import index_of, without
 from fastml._numerics.survey import SAME_UNIT, Survey
 from fastml._tasks.labels import Labels
+from fastml._tasks.selection import is_clear_gain
 from fastml._tasks.tuples import Tuples
-from fastml._typing import Rows
+from fastml._typing import Array, Rows
 
 if TYPE_CHECKING:
     from fastml._methods.fitting.method import Method
@@ -18,6 +19,7 @@ M = TypeVar("M", bound="Method")
 
 _OTHER_UNIT = 3  # a column this much larger outweighs nine others in a squared distance
 _SLIGHT_LEAD = 0.005  # of accuracy: too little to overrule the units
+_NEIGHBORS, _QUERIES, _FEWEST_ROWS = 7, 400, 31  # a usual vote, and enough rows to judge it
 
 
 def settle_scaling(method: M, X: Rows, y: Any) -> tuple[M, Rows, Survey]:
@@ -39,10 +41,20 @@ def should_standardize(survey: Survey, y: Any) -> bool:
     if survey.unit_ratio < SAME_UNIT or not isinstance(y, Labels):
         return differ
     X, codes = survey.rows.astype(np.float64, copy=False), y.codes[survey.numbers]
-    scalers = (Scaler.for_setting(X, each) for each in (False, True))
-    queries = spaced_queries(X)
-    raw, scaled = (Votes.of(codes, each.transform(X), queries).share for each in scalers)
-    return not leads(raw, scaled, _SLIGHT_LEAD) if differ else leads(scaled, raw, _SLIGHT_LEAD)
+    if X.shape[0] < _FEWEST_ROWS:
+        return differ
+    usual, other = (
+        _classmates_among_nearest(Scaler.for_setting(X, each).transform(X), codes)
+        for each in (differ, not differ)
+    )
+    return differ != is_clear_gain(other - usual - _SLIGHT_LEAD, np.ones(len(usual)))
+
+
+def _classmates_among_nearest(points: Rows, codes: Array) -> Array:
+    """For a few hundred rows, the share of their nearest others that are of their class."""
+    queries = np.arange(0, len(codes), 1 + len(codes) // _QUERIES)
+    found = without(queries, *index_of(points).query(points[queries], _NEIGHBORS + 1))[1]
+    return (codes[found] == codes[queries, None]).mean(axis=1)
 
 
 def _counted_rows(X: Rows, y: Any) -> Any:

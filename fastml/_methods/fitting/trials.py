@@ -1,239 +1,217 @@
 """A learner's fits to part of its supervision, judged by the rest."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from itertools import chain
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
-from sklearn.utils import get_tags
 
 from fastml._core.notices import silenced
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.fitting.sampling import arrange, draw_seed
-from fastml._model.maps.map import Map
+from fastml._methods.fitting.sampling import draw_seed
 from fastml._model.maps.scaler import Scaler
 from fastml._numerics.blocks import Blocks
 from fastml._numerics.training import TrainingSet
-from fastml._tasks.classes import Classes
+from fastml._tasks.classes import AnyVote
 from fastml._tasks.comparisons import Comparisons
 from fastml._tasks.duplicates import NearestOthers, subject_groups
 from fastml._tasks.labels import Labels, Values
 from fastml._tasks.pairs import PairTask
-from fastml._tasks.selection import Scores, is_clear_gain, select
-from fastml._tasks.splits import Split, held_rows
+from fastml._tasks.selection import Scores
+from fastml._tasks.splits import NO_SPLIT, Split
 from fastml._tasks.targets import RealValues, Targets
 from fastml._tasks.task import Placement, Task
-from fastml._tasks.tuples import Pairs, Tuples
-from fastml._typing import Array, Rows, Seed
+from fastml._tasks.tuples import Pairs
+from fastml._typing import Array, Rows
+
+if TYPE_CHECKING:
+    from fastml._methods.fitting.method import Method
 
 # Parameters to override. None stands for the plain metric.
 Changes: TypeAlias = dict[str, Any] | None
-Path: TypeAlias = Iterable[dict[str, Any]]
 
-_MOST_TRIED, _ENOUGH_HELD = 12_000, 800  # rows
-_ENOUGH_IN_A_CLASS = 8
-_VOTE_SIZES = (1, 7, 15)
-_PATIENCE = 3
-_HARMLESS, _EASY = 0.005, 0.95  # of accuracy or R²
+_ENOUGH_HELD = 800  # rows, which tell a difference of about a point
+_ENOUGH_IN_A_CLASS = 8  # rows, for a held one to find some targets
+# A trial stops at so many times `tol`, up to a limit: late iterations hardly move a neighbour.
+_LOOSER, _LOOSEST_TOL = 20, 0.015
 
 
+class _Effort(NamedTuple):
+    most_rows: int
+    n_folds: int
+    seed: int
+
+    def splits(self, task: Task) -> list[Split]:
+        """Of two halves, only one is held out, and it searches the other alone."""
+        if self.n_folds > 2:
+            return task.splits(self.seed, self.n_folds, _ENOUGH_HELD)
+        return [each._replace(open=False) for each in task.splits(self.seed, 2, enough=1)]
+
+
+@dataclass
 class Trials:
-    """The candidates tried so far. A subclass splits and judges one kind of supervision."""
+    """Some splits, and each candidate's fits to them, made when first needed and then kept."""
 
-    def __init__(self, learner: Any, X: Rows, plain: Map | None, splits: list[Split]) -> None:
-        self.learner, self.X, self.plain, self.splits = learner, X, plain, splits
-        # The safest comes first.
-        self._tried: list[Changes] = [{} if plain is None else None]
-        self._results: dict[str, tuple[Scores, bool]] = {}
+    method: "Method"
+    rows: TrainingSet
+    X: Rows  # the rows that the task numbers
+    task: Task
+    splits: list[Split]
+    problem_of: Callable[["Method", Split], Problem]
+    _fits: dict[tuple[str, int], Fit] = field(default_factory=dict)
+    _scores: dict[tuple[str, int], Scores] = field(default_factory=dict)
+    tried: dict[str, Changes] = field(default_factory=dict)
+    last_converged: bool = False  # whether the candidate that was scored last did, on every split
 
-    @staticmethod
-    def of(learner: Any, X: Rows, y: Labels | Values | Tuples) -> "Trials":
-        """The trials that suit y."""
-        seed = draw_seed(learner._setting("random_state"))
-        quiet = quiet_clone(learner, seed)
-        with silenced():
-            if isinstance(y, Labels):
-                return ClassTrials(quiet, X, y, seed)
-            if isinstance(y, Values):
-                return ValueTrials(quiet, X, y, seed)
-            return TupleTrials(quiet, X, y, seed)
+    @classmethod
+    def of(cls, method: "Method", problem: Problem, most_rows: int, n_folds: int = 4) -> "Trials":
+        """Quiet and rough fits to at most so many rows, on the splits that suit y."""
+        seed = draw_seed(method._setting("random_state"))
+        rough = method._with(callback=None, verbose=False, random_state=seed)
+        if hasattr(method, "tol"):
+            rough.tol = max(method.tol, min(_LOOSER * method.tol, _LOOSEST_TOL))
+        kinds = {Labels: _of_classes, Values: _of_values}
+        return kinds.get(type(problem.y), _of_tuples)(
+            rough, problem, _Effort(most_rows, n_folds, seed)
+        )
 
-    def _fit(self, learner: Any, split: Split) -> tuple[Fit, Rows]:
-        """A fit of what the split leaves to fit, and all the rows in the form that it reads."""
-        raise NotImplementedError
+    @cached_property
+    def plain(self) -> Placement:
+        """The rows with no learning."""
+        return self.method._plain_placement(self.X, self.rows)
 
-    def _judge(self, placements: list[Placement]) -> Scores:
-        raise NotImplementedError
+    def score(self, changes: Changes, n_splits: int | None = None) -> Scores:
+        """A candidate's scores on the first so many splits, or on all."""
+        self.tried[repr(changes)] = changes
+        splits = range(n_splits or len(self.splits))
+        parts = [self._score(changes, at) for at in splits]
+        if changes is not None:
+            self.last_converged = all(self.fit(changes, at).status == "converged" for at in splits)
+        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def clears_floor(self, changes: Changes, clearly: bool) -> bool:
-        """Whether there is a plain metric, and a candidate is level or `clearly` better."""
-        if self.plain is None:
-            return False
-        if clearly:
-            return self._leads(changes, None)
-        # Where both are nearly always right, one or two rows would otherwise decide.
-        is_level = self._score(changes).value > max(self._score(None).value - _HARMLESS, _EASY)
-        return is_level or self._is_sound(changes, None)
+    def known_score(self, changes: Changes) -> Scores:
+        """Its scores on the splits that it has been tried on."""
+        return self.score(changes, sum(key == repr(changes) for key, _ in self._scores))
 
-    def _leads(self, changes: Changes, other: Changes) -> bool:
-        first, second = self._score(changes), self._score(other)
-        return is_clear_gain(first.measured - second.measured, first.weights, first.groups)
+    def fit(self, changes: dict[str, Any], at: int = 0) -> Fit:
+        """A candidate's fit to one split."""
+        if (key := (repr(changes), at)) not in self._fits:
+            if not (fit := self._from_more_passes(changes, at)):
+                candidate = self.method._with(**changes)
+                problem = self.problem_of(candidate, self.splits[at])
+                with silenced():
+                    fit = candidate._for_rows(problem.X.shape[0])._run(problem)
+            self._fits[key] = fit
+        return self._fits[key]
 
-    def _is_sound(self, changes: Changes, floor: Changes) -> bool:
-        return self._score(changes).value >= self._score(floor).value
+    def _from_more_passes(self, changes: dict[str, Any], at: int) -> Fit | None:
+        """The candidate as a stage of one that was tried, if it differs only by fewer passes."""
+        others = {name: value for name, value in changes.items() if name != "n_passes"}
+        first = self._fits.get((repr(others), 0))
+        if "n_passes" not in changes or first is None or not first.with_fewer_passes:
+            return None
+        return after_passes(self.fit(others, at), changes["n_passes"])
 
-    def follow(self, path: Path) -> None:
-        """Try some candidates, until a few in a row bring nothing."""
-        self._tried += select(chain(self._tried[:1], path), self._score, _PATIENCE).tried[1:]
-
-    def best(self) -> Changes:
-        """The first candidate that none has clearly beaten, of those as accurate as the safest."""
-        if not self.splits:
-            return self._tried[0]
-        sound = [each for each in self._tried if self._is_sound(each, self._tried[0])]
-        return select(sound, self._score).winner
-
-    def converges(self, changes: Changes) -> bool:
-        """Whether more iterations would change none of a candidate's fits."""
-        return self._result(changes)[1]
-
-    def _score(self, changes: Changes) -> Scores:
-        return self._result(changes)[0]
-
-    def _result(self, changes: Changes) -> tuple[Scores, bool]:
-        if (key := repr(changes)) not in self._results:
-            placements, converged = self._placed(changes)
-            self._results[key] = self._judge(placements), converged
-        return self._results[key]
-
-    def _placed(self, changes: Changes) -> tuple[list[Placement], bool]:
-        if changes is None:
-            assert self.plain is not None
-            points = self.plain.transform(self.X)
-            return [Placement(each, points, None, self.plain.index) for each in self.splits], True
-        placements, converged = [], True
-        for split in self.splits:
-            with silenced():
-                fit, X = self._fit(self.learner._with(**changes), split)
-            placements.append(Placement(split, fit.map.transform(X), indexer=fit.map.index))
-            converged &= fit.status == "converged"
-        return placements, converged
+    def _score(self, changes: Changes, at: int) -> Scores:
+        if (key := (repr(changes), at)) not in self._scores:
+            if changes is None:
+                placement = self.plain._replace(split=self.splits[at])
+            else:
+                fitted = self.fit(changes, at).map
+                placement = Placement(self.splits[at], fitted.transform(self.X), None, fitted.index)
+            self._scores[key] = self.task.score([placement])
+        return self._scores[key]
 
 
-class ClassTrials(Trials):
-    """Held-out rows' neighbours vote on their classes."""
-
-    def __init__(self, learner: Any, X: Rows, y: Labels, seed: int) -> None:
-        self.is_pairwise = get_tags(learner).input_tags.pairwise
-        train = _sample(X, y, None if self.is_pairwise else _MOST_TRIED, seed)
-        self.train, self.classes = train, y.classes
-        self.task = Classes.of(train.codes, train.weights)
-        if learner._reads_features():
-            self.task.groups = find_twins(train.X, self.task, learner.standardize)
-        splits = self.task.splits(seed, enough=_ENOUGH_HELD)
-        splits = [each for each in splits if np.bincount(train.codes[each.fitted]).max() > 1]
-        super().__init__(learner, train.X, learner._plain_map(train), splits)
-
-    def _fit(self, learner: Any, split: Split) -> tuple[Fit, Rows]:
-        train, rows = self.train, split.fitted
-        X = train.X[:, train.origin[rows]] if self.is_pairwise else train.X
-        X = X if sparse.issparse(X) else np.ascontiguousarray(X)
-        y = Labels(self.classes, train.codes[rows], train.weights[rows])
-        return learner._for_rows(len(rows))._run(Problem(X[rows], y)), X
-
-    def _judge(self, placements: list[Placement]) -> Scores:
-        """By the mean accuracy of small and large votes, since the user may take any.
-
-        The share of classmates among the nearest few tells close candidates apart.
-        """
-        held, codes = np.sort(held_rows(self.splits)), self.train.codes
-        n_mates = max(int(np.median(np.bincount(codes)[codes])) - 1, 1)
-        sizes = np.minimum(_VOTE_SIZES, 2 * n_mates - 1)
-        near = self.task.neighbors(placements, sizes[-1] + 1)
-        by_size = [self.task.judge_vote(near, size, "linear", held) for size in sizes]
-        accuracy = np.mean([each.measured for each in by_size], axis=0)
-        share = (near.targets[:, : min(n_mates, sizes[1])] == codes[held, None]).mean(axis=1)
-        return by_size[0]._replace(merits=accuracy + share / 3, measured=accuracy)
+def after_passes(fit: Fit, n_passes: int) -> Fit | None:
+    """The fit as so many passes left it, if it ran more."""
+    is_longer = n_passes <= len(fit.with_fewer_passes)
+    return fit.with_fewer_passes[n_passes - 1]() if is_longer else None
 
 
-class ValueTrials(Trials):
-    """Held-out rows' neighbours predict their values."""
-
-    def __init__(self, learner: Any, X: Rows, y: Values, seed: int) -> None:
-        levels, codes = np.unique(y.values, return_inverse=True)
-        train = TrainingSet.of(X, codes, always_merge=True)
-        drawn = np.random.default_rng(seed).permutation(len(train))[:_MOST_TRIED]
-        train = train.subset(np.sort(drawn))
-        self.values = levels[train.codes]
-        self.task = RealValues(self.values[:, None], train.weights).standardized()[0]
-        self.task.groups = find_twins(train.X, self.task, learner.standardize)
-        splits = self.task.splits(seed, enough=_ENOUGH_HELD)
-        splits = [each for each in splits if np.ptp(train.codes[each.fitted])]
-        super().__init__(learner, train.X, learner._plain_map(train), splits)
-
-    def _fit(self, learner: Any, split: Split) -> tuple[Fit, Rows]:
-        y = Values(self.values[split.fitted], np.ones(len(split.fitted)))
-        return learner._run(Problem(self.X[split.fitted], y)), self.X
-
-    def _judge(self, placements: list[Placement]) -> Scores:
-        return self.task.score(placements)
+def problem_of_rows(train: TrainingSet, y: Labels) -> Problem:
+    """The problem of some arranged rows alone."""
+    return Problem(train.X, replace(y, codes=train.codes, weights=train.weights), arranged=train)
 
 
-class TupleTrials(Trials):
-    """The tuples that name some held-out rows judge a fit to the others."""
+def _of_classes(method: "Method", problem: Problem, effort: _Effort) -> Trials:
+    train = problem.train
+    if problem.population is not None and not method._grows_samples:  # its steps draw on them all
+        train = problem.population.sample(effort.most_rows)
+    train = _trial_rows(train, effort.most_rows, np.random.default_rng(effort.seed))
+    task = AnyVote.of(train.codes, train.weights)
+    if method._reads_features():
+        task.groups = _near_duplicates(train.X, task, method.standardize)
+    splits = effort.splits(task)
+    splits = [each for each in splits if np.bincount(train.codes[each.fitted]).max() > 1]
 
-    def __init__(self, learner: Any, X: Rows, y: Tuples, seed: int) -> None:
-        X, n = X[:] if isinstance(X, Blocks) else X, X.shape[0]
-        self.tuples = y = y.subset(y.weights > 0)
-        self.task: Task = Comparisons(y, n)
-        if isinstance(y, Pairs):
-            scaled = Scaler.for_setting(X, learner.standardize).transform(X)
-            self.task = PairTask(y, n, "rows").judged_on(scaled)
-        splits = self.task.splits(seed, enough=_ENOUGH_HELD)
-        if isinstance(y, Pairs):  # a learner may need both kinds
-            splits = [each for each in splits if y.similar[each.fitted].all() == y.similar.all()]
-        plain = learner._plain_map(TrainingSet.of(X, np.zeros(n, np.int64)))
-        super().__init__(learner, X, plain, splits)
+    def problem_of(candidate: "Method", split: Split) -> Problem:
+        return problem_of_rows(train.subset(split.fitted), problem.y)
 
-    def _fit(self, learner: Any, split: Split) -> tuple[Fit, Rows]:
-        return learner._run(Problem(self.X, self.tuples.subset(split.fitted))), self.X
-
-    def _judge(self, placements: list[Placement]) -> Scores:
-        return self.task.score(placements)
-
-    def _is_sound(self, changes: Changes, floor: Changes) -> bool:
-        # The tuples decide first: if the plain metric mined them, it wins any search for them.
-        if self._leads(changes, floor):
-            return True
-        return not (self._leads(floor, changes) or self._score(floor).beats(self._score(changes)))
+    return Trials(method, train, train.X, task, splits, problem_of)
 
 
-def find_twins(X: Rows, task: Targets, standardize: bool) -> Array | None:
-    """Groups that keep near copies together, if such copies would flatter held-out rows."""
+def _of_values(method: "Method", problem: Problem, effort: _Effort) -> Trials:
+    distinct, codes = np.unique(problem.y.values, return_inverse=True)
+    train = TrainingSet.of(problem.X, codes, always_merge=True)
+    train = train.subset(
+        np.sort(np.random.default_rng(effort.seed).permutation(len(train))[: effort.most_rows])
+    )
+    values = distinct[train.codes]
+    task = RealValues(values[:, None], train.weights).standardized()[0]
+    task.groups = _near_duplicates(train.X, task, method.standardize)
+    splits = [each for each in effort.splits(task) if np.ptp(values[each.fitted])]
+
+    def problem_of(candidate: "Method", split: Split) -> Problem:
+        return Problem(
+            train.X[split.fitted], Values(values[split.fitted], np.ones(len(split.fitted)))
+        )
+
+    return Trials(method, train, train.X, task, splits, problem_of)
+
+
+def _of_tuples(method: "Method", problem: Problem, effort: _Effort) -> Trials:
+    """Tuples cost little beside their rows, so all of them are used."""
+    X, y = problem.X[:] if isinstance(problem.X, Blocks) else problem.X, problem.y
+    n, y = X.shape[0], y.subset(y.weights > 0)
+    task: Task = Comparisons(y, n)
+    if isinstance(y, Pairs):
+        scaled = Scaler.for_setting(X, method.standardize).transform(X)
+        task = PairTask(y, n, "rows").judged_on(scaled)
+    splits = effort.splits(task)
+    if isinstance(y, Pairs):  # a learner may need both kinds
+        splits = [each for each in splits if y.similar[each.fitted].all() == y.similar.all()]
+
+    def problem_of(candidate: "Method", split: Split) -> Problem:
+        return Problem(X, y.subset(split.fitted))
+
+    trials = Trials(method, TrainingSet.of(X, np.zeros(n, np.int64)), X, task, splits, problem_of)
+    if sparse.issparse(X):  # these tasks measure dense points
+        trials.plain = Placement(NO_SPLIT, method._plain_map(trials.rows).transform(X))
+    return trials
+
+
+def _trial_rows(train: TrainingSet, most: int, rng: np.random.Generator) -> TrainingSet:
+    """Random rows or, if they would have too few classmates, the rows of random classes."""
+    if len(train) <= most:
+        return train
+    order = rng.permutation(len(train))
+    if rows_for_classmates(train.codes) > most:
+        _, first, kind = np.unique(train.codes[order], return_index=True, return_inverse=True)
+        order = order[np.argsort(first[kind], kind="stable")]
+    return train.subset(np.sort(order[:most]))
+
+
+def rows_for_classmates(codes: Array) -> int:
+    """The size of a random sample in which a usual row has enough others of its class."""
+    return int(len(codes) * _ENOUGH_IN_A_CLASS / np.median(np.bincount(codes)[codes]))
+
+
+def _near_duplicates(X: Rows, task: Targets, standardize: bool) -> Array | None:
+    """Groups that keep near duplicates together, if those would flatter held-out rows."""
     order = np.random.default_rng(0).permutation(len(task))
     points = Scaler.for_setting(X, standardize).transform(X[order].astype(np.float64))
     groups = subject_groups(NearestOthers(points), task.subset(order)[1])
     return None if groups is None else groups[np.argsort(order)]
-
-
-def _sample(X: Rows, y: Labels, most: int | None, random_state: Seed) -> TrainingSet:
-    """Random rows or, if they would have too few classmates, the rows of random classes."""
-    train, population = arrange(X, y, most, 0, random_state)
-    if population is None or np.median(np.bincount(train.codes)[train.codes]) >= _ENOUGH_IN_A_CLASS:
-        return train
-    codes = population.codes[population.order]
-    shuffled = codes[np.sort(np.unique(codes, return_index=True)[1])]
-    count = np.searchsorted(np.cumsum(np.bincount(codes)[shuffled]), len(train))
-    weights = y.weights * np.isin(y.codes, shuffled[: max(count, 2)])
-    return arrange(X, replace(y, weights=weights), most, 0, random_state)[0]
-
-
-def quiet_clone(learner: Any, seed: int) -> Any:
-    """A copy for trial fits: fresh, seeded and silent, in any nested estimator too."""
-    quiet = {"callback": None, "verbose": False, "warm_start": False, "random_state": seed}
-    trial = clone(learner)
-    last_names = {name: name.rpartition("__")[2] for name in trial.get_params()}
-    return trial.set_params(**{n: quiet[last] for n, last in last_names.items() if last in quiet})

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from fastml._methods.fitting.guard import Path
 from fastml._methods.fitting.method import Method
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.fitting.trials import Path, Trials
+from fastml._methods.fitting.trials import Trials
 from fastml._methods.linear import starts
 from fastml._model.maps.linear import LinearMap
 from fastml._numerics.basis import Basis, with_fixed_signs

@@ -8,8 +8,9 @@ from sklearn.utils import check_random_state
 
 from fastml._core.memory import require_memory
 from fastml._methods.fitting import guard
+from fastml._methods.fitting.guard import Path
 from fastml._methods.fitting.method import Method
-from fastml._methods.fitting.trials import Path, Trials
+from fastml._methods.fitting.trials import Trials
 from fastml._methods.linear import starts
 from fastml._methods.linear.problem import LinearProblem
 from fastml._methods.lmnn.whitening import WIDEST

@@ -15,7 +15,7 @@ from fastml._numerics.parameters import ARRAY, AUTO, COUNT, NONE, one_of
 from fastml._numerics.scatter import leading
 from fastml._numerics.survey import Survey
 from fastml._numerics.training import TrainingSet
-from fastml._tasks.labels import Labels, training_set
+from fastml._tasks.labels import Labels
 from fastml._tasks.tuples import Tuples, draw_pairs, on_named_rows
 from fastml._typing import Array, Rows
 from fastml.base import LinearLearner
@@ -83,7 +83,7 @@ class FromTuples(Method, LinearLearner):
         X, y = problem.X, problem.y
         starts.count_outputs(self.n_components, "auto", *X.shape)
         if isinstance(y, Labels):
-            train = training_set(X, y, self._setting("n_neighbors"))
+            train = problem.train
             return train.X, self._draw(train, rng)
         rows, tuples = on_named_rows(X, y)
         # With so few rows, the metric must reach beyond their span.

@@ -66,8 +66,8 @@ class LMNN(Weighted, LinearDescent):
         learning; then it is held back. True always chooses the iterations and the passes on
         held-out rows. If the plain metric does best, it is kept, and `n_iter_` is 0.
     max_queries : int, "auto" or None, default="auto"
-        With more rows than this, which for "auto" is 45,000, fit a random sample of so many.
-        None fits them all.
+        With more rows than this, fit a random sample of so many. None fits them all. "auto" fits
+        up to 20,000 whole. Of more it takes a sample, which grows while held-out rows gain.
     max_iter : int, default=1000
         The most iterations in a pass.
     tol : float, default=1e-4
@@ -94,15 +94,17 @@ class LMNN(Weighted, LinearDescent):
         The parameters that `early_stopping` changed; empty for the paper's fit.
     targets_ : ndarray of shape (n_samples, n_neighbors)
         The last pass's targets, as row indices; -1 where a class is too small, and beyond
-        200,000 rows for all but the sample that estimates the objective.
+        20,000 rows for all but the sample that estimates the objective.
     target_weights_ : ndarray of shape (n_samples, n_neighbors)
         Each target's weight in the objective.
     objective_ : float
         The objective at `components_`, over all of its triplets.
     objective_error_ : float
-        Its standard error, which is 0 unless a fit sampled more than 200,000 rows.
+        Its standard error, which is 0 unless a fit sampled more than 20,000 rows.
     objective_history_ : ndarray of shape (n_iter_ + 1,)
         The last pass's objective, from its start, as of the latest exact search.
+    pass_histories_ : list of ndarray
+        Such a history for each pass over classes, on the rows that were fitted.
     n_iter_ : int
         The iterations of the last pass.
     converged_ : bool
@@ -120,7 +122,7 @@ class LMNN(Weighted, LinearDescent):
     """
 
     learns_from: ClassVar[tuple[type, ...]] = (Labels, Triplets)
-    _auto_queries = 45_000
+    _grows_samples, _auto_queries = True, 45_000  # more rows than that gained on no set
     parameter_rules = {
         "n_neighbors": COUNT,
         "n_impostors": COUNT | NONE,
@@ -163,6 +165,10 @@ class LMNN(Weighted, LinearDescent):
         """(1 - mu) sum(D_ij) + mu sum(max(0, 1 + D_ij - D_il))."""
         mu = self.push_weight
         return Loss("sqeuclidean", 1.0, 1 - mu, mu, squared=self.loss == "squared_hinge")
+
+    def _listed_impostors(self) -> int | None:
+        """How many impostors a row's hinge runs over, if not all."""
+        return self.n_impostors
 
     def _solve(self, problem: Problem) -> Fit:
         if isinstance(problem.y, Triplets):

@@ -1,12 +1,13 @@
 """LMNN's map as it moves from pass to pass, for `LMNN` and `FBLMNN` to steer."""
 
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.fitting.sampling import scaled_up
+from fastml._methods.fitting.sampling import population_record
 from fastml._methods.linear.problem import Penalty
 from fastml._methods.lmnn import outputs
 from fastml._methods.lmnn.impostors import LEAST_SLOTS, ImpostorSearch, balanced_scale
@@ -21,6 +22,7 @@ from fastml._methods.lmnn.whitening import Whitening
 from fastml._model.maps.linear import LinearMap
 from fastml._numerics.optimize.solvers import Solution
 from fastml._numerics.optimize.triplets import EDGE_BYTES, LISTED_EDGE_BYTES
+from fastml._numerics.population import Population
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import scale_columns
 from fastml._numerics.search.classes import ClassSearch
@@ -40,23 +42,28 @@ def triplet_bytes(lmnn: "LMNN", n_rows: int) -> float:
     return LISTED_EDGE_BYTES * n_rows * listed + (0 if lmnn.n_impostors else EDGE_BYTES * held)
 
 
-class Passes:
-    """The training rows, and the metric that the passes so far have learned from them."""
+class Outcome(NamedTuple):
+    """One pass's solution and triplets, and the A that picked those, unless it was the first."""
 
     solution: Solution
     near: Neighborhoods
+    picked_by: Array | None
+
+
+class Passes:
+    """The training rows, and the metric that the passes so far have learned from them."""
 
     def __init__(self, lmnn: "LMNN", problem: Problem) -> None:
         self.lmnn, self.loss = lmnn, lmnn._loss()
-        self.train, self.population = lmnn._sample(problem)
+        self.train, self.n_listed = problem.train, lmnn._listed_impostors()
         X, codes, memory = self.train.X, self.train.codes, triplet_bytes(lmnn, len(self.train))
         self.linear = lmnn._linear_problem(X, codes, lmnn.init, problem.earlier, memory)
         self.stopping = self.linear.showing_maps(problem.stopping)
         self.classes = ClassSearch.of(self.train)
         self.point: Array | None = None  # A, once a pass has run
-        self.picked_by: Array | None = None  # the A before the last pass
+        self.outcomes: list[Outcome] = []
         self.penalty: Penalty | None = None
-        self.may_freeze = not (lmnn.penalty or lmnn.n_impostors)
+        self.may_freeze = not (lmnn.penalty or self.n_listed)
 
     def points(self) -> Rows:
         """The rows under the metric so far, which at first is the plain one."""
@@ -64,7 +71,7 @@ class Passes:
 
     def minimize(self, targets: Array, weights: Array, impostors: Array) -> Solution:
         """Run one pass, with every impostor unless `n_impostors` limits it to those listed."""
-        whitening, n_listed = Whitening(self.linear.values, targets), self.lmnn.n_impostors
+        whitening, n_listed = Whitening(self.linear.values, targets), self.n_listed
         start = self._start(whitening, targets) if self.point is None else self.point
         descent = Pass(whitening, targets, start, self.stopping, self.penalty, self.may_freeze)
         if n_listed:
@@ -73,42 +80,46 @@ class Passes:
             budget = self.lmnn.max_impostors
             search = ImpostorSearch(self.classes, targets, weights, self.loss, budget)
             solution = descent.with_all_impostors(search)
-        self.solution, self.near = solution, Neighborhoods(targets, weights, impostors)
-        self.picked_by, self.point = self.point, solution.point
+        near = Neighborhoods(targets, weights, impostors)
+        self.outcomes.append(Outcome(solution, near, self.point))
+        self.point = solution.point
         return solution
 
-    def to_fit(self, weigh: Weigh) -> Fit:
-        """The last pass's map, with the targets and the objective of all the user's rows."""
-        train, population, solution, near = self.train, self.population, self.solution, self.near
-        L, error = self.linear.components(solution.point), 0.0
-        if population is None:
-            targets = train.for_each_input_row(np.append(train.origin, -1)[near.targets], -1)
-            weights = train.for_each_input_row(near.weights / train.copies[:, None], 0.0)
-        else:
-            rows, share = population.evaluated_rows(), len(population) / len(train)
-            counts = near.targets.shape[1], near.impostors.shape[1]
-            near = neighborhoods_among(population, rows, self._picking_space(), counts, weigh)
-            value, error = population_objective(
-                population, rows, near, L, self.loss, self.lmnn.n_impostors
-            )
-            value += share * self.penalty(solution.point)[0] if self.penalty else 0.0
-            solution = scaled_up(solution, share, value)
-            targets = population.for_each_input_row(rows, near.targets, -1)
-            by_copy = near.weights / population.copies[rows, None]
-            weights = population.for_each_input_row(rows, by_copy, 0.0)
-        return Fit.of(
-            LinearMap(L),
+    def to_fit(self, weigh: Weigh, n_passes: int | None = None) -> Fit:
+        """The map after so many passes or all, with its targets in the user's order of rows."""
+        train, outcomes = self.train, self.outcomes[:n_passes]
+        solution, near, _ = outcomes[-1]
+        fit = Fit.of(
+            LinearMap(self.linear.components(solution.point)),
             solution,
-            objective_error_=error,
-            targets_=targets,
-            target_weights_=weights,
+            objective_error_=0.0,
+            pass_histories_=[np.array(each.solution.history) for each in outcomes],
+            targets_=train.for_each_input_row(np.append(train.origin, -1)[near.targets], -1),
+            target_weights_=train.for_each_input_row(near.weights / train.copies[:, None], 0.0),
+        )
+        return replace(
+            fit,
+            with_fewer_passes=[partial(self.to_fit, weigh, n) for n in range(1, len(outcomes))],
+            describe=partial(self._describe, outcomes[-1], weigh),
         )
 
-    def _picking_space(self) -> Space:
-        """From the user's rows to the points among which the last pass picked its targets."""
-        if self.picked_by is None:
-            return partial(scale_columns, factors=self.linear.factors)
-        return LinearMap(self.linear.components(self.picked_by)).transform
+    def _describe(self, outcome: Outcome, weigh: Weigh, population: Population) -> dict[str, Any]:
+        """The targets and the objective of all the rows that these were a sample of."""
+        solution, near, picked_by = outcome
+        rows, share = population.evaluated_rows(), len(population) / len(self.train)
+        space: Space = partial(scale_columns, factors=self.linear.factors)
+        if picked_by is not None:
+            space = LinearMap(self.linear.components(picked_by)).transform
+        counts = near.targets.shape[1], near.impostors.shape[1]
+        near = neighborhoods_among(population, rows, space, counts, weigh)
+        L = self.linear.components(solution.point)
+        value, error = population_objective(population, rows, near, L, self.loss, self.n_listed)
+        value += share * self.penalty(solution.point)[0] if self.penalty else 0.0
+        by_copy = near.weights / population.copies[rows, None]
+        return population_record(solution, share, value, error) | {
+            "targets_": population.for_each_input_row(rows, near.targets, -1),
+            "target_weights_": population.for_each_input_row(rows, by_copy, 0.0),
+        }
 
     def _start(self, whitening: Whitening, targets: Array) -> Array:
         """The first pass's start, at a scale that suits the margin. It sets the penalty too."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._methods.fitting.method import centred
+from fastml._methods.fitting.method import Method, centred
 from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.fitting.sampling import draw_seed, scaled_up
 from fastml._methods.fitting.scaling import settle_scaling
@@ -71,7 +71,7 @@ class NCA(LinearDescent):
     """
 
     _auto_queries = 25_000
-    _stored = {"map": "_map_", "stream": "_stream_"}
+    _stored = {**Method._stored, "stream": "_stream_"}
     _stream_: NCAStream
 
     def __init__(
@@ -111,7 +111,7 @@ class NCA(LinearDescent):
         return penalty.origin if penalty else start * scale_of(start), penalty
 
     def _solve(self, problem: Problem) -> Fit:
-        train, population = self._sample(problem)
+        train, population = problem.train, problem.population
         if population is not None:
             return self._solve_in_batches(problem, train, population)
         linear, n_rows = self._prepare(train, problem.earlier), train.weights.sum()

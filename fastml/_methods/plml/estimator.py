@@ -1,6 +1,7 @@
 """Parametric local metric learning."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,14 @@ from sklearn.utils import check_random_state
 
 from fastml._methods.fitting.method import Method
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.fitting.sampling import listed_triplets_objective, scaled_up
+from fastml._methods.fitting.sampling import listed_triplets_objective, population_record
 from fastml._methods.local_span import fit_span, require_local_memory
 from fastml._methods.plml import stages
 from fastml._model.maps.local import BlendedMap
 from fastml._numerics.clusters import cluster_centres
 from fastml._numerics.optimize.triplets import Loss
 from fastml._numerics.parameters import COUNT, NON_NEGATIVE
+from fastml._numerics.population import Population
 from fastml._numerics.search.index import RowIndex
 from fastml._typing import Seed
 from fastml.base import WithComponents
@@ -73,7 +75,7 @@ class PLML(Method, WithComponents):
         "n_neighbors": COUNT,
         "n_impostors": COUNT,
     }
-    _streams = True
+    _streams = _grows_samples = True
     n_anchors: int
     locality: float
     smoothness: float
@@ -111,7 +113,7 @@ class PLML(Method, WithComponents):
         return self._run(problem)  # a local map, like any other of this learner's
 
     def _solve(self, problem: Problem) -> Fit:
-        train, population = self._sample(problem)
+        train = problem.train
         if problem.earlier:
             earlier = problem.earlier._map_
             span, anchors, start = earlier.span, earlier.anchors, earlier.components
@@ -131,8 +133,9 @@ class PLML(Method, WithComponents):
         weights = weights[RowIndex(points).query(points, 1)[1][:, 0]]
         bases = stages.Bases(points, train, weights, self.n_neighbors, self.n_impostors)
         solution = bases.solve(self.alpha, self.pull_weight, start, problem.stopping)
-        fitted, error = BlendedMap(span, anchors, solution.point, points, weights), 0.0
-        if population is not None:
+        fitted = BlendedMap(span, anchors, solution.point, points, weights)
+
+        def describe(population: Population) -> dict[str, Any]:
             value, error = listed_triplets_objective(
                 population,
                 fitted,
@@ -142,5 +145,6 @@ class PLML(Method, WithComponents):
                 counts=(self.n_neighbors, self.n_impostors),
             )
             value += self.alpha * np.sum(fitted.anchor_metrics**2)
-            solution = scaled_up(solution, len(population) / len(train), value)
-        return Fit.of(fitted, solution, objective_error_=error)
+            return population_record(solution, len(population) / len(train), value, error)
+
+        return replace(Fit.of(fitted, solution, objective_error_=0.0), describe=describe)

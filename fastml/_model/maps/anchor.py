@@ -7,6 +7,7 @@ import numpy as np
 
 from fastml._core.memory import pieces
 from fastml._model.maps.map import DISTANCES, Map, empty_points, empty_tensors
+from fastml._model.maps.objects import Objects
 from fastml._model.maps.scaler import Scaler
 from fastml._model.maps.similarity import RowNumbers, Similarity
 from fastml._model.stored import Reads, Shape
@@ -68,6 +69,8 @@ class AnchorMap(
         return replace(self, offset=column_medians(self.mapped(X.astype(np.float64))))
 
     def tensors(self, X: Rows) -> Array:
+        if isinstance(X, Objects):
+            raise TypeError("A metric tensor needs rows of numbers, and X holds other objects.")
         tensors = pullback(
             X, self.similarity, normalized=self.normalized, scaler=self.scaler, L=self.components
         )

@@ -10,11 +10,13 @@ from scipy import sparse
 
 from fastml._core import rows
 from fastml._core.threads import active_threads
+from fastml._model.maps.objects import METRIC, Metric, compared
 from fastml._model.stored import Shape, Stored
-from fastml._numerics.checks import as_floats, check_values
+from fastml._numerics.checks import check_values
 from fastml._numerics.parameters import (
     CALLABLE,
     Rule,
+    one_of,
 )
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import dense, divided, safe_unit, scale_rows, squared_norms
@@ -22,6 +24,7 @@ from fastml._numerics.search.distances import DistancesTo, inner_products, spars
 from fastml._typing import Array, Rows
 
 RowNumbers: TypeAlias = range | Array  # what the user calls each row, for an error's message
+_AT_ANCHOR = 1e-5  # widths: nearer than this, a row differs from the anchor by float32's rounding
 
 
 @dataclass(eq=False)
@@ -99,28 +102,101 @@ class DistancesToRows:
 
 
 @dataclass(eq=False)
-class Gaussian(_WithRates, tag="gaussian similarity", fields=("anchors", "rates")):
-    """exp(-rate |x - z|^2)."""
+class Exponential(_WithRates):
+    """exp(-rate e), where e is a row's distance to the anchor or grows with that."""
 
-    @cached_property
-    def squared_distances(self) -> Callable[[Rows], Array]:
-        """From rows to the anchors."""
-        return DistancesToRows(self.anchors)
+    def exponents(self, X: Rows) -> Array:
+        """A new array of each row's e for each anchor."""
+        raise NotImplementedError
 
-    def of_squared(self, squared: Array, normalized: bool) -> Array:
-        """The features, from squared distances to the anchors and in their place."""
-        rates = self.rates.astype(squared.dtype)
-        return rows.gaussian_similarities(squared, rates, normalized, active_threads())
+    def of_exponents(self, exponents: Array, normalized: bool) -> Array:
+        """The features, in the place of the exponents."""
+        rates = self.rates.astype(exponents.dtype)
+        return rows.gaussian_similarities(exponents, rates, normalized, active_threads())
 
     def values(self, X: Rows) -> Array:
-        return self.of_squared(self.squared_distances(X), normalized=False)
+        return self.of_exponents(self.exponents(X), normalized=False)
 
     def distributions(self, X: Rows, numbers: RowNumbers) -> Array:
-        return self.of_squared(self.squared_distances(X), normalized=True)
+        return self.of_exponents(self.exponents(X), normalized=True)
 
     def slopes(self, X: Array, features: Array) -> tuple[Array, Array]:
-        towards = dense(self.anchors) - X[:, None]
-        return features, 2 * (features * self.rates)[:, :, None] * towards
+        return features, -(features * self.rates)[:, :, None] * self._exponent_slopes(X)
+
+    def _exponent_slopes(self, X: Array) -> Array:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class _Euclidean(Exponential):
+    @cached_property
+    def _to_anchors(self) -> DistancesToRows:
+        return DistancesToRows(self.anchors)
+
+
+@dataclass(eq=False)
+class Gaussian(_Euclidean, tag="gaussian similarity", fields=("anchors", "rates")):
+    """exp(-rate |x - z|^2)."""
+
+    def exponents(self, X: Rows) -> Array:
+        return self._to_anchors(X)
+
+    def _exponent_slopes(self, X: Array) -> Array:
+        return 2 * (X[:, None] - dense(self.anchors))
+
+
+@dataclass(eq=False)
+class Laplacian(_Euclidean, tag="laplacian similarity", fields=("anchors", "rates")):
+    """exp(-rate |x - z|)."""
+
+    def exponents(self, X: Rows) -> Array:
+        return self._to_anchors(X, "euclidean")
+
+    def _exponent_slopes(self, X: Array) -> Array:
+        # At an anchor, its own similarity has a peak and no gradient, and 0 stands in.
+        away = X[:, None] - dense(self.anchors)
+        lengths = np.linalg.norm(away, axis=2, keepdims=True)
+        return away / np.where(lengths * self.rates[:, None] > _AT_ANCHOR, lengths, np.inf)
+
+
+@dataclass(eq=False)
+class Measured(
+    Exponential, tag="measured similarity", fields=("anchors", "rates", "metric", "form")
+):
+    """exp(-rate e), where e is a user's own "distance", its "square", or -log of a "similarity".
+
+    Under a "precomputed" metric, X holds those already, and an anchor is the index of a column.
+    """
+
+    anchors: Any
+    metric: Annotated[Metric, METRIC]
+    form: Annotated[str, one_of("distance", "square", "similarity")]
+
+    def exponents(self, X: Rows) -> Array:
+        what = "similarity" if self.form == "similarity" else "metric"
+        if self.metric == "precomputed":
+            given = np.ascontiguousarray(dense(GivenColumns(self.anchors).values(X)))
+            check_values(f"A precomputed {what}", given, non_negative=True)
+        else:
+            given = compared(self.metric, X, self.anchors, what).astype(X.dtype)
+        most = np.finfo(given.dtype).max ** 0.25  # so that no product with a rate overflows
+        if self.form == "similarity":
+            return -np.log(given.clip(np.finfo(given.dtype).tiny))
+        return given.clip(max=most) ** 2 if self.form == "square" else given.clip(max=most**2)
+
+    def _exponent_slopes(self, X: Array) -> Array:
+        if self.metric != "precomputed":
+            return _central_differences(self.exponents, X, self.anchors)
+        given, slopes = GivenColumns(self.anchors).slopes(X, X)
+        if self.form == "similarity":
+            return slopes / -np.where(given > 0, given, np.inf)[:, :, None]
+        return slopes * (2 * given[:, :, None] if self.form == "square" else 1)
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        is_given = self.metric == "precomputed"
+        shape = Shape("m", below="d") if is_given else Shape("m", "d", sparse=True)
+        shape.check("anchors", self.anchors, {"d": n_inputs, "m": len(self.rates)})
 
 
 @dataclass(eq=False)
@@ -196,20 +272,20 @@ class UserFunction(Similarity, tag="callable similarity", fields=("anchors", "si
     function: Annotated[Callable[[Any, Any], Any], CALLABLE]
 
     def values(self, X: Rows) -> Array:
-        values = as_floats("The similarity", dense(self.function(X, self.anchors.copy())))
-        if values.shape != (shape := (X.shape[0], len(self))):
-            raise ValueError(f"The similarity must return shape {shape}, not {values.shape}.")
-        check_values("The similarity's result", values)
-        return values.astype(X.dtype)
+        return compared(self.function, X, self.anchors, "similarity").astype(X.dtype)
 
     def slopes(self, X: Array, features: Array) -> tuple[Array, Array]:
-        spread = dense(self.anchors).std(axis=0, dtype=np.float64)
-        steps = 1e-5 * np.where(spread > 0, spread, 1)
-        central_differences = [
-            (self.values(X + shift) - self.values(X - shift)) / (2 * step)
-            for step, shift in zip(steps, np.diag(steps), strict=True)
-        ]
-        return self.values(X), np.stack(central_differences, axis=2)
+        return self.values(X), _central_differences(self.values, X, self.anchors)
+
+
+def _central_differences(function: Callable[[Array], Array], X: Array, anchors: Rows) -> Array:
+    spread = dense(anchors).std(axis=0, dtype=np.float64)
+    steps = 1e-5 * np.where(spread > 0, spread, 1)
+    slopes = [
+        (function(X + shift) - function(X - shift)) / (2 * step)
+        for step, shift in zip(steps, np.diag(steps), strict=True)
+    ]
+    return np.stack(slopes, axis=2)
 
 
 def _directions(X: Rows) -> Rows:

@@ -16,7 +16,15 @@ from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.map import Map
 from fastml._model.maps.ramps import Ramps
 from fastml._model.maps.scaler import Scaler
-from fastml._model.maps.similarity import Angular, DotProduct, Gaussian, GivenColumns
+from fastml._model.maps.similarity import (
+    Angular,
+    DotProduct,
+    Exponential,
+    Gaussian,
+    GivenColumns,
+    Laplacian,
+    Measured,
+)
 from fastml._model.maps.sparse import FoldedMap, SparseEncoder
 from fastml._model.onnx.graph import (
     ROUNDING,
@@ -115,7 +123,7 @@ def _anchor(part: AnchorMap, X: Tensor) -> Tensor:
     def of_scaled(rows: Tensor) -> Tensor:
         if not part.normalized:
             features = apply(part.similarity, rows)
-        elif isinstance(part.similarity, Gaussian):  # far from every anchor, each value underflows
+        elif isinstance(part.similarity, Exponential):  # far from all anchors, each underflows
             features = _exponents(part.similarity, rows).op("Softmax", axis=1)
         else:
             # Where all are 0, none is nearer.
@@ -125,7 +133,7 @@ def _anchor(part: AnchorMap, X: Tensor) -> Tensor:
         Z = Z if part.offset is None else Z - part.offset
         return Z.op("Max", 0).op("Sqrt") if part.distance == "fisher" else Z
 
-    if not isinstance(part.similarity, GivenColumns):
+    if not isinstance(part.similarity, GivenColumns | Measured):
         X.graph.needs_float64_if(lambda: _loses_digits(of_scaled, part.similarity.anchors))
     return of_scaled(X if part.scaler is None else apply(part.scaler, X))
 
@@ -185,7 +193,7 @@ def _ramps(part: Ramps, X: Tensor) -> Tensor:
     return (clipped - part.lows) * part.slopes
 
 
-def _gaussian(part: Gaussian, X: Tensor) -> Tensor:
+def _exponential(part: Exponential, X: Tensor) -> Tensor:
     return _exponents(part, X).op("Exp")
 
 
@@ -216,8 +224,20 @@ def _at_unit_length(Z: Tensor) -> Tensor:
     return Z / Z.squared_norms().op("Sqrt").op("Max", Z.graph.tiny)
 
 
-def _exponents(part: Gaussian, X: Tensor) -> Tensor:
-    return _squared_distances(X, part.anchors) * -part.rates
+def _exponents(part: Exponential, X: Tensor) -> Tensor:
+    if not isinstance(part, Measured):
+        # The root of a small squared distance keeps only half of its digits.
+        X.graph.needs_float64_if(lambda: isinstance(part, Laplacian))
+        squared = _squared_distances(X, part.anchors)
+        return (squared if isinstance(part, Gaussian) else squared.op("Sqrt")) * -part.rates
+    if part.metric != "precomputed":
+        raise ValueError(
+            'Of the metrics, only "euclidean" and "precomputed" have an ONNX graph. Use transform.'
+        )
+    given = X.columns(part.anchors)
+    if part.form == "similarity":
+        return given.op("Max", X.graph.tiny).op("Log") * part.rates
+    return (given * given if part.form == "square" else given) * -part.rates
 
 
 def _squared_distances(X: Tensor, points: Rows) -> Tensor:
@@ -247,7 +267,9 @@ GRAPHS: dict[type, Callable[[Any, Tensor], Tensor]] = {
     ColumnEncoder: _columns,
     SparseEncoder: _sparse_columns,
     Ramps: _ramps,
-    Gaussian: _gaussian,
+    Gaussian: _exponential,
+    Laplacian: _exponential,
+    Measured: _exponential,
     Angular: _angular,
     DotProduct: _dot_product,
     GivenColumns: _given,

@@ -6,11 +6,10 @@ This is a recursive feature machine (Radhakrishnan et al., 2024), with shorter s
 import numpy as np
 
 from fastml._model.maps.linear import LinearMap
-from fastml._numerics.axes import leading_axes
+from fastml._numerics.axes import leading_axes, relative_power
 from fastml._numerics.products import embed
 from fastml._predict.auto.ridge import ROUGH, KernelRidge, input_gradients, unfitted_term
 from fastml._predict.auto.views.view import Variants, ViewLearner, ViewProblem
-from fastml._typing import Array
 
 MOST_OUTPUTS = 2048  # of any kernel fit
 _ROUNDS, _FEWEST_OF_A_CLASS = 3, 8
@@ -38,19 +37,12 @@ def _learn(problem: ViewProblem) -> Variants:
     ridge = max((problem.whole or problem).shared(rough_ridge), _LEAST_RIDGE)
     metric = np.eye(X.shape[1])
     for _ in range(_ROUNDS):
-        term = unfitted_term(X, ROUGH, projection=_power(metric, 0.5))
+        term = unfitted_term(X, ROUGH, projection=relative_power(metric, 0.5))
         term = KernelRidge(term, task, everyone, 0).solve(ridge).term
         gradients = input_gradients(term, term.anchors[:_ROWS_FOR_GRADIENTS])
         gradients = gradients.reshape(-1, X.shape[1])
-        metric = _power(gradients.T @ gradients, 0.5)
-    return {"feature machine": lambda: LinearMap((basis @ _power(metric, 0.5)).T)}
-
-
-def _power(matrix: Array, exponent: float) -> Array:
-    """A symmetric power, up to a factor. The identity, for a matrix of zeros."""
-    values, vectors = np.linalg.eigh(matrix.astype(np.float64))
-    relative = (values / values[-1]).clip(1e-12) if values[-1] > 0 else np.ones(len(values))
-    return (vectors * relative**exponent) @ vectors.T
+        metric = relative_power(gradients.T @ gradients, 0.5)
+    return {"feature machine": lambda: LinearMap((basis @ relative_power(metric, 0.5)).T)}
 
 
 def _suits(problem: ViewProblem) -> bool:
