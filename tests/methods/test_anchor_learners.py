@@ -3,13 +3,14 @@ import re
 import numpy as np
 import pytest
 import reference
-from catalogue import one_nn
+from catalogue import held_out_accuracy, one_nn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 
 from fastml import KML, SBFIML, SBMML, Chi2LMNN
+from fastml._methods.anchors import feature_machine
 
 DISTANCE = {SBFIML: "fisher", Chi2LMNN: "chi2", SBMML: "sqeuclidean", KML: "sqeuclidean"}
 
@@ -19,7 +20,7 @@ DISTANCE = {SBFIML: "fisher", Chi2LMNN: "chi2", SBMML: "sqeuclidean", KML: "sqeu
 def test_the_objective_is_equation_16_from_scratch(kind, solver, raw_wine, wine, rng):
     X, y = wine
     weights = rng.uniform(0.5, 2, len(y))
-    model = kind(solver=solver, pull_weight=0.5, tol=0.01, random_state=0).fit(
+    model = kind("gaussian", solver=solver, pull_weight=0.5, tol=0.01, random_state=0).fit(
         *raw_wine, sample_weight=weights
     )
     F, L = reference.gaussian_similarities(X, X, 0.5, X), model.components_
@@ -50,7 +51,7 @@ def laplace(X, anchors):
         Chi2LMNN("angular", n_anchors=0.5, n_components=0.1),
         SBMML("entropy"),
         SBMML("histogram"),
-        SBMML(lambda X, anchors: np.tanh(X @ anchors.T / 13)),
+        SBMML(lambda X, anchors: np.tanh(X @ anchors.T / 13), standardize=True),
         KML("linear"),
         KML("polynomial", degree=4),
         KML("angular", rkhs_penalty=0.1),
@@ -77,14 +78,16 @@ def test_counts_fractions_and_given_anchors(wine):
     X, y = wine
     assert SBFIML(n_anchors=0.5, n_components=0.1).fit(X, y).components_.shape == (8, 89)
     assert SBFIML(n_anchors=20, n_components=4).fit(X, y).components_.shape == (4, 20)
-    model = SBFIML(anchors=X[::9] + 0.5).fit(X, y)
+    model = SBFIML("gaussian", anchors=X[::9] + 0.5).fit(X, y)
     S = reference.gaussian_similarities(X, X[::9] + 0.5, 0.5, X)
     assert_allclose(model.distributions(X), S / S.sum(axis=1, keepdims=True) @ model.components_.T)
 
 
 def test_a_second_pass_picks_triplets_under_the_first_metric(wine):
     X, y = wine
-    first, second = (SBFIML(n_passes=n, random_state=0).fit(X, y) for n in (1, 2))
+    first, second = (
+        SBFIML("gaussian", pull_weight=1, n_passes=n, random_state=0).fit(X, y) for n in (1, 2)
+    )
     triplets = reference.neighbors_by(first.pairwise_distances(X), y, 3, 10)
     assert_allclose(
         second.objective_,
@@ -177,7 +180,7 @@ def test_faiss_finds_the_same_neighbours(wine):
 
 def test_a_warm_start_takes_a_new_width_but_not_new_anchors(wine):
     X, y = wine
-    model = SBFIML(warm_start=True).fit(X, y).set_params(bandwidth=2).fit(X, y)
+    model = SBFIML("gaussian", warm_start=True).fit(X, y).set_params(bandwidth=2).fit(X, y)
     S = reference.gaussian_similarities(X, X, 2, X)
     assert_allclose(model.distributions(X), S / S.sum(axis=1, keepdims=True) @ model.components_.T)
     with pytest.raises(ValueError, match="n_anchors"):
@@ -187,3 +190,53 @@ def test_a_warm_start_takes_a_new_width_but_not_new_anchors(wine):
 def test_one_component_gets_a_warning(wine):
     with pytest.warns(UserWarning, match="nothing is learned"):
         SBFIML(n_components=1).fit(*wine)
+
+
+def test_the_laplacian_is_as_documented(wine):
+    X, y = wine
+    model = SBFIML("laplacian", bandwidth=0.7, random_state=0).fit(X, y)
+    D = np.sqrt(reference.sqeuclidean(X, X))
+    S = np.exp(-D / (0.7 * D.mean()))
+    assert_allclose(model.distributions(X), S / S.sum(axis=1, keepdims=True) @ model.components_.T)
+    assert_array_equal(model.anchor_indices_, np.arange(len(X)))
+    assert SBFIML(anchors="kmeans", n_anchors=20).fit(X, y).anchor_indices_ is None
+
+
+def test_the_machines_gradients_are_those_of_its_kernel_ridge(rng):
+    Z, codes = rng.normal(size=(40, 3)).astype(np.float32), np.arange(40) % 3
+    mean, Y = np.sqrt(reference.sqeuclidean(Z, Z)).mean(), np.eye(3)[codes]
+
+    def kernel(A):
+        return np.exp(-np.linalg.norm(A[:, None] - Z.astype(float), axis=2) / mean)
+
+    a = np.linalg.solve(kernel(Z) + feature_machine._RIDGE * np.eye(40), Y - Y.mean(axis=0))
+    # A central difference passes over the peak at the row itself.
+    slopes = [(kernel(Z + h) - kernel(Z - h)) @ a / 2e-5 for h in 1e-5 * np.eye(3)]
+    expected = np.stack([each[np.arange(40), codes] for each in slopes], axis=1)
+    found = feature_machine._gradient_weights(Z, codes, np.ones(40)) @ Z / mean
+    assert_allclose(found, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("widest_mixed", [1024, 10])
+def test_auto_finds_the_few_columns_that_tell(form, widest_mixed, rng, monkeypatch):
+    monkeypatch.setattr(feature_machine, "_WIDEST_MIXED", widest_mixed)
+    X = rng.normal(size=(1000, 12))
+    y = X[:, 0] * X[:, 1] > 0
+    auto, laplacian = (
+        held_out_accuracy(one_nn(SBFIML(name, random_state=0)), form(X), y)
+        for name in ("auto", "laplacian")
+    )
+    assert auto > laplacian + 0.03
+
+
+def test_sbfiml_as_published_solves_the_papers_problem(raw_wine, wine):
+    model = SBFIML.as_published(random_state=0).fit(*raw_wine)
+    X, y = wine
+    S = reference.gaussian_similarities(X, X, 0.5, X)
+    Q = S / S.sum(axis=1, keepdims=True) @ model.components_.T
+    triplets = reference.class_neighbors(X, y, 3, 10)
+    expected = reference.triplet_loss(reference.DISTANCES["fisher"](Q, Q), *triplets, 0.01)
+    assert model.components_.shape == (17, 178) and model.solver == "subgradient"
+    assert_allclose(model.objective_, expected, rtol=1e-6)
+    assert SBFIML.as_published(similarity="precomputed").fit(S, y).adjustments_ == {}

@@ -64,7 +64,8 @@ def test_chains_of_matches_are_chunks(iris):
     assert_allclose(RCA().fit(X, pairs).components_, RCA().fit(X, y).components_)
 
 
-def test_the_chosen_shrinkage_is_the_likeliest(rng):
+def test_the_chosen_shrinkage_is_the_likeliest(rng, monkeypatch):
+    monkeypatch.setattr(RCA, "_is_guarded", lambda self, problem: False)
     y = np.arange(24) % 4
     X = rng.normal(size=(24, 10)) * np.geomspace(1, 8, 10) + y[:, None]
 
@@ -118,7 +119,7 @@ def test_mlkr_estimates_the_error_of_too_many_rows(rng, monkeypatch):
     X = rng.normal(size=(1000, 2))
     y, learner = X[:, 0] + rng.normal(size=1000), MLKR(max_queries=100, random_state=0)
     exact = learner.fit(X, y).objective_
-    monkeypatch.setattr(mlkr, "EXACT_UP_TO", 999)
+    monkeypatch.setattr(mlkr, "MOST_SUMMED", 999)
     monkeypatch.setattr(mlkr, "_USUAL_QUERIES", 300)
     error = learner.fit(X, y).objective_error_
     assert 0 < abs(learner.objective_ - exact) < 3 * error < exact / 3

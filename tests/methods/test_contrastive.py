@@ -88,7 +88,7 @@ def test_batches_come_close_to_the_exact_fit(rng, n_classes, size):
 def test_a_sample_of_a_mapped_file_estimates_the_objective(rng, monkeypatch, tmp_path):
     X, y = topics(rng, 10, 200, width=8)
     np.save(tmp_path / "rows.npy", X)
-    monkeypatch.setattr(estimator, "EXACT_UP_TO", 600)
+    monkeypatch.setattr(estimator, "MOST_SUMMED", 600)
     metric = ContrastiveMetric(penalty=3.0).fit(np.load(tmp_path / "rows.npy", "r"), y)
     objective, length = dense_objective(X, classmates(y), 3.0, True)
     exact = objective(metric.components_.T * length)

@@ -60,10 +60,10 @@ def test_setting_dead_outputs_aside_keeps_the_optimum(monkeypatch):
 @pytest.mark.parametrize("first_width", [4, 16])
 def test_a_low_rank_start_reaches_the_optimum_even_if_it_is_too_narrow(first_width, monkeypatch):
     X, y = make_classification(400, 30, n_informative=20, n_clusters_per_class=4, random_state=0)
-    optimum = LMNN(tol=1e-5).fit(X, y).objective_
+    optimum = LMNN(tol=1e-5, early_stopping=False).fit(X, y).objective_
     monkeypatch.setattr("fastml._methods.lmnn.outputs.NARROWING_FROM", 2)
     monkeypatch.setattr("fastml._methods.lmnn.outputs._FIRST_WIDTH", first_width)
-    model = LMNN(tol=1e-5).fit(X, y)
+    model = LMNN(tol=1e-5, early_stopping=False).fit(X, y)
     assert model.objective_ != optimum
     assert_allclose(model.objective_, optimum, rtol=5e-3)
 
@@ -171,7 +171,7 @@ def test_fb_lmnn_solves_the_stripes_and_lmnn_does_not(seed):
 
 def test_nca_does_as_well_as_scikit_learns(wine):
     X, y = wine[0][:, :5], wine[1]
-    model = NCA().fit(X, y)
+    model = NCA(early_stopping=False).fit(X, y)
     assert_allclose(model.objective_, reference.nca_loss(model.transform(X), y), rtol=1e-8)
     theirs = reference.nca_loss(NeighborhoodComponentsAnalysis().fit_transform(X, y), y)
     assert model.objective_ < theirs + 0.02 * len(y)
@@ -246,7 +246,7 @@ def test_listed_triplets_give_the_problem_of_their_labels(loss, iris):
 def test_ncas_objective_counts_every_copy(rng):
     X = rng.integers(3, size=(600, 3)).astype(float)
     y = (X.sum(axis=1) > 3) ^ (rng.random(600) < 0.1)
-    model = NCA().fit(X, y)
+    model = NCA(early_stopping=False).fit(X, y)
     assert_allclose(model.objective_, reference.nca_loss(model.transform(X), y), rtol=1e-8)
     assert model.objective_ < 0.25 * 600
 
@@ -259,3 +259,22 @@ def test_nca_starts_from_lda_for_fewer_features_than_classes(width, is_lda, wine
         for init in ("auto", "lda")
     )
     assert np.allclose(default, lda) == is_lda
+
+
+def test_fblmnn_as_published_solves_the_papers_problem(rng):
+    y = np.arange(90) % 3
+    X = rng.normal(size=(90, 4)) + np.eye(3, 4)[y]
+    model = FBLMNN.as_published(n_passes=1).fit(X, y)
+    D = model.pairwise_distances(X) ** 2
+    nearest, total, weights = np.argsort(reference.sqeuclidean(X, X), axis=1)[:, 1:6], 0.0, []
+    for i, near in enumerate(nearest):
+        targets, impostors = near[y[near] == y[i]], near[y[near] != y[i]]
+        assert_array_equal(model.targets_[i, : len(targets)], targets)
+        for j in targets:
+            a, others = X[i] - X[j], X[i] - X[impostors]
+            spectra = [np.linalg.eigvalsh(np.outer(a, a) - np.outer(b, b)) for b in others]
+            weights.append(min((-each[0] / each[-1] for each in spectra), default=1))
+            total += (
+                weights[-1] * (D[i, j] + np.maximum(1 + D[i, j] - D[i, impostors], 0).sum()) / 2
+            )
+    assert_allclose(model.objective_, total / np.mean(weights), rtol=1e-6)

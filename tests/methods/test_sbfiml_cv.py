@@ -26,7 +26,7 @@ def test_pruning_halves_the_papers_grid_and_the_winner_is_a_longer_plain_fit(iri
 
 
 def test_a_refit_that_meets_tol_has_converged_though_max_iter_ends_it(iris):
-    needed = SBFIML(margin=0.01, pull_weight=1.0, random_state=0).fit(*iris).n_iter_
+    needed = SBFIML("gaussian", margin=0.01, pull_weight=1.0, random_state=0).fit(*iris).n_iter_
     model = SBFIMLCV(["gaussian"], [0.01], max_iter=needed + 3, random_state=0).fit(*iris)
     assert (model.converged_, model.n_iter_) == (True, needed + 3)
 

@@ -100,8 +100,9 @@ def test_embeddings(generalize, pack, rng, agree):
 
 @pytest.mark.parametrize("name", ["AutoMetric", "SBFIML", "SBMML", "LMNN"])
 def test_an_ordinary_graph_has_no_float64(name, rng, tmp_path):
+    learner = quick(name, **{"similarity": "gaussian"} if name == "SBFIML" else {})
     X = rng.normal(size=(200, 6))
-    served = Served(quick(name).fit(X, X[:, 0] * X[:, 1] + rng.normal(size=200) > 0), tmp_path)
+    served = Served(learner.fit(X, X[:, 0] * X[:, 1] + rng.normal(size=200) > 0), tmp_path)
     assert served.inputs == {"X": "tensor(float)"}
     assert not served.has_float64
 
@@ -120,7 +121,7 @@ def test_every_kind_of_map_has_a_graph():
     }
     lacking = {tag for tag, kind in ours.items() if kind not in maps.GRAPHS}
     of_local_metrics = {"blended", "generative", "span"}  # whose learners have no transform
-    assert lacking - of_local_metrics == {"callable similarity"}
+    assert lacking - of_local_metrics == {"callable similarity", "objects"}
 
 
 def test_a_refusal_leaves_the_earlier_file(iris, tmp_path, monkeypatch):

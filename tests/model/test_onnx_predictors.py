@@ -197,6 +197,7 @@ STORED = sorted(
     if path.stem.startswith(("MetricKNN", "classifier", "regressor", "metric-", "AutoMetric"))
     # A graph takes neither the letters of a name nor amounts as people type them.
     and path.stem not in ("metric-level-names", "classifier-vectors-and-units")
+    and path.stem != "classifier-own-learner"  # whose class only tests/released can import
 )
 
 

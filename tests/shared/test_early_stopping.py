@@ -15,7 +15,9 @@ from sklearn.preprocessing import normalize
 import fastml
 from fastml import FBLMNN, GLML, LMNN, MLKR, MMC, NCA, RCA, SBFIML, SBMML
 from fastml._methods.anchors import placement
-from fastml._methods.fitting import guard, trials
+from fastml._methods.fitting import trials
+from fastml._methods.fitting.method import Method
+from fastml._methods.fitting.problem import Problem
 from fastml.base import Labels
 
 stoppable = each(takes("early_stopping"))
@@ -49,10 +51,9 @@ def test_few_rows_a_class_are_not_memorized(kind, make, rng):
     assert guarded >= held_out_accuracy(PLAIN, X, y) - 0.02
 
 
-def test_a_trial_among_many_small_classes_takes_whole_ones(rng, monkeypatch):
-    monkeypatch.setattr(trials, "_MOST_TRIED", 100)
+def test_a_trial_among_many_small_classes_takes_whole_ones(rng):
     X, y = few_shots(rng, n_classes=100, d=8)
-    train = trials.Trials.of(LMNN(standardize=False), X, Labels.of(y, len(y))).train
+    train = trials.Trials.of(LMNN(standardize=False), Problem(X, Labels.of(y, len(y))), 100).rows
     assert set(np.bincount(train.codes)) == {0, 10} and 80 <= len(train) <= 100
 
 
@@ -123,23 +124,68 @@ def test_sbfiml_wins_on_many_classes_by_their_means(rng):
     assert model.learner_.adjustments_["anchors"] == "classes"
 
 
-def test_sbfiml_looks_closer_where_many_rows_have_fine_detail(rng, monkeypatch):
+def test_sbfiml_resolves_fine_detail_among_many_rows(rng, monkeypatch):
     monkeypatch.setattr(placement, "AUTO_ANCHORS", 100)  # so that 4000 rows are many
     clusters = rng.integers(40, size=8000)  # in two far groups, which set the Gaussian's width
     centres = rng.normal(size=(40, 8)) + 2.5 * (np.arange(40) < 20)[:, None]
     X, y = centres[clusters] + 0.45 * rng.normal(size=(8000, 8)), clusters % 4
-    guarded, papers = (one_nn(SBFIML(early_stopping=e, random_state=0)) for e in ("auto", False))
-    assert held_out_accuracy(guarded, X, y) > held_out_accuracy(papers, X, y)
-    assert guarded.learner_.adjustments_["bandwidth"] < guarded.learner_.bandwidth
+    default, papers = (
+        one_nn(SBFIML(random_state=0)),
+        one_nn(SBFIML("gaussian", early_stopping=False, random_state=0)),
+    )
+    assert held_out_accuracy(default, X, y) > held_out_accuracy(papers, X, y)
+
+
+@pytest.fixture
+def fitted_sizes(monkeypatch):
+    """The rows of each fit that a learner's solver makes."""
+    sizes, run = [], Method._run
+
+    def counted(self, problem):
+        sizes.append(len(problem.train))
+        return run(self, problem)
+
+    monkeypatch.setattr(Method, "_run", counted)
+    return sizes
 
 
 @pytest.mark.parametrize("kind", [LMNN, SBFIML, SBMML])
-def test_a_safe_fit_is_the_papers_and_needs_no_trial(kind, monkeypatch):
-    monkeypatch.setattr(guard, "Trials", None)
+def test_a_safe_fit_is_the_papers_and_needs_one_small_trial(kind, fitted_sizes):
     X, y = load_digits(return_X_y=True)
     auto, papers = (kind(early_stopping=e, random_state=0).fit(X, y) for e in ("auto", False))
     assert_array_equal(auto.transform(X), papers.transform(X))
     assert auto.adjustments_ == {}
+    assert fitted_sizes == [1797, pytest.approx(400, abs=5), 1797]
+
+
+def test_fewer_passes_are_read_from_the_longer_fit(rng, fitted_sizes):
+    y = np.arange(400) % 4
+    X = rng.poisson(np.exp(rng.normal(4, 1.5, (400, 1))) * rng.dirichlet(np.full(40, 3), 4)[y])
+    tried = [text for topic, text in FBLMNN().fit(X, y).summary().lines if topic == "Tried"]
+    n_penalties = sum("penalty" in text for text in tried)
+    assert sum(text.startswith("n_passes") for text in tried) >= 3
+    assert len(fitted_sizes) <= 3 + 4 * (1 + n_penalties)
+
+
+def test_the_columns_order_decides_nothing(rng):
+    X, y = load_digits(return_X_y=True)
+    X, order = X[:500], rng.permutation(64)
+    y = np.where(rng.random(500) < 0.1, rng.integers(10, size=500), y[:500])
+    first, second = LMNN().fit(X, y), LMNN().fit(X[:, order], y)
+    assert first.adjustments_ == second.adjustments_
+    assert_allclose(first.pairwise_distances(X), second.pairwise_distances(X[:, order]), rtol=0.05)
+
+
+@pytest.mark.parametrize("kind", [LMNN, MMC, fastml.SCML, fastml.AutoMetric])
+def test_tuples_that_chain_are_judged_by_their_classes(kind, rng):
+    X, y = load_digits(return_X_y=True)
+    known, drawn = y[::2], rng.integers(len(y[::2]), size=(40_000, 3))
+    first, near, far = known[drawn].T
+    drawn = drawn[(first == near) & (first != far) & (drawn[:, 0] != drawn[:, 1])]
+    pairs = np.r_[drawn[:, :2], drawn[:, ::2]], np.arange(2 * len(drawn)) < len(drawn)
+    learner = kind().fit(X[::2], fastml.Triplets(drawn) if kind is LMNN else fastml.Pairs(*pairs))
+    learned = held_out_accuracy(PLAIN, learner.transform(X), y)
+    assert learned > held_out_accuracy(PLAIN, X, y) - 0.015
 
 
 @pytest.mark.filterwarnings("ignore:Some classes")
@@ -155,11 +201,11 @@ def test_the_members_are_the_same_whichever_way_a_fit_went(stoppable, wine, rng)
 
 
 @pytest.mark.filterwarnings("error")
-def test_sbfiml_weakens_its_pull_where_classes_overlap(wine):
+def test_sbfimls_pull_does_not_collapse_classes_that_overlap():
     X, y = make_classification(8000, 32, n_informative=16, n_classes=10, random_state=0)
     model = one_nn(SBFIML(random_state=0))
     assert held_out_accuracy(model, X, y) > held_out_accuracy(PLAIN, X, y)
-    assert (model.learner_.pull_weight_, SBFIML().fit(*wine).pull_weight_) == (0.1, 1)
+    assert (model.learner_.pull_weight_, model.learner_.adjustments_) == (0.3, {})
 
 
 def test_jittered_copies_count_as_copies(wine, rng):
@@ -181,8 +227,7 @@ def test_near_copies_do_not_vouch_for_a_memorized_fit(kind, rng):
     assert guarded > plain - 0.01
 
 
-def test_a_linear_map_of_many_rows_that_halves_the_errors_needs_no_trial(rng, monkeypatch):
-    monkeypatch.setattr(guard, "Trials", None)
+def test_a_linear_map_of_many_rows_that_halves_the_errors_is_kept(rng):
     y = np.arange(1200) // 2 % 10
     X = rng.normal(size=(10, 64))[y] + 2.5 * rng.normal(size=(len(y), 64))
     assert held_out_accuracy(one_nn(LMNN()), X, y) > held_out_accuracy(PLAIN, X, y) + 0.1
