@@ -28,8 +28,12 @@ const fm_ops FM_TABLE = {
     .box_distances = box_distances,
     .leaf_distances = leaf_distances,
     .leaf_hits = leaf_hits,
+    .lanes = LANES,
     .narrow_width = NARROW_WIDTH,
     .narrow_product = narrow_product,
+#ifdef FM_HAS_SHORTS
+    .rounded_product = rounded_product,
+#endif
     .sparse_row_product = sparse_row_product,
     .triplet_loss = triplet_loss,
     .triplet_gradient = triplet_gradient,

@@ -25,21 +25,29 @@ static inline int fm_lowest_bit(uint64_t word) { unsigned long at; _BitScanForwa
 
 typedef enum { FM_SQEUCLIDEAN, FM_FISHER, FM_CHI2 } fm_distance;
 
+#define FM_SLICE 16 /* lanes of a triplet graph that are weighed together */
+
+/* An edge, as one of its two rows sees it. */
+typedef struct {
+    int32_t other, edge;
+} fm_link;
+
 /* The triplets of a large-margin objective, as a graph on embedded rows. */
 typedef struct {
-    /* Row i owns edges start[i] .. start[i + 1]: n_targets targets, then its impostors. */
+    /* A lane is a row, its n_targets targets and some of its impostors. Slice s holds the edges
+     * start[s] .. start[s + 1]: the first of each of its lanes, then the second, and so on. */
     const int64_t *start;
-    const int32_t *neighbor;
+    const int32_t *owner, *neighbor; /* the row of each lane, and the one that each edge points at */
     int64_t n_targets;
-    /* The same edges by the row that they point at, with their owners and numbers. */
-    const int64_t *in_start, *in_edge;
-    const int32_t *in_owner;
-
-    const double *target_weight;  /* (n, n_targets) */
-    const double *impostor_share; /* (n,): how many impostors each listed one stands for */
+    const void *n_listed;    /* each lane's impostors; any later edges are padding */
+    const void *pull, *push; /* (n_slices, n_targets, FM_SLICE): the weights of the two terms */
+    /* Row order[p] is at an end of the edges links[link_start[p] .. link_start[p + 1]]. */
+    const int32_t *order;
+    const int64_t *link_start;
+    const fm_link *links;
 
     fm_distance distance;
-    double margin, pull, push;
+    double margin;
     int squared; /* whether a violation costs its square */
 
     /* A row is n_parts runs of `width` values. With `mixing` (n, n_parts), an edge's
@@ -95,14 +103,17 @@ typedef struct {
     int64_t (*leaf_hits)(const void *values, double limit, int in_order, int32_t *out);
 
     /* product.h */
+    int64_t lanes;        /* the values in a vector */
     int64_t narrow_width; /* the most columns at which narrow_product beats BLAS; may be 0 */
     void (*narrow_product)(const void *a, int64_t stride, int64_t step, const void *b,
-                           int64_t height, int64_t depth, int64_t width, void *out);
+                           int64_t height, int64_t depth, int64_t width, int is_added, void *out);
+    void (*rounded_product)(const float *a, const float *b, int64_t n_words, int64_t width,
+                            float least, int is_added, float *out); /* NULL without shorts.h */
     void (*sparse_row_product)(const void *weights, const int64_t *rows, int64_t count,
                                const void *b, int64_t width, void *out);
 
     /* triplets.h */
-    double (*triplet_loss)(const fm_triplets *graph, int64_t first, int64_t last);
+    double (*triplet_loss)(const fm_triplets *graph, int64_t slice);
     void (*triplet_gradient)(const fm_triplets *graph, int64_t first, int64_t last);
 
     /* rows.h */

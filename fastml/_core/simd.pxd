@@ -17,17 +17,25 @@ cdef extern from "ops.h" nogil:
         FM_FISHER
         FM_CHI2
 
+    enum:
+        FM_SLICE
+
+    ctypedef struct fm_link:
+        int32_t other, edge
+
     ctypedef struct fm_triplets:
         const int64_t* start
+        const int32_t* owner
         const int32_t* neighbor
         int64_t n_targets
-        const int64_t* in_start
-        const int64_t* in_edge
-        const int32_t* in_owner
-        const double* target_weight
-        const double* impostor_share
+        const void* n_listed
+        const void* pull
+        const void* push
+        const int32_t* order
+        const int64_t* link_start
+        const fm_link* links
         fm_distance distance
-        double margin, pull, push
+        double margin
         bint squared
         int64_t width, n_parts
         const void* mixing
@@ -69,14 +77,17 @@ cdef extern from "ops.h" nogil:
             const void**, const void*, int32_t*, int64_t, const void*, int64_t, void*, int64_t*
         ) noexcept nogil
         int64_t (*leaf_hits)(const void*, double, bint, int32_t*) noexcept nogil
-        int64_t narrow_width
+        int64_t lanes, narrow_width
         void (*narrow_product)(
-            const void*, int64_t, int64_t, const void*, int64_t, int64_t, int64_t, void*
+            const void*, int64_t, int64_t, const void*, int64_t, int64_t, int64_t, bint, void*
+        ) noexcept nogil
+        void (*rounded_product)(
+            const float*, const float*, int64_t, int64_t, float, bint, float*
         ) noexcept nogil
         void (*sparse_row_product)(
             const void*, const int64_t*, int64_t, const void*, int64_t, void*
         ) noexcept nogil
-        double (*triplet_loss)(const fm_triplets*, int64_t, int64_t) noexcept nogil
+        double (*triplet_loss)(const fm_triplets*, int64_t) noexcept nogil
         void (*triplet_gradient)(const fm_triplets*, int64_t, int64_t) noexcept nogil
         void (*extent)(const void*, int64_t, double*) noexcept nogil
         double (*dot)(const void*, const void*, int64_t) noexcept nogil
