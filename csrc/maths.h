@@ -1,4 +1,4 @@
-/* exp and arcsin on whole vectors, to within a few units in the last place. */
+/* Sums across vectors, and exp and arcsin to within a few units in the last place. */
 #ifndef FM_MATHS_H
 #define FM_MATHS_H
 
@@ -9,6 +9,41 @@
 /* Smaller values are flushed to zero, so that a product of two is never subnormal. */
 #define NEGLIGIBLE BY_TYPE(1e-18f, 1e-150)
 #define LOG_NEGLIGIBLE BY_TYPE(-41.4f, -345.0)
+
+/* An array of vectors stays in registers only if the compiler unrolls every loop over it early. */
+#ifdef __GNUC__
+#define UNROLLED _Pragma("GCC unroll 16")
+#else
+#define UNROLLED
+#endif
+
+/* The sums of adjacent lanes: a's, and then b's. */
+INLINE vec v_adjacent_sums(vec a, vec b) {
+#if defined(FM_AVX512)
+    static const real_bits lane[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    const __m512i even = _mm512_loadu_si512(lane), odd = _mm512_or_si512(even, _mm512_set1_epi32(1));
+    return v_add(OP(permutex2var)(a, even, b), OP(permutex2var)(a, odd, b));
+#elif defined(FM_AVX2) && FM_BITS == 32
+    const vec halves = v_add(OP(shuffle)(a, b, 0x88), OP(shuffle)(a, b, 0xdd));
+    return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(halves), 0xd8));
+#elif defined(FM_AVX2)
+    return OP(permute4x64)(v_add(OP(unpacklo)(a, b), OP(unpackhi)(a, b)), 0xd8);
+#elif defined(__SSE2__) || defined(_M_X64)
+    return v_add(OP(shuffle)(a, b, BY_TYPE(0x88, 0)), OP(shuffle)(a, b, BY_TYPE(0xdd, 3)));
+#elif defined(FM_NEON)
+    return OP(vpaddq)(a, b);
+#else
+    return a + b;
+#endif
+}
+
+/* The sums of LANES vectors, as one. They are overwritten. */
+INLINE vec v_sums(vec *a) {
+    UNROLLED for (int level = 1; level <= 4; level++)
+        UNROLLED for (int k = 0; k < 8; k++)
+            if (k < LANES >> level) a[k] = v_adjacent_sums(a[2 * k], a[2 * k + 1]);
+    return a[0];
+}
 
 /* Horner's rule on the even and the odd terms apart, which halves the chain. n is odd. */
 INLINE vec v_polynomial(vec x, const real *highest_first, int n) {

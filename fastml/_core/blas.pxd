@@ -1,5 +1,4 @@
 from libc.stdint cimport int64_t
-from libc.string cimport memset
 from scipy.linalg.cython_blas cimport dgemm, sgemm
 
 from fastml._core.simd cimport fm_ops, ops_for
@@ -13,10 +12,8 @@ cdef inline void gemm(int64_t itemsize, bint transpose_a, int m, int n, int k,
     cdef double one = 1, keep = add
     cdef float one32 = 1, keep32 = add
     if n <= ops.narrow_width:
-        if not add:
-            memset(c, 0, itemsize * m * n)
         ops.narrow_product(a, 1 if transpose_a else a_stride, a_stride if transpose_a else 1,
-                           b, m, k, n, c)
+                           b, m, k, n, add, c)
     elif itemsize == 4:  # Fortran sees each array transposed: C' = B' A'
         sgemm(&plain, &a_form, &n, &m, &k, &one32, <float*>b, &n, <float*>a, &a_stride,
               &keep32, <float*>c, &n)

@@ -5,14 +5,9 @@ from fastml._typing import Array
 DISTANCES: dict[str, int]
 
 class TripletGraph:
+    n_rows: int
     def __init__(
-        self,
-        targets: Array,
-        weights: Array,
-        impostors: Array,
-        offsets: Array,
-        counts: Array,
-        shares: Array,
+        self, targets: Array, weights: Array, impostors: Array, starts: Array, shares: Array
     ) -> None: ...
     def evaluate(
         self,

@@ -1,89 +1,100 @@
-"""The triplets as a graph, and the threaded pass over its edges."""
+"""The triplets as a graph, and the threaded pass over its edges (see csrc/triplets.h)."""
 
-from libc.stdint cimport int32_t, int64_t
-
-from fastml._core.matrix cimport Matrix, readable, writable
-from fastml._core.parallel cimport Job
-from fastml._core.simd cimport FM_CHI2, FM_FISHER, FM_SQEUCLIDEAN, fm_triplets, ops_for
+from fastml._core.matrix cimport at, readable, writable
+from fastml._core.simd cimport FM_CHI2, FM_FISHER, FM_SLICE, FM_SQEUCLIDEAN, fm_link, ops_for
 
 import numpy as np
 
+from fastml._core.packing import aligned_empty
+
 DISTANCES = {"sqeuclidean": FM_SQEUCLIDEAN, "fisher": FM_FISHER, "chi2": FM_CHI2}
 
-cdef int64_t BLOCK = 32  # rows whose losses are summed together, whatever the thread count
+
+cdef enum:
+    NEARBY = 256  # rows that the gradient's pass may take in any order, and so one thread writes
+    DEGREES = 64  # beside so many links, a mispredicted branch costs little
 
 
-cdef class EdgePass(Job):
-    cdef fm_triplets graph
-    cdef int64_t n_rows
-    cdef double* losses  # one for each block; NULL in the gradient's pass
-
-    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
-        cdef int64_t block, top, bottom
-        for block in range(first, last):
-            top, bottom = block * BLOCK, min((block + 1) * BLOCK, self.n_rows)
-            if self.losses:
-                self.losses[block] = self.ops.triplet_loss(&self.graph, top, bottom)
-            else:
-                self.ops.triplet_gradient(&self.graph, top, bottom)
+cdef int32_t[::1] by_rising(const int32_t[::1] keys, int64_t n_keys):
+    # A stable counting sort; filling moves each start down one place.
+    cdef int32_t[::1] order = np.empty(len(keys), np.int32), start = np.zeros(n_keys + 1, np.int32)
+    cdef int64_t i
+    with nogil:
+        for i in range(keys.shape[0]):
+            start[keys[i] + 1] += 1
+        for i in range(n_keys):
+            start[i + 1] += start[i]
+        for i in range(keys.shape[0]):
+            order[start[keys[i]]] = <int32_t>i
+            start[keys[i]] += 1
+    return order
 
 
 cdef class TripletGraph:
     """Each row's targets and impostors, indexed from both ends.
 
-    Row i's impostors are impostors[offsets[i]:][:counts[i]], each standing for shares[i] of
-    them. An index of -1 is padding; any other must be a row. One thread may use a graph.
+    Row i's impostors are impostors[starts[i]:starts[i + 1]], each standing for shares[i] of them.
+    A target of -1 is padding; any other index must be a row.
     """
 
-    cdef int64_t[::1] start, in_start, in_edge
-    cdef int32_t[::1] neighbor, in_owner
-    cdef double[::1] target_weight, share, losses
-    cdef object scratch
-    cdef int64_t n_rows, n_targets, n_edges
-
-    def __init__(self, const int64_t[:, ::1] targets, weights, const int32_t[::1] impostors,
-                 const int64_t[::1] offsets, const int64_t[::1] counts, shares):
-        cdef int64_t n = targets.shape[0], k = targets.shape[1], i, j, e = 0
-        if not (n == len(offsets) == len(counts) == len(shares)) or weights.shape != (n, k):
+    def __init__(self, const int64_t[:, ::1] targets, const double[:, ::1] weights,
+                 const int32_t[::1] impostors, const int64_t[::1] starts, const double[::1] shares):
+        cdef int64_t n = targets.shape[0], k = targets.shape[1]
+        if not (n == len(weights) == len(starts) - 1 == len(shares)) or weights.shape[1] != k:
             raise ValueError("A triplet graph needs an entry for each row.")
         self.n_rows, self.n_targets = n, k
-        # A spare last entry gives even an empty array an address.
-        self.target_weight, self.share = np.append(weights, 0.0), np.append(shares, 0.0)
-        self.losses = np.zeros(n // BLOCK + 1)
-        self.start = np.zeros(n + 1, np.int64)
-        self.neighbor = np.empty(n * k + np.sum(counts) + 4, np.int32)
+        # A long list is cut into lanes, or its slice would be mostly padding. Each lane repeats
+        # the targets, so it must be a few times longer than they are.
+        cdef int64_t longest = 16 + 8 * k, most = n + starts[n] // longest + FM_SLICE
+        if starts[n] + most * k + FM_SLICE * longest >= 2**31 - 1:
+            raise ValueError("These triplets have over 2**31 edges. Ask for fewer impostors.")
+        cdef int64_t[::1] first = np.empty(most, np.int64)
+        cdef int32_t[::1] row = np.empty(most, np.int32), count = np.empty(most, np.int32)
+        cdef int64_t i, begin, n_lanes = 0
         with nogil:
-            for i in range(n):
-                for j in range(k):
-                    if targets[i, j] < 0:  # an edge to itself, of no weight
-                        self.target_weight[i * k + j] = 0
-                    self.neighbor[e] = <int32_t>(i if targets[i, j] < 0 else targets[i, j])
-                    e += 1
-                for j in range(offsets[i], offsets[i] + counts[i]):
-                    self.neighbor[e] = impostors[j]
-                    e += impostors[j] >= 0
-                self.start[i + 1] = e
-        self.n_edges = e
-        self.neighbor[e:e + 4] = 0  # edges are measured four at a time
-        self.index_incoming()
+            for i in range(n if k else 0):
+                begin = starts[i]
+                while True:
+                    first[n_lanes], row[n_lanes] = begin, <int32_t>i
+                    count[n_lanes] = <int32_t>min(starts[i + 1] - begin, longest)
+                    n_lanes, begin = n_lanes + 1, begin + longest
+                    if begin >= starts[i + 1]:
+                        break
+            while n_lanes % FM_SLICE:  # empty lanes fill up the slice of the shortest
+                first[n_lanes], row[n_lanes], count[n_lanes] = -1, 0, 0
+                n_lanes += 1
+        cdef int32_t[::1] lanes = by_rising(count[:n_lanes], longest + 1)
 
-    cdef index_incoming(self):
-        # A counting sort by the row pointed at; filling moves each start down one place.
-        cdef int64_t[::1] start = np.zeros(self.n_rows + 2, np.int64)
-        cdef int64_t i, e, slot
-        self.in_start = start
-        self.in_edge = np.empty(self.n_edges + 1, np.int64)
-        self.in_owner = np.empty(self.n_edges + 1, np.int32)
+        # A spare last entry gives even an empty array an address.
+        self.n_slices = n_lanes // FM_SLICE
+        self.start = np.zeros(self.n_slices + 1, np.int64)
+        for i in range(self.n_slices):
+            self.start[i + 1] = self.start[i] + FM_SLICE * (k + count[lanes[(i + 1) * FM_SLICE - 1]])
+        self.neighbor = np.zeros(self.start[self.n_slices] + 1, np.int32)
+        self.owner, self.n_listed = np.zeros((2, n_lanes + 1), np.int32)
+        self.weights = np.zeros((2, n_lanes * k))
+        cdef int32_t[::1] degree = np.zeros(n + 1, np.int32)
+        cdef int64_t place, lane, t, j, term
+        cdef int32_t* neighbor
         with nogil:
-            for e in range(self.n_edges):
-                start[self.neighbor[e] + 2] += 1
-            for i in range(self.n_rows):
-                start[i + 2] += start[i + 1]
-            for i in range(self.n_rows):
-                for e in range(self.start[i], self.start[i + 1]):
-                    slot = start[self.neighbor[e] + 1]
-                    start[self.neighbor[e] + 1] = slot + 1
-                    self.in_edge[slot], self.in_owner[slot] = e, <int32_t>i
+            for place in range(n_lanes):
+                lane = lanes[place]
+                i, begin = row[lane], first[lane]
+                neighbor = &self.neighbor[self.start[place // FM_SLICE] + place % FM_SLICE]
+                self.owner[place], self.n_listed[place] = <int32_t>i, count[lane]
+                degree[i] += <int32_t>(k + count[lane])
+                for t in range(k):
+                    j = i  # padding is an edge to the row itself, of no weight
+                    if begin >= 0 and targets[i, t] >= 0:
+                        j, term = targets[i, t], (place // FM_SLICE * k + t) * FM_SLICE
+                        self.weights[0, term + place % FM_SLICE] = weights[i, t] * (begin == starts[i])
+                        self.weights[1, term + place % FM_SLICE] = weights[i, t] * shares[i]
+                    neighbor[t * FM_SLICE] = <int32_t>j
+                    degree[j] += 1
+                for t in range(count[lane]):
+                    neighbor[(k + t) * FM_SLICE] = impostors[begin + t]
+                    degree[impostors[begin + t]] += 1
+        link_rows(self, degree)
 
     def evaluate(self, embedded, loss, int n_threads, gradient=None, mixing=None):
         """The loss of the embedded rows; its subgradient goes to `gradient`, if given.
@@ -91,41 +102,88 @@ cdef class TripletGraph:
         For the Fisher distance `embedded` holds square roots, and the subgradient is by
         their squares.
         """
-        cdef EdgePass job = EdgePass()
-        cdef fm_triplets* g = &job.graph
-        cdef Matrix rows = readable(embedded, self.n_rows), parts, scratch
-        g.start, g.neighbor, g.n_targets = &self.start[0], &self.neighbor[0], self.n_targets
-        g.in_start, g.in_edge, g.in_owner = &self.in_start[0], &self.in_edge[0], &self.in_owner[0]
-        g.target_weight, g.impostor_share = &self.target_weight[0], &self.share[0]
-        g.distance = DISTANCES[loss.distance]
-        g.margin, g.pull, g.push = loss.margin, loss.pull, loss.push
-        g.squared = loss.squared
-        g.embedded, g.n_parts = rows.data, 1
+        cdef Matrix rows = readable(embedded, self.n_rows)
+        cdef EdgePass job = EdgePass(self, loss, embedded.dtype, mixing)
+        cdef void* out = NULL
+        cdef double value
+        if gradient is not None:
+            out = writable(gradient, rows.rows, rows.columns, rows.itemsize).data
+        with nogil:
+            job.run_on(rows, out, &value, n_threads)
+        return value
+
+
+cdef link_rows(TripletGraph g, const int32_t[::1] degree):
+    # List each edge under both of its rows.
+    cdef int64_t n = g.n_rows, i, place, slot, edge, j
+    cdef int32_t[::1] keys = np.empty(n, np.int32)
+    for i in range(n):
+        keys[i] = <int32_t>(i // NEARBY * DEGREES + min(degree[i], DEGREES - 1))
+    g.order = by_rising(keys, (n // NEARBY + 1) * DEGREES)
+    g.link_start = np.zeros(n + 1, np.int64)
+    cdef int64_t[::1] free = np.empty(n, np.int64)
+    for place in range(n):
+        free[g.order[place]] = g.link_start[place]
+        g.link_start[place + 1] = g.link_start[place] + degree[g.order[place]]
+    g.links = np.empty((g.link_start[n] + 1, 2), np.int32)
+    cdef fm_link* links = <fm_link*>&g.links[0, 0]
+    with nogil:
+        for place in range(g.n_slices * FM_SLICE):
+            i, edge = g.owner[place], g.start[place // FM_SLICE] + place % FM_SLICE
+            for slot in range(g.n_targets + g.n_listed[place]):
+                j = g.neighbor[edge]
+                links[free[i]] = fm_link(<int32_t>j, <int32_t>edge)
+                free[i] += 1
+                links[free[j]] = fm_link(<int32_t>i, <int32_t>edge)
+                free[j] += 1
+                edge += FM_SLICE
+
+
+cdef class EdgePass(Job):
+    """A graph's loss, on embedded rows of one type. One thread may use it."""
+
+    def __init__(self, TripletGraph graph not None, loss, dtype, mixing):
+        cdef fm_triplets* g = &self.triplets
+        self.graph, self.losses = graph, np.empty(graph.n_slices)
+        g.start, g.n_targets, g.link_start = &graph.start[0], graph.n_targets, &graph.link_start[0]
+        g.owner, g.neighbor = &graph.owner[0], &graph.neighbor[0]
+        g.order, g.links = &graph.order[0] if graph.n_rows else NULL, <fm_link*>&graph.links[0, 0]
+        g.distance, g.margin, g.squared = DISTANCES[loss.distance], loss.margin, loss.squared
+
+        terms = aligned_empty((2, graph.weights.shape[1]), dtype)
+        np.multiply(graph.weights.base, [[loss.pull], [loss.push]], out=terms)
+        n_listed = np.asarray(graph.n_listed).astype(dtype)
+        room = aligned_empty((2 + (g.distance == FM_FISHER), graph.start[graph.n_slices]), dtype)
+        self.arrays = terms, n_listed, room, mixing
+        cdef Matrix weights = readable(terms), scratch = writable(room), parts
+        g.pull, g.push, g.n_listed = at(weights, 0), at(weights, 1), readable(n_listed).data
+        g.length, g.weight, g.chain = at(scratch, 0), at(scratch, 1), at(scratch, 2)
+        g.n_parts = 1
         if mixing is not None:
             if g.distance == FM_CHI2:
                 raise ValueError("Chi-squared distances cannot be mixed.")
-            parts = readable(mixing, self.n_rows, -1, rows.itemsize)
+            parts = readable(mixing, graph.n_rows, -1, scratch.itemsize)
             g.mixing, g.n_parts = parts.data, max(parts.columns, 1)
-        g.width = rows.columns // g.n_parts
 
-        shape = (3 if g.distance == FM_FISHER else 2, self.n_edges)
-        if self.scratch is None or (self.scratch.shape, self.scratch.dtype) != (
-            shape, embedded.dtype
-        ):
-            self.scratch = np.empty(shape, embedded.dtype)
-        scratch = writable(self.scratch)
-        g.length, g.weight = scratch.data, scratch.data + self.n_edges * scratch.itemsize
-        g.chain = scratch.data + 2 * self.n_edges * scratch.itemsize
+    cdef int run_on(self, Matrix embedded, void* gradient, double* value,
+                    int n_threads) except -1 nogil:
+        cdef int64_t n_rows = embedded.rows, n_slices = self.graph.n_slices, i
+        cdef double cost = self.graph.start[n_slices] * (
+            0.7 + embedded.columns * embedded.itemsize / 128.0
+        )
+        self.triplets.embedded, self.triplets.gradient = embedded.data, gradient
+        self.triplets.width = embedded.columns // self.triplets.n_parts
+        self.ops, self.is_gradient, value[0] = ops_for(embedded.itemsize), False, 0
+        self.run_released(n_slices, cost / max(n_slices, 1), n_threads)
+        for i in range(n_slices):
+            value[0] += self.losses[i]
+        self.is_gradient = True
+        return self.run_released(n_rows if gradient else 0, cost / max(n_rows, 1), n_threads)
 
-        cdef int64_t block, n_blocks = (self.n_rows + BLOCK - 1) // BLOCK
-        cdef double cost = self.n_edges * (3 + rows.columns * rows.itemsize / 48.0)
-        cdef double total = 0
-        job.ops, job.n_rows, job.losses = ops_for(rows.itemsize), self.n_rows, &self.losses[0]
-        job.run(n_blocks, cost / max(n_blocks, 1), n_threads)
-        for block in range(n_blocks):
-            total += self.losses[block]
-        if gradient is not None:
-            g.gradient = writable(gradient, rows.rows, rows.columns, rows.itemsize).data
-            job.losses = NULL
-            job.run(n_blocks, cost / max(n_blocks, 1), n_threads)
-        return total
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t i
+        if self.is_gradient:
+            self.ops.triplet_gradient(&self.triplets, first, last)
+        else:
+            for i in range(first, last):
+                self.losses[i] = self.ops.triplet_loss(&self.triplets, i)

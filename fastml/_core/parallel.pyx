@@ -12,6 +12,7 @@ from cpython.pythread cimport (
     PyThread_type_lock,
 )
 from cython.parallel cimport parallel, threadid
+from libc.stdint cimport intptr_t
 from libc.stdlib cimport calloc
 
 
@@ -43,7 +44,7 @@ cdef double AWAKE = 3e-3, STALL = 1e-3, LONG_JOB = 3e-2
 cdef double MOST_SAVED = 1e-2, STALLS_TO_REST = 12
 cdef int64_t FRONT = 1, BACK = 2**31  # the two cursors share one word
 
-cdef dict idle_teams = {}  # by size
+cdef int64_t newest_team = 0  # its address; each team points at the one before
 cdef object prepare_helper = lambda: None
 
 
@@ -60,7 +61,8 @@ def on_helper_start(function):
 
 def forget_teams():
     """For a forked child, in which the helpers do not exist."""
-    idle_teams.clear()
+    global newest_team
+    newest_team = 0
 
 
 cdef struct Helper:
@@ -71,6 +73,8 @@ cdef struct Helper:
 cdef class Team:
     """Helpers for one caller at a time. They last as long as the process."""
 
+    cdef void* older
+    cdef int64_t is_taken
     cdef int n_helpers
     cdef Helper* helpers  # the last is the caller, whose alarm rings once, when all have started
     cdef int n_started
@@ -171,6 +175,27 @@ cdef void host_team(void* team) noexcept nogil:
         (<Team>team).host()
 
 
+cdef void* start_team(int n_helpers) except NULL with gil:
+    cdef Team team = Team(n_helpers)
+    team.is_taken, team.older = 1, <void*><intptr_t>newest_team
+    fm_add(&newest_team, <intptr_t><void*>team - newest_team)
+    return <void*>team
+
+
+cdef void* take_team(int n_helpers) except NULL nogil:
+    # Only a new team needs the GIL.
+    cdef void* team = <void*><intptr_t>fm_load(&newest_team)
+    while team:
+        if (<Team>team).n_helpers == n_helpers and fm_swap(&(<Team>team).is_taken, 0, 1):
+            return team
+        team = (<Team>team).older
+    return start_team(n_helpers)
+
+
+cdef int check_signals() except -1 with gil:
+    return PyErr_CheckSignals()
+
+
 cdef class Job:
     """Independent items, each of which writes only its own output."""
 
@@ -179,30 +204,37 @@ cdef class Job:
 
     cdef int run(self, int64_t n_items, double item_nanoseconds, int n_threads) except -1:
         """Do all items, without the GIL. The cost is a rough guess."""
+        with nogil:
+            self.run_released(n_items, item_nanoseconds, n_threads)
+        return PyErr_CheckSignals()
+
+    cdef int run_released(self, int64_t n_items, double item_nanoseconds,
+                          int n_threads) except -1 nogil:
+        """`run`, for a caller without the GIL. It looks for Ctrl-C after each batch's worth of
+        work, be that in one call or in many.
+        """
         cdef double cost = max(item_nanoseconds, 1.0)
         cdef int64_t grain = 1 + <int64_t>(TASK / cost), n_tasks = (n_items + grain - 1) // grain
         cdef int64_t per_batch = max(n_threads, 1) * (1 + <int64_t>(BATCH / (grain * cost)))
-        cdef int64_t task, first = 0, last
+        cdef bint is_shared = n_threads > 1 and n_tasks > 1 and n_items * cost > SERIAL_JOB
         cdef bint is_short = n_items * cost < 1e9 * LONG_JOB
-        cdef Team team = None
-        cdef list idle
-        if FM_OPENMP and n_threads > 1 and n_tasks > 1 and n_items * cost > SERIAL_JOB:
-            idle = idle_teams.setdefault(n_threads, [])
-            team = idle.pop() if idle else Team(n_threads - 1)
-            team.job, team.grain, team.n_items = <void*>self, grain, n_items
-        try:
-            while first < n_tasks:
-                last = min(first + per_batch, n_tasks)
-                if team is None or (is_short and omp_get_wtime() < team.rest_until):
-                    with nogil:
-                        for task in range(first, last):
-                            self.work(task * grain, min((task + 1) * grain, n_items), 0)
-                else:
-                    with nogil:
-                        team.share(first, last - first)
-                first = last
-                PyErr_CheckSignals()
-        finally:
-            if team is not None:
-                idle.append(team)
+        cdef int64_t task, first = 0, last
+        cdef void* team
+        while first < n_tasks:
+            last = min(first + per_batch, n_tasks)
+            team = take_team(n_threads - 1) if FM_OPENMP and is_shared else NULL
+            if not team or (is_short and omp_get_wtime() < (<Team>team).rest_until):
+                for task in range(first, last):
+                    self.work(task * grain, min((task + 1) * grain, n_items), 0)
+            else:
+                (<Team>team).job = <void*>self
+                (<Team>team).grain, (<Team>team).n_items = grain, n_items
+                (<Team>team).share(first, last - first)
+            if team:
+                fm_add(&(<Team>team).is_taken, -1)
+            self.unchecked += (last - first) * grain * cost / max(n_threads, 1)
+            if self.unchecked >= BATCH:
+                self.unchecked = 0
+                check_signals()
+            first = last
         return 0

@@ -10,19 +10,11 @@ from fastml._core.simd cimport fm_ops, ops_for
 import numpy as np
 
 
-cdef enum Step:
-    ROOTS
-    NORMALIZE
-    PROJECT
-    SQUARE
-    ROOT_GRADIENT
-    ANGULAR
-    MATERN
-
-
 cdef class RowMap(Job):
-    cdef Matrix source, out
-    cdef Step step
+    cdef int apply(self, Step step, Matrix source, Matrix out, int n_threads) except -1 nogil:
+        self.step, self.source, self.out, self.ops = step, source, out, ops_for(out.itemsize)
+        return self.run_released(out.rows if out.columns else 0,
+                                 10 + out.columns * (2 if step == PROJECT else 0.4), n_threads)
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
         cdef int64_t i, n = self.out.columns
@@ -46,11 +38,10 @@ cdef class RowMap(Job):
 
 cdef map_rows(Step step, source, out, int n_threads):
     cdef RowMap job = RowMap()
-    job.step, job.source = step, readable(source)
-    job.out = writable(out, job.source.rows, job.source.columns, job.source.itemsize)
-    job.ops = ops_for(job.out.itemsize)
-    if job.out.columns:
-        job.run(job.out.rows, 10 + job.out.columns * (2 if step == PROJECT else 0.4), n_threads)
+    cdef Matrix rows = readable(source)
+    cdef Matrix mapped = writable(out, rows.rows, rows.columns, rows.itemsize)
+    with nogil:
+        job.apply(step, rows, mapped, n_threads)
     return out
 
 
@@ -72,11 +63,6 @@ def project_simplex(values, int n_threads):
 def square_to_simplex(root, int n_threads):
     """w**2 / |w|**2 for each row w."""
     return map_rows(SQUARE, root, np.empty_like(root), n_threads)
-
-
-def gradient_to_root(root, gradient, int n_threads):
-    """Carry a gradient back through square_to_simplex, in place."""
-    return map_rows(ROOT_GRADIENT, root, gradient, n_threads)
 
 
 def angular_similarities(squared, int n_threads):

@@ -9,10 +9,14 @@ from fastml._core.threads import active_threads
 from fastml._typing import Array, Rows
 
 
+def multiplier(F: Rows) -> products.Multiplier:
+    """Dense or sparse rows, as the compiled loops multiply by them."""
+    return products.Dense(F) if isinstance(F, np.ndarray) else products.Sparse(F)
+
+
 def embed(F: Rows, A: Array) -> Array:
     """F @ A, for dense or sparse F of A's type."""
-    multiply = products.product if isinstance(F, np.ndarray) else products.sparse_product
-    return multiply(F, A, active_threads())
+    return multiplier(F).times(A, active_threads())
 
 
 class Features:
@@ -22,8 +26,17 @@ class Features:
         self.values = values
 
     @cached_property
-    def _transposed(self) -> Rows:
+    def _sparse_transpose(self) -> Rows:
         return self.values.T.tocsr()
+
+    def _transposed(self) -> products.Multiplier:
+        if isinstance(self.values, np.ndarray):
+            return products.Transposed(self.values)
+        return products.Sparse(self._sparse_transpose)
+
+    def multipliers(self) -> tuple[products.Multiplier, products.Multiplier]:
+        """F and F', for one compiled objective."""
+        return multiplier(self.values), self._transposed()
 
     def embed(self, A: Array) -> Array:
         """F @ A."""
@@ -31,6 +44,4 @@ class Features:
 
     def gather(self, dZ: Array) -> Array:
         """F' @ dZ."""
-        if isinstance(self.values, np.ndarray):
-            return products.cross_product(self.values, dZ, active_threads())
-        return embed(self._transposed, dZ)
+        return self._transposed().times(dZ, active_threads())

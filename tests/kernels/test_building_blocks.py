@@ -34,7 +34,7 @@ def test_cholesky_refuses_an_indefinite_matrix(dtype):
 def test_sparse_products(width, density, dtype, rng):
     F = (rng.normal(size=(50, 30)) * (rng.random((50, 30)) < density)).astype(dtype)
     A = rng.normal(size=(30, width)).astype(dtype)
-    close(products.sparse_product(sparse.csr_array(F), A, 2), F.astype(np.float64) @ A)
+    close(products.Sparse(sparse.csr_array(F)).times(A, 2), F.astype(np.float64) @ A)
 
 
 def test_matern_similarities(dtype, rng):

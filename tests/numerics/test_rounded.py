@@ -8,7 +8,7 @@ from sklearn.datasets import make_blobs
 
 from fastml import SBFIML
 from fastml._core.packing import has_shorts
-from fastml._core.rounded import RoundedMatrix
+from fastml._core.rounded import Rounded, RoundedMatrix
 from fastml._methods import sbfiml
 from fastml._methods.anchors import rounded
 from fastml._numerics.search.index import RowIndex
@@ -37,20 +37,22 @@ def test_a_product_is_within_its_bound_at_any_scale_and_on_any_threads(way, rng,
         F = (rng.normal(size=(n, depth)) * 10.0 ** rng.integers(-6, 6, (n, 1))).astype(np.float32)
         A = (rng.normal(size=(depth, width)) * 10.0 ** rng.integers(-6, 6, width)).astype(F.dtype)
         lengths = np.outer(np.linalg.norm(F, axis=1), np.linalg.norm(A, axis=0))
-        found = filled(F, way).times(A, -2, 1)
+        found = Rounded(filled(F, way), -2).times(A, 1)
         errors = (found - F.astype(float) @ A) / lengths
         assert np.abs(errors).max() < 1e-4
-        assert_array_equal(filled(F, way).times(A, -2, 3), found)
+        assert_array_equal(Rounded(filled(F, way), -2).times(A, 3), found)
 
 
 def test_parallel_vectors_do_not_overflow_and_zeros_stay_zero(shorts):
     F = np.array([np.ones(1024), -np.eye(1024)[5], np.zeros(1024)], np.float32)
-    assert_allclose(filled(F, "rows").times(F.T.copy(), -2, 1), F @ F.T, rtol=1e-3, atol=1e-20)
+    found = Rounded(filled(F, "rows"), -2).times(F.T.copy(), 1)
+    assert_allclose(found, F @ F.T, rtol=1e-3, atol=1e-20)
 
 
 def test_a_product_is_raised_to_the_least_cosine(shorts):
     F = np.array([[3, 0], [0, 4]], np.float32)
-    assert_allclose(filled(F, "rows").times(F, 0.01, 1), [[9, 0.12], [0.12, 16]], rtol=1e-4)
+    found = Rounded(filled(F, "rows"), 0.01).times(F, 1)
+    assert_allclose(found, [[9, 0.12], [0.12, 16]], rtol=1e-4)
 
 
 def test_a_block_of_the_wrong_shape_or_place_is_refused(shorts):
@@ -59,7 +61,7 @@ def test_a_block_of_the_wrong_shape_or_place_is_refused(shorts):
         lambda: matrix.set_rows(2, block, 1),
         lambda: matrix.set_columns(1, block, 1),
         lambda: matrix.set_columns(0, block, 1),
-        lambda: matrix.times(block[:2], -2, 1),
+        lambda: Rounded(matrix, -2).times(block[:2], 1),
     ):
         with pytest.raises(ValueError, match=r"outside|No chunk|cannot use"):
             call()

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from fastml._core.packing import has_shorts
-from fastml._core.rounded import RoundedMatrix
+from fastml._core.products import Multiplier
+from fastml._core.rounded import Rounded, RoundedMatrix
 from fastml._core.threads import active_threads
 from fastml._methods.anchors.placement import AnchoredRows
 from fastml._model.maps.similarity import Gaussian, Similarity
@@ -49,13 +50,13 @@ class RoundedFeatures:
         sample = _distributions(rows, similarity, slice(None, None, 1 + n // 48))
         return bool(np.median(squared_norms(sample)) * m < 1 / _LEAST_SPREAD)
 
+    def multipliers(self) -> tuple[Multiplier, Multiplier]:
+        """F, for maps with no negative entry, and F'."""
+        return Rounded(self._rows, _LEAST_COSINE), Rounded(self._columns, -2)
+
     def embed(self, A: Array) -> Array:
         """F @ A, for an A with no negative entry."""
-        return self._rows.times(A, _LEAST_COSINE, active_threads())
-
-    def gather(self, dZ: Array) -> Array:
-        """F' @ dZ."""
-        return self._columns.times(dZ, -2, active_threads())
+        return self.multipliers()[0].times(A, active_threads())
 
 
 def _distributions(rows: AnchoredRows, similarity: Similarity, piece: slice) -> Array:

@@ -1,7 +1,7 @@
 """Rows made ready for a descent in the variable A, with Z = values A, and the way back to L."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import linalg
 from fastml._core.lbfgs import inner
 from fastml._methods.linear import starts
 from fastml._numerics.basis import Basis, by_variance, with_fixed_signs
-from fastml._numerics.optimize.solvers import Lazy, Stopping
+from fastml._numerics.optimize.solvers import Stopping
 from fastml._numerics.scaling import scale_columns
 from fastml._typing import Array, Rows
 
@@ -80,10 +80,4 @@ class LinearProblem:
 
     def showing_maps(self, stopping: Stopping) -> Stopping:
         """The rule for a descent in A, whose monitor is shown L."""
-
-        def monitor(iteration: int, value: float, A: Lazy) -> bool:
-            return stopping.monitor(
-                iteration, value, lambda: self.basis.to_components(A()) * self.factors
-            )
-
-        return replace(stopping, monitor=monitor)
+        return stopping.showing(lambda A: self.basis.to_components(A) * self.factors)

@@ -107,10 +107,9 @@ class ImpostorSearch:
 
     def working_set(self, violations: Violations) -> TripletGraph:
         """The triplets that a search found."""
-        n_kept = np.diff(violations.starts)
-        stands_for = violations.counts / np.maximum(n_kept, 1)
-        by_row = violations.starts[:-1], n_kept, stands_for
-        return TripletGraph(self.targets, self.weights, violations.kept, *by_row)
+        stands_for = violations.counts / np.maximum(np.diff(violations.starts), 1)
+        lists = violations.kept, violations.starts, stands_for
+        return TripletGraph(self.targets, self.weights, *lists)
 
 
 def balanced_scale(Z: Array, classes: ClassSearch, targets: Array, loss: Loss) -> float:

@@ -14,7 +14,7 @@ from fastml._methods.lmnn.impostors import ImpostorSearch, Violations
 from fastml._methods.lmnn.whitening import Whitening
 from fastml._numerics.optimize import solvers
 from fastml._numerics.optimize.objective import Objective, TripletObjective
-from fastml._numerics.optimize.solvers import Lazy, Solution, Stopping
+from fastml._numerics.optimize.solvers import Solution, Stopping
 from fastml._numerics.optimize.triplets import Loss, fixed_graph
 from fastml._numerics.products import Features, embed
 from fastml._typing import Array
@@ -138,12 +138,8 @@ class Pass:
 
     def _limit(self, done: int, length: int) -> Stopping:
         """The rule for up to `length` more iterations."""
-        whole = self.stopping
-
-        def monitor(iteration: int, value: float, W: Lazy) -> bool:
-            return whole.monitor(done + iteration, value, lambda: self._map(W()))
-
-        return replace(whole, max_iter=min(length, whole.max_iter - done), monitor=monitor)
+        rest = self.stopping.after(done).showing(self._map)
+        return replace(rest, max_iter=min(length, rest.max_iter))
 
     def _step(
         self, search: ImpostorSearch, W: Array, violations: Violations, trial: Array, is_last: bool

@@ -5,6 +5,7 @@ from scipy import sparse
 
 from fastml._core import rows
 from fastml._core.lbfgs import inner
+from fastml._core.objectives import WithSmallMetrics
 from fastml._core.threads import active_threads
 from fastml._numerics.optimize import solvers
 from fastml._numerics.optimize.objective import Objective, TripletObjective
@@ -67,15 +68,7 @@ class Bases:
         """The triplet loss plus alpha sum |M_b|^2."""
         features, loss = Features(self.X.astype(dtype)), Loss("sqeuclidean", 1.0, pull)
         triplets = TripletObjective(features, self.graph, loss, self.W.astype(dtype))
-
-        def evaluate(A: Array) -> tuple[float, Array]:
-            value, gradient = triplets(A)
-            transposed = self._factors(A).transpose(0, 2, 1)
-            metrics = transposed @ transposed.transpose(0, 2, 1)
-            self._factors(gradient).transpose(0, 2, 1)[:] += 4 * alpha * metrics @ transposed
-            return value + alpha * inner(metrics.ravel(), metrics.ravel()), gradient
-
-        return evaluate
+        return WithSmallMetrics(triplets, alpha)
 
     def solve(self, alpha: float, pull: float, start: Array | None, stopping: Stopping) -> Solution:
         """The factors L_b, of shape (n_anchors, d, d). The last value is exact."""

@@ -77,7 +77,7 @@ class CompositionLoss:
         for blur in _BLURS:
             bounds = []
             for point, bound in lbfgs(partial(self, blur=blur), s):
-                is_known = self.latest[0] is point
+                is_known = np.array_equal(self.latest[0], point)
                 s, value = self.latest if is_known else (point, self._values(point)[0])
                 if value < best:
                     yield s, (best := value)

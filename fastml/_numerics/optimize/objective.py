@@ -1,22 +1,17 @@
-"""The one computation: embed, weigh the edges, and carry the gradient back.
-
-The variable is A = L', so that rows embed as Z = F A and the gradient is F' dZ.
-"""
+"""The large-margin objective of A = L', and the terms and changes of variable around it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-import numpy as np
-
 from fastml._core import rows
-from fastml._core.graph import TripletGraph
-from fastml._core.lbfgs import inner
+from fastml._core.objectives import ByRoots, Penalized
+from fastml._core.objectives import TripletObjective as TripletObjective
+from fastml._core.products import Multiplier
 from fastml._core.threads import active_threads
-from fastml._numerics.optimize.triplets import Loss
-from fastml._numerics.products import embed
-from fastml._typing import Array
+from fastml._numerics.products import multiplier
+from fastml._typing import Array, Rows
 
+# From a point to the value and the gradient. Those of this module run without the GIL.
 Objective: TypeAlias = Callable[[Array], tuple[float, Array]]
 
 
@@ -26,8 +21,8 @@ class Products(Protocol):
     def embed(self, A: Array) -> Array:
         """F @ A."""
 
-    def gather(self, dZ: Array) -> Array:
-        """F' @ dZ."""
+    def multipliers(self) -> tuple[Multiplier, Multiplier]:
+        """F and F', for one compiled objective."""
 
 
 def to_points(Z: Array, distance: str) -> Array:
@@ -35,31 +30,9 @@ def to_points(Z: Array, distance: str) -> Array:
     return rows.take_roots(Z, active_threads()) if distance == "fisher" else Z
 
 
-@dataclass
-class TripletObjective:
-    """The large-margin loss as a function of A."""
-
-    features: Products
-    graph: TripletGraph
-    loss: Loss
-    mixing: Array | None = None  # each row's weights for the parts of a local metric
-
-    def __call__(self, A: Array) -> tuple[float, Array]:
-        points = to_points(self.features.embed(A), self.loss.distance)
-        dZ = np.empty_like(points)
-        value = self.graph.evaluate(points, self.loss, active_threads(), dZ, self.mixing)
-        return value, self.features.gather(dZ)
-
-
-def penalized(objective: Objective, K: Array) -> Objective:
-    """The objective plus tr(A' K A), for a symmetric K."""
-
-    def evaluate(A: Array) -> tuple[float, Array]:
-        value, gradient = objective(A)
-        KA = embed(K, A)
-        return value + inner(A, KA), gradient + 2 * KA
-
-    return evaluate
+def penalized(objective: Objective, K: Rows, origin: Array | None = None) -> Objective:
+    """The objective plus tr(D' K D), for a symmetric K and D = A - origin."""
+    return Penalized(objective, multiplier(K), origin)
 
 
 def simplex_from_roots(W: Array) -> Array:
@@ -69,9 +42,4 @@ def simplex_from_roots(W: Array) -> Array:
 
 def by_roots(objective: Objective) -> Objective:
     """An objective of rows on the simplex, as an unconstrained one of their roots."""
-
-    def evaluate(W: Array) -> tuple[float, Array]:
-        value, gradient = objective(simplex_from_roots(W))
-        return value, rows.gradient_to_root(W, gradient, active_threads())
-
-    return evaluate
+    return ByRoots(objective)

@@ -32,14 +32,13 @@ def weights_by_target(weights: Array, targets: Array) -> Array:
 
 def fixed_graph(targets: Array, impostors: Array, weights: Array | None = None) -> TripletGraph:
     """The triplets of every target with every listed impostor."""
-    n, count = impostors.shape
+    is_listed = impostors >= 0
     return TripletGraph(
         targets,
-        np.ones(targets.shape) if weights is None else weights,
-        impostors.astype(np.int32).ravel(),
-        np.arange(n, dtype=np.int64) * count,
-        np.full(n, count, np.int64),
-        np.ones(n),
+        np.ones(targets.shape) if weights is None else np.ascontiguousarray(weights, np.float64),
+        impostors[is_listed].astype(np.int32),
+        np.append(0, np.cumsum(np.count_nonzero(is_listed, axis=1), dtype=np.int64)),
+        np.ones(len(targets)),
     )
 
 
