@@ -16,7 +16,12 @@ class Curvature:
     def direction(self, gradient: Array) -> Array: ...
 
 class LBFGS(Iterator[tuple[Array, float]]):
+    has_left: bool
     def __init__(
-        self, objective: Callable[[Array], tuple[float, Array]], x: Array, curvature: Curvature
+        self,
+        objective: Callable[[Array], tuple[float, Array]],
+        x: Array,
+        curvature: Curvature,
+        radius: float = ...,
     ) -> None: ...
     def __next__(self) -> tuple[Array, float]: ...

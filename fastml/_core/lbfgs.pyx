@@ -8,7 +8,7 @@ from fastml._core.descent cimport Descent
 from fastml._core.matrix cimport Matrix, at, readable, writable
 from fastml._core.objectives cimport Objective
 from fastml._core.parallel cimport Job
-from fastml._core.simd cimport fm_ops, ops_for
+from fastml._core.simd cimport FM_SQEUCLIDEAN, fm_ops, ops_for
 
 import numpy as np
 
@@ -198,7 +198,8 @@ cdef struct Point:
 cdef class LBFGS(Descent):
     """L-BFGS with a weak Wolfe line search, which copes with the hinge's corners.
 
-    As an iterator, it gives (point, value) for x itself, and then for each iteration.
+    As an iterator, it gives (point, value) for x itself, and then for each iteration. It ends at
+    the first point that is farther than `radius` from x, and then `has_left`.
     """
 
     cdef Objective objective
@@ -206,10 +207,13 @@ cdef class LBFGS(Descent):
     cdef object first, room
     cdef Point here, best, trial
     cdef Matrix direction
+    cdef const char* origin
+    cdef double radius
     cdef bint has_moved
+    cdef readonly bint has_left
 
-    def __init__(self, objective, x, Curvature curvature not None):
-        curvature.values(x)
+    def __init__(self, objective, x, Curvature curvature not None, double radius=INFINITY):
+        self.origin, self.radius = curvature.values(x), radius
         self.objective, self.first, self.curvature = compiled(objective), x, curvature
 
     def __iter__(self):
@@ -240,7 +244,7 @@ cdef class LBFGS(Descent):
         self.best.x, self.best.gradient = self.vector(2), self.vector(3)
         self.trial.x, self.trial.gradient = self.vector(4), self.vector(5)
         self.direction = self.vector(6)
-        memcpy(self.here.x.data, self.curvature.values(self.first), self.first.nbytes)
+        memcpy(self.here.x.data, self.origin, self.first.nbytes)
         memcpy(self.here.gradient.data, self.curvature.values(gradient), self.first.nbytes)
         return 0
 
@@ -257,6 +261,8 @@ cdef class LBFGS(Descent):
     cdef int step(self) except -1 nogil:
         cdef int n_threads = self.objective.n_threads
         cdef double slope, length
+        if self.has_left:
+            return 0
         while True:
             self.curvature.find_direction(self.here.gradient.data, self.direction.data, n_threads)
             slope, length = self.dot(self.direction, self.here.gradient), 1
@@ -271,6 +277,10 @@ cdef class LBFGS(Descent):
                                 self.best.gradient.data, n_threads)
         self.here, self.best = self.best, self.here
         self.value, self.has_moved = self.here.value, True
+        self.has_left = self.radius < INFINITY and self.radius < sqrt(
+            ops_for(self.here.x.itemsize).pair_distance(FM_SQEUCLIDEAN, self.origin,
+                                                        self.here.x.data, self.curvature.size)
+        )
         return 1
 
     cdef int search_line(self, double slope, double step) except -1 nogil:

@@ -97,17 +97,16 @@ def test_lists_that_serve_again_lose_no_triplet(rng, n, budget):
     X, y = 9 * rng.normal(size=(n, 3)), np.sort(rng.integers(3, size=n))
     classes, loss = ClassSearch(y, np.arange(n)), Loss("sqeuclidean", 1.0, 0.7, 0.3)
     targets = classes.neighbors(X, 3, 0)[0]
-    search, fresh = (ImpostorSearch(classes, targets, np.ones((n, 3)), loss, budget) for _ in "ab")
-    W = np.eye(3)
-    violations, spared = search.find(X), []
-    for step in (0.01, 0.03, 0.06, 0.2):
-        moved = W + step * rng.normal(size=(3, 3))
-        earlier, W = violations.after(W, moved), moved
-        violations, expected = search.find(X @ W, earlier=earlier), fresh.find(X @ W)
-        assert_allclose(violations.value, expected.value, rtol=1e-12)
-        spared.append(expected.counts.sum() - violations.counts.sum())
-    assert spared[0] > 0
-    assert violations.after(W, np.diag([1.0, 1, 0])) is None
+    search = ImpostorSearch(classes, targets, np.ones((n, 3)), loss, budget)
+    W, values = np.diag([1, 1, 0.003]), []
+    violations = search.find(X @ W)
+    for step in (0.003, 0.01, 0.03, 0.3):
+        moved = W @ (np.diag([1, 1, 0]) + step * rng.normal(size=(3, 3)))
+        values.append(search.value_from(violations, violations.floors(X, W, moved), X @ moved))
+        if values[-1] is not None:
+            assert_allclose(values[-1], search.find(X @ moved).value, rtol=1e-12)
+    assert values[0] is not None or budget == 1
+    assert search.value_from(violations, violations.floors(X, W, W / 2), X @ W / 2) is None
 
 
 def test_rows_whose_squared_differences_underflow_are_ties(rng):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,16 @@ class Penalty:
     stretch: Array  # from each row of A to a column of L
     strength: float
 
+    @cached_property
+    def stiffness(self) -> Array:
+        """The penalty's weight on the squared move of each row of A."""
+        plain = self.stretch * self.origin
+        return self.strength / (inner(plain, plain) or 1) * self.stretch.ravel() ** 2
+
     def __call__(self, A: Array) -> tuple[float, Array]:
-        gap, plain = self.stretch * (A - self.origin), self.stretch * self.origin
-        factor = self.strength / (inner(plain, plain) or 1)
-        return factor * inner(gap, gap), 2 * factor * self.stretch * gap
+        gap = A - self.origin
+        force = self.stiffness[:, None] * gap
+        return inner(gap, force), 2 * force
 
     def aligned(self, A: Array) -> Array:
         """The rotation of A's outputs that is nearest to the origin. It changes no distance."""

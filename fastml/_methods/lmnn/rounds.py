@@ -1,26 +1,33 @@
 """One pass of LMNN: L-BFGS on a working set, judged by exact searches."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from fastml._core import pairwise
 from fastml._core.graph import TripletGraph
-from fastml._core.lbfgs import Curvature
+from fastml._core.lbfgs import LBFGS, Curvature, inner
 from fastml._core.threads import active_threads
 from fastml._methods.linear.problem import Penalty
 from fastml._methods.lmnn import outputs
 from fastml._methods.lmnn.impostors import ImpostorSearch, Violations
 from fastml._methods.lmnn.whitening import Whitening
 from fastml._numerics.optimize import solvers
-from fastml._numerics.optimize.objective import Objective, TripletObjective
+from fastml._numerics.optimize.objective import Objective, TripletObjective, penalized
 from fastml._numerics.optimize.solvers import Solution, Stopping
 from fastml._numerics.optimize.triplets import Loss, fixed_graph
 from fastml._numerics.products import Features, embed
 from fastml._typing import Array
 
-FIRST_ROUND = 4  # iterations before the second search
+FIRST_RADIUS = 0.4  # of the map's length; within it, a working set misses a few percent of the loss
+# A round lasts at most as long as all before it, or so many iterations: few if outputs may die out
+# and be frozen between rounds, and else about what a usual fit takes.
+SHORT_ROUND, LONG_ROUND = 4, 40
 MOST_HALVINGS = 12  # of a step that raised the true objective
+# Old lists vouch for few rows after a longer move, and with fewer rows for each column a search
+# costs no more than their bound's eigenvectors.
+SHORT_MOVE, ROWS_TO_SPARE_A_SEARCH = 0.1, 100
 
 
 class Pass:
@@ -47,12 +54,15 @@ class Pass:
         dtype = stopping.dtype if near * len(Z) > 1e-7 * np.vdot(Z, Z) else np.float64
         self.features = Features(self.whitening.values.astype(dtype, copy=False))
         self.start: Array = W.astype(dtype)
+        self.quadratic = penalty and [
+            part.astype(dtype) for part in whitening.to_quadratic(penalty.stiffness, penalty.origin)
+        ]
 
     def with_fixed_impostors(self, impostors: Array, weights: Array, loss: Loss) -> Solution:
         """Minimize over the given triplets."""
         graph = fixed_graph(self.targets, impostors, weights)
         steps = solvers.lbfgs(self._objective(graph, loss), self.start)
-        W, history, status = solvers.descend(steps, self._limit(0, self.stopping.max_iter))
+        W, history, status = solvers.descend(steps, self.stopping.showing(self._map))
         exact = graph.evaluate(self._embedded(W), loss, active_threads())
         history[-1] = exact + self._penalty_at(W)
         return Solution(self._map(W), history, status)
@@ -60,36 +70,39 @@ class Pass:
     def with_all_impostors(self, search: ImpostorSearch) -> Solution:
         """Minimize over all triplets, in rounds that each end with an exact search.
 
-        Like a trust region, a round grows longer while the working set keeps its promises.
+        A working set holds only near the map that it was found for. So a round ends when it leaves
+        a trust region, which grows while the working set keeps its promises.
         """
-        W, length, status = self.start, FIRST_ROUND, ""
+        W, radius, status = self.start, FIRST_RADIUS, ""
         violations = self._find(search, W)
         history, curvature = [violations.value], Curvature(W, solvers.DEPTH)
         while not status:
             model = self._objective(search.working_set(violations), search.loss)
-            limit = self._limit(len(history) - 1, length)
-            trial, values, outcome = solvers.descend(solvers.lbfgs(model, W, curvature), limit)
-            del model  # before the next working set takes its memory
-            W, violations = self._step(search, W, violations, trial, outcome == "converged")
-            promised, gained = values[0] - values[-1], history[-1] - violations.value
+            steps = LBFGS(model, W, curvature, radius * math.sqrt(inner(W, W)))
+            trial, values, outcome = solvers.descend(steps, self._round(len(history) - 1, W))
+            is_settled = outcome == "converged" and not steps.has_left
+            del model, steps  # before the next working set takes its memory
+            promised = values[0] - values[-1]
+            expected = history[-1] - promised if is_settled else None
+            W, violations = self._step(search, W, violations, trial, expected)
+            gained, slack = history[-1] - violations.value, self._slack(violations.value)
             history += [history[-1]] * (len(values) - 1)
             history[-1] = violations.value
-            slack = solvers.WINDOW * self.stopping.tol * violations.value
-            if outcome == "stopped" or (outcome == "converged" and promised - gained <= slack):
+            if outcome == "stopped" or (is_settled and abs(promised - gained) <= slack):
                 status = outcome
             elif len(history) > self.stopping.max_iter:
                 status = "max_iter"
             elif gained <= 0 or (violations.sampled and gained <= slack):
                 status = "converged"  # what is left is rounding, or the sample's noise
             elif gained > 0.75 * promised:
-                length *= 2
+                radius *= 2
             elif gained < 0.4 * promised:
-                length = max(2, length // 2)
+                radius /= 2
             if status == "converged" and (wider := outputs.thawed(W, self.frozen)):
                 W, self.frozen = wider
                 violations, curvature = self._find(search, W), Curvature(W, solvers.DEPTH)
-                length, status = 2 * FIRST_ROUND, ""
-            elif self.may_freeze and not status and len(history) > 4 * FIRST_ROUND:
+                radius, status = FIRST_RADIUS, ""
+            elif self.may_freeze and not status and len(history) > 4 * SHORT_ROUND:
                 W, violations, curvature = self._narrowed(search, W, violations, curvature)
                 history[-1] = violations.value
         if self.frozen.size:
@@ -98,23 +111,18 @@ class Pass:
         return Solution(self._map(W), history, status)
 
     def _objective(self, graph: TripletGraph, loss: Loss) -> Objective:
-        triplets, penalty = TripletObjective(self.features, graph, loss), self.penalty
-        if penalty is None:
-            return triplets
-
-        def evaluate(W: Array) -> tuple[float, Array]:
-            (value, gradient), (extra, by_map) = triplets(W), penalty(self._map(W))
-            return value + extra, gradient + self.whitening.to_variable_gradient(by_map, W.dtype)
-
-        return evaluate
+        triplets = TripletObjective(self.features, graph, loss)
+        return penalized(triplets, *self.quadratic) if self.quadratic else triplets
 
     def _penalty_at(self, W: Array) -> float:
         return 0.0 if self.penalty is None else self.penalty(self._map(W))[0]
 
-    def _find(
-        self, search: ImpostorSearch, W: Array, earlier: Violations | None = None
-    ) -> Violations:
-        found = search.find(self._embedded(W), earlier=earlier)
+    def _slack(self, value: float) -> float:
+        """How far a working set's last value may be from the true one, for the pass to end."""
+        return solvers.WINDOW * self.stopping.tol * value
+
+    def _find(self, search: ImpostorSearch, W: Array) -> Violations:
+        found = search.find(self._embedded(W))
         return found._replace(value=found.value + self._penalty_at(W))
 
     def _embedded(self, W: Array) -> Array:
@@ -136,22 +144,46 @@ class Pass:
         self.frozen = np.hstack([self.frozen, narrowing.frozen])
         return narrowing.variables, found, curvature.projected(narrowing.axes)
 
-    def _limit(self, done: int, length: int) -> Stopping:
-        """The rule for up to `length` more iterations."""
+    def _round(self, done: int, W: Array) -> Stopping:
+        """The rule for a round that follows so many iterations. It leaves some for another."""
         rest = self.stopping.after(done).showing(self._map)
-        return replace(rest, max_iter=min(length, rest.max_iter))
+        may_narrow = self.may_freeze and W.shape[1] >= outputs.NARROWING_FROM
+        length = min(max(done, SHORT_ROUND if may_narrow else LONG_ROUND), rest.max_iter // 2)
+        return replace(rest, max_iter=min(max(length, SHORT_ROUND), rest.max_iter))
 
     def _step(
-        self, search: ImpostorSearch, W: Array, violations: Violations, trial: Array, is_last: bool
+        self,
+        search: ImpostorSearch,
+        W: Array,
+        violations: Violations,
+        trial: Array,
+        expected: float | None,
     ) -> tuple[Array, Violations]:
         """Go as far towards `trial` as lowers the true objective.
 
-        After what may be the last round, old lists will do, though they reach less far.
+        If that turns out to be the `expected` value, the pass is over and needs no new lists.
         """
+        if trial is W:
+            return W, violations
+        if expected is not None and (value := self._value_near(search, W, violations, trial)):
+            if value < violations.value and abs(value - expected) < self._slack(value):
+                return trial, violations._replace(value=value)
         # A sample's mistake does not shrink with the step, as a missing impostor's does.
-        for _ in range(0 if trial is W else 3 if violations.sampled else MOST_HALVINGS):
-            found = self._find(search, trial, violations.after(W, trial) if is_last else None)
+        for _ in range(3 if violations.sampled else MOST_HALVINGS):
+            found = self._find(search, trial)
             if found.value < violations.value:
                 return trial, found
             trial = W + (trial - W) / 2
         return W, violations
+
+    def _value_near(
+        self, search: ImpostorSearch, W: Array, violations: Violations, moved: Array
+    ) -> float | None:
+        """The true objective after a short move, if that costs less than a search."""
+        W, moved = W.astype(np.float64), moved.astype(np.float64)
+        is_short = inner(moved - W, moved - W) < SHORT_MOVE**2 * inner(W, W)
+        if not is_short or len(violations.counts) < ROWS_TO_SPARE_A_SEARCH * len(W):
+            return None
+        floors = violations.floors(self.whitening.values, W, moved)
+        value = search.value_from(violations, floors, self._embedded(moved))
+        return value and value + self._penalty_at(moved)

@@ -51,11 +51,12 @@ class Whitening:
         """W for the map A."""
         return A if self.R is None else embed(self.R, A)
 
-    def to_variable_gradient(self, by_map: Array, dtype: np.dtype) -> Array:
-        """The gradient by W, from that by A."""
-        if self.inverse is not None:
-            by_map = cross_product(self.inverse, by_map, active_threads())
-        return by_map.astype(dtype, copy=False)
+    def to_quadratic(self, stiffness: Array, origin: Array) -> tuple[Rows, Array]:
+        """K and W0, with tr((W - W0)' K (W - W0)) = the sum of stiffness * (A - origin)^2 by rows."""
+        if self.inverse is None:
+            return sparse.csr_array(sparse.diags(stiffness)), origin
+        K = cross_product(self.inverse, stiffness[:, None] * self.inverse, active_threads())
+        return K, self.to_variable(origin)
 
     def to_map(self, W: Array) -> Array:
         """A for the variable W, in float64."""
