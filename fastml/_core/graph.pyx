@@ -11,22 +11,31 @@ DISTANCES = {"sqeuclidean": FM_SQEUCLIDEAN, "fisher": FM_FISHER, "chi2": FM_CHI2
 
 
 cdef enum:
-    NEARBY = 256  # rows that the gradient's pass may take in any order, and so one thread writes
+    NEARBY = 256  # rows that are sorted together; lanes take longer runs, or they pad too much
     DEGREES = 64  # beside so many links, a mispredicted branch costs little
 
 
-cdef int32_t[::1] by_rising(const int32_t[::1] keys, int64_t n_keys):
-    # A stable counting sort; filling moves each start down one place.
-    cdef int32_t[::1] order = np.empty(len(keys), np.int32), start = np.zeros(n_keys + 1, np.int32)
-    cdef int64_t i
+cdef int32_t[::1] by_size(const int32_t[::1] sizes, int64_t most, int64_t longest_run):
+    # A stable counting sort, largest first, within an even number of equal runs of whole slices.
+    # From one pass to the next, a thread then works on much the same rows, which are in its cache.
+    cdef int64_t n = sizes.shape[0], n_runs = 2 * (1 + n // (2 * longest_run))
+    cdef int64_t run = FM_SLICE * (1 + n // (n_runs * FM_SLICE)), first = 0, last, i, key
+    cdef int32_t[::1] order = np.empty(n, np.int32)
+    cdef int64_t[::1] start = np.empty(most + 2, np.int64)
     with nogil:
-        for i in range(keys.shape[0]):
-            start[keys[i] + 1] += 1
-        for i in range(n_keys):
-            start[i + 1] += start[i]
-        for i in range(keys.shape[0]):
-            order[start[keys[i]]] = <int32_t>i
-            start[keys[i]] += 1
+        while first < n:
+            last = min(first + run, n)
+            start[:] = 0
+            start[0] = first
+            for i in range(first, last):
+                start[max(most - sizes[i], 0) + 1] += 1
+            for key in range(most):
+                start[key + 1] += start[key]
+            for i in range(first, last):
+                key = max(most - sizes[i], 0)
+                order[start[key]] = <int32_t>i
+                start[key] += 1
+            first = last
     return order
 
 
@@ -60,16 +69,16 @@ cdef class TripletGraph:
                     n_lanes, begin = n_lanes + 1, begin + longest
                     if begin >= starts[i + 1]:
                         break
-            while n_lanes % FM_SLICE:  # empty lanes fill up the slice of the shortest
+            while n_lanes % FM_SLICE:  # empty lanes fill up the last slice
                 first[n_lanes], row[n_lanes], count[n_lanes] = -1, 0, 0
                 n_lanes += 1
-        cdef int32_t[::1] lanes = by_rising(count[:n_lanes], longest + 1)
+        cdef int32_t[::1] lanes = by_size(count[:n_lanes], longest, 4 * NEARBY)
 
         # A spare last entry gives even an empty array an address.
         self.n_slices = n_lanes // FM_SLICE
         self.start = np.zeros(self.n_slices + 1, np.int64)
         for i in range(self.n_slices):
-            self.start[i + 1] = self.start[i] + FM_SLICE * (k + count[lanes[(i + 1) * FM_SLICE - 1]])
+            self.start[i + 1] = self.start[i] + FM_SLICE * (k + count[lanes[i * FM_SLICE]])
         self.neighbor = np.zeros(self.start[self.n_slices] + 1, np.int32)
         self.owner, self.n_listed = np.zeros((2, n_lanes + 1), np.int32)
         self.weights = np.zeros((2, n_lanes * k))
@@ -116,10 +125,7 @@ cdef class TripletGraph:
 cdef link_rows(TripletGraph g, const int32_t[::1] degree):
     # List each edge under both of its rows.
     cdef int64_t n = g.n_rows, i, place, slot, edge, j
-    cdef int32_t[::1] keys = np.empty(n, np.int32)
-    for i in range(n):
-        keys[i] = <int32_t>(i // NEARBY * DEGREES + min(degree[i], DEGREES - 1))
-    g.order = by_rising(keys, (n // NEARBY + 1) * DEGREES)
+    g.order = by_size(degree[:n], DEGREES, NEARBY)
     g.link_start = np.zeros(n + 1, np.int64)
     cdef int64_t[::1] free = np.empty(n, np.int64)
     for place in range(n):

@@ -33,9 +33,9 @@ cdef extern from "pythread.h" nogil:
 
 OPENMP = FM_OPENMP  # the standard's date, or 0
 
-# In nanoseconds: a task outweighs its claim, a job outweighs sharing it, and a batch of tasks
-# ends soon enough for Ctrl-C, which arrives only between batches.
-cdef double TASK = 4e3, SERIAL_JOB = 1.2e4, BATCH = 5e7
+# In nanoseconds: a task outweighs its call, and tasks claimed together their claim; a job outweighs
+# sharing it; and a batch of tasks ends soon enough for Ctrl-C, which arrives only between batches.
+cdef double TASK = 2e3, CLAIM = 4e4, SERIAL_JOB = 1.2e4, BATCH = 5e7
 # In seconds: an idle helper stays awake for the next job, a wait that outlasts the tasks by so
 # much is a stall, and a job this long gains from helpers even so.
 cdef double AWAKE = 3e-3, STALL = 1e-3, LONG_JOB = 3e-2
@@ -81,7 +81,7 @@ cdef class Team:
     cdef double saved, rest_until
     # The batch. A helper may read it only while it holds a claim.
     cdef void* job
-    cdef int64_t first_task, grain, n_items
+    cdef int64_t first_task, grain, n_items, most_claimed
     cdef int64_t cursors, n_unfinished
 
     def __init__(self, int n_helpers):
@@ -119,7 +119,7 @@ cdef class Team:
     cdef void serve(self, int h) noexcept nogil:
         cdef double last_busy = 0
         while True:
-            if self.do_task(BACK, h + 1):
+            if self.do_tasks(BACK, h + 1):
                 last_busy = omp_get_wtime()
             elif omp_get_wtime() - last_busy < AWAKE:
                 fm_yield()
@@ -128,25 +128,30 @@ cdef class Team:
                 PyThread_acquire_lock(self.helpers[h].alarm, WAIT_LOCK)
                 last_busy = omp_get_wtime()
 
-    cdef bint do_task(self, int64_t end, int thread) noexcept nogil:
+    cdef int64_t do_tasks(self, int64_t end, int thread) noexcept nogil:
         # The caller claims from the front and helpers from the back, so that from one job to the
-        # next, a row tends to stay in the same core's cache.
-        cdef int64_t cursors, front, back, first
+        # next, a row tends to stay in the same core's cache. Between distant cores a claim takes
+        # a microsecond, so it is for several tasks while many remain.
+        cdef int64_t cursors, front, back, count, task
         while True:
             cursors = fm_load(&self.cursors)
             front, back = cursors % BACK, cursors // BACK
             if front >= back:
-                return False
-            if fm_swap(&self.cursors, cursors, cursors + 1 if end == FRONT else cursors - BACK):
+                return 0
+            count = min(1 + (back - front) // (2 * self.n_helpers + 2), 1 + self.most_claimed)
+            if fm_swap(&self.cursors, cursors, cursors + count * (1 if end == FRONT else -BACK)):
                 break
-        first = (self.first_task + (front if end == FRONT else back - 1)) * self.grain
-        (<Job>self.job).work(first, min(first + self.grain, self.n_items), thread)
-        fm_add(&self.n_unfinished, -1)
-        return True
+        front = self.first_task + (front if end == FRONT else back - count)
+        cdef void* job = self.job
+        cdef int64_t grain = self.grain, n_items = self.n_items
+        for task in range(front, front + count):
+            (<Job>job).work(task * grain, min((task + 1) * grain, n_items), thread)
+        fm_add(&self.n_unfinished, -count)
+        return count
 
     cdef void share(self, int64_t first_task, int64_t n_tasks) noexcept nogil:
         cdef int h
-        cdef int64_t n_done = 0
+        cdef int64_t n_done = 0, count = 1
         cdef double began, per_task, patience, waited
         self.first_task = first_task
         fm_add(&self.n_unfinished, n_tasks)
@@ -155,8 +160,9 @@ cdef class Team:
             if fm_swap(&self.helpers[h].is_asleep, 1, 0):
                 PyThread_release_lock(self.helpers[h].alarm)
         began = omp_get_wtime()
-        while self.do_task(FRONT, 0):
-            n_done += 1
+        while count:
+            count = self.do_tasks(FRONT, 0)
+            n_done += count
         per_task = (omp_get_wtime() - began) / max(n_done, 1)
         patience = 2e-4 + 2 * per_task
         began, waited = omp_get_wtime(), 0
@@ -229,6 +235,7 @@ cdef class Job:
             else:
                 (<Team>team).job = <void*>self
                 (<Team>team).grain, (<Team>team).n_items = grain, n_items
+                (<Team>team).most_claimed = <int64_t>(CLAIM / (grain * cost))
                 (<Team>team).share(first, last - first)
             if team:
                 fm_add(&(<Team>team).is_taken, -1)
