@@ -1,4 +1,4 @@
-"""Gaussian similarities in 16 bits, whose products with a map take half the time."""
+"""Similarities in 16 bits, whose products with a map take half the time."""
 
 import numpy as np
 from scipy import sparse
@@ -8,12 +8,12 @@ from fastml._core.products import Multiplier
 from fastml._core.rounded import Rounded, RoundedMatrix
 from fastml._core.threads import active_threads
 from fastml._methods.anchors.placement import AnchoredRows
-from fastml._model.maps.similarity import Gaussian, Similarity
+from fastml._model.maps.similarity import Angular, Gaussian, Similarity
 from fastml._numerics.optimize.solvers import Stopping
 from fastml._numerics.scaling import squared_norms
 from fastml._typing import Array
 
-_LEAST_SIZE = 2**19  # similarities; with fewer, the products are the lesser part of a step
+_LEAST_SIZE = 2**17  # similarities; with fewer, the products are the lesser part of a step
 _FINEST_TOL = 1e-3  # 16 bits cannot resolve a smaller gain
 # The share of the anchors that a usual row must reach, or its small similarities would round to 0.
 _LEAST_SPREAD = 0.15
@@ -40,7 +40,7 @@ class RoundedFeatures:
         n, m = len(rows.train), len(similarity)
         if not (
             has_shorts()
-            and isinstance(similarity, Gaussian)
+            and isinstance(similarity, Angular | Gaussian)
             and not sparse.issparse(rows.scaled)
             and stopping.tol >= _FINEST_TOL
             and n * m >= _LEAST_SIZE

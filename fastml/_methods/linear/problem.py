@@ -12,8 +12,10 @@ from fastml._core.lbfgs import inner
 from fastml._methods.linear import starts
 from fastml._numerics.basis import Basis, by_variance, with_fixed_signs
 from fastml._numerics.optimize.solvers import Stopping
-from fastml._numerics.scaling import scale_columns
+from fastml._numerics.scaling import column_moments, scale_columns
 from fastml._typing import Array, Rows
+
+_MOST_SKEW = 8  # a column that starts much smaller than the rest is slow to grow
 
 
 @dataclass
@@ -71,6 +73,16 @@ class LinearProblem:
     def values(self) -> Rows:
         """The rows' coordinates."""
         return self.basis.values
+
+    def start_near_plain(self) -> Array:
+        """The start, with each column's share as under the plain metric, within `_MOST_SKEW`.
+
+        That metric picks the targets. Under another they may lie far off, behind many impostors.
+        """
+        if self.basis.axes is not None or self.start.shape[0] != self.start.shape[1]:
+            return self.start
+        spread = column_moments(self.X)[1]
+        return self.start * (spread / (spread.max() or 1)).clip(1 / _MOST_SKEW)[:, None]
 
     def penalty(self, strength: float, scale_of: Callable[[Array], float]) -> Penalty | None:
         """The pull towards the plain metric, at the scale that the loss would give that."""

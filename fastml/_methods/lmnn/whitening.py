@@ -30,7 +30,8 @@ class Whitening:
         if sparse.issparse(values) or values.shape[1] > WIDEST:
             return
         lengths = pairwise.listed(values, targets, active_threads())
-        outlying = lengths > _OUTLYING * np.median(lengths[lengths > 0] if lengths.any() else 0)
+        apart = lengths[lengths > 0] if lengths.any() else np.zeros(1)
+        outlying = lengths > _OUTLYING * np.partition(apart, len(apart) // 2)[len(apart) // 2]
         # The ridge comes from the ordinary rows, or one outlier would make it swamp them.
         scatter = _scatter(values, targets, (targets >= 0) & ~outlying)
         diagonal = scatter.diagonal()
