@@ -8,15 +8,18 @@ not 0, from which they could never grow again.
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from fastml._methods.lmnn.whitening import Whitening
 from fastml._numerics.axes import all_axes
 from fastml._numerics.products import embed
+from fastml._numerics.scatter import scatter
 from fastml._typing import Array
 
 NARROWING_FROM = 96  # outputs; with fewer, an iteration is cheap anyway
 _FIRST_WIDTH = 128  # outputs that start alive; `thawed` adds more if they are too few
 _FROZEN_SCALE = 1e-2  # a ten-thousandth of the energy, which is the default tol
+_FAINT = 0.05  # of the usual output's length; an output so small costs a few iterations to undo
 
 
 class Narrowing(NamedTuple):
@@ -54,6 +57,22 @@ def thawed(W: Array, frozen: Array) -> tuple[Array, Array] | None:
     lengths = np.linalg.norm(woken, axis=0).clip(1e-300)
     size = 0.05 * np.linalg.norm(W) / np.sqrt(W.shape[1])
     return np.hstack([W, woken * (size / lengths)]).astype(W.dtype), still_frozen[:, ::-1]
+
+
+def revived(W: Array) -> Array:
+    """W with its faint outputs raised, or W itself if it has none or is wide enough to freeze some.
+
+    The gradient along an output is proportional to it. So one that died under other triplets would
+    grow back so slowly that the descent would seem to have converged.
+    """
+    if W.shape[1] >= NARROWING_FROM or W.shape[1] > len(W):
+        return W
+    gram = scatter(W.astype(np.float64))
+    least = _FAINT**2 * gram.diagonal().mean()
+    if not linalg.lapack.dpotrf(gram - least * np.eye(len(gram)))[1]:
+        return W
+    left, sizes, right = np.linalg.svd(W, full_matrices=False)
+    return (left * sizes.clip(np.sqrt(least)) @ right).astype(W.dtype)
 
 
 def low_rank_start(whitening: Whitening, n_outputs: int, n_classes: int) -> Array | None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,14 +21,26 @@ from fastml._numerics.optimize.triplets import Loss, fixed_graph
 from fastml._numerics.products import Features, embed
 from fastml._typing import Array
 
-FIRST_RADIUS = 0.4  # of the map's length; within it, a working set misses a few percent of the loss
+# The trust region, as a share of the map's length. Within the first, a working set misses a few
+# percent of the loss. Within the widest, the map cannot shrink to nothing.
+FIRST_RADIUS, WIDEST_RADIUS = 0.4, 0.8
 # A round lasts at most as long as all before it, or so many iterations: few if outputs may die out
 # and be frozen between rounds, and else about what a usual fit takes.
 SHORT_ROUND, LONG_ROUND = 4, 40
+MISLEADING = 0.05  # of the loss; a working set that missed more may have let an output die
 MOST_HALVINGS = 12  # of a step that raised the true objective
 # Old lists vouch for few rows after a longer move, and with fewer rows for each column a search
-# costs no more than their bound's eigenvectors.
-SHORT_MOVE, ROWS_TO_SPARE_A_SEARCH = 0.1, 100
+# costs no more than their bound does.
+SHORT_MOVE, ROWS_TO_SPARE_A_SEARCH = 0.05, 100
+
+
+class Round(NamedTuple):
+    """A descent on one working set."""
+
+    point: Array
+    n_iterations: int
+    promised: float  # the fall of the objective, by the working set
+    status: str  # as a `Solution`'s, or "left" at the edge of the trust region
 
 
 class Pass:
@@ -73,30 +86,28 @@ class Pass:
         A working set holds only near the map that it was found for. So a round ends when it leaves
         a trust region, which grows while the working set keeps its promises.
         """
-        W, radius, status = self.start, FIRST_RADIUS, ""
+        W, radius, status, may_revive = self.start, FIRST_RADIUS, "", True
         violations = self._find(search, W)
         history, curvature = [violations.value], Curvature(W, solvers.DEPTH)
         while not status:
             model = self._objective(search.working_set(violations), search.loss)
-            steps = LBFGS(model, W, curvature, radius * math.sqrt(inner(W, W)))
-            trial, values, outcome = solvers.descend(steps, self._round(len(history) - 1, W))
-            is_settled = outcome == "converged" and not steps.has_left
-            del model, steps  # before the next working set takes its memory
-            promised = values[0] - values[-1]
-            expected = history[-1] - promised if is_settled else None
-            W, violations = self._step(search, W, violations, trial, expected)
+            found = self._round(model, W, curvature, radius, len(history) - 1, may_revive)
+            del model  # before the next working set takes its memory
+            W, violations = self._step(search, W, violations, found)
             gained, slack = history[-1] - violations.value, self._slack(violations.value)
-            history += [history[-1]] * (len(values) - 1)
+            history += [history[-1]] * found.n_iterations
             history[-1] = violations.value
-            if outcome == "stopped" or (is_settled and abs(promised - gained) <= slack):
-                status = outcome
+            missed = found.promised - gained
+            may_revive = missed > MISLEADING * violations.value
+            if found.status == "stopped" or (found.status == "converged" and abs(missed) <= slack):
+                status = found.status
             elif len(history) > self.stopping.max_iter:
                 status = "max_iter"
             elif gained <= 0 or (violations.sampled and gained <= slack):
                 status = "converged"  # what is left is rounding, or the sample's noise
-            elif gained > 0.75 * promised:
-                radius *= 2
-            elif gained < 0.4 * promised:
+            elif gained > 0.75 * found.promised:
+                radius = min(2 * radius, WIDEST_RADIUS)
+            elif gained < 0.4 * found.promised:
                 radius /= 2
             if status == "converged" and (wider := outputs.thawed(W, self.frozen)):
                 W, self.frozen = wider
@@ -144,29 +155,39 @@ class Pass:
         self.frozen = np.hstack([self.frozen, narrowing.frozen])
         return narrowing.variables, found, curvature.projected(narrowing.axes)
 
-    def _round(self, done: int, W: Array) -> Stopping:
-        """The rule for a round that follows so many iterations. It leaves some for another."""
+    def _round(
+        self,
+        model: Objective,
+        W: Array,
+        curvature: Curvature,
+        radius: float,
+        done: int,
+        may_revive: bool,
+    ) -> Round:
+        """Descend from W after so many iterations, and leave some for another round."""
         rest = self.stopping.after(done).showing(self._map)
         may_narrow = self.may_freeze and W.shape[1] >= outputs.NARROWING_FROM
         length = min(max(done, SHORT_ROUND if may_narrow else LONG_ROUND), rest.max_iter // 2)
-        return replace(rest, max_iter=min(max(length, SHORT_ROUND), rest.max_iter))
+        limit = replace(rest, max_iter=min(max(length, SHORT_ROUND), rest.max_iter))
+        start = outputs.revived(W) if may_revive and length >= LONG_ROUND else W
+        steps = LBFGS(model, start, curvature, radius * math.sqrt(inner(W, W)))
+        point, values, status = solvers.descend(steps, limit)
+        promised = (values[0] if start is W else model(W)[0]) - values[-1]
+        status = "left" if status == "converged" and steps.has_left else status
+        return Round(point, len(values) - 1, max(promised, 0.0), status)
 
     def _step(
-        self,
-        search: ImpostorSearch,
-        W: Array,
-        violations: Violations,
-        trial: Array,
-        expected: float | None,
+        self, search: ImpostorSearch, W: Array, violations: Violations, descent: Round
     ) -> tuple[Array, Violations]:
-        """Go as far towards `trial` as lowers the true objective.
+        """Go as far towards a round's point as lowers the true objective.
 
-        If that turns out to be the `expected` value, the pass is over and needs no new lists.
+        If the round converged and kept its promise, the pass is over and needs no new lists.
         """
-        if trial is W:
+        trial, before = descent.point, violations.value
+        if not descent.promised:
             return W, violations
-        if expected is not None and (value := self._value_near(search, W, violations, trial)):
-            if value < violations.value and abs(value - expected) < self._slack(value):
+        if descent.status == "converged" and (value := self._near(search, W, violations, trial)):
+            if value < before and abs(before - value - descent.promised) < self._slack(value):
                 return trial, violations._replace(value=value)
         # A sample's mistake does not shrink with the step, as a missing impostor's does.
         for _ in range(3 if violations.sampled else MOST_HALVINGS):
@@ -176,7 +197,7 @@ class Pass:
             trial = W + (trial - W) / 2
         return W, violations
 
-    def _value_near(
+    def _near(
         self, search: ImpostorSearch, W: Array, violations: Violations, moved: Array
     ) -> float | None:
         """The true objective after a short move, if that costs less than a search."""

@@ -12,7 +12,9 @@ from fastml._numerics.products import embed
 from fastml._typing import Array, Rows
 
 WIDEST = 4096  # beyond this many columns, the factorization costs more than it saves
-_RIDGE = 0.05  # keeps directions in which targets barely differ from taking huge steps
+# It keeps directions in which targets barely differ from taking huge steps. With a larger one,
+# correlated columns take twice the iterations, and stall further from the optimum.
+_RIDGE = 0.002
 _OUTLYING = 1e3  # times the median squared distance to a target
 
 
