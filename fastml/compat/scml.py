@@ -5,7 +5,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from fastml._methods.scml.bases import BASES_PER_FEATURE, checked_bases, local_discriminants
+from fastml._methods.scml.bases import checked_bases, local_discriminants
 from fastml._methods.scml.loss import CompositionLoss
 from fastml._numerics.parameters import ARRAY, COUNT, NON_NEGATIVE, NONE, one_of
 from fastml._tasks.tuples import (
@@ -19,6 +19,7 @@ from fastml.compat._tuples import FromClasses, TripletLearner
 from fastml.compat.constraints import Constraints
 
 _TOL = 0.01  # in the terms of the other adapters' `tol`
+_BASES_PER_FEATURE = 20  # as metric-learn's SCML_Supervised has
 
 
 class _Solver:
@@ -34,7 +35,7 @@ class _Solver:
         X, rng = centred(X), check_random_state(self.random_state)
         comparisons, d = as_quadruplets(triplets, rng), X.shape[1]
         if isinstance(self.basis, str):
-            bases = local_discriminants(X, comparisons, self.n_basis or BASES_PER_FEATURE * d, rng)
+            bases = local_discriminants(X, comparisons, self.n_basis or _BASES_PER_FEATURE * d, rng)
         else:
             bases = checked_bases("basis", self.basis, d)
         loss = CompositionLoss(X, comparisons, bases, self.beta)

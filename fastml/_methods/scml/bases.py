@@ -13,7 +13,9 @@ from fastml._typing import Array
 
 BASES_PER_FEATURE = 10  # enough for the penalty to choose among; each costs a column of lengths
 _REGION_ROWS = 50  # few enough to be local, and enough for two scatter matrices
-_RIDGE = 0.01  # of the mean variance of a region's near differences
+# Of the mean variance of a region's near differences. A larger one hides the narrow directions in
+# which correlated columns often tell the classes apart.
+_RIDGE = 1e-3
 
 
 def local_discriminants(
