@@ -115,7 +115,11 @@ INLINE void multiply_rounded(const int across, const float *a, const float *b, i
             UNROLLED for (int r = 0; r < ROUNDED_ROWS; r++) {
                 const words own = w_of_bits(v_set(a[k + top + r]));
                 UNROLLED for (int v = 0; v < across; v++) {
+#ifdef __AVX512VNNI__
+                    sum[r][v] = WORDS(dpwssd_epi32)(sum[r][v], own, pairs[v]);
+#else
                     sum[r][v] = WORDS(add_epi32)(sum[r][v], WORDS(madd_epi16)(own, pairs[v]));
+#endif
                     STAY_IN_REGISTER(sum[r][v]);
                 }
             }

@@ -11,7 +11,7 @@ cdef class TripletGraph:
     cdef int64_t[::1] start, link_start
     cdef int32_t[::1] owner, neighbor, n_listed, order
     cdef int32_t[:, ::1] links
-    cdef double[:, ::1] weights
+    cdef double[:, ::1] weights  # of the pull, which only a row's first lane has, and the push
 
 
 cdef class EdgePass(Job):

@@ -95,9 +95,10 @@ cdef class TripletGraph:
                 for t in range(k):
                     j = i  # padding is an edge to the row itself, of no weight
                     if begin >= 0 and targets[i, t] >= 0:
-                        j, term = targets[i, t], (place // FM_SLICE * k + t) * FM_SLICE
-                        self.weights[0, term + place % FM_SLICE] = weights[i, t] * (begin == starts[i])
-                        self.weights[1, term + place % FM_SLICE] = weights[i, t] * shares[i]
+                        j = targets[i, t]
+                        term = (place // FM_SLICE * k + t) * FM_SLICE + place % FM_SLICE
+                        self.weights[0, term] = weights[i, t] * (begin == starts[i])
+                        self.weights[1, term] = weights[i, t] * shares[i]
                     neighbor[t * FM_SLICE] = <int32_t>j
                     degree[j] += 1
                 for t in range(count[lane]):
@@ -124,7 +125,7 @@ cdef class TripletGraph:
 
 cdef link_rows(TripletGraph g, const int32_t[::1] degree):
     # List each edge under both of its rows.
-    cdef int64_t n = g.n_rows, i, place, slot, edge, j
+    cdef int64_t n = g.n_rows, i, place, _, edge, j
     g.order = by_size(degree[:n], DEGREES, NEARBY)
     g.link_start = np.zeros(n + 1, np.int64)
     cdef int64_t[::1] free = np.empty(n, np.int64)
@@ -136,7 +137,7 @@ cdef link_rows(TripletGraph g, const int32_t[::1] degree):
     with nogil:
         for place in range(g.n_slices * FM_SLICE):
             i, edge = g.owner[place], g.start[place // FM_SLICE] + place % FM_SLICE
-            for slot in range(g.n_targets + g.n_listed[place]):
+            for _ in range(g.n_targets + g.n_listed[place]):
                 j = g.neighbor[edge]
                 links[free[i]] = fm_link(<int32_t>j, <int32_t>edge)
                 free[i] += 1

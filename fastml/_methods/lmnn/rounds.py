@@ -19,7 +19,7 @@ from fastml._numerics.optimize.objective import Objective, TripletObjective, pen
 from fastml._numerics.optimize.solvers import Solution, Stopping
 from fastml._numerics.optimize.triplets import Loss, fixed_graph
 from fastml._numerics.products import Features, embed
-from fastml._typing import Array
+from fastml._typing import Array, Rows
 
 # The trust region, as a share of the map's length. Within the first, a working set misses a few
 # percent of the loss. Within the widest, the map cannot shrink to nothing.
@@ -28,10 +28,16 @@ FIRST_RADIUS, WIDEST_RADIUS = 0.4, 0.8
 # and be frozen between rounds, and else about what a usual fit takes.
 SHORT_ROUND, LONG_ROUND = 4, 40
 MISLEADING = 0.05  # of the loss; a working set that missed more may have let an output die
+SMALL_MAP = 1024  # values
 MOST_HALVINGS = 12  # of a step that raised the true objective
 # Old lists vouch for few rows after a longer move, and with fewer rows for each column a search
 # costs no more than their bound does.
 SHORT_MOVE, ROWS_TO_SPARE_A_SEARCH = 0.05, 100
+
+
+def _new_curvature(W: Array) -> Curvature:
+    """For a small map, twice the usual memory is cheap, and jams less at the hinges' corners."""
+    return Curvature(W, solvers.DEPTH * (2 if W.size <= SMALL_MAP else 1))
 
 
 class Round(NamedTuple):
@@ -67,9 +73,10 @@ class Pass:
         dtype = stopping.dtype if near * len(Z) > 1e-7 * np.vdot(Z, Z) else np.float64
         self.features = Features(self.whitening.values.astype(dtype, copy=False))
         self.start: Array = W.astype(dtype)
-        self.quadratic = penalty and [
-            part.astype(dtype) for part in whitening.to_quadratic(penalty.stiffness, penalty.origin)
-        ]
+        self.quadratic: list[Rows] = []  # the penalty's matrix and origin, in these variables
+        if penalty is not None:
+            parts = whitening.to_quadratic(penalty.stiffness, penalty.origin)
+            self.quadratic = [part.astype(dtype) for part in parts]
 
     def with_fixed_impostors(self, impostors: Array, weights: Array, loss: Loss) -> Solution:
         """Minimize over the given triplets."""
@@ -88,7 +95,7 @@ class Pass:
         """
         W, radius, status, may_revive = self.start, FIRST_RADIUS, "", True
         violations = self._find(search, W)
-        history, curvature = [violations.value], Curvature(W, solvers.DEPTH)
+        history, curvature = [violations.value], _new_curvature(W)
         while not status:
             model = self._objective(search.working_set(violations), search.loss)
             found = self._round(model, W, curvature, radius, len(history) - 1, may_revive)
@@ -111,7 +118,7 @@ class Pass:
                 radius /= 2
             if status == "converged" and (wider := outputs.thawed(W, self.frozen)):
                 W, self.frozen = wider
-                violations, curvature = self._find(search, W), Curvature(W, solvers.DEPTH)
+                violations, curvature = self._find(search, W), _new_curvature(W)
                 radius, status = FIRST_RADIUS, ""
             elif self.may_freeze and not status and len(history) > 4 * SHORT_ROUND:
                 W, violations, curvature = self._narrowed(search, W, violations, curvature)
@@ -186,9 +193,9 @@ class Pass:
         trial, before = descent.point, violations.value
         if not descent.promised:
             return W, violations
-        if descent.status == "converged" and (value := self._near(search, W, violations, trial)):
-            if value < before and abs(before - value - descent.promised) < self._slack(value):
-                return trial, violations._replace(value=value)
+        value = self._near(search, W, violations, trial) if descent.status == "converged" else None
+        if value and value < before and abs(before - value - descent.promised) < self._slack(value):
+            return trial, violations._replace(value=value)
         # A sample's mistake does not shrink with the step, as a missing impostor's does.
         for _ in range(3 if violations.sampled else MOST_HALVINGS):
             found = self._find(search, trial)

@@ -55,7 +55,7 @@ class Whitening:
         return A if self.R is None else embed(self.R, A)
 
     def to_quadratic(self, stiffness: Array, origin: Array) -> tuple[Rows, Array]:
-        """K and W0, with tr((W - W0)' K (W - W0)) = the sum of stiffness * (A - origin)^2 by rows."""
+        """K and W0, so that tr((W - W0)' K (W - W0)) = sum_i stiffness_i |A_i - origin_i|^2."""
         if self.inverse is None:
             return sparse.csr_array(sparse.diags(stiffness)), origin
         K = cross_product(self.inverse, stiffness[:, None] * self.inverse, active_threads())
