@@ -16,7 +16,12 @@ PEERS = {
     "mlpack": "mlpack",
 }
 PATIENCE = {"metric-learn": 30, "pylmnn": 400, "mlpack": 30}  # seconds
-SQUARED = "fastml, squared hinge"
+# The peers have no guard, so the second is their like. pylmnn minimizes the squared hinge.
+OURS: dict[str, dict[str, Any]] = {
+    "fastml": {},
+    "fastml, unguarded": {"early_stopping": False},
+    "fastml, squared hinge": {"loss": "squared_hinge"},
+}
 
 
 def environment(folder: Path) -> str:
@@ -33,10 +38,9 @@ def environment(folder: Path) -> str:
 def measure(folder: Path, name: str, peers: Path) -> dict[str, Any]:
     split, python = data.standardized_split(folder, name), environment(peers)
     judge = lmnn_objective(split, power=1)
-    found = {"fastml": isolated_fit(split, "fastml.LMNN", {}, judge=judge)}
+    found = {who: isolated_fit(split, "fastml.LMNN", OURS[who], judge=judge) for who in OURS}
     for peer, path in PEERS.items():
         found[peer] = isolated_fit(split, path, {}, python, PATIENCE[peer], judge)
-    found[SQUARED] = isolated_fit(split, "fastml.LMNN", {"loss": "squared_hinge"}, judge=judge)
     return {"shape": split.X.shape, "fits": found}
 
 
@@ -63,7 +67,7 @@ def report(folder: Path, peers: Path) -> dict[str, Any]:
         ),
     )
 
-    def speedup(peer: str, names: tuple[str, ...], ours: str = "fastml") -> str:
+    def speedup(peer: str, names: tuple[str, ...], ours: str) -> str:
         fits = [results[name]["fits"] for name in names]
         times = [
             (fit[peer] or {"seconds": PATIENCE[peer]})["seconds"] / fit[ours]["seconds"]
@@ -79,9 +83,9 @@ def report(folder: Path, peers: Path) -> dict[str, Any]:
     ]
     print_table(
         "LMNN: geometric mean of the speed-up",
-        ["Against", "On", "Plain hinge", "Squared hinge"],
+        ["Against", "On", *OURS],
         (
-            [peer, ", ".join(names), speedup(peer, names), speedup(peer, names, SQUARED)]
+            [peer, ", ".join(names), *(speedup(peer, names, ours) for ours in OURS)]
             for peer, names in groups
         ),
     )

@@ -17,6 +17,7 @@ from bench.report import print_table, remembered
 
 FITS = {
     "`LMNN()`": fastml.LMNN,
+    "`LMNN`, unguarded": partial(fastml.LMNN, early_stopping=False),
     "`SBFIML()`": fastml.SBFIML,
     "The classifier": fastml.MetricKNNClassifier,
 }

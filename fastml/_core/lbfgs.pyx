@@ -199,7 +199,8 @@ cdef class LBFGS(Descent):
     """L-BFGS with a weak Wolfe line search, which copes with the hinge's corners.
 
     As an iterator, it gives (point, value) for x itself, and then for each iteration. It ends at
-    the first point that is farther than `radius` from x, and then `has_left`.
+    the first point that is farther than `radius` from x, and then `has_left`. No step is longer than
+    half of that.
     """
 
     cdef Objective objective
@@ -260,7 +261,7 @@ cdef class LBFGS(Descent):
 
     cdef int step(self) except -1 nogil:
         cdef int n_threads = self.objective.n_threads
-        cdef double slope, length
+        cdef double slope, length, longest = INFINITY
         if self.has_left:
             return 0
         while True:
@@ -268,7 +269,9 @@ cdef class LBFGS(Descent):
             slope, length = self.dot(self.direction, self.here.gradient), 1
             if not self.curvature.count:
                 length = first_step(self.dot(self.here.x, self.here.x), -slope)
-            if slope < 0 and self.search_line(slope, length):
+            if self.radius < INFINITY:
+                longest = self.radius / 2 / sqrt(self.dot(self.direction, self.direction))
+            if slope < 0 and self.search_line(slope, min(length, longest), longest):
                 break
             if not self.curvature.count:
                 return 0
@@ -283,7 +286,7 @@ cdef class LBFGS(Descent):
         )
         return 1
 
-    cdef int search_line(self, double slope, double step) except -1 nogil:
+    cdef int search_line(self, double slope, double step, double longest) except -1 nogil:
         # Whether it found a `best` that lowers the value enough and, if it can, flattens the slope.
         cdef const fm_ops* ops = ops_for(self.direction.itemsize)
         cdef double low = 0, high = INFINITY, trial_slope, rise, shrink
@@ -295,9 +298,9 @@ cdef class LBFGS(Descent):
             trial_slope = self.dot(self.direction, self.trial.gradient)
             if self.trial.value < self.value + 1e-4 * step * slope and isfinite(trial_slope):
                 self.best, self.trial, low = self.trial, self.best, step
-                if trial_slope > 0.9 * slope or attempt >= 5:
+                if trial_slope > 0.9 * slope or attempt >= 5 or step == longest:
                     break
-                step = min(3 * step, (low + high) / 2)
+                step = min(3 * step, (low + high) / 2, longest)
             elif not low:  # to the least of the parabola through what is known, within reason
                 rise = self.trial.value - self.value - step * slope
                 shrink = -slope * step / (2 * rise) if rise > 0 else 0.1

@@ -5,7 +5,7 @@ import pytest
 import reference
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn.datasets import make_classification
+from sklearn.datasets import make_blobs, make_classification
 
 from fastml import LMNN
 from fastml._methods.linear.problem import LinearProblem, Penalty
@@ -68,3 +68,10 @@ def test_a_start_near_the_plain_metric_keeps_units_that_differ_little(rng):
     problem = LinearProblem.of(rows, y[:200], "auto", 4, np.ones(4), None)
     spreads = np.std(problem.values @ problem.start_near_plain(), axis=0)
     assert_allclose(spreads, [*(rows.std(axis=0)[:3] / rows[:, 2].std()), 1 / 8])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_classes_far_apart_converge_though_a_step_makes_them_collide(seed):
+    rows, classes = make_blobs(900, 5, centers=8, cluster_std=0.3, random_state=seed)
+    usual, tight = (LMNN(early_stopping=False, tol=tol).fit(rows, classes) for tol in (1e-4, 1e-7))
+    assert_allclose(usual.objective_, tight.objective_, rtol=0.02)

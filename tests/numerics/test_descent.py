@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 import threading
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -96,9 +95,9 @@ def test_the_rule_ends_a_stream_where_it_says(rule, n_values, status):
 
 def test_a_descent_ends_at_the_first_point_beyond_its_radius():
     loss, start = problem("linear")
-    distances = [np.linalg.norm(x - start) for x, _ in islice(lbfgs(loss, start), 3)]
-    steps = LBFGS(loss, start, Curvature(start, 8), np.mean(distances[1:3]))
-    assert len(list(steps)) == 3
+    steps = LBFGS(loss, start, Curvature(start, 8), 0.5)
+    distances = [np.linalg.norm(x - start) for x, _ in steps]
+    assert max(distances[:-1]) <= 0.5 < distances[-1] <= 0.75
     assert steps.has_left
 
 

@@ -24,15 +24,19 @@ from fastml._typing import Array, Rows
 # The trust region, as a share of the map's length. Within the first, a working set misses a few
 # percent of the loss. Within the widest, the map cannot shrink to nothing.
 FIRST_RADIUS, WIDEST_RADIUS = 0.4, 0.8
-# A round lasts at most as long as all before it, or so many iterations: few if outputs may die out
-# and be frozen between rounds, and else about what a usual fit takes.
+# A first round's iterations: few if outputs may die out and be frozen between rounds, and else
+# about what a usual fit takes.
 SHORT_ROUND, LONG_ROUND = 4, 40
 MISLEADING = 0.05  # of the loss; a working set that missed more may have let an output die
 SMALL_MAP = 1024  # values
-MOST_HALVINGS = 12  # of a step that raised the true objective
+HALVINGS = 3  # of a step that raised the true objective, before a shorter round takes its place
 # Old lists vouch for few rows after a longer move, and with fewer rows for each column a search
 # costs no more than their bound does.
 SHORT_MOVE, ROWS_TO_SPARE_A_SEARCH = 0.05, 100
+
+
+def _length(W: Array) -> float:
+    return math.sqrt(inner(W, W))
 
 
 def _new_curvature(W: Array) -> Curvature:
@@ -47,6 +51,35 @@ class Round(NamedTuple):
     n_iterations: int
     promised: float  # the fall of the objective, by the working set
     status: str  # as a `Solution`'s, or "left" at the edge of the trust region
+
+
+class Trust(NamedTuple):
+    """How far a round may rely on its working set."""
+
+    radius: float
+    n_iterations: int
+    may_revive: bool = True
+
+    def after(self, descent: Round, share: float, gained: float, value: float) -> "Trust":
+        """The next round's, once a `share` of this one's step has lowered the objective."""
+        radius, n_iterations = self.radius, self.n_iterations
+        if share < 1 or gained < 0.4 * descent.promised:
+            radius *= min(share or 0.5**HALVINGS, 0.5)
+            n_iterations = max(n_iterations // 2, SHORT_ROUND)
+        elif gained > 0.75 * descent.promised:
+            radius = min(2 * radius, WIDEST_RADIUS)
+            n_iterations = max(2 * descent.n_iterations, n_iterations)
+        was_misled = share > 0 and descent.promised - gained > MISLEADING * value
+        return Trust(radius, n_iterations, was_misled)
+
+
+def _is_noise(descent: Round, gained: float, violations: Violations, slack: float) -> bool:
+    """Whether what is left to gain is rounding, or the noise of a sample of the impostors."""
+    if not descent.promised:  # unless a revival was cut short
+        return descent.status == "converged"
+    if violations.sampled:
+        return gained <= slack and descent.promised <= MISLEADING * violations.value
+    return gained <= 0 and descent.promised <= slack
 
 
 class Pass:
@@ -93,33 +126,29 @@ class Pass:
         A working set holds only near the map that it was found for. So a round ends when it leaves
         a trust region, which grows while the working set keeps its promises.
         """
-        W, radius, status, may_revive = self.start, FIRST_RADIUS, "", True
+        W, trust, status = self.start, self._first_trust(self.start), ""
         violations = self._find(search, W)
         history, curvature = [violations.value], _new_curvature(W)
         while not status:
             model = self._objective(search.working_set(violations), search.loss)
-            found = self._round(model, W, curvature, radius, len(history) - 1, may_revive)
+            descent = self._round(model, W, curvature, trust, len(history) - 1)
             del model  # before the next working set takes its memory
-            W, violations = self._step(search, W, violations, found)
+            W, violations, share = self._step(search, W, violations, descent)
             gained, slack = history[-1] - violations.value, self._slack(violations.value)
-            history += [history[-1]] * found.n_iterations
+            history += [history[-1]] * descent.n_iterations
             history[-1] = violations.value
-            missed = found.promised - gained
-            may_revive = missed > MISLEADING * violations.value
-            if found.status == "stopped" or (found.status == "converged" and abs(missed) <= slack):
-                status = found.status
+            trust = trust.after(descent, share, gained, violations.value)
+            was_right = descent.status == "converged" and abs(descent.promised - gained) <= slack
+            if descent.status == "stopped" or was_right:
+                status = descent.status
             elif len(history) > self.stopping.max_iter:
                 status = "max_iter"
-            elif gained <= 0 or (violations.sampled and gained <= slack):
-                status = "converged"  # what is left is rounding, or the sample's noise
-            elif gained > 0.75 * found.promised:
-                radius = min(2 * radius, WIDEST_RADIUS)
-            elif gained < 0.4 * found.promised:
-                radius /= 2
+            elif _is_noise(descent, gained, violations, slack):
+                status = "converged"
             if status == "converged" and (wider := outputs.thawed(W, self.frozen)):
                 W, self.frozen = wider
                 violations, curvature = self._find(search, W), _new_curvature(W)
-                radius, status = FIRST_RADIUS, ""
+                trust, status = Trust(FIRST_RADIUS, 2 * SHORT_ROUND), ""
             elif self.may_freeze and not status and len(history) > 4 * SHORT_ROUND:
                 W, violations, curvature = self._narrowed(search, W, violations, curvature)
                 history[-1] = violations.value
@@ -162,22 +191,20 @@ class Pass:
         self.frozen = np.hstack([self.frozen, narrowing.frozen])
         return narrowing.variables, found, curvature.projected(narrowing.axes)
 
+    def _first_trust(self, W: Array) -> Trust:
+        may_narrow = self.may_freeze and W.shape[1] >= outputs.NARROWING_FROM
+        return Trust(FIRST_RADIUS, SHORT_ROUND if may_narrow else LONG_ROUND)
+
     def _round(
-        self,
-        model: Objective,
-        W: Array,
-        curvature: Curvature,
-        radius: float,
-        done: int,
-        may_revive: bool,
+        self, model: Objective, W: Array, curvature: Curvature, trust: Trust, done: int
     ) -> Round:
         """Descend from W after so many iterations, and leave some for another round."""
         rest = self.stopping.after(done).showing(self._map)
-        may_narrow = self.may_freeze and W.shape[1] >= outputs.NARROWING_FROM
-        length = min(max(done, SHORT_ROUND if may_narrow else LONG_ROUND), rest.max_iter // 2)
-        limit = replace(rest, max_iter=min(max(length, SHORT_ROUND), rest.max_iter))
-        start = outputs.revived(W) if may_revive and length >= LONG_ROUND else W
-        steps = LBFGS(model, start, curvature, radius * math.sqrt(inner(W, W)))
+        length = max(min(trust.n_iterations, rest.max_iter // 2), SHORT_ROUND)
+        limit = replace(rest, max_iter=min(length, rest.max_iter))
+        # A revival must have the time to repay its cost.
+        start = outputs.revived(W) if trust.may_revive and 2 * length >= LONG_ROUND else W
+        steps = LBFGS(model, start, curvature, trust.radius * _length(W))
         point, values, status = solvers.descend(steps, limit)
         promised = (values[0] if start is W else model(W)[0]) - values[-1]
         status = "left" if status == "converged" and steps.has_left else status
@@ -185,31 +212,30 @@ class Pass:
 
     def _step(
         self, search: ImpostorSearch, W: Array, violations: Violations, descent: Round
-    ) -> tuple[Array, Violations]:
-        """Go as far towards a round's point as lowers the true objective.
+    ) -> tuple[Array, Violations, float]:
+        """Go as far towards a round's point as lowers the true objective, and say what share.
 
         If the round converged and kept its promise, the pass is over and needs no new lists.
         """
         trial, before = descent.point, violations.value
         if not descent.promised:
-            return W, violations
+            return W, violations, 0.0
         value = self._near(search, W, violations, trial) if descent.status == "converged" else None
         if value and value < before and abs(before - value - descent.promised) < self._slack(value):
-            return trial, violations._replace(value=value)
-        # A sample's mistake does not shrink with the step, as a missing impostor's does.
-        for _ in range(3 if violations.sampled else MOST_HALVINGS):
+            return trial, violations._replace(value=value), 1.0
+        for halvings in range(HALVINGS):
             found = self._find(search, trial)
-            if found.value < violations.value:
-                return trial, found
+            if found.value < before:
+                return trial, found, 0.5**halvings
             trial = W + (trial - W) / 2
-        return W, violations
+        return W, violations, 0.0
 
     def _near(
         self, search: ImpostorSearch, W: Array, violations: Violations, moved: Array
     ) -> float | None:
         """The true objective after a short move, if that costs less than a search."""
         W, moved = W.astype(np.float64), moved.astype(np.float64)
-        is_short = inner(moved - W, moved - W) < SHORT_MOVE**2 * inner(W, W)
+        is_short = _length(moved - W) < SHORT_MOVE * _length(W)
         if not is_short or len(violations.counts) < ROWS_TO_SPARE_A_SEARCH * len(W):
             return None
         floors = violations.floors(self.whitening.values, W, moved)
