@@ -199,8 +199,8 @@ cdef class LBFGS(Descent):
     """L-BFGS with a weak Wolfe line search, which copes with the hinge's corners.
 
     As an iterator, it gives (point, value) for x itself, and then for each iteration. It ends at
-    the first point that is farther than `radius` from x, and then `has_left`. No step is longer than
-    half of that.
+    the first point that is farther than `radius` from x, and then `has_left`. No step is
+    longer than half of that.
     """
 
     cdef Objective objective

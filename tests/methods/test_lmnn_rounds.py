@@ -75,3 +75,9 @@ def test_classes_far_apart_converge_though_a_step_makes_them_collide(seed):
     rows, classes = make_blobs(900, 5, centers=8, cluster_std=0.3, random_state=seed)
     usual, tight = (LMNN(early_stopping=False, tol=tol).fit(rows, classes) for tol in (1e-4, 1e-7))
     assert_allclose(usual.objective_, tight.objective_, rtol=0.02)
+
+
+@pytest.mark.parametrize("max_impostors", [100, 10**6])
+def test_a_tiny_start_grows_though_its_first_rounds_gain_little(max_impostors):
+    found = fitted(init=1e-4 * np.eye(6), max_impostors=max_impostors).objective_
+    assert_allclose(found, fitted().objective_, rtol=0.02)

@@ -77,7 +77,7 @@ def _is_noise(descent: Round, gained: float, violations: Violations, slack: floa
     """Whether what is left to gain is rounding, or the noise of a sample of the impostors."""
     if not descent.promised:  # unless a revival was cut short
         return descent.status == "converged"
-    if violations.sampled:
+    if violations.sampled and descent.status != "left":
         return gained <= slack and descent.promised <= MISLEADING * violations.value
     return gained <= 0 and descent.promised <= slack
 
