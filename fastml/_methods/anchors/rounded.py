@@ -1,18 +1,19 @@
-"""Gaussian similarities in 16 bits, whose products with a map take half the time."""
+"""Similarities in 16 bits, whose products with a map take half the time."""
 
 import numpy as np
 from scipy import sparse
 
 from fastml._core.packing import has_shorts
-from fastml._core.rounded import RoundedMatrix
+from fastml._core.products import Multiplier
+from fastml._core.rounded import Rounded, RoundedMatrix
 from fastml._core.threads import active_threads
 from fastml._methods.anchors.placement import AnchoredRows
-from fastml._model.maps.similarity import Gaussian, Laplacian, Similarity
+from fastml._model.maps.similarity import Angular, Gaussian, Laplacian, Similarity
 from fastml._numerics.optimize.solvers import Stopping
 from fastml._numerics.scaling import squared_norms
 from fastml._typing import Array
 
-_LEAST_SIZE = 2**19  # similarities; with fewer, the products are the lesser part of a step
+_LEAST_SIZE = 2**17  # similarities; with fewer, the products are the lesser part of a step
 _FINEST_TOL = 1e-3  # 16 bits cannot resolve a smaller gain
 # The share of the anchors that a usual row must reach, or its small similarities would round to 0.
 _LEAST_SPREAD = 0.15
@@ -39,7 +40,7 @@ class RoundedFeatures:
         n, m = len(rows.train), len(similarity)
         if not (
             has_shorts()
-            and isinstance(similarity, Gaussian | Laplacian)
+            and isinstance(similarity, Angular | Gaussian | Laplacian)
             and not sparse.issparse(rows.scaled)
             and stopping.tol >= _FINEST_TOL
             and n * m >= _LEAST_SIZE
@@ -49,13 +50,13 @@ class RoundedFeatures:
         sample = _distributions(rows, similarity, slice(None, None, 1 + n // 48))
         return bool(np.median(squared_norms(sample)) * m < 1 / _LEAST_SPREAD)
 
+    def multipliers(self) -> tuple[Multiplier, Multiplier]:
+        """F, for maps with no negative entry, and F'."""
+        return Rounded(self._rows, _LEAST_COSINE), Rounded(self._columns, -2)
+
     def embed(self, A: Array) -> Array:
         """F @ A, for an A with no negative entry."""
-        return self._rows.times(A, _LEAST_COSINE, active_threads())
-
-    def gather(self, dZ: Array) -> Array:
-        """F' @ dZ."""
-        return self._columns.times(dZ, -2, active_threads())
+        return self.multipliers()[0].times(A, active_threads())
 
 
 def _distributions(rows: AnchoredRows, similarity: Similarity, piece: slice) -> Array:

@@ -1,7 +1,8 @@
 """Rows made ready for a descent in the variable A, with Z = values A, and the way back to L."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from scipy import linalg
 from fastml._core.lbfgs import inner
 from fastml._methods.linear import starts
 from fastml._numerics.basis import Basis, by_variance, with_fixed_signs
-from fastml._numerics.optimize.solvers import Lazy, Stopping
-from fastml._numerics.scaling import scale_columns
+from fastml._numerics.optimize.solvers import Stopping
+from fastml._numerics.scaling import column_moments, scale_columns
 from fastml._typing import Array, Rows
+
+_MOST_SKEW = 8  # a column that starts much smaller than the rest is slow to grow
 
 
 @dataclass
@@ -23,10 +26,16 @@ class Penalty:
     stretch: Array  # from each row of A to a column of L
     strength: float
 
+    @cached_property
+    def stiffness(self) -> Array:
+        """The penalty's weight on the squared move of each row of A."""
+        plain = self.stretch * self.origin
+        return self.strength / (inner(plain, plain) or 1) * self.stretch.ravel() ** 2
+
     def __call__(self, A: Array) -> tuple[float, Array]:
-        gap, plain = self.stretch * (A - self.origin), self.stretch * self.origin
-        factor = self.strength / (inner(plain, plain) or 1)
-        return factor * inner(gap, gap), 2 * factor * self.stretch * gap
+        gap = A - self.origin
+        force = self.stiffness[:, None] * gap
+        return inner(gap, force), 2 * force
 
     def aligned(self, A: Array) -> Array:
         """The rotation of A's outputs that is nearest to the origin. It changes no distance."""
@@ -65,6 +74,16 @@ class LinearProblem:
         """The rows' coordinates."""
         return self.basis.values
 
+    def start_near_plain(self) -> Array:
+        """The start, with each column's share as under the plain metric, within `_MOST_SKEW`.
+
+        That metric picks the targets. Under another they may lie far off, behind many impostors.
+        """
+        if self.basis.axes is not None or self.start.shape[0] != self.start.shape[1]:
+            return self.start
+        spread = column_moments(self.X)[1]
+        return self.start * (spread / (spread.max() or 1)).clip(1 / _MOST_SKEW)[:, None]
+
     def penalty(self, strength: float, scale_of: Callable[[Array], float]) -> Penalty | None:
         """The pull towards the plain metric, at the scale that the loss would give that."""
         if not strength:
@@ -80,10 +99,4 @@ class LinearProblem:
 
     def showing_maps(self, stopping: Stopping) -> Stopping:
         """The rule for a descent in A, whose monitor is shown L."""
-
-        def monitor(iteration: int, value: float, A: Lazy) -> bool:
-            return stopping.monitor(
-                iteration, value, lambda: self.basis.to_components(A()) * self.factors
-            )
-
-        return replace(stopping, monitor=monitor)
+        return stopping.showing(lambda A: self.basis.to_components(A) * self.factors)

@@ -12,7 +12,9 @@ from fastml._numerics.products import embed
 from fastml._typing import Array, Rows
 
 WIDEST = 4096  # beyond this many columns, the factorization costs more than it saves
-_RIDGE = 0.05  # keeps directions in which targets barely differ from taking huge steps
+# It keeps directions in which targets barely differ from taking huge steps. With a larger one,
+# correlated columns take twice the iterations, and stall further from the optimum.
+_RIDGE = 0.002
 _OUTLYING = 1e3  # times the median squared distance to a target
 
 
@@ -30,7 +32,8 @@ class Whitening:
         if sparse.issparse(values) or values.shape[1] > WIDEST:
             return
         lengths = pairwise.listed(values, targets, active_threads())
-        outlying = lengths > _OUTLYING * np.median(lengths[lengths > 0] if lengths.any() else 0)
+        apart = lengths[lengths > 0] if lengths.any() else np.zeros(1)
+        outlying = lengths > _OUTLYING * np.partition(apart, len(apart) // 2)[len(apart) // 2]
         # The ridge comes from the ordinary rows, or one outlier would make it swamp them.
         scatter = _scatter(values, targets, (targets >= 0) & ~outlying)
         diagonal = scatter.diagonal()
@@ -51,11 +54,12 @@ class Whitening:
         """W for the map A."""
         return A if self.R is None else embed(self.R, A)
 
-    def to_variable_gradient(self, by_map: Array, dtype: np.dtype) -> Array:
-        """The gradient by W, from that by A."""
-        if self.inverse is not None:
-            by_map = cross_product(self.inverse, by_map, active_threads())
-        return by_map.astype(dtype, copy=False)
+    def to_quadratic(self, stiffness: Array, origin: Array) -> tuple[Rows, Array]:
+        """K and W0, so that tr((W - W0)' K (W - W0)) = sum_i stiffness_i |A_i - origin_i|^2."""
+        if self.inverse is None:
+            return sparse.csr_array(sparse.diags(stiffness)), origin
+        K = cross_product(self.inverse, stiffness[:, None] * self.inverse, active_threads())
+        return K, self.to_variable(origin)
 
     def to_map(self, W: Array) -> Array:
         """A for the variable W, in float64."""
