@@ -21,21 +21,24 @@ SANITIZER_FLAGS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", 
 GCC_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"]
 # Cython's code for memory views, which would otherwise be half of every module.
 CYTHON_SUPPORT = "fastml._core.cython_support"
+# These add only a product of bytes, so they share the float64 table of the level below.
+BYTE_LEVELS = ("vnni", "dotprod")
 
 
 def simd_levels(target: str, msvc: bool) -> dict[str, list[str]]:
     """Each instruction set's flags. That of another architecture compiles to nothing."""
-    avx2, avx512 = ["-mavx2", "-mfma"], ["-mavx512f", "-mavx512bw", "-mfma"]
+    avx512 = ["-mavx512f", "-mavx512bw", "-mfma"]
+    x86 = {"avx2": ["-mavx2", "-mfma"], "avx512": avx512, "vnni": [*avx512, "-mavx512vnni"]}
     if "universal" in target or target.count("-arch") > 1:
         # One command compiles both of macOS's slices, and the arm64 one must not see these.
-        avx2, avx512 = (
-            [word for flag in flags for word in ("-Xarch_x86_64", flag)] for flags in (avx2, avx512)
-        )
+        for level, flags in x86.items():
+            x86[level] = [word for flag in flags for word in ("-Xarch_x86_64", flag)]
     elif "x86_64" not in target and "amd64" not in target:
-        avx2 = avx512 = []
+        x86 = {level: [] for level in x86}
     elif msvc:
-        avx2, avx512 = ["/arch:AVX2"], ["/arch:AVX512"]
-    return {"baseline": [], "avx2": avx2, "avx512": avx512, "neon": []}
+        x86 = {"avx2": ["/arch:AVX2"], "avx512": ["/arch:AVX512"], "vnni": ["/arch:AVX512"]}
+    dotprod = ["-march=armv8.2-a+dotprod"] if "aarch64" in target else []  # Apple's default
+    return {"baseline": [], **x86, "neon": [], "dotprod": dotprod}
 
 
 class BuildExtensions(build_ext):
@@ -65,7 +68,7 @@ class BuildExtensions(build_ext):
         target = os.environ.get("ARCHFLAGS") or sysconfig.get_platform()
         extension.sources.append("csrc/dispatch.c")
         for level, level_flags in simd_levels(target, self.msvc).items():
-            for bits in ("32", "64"):
+            for bits in ("32",) if level in BYTE_LEVELS else ("32", "64"):
                 table = f"fm_{level}_{bits}"
                 extension.extra_objects += self.compiler.compile(
                     ["csrc/ops.c"],

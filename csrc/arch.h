@@ -6,6 +6,9 @@
 #define FM_X86_64
 #elif defined(__aarch64__) || defined(_M_ARM64)
 #define FM_ARM64
+#if defined(__linux__) || defined(__APPLE__) /* where dispatch.c can tell if it is there */
+#define FM_ASKS_FOR_DOTPROD
+#endif
 #endif
 
 #endif

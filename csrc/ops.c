@@ -1,9 +1,17 @@
 /* Compiled once for each floating type and instruction set; FM_TABLE names the result. */
 #include "arch.h"
 
+/* These levels add only a product of bytes to another. */
+#if defined(FM_VNNI)
+#define FM_AVX512
+#elif defined(FM_DOTPROD) && defined(FM_ASKS_FOR_DOTPROD)
+#define FM_NEON
+#endif
+
 #if defined(FM_BASELINE) || (defined(FM_NEON) && defined(FM_ARM64)) || \
     ((defined(FM_AVX2) || defined(FM_AVX512)) && defined(FM_X86_64))
 #include "adam.h"
+#include "bytes.h"
 #include "choice.h"
 #include "feasibility.h"
 #include "product.h"
@@ -19,11 +27,19 @@ const fm_ops FM_TABLE = {
     .strip_distances = strip_distances,
     .select_below = select_below,
     .pair_distance = pair_distance,
+    .distance_from_doubles = distance_from_doubles,
+    .centre_row = centre_row,
+    .hash_row = hash_row,
     .chi2_row = chi2_row,
 #ifdef FM_HAS_SHORTS
     .round_row = round_row,
     .round_columns = round_columns,
     .short_strip = short_strip,
+#endif
+#ifdef FM_HAS_BYTES
+    .byte_words = byte_words,
+    .round_bytes = round_bytes,
+    .byte_strip = byte_strip,
 #endif
     .box_distances = box_distances,
     .leaf_distances = leaf_distances,

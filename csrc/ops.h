@@ -6,6 +6,7 @@
 #ifndef FM_OPS_H
 #define FM_OPS_H
 
+#include <math.h>
 #include <stdint.h>
 
 #define FM_STRIP 6        /* rows that the distance micro-kernel holds in registers */
@@ -23,7 +24,17 @@ static inline int fm_lowest_bit(uint64_t word) { unsigned long at; _BitScanForwa
 #define fm_lowest_bit __builtin_ctzll
 #endif
 
-typedef enum { FM_SQEUCLIDEAN, FM_FISHER, FM_CHI2 } fm_distance;
+/* FM_COSINE is fm_squared_chord, and FM_PRODUCT is -2 x . y. Only searches take those two. */
+typedef enum { FM_SQEUCLIDEAN, FM_FISHER, FM_CHI2, FM_COSINE, FM_PRODUCT } fm_distance;
+
+/* Twice the cosine distance, from two rows' product and squared lengths. The squared cosine takes
+ * one rounding, so whole numbers at equal angles tie. A row of zeros is at a right angle to all. */
+static inline double fm_squared_chord(double product, double a_square, double b_square) {
+    if (product == 0) return 2;
+    const double square = product * product / (a_square * b_square);
+    const double cosine = square < 1 ? sqrt(square) : 1;
+    return product > 0 ? 2 - 2 * cosine : 2 + 2 * cosine;
+}
 
 /* The triplets of a large-margin objective, as a graph on embedded rows. */
 typedef struct {
@@ -72,18 +83,28 @@ typedef void (*fm_strip)(const void *rows, const void *norms, int64_t n_rows, co
                          const void *panel_norms, int64_t n_columns, int64_t width, void *out,
                          int64_t stride);
 
+typedef double (*fm_pair)(fm_distance distance, const void *a, const void *b, int64_t width);
+
 typedef struct {
     /* tile.h */
     fm_strip strip_distances;
     int64_t (*select_below)(const void *values, int64_t n, double limit, const void *limits,
                             int32_t *out);
-    double (*pair_distance)(fm_distance distance, const void *a, const void *b, int64_t width);
+    fm_pair pair_distance, distance_from_doubles;
+    void (*centre_row)(const void *row, int64_t width, int to_unit, const double *centre,
+                       double factor, float *out);
+    uint64_t (*hash_row)(const void *row, int64_t width);
     void (*chi2_row)(const void *row, const void *others, int64_t n, int64_t width, void *out);
 
     /* shorts.h; NULL in the tables that lack them */
     void (*round_row)(const float *x, int64_t n, float *out);
     void (*round_columns)(const float *x, int64_t n, int64_t stride, int64_t n_columns, float *out);
     fm_strip short_strip;
+
+    /* bytes.h; NULL in the tables that lack them */
+    int64_t (*byte_words)(int64_t n);
+    void (*round_bytes)(const float *x, int64_t n, int is_column, float *out, double *squares);
+    fm_strip byte_strip;
 
     /* tree.h */
     void (*box_distances)(const void *const *point, const void *limit, const int32_t *active,

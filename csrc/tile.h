@@ -104,27 +104,75 @@ INLINE double distance_of(const int chi2, const real *x, const real *y, int64_t 
     return chi2 ? total / 2 : total;
 }
 
-/* The squared Euclidean or the chi-squared distance, from differences: nothing cancels. */
-static double pair_distance(fm_distance distance, const void *a, const void *b, int64_t width) {
-    if (distance == FM_CHI2) return distance_of(1, a, b, width);
-#if FM_BITS == 64
-    return distance_of(0, a, b, width);
-#else
-    /* In double, so that the order of neighbours is that of the same rows in float64. */
-    const real *x = a, *y = b;
-    double sum[8] = {0};
+/* Add value i's terms: its squared difference, or its product and, for a cosine, its squares. */
+INLINE void add_terms(const fm_distance distance, const int is_double, const void *a, const real *b,
+                      int64_t i, double *sum, double *a_square, double *b_square) {
+    const double x = is_double ? ((const double *)a)[i] : ((const real *)a)[i], y = b[i];
+    *sum += distance == FM_SQEUCLIDEAN ? (x - y) * (x - y) : x * y;
+    if (distance == FM_COSINE) {
+        *a_square += x * x;
+        *b_square += y * y;
+    }
+}
+
+INLINE double sum_of_eight(const double *sum) {
+    return ((sum[0] + sum[4]) + (sum[1] + sum[5])) + ((sum[2] + sum[6]) + (sum[3] + sum[7]));
+}
+
+/* In double, so that the order of neighbours is that of the same rows in float64. */
+INLINE double in_double(const fm_distance distance, const int is_double, const void *a,
+                        const real *b, int64_t width) {
+    double sum[8] = {0}, a_square[8] = {0}, b_square[8] = {0};
     int64_t i = 0;
     for (; i + 8 <= width; i += 8) {
 #pragma omp simd
-        for (int k = 0; k < 8; k++) {
-            const double gap = (double)x[i + k] - y[i + k];
-            sum[k] += gap * gap;
-        }
+        for (int k = 0; k < 8; k++)
+            add_terms(distance, is_double, a, b, i + k, sum + k, a_square + k, b_square + k);
     }
-    double total = ((sum[0] + sum[4]) + (sum[1] + sum[5])) + ((sum[2] + sum[6]) + (sum[3] + sum[7]));
-    for (; i < width; i++) total += ((double)x[i] - y[i]) * ((double)x[i] - y[i]);
+    double total = sum_of_eight(sum), a_total = sum_of_eight(a_square), b_total = sum_of_eight(b_square);
+    for (; i < width; i++) add_terms(distance, is_double, a, b, i, &total, &a_total, &b_total);
+    if (distance == FM_COSINE) return fm_squared_chord(total, a_total, b_total);
+    return distance == FM_PRODUCT ? -2 * total : total;
+}
+
+INLINE double any_in_double(fm_distance distance, const int is_double, const void *a,
+                            const real *b, int64_t width) {
+    if (distance == FM_COSINE) return in_double(FM_COSINE, is_double, a, b, width);
+    if (distance == FM_PRODUCT) return in_double(FM_PRODUCT, is_double, a, b, width);
+    return in_double(FM_SQEUCLIDEAN, is_double, a, b, width);
+}
+
+/* Any distance but Fisher's. The Euclidean is summed from differences: nothing cancels. */
+static double pair_distance(fm_distance distance, const void *a, const void *b, int64_t width) {
+    if (distance == FM_CHI2) return distance_of(1, a, b, width);
+    if (FM_BITS == 64 && distance == FM_SQEUCLIDEAN) return distance_of(0, a, b, width);
+    return any_in_double(distance, 0, a, b, width);
+}
+
+/* pair_distance from a row of doubles, but for the chi-squared distance. */
+static double distance_from_doubles(fm_distance distance, const void *a, const void *b, int64_t width) {
+    return any_in_double(distance, 1, a, b, width);
+}
+
+/* (row - centre) factor, rounded only at the end. `to_unit` first scales the row to length 1. */
+static void centre_row(const void *row, int64_t width, int to_unit, const double *centre,
+                       double factor, float *out) {
+    const real *x = row;
+    const double square = to_unit ? in_double(FM_PRODUCT, 0, x, x, width) / -2 : 0;
+    const double gain = square > 0 ? 1 / sqrt(square) : 1;
+    for (int64_t k = 0; k < width; k++) out[k] = (float)((x[k] * gain - centre[k]) * factor);
+}
+
+/* A number that a row's copies share, and that almost any change to it changes. */
+static uint64_t hash_row(const void *row, int64_t width) {
+    uint64_t total = 0;
+    uint32_t key = 0, word;
+    for (int64_t k = 0; k < width * (FM_BITS / 32); k++) {
+        memcpy(&word, (const char *)row + 4 * k, 4);
+        word += key += 0x9E3779B9u; /* the golden ratio, which spreads the places' keys */
+        total += (uint64_t)word * ((word << 15 | word >> 17) ^ key);
+    }
     return total;
-#endif
 }
 
 /* The chi-squared distances from one row to n consecutive others. */

@@ -4,17 +4,34 @@ class Collector:
     n_queries: int
     n_rows: int
     n_wanted: int
+    @property
+    def reaches(self) -> Array: ...
     def clear(self) -> None: ...
+    def watch(self) -> Array: ...
 
 class Nearest(Collector):
     def __init__(
-        self, offsets: Array, n_rows: int, ids: Array | None, radius: float = ...
+        self,
+        n_queries: int,
+        n_rows: int,
+        k: int,
+        ids: Array | None = None,
+        radius: float | Array = ...,
     ) -> None: ...
     def finish(self, n_threads: int) -> tuple[Array, Array]: ...
 
-class Count(Collector):
-    def __init__(self, n_queries: int, n_rows: int, radius: float) -> None: ...
-    def finish(self) -> Array: ...
+class Within(Collector):
+    has_overflowed: bool
+    def __init__(
+        self,
+        n_queries: int,
+        n_rows: int,
+        radius: float | Array,
+        room: int,
+        ids: Array | None = None,
+    ) -> None: ...
+    def total(self) -> int: ...
+    def finish(self, n_threads: int) -> tuple[Array, Array, Array]: ...
 
 class Impostors(Collector):
     def __init__(

@@ -1,15 +1,24 @@
-"""What a search keeps of the pairs that it meets: the nearest, a count, or the impostors.
+"""What a search keeps of the pairs that it meets: the nearest, those in reach, or the impostors.
 
 A search may leave out any row beyond a query's `reach`, and offers it each of the others once, from
 one thread at a time. Distances are squared (or chi-squared).
 """
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint64_t
+from libc.stdlib cimport calloc, free, realloc
+
+from fastml._core.entries cimport Entry, insert, precedes, scramble, select_least, write_sorted
 
 import numpy as np
 
-cdef int64_t FEW = 96  # up to so many neighbours, a sorted list is quicker than a heap
+
+cdef extern from "team.h" nogil:
+    int64_t fm_add(int64_t*, int64_t)
+
+
+cdef int64_t FEW = 64  # up to so many neighbours, a sorted list is quicker than selecting them
+cdef int64_t FIRST_ROOM = 16  # entries of a list that grows by doubling
 
 
 cdef class Collector(Job):
@@ -19,134 +28,191 @@ cdef class Collector(Job):
         """Return whether a row as far away, with a greater id, might be kept too."""
         return False
 
+    @property
+    def reaches(self):
+        """Each query's reach."""
+        return self.reach.base
 
-cdef inline bint precedes(double distance, int64_t id, double other,
-                          int64_t other_id) noexcept nogil:
-    return (distance < other) | ((distance == other) & (id < other_id))
-
-
-cdef inline void replace_last(double* distances, int64_t* ids, int64_t k, double distance,
-                              int64_t id) noexcept nogil:
-    # The k (distance, id) pairs are a heap with the last in order at its root.
-    cdef int64_t slot = 0, child = 1
-    while child < k:
-        if child + 1 < k:
-            child += precedes(distances[child], ids[child], distances[child + 1], ids[child + 1])
-        if not precedes(distance, id, distances[child], ids[child]):
-            break
-        distances[slot], ids[slot] = distances[child], ids[child]
-        slot, child = child, 2 * child + 1
-    distances[slot], ids[slot] = distance, id
+    def watch(self):
+        """A flag for each row, which a dense search sets if it reads the row itself."""
+        self.was_read = np.zeros(self.n_rows, np.uint8)
+        return self.was_read.base.view(bool)
 
 
-cdef inline void pad(double* distances, int64_t* ids, int64_t first, int64_t last) noexcept nogil:
-    cdef int64_t slot
-    for slot in range(first, last):
-        distances[slot], ids[slot] = INFINITY, -1
+cdef class Lists(Collector):
+    """Keeps rows by their ids, which by default are their numbers, up to each query's radius."""
 
-
-cdef class Nearest(Collector):
-    """Query i's offsets[i + 1] - offsets[i] least (distance, id) pairs, up to `radius`.
-
-    Without `ids`, a row's id is its number.
-    """
-
-    cdef const int64_t[::1] offsets, row_ids
+    cdef const int64_t[::1] row_ids
     cdef int64_t[::1] counts, ids
     cdef double[::1] distances
-    cdef double radius
+    cdef object radius
 
-    def __init__(self, offsets, int64_t n_rows, ids, double radius=INFINITY):
-        self.offsets, self.row_ids, self.radius = offsets, ids, radius
-        self.n_queries, self.n_rows = len(offsets) - 1, n_rows
+    def __init__(self, int64_t n_queries, int64_t n_rows, ids, radius):
         if ids is not None and len(ids) != n_rows:
             raise ValueError("A search needs an id for each row.")
-        size = self.offsets[self.n_queries]
-        self.n_wanted = size // max(self.n_queries, 1) if radius == INFINITY else 0
-        # A spare last entry gives even an empty list an address.
-        self.distances, self.ids = np.empty(size + 1), np.empty(size + 1, np.int64)
+        self.n_queries, self.n_rows, self.row_ids, self.radius = n_queries, n_rows, ids, radius
         self.clear()
 
     def clear(self):
         """Forget every offer."""
-        self.reach = np.full(self.n_queries, self.radius)
-        self.counts = np.zeros(self.n_queries, np.int64)
+        reach = np.empty(self.n_queries)
+        reach[:] = self.radius
+        self.reach, self.counts = reach, np.zeros(self.n_queries, np.int64)
+
+    cdef inline Entry entry(self, int64_t row, double distance) noexcept nogil:
+        return Entry(distance, row if self.row_ids is None else self.row_ids[row])
+
+    cdef int allocate(self, int64_t size) except -1:
+        # A spare last entry gives even an empty list an address.
+        self.distances, self.ids = np.empty(size + 1), np.empty(size + 1, np.int64)
+        return 0
+
+
+cdef class Nearest(Lists):
+    """Each query's k least (distance, id) pairs.
+
+    A few are kept in order. Many gather in no order, and when their room is full the k least stay.
+    """
+
+    cdef Entry[:, ::1] gathered
+
+    def __init__(self, int64_t n_queries, int64_t n_rows, int64_t k, ids=None, radius=INFINITY):
+        Lists.__init__(self, n_queries, n_rows, ids, radius)
+        self.n_wanted = k
+        self.allocate(n_queries * k)
+        if k > FEW:
+            self.gathered = entries(n_queries, k + k // 2)
 
     cdef bint offer(self, int64_t query, int64_t row, double distance) noexcept nogil:
-        cdef int64_t first = self.offsets[query], k = self.offsets[query + 1] - first
+        cdef int64_t k = self.n_wanted, slot = self.counts[query]
         if not (k and distance <= self.reach[query] and distance < INFINITY):
             return False
-        cdef double* distances = &self.distances[first]
-        cdef int64_t* ids = &self.ids[first]
-        cdef int64_t id = row if self.row_ids is None else self.row_ids[row]
-        cdef int64_t slot = self.counts[query]
+        cdef Entry entry = self.entry(row, distance)
         if k > FEW:
-            if not slot:
-                pad(distances, ids, 0, k)
-                self.counts[query] = k
-            if not precedes(distance, id, distances[0], ids[0]):
-                return False
-            replace_last(distances, ids, k, distance, id)
-            self.reach[query] = min(distances[0], self.radius)
-            return True
+            return self.gather(query, entry)
+        cdef double* distances = &self.distances[query * k]
+        cdef int64_t* ids = &self.ids[query * k]
         if slot < k:
             self.counts[query] = slot + 1
-        elif precedes(distance, id, distances[k - 1], ids[k - 1]):
+        elif precedes(entry, Entry(distances[k - 1], ids[k - 1])):
             slot -= 1
         else:
             return False
-        while slot and distance < distances[slot - 1]:
-            distances[slot], ids[slot] = distances[slot - 1], ids[slot - 1]
-            slot -= 1
-        while slot and distance == distances[slot - 1] and id < ids[slot - 1]:
-            distances[slot], ids[slot] = distance, ids[slot - 1]
-            slot -= 1
-        distances[slot], ids[slot] = distance, id
+        insert(entry, distances, ids, slot)
         if self.counts[query] == k:
             self.reach[query] = distances[k - 1]
         return True
 
+    cdef inline bint gather(self, int64_t query, Entry entry) noexcept nogil:
+        cdef Entry* kept = &self.gathered[query, 0]
+        cdef int64_t k = self.n_wanted, count = self.counts[query], last = 0, i
+        if count >= k and not precedes(entry, kept[k - 1]):
+            return False
+        kept[count] = entry
+        self.counts[query] = count = count + 1
+        if count == k:
+            for i in range(k):
+                last = i if precedes(kept[last], kept[i]) else last
+            kept[k - 1], kept[last] = kept[last], kept[k - 1]
+        elif count == self.gathered.shape[1]:
+            select_least(kept, count, k)
+            self.counts[query] = k
+        if count >= k:
+            self.reach[query] = kept[k - 1].distance
+        return True
+
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
-        cdef int64_t query, k, end, id
-        cdef double distance
-        cdef double* distances
-        cdef int64_t* ids
+        cdef int64_t query, slot, count, k = self.n_wanted
         for query in range(first, last):
-            k = self.offsets[query + 1] - self.offsets[query]
-            distances, ids = &self.distances[self.offsets[query]], &self.ids[self.offsets[query]]
-            pad(distances, ids, self.counts[query], k)
+            count = self.counts[query]
             if k > FEW:
-                for end in range(k - 1, 0, -1):
-                    distance, id = distances[end], ids[end]
-                    distances[end], ids[end] = distances[0], ids[0]
-                    replace_last(distances, ids, end, distance, id)
+                if count > k:
+                    select_least(&self.gathered[query, 0], count, k)
+                write_sorted(&self.gathered[query, 0], min(count, k), &self.distances[query * k],
+                             &self.ids[query * k])
+            for slot in range(query * k + count, (query + 1) * k):
+                self.distances[slot], self.ids[slot] = INFINITY, -1
 
     def finish(self, int n_threads):
-        """All the lists in a row, each nearest first: distances and ids. (inf, -1) pads them."""
-        cdef int64_t size = self.offsets[self.n_queries], k = size // max(self.n_queries, 1)
-        self.run(self.n_queries, 20 * k if k > FEW else 3, n_threads)
-        return self.distances.base[:size], self.ids.base[:size]
+        """Distances and ids, (n_queries, k) and nearest first. (inf, -1) pads them."""
+        shape, size = (self.n_queries, self.n_wanted), self.n_queries * self.n_wanted
+        self.run(self.n_queries, 15 * self.n_wanted if self.n_wanted > FEW else 3, n_threads)
+        return self.distances.base[:size].reshape(shape), self.ids.base[:size].reshape(shape)
 
 
-cdef class Count(Collector):
-    """How many rows are within `radius` of each query."""
+def entries(int64_t n_queries, int64_t room):
+    """Memory for some entries of each query."""
+    return np.empty((n_queries, room), [("distance", np.float64), ("id", np.int64)])
 
-    cdef int64_t[::1] counts
 
-    def __init__(self, int64_t n_queries, int64_t n_rows, double radius):
-        self.n_queries, self.n_rows, self.reach = n_queries, n_rows, np.full(n_queries, radius)
-        self.clear()
+cdef class Within(Lists):
+    """All the rows within each query's radius. Beyond `room` for entries, it only counts them."""
+
+    cdef Entry** lists
+    cdef int64_t room, room_taken
+    cdef int64_t[::1] offsets
+    cdef readonly bint has_overflowed
+
+    def __init__(self, int64_t n_queries, int64_t n_rows, radius, int64_t room, ids=None):
+        self.lists, self.room = <Entry**>calloc(n_queries + 1, sizeof(Entry*)), room
+        if not self.lists:
+            raise MemoryError
+        Lists.__init__(self, n_queries, n_rows, ids, radius)
+
+    def __dealloc__(self):
+        self.free_lists()
+        free(self.lists)
+
+    cdef inline void free_lists(self) noexcept:
+        cdef int64_t query
+        for query in range(self.n_queries):
+            free(self.lists[query])
+            self.lists[query] = NULL
 
     def clear(self):
-        self.counts = np.zeros(self.n_queries, np.int64)
+        Lists.clear(self)
+        self.free_lists()
+        self.room_taken, self.has_overflowed = 0, False
 
     cdef bint offer(self, int64_t query, int64_t row, double distance) noexcept nogil:
-        cdef bint is_within = distance <= self.reach[query]
-        self.counts[query] += is_within
-        return is_within
+        if not distance <= self.reach[query]:
+            return False
+        cdef int64_t count = self.counts[query], size = max(2 * count, FIRST_ROOM)
+        cdef void* grown = NULL
+        self.counts[query] = count + 1
+        if self.has_overflowed:
+            return True
+        if not count or (count >= FIRST_ROOM and not count & (count - 1)):
+            if fm_add(&self.room_taken, size - count) + size - count <= self.room:
+                grown = realloc(self.lists[query], size * sizeof(Entry))
+            if not grown:
+                self.has_overflowed = True
+                return True
+            self.lists[query] = <Entry*>grown
+        self.lists[query][count] = self.entry(row, distance)
+        return True
 
-    def finish(self):
-        return self.counts.base
+    def total(self):
+        """How many rows were within reach."""
+        return int(self.counts.base.sum())
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t query, start
+        for query in range(first, last):
+            start = self.offsets[query]
+            write_sorted(self.lists[query], self.counts[query], &self.distances[start],
+                         &self.ids[start])
+
+    def finish(self, int n_threads):
+        """The lists in a row, each nearest first: distances, ids, and where each list starts."""
+        if self.has_overflowed:
+            raise MemoryError(f"There is no room for {self.total():,} neighbours.")
+        self.offsets = np.zeros(self.n_queries + 1, np.int64)
+        self.counts.base.cumsum(out=self.offsets.base[1:])
+        size = self.offsets[self.n_queries]
+        self.allocate(size)
+        self.run(self.n_queries, 10 + 15.0 * size / max(self.n_queries, 1), n_threads)
+        return self.distances.base[:size], self.ids.base[:size], self.offsets.base
 
 
 cdef class Impostors(Collector):

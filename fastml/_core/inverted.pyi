@@ -3,6 +3,7 @@ from typing import Any
 from fastml._core.collect import Collector
 from fastml._typing import Array
 
+def squared_norms(matrix: Any) -> Array: ...
 def scan(
     collector: Collector,
     queries: Any,
@@ -10,9 +11,10 @@ def scan(
     by_column: Any,
     *,
     listed: Array,
-    query_norms: Array,
-    row_norms: Array,
+    query_norms: tuple[Array, Array],
+    row_norms: tuple[Array, Array],
     ranges: Array,
+    is_cosine: bool,
     n_threads: int,
 ) -> None: ...
 def shortlist(

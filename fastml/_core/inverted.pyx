@@ -2,19 +2,19 @@
 
 A query's columns give its products with all the rows, and so |x|^2 + |y|^2 - 2 x . y. Less what
 rounding may have added, that is a lower bound. The few rows that it lets through are measured again
-from their differences.
+from their differences. Under the cosine, the bound is that of rows of length 1.
 
 That is exact, and its work is queries x rows. `shortlist` instead reads a bounded number of each
 query's listed rows, and `grouped_products` then measures those that it found.
 """
 
-from libc.math cimport INFINITY, ilogb
+from libc.math cimport INFINITY, ilogb, sqrt
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from fastml._core.collect cimport Collector
 from fastml._core.parallel cimport Job
-from fastml._core.simd cimport ops_for
+from fastml._core.simd cimport fm_squared_chord, ops_for
 
 import numpy as np
 
@@ -36,14 +36,47 @@ cdef class Compressed:
         self.n_rows = len(matrix.indptr) - 1
 
 
+def squared_norms(matrix):
+    """Each row's squared length, for what `Compressed` takes."""
+    cdef Compressed rows = Compressed(matrix)
+    cdef double[::1] norms = np.empty(rows.n_rows)
+    cdef int64_t row, e
+    cdef double total
+    with nogil:
+        for row in range(rows.n_rows):
+            total = 0
+            for e in range(rows.start[row], rows.start[row + 1]):
+                total += rows.value[e] * rows.value[e]
+            norms[row] = total
+    return norms.base
+
+
 cdef class Scan(Job):
     cdef Collector collector
     cdef Compressed queries, rows, by_column
     cdef const int64_t[::1] listed
     cdef const int64_t[:, ::1] ranges
-    cdef const double[::1] query_norms, row_norms
+    cdef const double[::1] query_norms, row_norms, short_query_norms, short_row_norms
     cdef double[:, ::1] bounds
     cdef double no_limits[RUN]
+    cdef bint is_cosine
+
+    cdef inline double measure(self, int64_t query, int64_t row, double bound) noexcept nogil:
+        if bound == self.short_row_norms[row]:  # their product is 0, to the last digit of the sum
+            return 2 if self.is_cosine else self.query_norms[query] + self.row_norms[row]
+        if self.is_cosine:
+            return fm_squared_chord(self.product(query, row), self.query_norms[query],
+                                    self.row_norms[row])
+        return self.squared_distance(query, row)
+
+    cdef double product(self, int64_t query, int64_t row) noexcept nogil:
+        cdef int64_t a = self.queries.start[query], b = self.rows.start[row], gap
+        cdef double total = 0
+        while a < self.queries.start[query + 1] and b < self.rows.start[row + 1]:
+            gap = self.queries.column[a] - self.rows.column[b]
+            total += (gap == 0) * self.queries.value[a] * self.rows.value[b]
+            a, b = a + (gap <= 0), b + (gap >= 0)
+        return total
 
     cdef double squared_distance(self, int64_t query, int64_t row) noexcept nogil:
         cdef int64_t a = self.queries.start[query], a_end = self.queries.start[query + 1]
@@ -64,9 +97,11 @@ cdef class Scan(Job):
 
     cdef void add_products(self, int64_t query, double* bounds) noexcept nogil:
         cdef int64_t a, e, column
-        cdef double factor
+        cdef double factor, gain = -2
+        if self.is_cosine and self.query_norms[query]:
+            gain /= sqrt(self.query_norms[query])
         for a in range(self.queries.start[query], self.queries.start[query + 1]):
-            column, factor = self.listed[a], -2 * self.queries.value[a]
+            column, factor = self.listed[a], gain * self.queries.value[a]
             if column >= 0:
                 for e in range(self.by_column.start[column], self.by_column.start[column + 1]):
                     bounds[self.by_column.column[e]] += factor * self.by_column.value[e]
@@ -76,42 +111,44 @@ cdef class Scan(Job):
         cdef int32_t hits[RUN]
         cdef int64_t h, row
         cdef double* reach = &self.collector.reach[query]
-        cdef double norm = self.query_norms[query]
+        cdef double norm = self.short_query_norms[query]
         while first < last:
             for h in range(self.ops.select_below(bounds + first, min(RUN, last - first),
                                                  reach[0] - norm, self.no_limits, hits)):
                 row = first + hits[h]
                 if bounds[row] < reach[0] - norm:  # the reach may have fallen
-                    self.collector.offer(query, row, self.squared_distance(query, row))
+                    self.collector.offer(query, row, self.measure(query, row, bounds[row]))
             first += RUN
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
         cdef double* bounds = &self.bounds[thread, 0]
         cdef int64_t query, part
         for query in range(first, last):
-            memcpy(bounds, &self.row_norms[0], self.rows.n_rows * sizeof(double))
+            memcpy(bounds, &self.short_row_norms[0], self.rows.n_rows * sizeof(double))
             self.add_products(query, bounds)
             for part in range(0, self.ranges.shape[1], 2):
                 self.scan(query, bounds, self.ranges[query, part], self.ranges[query, part + 1])
 
 
 def scan(Collector collector, queries, rows, by_column, *, listed, query_norms, row_norms, ranges,
-         int n_threads):
+         bint is_cosine, int n_threads):
     """Offer query i the rows from ranges[i, 0] to ranges[i, 1], from [i, 2] to [i, 3], and so on.
 
-    `listed` is the row of `by_column` for each of the queries' values, or -1. The squared norms
-    must be short by more than the rounding of a bound.
+    `listed` is the row of `by_column` for each of the queries' values, or -1. Each of the norms is
+    a pair: the squared lengths, and those of the bound, which are short by more than its rounding.
     """
     cdef Scan job = Scan()
     job.queries, job.rows = Compressed(queries), Compressed(rows)
     job.collector, job.by_column = collector, Compressed(by_column)
     if not (
-        collector.n_queries == job.queries.n_rows == len(query_norms) == len(ranges)
-        and collector.n_rows == job.rows.n_rows == len(row_norms) > 0
+        {collector.n_queries} == {job.queries.n_rows, len(ranges), *map(len, query_norms)}
+        and {collector.n_rows} == {job.rows.n_rows, *map(len, row_norms)} != {0}
         and len(listed) == len(job.queries.value)
     ):
         raise ValueError("A sparse search needs an entry for each query and each row.")
-    job.listed, job.query_norms, job.row_norms, job.ranges = listed, query_norms, row_norms, ranges
+    job.query_norms, job.short_query_norms = query_norms
+    job.row_norms, job.short_row_norms = row_norms
+    job.listed, job.ranges, job.is_cosine = listed, ranges, is_cosine
     job.bounds, job.ops = np.empty((n_threads, job.rows.n_rows)), ops_for(sizeof(double))
     for place in range(RUN):
         job.no_limits[place] = -INFINITY

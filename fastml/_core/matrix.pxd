@@ -60,16 +60,3 @@ cdef inline void put(void* values, int64_t i, int64_t itemsize, double value) no
         (<float*>values)[i] = <float>value
     else:
         (<double*>values)[i] = value
-
-
-cdef inline void centre_row(const Matrix m, int64_t row, const double* centre, double factor,
-                            float* out) noexcept nogil:
-    # (row - centre) factor, rounded only at the end.
-    cdef const void* values = at(m, row)
-    cdef int64_t k
-    if m.itemsize == 4:
-        for k in range(m.columns):
-            out[k] = <float>(((<const float*>values)[k] - centre[k]) * factor)
-    else:
-        for k in range(m.columns):
-            out[k] = <float>(((<const double*>values)[k] - centre[k]) * factor)

@@ -1,17 +1,15 @@
+from typing import Any
+
 from numpy.typing import DTypeLike
 
 from fastml._typing import Array
 
+BYTE_STRETCH: float
+
 def has_shorts() -> bool: ...
+def has_bytes() -> bool: ...
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...
 def bounding_rows(
-    rows: Array,
-    centre: Array,
-    factor: float,
-    *,
-    width: int,
-    share: float,
-    is_rounded: bool,
-    n_threads: int,
+    rows: Array, bounds: Any, as_panels: bool, n_threads: int
 ) -> tuple[Array, Array]: ...
-def panels(rows: Array, is_rounded: bool, n_threads: int) -> Array: ...
+def panels(rows: Array, n_threads: int) -> Array: ...

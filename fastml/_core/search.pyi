@@ -11,9 +11,9 @@ def sweep(
     exact_columns: Array,
     *,
     ranges: list[tuple[Array, Array]] | None,
-    chi2: bool,
+    each_pair_once: bool,
     n_threads: int,
-) -> None: ...
+) -> int: ...
 def offer_listed(
     collector: Collector, rows: Array, reach: Array, listed: Array, starts: Array, n_threads: int
 ) -> None: ...

@@ -5,24 +5,31 @@ is low enough to matter is measured again, from the rows themselves. A bound tim
 in the rows' own units.
 """
 
+cimport cython
+from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
 
 from fastml._core.collect cimport Collector
+from fastml._core.entries cimport Entry, select_least
 from fastml._core.matrix cimport Matrix, at, get, readable
+from fastml._core.measure cimport Measure, measure, measure_for
 from fastml._core.parallel cimport Job
-from fastml._core.simd cimport FM_CHI2, FM_SQEUCLIDEAN, fm_distance, fm_ops, ops_for
+from fastml._core.simd cimport FM_SQEUCLIDEAN, FM_STRIP, fm_prefetch, ops_for
 from fastml._core.tiles cimport MAX_TILE, Sweep, Tile
 
 import numpy as np
 
-from fastml._core.collect import Nearest
+from fastml._core.collect import Nearest, entries
 
 
 cdef enum:
     WIDE = 96  # columns, from which a pair costs more to measure than to keep waiting
-    MOST_WAITING = 80
     GROUP = 48  # columns, of which a tile has a whole number
+    CACHED = 1 << 18  # float32 values that stay in the second-level cache
+    FEW_QUERIES = 32  # for each thread; with fewer, fetching the panels outlasts multiplying them
+    AHEAD = 4  # waiting rows that are fetched while one is measured
 
 
 cdef inline float ceiling(double bound, double norm, double error) noexcept nogil:
@@ -75,20 +82,24 @@ cdef class Filter(Sweep):
     """Measures the pairs whose bound is under the limit of the row or of the column."""
 
     cdef Collector collector
-    cdef Matrix exact_rows, exact_columns
-    cdef const fm_ops* exact_ops
-    cdef fm_distance distance
+    cdef Measure exact
     cdef double per_unit
     cdef float[::1] limit, column_limit
+    cdef int64_t[::1] n_wasted
 
-    cdef double measure(self, int64_t i, int64_t j) noexcept nogil:
-        return self.exact_ops.pair_distance(self.distance, at(self.exact_rows, i),
-                                            at(self.exact_columns, j), self.exact_rows.columns)
+    cdef inline float limit_of(self, int64_t i) noexcept nogil:
+        # A pair with no bound is at -inf, which must stay under the limit.
+        return <float>max(self.per_unit * self.collector.reach[i], -FLT_MAX)
 
-    cdef void offer(self, int64_t i, int64_t j, double distance) noexcept nogil:
+    cdef inline double measure(self, int64_t i, int64_t j) noexcept nogil:
+        return measure(&self.exact, i, j)
+
+    cdef inline void offer(self, int64_t i, int64_t j, double distance) noexcept nogil:
         if distance <= self.collector.reach[i]:
             self.collector.offer(i, j, distance)
-            self.limit[i] = min(self.limit[i], <float>(self.per_unit * self.collector.reach[i]))
+            self.limit[i] = min(self.limit[i], self.limit_of(i))
+        else:
+            self.n_wasted[i] += 1
 
     cdef void take(self, int64_t i, int64_t j, float bound) noexcept nogil:
         cdef double distance = self.measure(i, j)
@@ -108,48 +119,118 @@ cdef class Filter(Sweep):
                 self.take(i, left + j, (<float*>squared)[j])
 
 
+@cython.final
 cdef class Shortlist(Filter):
-    """For the k nearest: each query's least bounds wait, and most are outdone before the end."""
+    """For the k nearest: pairs wait with their bounds, and most are outdone before the end.
 
-    cdef float[:, ::1] bounds  # rising
-    cdef int32_t[:, ::1] columns
+    When a query's room is full, its k least bounds lower its limit: by their ceiling where the
+    bounds are close, and else by being measured.
+    """
+
+    cdef Entry[:, ::1] waiting
+    cdef int64_t[::1] n_waiting
     cdef double error
+    cdef bint are_close
 
     cdef void take(self, int64_t i, int64_t j, float bound) noexcept nogil:
         self.wait(i, j, bound)
         if self.each_pair_once:
             self.wait(j, i, bound)
 
-    cdef void wait(self, int64_t i, int64_t j, float bound) noexcept nogil:
-        if not bound < self.limit[i]:
-            return
-        cdef float* bounds = &self.bounds[i, 0]
-        cdef int32_t* columns = &self.columns[i, 0]
-        cdef int64_t slot = self.bounds.shape[1] - 1
-        if not -INFINITY < bound < bounds[slot]:
+    cdef inline void wait(self, int64_t i, int64_t j, float bound) noexcept nogil:
+        if bound == -INFINITY:
             self.offer(i, j, self.measure(i, j))
-            return
-        if bounds[slot] < self.limit[i]:
-            self.offer(i, columns[slot], self.measure(i, columns[slot]))
-        while slot and bound < bounds[slot - 1]:
-            bounds[slot], columns[slot] = bounds[slot - 1], columns[slot - 1]
-            slot -= 1
-        bounds[slot], columns[slot] = bound, <int32_t>j
-        bound = bounds[self.collector.n_wanted - 1]
-        self.limit[i] = min(self.limit[i], ceiling(bound, (<float*>self.norms.data)[i], self.error))
+        elif bound < self.limit[i]:
+            self.waiting[i, self.n_waiting[i]] = Entry(bound, j)
+            self.n_waiting[i] += 1
+            if self.n_waiting[i] == self.waiting.shape[1]:
+                self.thin(i, False)
+
+    cdef void thin(self, int64_t i, bint is_last) noexcept nogil:
+        cdef Entry* waiting = &self.waiting[i, 0]
+        cdef int64_t n = self.n_waiting[i], k = self.collector.n_wanted, first = 0, kept = 0, slot
+        if n > k:
+            select_least(waiting, n, k)
+            if self.are_close and not is_last:
+                self.limit[i] = min(self.limit[i], ceiling(
+                    waiting[k - 1].distance, (<float*>self.norms.data)[i], self.error
+                ))
+            else:
+                self.measure_all(i, waiting, k)
+                first = k
+        for slot in range(first, n):
+            waiting[kept] = waiting[slot]
+            kept += waiting[slot].distance < self.limit[i]
+        if is_last or 2 * kept > k + self.waiting.shape[1]:
+            self.measure_all(i, waiting, kept)
+            kept = 0
+        self.n_waiting[i] = kept
+
+    cdef void measure_all(self, int64_t i, const Entry* waiting, int64_t n) noexcept nogil:
+        cdef int64_t slot, line, size = min(self.exact.rows.columns * self.exact.rows.itemsize, 512)
+        for slot in range(-AHEAD, n):
+            if slot + AHEAD < n:
+                for line in range(0, size, 64):
+                    fm_prefetch(<char*>at(self.exact.rows, waiting[slot + AHEAD].id) + line)
+            if slot >= 0 and waiting[slot].distance < self.limit[i]:
+                self.offer(i, waiting[slot].id, self.measure(i, waiting[slot].id))
 
 
 cdef class MeasureWaiting(Job):
-    cdef Shortlist waiting
+    cdef Shortlist shortlist
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
-        cdef int64_t i, slot, j
+        cdef int64_t i
         for i in range(first, last):
-            for slot in range(self.waiting.bounds.shape[1]):
-                if not self.waiting.bounds[i, slot] < self.waiting.limit[i]:
-                    break
-                j = self.waiting.columns[i, slot]
-                self.waiting.offer(i, j, self.waiting.measure(i, j))
+            self.shortlist.thin(i, True)
+
+
+cdef class Tabulate(Sweep):
+    """For few queries: the threads share out the columns, and write the bounds in a table."""
+
+    cdef float[:, ::1] table
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t block
+        for block in range(first, last):
+            self.do_tile(0, self.round_first + block, thread)
+
+    cdef void visit(self, int64_t i, int64_t left, int64_t right, void* squared,
+                    const Tile* tile) noexcept nogil:
+        memcpy(&self.table[i, left - self.round_first * self.width], squared,
+               (right - left) * sizeof(float))
+
+
+cdef class ReadTable(Job):
+    cdef Filter filter
+    cdef float[:, ::1] table
+    cdef int64_t left, right
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int64_t i, left
+        for i in range(first, last):
+            left = self.left
+            while left < self.right:
+                self.filter.visit(i, left, min(left + MAX_TILE, self.right),
+                                  &self.table[i, left - self.left], NULL)
+                left += MAX_TILE
+
+
+cdef by_table(Filter job, rows, columns, int n_threads):
+    cdef Tabulate writing = Tabulate()
+    cdef ReadTable reading = ReadTable()
+    writing.attach(rows, columns)
+    cdef int64_t m = job.rows.rows, width = writing.width
+    cdef int64_t n_blocks = (job.n_columns + width - 1) // width
+    cdef int64_t step = min(n_blocks, n_threads * (1 + CACHED // (2 * m * width)))
+    writing.table = reading.table = np.empty((m, step * width), np.float32)
+    writing.height, reading.filter = m, job
+    for first in range(0, n_blocks, step):
+        writing.round_first, reading.left = first, first * width
+        reading.right = min((first + step) * width, job.n_columns)
+        writing.run(min(step, n_blocks - first), width * job.rows.columns * (m + 8) / 64.0,
+                    n_threads)
+        reading.run(m, (reading.right - reading.left) / 4.0, n_threads)
 
 
 cdef preview(rows, bounds, float[::1] limit, int64_t k, int n_threads):
@@ -164,47 +245,58 @@ cdef preview(rows, bounds, float[::1] limit, int64_t k, int n_threads):
         job.all_pairs(n_threads)
 
 
-def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, ranges, bint chi2,
-          int n_threads):
+cdef Shortlist shortlist(Collector collector, bounds, bint are_close):
+    cdef Shortlist job = Shortlist()
+    cdef int64_t room = 2 * collector.n_wanted + min(bounds.width // 4, 96)  # as a row's bytes
+    job.waiting = entries(collector.n_queries, min(room, collector.n_rows) + 1)
+    job.n_waiting = np.zeros(collector.n_queries, np.int64)
+    job.error, job.are_close = bounds.error, are_close
+    return job
+
+
+def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, ranges,
+          bint each_pair_once, int n_threads):
     """Offer the pairs inside each (first, last) of `ranges`, or with None, all pairs.
 
-    If `rows` are the bounds' own, a range lists only later rows, and a pair counts for both.
+    With `each_pair_once` the rows are the columns, a range lists only later rows, and a pair counts
+    for both. Returns how many pairs it measured and found out of reach.
     """
-    cdef int64_t i, k = collector.n_wanted, d = exact_rows.shape[1], n_waiting = k + 6 + k // 8
-    cdef Filter job = Filter()
+    cdef int64_t i, n_blocks, k = collector.n_wanted, m = collector.n_queries
     cdef MeasureWaiting closing = MeasureWaiting()
-    are_close = not chi2 and bounds.width == d and bounds.error < 0.05
-    if k and n_waiting <= MOST_WAITING and d >= WIDE and are_close:
-        job = closing.waiting = Shortlist()
-        closing.waiting.bounds = np.full((collector.n_queries, n_waiting), np.inf, np.float32)
-        closing.waiting.columns = np.empty((collector.n_queries, n_waiting), np.int32)
-        closing.waiting.error = bounds.error
+    cdef bint are_close = bounds.are_close
+    if k and (bounds.width >= WIDE or bounds.bits == 8):
+        closing.shortlist = shortlist(collector, bounds, are_close)
+    cdef Filter job = Filter() if closing.shortlist is None else closing.shortlist
     job.attach(rows, bounds.columns)
-    readable(rows.values, collector.n_queries, -1, sizeof(float))
+    readable(rows.values, m, -1, sizeof(float))
     if collector.n_rows != job.n_columns:
         raise ValueError("A search needs an id for each column.")
-    job.exact_rows = readable(exact_rows, job.rows.rows)
-    job.exact_columns = readable(exact_columns, job.n_columns, job.exact_rows.columns,
-                                 job.exact_rows.itemsize)
-    job.exact_ops, job.per_unit = ops_for(job.exact_rows.itemsize), 1 / bounds.unit
-    job.collector, job.distance = collector, FM_CHI2 if chi2 else FM_SQEUCLIDEAN
-    job.limit = np.empty(job.rows.rows, np.float32)
-    for i in range(job.rows.rows):
-        job.limit[i] = <float>(job.per_unit * collector.reach[i])
-    job.column_limit = np.full(MAX_TILE, -np.inf, np.float32)
+    job.exact = measure_for(collector, exact_rows, exact_columns, bounds.distance)
+    job.collector, job.per_unit = collector, 1 / bounds.unit
+    job.limit, job.n_wasted = np.empty(m, np.float32), np.zeros(m, np.int64)
+    for i in range(m):
+        job.limit[i] = job.limit_of(i)
+    job.column_limit = job.limit if each_pair_once else np.full(MAX_TILE, -np.inf, np.float32)
+    cdef bint is_large = job.panels.rows * job.panels.columns > CACHED
+    if is_large:  # each block of rows fetches all the panels, so the blocks should be few
+        n_blocks = n_threads * (1 + m // (n_threads * MAX_TILE) + (m > 3 * FEW_QUERIES * n_threads))
+        job.height = FM_STRIP * (1 + (m - 1) // (FM_STRIP * n_blocks))
     if ranges is None:
         if k and are_close:
             preview(rows, bounds, job.limit, k, n_threads)
-        job.all_pairs(n_threads)
+        if is_large and n_threads > 1 and m < FEW_QUERIES * n_threads:
+            by_table(job, rows, bounds.columns, n_threads)
+        else:
+            job.all_pairs(n_threads)
     for first, last in ranges or ():
-        if rows is bounds.rows:
-            job.column_limit = job.limit
+        if each_pair_once:
             job.later_pairs(first, last, n_threads)
         else:
             job.set_ranges(first, last)
             job.all_pairs(n_threads)
-    if closing.waiting is not None:
-        closing.run(job.rows.rows, k * d / 2.0, n_threads)
+    if closing.shortlist is not None:
+        closing.run(m, k * job.exact.rows.columns / 2.0, n_threads)
+    return int(job.n_wasted.base.sum())
 
 
 cdef class OfferListed(Job):
@@ -260,8 +352,7 @@ def least(values, ids, int64_t k, int n_threads):
     """
     cdef Least job = Least()
     job.values = readable(values, -1, len(ids))
-    job.nearest = Nearest(k * np.arange(job.values.rows + 1, dtype=np.int64), len(ids), ids)
+    job.nearest = Nearest(job.values.rows, len(ids), k, ids)
     if k:
         job.run(job.values.rows, 100 + job.values.columns, n_threads)
-    distances, found = job.nearest.finish(n_threads)
-    return distances.reshape(job.values.rows, k), found.reshape(job.values.rows, k)
+    return job.nearest.finish(n_threads)

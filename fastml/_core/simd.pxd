@@ -16,6 +16,10 @@ cdef extern from "ops.h" nogil:
         FM_SQEUCLIDEAN
         FM_FISHER
         FM_CHI2
+        FM_COSINE
+        FM_PRODUCT
+
+    double fm_squared_chord(double, double, double)
 
     ctypedef struct fm_triplets:
         const int64_t* start
@@ -54,12 +58,18 @@ cdef extern from "ops.h" nogil:
         int64_t
     ) noexcept nogil
 
+    ctypedef double (*fm_pair)(fm_distance, const void*, const void*, int64_t) noexcept nogil
+
     ctypedef struct fm_ops:
-        fm_strip strip_distances, short_strip
+        fm_strip strip_distances, short_strip, byte_strip
+        int64_t (*byte_words)(int64_t) noexcept nogil
+        void (*round_bytes)(const float*, int64_t, bint, float*, double*) noexcept nogil
         void (*round_row)(const float*, int64_t, float*) noexcept nogil
         void (*round_columns)(const float*, int64_t, int64_t, int64_t, float*) noexcept nogil
         int64_t (*select_below)(const void*, int64_t, double, const void*, int32_t*) noexcept nogil
-        double (*pair_distance)(fm_distance, const void*, const void*, int64_t) noexcept nogil
+        fm_pair pair_distance, distance_from_doubles
+        void (*centre_row)(const void*, int64_t, bint, const double*, double, float*) noexcept nogil
+        uint64_t (*hash_row)(const void*, int64_t) noexcept nogil
         void (*chi2_row)(const void*, const void*, int64_t, int64_t, void*) noexcept nogil
         void (*box_distances)(
             const void**, const void*, const int32_t*, int64_t, const void*, int64_t, uint16_t*,

@@ -23,7 +23,7 @@ def levels():
 
 def level():
     """The level in use."""
-    return levels()[chosen]
+    return fm_level_name(chosen).decode()
 
 
 def set_level(name):

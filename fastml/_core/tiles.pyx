@@ -19,7 +19,7 @@ cdef class Sweep(Job):
         """Called after a tile's last row."""
 
     cdef int attach(self, rows, columns) except -1:
-        """Take packed rows and columns (see _search/packing.py), and size the tiles."""
+        """Take packed rows and columns (see search/packing.py), and size the tiles."""
         self.rows = readable(rows.values)
         cdef int64_t size = self.rows.itemsize, panel = FM_PANEL_BYTES // size
         self.n_columns = columns.n_rows
@@ -28,7 +28,10 @@ cdef class Sweep(Job):
         self.panels = readable(columns.panels, padded // panel, panel * self.rows.columns, size)
         self.panel_norms = readable(columns.norms, 1, padded, size)
         self.ops = ops_for(size)
-        self.strip = self.ops.short_strip if columns.is_rounded else self.ops.strip_distances
+        self.strip = (
+            self.ops.byte_strip if columns.bits == 8
+            else self.ops.short_strip if columns.bits == 16 else self.ops.strip_distances
+        )
         if not self.strip:
             raise ValueError("These rows were packed for another instruction set.")
         # A tile's columns stay in the second-level cache.

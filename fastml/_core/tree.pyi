@@ -1,3 +1,5 @@
+from typing import Any
+
 from fastml._typing import Array
 
 LEAF: int
@@ -5,14 +7,9 @@ FAN: int
 BOX_AXES: int
 
 def project(
-    rows: Array,
-    chosen: Array,
-    centre: Array,
-    factor: float,
-    axes: Array | None,
-    with_norms: bool,
-    n_threads: int,
+    rows: Array, chosen: Array | None, frame: Any, n_threads: int
 ) -> tuple[Array, Array]: ...
+def have_hashes(rows: Array, hashed: Array, chosen: Array) -> bool: ...
 def hashes(rows: Array, n_threads: int) -> Array: ...
 def chain_copies(rows: Array, hashed: Array, order: Array) -> tuple[Array, Array]: ...
 def arrange(points: Array, sizes: list[int], n_threads: int) -> Array: ...

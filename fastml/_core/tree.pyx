@@ -9,10 +9,10 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from fastml._core.blas cimport gemm, product_nanoseconds
-from fastml._core.collect cimport scramble
-from fastml._core.matrix cimport Matrix, at, centre_row, readable, writable
+from fastml._core.entries cimport scramble
+from fastml._core.matrix cimport Matrix, at, readable, writable
 from fastml._core.parallel cimport Job
-from fastml._core.simd cimport FM_FAN, FM_LEAF, fm_prefetch, ops_for
+from fastml._core.simd cimport FM_FAN, FM_LEAF, fm_ops, fm_prefetch, ops_for
 
 import numpy as np
 
@@ -27,44 +27,61 @@ LEAF, FAN, BOX_AXES = FM_LEAF, FM_FAN, MOST_AXES
 
 cdef class Project(Job):
     cdef Matrix rows, axes, scratch, out
-    cdef const int32_t[::1] chosen
-    cdef const double[::1] centre
-    cdef double factor
-    cdef bint is_rotated
-    cdef float[::1] norms
+    cdef const fm_ops* row_ops
+    cdef const int32_t* chosen
+    cdef const double* centre
+    cdef double factor, slack_share, least_slack
+    cdef bint is_rotated, to_unit
+    cdef float* slack
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
         cdef int64_t block, top, bottom, i, d = self.rows.columns
         cdef float* centred
         cdef float* to
+        cdef double norm
         for block in range(first, last):
             top, bottom = block * BLOCK, min((block + 1) * BLOCK, self.out.rows)
             centred = <float*>(at(self.scratch, thread) if self.is_rotated else at(self.out, top))
             for i in range(top, bottom):
                 to = centred + (i - top) * d
-                centre_row(self.rows, self.chosen[i], &self.centre[0], self.factor, to)
-                if self.norms.shape[0]:
-                    self.norms[i] = <float>self.ops.dot(to, to, d)
+                self.row_ops.centre_row(at(self.rows, self.chosen[i] if self.chosen else i), d,
+                                        self.to_unit, self.centre, self.factor, to)
+                if self.slack:
+                    norm = self.ops.dot(to, to, d)
+                    self.slack[i] = <float>(norm * self.slack_share + self.least_slack)
+                    if not norm < 1e30:
+                        self.slack[i] = INFINITY
+                        memset(to, 0, d * sizeof(float))
             if self.is_rotated:
                 gemm(4, False, bottom - top, self.out.columns, d, centred, d, self.axes.data, False,
                      at(self.out, top))
 
 
-def project(rows, chosen, centre, double factor, axes, bint with_norms, int n_threads):
-    """(rows[chosen] - centre) factor @ axes in float32, and its squared norms before the axes."""
+def project(rows, const int32_t[::1] chosen, frame, int n_threads):
+    """The points of the chosen rows in a frame (see search/frame.py), in float32.
+
+    With None, all the rows' points, and their slack. One that float32 cannot hold gets no bound.
+    """
     cdef Project job = Project()
-    job.rows, job.ops = readable(rows, -1, len(centre)), ops_for(4)
-    job.chosen, job.centre, job.factor = chosen, centre, factor
-    cdef int64_t n = len(chosen), d = job.rows.columns
-    job.is_rotated = axes is not None
+    cdef Matrix centre = readable(frame.centre, 1, -1, sizeof(double))
+    job.rows, job.centre = readable(rows, -1, centre.columns), <double*>centre.data
+    job.ops, job.row_ops = ops_for(4), ops_for(job.rows.itemsize)
+    job.factor, job.to_unit, job.is_rotated = frame.factor, frame.to_unit, frame.axes is not None
+    cdef int64_t n = job.rows.rows if chosen is None else chosen.shape[0], d = job.rows.columns
     if job.is_rotated:
-        scratch = np.empty((n_threads, BLOCK * d), np.float32)
-        job.axes, job.scratch = readable(axes, d, -1, 4), writable(scratch)
-    out = np.empty((n, job.axes.columns if job.is_rotated else d), np.float32)
-    job.out, job.norms = writable(out), np.empty(n * with_norms, np.float32)
+        scratch = np.empty((n_threads, min(n, <int64_t>BLOCK) * d), np.float32)
+        job.axes, job.scratch = readable(frame.axes, d, -1, 4), writable(scratch)
+    out, slack = np.empty((n, job.axes.columns if job.is_rotated else d), np.float32), None
+    job.out = writable(out)
+    if chosen is None:
+        slack = np.empty(n, np.float32)
+        job.slack = <float*>writable(slack).data
+        job.slack_share, job.least_slack = frame.slack_share, frame.least_slack
+    elif n:
+        job.chosen = &chosen[0]
     cdef double cost = 3 + d / 2.0 + product_nanoseconds(4, d * job.axes.columns)
     job.run((n + BLOCK - 1) // BLOCK, BLOCK * cost, n_threads)
-    return out, job.norms.base
+    return out, slack
 
 
 cdef class Hash(Job):
@@ -72,25 +89,31 @@ cdef class Hash(Job):
     cdef uint64_t[::1] out
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
-        cdef int64_t i, k, n_words = self.rows.columns * self.rows.itemsize // 4
-        cdef uint32_t word
-        cdef uint64_t total
-        cdef const char* row
+        cdef int64_t i
         for i in range(first, last):
-            row, total = <const char*>at(self.rows, i), 0
-            for k in range(n_words):
-                memcpy(&word, row + 4 * k, 4)
-                total = (total << 7 | total >> 57) + word * <uint64_t>0x9E3779B97F4A7C15ULL
-            self.out[i] = scramble(total)
+            self.out[i] = scramble(self.ops.hash_row(at(self.rows, i), self.rows.columns))
 
 
 def hashes(rows, int n_threads):
     """A number for each row, which its copies share."""
     cdef Hash job = Hash()
     job.rows = readable(rows)
-    job.out = np.empty(job.rows.rows, np.uint64)
-    job.run(job.rows.rows, 3 + job.rows.columns * job.rows.itemsize / 8.0, n_threads)
+    job.out, job.ops = np.empty(job.rows.rows, np.uint64), ops_for(job.rows.itemsize)
+    job.run(job.rows.rows, 3 + job.rows.columns * job.rows.itemsize / 16.0, n_threads)
     return job.out.base
+
+
+def have_hashes(rows, const uint64_t[::1] hashed, const int64_t[::1] chosen):
+    """Whether the chosen rows still have the hashes that all the rows had."""
+    cdef Matrix values = readable(rows, hashed.shape[0])
+    cdef const fm_ops* ops = ops_for(values.itemsize)
+    cdef uint64_t changes = 0
+    cdef int64_t place, row
+    with nogil:
+        for place in range(chosen.shape[0]):
+            row = chosen[place]
+            changes |= hashed[row] ^ scramble(ops.hash_row(at(values, row), values.columns))
+    return not changes
 
 
 def chain_copies(rows, const uint64_t[::1] hashed, const int64_t[::1] order):

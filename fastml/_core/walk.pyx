@@ -11,11 +11,9 @@ from libc.string cimport memcpy, memset
 
 from fastml._core.collect cimport Collector
 from fastml._core.matrix cimport Matrix, at, readable
+from fastml._core.measure cimport Measure, measure, measure_for
 from fastml._core.parallel cimport Job
-from fastml._core.simd cimport (
-    FM_CHI2, FM_FAN, FM_LEAF, FM_SQEUCLIDEAN, fm_distance, fm_lowest_bit, fm_ops, fm_prefetch,
-    ops_for,
-)
+from fastml._core.simd cimport FM_FAN, FM_LEAF, fm_lowest_bit, fm_prefetch, ops_for
 
 import numpy as np
 
@@ -76,8 +74,28 @@ cdef inline int64_t with_bit(const uint64_t* words, int64_t bit, const int32_t* 
 
 
 @cython.final
+cdef class Layout:
+    """A tree's arrays (see search/tree.py), checked once for all its walks."""
+
+    cdef object arrays
+    cdef Matrix leaves
+    cdef Matrix nodes[MOST_LEVELS]
+    cdef const int32_t[::1] slots, next_copy
+    cdef int64_t n_levels, depth, width
+
+    def __init__(self, leaves, levels, slots, next_copy):
+        cdef int64_t size = len(slots) // FM_LEAF
+        self.arrays, self.slots, self.next_copy = (leaves, *levels), slots, next_copy
+        self.n_levels, self.depth, self.width = len(levels), levels[0].shape[1], leaves.shape[1]
+        self.leaves = readable(leaves.reshape(size, -1), -1, self.width * FM_LEAF, 4)
+        for level, nodes in enumerate(levels):
+            size = (size + FM_FAN - 1) // FM_FAN
+            self.nodes[level] = readable(nodes.reshape(size, -1), -1, 2 * FM_FAN * self.depth, 4)
+
+
+@cython.final
 cdef class Walk(Job):
-    """One search of a tree (see _search/tree.py) for some projected queries.
+    """One search of a tree for some projected queries.
 
     Query i passes over a bound of gain reach + slack[i] or more. With `leaf_ranges`, it searches
     only the leaves of its range or, if `outside`, only the others. If the queries are the tree's
@@ -85,45 +103,45 @@ cdef class Walk(Job):
     """
 
     cdef Collector collector
+    cdef Layout tree
     cdef object arrays
-    cdef Matrix points, leaves, queries, rows
-    cdef Matrix nodes[MOST_LEVELS]
-    cdef const fm_ops* exact_ops
-    cdef fm_distance distance
-    cdef const int32_t[::1] slots, next_copy
+    cdef Matrix points
+    cdef Measure exact
     cdef const int32_t[:, ::1] leaf_ranges
-    cdef const float[::1] slack
+    cdef const float* slack
     cdef double gain
-    cdef int64_t n_levels, depth, n_first, packet_size
+    cdef int64_t depth, n_first, packet_size
     cdef bint is_ranged, outside, is_own, is_alone
     cdef bint may_narrow  # the reaches fall, so the nearest should come first
     cdef const int64_t[::1] order
     cdef int32_t[:, ::1] visited  # for each query, the leaves that it saw alone
     cdef int64_t[::1] home, work_done
 
-    def __init__(self, Collector collector, tree, points, slack, double gain, queries, rows, *,
-                 leaf_ranges, bint outside, bint chi2, bint is_own):
-        cdef int64_t m = collector.n_queries, size
-        self.collector, self.arrays = collector, (tree, points, queries, rows)
-        self.points, self.queries = readable(points, m, -1, 4), readable(queries, m)
-        self.rows = readable(rows, collector.n_rows, self.queries.columns, self.queries.itemsize)
-        self.slots, self.next_copy, self.slack = tree.slots, tree.next_copy, slack
-        size = len(tree.slots) // FM_LEAF
-        self.leaves = readable(tree.leaves.reshape(size, -1), -1, self.points.columns * FM_LEAF, 4)
-        self.n_levels, self.depth = len(tree.levels), tree.levels[0].shape[1]
-        for level, nodes in enumerate(tree.levels):
-            size = (size + FM_FAN - 1) // FM_FAN
-            self.nodes[level] = readable(nodes.reshape(size, -1), -1, 2 * FM_FAN * self.depth, 4)
-        self.is_ranged, self.outside, self.gain = leaf_ranges is not None, outside, gain
+    def __init__(self, Collector collector, tree, points, slack, queries, leaf_ranges,
+                 bint outside, bint is_own):
+        cdef int64_t m = collector.n_queries
+        self.collector, self.tree, self.gain = collector, tree.layout, tree.frame.gain
+        self.arrays, self.ops = (tree, points, slack, queries), ops_for(4)
+        self.points = readable(points, m, self.tree.width, 4)
+        self.slack = <float*>readable(slack, 1, m, 4).data
+        self.exact = measure_for(collector, queries, tree.rows, tree.distance)
+        self.is_ranged, self.outside, self.is_own = leaf_ranges is not None, outside, is_own
         if self.is_ranged:
+            if leaf_ranges.shape != (m, 2):
+                raise ValueError("A walk needs a range for each query.")
             self.leaf_ranges = leaf_ranges
-        if len(slack) != m or (self.is_ranged and leaf_ranges.shape != (m, 2)):
-            raise ValueError("A walk needs an entry for each query.")
-        self.may_narrow = collector.n_wanted > 0
+        self.may_narrow, self.depth = collector.n_wanted > 0, self.tree.depth
         if outside and not self.may_narrow:  # learned classes lie apart along the leading axes
             self.depth = min(self.depth, 10)
-        self.ops, self.exact_ops = ops_for(4), ops_for(self.rows.itemsize)
-        self.distance, self.is_own = FM_CHI2 if chi2 else FM_SQEUCLIDEAN, is_own
+
+    def search_for_one(self):
+        """Search for the first query, which has no one to wait for, and return the work done."""
+        cdef Packet p
+        cdef int64_t query = 0
+        self.is_alone, self.n_first = False, 0
+        with nogil:
+            self.walk(&p, &query, 1)
+        return p.work
 
     def search(self, order, int64_t n_first, bint is_ordered, int n_threads):
         """Search for the queries in `order`, and return the work done, in axes of a leaf.
@@ -146,28 +164,32 @@ cdef class Walk(Job):
         self.is_alone, self.packet_size = False, min(PACKET, 8 + m // 16)
         n_packets = (m + self.packet_size - 1) // self.packet_size
         self.work_done = np.empty(n_packets, np.int64)
-        self.run(n_packets, self.packet_size * (500 + self.leaves.rows * self.points.columns / 8.0),
-                 n_threads)
+        cost = 500 + self.tree.leaves.rows * self.points.columns / 8.0
+        self.run(n_packets, self.packet_size * cost, n_threads)
         return work + self.work_done.base.sum()
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
         cdef Packet p
-        cdef int32_t active[PACKET]
-        cdef int64_t item, q, n, query
+        cdef int64_t item, start
         for item in range(first, last):
-            n = min(self.packet_size, self.order.shape[0] - item * self.packet_size)
-            for q in range(n):
-                query = self.order[item * self.packet_size + q]
-                active[q], p.query[q], p.point[q] = <int32_t>q, query, at(self.points, query)
-                p.limit[q] = self.limit_of(query)
-                if self.is_ranged:
-                    p.first_leaf[q] = self.leaf_ranges[query, 0]
-                    p.last_leaf[q] = self.leaf_ranges[query, 1]
-            p.n_visited, p.is_cut_short, p.work = 0, False, 0
-            self.visit_node(&p, self.n_levels - 1, 0, active, n)
+            start = item * self.packet_size
+            self.walk(&p, &self.order[start], min(self.packet_size, self.order.shape[0] - start))
             self.work_done[item] = p.work
             if self.is_alone:
                 self.home[item] = p.home if p.is_cut_short else -1
+
+    cdef inline void walk(self, Packet* p, const int64_t* queries, int64_t n) noexcept nogil:
+        cdef int32_t active[PACKET]
+        cdef int64_t q, query
+        for q in range(n):
+            query = queries[q]
+            active[q], p.query[q], p.point[q] = <int32_t>q, query, at(self.points, query)
+            p.limit[q] = self.limit_of(query)
+            if self.is_ranged:
+                p.first_leaf[q] = self.leaf_ranges[query, 0]
+                p.last_leaf[q] = self.leaf_ranges[query, 1]
+        p.n_visited, p.is_cut_short, p.work = 0, False, 0
+        self.visit_node(p, self.tree.n_levels - 1, 0, active, n)
 
     cdef inline float limit_of(self, int64_t query) noexcept nogil:
         return <float>(self.gain * self.collector.reach[query] + self.slack[query])
@@ -180,8 +202,8 @@ cdef class Walk(Job):
         cdef int32_t wanting[PACKET]
         cdef uint64_t boxes = 0, own
         cdef int64_t box, a, count = 1
-        self.ops.box_distances(p.point, p.limit, active, n, at(self.nodes[level], node), self.depth,
-                               wanted, least)
+        self.ops.box_distances(p.point, p.limit, active, n, at(self.tree.nodes[level], node),
+                               self.depth, wanted, least)
         p.work += n * (6 + 2 * self.depth)
         if n == 1:
             boxes = wanted[0] & self.boxes_in_range(p, active[0], level, node)
@@ -217,7 +239,7 @@ cdef class Walk(Job):
         return bits_between((first >> shift) - box, ((last + up) >> shift) - box) * (first < last)
 
     cdef void visit_leaf(self, Packet* p, int64_t leaf, int32_t* active, int64_t n) noexcept nogil:
-        cdef const int32_t* slots = &self.slots[leaf * FM_LEAF]
+        cdef const int32_t* slots = &self.tree.slots[leaf * FM_LEAF]
         cdef int32_t hits[FM_LEAF]
         cdef int64_t a, q, h, n_hits
         cdef const float* sums
@@ -232,7 +254,7 @@ cdef class Walk(Job):
             fm_prefetch(slots)
             fm_prefetch(slots + FM_LEAF - 1)
         p.work += 3 * n
-        n = self.ops.leaf_distances(p.point, p.limit, active, n, at(self.leaves, leaf),
+        n = self.ops.leaf_distances(p.point, p.limit, active, n, at(self.tree.leaves, leaf),
                                     self.points.columns, p.sums, &p.work)
         for a in range(n):
             q = active[a]
@@ -241,12 +263,12 @@ cdef class Walk(Job):
             sums = p.sums + q * FM_LEAF
             n_hits = self.ops.leaf_hits(sums, p.limit[q], self.may_narrow, hits)
             for h in range(n_hits):
-                fm_prefetch(at(self.rows, slots[hits[h]]))
+                fm_prefetch(at(self.exact.rows, slots[hits[h]]))
             for h in range(n_hits):
                 if sums[hits[h]] < p.limit[q]:  # the limit may have fallen
                     self.measure(p.query[q], slots[hits[h]])
                     p.limit[q] = self.limit_of(p.query[q])
-                    p.work += 40 + self.rows.columns // 4
+                    p.work += 40 + self.exact.rows.columns // 4
 
     cdef inline bint has_visited(self, int64_t query, int64_t leaf) noexcept nogil:
         cdef int64_t place
@@ -256,10 +278,8 @@ cdef class Walk(Job):
         return found
 
     cdef inline void measure(self, int64_t query, int64_t row) noexcept nogil:
-        cdef double distance = self.exact_ops.pair_distance(
-            self.distance, at(self.queries, query), at(self.rows, row), self.rows.columns
-        )
+        cdef double distance = measure(&self.exact, query, row)
         while (self.is_own and row == query) or self.collector.offer(query, row, distance):
-            row = self.next_copy[row] if self.next_copy.shape[0] else -1
+            row = self.tree.next_copy[row] if self.tree.next_copy.shape[0] else -1
             if row < 0:
                 break

@@ -4,7 +4,19 @@ Each keeps its original's parameters, defaults, methods, fitted attributes, exce
 objective. docs/migrating.md lists the differences.
 """
 
-from fastml.compat._neighbors import KNeighborsTransformer, NearestNeighbors
+from fastml.compat._accelerate import accelerate
+from fastml.compat._neighbors import (
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    KNeighborsTransformer,
+    LocalOutlierFactor,
+    NearestNeighbors,
+    RadiusNeighborsClassifier,
+    RadiusNeighborsRegressor,
+    RadiusNeighborsTransformer,
+    kneighbors_graph,
+    radius_neighbors_graph,
+)
 from fastml.compat._pylmnn import LargeMarginNearestNeighbor
 from fastml.compat._sklearn import NeighborhoodComponentsAnalysis
 from fastml.compat.constraints import Constraints, wrap_pairs
@@ -36,16 +48,25 @@ __all__ = [
     "Constraints",
     "Covariance",
     "ITML_Supervised",
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
     "KNeighborsTransformer",
     "LSML_Supervised",
     "LargeMarginNearestNeighbor",
+    "LocalOutlierFactor",
     "MMC_Supervised",
     "NearestNeighbors",
     "NeighborhoodComponentsAnalysis",
     "NonPSDError",
     "PreprocessorError",
     "RCA_Supervised",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
     "SCML_Supervised",
     "SDML_Supervised",
+    "accelerate",
+    "kneighbors_graph",
+    "radius_neighbors_graph",
     "wrap_pairs",
 ]

@@ -1,136 +1,37 @@
-"""scikit-learn's NearestNeighbors and KNeighborsTransformer, on fastml's exact search."""
+"""scikit-learn's neighbour estimators and graphs, with only their search replaced."""
 
-import math
-from contextlib import AbstractContextManager
-from numbers import Real
 from typing import Any, Self
 
-import numpy as np
-from joblib import effective_n_jobs
-from scipy import sparse
 from sklearn import neighbors
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
+from sklearn.neighbors import kneighbors_graph as _kneighbors_graph
+from sklearn.neighbors import radius_neighbors_graph as _radius_neighbors_graph
+from sklearn.neighbors._base import KNeighborsMixin, NeighborsBase, RadiusNeighborsMixin
 
-from fastml._core.memory import require_memory
-from fastml._core.threads import threads
-from fastml._numerics import inputs
-from fastml._numerics.parameters import COUNT, Rule
-from fastml._numerics.scaling import divided, safe_unit, scale_rows, squared_norms
-from fastml._numerics.search.index import ExactIndex, index_of, without
-from fastml._numerics.turns import validate_data
 from fastml._typing import Array, Rows, Table
+from fastml.compat._backend import Backend
 
-_RADIUS = Rule(lambda value: isinstance(value, Real) and float(value) >= 0, "a number, at least 0")
-
-
-def _directions(X: Rows, are_queries: bool) -> Rows:
-    """Unit rows, whose squared distance is twice the cosine distance.
-
-    A row of zeros is at a cosine distance of 1 from any other. So it gets an axis of its own: one
-    added column among the indexed rows, and another among the queries.
-    """
-    scaled = X.astype(np.float64, copy=False)
-    scaled = divided(scaled, safe_unit(scaled))
-    lengths = np.sqrt(squared_norms(scaled))
-    added = np.zeros((len(lengths), 2), X.dtype)
-    added[:, int(are_queries)] = lengths == 0
-    units = scale_rows(scaled, 1 / np.where(lengths > 0, lengths, 1)).astype(X.dtype, copy=False)
-    if sparse.issparse(X):
-        return sparse.csr_array(sparse.hstack([units, sparse.csr_array(added)], format="csr"))
-    return np.hstack([units, added])
+_backend = Backend()
 
 
-def _without_own(distances: Array, found: Array, offsets: Array) -> tuple[Array, Array, Array]:
-    """The indexed rows' lists of neighbours, each less the row itself."""
-    own = np.flatnonzero(found == np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)))
-    return np.delete(distances, own), np.delete(found, own), offsets - np.searchsorted(own, offsets)
-
-
-def _split(values: Array, offsets: Array) -> Array:
-    """An array of objects, each of which is one query's values."""
-    parts = np.split(values, offsets[1:-1])
-    return np.fromiter(parts, object, len(parts))
-
-
-class _ExactNeighbors(BaseEstimator):
-    """Fitting and the nearest few. The graphs are scikit-learn's, which asks these methods."""
-
-    metric: Any
-    metric_params: dict[str, Any] | None
-    p: float | None
-    n_jobs: int | None
-    n_neighbors: int
-
-    def _threads(self) -> AbstractContextManager[None]:
-        return threads(None if self.n_jobs in (None, -1) else effective_n_jobs(self.n_jobs))
-
-    def _metric_name(self) -> str:
-        settings = dict(self.metric_params or {})
-        p = settings.pop("p", self.p)
-        if self.metric == "minkowski" and p != 2:
-            refused = f"metric='minkowski' with p={p!r}"
-        elif self.metric not in ("minkowski", "euclidean", "l2", "cosine"):
-            refused = f"metric={self.metric!r}"
-        elif settings:
-            refused = f"metric_params={self.metric_params!r}"
-        else:
-            return "cosine" if self.metric == "cosine" else "euclidean"
-        raise ValueError(
-            f"fastml searches by the Euclidean and cosine distances, not by {refused}. "
-            f"Use sklearn.neighbors.{type(self).__name__} for that."
-        )
-
-    def _checked(self, X: Table, reset: bool) -> Rows:
-        is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and len(X) > 0
-        is_unnamed = not (reset or hasattr(self, "feature_names_in_"))
-        if is_plain and is_unnamed and X.shape[1] == self.n_features_in_:
-            return inputs.tidy(X)  # validate_data would take longer than a query
-        inputs.check_structure(X)
-        return inputs.tidy(validate_data(self, X, reset=reset, **inputs.ARRAY_OPTIONS))
-
-    def fit(self, X: Table, y: Any = None) -> Self:
-        """Index dense or sparse rows X, of shape (n_samples, n_features). y is ignored."""
-        metric, before = self._metric_name(), dict(vars(self))
-        self._validate_params()
+class _Indexed(BaseEstimator):
+    def _fit(self, X: Table, y: Any = None) -> Self:
+        before = dict(vars(self))
         try:
-            with self._threads():
-                self._fit_X = self._checked(X, reset=True)
-                self.effective_metric_ = metric
-                self.effective_metric_params_: dict[str, Any] = {}
-                self.n_samples_fit_ = self._n_features_out = self._fit_X.shape[0]
-                self._indexes: dict[np.dtype, ExactIndex] = {}
-                self._index(self._fit_X.dtype).prepare()
+            _backend.fit(NeighborsBase._fit, self, X, y)
+            _backend.prepare(self)
         except BaseException:
             self.__dict__ = before
             raise
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        # The rows are enough: searches build the index again.
-        state = dict(super().__getstate__())
-        return state | {"_indexes": {}} if "_indexes" in state else state
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.pop("_indexes", None) is not None:  # from a release that did not call `_fit`
+            state |= {"_fit_method": "brute", "_tree": None}
+        super().__setstate__(state)
 
-    @property
-    def _is_cosine(self) -> bool:
-        return self.effective_metric_ == "cosine"
 
-    def _index(self, dtype: np.dtype) -> ExactIndex:
-        if dtype not in self._indexes:
-            rows = self._fit_X.astype(dtype, copy=False)
-            self._indexes[dtype] = index_of(_directions(rows, False) if self._is_cosine else rows)
-        return self._indexes[dtype]
-
-    def _index_and_queries(self, X: Table | None) -> tuple[ExactIndex, Rows]:
-        """Both in the wider of the two types, so that no query is rounded."""
-        queries = self._fit_X if X is None else self._checked(X, reset=False)
-        queries = queries.astype(np.result_type(queries.dtype, self._fit_X.dtype), copy=False)
-        index = self._index(queries.dtype)
-        return index, _directions(queries, True) if self._is_cosine else queries
-
-    def _in_metric(self, lengths: Array) -> Array:
-        return np.minimum(lengths * lengths / 2, 2) if self._is_cosine else lengths
-
+class _Nearest(_Indexed):
     def kneighbors(
         self, X: Table | None = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> tuple[Array, Array] | Array:
@@ -148,74 +49,34 @@ class _ExactNeighbors(BaseEstimator):
         Returns
         -------
         distances : ndarray of shape (n_queries, n_neighbors)
-            In float64, nearest first.
+            Nearest first.
         indices : ndarray of shape (n_queries, n_neighbors)
             The rows' numbers.
         """
-        check_is_fitted(self)
-        k = self.n_neighbors if n_neighbors is None else n_neighbors
-        COUNT.check("n_neighbors", k)
-        if k > (most := self.n_samples_fit_ - (X is None)):
-            raise ValueError(
-                f"n_neighbors={k} is more than the {most} rows that a query can have for "
-                f"neighbours (n_samples_fit={self.n_samples_fit_})."
-            )
-        with self._threads():
-            index, queries = self._index_and_queries(X)
-            require_memory(32.0 * queries.shape[0] * k, "This search", "Lower n_neighbors.")
-            if X is None and not self._is_cosine:
-                lengths, found = index.among_themselves(int(k))
-            elif X is None:
-                lengths, found = without(np.arange(most + 1), *index.query(queries, int(k) + 1))
-            else:
-                lengths, found = index.query(queries, int(k))
-        return (self._in_metric(lengths), found) if return_distance else found
+        original = KNeighborsMixin.kneighbors
+        return _backend.kneighbors(original, self, X, n_neighbors, return_distance)
 
 
-class NearestNeighbors(_ExactNeighbors, neighbors.NearestNeighbors):
-    """scikit-learn's class, for dense or sparse rows under the Euclidean or cosine distance.
-
-    Parameters
-    ----------
-    n_neighbors, radius, metric, p, metric_params
-        As in ``sklearn.neighbors.NearestNeighbors``. `metric` is "euclidean", "l2", "cosine", or
-        "minkowski" with a `p` of 2.
-    algorithm, leaf_size
-        These have no effect: the search is always exact, and chooses its own way.
-    n_jobs : int, optional
-        The number of threads. By default, every core that the process may use.
-
-    Attributes
-    ----------
-    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
-        As in the original.
-
-    Examples
-    --------
-    >>> from fastml.compat import NearestNeighbors
-    >>> NearestNeighbors(n_neighbors=2).fit([[0.0], [1.0], [5.0]]).kneighbors([[4.0]])
-    (array([[1., 3.]]), array([[2, 1]]))
-    """
-
+class _Within(_Indexed):
     def radius_neighbors(
         self,
         X: Table | None = None,
-        radius: float | None = None,
+        radius: float | Array | None = None,
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> tuple[Array, Array] | Array:
-        """Find the rows at up to a distance from each query, nearest first.
+        """Find the rows at up to a distance from each query.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_features), optional
             By default the indexed rows, none of which is then its own neighbour.
-        radius : float, optional
+        radius : float or array-like of shape (n_queries,), optional
             By default, the constructor's.
         return_distance : bool, default=True
             Whether to return the distances too.
         sort_results : bool, default=False
-            It has no effect: the results are always sorted.
+            Whether the nearest must come first. In fastml's own search they always do.
 
         Returns
         -------
@@ -224,46 +85,44 @@ class NearestNeighbors(_ExactNeighbors, neighbors.NearestNeighbors):
         indices : ndarray of shape (n_queries,)
             An array of row numbers for each query.
         """
-        check_is_fitted(self)
-        radius = self.radius if radius is None else radius
-        _RADIUS.check("radius", radius)
-        chord = _longest_chord(float(radius)) if self._is_cosine else radius
-        with self._threads():
-            index, queries = self._index_and_queries(X)
-            lengths, found, offsets = index.query_radius(queries, chord)
-        if X is None:
-            lengths, found, offsets = _without_own(lengths, found, offsets)
-        indices = _split(found, offsets)
-        return (_split(self._in_metric(lengths), offsets), indices) if return_distance else indices
+        original = RadiusNeighborsMixin.radius_neighbors
+        return _backend.radius_neighbors(original, self, X, radius, return_distance, sort_results)
 
 
-def _longest_chord(radius: float) -> float:
-    """The greatest length between unit rows whose cosine distance, as rounded, is within this."""
-    if radius >= 2:
-        return math.inf
-    chord = math.sqrt(2 * radius) * (1 + 1e-15)
-    for _ in range(16):
-        chord = chord if chord * chord / 2 <= radius else math.nextafter(chord, 0)
-    return chord
+class _Voting(BaseEstimator):
+    def predict_proba(self, X: Table | None) -> Array | list[Array]:
+        """Estimate each class's probability.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), or None
+            With None, the indexed rows, none of which is then its own neighbour.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes), or a list with one for each output
+            In the order of ``classes_``.
+        """
+        return _backend.predict_proba(super().predict_proba.__func__, self, X)
 
 
-class KNeighborsTransformer(_ExactNeighbors, neighbors.KNeighborsTransformer):
-    """scikit-learn's class: it turns rows into the sparse graph of their nearest indexed rows.
+class NearestNeighbors(_Nearest, _Within, neighbors.NearestNeighbors):
+    """scikit-learn's class, with its parameters and attributes, on fastml's exact search.
 
-    Parameters
-    ----------
-    mode, n_neighbors, metric, p, metric_params
-        As in ``sklearn.neighbors.KNeighborsTransformer``. `metric` is "euclidean", "l2", "cosine",
-        or "minkowski" with a `p` of 2.
-    algorithm, leaf_size
-        These have no effect: the search is always exact, and chooses its own way.
-    n_jobs : int, optional
-        The number of threads. By default, every core that the process may use.
+    That serves every metric that reduces to the Euclidean distance, the cosine among them. Then
+    `algorithm` and `leaf_size` have no effect, and `n_jobs` is by default every core that the
+    process may use. Any other metric goes to scikit-learn's own search.
 
-    Attributes
-    ----------
-    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
-        As in the original.
+    Examples
+    --------
+    >>> from fastml.compat import NearestNeighbors
+    >>> NearestNeighbors(n_neighbors=2).fit([[0.0], [1.0], [5.0]]).kneighbors([[4.0]])
+    (array([[1., 3.]]), array([[2, 1]]))
+    """
+
+
+class KNeighborsTransformer(_Nearest, neighbors.KNeighborsTransformer):
+    """scikit-learn's graph of each row's nearest rows, searched as `NearestNeighbors` does.
 
     Examples
     --------
@@ -273,3 +132,129 @@ class KNeighborsTransformer(_ExactNeighbors, neighbors.KNeighborsTransformer):
            [1., 0., 0.],
            [0., 4., 0.]])
     """
+
+
+class RadiusNeighborsTransformer(_Within, neighbors.RadiusNeighborsTransformer):
+    """scikit-learn's graph of the rows within a radius, searched as `NearestNeighbors` does.
+
+    Examples
+    --------
+    >>> from fastml.compat import RadiusNeighborsTransformer
+    >>> RadiusNeighborsTransformer(radius=3).fit([[0.0], [1.0], [5.0]]).transform([[3.5]]).toarray()
+    array([[0. , 2.5, 1.5]])
+    """
+
+
+class KNeighborsClassifier(_Voting, _Nearest, neighbors.KNeighborsClassifier):
+    """scikit-learn's vote of the nearest rows, searched as `NearestNeighbors` does.
+
+    Examples
+    --------
+    >>> from fastml.compat import KNeighborsClassifier
+    >>> KNeighborsClassifier(1).fit([[0.0], [1.0], [5.0]], [0, 0, 1]).predict([[4.0]])
+    array([1])
+    """
+
+
+class RadiusNeighborsClassifier(_Voting, _Within, neighbors.RadiusNeighborsClassifier):
+    """scikit-learn's vote of the rows within a radius, searched as `NearestNeighbors` does.
+
+    Examples
+    --------
+    >>> from fastml.compat import RadiusNeighborsClassifier
+    >>> RadiusNeighborsClassifier(2).fit([[0.0], [1.0], [5.0]], [0, 0, 1]).predict([[4.0]])
+    array([1])
+    """
+
+
+class KNeighborsRegressor(_Nearest, neighbors.KNeighborsRegressor):
+    """scikit-learn's mean of the nearest rows' targets, searched as `NearestNeighbors` does.
+
+    Examples
+    --------
+    >>> from fastml.compat import KNeighborsRegressor
+    >>> KNeighborsRegressor(2).fit([[0.0], [1.0], [5.0]], [0, 2, 9]).predict([[4.0]])
+    array([5.5])
+    """
+
+
+class RadiusNeighborsRegressor(_Within, neighbors.RadiusNeighborsRegressor):
+    """scikit-learn's mean of the targets within a radius, searched as `NearestNeighbors` does.
+
+    Examples
+    --------
+    >>> from fastml.compat import RadiusNeighborsRegressor
+    >>> RadiusNeighborsRegressor(3).fit([[0.0], [1.0], [5.0]], [0.0, 2, 9]).predict([[4.0]])
+    array([5.5])
+    """
+
+
+class LocalOutlierFactor(_Nearest, neighbors.LocalOutlierFactor):
+    """scikit-learn's detector of rows in sparse places, searched as `NearestNeighbors` does.
+
+    Examples
+    --------
+    >>> from fastml.compat import LocalOutlierFactor
+    >>> LocalOutlierFactor(2).fit_predict([[0.0], [1.0], [2.0], [50.0]])
+    array([ 1,  1,  1, -1])
+    """
+
+
+def kneighbors_graph(
+    X: Table,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Rows:
+    """scikit-learn's function, with its parameters, searched as `NearestNeighbors` does.
+
+    Returns
+    -------
+    sparse matrix of shape (n_samples, n_samples)
+        Row i has an entry for each of its nearest rows.
+
+    Examples
+    --------
+    >>> from fastml.compat import kneighbors_graph
+    >>> kneighbors_graph([[0.0], [1.0], [5.0]], 1).indices.tolist()
+    [1, 0, 1]
+    """
+    shared = {"metric": metric, "p": p, "metric_params": metric_params, "n_jobs": n_jobs}
+    if not isinstance(X, KNeighborsMixin):
+        X = NearestNeighbors(n_neighbors=n_neighbors, **shared).fit(X)
+    return _kneighbors_graph(X, n_neighbors, mode=mode, include_self=include_self, **shared)
+
+
+def radius_neighbors_graph(
+    X: Table,
+    radius: float,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Rows:
+    """scikit-learn's function, with its parameters, searched as `NearestNeighbors` does.
+
+    Returns
+    -------
+    sparse matrix of shape (n_samples, n_samples)
+        Row i has an entry for each row within the radius.
+
+    Examples
+    --------
+    >>> from fastml.compat import radius_neighbors_graph
+    >>> radius_neighbors_graph([[0.0], [1.0], [5.0]], 2).indices.tolist()
+    [1, 0]
+    """
+    shared = {"metric": metric, "p": p, "metric_params": metric_params, "n_jobs": n_jobs}
+    if not isinstance(X, RadiusNeighborsMixin):
+        X = NearestNeighbors(radius=radius, **shared).fit(X)
+    return _radius_neighbors_graph(X, radius, mode=mode, include_self=include_self, **shared)

@@ -64,7 +64,7 @@ def indexed(engine, X, distance="sqeuclidean", **classes):
         return index_of(sparse.csr_array(X), distance, **classes)
     index = index_of(X, distance, **classes)
     dense = index.engine
-    tree = Tree(dense.sweep.rows, dense.chi2, dense.starts, dense.ids)
+    tree = Tree(dense.sweep.rows, dense.distance, dense.starts, dense.ids)
     index.engine = tree if engine == "tree" else dense.sweep
     return index
 
@@ -201,11 +201,11 @@ def test_no_rows_no_queries_and_the_wrong_width(form):
 def test_a_tree_lists_the_impostors_that_a_sweep_does(kind, rng, simd_level):
     n, X, codes = 900, kind(rng, 900, 6).astype(float), np.sort(rng.integers(3, size=900))
     thresholds, ids = 2000 * rng.random((n, 2)), np.arange(n)
-    tree = Tree(X, False, np.searchsorted(codes, range(3)), ids)
+    tree = Tree(X, "sqeuclidean", np.searchsorted(codes, range(3)), ids)
     squared = np.where(codes[:, None] == codes, np.inf, distances(X, X) ** 2)
     near = squared < 1.25 * thresholds.max(axis=1, keepdims=True)
     hinges = np.maximum(thresholds[:, :, None] - squared[:, None], 0).sum(axis=(1, 2))
-    for engine in (tree, Sweep(X, False)):
+    for engine in (tree, Sweep(X, "sqeuclidean")):
         settings = {"squared": False, "reach": 1.25, "offsets": n * np.arange(n + 1)}
         settings["slots"] = np.empty(n * n, np.int32)
         impostors = Impostors(n, thresholds=thresholds, weights=np.ones((n, 2)), **settings)

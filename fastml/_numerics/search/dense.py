@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from fastml._core.collect import Collector
+from fastml._core.collect import Collector, Nearest
 from fastml._core.tree import LEAF
 from fastml._numerics.search.frame import MOST_AXES
-from fastml._numerics.search.packing import pair_cost
 from fastml._numerics.search.scope import Scope
 from fastml._numerics.search.sweep import Sweep
 from fastml._numerics.search.tree import Tree
@@ -15,6 +14,8 @@ from fastml._typing import Array
 
 # Costs are in the time of one axis of a leaf, which is about a nanosecond.
 _ALWAYS_WALKED = 8  # columns; with so few, a tree needs no trial
+_TYPICAL_K, _TYPICAL_QUERIES = 10, 16  # of the rows' own, by which a tree is judged in advance
+_PATIENCE = 32  # a tree that loses may waste one part in so many of the sweeps' time
 
 
 class DenseSearch:
@@ -28,41 +29,59 @@ class DenseSearch:
         rows: Array,
         codes: Array | None,
         ids: Array | None = None,
-        chi2: bool = False,
+        distance: str = "sqeuclidean",
         n_leading: int | None = None,
     ) -> None:
-        self.rows, self.ids, self.chi2 = rows, ids, chi2
+        self.rows, self.ids, self.distance = rows, ids, distance
         self.starts = np.zeros(1, np.int64)  # of the classes
         if codes is not None:
             self.starts = np.append(self.starts, 1 + np.flatnonzero(codes[1:] != codes[:-1]))
-        self.sweep = Sweep(rows, chi2, n_leading)
+        self.sweep = Sweep(rows, distance, n_leading)
         self.tree: Tree | None = None
-        self.spent = 0.0
+        self.is_prepared = False
+        self.spent = 0.0  # what a tree might have saved so far
+        self.credit = 0.0  # what the tree has lately saved; under 0, it rests
 
     def prepare(self) -> None:
-        """Build now what a search for each of the rows would."""
-        n = len(self.rows)
-        if not self._tree_for(self._sweeping_cost(float(n) * n, n, 10, True), n, 10):
-            self.sweep.bounds()
+        """Build now what a search for each of the rows would, so that no later query stalls."""
+        (n, d), k = self.rows.shape, _TYPICAL_K
+        cost = self._sweeping_cost(float(n) * n, n, k, True)
+        tree, self.is_prepared = self._tree_for(cost, n, k), True
+        if tree and d > _ALWAYS_WALKED:
+            queries = self.rows[:: 1 + n // _TYPICAL_QUERIES].copy()
+            tree.search(Nearest(len(queries), n, k), queries, None)
+            if (work := tree.work / len(queries) * n) > cost:
+                self.sweep.prepare(k)  # which shows what sweeping really costs
+                self._drop_if_hopeless(work, self._sweeping_cost(float(n) * n, n, k, True))
+        elif not tree:
+            self.sweep.prepare(k)
 
     def search(self, collector: Collector, queries: Array | None, scope: Scope | None) -> None:
         """Offer each query its rows. With no queries, each row is offered the others."""
-        (n, d), m = self.rows.shape, collector.n_queries
+        (n, d), m, k = self.rows.shape, collector.n_queries, collector.n_wanted
         n_pairs = float(n) * m if scope is None else scope.count_pairs(n)
         if queries is None:
             n_pairs /= 2
-        cost = self._sweeping_cost(n_pairs, m, collector.n_wanted, scope is None)
-        tree = self._tree_for(cost, m, collector.n_wanted)
-        if not (
-            tree
-            and tree.search(collector, queries, scope, cost if d > _ALWAYS_WALKED else math.inf)
-        ):
-            self.sweep.search(collector, queries, scope)
+        cost = self._sweeping_cost(n_pairs, m, k, scope is None)
+        self.credit += cost / _PATIENCE
+        if (tree := self._tree_for(cost, m, k)) and (d <= _ALWAYS_WALKED or self.credit > 0):
+            is_done = tree.search(
+                collector, queries, scope, cost if d > _ALWAYS_WALKED else math.inf
+            )
+            self.credit = min(self.credit + is_done * cost, _PATIENCE * cost) - tree.work
+            if is_done:
+                return
+        self.credit = min(self.credit, 0)
+        self.sweep.search(collector, queries, scope)
+
+    def _drop_if_hopeless(self, work: float, sweeping_cost: float) -> None:
+        if work > 1.5 * sweeping_cost:  # nearer than that, it may win for other queries
+            self.tree = None
 
     def _sweeping_cost(self, n_pairs: float, n_queries: int, k: int, is_previewed: bool) -> float:
         d = self.rows.shape[1]
         # Few queries wait for memory. Of rows in no order, the j-th is kept with chance k / j.
-        multiplying = n_pairs * pair_cost(d) / 52 * (1 + 5 / n_queries)
+        multiplying = n_pairs * self.sweep.pair_cost(k) / 52 * (1 + 5 / n_queries)
         growth = n_pairs / n_queries / max(k, 1) * ((d + 10) / 2500 if is_previewed else 1)
         n_kept = n_queries * k * (1 + math.log1p(growth))
         return multiplying + n_kept * (55 + min(d, 96) / 2) + n_queries * k * d / 2
@@ -76,8 +95,9 @@ class DenseSearch:
             width = min(d, MOST_AXES)
             building = 2e5 + 150 * d * width + n * (50 + 1.5 * d + d * width / 52)
             packing = 0 if self.sweep.packed else 7e4 + n * (10 + 1.5 * d)
-            self.spent += most_saved
+            # Once prepared, only a search that repays a tree by itself may wait for one.
+            self.spent = most_saved + (0 if self.is_prepared else self.spent)
             # The wider the rows, the likelier that a tree skips too little, and is wasted.
             if self.spent > min(2 + d / 20, 12) * (building - packing):
-                self.tree = Tree(self.rows, self.chi2, self.starts, self.ids)
+                self.tree = Tree(self.rows, self.distance, self.starts, self.ids)
         return self.tree

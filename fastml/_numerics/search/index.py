@@ -1,6 +1,5 @@
 """Exact nearest neighbours of queries among rows, behind one interface."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,16 +7,20 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from fastml._core import collect, local, search
-from fastml._core.memory import pieces, require_memory
+from fastml._core import local, search
+from fastml._core.collect import Collector, Nearest, Within
+from fastml._core.memory import available_memory, pieces, require_memory
 from fastml._core.threads import active_threads
 from fastml._numerics.checks import magnitude
-from fastml._numerics.scaling import dense, divided, safe_unit
+from fastml._numerics.scaling import dense, divided, safe_unit, scale_rows, squared_norms
 from fastml._numerics.search.dense import DenseSearch
 from fastml._numerics.search.distances import from_chords
 from fastml._numerics.search.inverted import InvertedSearch
 from fastml._numerics.search.scope import Scope
 from fastml._typing import Array, Rows
+
+_BYTES_PER_NEIGHBOR = 48  # within a radius: a list that is half empty, and then the result
+_FEW_PAIRS = 2**22  # their neighbours always fit in memory, so the system is not asked
 
 
 class Index(Protocol):
@@ -31,11 +34,12 @@ class Index(Protocol):
 
 
 class ExactIndex:
-    """Finite rows under the "sqeuclidean", "chi2" or "fisher" (on square roots) distance.
+    """Finite rows under the "sqeuclidean", "cosine", "chi2" or "fisher" (on roots) distance.
 
     Results hold unsquared distances and `ids`, which by default number the rows. They are nearest
     first, ties go to the lower id, and (inf, -1) stands for a neighbour that does not exist.
     `codes` gives the classes of rows that are sorted by class; without it they are one class.
+    With `squared`, "sqeuclidean" results and radii are squares.
     """
 
     engine: DenseSearch | InvertedSearch
@@ -47,11 +51,13 @@ class ExactIndex:
         *,
         codes: Array | None = None,
         ids: Array | None = None,
+        squared: bool = False,
     ) -> None:
         self.distance, self.codes, (self.n_rows, self.n_columns) = distance, codes, rows.shape
-        self.ids = ids
-        self.unit = safe_unit(rows) if distance == "sqeuclidean" else 1.0
-        self._build(divided(rows, self.unit))
+        self.ids, self.squared = ids, squared
+        # Distances are summed in float64, in which no float32's square overflows or vanishes.
+        self.unit = safe_unit(rows) if distance == "sqeuclidean" and rows.dtype == "f8" else 1.0
+        self._build(_levelled(rows) if distance == "cosine" else divided(rows, self.unit))
 
     def _build(self, rows: Rows) -> None:
         raise NotImplementedError
@@ -61,8 +67,8 @@ class ExactIndex:
         raise NotImplementedError
 
     def _in_units(self, values: Array, dtype: np.dtype) -> Array:
-        far = 1e37 if dtype == np.float32 else 1e150
-        if self.unit != 1 or magnitude(values) > far:
+        far = 3e38 if dtype == np.float32 else 1e150
+        if self.unit != 1 or (values.dtype != np.float32 and magnitude(values) > far):
             with np.errstate(over="ignore"):
                 values = (values.astype(np.float64) / self.unit).clip(-far, far)
         return np.ascontiguousarray(values, dtype)
@@ -72,21 +78,38 @@ class ExactIndex:
             raise ValueError(
                 f"The queries have {queries.shape[1]} columns, but the rows have {self.n_columns}."
             )
-        return self._converted(queries)
+        return self._converted(_levelled(queries) if self.distance == "cosine" else queries)
 
     def _distances(self, squared: Array) -> Array:
+        if self.distance == "cosine":
+            return squared / 2
+        if self.squared:
+            return squared * self.unit * self.unit
         lengths = np.sqrt(squared, out=squared)
         if self.distance == "fisher":
             return np.where(lengths < np.inf, from_chords(lengths, self.distance), np.inf)
         return lengths if self.unit == 1 else lengths * self.unit
 
+    def _reach(self, radius: Array) -> Array:
+        """A little over what the engines measure at these distances."""
+        if self.distance == "cosine":
+            return 2 * radius.clip(max=2)
+        if self.squared:
+            radius = np.sqrt(radius)
+        if self.distance == "fisher":
+            radius = np.where(radius < 6, 2 * np.sin(radius.clip(max=6) / 4), radius)
+        return (radius.clip(max=1e154 * self.unit) / self.unit * (1 + 1e-14)) ** 2
+
+    def _offer(self, collector: Collector, queries: Rows | None, scope: Scope | None) -> None:
+        self.engine.search(collector, queries, scope)
+
     def _nearest(self, queries: Rows | None, scope: Scope | None, k: int) -> tuple[Array, Array]:
         m = self.n_rows if queries is None else queries.shape[0]
-        nearest = collect.Nearest(k * np.arange(m + 1, dtype=np.int64), self.n_rows, self.ids)
+        nearest = Nearest(m, self.n_rows, k, self.ids)
         if m and k and self.n_rows:
-            self.engine.search(nearest, queries, scope)
+            self._offer(nearest, queries, scope)
         squared, found = nearest.finish(active_threads())
-        return self._distances(squared).reshape(m, k), found.reshape(m, k)
+        return self._distances(squared), found
 
     def _scope(self, codes: Array | None, same_class: bool) -> Scope:
         own = np.zeros(self.n_rows, np.int64) if self.codes is None else self.codes
@@ -110,27 +133,32 @@ class ExactIndex:
         """The nearest others of each of the rows themselves."""
         return self._nearest(None, self._scope(None, same_class), k)
 
-    def query_radius(self, queries: Rows, radius: float) -> tuple[Array, Array, Array]:
+    def query_radius(self, queries: Rows, radius: float | Array) -> tuple[Array, Array, Array]:
         """The rows at up to `radius` from each query: distances, ids and offsets.
 
-        Query i's are at offsets[i]:offsets[i + 1], as in a CSR matrix.
+        There is one radius, or one for each query. Query i's rows are at offsets[i]:offsets[i + 1],
+        as in a CSR matrix.
         """
-        queries, m = self._checked(queries), queries.shape[0]
-        chord = 2 * math.sin(radius / 4) if self.distance == "fisher" and radius < 6 else radius
-        chord = min(float(chord) / self.unit, 1e154) * (1 + 1e-14)  # the distances decide, below
-        count = collect.Count(m, self.n_rows, chord * chord)
-        if m and self.n_rows:
-            self.engine.search(count, queries, None)
-        offsets = np.append(0, np.cumsum(count.finish()))
-        require_memory(
-            34.0 * offsets[-1], f"A list of {offsets[-1]:,} neighbours", "Lower the radius."
+        queries, m, radii = (
+            self._checked(queries),
+            queries.shape[0],
+            np.array(radius, float, ndmin=1),
         )
-        nearest = collect.Nearest(offsets, self.n_rows, self.ids, chord * chord)
-        if offsets[-1]:
-            self.engine.search(nearest, queries, None)
-        squared, found = nearest.finish(active_threads())
+        room = 2**62 if m * self.n_rows <= _FEW_PAIRS else available_memory()
+        within = Within(m, self.n_rows, self._reach(radii), room // _BYTES_PER_NEIGHBOR, self.ids)
+        if m and self.n_rows:
+            self._offer(within, queries, None)
+        total = within.total()
+        if within.has_overflowed:
+            within.clear()  # or its lists would count against the memory
+            work = f"A list of {total:,} neighbours"
+            require_memory(_BYTES_PER_NEIGHBOR * total, work, "Lower the radius.")
+            within = Within(m, self.n_rows, self._reach(radii), 2**62, self.ids)
+            self._offer(within, queries, None)
+        squared, found, offsets = within.finish(active_threads())
         distances = self._distances(squared)
-        if len(beyond := np.flatnonzero(distances > radius)):
+        limits = radii if len(radii) == 1 else radii.repeat(np.diff(offsets))
+        if len(beyond := np.flatnonzero(distances > limits)):
             distances, found = np.delete(distances, beyond), np.delete(found, beyond)
             offsets -= np.searchsorted(beyond, offsets)
         return distances, found, offsets
@@ -141,10 +169,13 @@ class RowIndex(ExactIndex):
 
     def _build(self, rows: Array) -> None:
         self.dtype = rows.dtype
-        self.engine = DenseSearch(rows, self.codes, self.ids, chi2=self.distance == "chi2")
+        self.engine = DenseSearch(rows, self.codes, self.ids, self.distance)
 
     def _converted(self, queries: Rows) -> Array:
-        return self._in_units(dense(queries), self.dtype)
+        return self._as_dense(queries, self.dtype)
+
+    def _as_dense(self, queries: Rows, dtype: np.dtype) -> Array:
+        return self._in_units(queries if type(queries) is np.ndarray else dense(queries), dtype)
 
 
 class SparseIndex(ExactIndex):
@@ -153,12 +184,27 @@ class SparseIndex(ExactIndex):
     def _build(self, rows: Rows) -> None:
         if self.distance == "chi2":
             raise ValueError("Sparse rows cannot be searched under the chi-squared distance.")
-        self.engine = InvertedSearch(sparse.csr_array(rows))
+        self.engine = InvertedSearch(sparse.csr_array(rows), self.distance == "cosine")
 
     def _converted(self, queries: Rows) -> Rows:
         X = sparse.csr_array(queries)
         X.data = self._in_units(X.data.astype(np.float64, copy=False), np.dtype(np.float64))
         return X
+
+
+def _levelled(rows: Rows) -> Rows:
+    """Rows in the same directions, whose squared lengths can be multiplied in float64."""
+    if rows.dtype == np.float32:
+        return rows
+    with np.errstate(over="ignore"):
+        squares = squared_norms(rows)
+    extreme = np.flatnonzero((squares < 1e-100) | (squares > 1e100))
+    sizes = dense(abs(rows[extreme]).max(axis=1)).ravel() if len(extreme) else np.zeros(0)
+    if not sizes.any():
+        return rows
+    factors = np.ones(len(squares))
+    factors[extreme] = np.ldexp(1.0, -np.frexp(sizes)[1].clip(-1000, 1000))
+    return scale_rows(rows, factors)
 
 
 def index_of(
@@ -217,5 +263,6 @@ class LocalIndex:
 
 def without(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:
     """Training rows' neighbours, less one: the row itself, or the last if copies crowd it out."""
-    others = np.argsort(found == rows[:, None], axis=1, kind="stable")[:, :-1]
-    return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
+    is_other, shape = found != rows[:, None], (len(found), found.shape[1] - 1)
+    is_other[:, -1] &= ~is_other.all(axis=1)
+    return distances[is_other].reshape(shape), found[is_other].reshape(shape)

@@ -31,25 +31,33 @@ class _Compressed(NamedTuple):
         indptr, indices = (np.ascontiguousarray(part, np.int64) for part in (X.indptr, X.indices))
         return cls(indptr, indices, np.ascontiguousarray(X.data, np.float64))
 
-    def short_norms(self, n_terms: int) -> Array:
-        """Squared norms, less what rounding can add to |x|^2 + |y|^2 - 2 x . y or take from D."""
-        counts = np.diff(self.indptr)
-        norms = np.bincount(np.repeat(np.arange(len(counts)), counts), self.data**2, len(counts))
+    def norms(self, n_terms: int, is_cosine: bool) -> tuple[Array, Array]:
+        """The squared norms, and those of the bound.
+
+        The latter are less what rounding can add to |x|^2 + |y|^2 - 2 x . y or take from D.
+        """
+        norms = inverted.squared_norms(self)
+        bounding = np.ones(len(norms)) if is_cosine else norms
         # The last term is for underflow, and so that a tie is strictly under its limit.
-        return norms * (1 - (8 * n_terms + 32) * 2.0**-53) - 1e-300
+        return norms, bounding * (1 - (8 * n_terms + 32) * 2.0**-53) - 1e-300
 
 
 class InvertedSearch:
     """CSR rows, which stay sparse. Its memory grows with their values, not with their columns."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows, self.n_rows = _Compressed.of(rows), rows.shape[0]
-        self.used, renumbered = np.unique(self.rows.indices, return_inverse=True)
-        shape = self.n_rows, max(len(self.used), 1)
-        narrowed = sparse.csr_array((self.rows.data, renumbered, self.rows.indptr), shape)
-        self.by_column = _Compressed.of(narrowed.T.tocsr())
-        self.used = np.append(self.used, rows.shape[1])  # so that every column has a place
-        self.norms = self.rows.short_norms(len(self.used))
+    def __init__(self, rows: Rows, is_cosine: bool) -> None:
+        self.rows, self.n_rows, self.is_cosine = _Compressed.of(rows), rows.shape[0], is_cosine
+        self.used, n_columns = None, rows.shape[1]
+        self.norms = self.rows.norms(min(n_columns, len(self.rows.data)), is_cosine)
+        if n_columns > 4 * len(self.rows.data):  # most are empty, so only the rest get lists
+            used, renumbered = np.unique(rows.indices, return_inverse=True)
+            self.used = np.append(used, n_columns)  # so that every column has a place
+            shape = self.n_rows, len(self.used)
+            rows = sparse.csr_array((rows.data, renumbered, rows.indptr), shape)
+        self.by_column = _Compressed.of(rows.T.tocsr())
+        if is_cosine:
+            lengths = np.sqrt(np.where(self.norms[0] > 0, self.norms[0], 1))
+            self.by_column.data[:] /= lengths[self.by_column.indices]
 
     def prepare(self) -> None:
         """It is built already."""
@@ -60,16 +68,21 @@ class InvertedSearch:
         ranges = scope.ranges(self.n_rows) if scope else [(np.zeros(m), np.full(m, self.n_rows))]
         if queries is None and scope and scope.inside:
             ranges = [(scope.start, np.arange(m)), (np.arange(1, m + 1), scope.end)]
-        places = np.searchsorted(self.used, asked.indices).astype(np.int64, copy=False)
+        listed = asked.indices
+        if self.used is not None:
+            places = np.searchsorted(self.used, listed).astype(np.int64, copy=False)
+            listed = np.where(self.used[places] == listed, places, -1)
+        n_terms = len(self.by_column.indptr) + int(np.diff(asked.indptr).max())
         inverted.scan(
             collector,
             asked,
             self.rows,
             self.by_column,
-            listed=np.where(self.used[places] == asked.indices, places, -1),
-            query_norms=asked.short_norms(len(self.used) + int(np.diff(asked.indptr).max())),
+            listed=listed,
+            query_norms=asked.norms(n_terms, self.is_cosine),
             row_norms=self.norms,
             ranges=np.column_stack([bound for pair in ranges for bound in pair]).astype(np.int64),
+            is_cosine=self.is_cosine,
             n_threads=active_threads(),
         )
 
@@ -115,7 +128,7 @@ class GroupedRows(NamedTuple):
         column_weights = (weights / weights.max()).astype(np.float32)[self.groups]
         for piece in pieces(len(asked), width * self.n_groups):
             some = np.ascontiguousarray(asked[piece], np.int64)
-            leaders = Nearest(width * np.arange(len(some) + 1, dtype=np.int64), n_rows, None)
+            leaders = Nearest(len(some), n_rows, width)
             inverted.shortlist(
                 leaders,
                 self.rows,
@@ -125,7 +138,9 @@ class GroupedRows(NamedTuple):
                 budget=budget,
                 n_threads=active_threads(),
             )
-            ends = np.column_stack([some.repeat(width), leaders.finish(active_threads())[1]])
+            ends = np.column_stack(
+                [some.repeat(width), leaders.finish(active_threads())[1].ravel()]
+            )
             is_pair = (ends[:, 1] >= 0) & ((ends[:, 0] != ends[:, 1]) | (others is not self))
             totals = np.zeros(len(ends))
             totals[is_pair] = (self.products(others, ends[is_pair]) * weights).sum(axis=1)

@@ -8,12 +8,12 @@ import numpy as np
 from fastml._core import packing
 from fastml._core.threads import active_threads
 from fastml._numerics.checks import magnitude
-from fastml._numerics.scaling import power_of_two
+from fastml._numerics.scaling import power_of_two, squared_norms
 from fastml._typing import Array
 
-# For one pair, in columns of the tile loop: testing its bound, and fetching it to measure again.
-_SELECTION_COST, _MEASURING_COST = 6, 1500
-_ROUNDED_FROM = 48  # columns; with fewer, 16-bit products save little, and loosen the bounds
+# The columns from which rounding pays. With fewer it saves little, and loosens the bounds.
+_SHORTS_FROM, _BYTES_FROM = 48, 96
+_COLUMN_COSTS = {32: 1.0, 16: 0.6, 8: 0.27}  # in the tile loop, by the bits of a value
 
 
 class PackedRows(NamedTuple):
@@ -29,24 +29,38 @@ class PackedColumns(NamedTuple):
     panels: Array
     norms: Array
     n_rows: int
-    is_rounded: bool
+    bits: int = 32  # unless they are rounded, the rows have their own type
 
 
-def euclidean_floor(rows: Array, chi2: bool) -> Array:
-    """Points whose squared distances are at most the rows' own, squared or chi-squared.
+def euclidean_floor(rows: Array, distance: str) -> Array:
+    """Rows whose squared distances are at most these rows' own, once `points_of` them are taken.
 
     Chi-squared is at least half of |sqrt(p) - sqrt(q)|^2. Just under half allows for its rounding.
     """
-    return np.sqrt(rows, dtype=np.float64) * 0.707 if chi2 else rows
+    return np.sqrt(rows, dtype=np.float64) * 0.707 if distance == "chi2" else rows
 
 
-def pack_columns(rows: PackedRows, is_rounded: bool = False) -> PackedColumns:
+def points_of(sample: Array, distance: str) -> Array:
+    """A few rows in float64, as the kernels take them: under the cosine, of length 1."""
+    sample = sample.astype(np.float64)
+    if distance == "cosine":
+        lengths = np.sqrt(squared_norms(sample))
+        sample /= np.where(lengths > 0, lengths, 1)[:, None]
+    return sample
+
+
+def absolute_error(distance: str, width: int) -> float:
+    """How far a measured distance may fall short of its points', however near they are."""
+    return (width + 16) * (2.0**-49 if distance == "cosine" else 2.0**-1073)
+
+
+def pack_columns(rows: PackedRows) -> PackedColumns:
     """Packed rows, as the columns of a sweep."""
     n, d = rows.values.shape
-    panels = packing.panels(np.ascontiguousarray(rows.values), is_rounded, active_threads())
+    panels = packing.panels(np.ascontiguousarray(rows.values), active_threads())
     norms = np.zeros(panels.size // d, panels.dtype)
     norms[:n] = rows.norms
-    return PackedColumns(panels, norms, n, is_rounded)
+    return PackedColumns(panels, norms, n)
 
 
 def pack_rows(values: Array) -> PackedRows:
@@ -60,14 +74,24 @@ def centre_of(X: Array) -> Array:
     return np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
 
 
-def is_rounded(width: int) -> bool:
-    """Whether a search multiplies so many columns in 16 bits."""
-    return width >= _ROUNDED_FROM and packing.has_shorts()
+def has_bytes_for(width: int) -> bool:
+    """Whether so many columns may be multiplied in 8 bits."""
+    return width >= _BYTES_FROM and packing.has_bytes()
 
 
-def pair_cost(width: int) -> float:
+def fine_bits(width: int) -> int:
+    """The quickest precision whose bounds are close to the distances."""
+    return 16 if width >= _SHORTS_FROM and packing.has_shorts() else 32
+
+
+def pair_cost(width: int, bits: int) -> float:
     """The time to bound one distance and test the bound, in float32 columns of the tile loop."""
-    return (0.6 * width if is_rounded(width) else width) + _SELECTION_COST
+    return _COLUMN_COSTS[bits] * width + 6
+
+
+def measuring_cost(width: int) -> float:
+    """The time to fetch a row and measure its distance, in float32 columns of the tile loop."""
+    return 1500 + 12 * width
 
 
 def _shortened(centred: Array, n_leading: int) -> Array:
@@ -83,53 +107,61 @@ def best_leading_count(rows: Array, queries: Array, k: int) -> int | None:
     if d < 12 or m < 256 or m * n < 2e8:  # the trial and the packing would not be repaid
         return None
     centre, n_sampled = centre_of(rows), min(n, 2**21 // d)
-    trial, sample = queries[:: m // 32] - centre, rows[:: n // n_sampled] - centre
 
     def squared(first: Array, second: Array) -> Array:
         return pack_rows(first).norms[:, None] + pack_rows(second).norms - 2 * first @ second.T
 
-    # Through most of a sweep, a query's limit is that of a fraction of the rows.
-    rank = min(4 * k * len(sample) // n, len(sample) - 1)
     with np.errstate(over="ignore", invalid="ignore"):
+        trial, sample = queries[:: m // 32] - centre, rows[:: n // n_sampled] - centre
+        # Through most of a sweep, a query's limit is that of a fraction of the rows.
+        rank = min(4 * k * len(sample) // n, len(sample) - 1)
         limits = np.partition(squared(trial, sample), rank, axis=1)[:, rank, None]
-        costs: dict[int | None, float] = {None: 0.9 * pair_cost(d)}
+        costs: dict[int | None, float] = {None: 0.9 * pair_cost(d, fine_bits(d))}
         for count in (d // 8, d // 4, 3 * d // 8, d // 2, 5 * d // 8):
             passed = np.mean(squared(_shortened(trial, count), _shortened(sample, count)) < limits)
-            costs[count] = pair_cost(count + 1) + passed * (_MEASURING_COST + 12 * d)
+            costs[count] = pair_cost(count + 1, fine_bits(count + 1)) + passed * measuring_cost(d)
     return min(costs, key=costs.__getitem__)
 
 
 class Bounds:
-    """Packs rows in float32 so that the tile loop gives lower bounds on squared distances.
+    """Packs rows so that the tile loop gives lower bounds on their distances, in `unit`s.
 
-    Rounding moves |x|^2 + |y|^2 - 2 x . y by under (3 d + 16) u (|x|^2 + |y|^2), with u the unit
-    roundoff. Wide rows are rounded to 16 bits too, which adds under sqrt(d) / 30000 to that share.
-    Taking it off the norms makes the result a bound.
+    Rounding moves |x|^2 + |y|^2 - 2 x . y by under (3 d + 16) u (|x|^2 + |y|^2), with u float32's
+    unit roundoff. Rounding to 16 bits adds under sqrt(d) / 30000 to that share. Taking it off the
+    norms makes the result a bound. In 8 bits, each row's own error is taken off too, and what is
+    bounded is a slightly stretched distance (see `packing.BYTE_STRETCH`).
 
     With `n_leading`, the later columns are replaced by their length: |x - y| is at least
     ||x| - |y||. That is a cheaper bound, and a tight one if they vary little.
+
+    Under "product", -2 x . y is the squared distance less the squared lengths before centring.
     """
 
-    def __init__(self, X: Array, n_leading: int | None = None) -> None:
-        d, self.centre = X.shape[1], centre_of(X).astype(np.float64)
+    def __init__(self, X: Array, distance: str, bits: int, n_leading: int | None = None) -> None:
+        d, sample = X.shape[1], points_of(X[:: 1 + len(X) // 64], distance)
+        self.distance, self.bits, self.centre = distance, bits, centre_of(sample)
         self.width = d if n_leading is None else min(n_leading + 1, d)
-        self.is_rounded = is_rounded(self.width)
-        size = magnitude(X[:: 1 + len(X) // 64] - self.centre) or magnitude(X - self.centre)
-        self.scale = max(power_of_two(size), 2.0**-500)  # its square is above 0
-        self.unit = min(self.scale * self.scale, 1e308)
-        self.error = (3 * d + 16) * 2.0**-24 + self.is_rounded * math.sqrt(self.width) / 30_000
-        self.rows = self.pack(X)
-        self.columns = pack_columns(self.rows, self.is_rounded)
+        spreads = np.abs(sample - self.centre).max(axis=1)
+        if len(spreads := np.sort(spreads[spreads > 0])):  # a few rows may dwarf the others
+            size = min(float(spreads[-1]), 2.0**30 * float(spreads[len(spreads) // 2]))
+        else:
+            size = 1.0 if distance == "cosine" else magnitude(X - self.centre)
+        self.scale = min(max(power_of_two(size), 2.0**-500), 2.0**500)  # so that it has a square
+        self.unit = self.scale**2 / (1 + (bits == 8) * packing.BYTE_STRETCH)
+        self.error = (3 * d + 16) * 2.0**-24 + (bits == 16) * math.sqrt(self.width) / 30_000
+        # The first term is for underflow, and so that a tie is strictly under its limit.
+        self.slack = 1e-30 + absolute_error(distance, d) / self.unit
+        # Whether a bound also shows how great the distance may be.
+        self.are_close = (
+            distance == "sqeuclidean"
+            and bits > 8
+            and self.width == d
+            and self.error < 0.05
+            and self.slack < 2e-30
+        )
+        panels, norms = packing.bounding_rows(X, self, True, active_threads())
+        self.columns = PackedColumns(panels, norms, len(X), bits)
 
     def pack(self, X: Array) -> PackedRows:
         """Any rows, in the same frame. One that float32 cannot hold gets no bound."""
-        packed = packing.bounding_rows(
-            X,
-            self.centre,
-            1 / self.scale,
-            width=self.width,
-            share=max(0.0, 1 - self.error),
-            is_rounded=self.is_rounded,
-            n_threads=active_threads(),
-        )
-        return PackedRows(*packed)
+        return PackedRows(*packing.bounding_rows(X, self, False, active_threads()))

@@ -9,7 +9,7 @@ from fastml._core.collect import Collector
 from fastml._core.packing import aligned_empty
 from fastml._core.threads import active_threads
 from fastml._core.tree import BOX_AXES, FAN, LEAF
-from fastml._core.walk import Walk
+from fastml._core.walk import Layout, Walk
 from fastml._numerics.search.frame import Frame
 from fastml._numerics.search.packing import euclidean_floor
 from fastml._numerics.search.scope import Scope
@@ -25,13 +25,13 @@ class Tree:
     Where rows have many copies, the leaves hold one, and the rest follow it in order of `ids`.
     """
 
-    def __init__(self, rows: Array, chi2: bool, starts: Array, ids: Array | None) -> None:
-        self.rows, self.chi2 = rows, chi2
-        self._work = 0.0  # for each query of the latest search
+    def __init__(self, rows: Array, distance: str, starts: Array, ids: Array | None) -> None:
+        self.rows, self.distance = rows, distance
+        self.work = 0.0  # of the latest search, in axes of a leaf
         self.starts = np.append(starts, len(rows))
         chosen, self.next_copy = _distinct(rows, self.starts, ids)
-        floor = euclidean_floor(rows, chi2)
-        self.frame = Frame(floor, chosen)
+        floor = euclidean_floor(rows, distance)
+        self.frame = Frame(floor, chosen, distance)
         points = self.frame.points(floor, chosen)
         sizes = np.diff(np.searchsorted(chosen, self.starts.astype(np.int32)))
         self.first_leaves = np.append(0, np.cumsum(-(-sizes // LEAF))).astype(np.int32)
@@ -42,6 +42,7 @@ class Tree:
         tree.pack(points, chosen, self.slots, self.leaves, self.levels[0], active_threads())
         while len(self.levels[-1]) > 1:
             self.levels.append(_parents(self.levels[-1]))
+        self.layout = Layout(self.leaves, self.levels, self.slots, self.next_copy)
 
     def search(
         self,
@@ -55,41 +56,33 @@ class Tree:
         If a few queries show that all would take over `most_work`, in axes of a leaf, it leaves
         the collector empty and returns False.
         """
-        if collector.n_queries < _TRIAL_QUERIES and self._work * collector.n_queries > most_work:
-            self._work *= 0.9  # so that one hard query does not rule the tree out for good
-            return False
         is_own, queries = queries is None, self.rows if queries is None else queries
         leaf_ranges = None
         if scope is not None:
             leaf_at = np.empty(len(self.rows) + 1, np.int32)  # only where a class starts or ends
             leaf_at[self.starts] = self.first_leaves
             leaf_ranges = np.column_stack([leaf_at[scope.start], leaf_at[scope.end]])
-        walk = Walk(
-            collector,
-            self,
-            *self.frame.queries(euclidean_floor(queries, self.chi2)),
-            self.frame.gain,
-            queries,
-            self.rows,
-            leaf_ranges=leaf_ranges,
-            outside=scope is not None and not scope.inside,
-            chi2=self.chi2,
-            is_own=is_own,
-        )
+        points, slack = self.frame.queries(euclidean_floor(queries, self.distance))
+        outside = scope is not None and not scope.inside
+        walk = Walk(collector, self, points, slack, queries, leaf_ranges, outside, is_own)
+        if len(queries) == 1:
+            self.work = walk.search_for_one()
+            return True
         is_ordered = is_own and not len(self.next_copy)
         order = self.slots[self.slots >= 0] if is_ordered else np.arange(len(queries))
         order = order.astype(np.int64, copy=False)
         k = collector.n_wanted  # a row's own leaf gives it a fair reach
         n_first = min((1 if is_ordered else _FIRST_LEAVES) + k // 4, 48) if k else 0
+        tried = 0
         if most_work < math.inf and len(order) >= _TRIAL_QUERIES:
             step = max(len(order) // _TRIAL_QUERIES, 8)
             trial = order[step // 2 :: step].copy()
-            self._work = walk.search(trial, n_first, is_ordered, active_threads()) / len(trial)
-            if self._work * len(order) > most_work:
+            self.work = tried = walk.search(trial, n_first, is_ordered, active_threads())
+            if tried / len(trial) * len(order) > most_work:
                 collector.clear()
                 return False
             order = np.delete(order, slice(step // 2, None, step))
-        self._work = walk.search(order, n_first, is_ordered, active_threads()) / len(order)
+        self.work = tried + walk.search(order, n_first, is_ordered, active_threads())
         return True
 
 
