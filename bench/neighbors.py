@@ -1,17 +1,20 @@
 """The exact search against its peers: tables, few columns, wide rows and sparse ones."""
 
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import cKDTree
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import fastml
 from bench import data, scale, searchers
 from bench.report import duration, print_table, remembered
-from bench.searchers import OURS
+from bench.searchers import OURS, K, one_query
+from fastml import compat
 
 LEARNED = " under `AutoMetric`"
 TABLES = [name + space for space in ("", LEARNED) for name in scale.LARGE]
@@ -117,3 +120,8 @@ def report_one_query(folder: Path) -> None:
     results = (result(folder, name) for name in (*TABLES, *NARROW, *WIDE, SPARSE))
     rows = [[label, *beside(ours["one"], *best(peers, "one"))] for label, ours, peers in results]
     print_table("One query", ["Rows", "fastml", "scikit-learn's best", "Speed-up"], rows)
+    X, Q = np.split(np.random.default_rng(0).random((100_200, 3)), [100_000])
+    model, tree = compat.NearestNeighbors(n_neighbors=K).fit(X), cKDTree(X)
+    times = (one_query(search, Q) for search in (model.kneighbors, partial(tree.query, k=K)))
+    header = ["Rows", "fastml", "cKDTree", "Speed-up"]
+    print_table("One query of three columns", header, [["Uniform, 100,000 x 3", *beside(*times)]])

@@ -6,12 +6,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 import fastml
-from bench import fits, neighbors, threads
+from bench import accelerated, beside_faiss, fits, neighbors, threads
 
 PARTS = {
     "tables": lambda given: neighbors.report_tables(given.datasets),
     "narrow": lambda given: neighbors.report_narrow(given.datasets),
     "wide": lambda given: neighbors.report_wide(given.datasets),
+    "embeddings": lambda given: beside_faiss.report(given.datasets),
+    "accelerated": lambda given: accelerated.report(given.datasets),
     "sparse": lambda given: neighbors.report_sparse(given.datasets),
     "one": lambda given: neighbors.report_one_query(given.datasets),
     "classifier": lambda given: fits.report_classifier(given.datasets),

@@ -28,7 +28,7 @@ class Searcher(NamedTuple):
     search: Callable[[Any, Any], np.ndarray]
 
 
-def _flat_index(X: np.ndarray) -> Any:
+def flat_index(X: np.ndarray) -> Any:
     index = faiss.IndexFlatL2(X.shape[1])
     index.add(X)
     return index
@@ -51,13 +51,13 @@ def _peers(X: Any) -> Iterator[tuple[str, Searcher]]:
             _estimator(neighbors.NearestNeighbors, algorithm=algorithm),
         )
     if is_dense:
-        yield "faiss", Searcher(_flat_index, lambda index, Q: index.search(Q, K)[0].clip(0) ** 0.5)
+        yield "faiss", Searcher(flat_index, lambda index, Q: index.search(Q, K)[0].clip(0) ** 0.5)
     if is_dense and X.shape[1] < 128:  # pykdtree's limit, and far beyond a k-d tree's use
         yield "cKDTree", Searcher(cKDTree, lambda index, Q: index.query(Q, K, workers=-1)[0])
         yield "pykdtree", Searcher(KDTree, lambda index, Q: index.query(Q, K)[0])
 
 
-def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     """The best time of as many runs as are cheap, and a result."""
     time.sleep(0.02)  # until the last library's threads stop spinning
     times: list[float] = []
@@ -68,7 +68,7 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return min(times), result
 
 
-def _one_query(search: Callable[[Any], Any], Q: Any) -> float:
+def one_query(search: Callable[[Any], Any], Q: Any) -> float:
     times: list[float] = []
     while len(times) < 200 and sum(times) < 0.3:
         times.append(best_time(partial(search, Q[len(times) : len(times) + 1]), 1))
@@ -82,12 +82,12 @@ def measure(X: Any, Q: Any) -> dict[str, dict[str, float]]:
     """
     found, searches = {}, {}
     for name, searcher in ((OURS, _estimator(compat.NearestNeighbors)), *_peers(X)):
-        building, index = _timed(partial(searcher.build, X))
+        building, index = timed(partial(searcher.build, X))
         searches[name] = search = partial(searcher.search, index)
-        seconds, distances = _timed(partial(search, Q[:_SCREENED]))
+        seconds, distances = timed(partial(search, Q[:_SCREENED]))
         found[name] = {"build": building, "search": seconds * Q.shape[0] / _SCREENED}
         if name == OURS or name.startswith("scikit-learn"):
-            found[name]["one"] = _one_query(search, Q)
+            found[name]["one"] = one_query(search, Q)
         if name == OURS:
             ours = distances
         elif name.endswith("brute"):
@@ -97,5 +97,5 @@ def measure(X: Any, Q: Any) -> dict[str, dict[str, float]]:
         # Few queries are unfair to faiss's products of matrices, and to a pool of threads.
         is_brute = name == "faiss" or name.endswith("brute")
         if name == OURS or times["search"] < max((10 if is_brute else 3) * least, 1):
-            times["search"] = _timed(partial(searches[name], Q))[0]
+            times["search"] = timed(partial(searches[name], Q))[0]
     return found

@@ -91,8 +91,8 @@ typedef struct {
     int64_t (*select_below)(const void *values, int64_t n, double limit, const void *limits,
                             int32_t *out);
     fm_pair pair_distance, distance_from_doubles;
-    void (*centre_row)(const void *row, int64_t width, int to_unit, const double *centre,
-                       double factor, float *out);
+    int (*centre_row)(const void *row, int64_t width, int to_unit, const double *centre,
+                      double factor, float *out);
     uint64_t (*hash_row)(const void *row, int64_t width);
     void (*chi2_row)(const void *row, const void *others, int64_t n, int64_t width, void *out);
 

@@ -115,6 +115,10 @@ INLINE void add_terms(const fm_distance distance, const int is_double, const voi
     }
 }
 
+INLINE void fold_to_eight(double *sum) {
+    for (int k = 0; k < 8; k++) sum[k] = (sum[k] + sum[k + 16]) + (sum[k + 8] + sum[k + 24]);
+}
+
 INLINE double sum_of_eight(const double *sum) {
     return ((sum[0] + sum[4]) + (sum[1] + sum[5])) + ((sum[2] + sum[6]) + (sum[3] + sum[7]));
 }
@@ -122,8 +126,18 @@ INLINE double sum_of_eight(const double *sum) {
 /* In double, so that the order of neighbours is that of the same rows in float64. */
 INLINE double in_double(const fm_distance distance, const int is_double, const void *a,
                         const real *b, int64_t width) {
-    double sum[8] = {0}, a_square[8] = {0}, b_square[8] = {0};
+    double sum[32] = {0}, a_square[32] = {0}, b_square[32] = {0};
     int64_t i = 0;
+    if (width >= 64) { /* more sums, so that none waits for its last addition */
+        for (; i + 32 <= width; i += 32) {
+#pragma omp simd
+            for (int k = 0; k < 32; k++)
+                add_terms(distance, is_double, a, b, i + k, sum + k, a_square + k, b_square + k);
+        }
+        fold_to_eight(sum);
+        fold_to_eight(a_square);
+        fold_to_eight(b_square);
+    }
     for (; i + 8 <= width; i += 8) {
 #pragma omp simd
         for (int k = 0; k < 8; k++)
@@ -154,13 +168,15 @@ static double distance_from_doubles(fm_distance distance, const void *a, const v
     return any_in_double(distance, 1, a, b, width);
 }
 
-/* (row - centre) factor, rounded only at the end. `to_unit` first scales the row to length 1. */
-static void centre_row(const void *row, int64_t width, int to_unit, const double *centre,
-                       double factor, float *out) {
+/* (row - centre) factor, rounded only at the end. `to_unit` first scales the row to length 1, and
+ * the result says whether it could not, for a row of zeros. */
+static int centre_row(const void *row, int64_t width, int to_unit, const double *centre,
+                      double factor, float *out) {
     const real *x = row;
     const double square = to_unit ? in_double(FM_PRODUCT, 0, x, x, width) / -2 : 0;
     const double gain = square > 0 ? 1 / sqrt(square) : 1;
     for (int64_t k = 0; k < width; k++) out[k] = (float)((x[k] * gain - centre[k]) * factor);
+    return to_unit && square == 0;
 }
 
 /* A number that a row's copies share, and that almost any change to it changes. */

@@ -19,6 +19,7 @@ cdef extern from "team.h" nogil:
 
 cdef int64_t FEW = 64  # up to so many neighbours, a sorted list is quicker than selecting them
 cdef int64_t FIRST_ROOM = 16  # entries of a list that grows by doubling
+ENTRY = np.dtype([("distance", np.float64), ("id", np.int64)])
 
 
 cdef class Collector(Job):
@@ -81,7 +82,7 @@ cdef class Nearest(Lists):
         self.n_wanted = k
         self.allocate(n_queries * k)
         if k > FEW:
-            self.gathered = entries(n_queries, k + k // 2)
+            self.gathered = np.empty((n_queries, k + k // 2), ENTRY)
 
     cdef bint offer(self, int64_t query, int64_t row, double distance) noexcept nogil:
         cdef int64_t k = self.n_wanted, slot = self.counts[query]
@@ -138,11 +139,6 @@ cdef class Nearest(Lists):
         shape, size = (self.n_queries, self.n_wanted), self.n_queries * self.n_wanted
         self.run(self.n_queries, 15 * self.n_wanted if self.n_wanted > FEW else 3, n_threads)
         return self.distances.base[:size].reshape(shape), self.ids.base[:size].reshape(shape)
-
-
-def entries(int64_t n_queries, int64_t room):
-    """Memory for some entries of each query."""
-    return np.empty((n_queries, room), [("distance", np.float64), ("id", np.int64)])
 
 
 cdef class Within(Lists):

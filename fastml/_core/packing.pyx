@@ -40,22 +40,24 @@ cdef class BoundingRows(Job):
     cdef const fm_ops* row_ops
     cdef const double[::1] centre
     cdef float[::1] norms
+    cdef double[::1] most_slack  # for each thread
     cdef double factor, share, slack, error_weight, length_weight
     cdef int64_t width, n_words, bits
     cdef bint as_panels, to_unit
 
-    cdef float pack(self, int64_t i, float* row, float* out) noexcept nogil:
+    cdef float pack(self, int64_t i, float* row, float* out, double* most_slack) noexcept nogil:
         cdef int64_t d = self.rows.columns, end = self.width - 1
         cdef const void* values = at(self.rows, i)
         cdef double squares[2]
-        cdef double norm, slack = self.slack
-        self.row_ops.centre_row(values, d, self.to_unit, &self.centre[0], self.factor, row)
+        cdef double norm, slack = self.slack, own_axis = 0
+        if self.row_ops.centre_row(values, d, self.to_unit, &self.centre[0], self.factor, row):
+            own_axis = self.factor * self.factor  # zeros lie at a right angle to every other row
         if self.width < d:
             row[end] = <float>sqrt(self.ops.dot(row + end, row + end, d - end))
         if self.length_weight:
             slack -= self.length_weight * self.row_ops.pair_distance(FM_PRODUCT, values, values, d)
         norm = self.ops.dot(row, row, self.width)
-        if not (norm < 1e30 and slack < 1e30):
+        if not (norm + own_axis < 1e30 and slack < 1e30):
             slack = INFINITY
             memset(row, 0, 4 * self.width)
         if self.bits == 8:
@@ -65,26 +67,32 @@ cdef class BoundingRows(Job):
             self.ops.round_row(row, self.width, out)
         else:
             memcpy(out, row, 4 * self.width)
-        return <float>(norm * self.share - slack) if slack < INFINITY else -INFINITY
+        if slack == INFINITY:
+            return -INFINITY
+        most_slack[0] = max(most_slack[0], slack)
+        return <float>((norm + own_axis) * self.share - slack)
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
         cdef int64_t size = FM_PANEL_BYTES // sizeof(float), panel, i, top, bottom
         cdef float* row = <float*>at(self.scratch, thread)
         cdef float* words = row + self.rows.columns
+        cdef double most_slack = self.most_slack[thread]
         for panel in range(first, last):
             top, bottom = panel * size, min((panel + 1) * size, self.rows.rows)
             if not self.as_panels:
                 words = <float*>at(self.out, top)
             for i in range(top, bottom):
-                self.norms[i] = self.pack(i, row, words + (i - top) * self.n_words)
+                self.norms[i] = self.pack(i, row, words + (i - top) * self.n_words, &most_slack)
             if self.as_panels:
                 fill_panel(words, bottom - top, self.n_words,
                            self.n_words if self.bits == 32 else 1, <float*>at(self.out, panel))
+        self.most_slack[thread] = most_slack
 
 
 def bounding_rows(rows, bounds, bint as_panels, int n_threads):
     """Rows in the frame and precision of `bounds`, or their panels; and their shortened norms.
 
+    The third result is the most that any norm lost, beyond its share for rounding.
     A row that is too long becomes 0, with a norm of -inf.
     """
     cdef BoundingRows job = BoundingRows()
@@ -113,8 +121,9 @@ def bounding_rows(rows, bounds, bint as_panels, int n_threads):
     scratch = np.empty((n_threads, job.rows.columns + size * job.n_words + 32), np.float32)
     job.out, job.scratch = writable(out), writable(scratch)
     job.norms = np.zeros(n_panels * size if as_panels else n, np.float32)
+    job.most_slack = np.zeros(n_threads)
     job.run(n_panels, size * (15 + job.rows.columns / 2.0), n_threads)
-    return out, job.norms.base
+    return out, job.norms.base, max(job.most_slack.base.tolist())
 
 
 ctypedef fused Real:

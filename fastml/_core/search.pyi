@@ -3,6 +3,8 @@ from typing import Any
 from fastml._core.collect import Collector
 from fastml._typing import Array
 
+WIDE: int
+
 def sweep(
     collector: Collector,
     rows: Any,

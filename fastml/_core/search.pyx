@@ -12,7 +12,6 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from fastml._core.collect cimport Collector
-from fastml._core.entries cimport Entry, select_least
 from fastml._core.matrix cimport Matrix, at, get, readable
 from fastml._core.measure cimport Measure, measure, measure_for
 from fastml._core.parallel cimport Job
@@ -21,21 +20,30 @@ from fastml._core.tiles cimport MAX_TILE, Sweep, Tile
 
 import numpy as np
 
-from fastml._core.collect import Nearest, entries
+from fastml._core.collect import Nearest
+
+WIDE = 96  # columns, from which a pair costs more to measure than to keep waiting
 
 
 cdef enum:
-    WIDE = 96  # columns, from which a pair costs more to measure than to keep waiting
     GROUP = 48  # columns, of which a tile has a whole number
     CACHED = 1 << 18  # float32 values that stay in the second-level cache
     FEW_QUERIES = 32  # for each thread; with fewer, fetching the panels outlasts multiplying them
-    AHEAD = 4  # waiting rows that are fetched while one is measured
+    LANES = 8  # separate extremes, which the compiler can keep in vectors
+    AHEAD = 6  # waiting rows that are fetched while one is measured
 
 
-cdef inline float ceiling(double bound, double norm, double error) noexcept nogil:
-    # A bound B is short by under 2 e (|x|^2 + |y|^2), and |y|^2 <= 2 |x|^2 + 2 D. So D is under
-    # (B + 6 e |x|^2) / (1 - 4 e). The norm was shortened too, and the last term covers underflow.
-    return <float>((bound + 8 * error * norm + 1e-28) / (1 - 5 * error))
+cdef struct Looseness:  # see Bounds, in search/packing.py
+    double error, stretch, slack
+
+
+cdef inline float ceiling(double bound, double norm, Looseness of) noexcept nogil:
+    # A limit for the rows that are as near as any with this bound. For the distance D of packed
+    # rows, a bound B is short by under the slack and 2 e (|x|^2 + |y|^2), and |y|^2 <= 2 |x|^2 +
+    # 2 D. So D is under (B + slack + 6 e |x|^2) / (1 - 4 e). The norm was shortened too. Stretch
+    # and slack lead from D to the rows' own distance, and the stretch from that to its limit.
+    cdef double packed = (bound + of.slack + 8 * of.error * (norm + of.slack)) / (1 - 5 * of.error)
+    return <float>(of.stretch * (of.stretch * packed + of.slack) + 1e-28)
 
 
 cdef class Preview(Sweep):
@@ -48,7 +56,7 @@ cdef class Preview(Sweep):
     cdef float[:, ::1] least
     cdef float[::1] limit
     cdef int64_t k
-    cdef double error
+    cdef Looseness looseness
 
     cdef void visit(self, int64_t i, int64_t left, int64_t right, void* squared,
                     const Tile* tile) noexcept nogil:
@@ -75,7 +83,7 @@ cdef class Preview(Sweep):
                 kth = least[group] if count >= self.k else kth
         if kth < INFINITY:
             self.limit[i] = min(self.limit[i],
-                                ceiling(kth, (<float*>self.norms.data)[i], self.error))
+                                ceiling(kth, (<float*>self.norms.data)[i], self.looseness))
 
 
 cdef class Filter(Sweep):
@@ -119,18 +127,48 @@ cdef class Filter(Sweep):
                 self.take(i, left + j, (<float*>squared)[j])
 
 
+cdef float about_kth(const float* values, int64_t n, int64_t k) noexcept nogil:
+    # A value at or over the k-th least of n >= k, and seldom over many more. Bisection finds it.
+    cdef float least[LANES]
+    cdef float greatest[LANES]
+    cdef float low = values[0], high = low, middle
+    cdef int64_t i, j, _
+    cdef int32_t count
+    for j in range(LANES):
+        least[j] = greatest[j] = low
+    for i in range(n // LANES):
+        for j in range(LANES):
+            least[j] = min(values[i * LANES + j], least[j])
+            greatest[j] = max(values[i * LANES + j], greatest[j])
+    for j in range(LANES):
+        i = max(n - 1 - j, 0)
+        low, high = min(low, least[j], values[i]), max(high, greatest[j], values[i])
+    for _ in range(24):  # as many halvings as a float32 has digits
+        middle, count = (low + high) / 2, 0
+        for i in range(n):
+            count += values[i] <= middle
+        if count < k:
+            low = middle
+        elif count > k + 2 + k // 64:
+            high = middle
+        else:
+            return middle
+    return high
+
+
 @cython.final
 cdef class Shortlist(Filter):
     """For the k nearest: pairs wait with their bounds, and most are outdone before the end.
 
-    When a query's room is full, its k least bounds lower its limit: by their ceiling where the
-    bounds are close, and else by being measured.
+    When a query's room is full, its k least bounds lower its limit: by their ceiling or, if that
+    frees too little, by being measured.
     """
 
-    cdef Entry[:, ::1] waiting
+    cdef float[:, ::1] bounds
+    cdef int32_t[:, ::1] columns
     cdef int64_t[::1] n_waiting
-    cdef double error
-    cdef bint are_close
+    cdef Looseness looseness
+    cdef bint has_ceiling
 
     cdef void take(self, int64_t i, int64_t j, float bound) noexcept nogil:
         self.wait(i, j, bound)
@@ -138,42 +176,70 @@ cdef class Shortlist(Filter):
             self.wait(j, i, bound)
 
     cdef inline void wait(self, int64_t i, int64_t j, float bound) noexcept nogil:
+        cdef int64_t slot
         if bound == -INFINITY:
             self.offer(i, j, self.measure(i, j))
         elif bound < self.limit[i]:
-            self.waiting[i, self.n_waiting[i]] = Entry(bound, j)
-            self.n_waiting[i] += 1
-            if self.n_waiting[i] == self.waiting.shape[1]:
+            slot = self.n_waiting[i]
+            self.bounds[i, slot], self.columns[i, slot] = bound, <int32_t>j
+            self.n_waiting[i] = slot + 1
+            if slot + 1 == self.bounds.shape[1]:
                 self.thin(i, False)
 
+    cdef inline bint is_crowded(self, int64_t i) noexcept nogil:
+        return 3 * self.n_waiting[i] > 2 * self.collector.n_wanted + self.bounds.shape[1]
+
     cdef void thin(self, int64_t i, bint is_last) noexcept nogil:
-        cdef Entry* waiting = &self.waiting[i, 0]
-        cdef int64_t n = self.n_waiting[i], k = self.collector.n_wanted, first = 0, kept = 0, slot
-        if n > k:
-            select_least(waiting, n, k)
-            if self.are_close and not is_last:
-                self.limit[i] = min(self.limit[i], ceiling(
-                    waiting[k - 1].distance, (<float*>self.norms.data)[i], self.error
-                ))
-            else:
-                self.measure_all(i, waiting, k)
-                first = k
-        for slot in range(first, n):
-            waiting[kept] = waiting[slot]
-            kept += waiting[slot].distance < self.limit[i]
-        if is_last or 2 * kept > k + self.waiting.shape[1]:
-            self.measure_all(i, waiting, kept)
-            kept = 0
+        cdef float kth, norm = (<float*>self.norms.data)[i]
+        if self.n_waiting[i] > self.collector.n_wanted:
+            kth = about_kth(&self.bounds[i, 0], self.n_waiting[i], self.collector.n_wanted)
+            if self.has_ceiling and not is_last:
+                self.limit[i] = min(self.limit[i], ceiling(kth, norm, self.looseness))
+                self.drop_outdone(i)
+            if is_last or self.is_crowded(i):
+                self.measure_up_to(i, kth)
+                self.drop_outdone(i)
+        if is_last or self.is_crowded(i):
+            self.measure_up_to(i, INFINITY)
+
+    cdef void drop_outdone(self, int64_t i) noexcept nogil:
+        cdef float* bounds = &self.bounds[i, 0]
+        cdef int32_t* columns = &self.columns[i, 0]
+        cdef float bound, limit = self.limit[i]
+        cdef int64_t slot, kept = 0
+        for slot in range(self.n_waiting[i]):
+            bound = bounds[kept] = bounds[slot]
+            columns[kept] = columns[slot]
+            kept += bound < limit
         self.n_waiting[i] = kept
 
-    cdef void measure_all(self, int64_t i, const Entry* waiting, int64_t n) noexcept nogil:
+    cdef void measure_up_to(self, int64_t i, float greatest) noexcept nogil:
+        """Measure the waiting pairs with such bounds, a batch at a time. The others wait on."""
+        cdef float* bounds = &self.bounds[i, 0]
+        cdef int32_t* columns = &self.columns[i, 0]
+        cdef float due_bounds[MAX_TILE]
+        cdef int32_t due[MAX_TILE]
+        cdef int64_t slot, kept = 0, n_due = 0, n = self.n_waiting[i]
+        cdef bint is_due
+        for slot in range(n):
+            is_due = bounds[slot] <= greatest
+            bounds[kept] = due_bounds[n_due] = bounds[slot]
+            columns[kept] = due[n_due] = columns[slot]
+            kept, n_due = kept + 1 - is_due, n_due + is_due
+            if n_due == MAX_TILE or slot == n - 1:
+                self.measure_all(i, due, due_bounds, n_due)
+                n_due = 0
+        self.n_waiting[i] = kept
+
+    cdef inline void measure_all(self, int64_t i, const int32_t* columns, const float* bounds,
+                                 int64_t n) noexcept nogil:
         cdef int64_t slot, line, size = min(self.exact.rows.columns * self.exact.rows.itemsize, 512)
         for slot in range(-AHEAD, n):
             if slot + AHEAD < n:
                 for line in range(0, size, 64):
-                    fm_prefetch(<char*>at(self.exact.rows, waiting[slot + AHEAD].id) + line)
-            if slot >= 0 and waiting[slot].distance < self.limit[i]:
-                self.offer(i, waiting[slot].id, self.measure(i, waiting[slot].id))
+                    fm_prefetch(<char*>at(self.exact.rows, columns[slot + AHEAD]) + line)
+            if slot >= 0 and bounds[slot] < self.limit[i]:
+                self.offer(i, columns[slot], self.measure(i, columns[slot]))
 
 
 cdef class MeasureWaiting(Job):
@@ -233,24 +299,26 @@ cdef by_table(Filter job, rows, columns, int n_threads):
         reading.run(m, (reading.right - reading.left) / 4.0, n_threads)
 
 
-cdef preview(rows, bounds, float[::1] limit, int64_t k, int n_threads):
+cdef preview(rows, columns, Looseness looseness, float[::1] limit, int64_t k, int n_threads):
     cdef Preview job = Preview()
     cdef int64_t n_groups = GROUP * (1 + 3 * k // (2 * GROUP))
-    job.attach(rows, bounds.columns)
+    job.attach(rows, columns)
     # As many columns as cost about what keeping k rows does. Memory bounds the queries.
     job.n_columns = min(job.n_columns, 2500 * k // (job.rows.columns + 10))
     if k <= 2 * GROUP and job.n_columns >= 2 * n_groups and job.rows.rows <= 2**17:
         job.least = np.full((job.rows.rows, n_groups), np.inf, np.float32)
-        job.limit, job.k, job.error = limit, k, bounds.error
+        job.limit, job.k, job.looseness = limit, k, looseness
         job.all_pairs(n_threads)
 
 
-cdef Shortlist shortlist(Collector collector, bounds, bint are_close):
+cdef Shortlist shortlist(Collector collector, bounds, Looseness looseness):
     cdef Shortlist job = Shortlist()
-    cdef int64_t room = 2 * collector.n_wanted + min(bounds.width // 4, 96)  # as a row's bytes
-    job.waiting = entries(collector.n_queries, min(room, collector.n_rows) + 1)
+    # Beyond twice the k, a query's room takes at most half the memory of its own values.
+    cdef int64_t room = min(2 * collector.n_wanted + min(bounds.width // 4, 96), collector.n_rows)
+    job.bounds = np.empty((collector.n_queries, room + 1), np.float32)
+    job.columns = np.empty((collector.n_queries, room + 1), np.int32)
     job.n_waiting = np.zeros(collector.n_queries, np.int64)
-    job.error, job.are_close = bounds.error, are_close
+    job.looseness, job.has_ceiling = looseness, bounds.has_ceiling
     return job
 
 
@@ -263,9 +331,10 @@ def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, range
     """
     cdef int64_t i, n_blocks, k = collector.n_wanted, m = collector.n_queries
     cdef MeasureWaiting closing = MeasureWaiting()
-    cdef bint are_close = bounds.are_close
-    if k and (bounds.width >= WIDE or bounds.bits == 8):
-        closing.shortlist = shortlist(collector, bounds, are_close)
+    cdef Looseness looseness = Looseness(bounds.error, bounds.stretch,
+                                         rows.slack + bounds.column_slack)
+    if k and bounds.width >= WIDE:
+        closing.shortlist = shortlist(collector, bounds, looseness)
     cdef Filter job = Filter() if closing.shortlist is None else closing.shortlist
     job.attach(rows, bounds.columns)
     readable(rows.values, m, -1, sizeof(float))
@@ -282,8 +351,8 @@ def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, range
         n_blocks = n_threads * (1 + m // (n_threads * MAX_TILE) + (m > 3 * FEW_QUERIES * n_threads))
         job.height = FM_STRIP * (1 + (m - 1) // (FM_STRIP * n_blocks))
     if ranges is None:
-        if k and are_close:
-            preview(rows, bounds, job.limit, k, n_threads)
+        if k and bounds.has_ceiling and closing.shortlist is None:
+            preview(rows, bounds.columns, looseness, job.limit, k, n_threads)
         if is_large and n_threads > 1 and m < FEW_QUERIES * n_threads:
             by_table(job, rows, bounds.columns, n_threads)
         else:

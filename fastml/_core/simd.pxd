@@ -68,7 +68,7 @@ cdef extern from "ops.h" nogil:
         void (*round_columns)(const float*, int64_t, int64_t, int64_t, float*) noexcept nogil
         int64_t (*select_below)(const void*, int64_t, double, const void*, int32_t*) noexcept nogil
         fm_pair pair_distance, distance_from_doubles
-        void (*centre_row)(const void*, int64_t, bint, const double*, double, float*) noexcept nogil
+        bint (*centre_row)(const void*, int64_t, bint, const double*, double, float*) noexcept nogil
         uint64_t (*hash_row)(const void*, int64_t) noexcept nogil
         void (*chi2_row)(const void*, const void*, int64_t, int64_t, void*) noexcept nogil
         void (*box_distances)(

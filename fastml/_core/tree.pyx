@@ -86,34 +86,24 @@ def project(rows, const int32_t[::1] chosen, frame, int n_threads):
 
 cdef class Hash(Job):
     cdef Matrix rows
+    cdef const int64_t[::1] chosen
     cdef uint64_t[::1] out
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
-        cdef int64_t i
+        cdef int64_t i, row
         for i in range(first, last):
-            self.out[i] = scramble(self.ops.hash_row(at(self.rows, i), self.rows.columns))
+            row = i if self.chosen is None else self.chosen[i]
+            self.out[i] = scramble(self.ops.hash_row(at(self.rows, row), self.rows.columns))
 
 
-def hashes(rows, int n_threads):
-    """A number for each row, which its copies share."""
+def hashes(rows, chosen, int n_threads):
+    """A number for each chosen row, or with None for each row, which its copies share."""
     cdef Hash job = Hash()
-    job.rows = readable(rows)
-    job.out, job.ops = np.empty(job.rows.rows, np.uint64), ops_for(job.rows.itemsize)
-    job.run(job.rows.rows, 3 + job.rows.columns * job.rows.itemsize / 16.0, n_threads)
+    job.rows, job.chosen = readable(rows), chosen
+    cdef int64_t n = job.rows.rows if chosen is None else len(chosen)
+    job.out, job.ops = np.empty(n, np.uint64), ops_for(job.rows.itemsize)
+    job.run(n, 3 + job.rows.columns * job.rows.itemsize / 32.0, n_threads)
     return job.out.base
-
-
-def have_hashes(rows, const uint64_t[::1] hashed, const int64_t[::1] chosen):
-    """Whether the chosen rows still have the hashes that all the rows had."""
-    cdef Matrix values = readable(rows, hashed.shape[0])
-    cdef const fm_ops* ops = ops_for(values.itemsize)
-    cdef uint64_t changes = 0
-    cdef int64_t place, row
-    with nogil:
-        for place in range(chosen.shape[0]):
-            row = chosen[place]
-            changes |= hashed[row] ^ scramble(ops.hash_row(at(values, row), values.columns))
-    return not changes
 
 
 def chain_copies(rows, const uint64_t[::1] hashed, const int64_t[::1] order):

@@ -9,13 +9,16 @@ from scipy import sparse
 from fastml._core.memory import pieces
 from fastml._core.threads import threads
 from fastml._numerics import inputs
-from fastml._numerics.search.index import Index, index_of, without
+from fastml._numerics.checks import magnitude
+from fastml._numerics.search.index import Index, RowIndex, index_of, without
+from fastml._numerics.search.ranks import ClassRanks
 from fastml._numerics.turns import check_array
 from fastml._tasks.labels import Labels
 from fastml._tasks.voting import average_precisions
 from fastml._typing import Array, Rows, Table
 
 RETRIEVAL_SCORES = ("precision_at_1", "r_precision", "map_at_r")
+_RANKED_SHARE = 12  # from one row in so many, sorting them all is quicker than searching
 
 
 def retrieval_scores(
@@ -93,16 +96,33 @@ def scores_under(
         scored = np.argsort(n_relevant, kind="stable")[np.count_nonzero(n_relevant == 0) :]
         if not len(scored):
             raise ValueError("No query has a row of its own class to find.")
-        query, totals, finds_itself = index(rows).query, np.zeros(3), query_labels is None
-        for piece in pieces(len(scored), 8 * int(sizes.max())):
+        searched, totals = index(rows), np.zeros(3)
+        ranks = _ranks_for(searched, rows, asking, labels.codes, int(n_relevant.max()))
+        for piece in pieces(len(scored), 8 * (int(sizes.max()) if ranks is None else len(rows))):
             batch = scored[piece]
-            R = n_relevant[batch]
-            found = query(asking[batch], int(R[-1]) + finds_itself)
-            nearest = (without(batch, *found) if finds_itself else found)[1]
-            hits = labels.codes[nearest] == wanted[batch, None]
-            within_r = hits.cumsum(axis=1)[np.arange(len(batch)), R - 1]
+            R, own = n_relevant[batch], batch if query_labels is None else None
+            depth, left = int(R[-1]), np.ones(len(batch), bool)
+            hits = np.empty((len(batch), depth), bool)
+            if ranks and depth * _RANKED_SHARE >= len(rows):
+                hits[:], left = ranks.hits(asking[batch], wanted[batch], depth, own)
+            if len(some := batch[left]):
+                found = searched.query(asking[some], depth + (own is not None))
+                nearest = (found if own is None else without(some, *found))[1]
+                hits[left] = labels.codes[nearest] == wanted[some, None]
+            within_r = np.count_nonzero(hits & (np.arange(depth) < R[:, None]), axis=1)
             totals += hits[:, 0].sum(), (within_r / R).sum(), average_precisions(hits, R).sum()
     return dict(zip(RETRIEVAL_SCORES, (totals / len(scored)).tolist(), strict=True))
+
+
+def _ranks_for(
+    index: Index, rows: Rows, queries: Rows, codes: Array, depth: int
+) -> ClassRanks | None:
+    """The quicker way for large classes, where it gives the index's own order."""
+    is_euclidean = type(index) is RowIndex and index.distance == "sqeuclidean"
+    if not (is_euclidean and depth * _RANKED_SHARE >= rows.shape[0] > 2):
+        return None
+    is_moderate = max(magnitude(rows), magnitude(queries)) < 1e100  # so that no square overflows
+    return ClassRanks(rows, codes) if is_moderate and queries.dtype <= rows.dtype else None
 
 
 def _checked(name: str, X: Table) -> Rows:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import sklearn
@@ -36,7 +36,7 @@ class _Patches:
                     (RadiusNeighborsClassifier, "predict_proba", self.backend.predict_proba),
                 ):
                     self.originals[owner, name] = original = vars(owner)[name]
-                    setattr(owner, name, self._switch(original, ours))
+                    setattr(owner, name, _switch(original, ours))
             self.n_open += 1
 
     def __exit__(self, *error: object) -> None:
@@ -47,17 +47,6 @@ class _Patches:
                     setattr(owner, name, original)
                 self.backend.searches.clear()
 
-    def _switch(self, original: Method, ours: Method) -> Method:
-        @wraps(original)
-        def method(estimator: Any, *arguments: Any, **options: Any) -> Any:
-            # An estimator that a block has used stays served in the threads that it is passed to.
-            is_open = self.n_open and isinstance(estimator, Hashable)
-            if is_open and (_is_inside.get() or estimator in self.backend.searches):
-                return ours(original, estimator, *arguments, **options)
-            return original(estimator, *arguments, **options)
-
-        return method
-
     def _fit(self, original: Method, estimator: Any, X: Any, y: Any = None) -> Any:
         if _is_inside.get() and estimator.algorithm == "auto":
             return self.backend.fit(original, estimator, X, y)
@@ -66,6 +55,19 @@ class _Patches:
 
 
 _patches = _Patches()
+
+
+@cache
+def _switch(original: Method, ours: Method) -> Method:
+    @wraps(original)
+    def method(estimator: Any, *arguments: Any, **options: Any) -> Any:
+        # An estimator that a block has used stays served in the threads that it is passed to.
+        is_open = _patches.n_open and isinstance(estimator, Hashable)
+        if is_open and (_is_inside.get() or estimator in _patches.backend.searches):
+            return ours(original, estimator, *arguments, **options)
+        return original(estimator, *arguments, **options)
+
+    return method
 
 
 @contextmanager

@@ -30,6 +30,7 @@ from fastml.compat._metrics import Metric, may_reduce, metric_of
 
 T = TypeVar("T")
 Method = Callable[..., Any]
+_FEW_PAIRS = 2**16  # too few to repay a tree, whose axes are the search's only use of BLAS
 _SPARSE_FROM = 64  # columns; with fewer, a dense search is quick however many rows tie
 
 
@@ -175,8 +176,12 @@ class Backend:
 def _threads(estimator: Any, X: Table | None) -> AbstractContextManager[None]:
     if estimator.n_jobs not in (None, -1):
         return threads(effective_n_jobs(estimator.n_jobs))
-    # Holding BLAS to one thread takes longer than a query, whose products are too small for more.
-    return nullcontext() if type(X) is np.ndarray and X.shape[:-1] == (1,) else threads(None)
+    # Holding BLAS to one thread takes longer than a small search, which has no use for more.
+    rows = estimator._fit_X
+    queries = rows if X is None else X
+    is_matrix = type(queries) is np.ndarray and queries.ndim == 2
+    is_small = is_matrix and (len(queries) == 1 or len(queries) * rows.shape[0] < _FEW_PAIRS)
+    return nullcontext() if is_small else threads(None)
 
 
 def _checked(estimator: Any, X: Table) -> Rows:

@@ -26,7 +26,7 @@ class BorrowedIndex(RowIndex):
     def _build(self, rows: Array) -> None:
         is_watched = rows.shape[1] >= _WATCHED_FROM
         self.rows = rows if is_watched else rows.copy()
-        self.hashes = tree.hashes(rows, active_threads()) if is_watched else None
+        self.hashes = tree.hashes(rows, None, active_threads()) if is_watched else None
         super()._build(self.rows)
 
     def _converted(self, queries: Rows) -> Array:
@@ -34,14 +34,11 @@ class BorrowedIndex(RowIndex):
 
     def _offer(self, collector: Collector, queries: Rows | None, scope: Scope | None) -> None:
         if self.hashes is None:
-            return super()._offer(collector, queries, scope)
+            super()._offer(collector, queries, scope)
+            return
         was_read = collector.watch()
-        if queries is None:
-            self._check(np.arange(self.n_rows))
+        was_read[:] = queries is None  # then every row is a query
         super()._offer(collector, queries, scope)
-        return self._check(was_read.nonzero()[0])
-
-    def _check(self, chosen: Array) -> None:
-        assert self.hashes is not None
-        if not tree.have_hashes(self.rows, self.hashes, chosen.astype(np.int64, copy=False)):
+        read = was_read.nonzero()[0].astype(np.int64, copy=False)
+        if (tree.hashes(self.rows, read, active_threads()) != self.hashes[read]).any():
             raise RowsChangedError

@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
+from fastml._core.collect import Nearest
 from fastml._core.memory import pieces, require_memory
-from fastml._core.search import least
+from fastml._core.search import WIDE, least
 from fastml._core.threads import active_threads
 from fastml._numerics import inputs
 from fastml._numerics.checks import as_floats, check_values, magnitude
 from fastml._numerics.products import embed
-from fastml._numerics.scaling import dense, scale_rows
+from fastml._numerics.scaling import dense, scale_rows, squared_norms
+from fastml._numerics.search.sweep import Sweep
 from fastml._numerics.turns import check_array
 from fastml._typing import Array, Rows, Table
 
 _BLOCK = 4096  # documents: a few MiB at the usual widths
+# From some queries, k, and the worst cost that each may keep, to a block's costs and numbers.
+_Least: TypeAlias = Callable[[Rows, int, Array], tuple[Array, Array]]
 
 
 def read_vectors(name: str, X: Table) -> Rows:
@@ -93,28 +97,56 @@ class Corpus:
         """Each query's k documents of greatest inner product. Ties go to the earlier."""
         m, k = queries.shape[0], min(k, len(self))
         require_memory(16.0 * m * k, f"Ranking {k:,} documents for {m:,} queries", "Lower k.")
-        queries = _reversed_and_levelled(queries)
+        queries, sample = _levelled(queries), self[:64]
+        is_bounded = queries.shape[1] >= WIDE and not any(map(sparse.issparse, (queries, sample)))
+        if is_bounded:
+            queries = _as_long_as(queries, sample)
         costs, found = np.full((m, k), np.inf), np.full((m, k), -1)
         for numbers, block in self._blocks():
-            dtype = np.result_type(queries.dtype, block.dtype)
-            columns = block.T.astype(dtype)
-            columns = columns.tocsr() if sparse.issparse(block) else np.ascontiguousarray(columns)
-            for piece in pieces(m, _BLOCK + 4 * k):
-                products = _product(queries[piece].astype(dtype, copy=False), columns)
-                new_costs, new = least(products, numbers, min(k, len(numbers)), active_threads())
+            queries = queries.astype(np.result_type(queries.dtype, block.dtype), copy=False)
+            least_of = (_by_bounds if is_bounded else _by_products)(block, numbers, queries.dtype)
+            for piece in pieces(m, 12 * k + (0 if is_bounded else _BLOCK)):
+                new_costs, new = least_of(queries[piece], min(k, len(numbers)), costs[piece, -1])
                 both = np.hstack([costs[piece], new_costs]), np.hstack([found[piece], new])
                 order = np.argsort(both[0], axis=1, kind="stable")[:, :k]
                 costs[piece], found[piece] = (np.take_along_axis(each, order, 1) for each in both)
         return found
 
 
-def _reversed_and_levelled(queries: Rows) -> Rows:
-    """Each row times minus a power of two, which rounds nothing and lets no product overflow."""
+def _by_bounds(block: Array, numbers: Array, _: np.dtype) -> _Least:
+    sweep = Sweep(np.ascontiguousarray(block), "product")
+
+    def least_of(queries: Array, k: int, worst: Array) -> tuple[Array, Array]:
+        nearest = Nearest(len(queries), len(numbers), k, numbers, worst)
+        sweep.search(nearest, np.ascontiguousarray(queries), None)
+        return nearest.finish(active_threads())
+
+    return least_of
+
+
+def _by_products(block: Rows, numbers: Array, dtype: np.dtype) -> _Least:
+    columns = -block.T.astype(dtype)
+    columns = columns.tocsr() if sparse.issparse(block) else np.ascontiguousarray(columns)
+    return lambda queries, k, _: least(_product(queries, columns), numbers, k, active_threads())
+
+
+def _levelled(queries: Rows) -> Rows:
+    """Each row times a power of two, which rounds nothing and lets no doubled product overflow."""
     if not magnitude(queries):
         return queries
     wide = queries.astype(np.float64)
     exponents = np.frexp(np.asarray(abs(wide).sum(axis=1)).ravel())[1].clip(-1000, 1000)
-    return scale_rows(queries, -np.ldexp(1.0, -exponents))
+    return scale_rows(queries, np.ldexp(0.5, -exponents))
+
+
+def _as_long_as(queries: Array, documents: Array) -> Array:
+    """Each query times the power of two that brings it nearest the documents, for close bounds."""
+    size = magnitude(documents)
+    if not 2.0**-20 < size < 2.0**20:  # beyond that, a product might overflow or vanish
+        return queries
+    typical = np.mean(squared_norms(documents), dtype=np.float64)
+    ratios = typical / squared_norms(queries).clip(2.0**-60)
+    return scale_rows(queries, np.exp2(np.round(np.log2(ratios) / 2)))
 
 
 def _product(rows: Rows, columns: Rows) -> Array:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastml._core.collect import Collector, Nearest
+from fastml._core.search import WIDE
 from fastml._core.tree import LEAF
 from fastml._numerics.search.frame import MOST_AXES
 from fastml._numerics.search.scope import Scope
@@ -15,6 +16,10 @@ from fastml._typing import Array
 # Costs are in the time of one axis of a leaf, which is about a nanosecond.
 _ALWAYS_WALKED = 8  # columns; with so few, a tree needs no trial
 _TYPICAL_K, _TYPICAL_QUERIES = 10, 16  # of the rows' own, by which a tree is judged in advance
+_LOSING = 1.5  # times a sweep's cost; nearer than that, a tree may win for other queries
+# A tree of wide rows is first tried on one row in 16, where it skips less. There, images that it
+# suits took up to 2 times a sweep's cost, and sentence embeddings over 12.
+_SAMPLED, _LOSING_ON_A_SAMPLE = 16, 6
 _PATIENCE = 32  # a tree that loses may waste one part in so many of the sweeps' time
 
 
@@ -39,22 +44,20 @@ class DenseSearch:
         self.sweep = Sweep(rows, distance, n_leading)
         self.tree: Tree | None = None
         self.is_prepared = False
+        self.is_hopeless = False  # a tree cannot find the nearest of all rows as soon as a sweep
         self.spent = 0.0  # what a tree might have saved so far
         self.credit = 0.0  # what the tree has lately saved; under 0, it rests
 
     def prepare(self) -> None:
         """Build now what a search for each of the rows would, so that no later query stalls."""
         (n, d), k = self.rows.shape, _TYPICAL_K
-        cost = self._sweeping_cost(float(n) * n, n, k, True)
-        tree, self.is_prepared = self._tree_for(cost, n, k), True
-        if tree and d > _ALWAYS_WALKED:
-            queries = self.rows[:: 1 + n // _TYPICAL_QUERIES].copy()
-            tree.search(Nearest(len(queries), n, k), queries, None)
-            if (work := tree.work / len(queries) * n) > cost:
-                self.sweep.prepare(k)  # which shows what sweeping really costs
-                self._drop_if_hopeless(work, self._sweeping_cost(float(n) * n, n, k, True))
-        elif not tree:
-            self.sweep.prepare(k)
+        tree = self._tree_for(self._sweeping_cost(float(n) * n, n, k, True), n, k, True)
+        self.is_prepared = True
+        if tree and (d <= _ALWAYS_WALKED or self._walk_over_sweep(tree) < 1):
+            return
+        self.sweep.prepare(k)  # which shows what sweeping really costs
+        if tree and self._walk_over_sweep(tree) > _LOSING:
+            self.tree, self.is_hopeless = None, True
 
     def search(self, collector: Collector, queries: Array | None, scope: Scope | None) -> None:
         """Offer each query its rows. With no queries, each row is offered the others."""
@@ -64,7 +67,9 @@ class DenseSearch:
             n_pairs /= 2
         cost = self._sweeping_cost(n_pairs, m, k, scope is None)
         self.credit += cost / _PATIENCE
-        if (tree := self._tree_for(cost, m, k)) and (d <= _ALWAYS_WALKED or self.credit > 0):
+        if (tree := self._tree_for(cost, m, k, k > 0 and scope is None)) and (
+            d <= _ALWAYS_WALKED or self.credit > 0
+        ):
             is_done = tree.search(
                 collector, queries, scope, cost if d > _ALWAYS_WALKED else math.inf
             )
@@ -74,9 +79,12 @@ class DenseSearch:
         self.credit = min(self.credit, 0)
         self.sweep.search(collector, queries, scope)
 
-    def _drop_if_hopeless(self, work: float, sweeping_cost: float) -> None:
-        if work > 1.5 * sweeping_cost:  # nearer than that, it may win for other queries
-            self.tree = None
+    def _walk_over_sweep(self, tree: Tree) -> float:
+        """How many times a sweep's cost a tree takes, for the neighbours of its own rows."""
+        n, k = len(tree.rows), _TYPICAL_K
+        queries = tree.rows[:: 1 + n // _TYPICAL_QUERIES].copy()
+        tree.search(Nearest(len(queries), n, k), queries, None)
+        return tree.work / len(queries) * n / self._sweeping_cost(float(n) * n, n, k, True)
 
     def _sweeping_cost(self, n_pairs: float, n_queries: int, k: int, is_previewed: bool) -> float:
         d = self.rows.shape[1]
@@ -84,12 +92,16 @@ class DenseSearch:
         multiplying = n_pairs * self.sweep.pair_cost(k) / 52 * (1 + 5 / n_queries)
         growth = n_pairs / n_queries / max(k, 1) * ((d + 10) / 2500 if is_previewed else 1)
         n_kept = n_queries * k * (1 + math.log1p(growth))
-        return multiplying + n_kept * (55 + min(d, 96) / 2) + n_queries * k * d / 2
+        keeping = 55 + d / 2 if d < WIDE else 12  # wide rows wait, and few are measured
+        return multiplying + n_kept * keeping + n_queries * k * (d / 2 if d < WIDE else 60 + d / 2)
 
-    def _tree_for(self, sweeping_cost: float, n_queries: int, k: int) -> Tree | None:
+    def _tree_for(
+        self, sweeping_cost: float, n_queries: int, k: int, is_plain: bool
+    ) -> Tree | None:
+        """The tree, which is built if it seems time. `is_plain` is for the nearest of all rows."""
         n, d = self.rows.shape
         most_saved = sweeping_cost - n_queries * (400 + 120 * k)  # beside the shortest walks
-        if most_saved <= 0:
+        if most_saved <= 0 or (is_plain and self.is_hopeless):
             return None
         if self.tree is None and n >= 2 * LEAF * len(self.starts):
             width = min(d, MOST_AXES)
@@ -99,5 +111,13 @@ class DenseSearch:
             self.spent = most_saved + (0 if self.is_prepared else self.spent)
             # The wider the rows, the likelier that a tree skips too little, and is wasted.
             if self.spent > min(2 + d / 20, 12) * (building - packing):
+                if is_plain and d > MOST_AXES and not self._wins_on_a_sample():
+                    self.is_hopeless = True
+                    return None
                 self.tree = Tree(self.rows, self.distance, self.starts, self.ids)
         return self.tree
+
+    def _wins_on_a_sample(self) -> bool:
+        sample = self.rows[::_SAMPLED].copy()
+        small = Tree(sample, self.distance, self.starts[:1], None)
+        return self._walk_over_sweep(small) < _LOSING_ON_A_SAMPLE

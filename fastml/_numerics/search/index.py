@@ -139,11 +139,8 @@ class ExactIndex:
         There is one radius, or one for each query. Query i's rows are at offsets[i]:offsets[i + 1],
         as in a CSR matrix.
         """
-        queries, m, radii = (
-            self._checked(queries),
-            queries.shape[0],
-            np.array(radius, float, ndmin=1),
-        )
+        queries, m = self._checked(queries), queries.shape[0]
+        radii = np.array(radius, float, ndmin=1)
         room = 2**62 if m * self.n_rows <= _FEW_PAIRS else available_memory()
         within = Within(m, self.n_rows, self._reach(radii), room // _BYTES_PER_NEIGHBOR, self.ids)
         if m and self.n_rows:

@@ -138,9 +138,8 @@ class GroupedRows(NamedTuple):
                 budget=budget,
                 n_threads=active_threads(),
             )
-            ends = np.column_stack(
-                [some.repeat(width), leaders.finish(active_threads())[1].ravel()]
-            )
+            listed = leaders.finish(active_threads())[1]
+            ends = np.column_stack([some.repeat(width), listed.ravel()])
             is_pair = (ends[:, 1] >= 0) & ((ends[:, 0] != ends[:, 1]) | (others is not self))
             totals = np.zeros(len(ends))
             totals[is_pair] = (self.products(others, ends[is_pair]) * weights).sum(axis=1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._core import packing
+from fastml._core import packing, simd
 from fastml._core.threads import active_threads
 from fastml._numerics.checks import magnitude
 from fastml._numerics.scaling import power_of_two, squared_norms
@@ -13,7 +13,8 @@ from fastml._typing import Array
 
 # The columns from which rounding pays. With fewer it saves little, and loosens the bounds.
 _SHORTS_FROM, _BYTES_FROM = 48, 96
-_COLUMN_COSTS = {32: 1.0, 16: 0.6, 8: 0.27}  # in the tile loop, by the bits of a value
+_COLUMN_COSTS = {32: 1.0, 16: 0.6, 8: 0.3}  # in the tile loop, by the bits of a value
+_FUSED_LEVELS = ("vnni", "dotprod")  # they multiply and add bytes in one instruction, and not two
 
 
 class PackedRows(NamedTuple):
@@ -21,6 +22,7 @@ class PackedRows(NamedTuple):
 
     values: Array
     norms: Array
+    slack: float = 0.0  # the most that was taken off any norm, beyond a share for rounding
 
 
 class PackedColumns(NamedTuple):
@@ -86,7 +88,8 @@ def fine_bits(width: int) -> int:
 
 def pair_cost(width: int, bits: int) -> float:
     """The time to bound one distance and test the bound, in float32 columns of the tile loop."""
-    return _COLUMN_COSTS[bits] * width + 6
+    is_fused = bits == 8 and simd.level() in _FUSED_LEVELS
+    return _COLUMN_COSTS[bits] / (1 + is_fused) * width + 6
 
 
 def measuring_cost(width: int) -> float:
@@ -147,19 +150,15 @@ class Bounds:
         else:
             size = 1.0 if distance == "cosine" else magnitude(X - self.centre)
         self.scale = min(max(power_of_two(size), 2.0**-500), 2.0**500)  # so that it has a square
-        self.unit = self.scale**2 / (1 + (bits == 8) * packing.BYTE_STRETCH)
+        self.stretch = 1 + (bits == 8) * packing.BYTE_STRETCH
+        self.unit = self.scale**2 / self.stretch
         self.error = (3 * d + 16) * 2.0**-24 + (bits == 16) * math.sqrt(self.width) / 30_000
         # The first term is for underflow, and so that a tie is strictly under its limit.
         self.slack = 1e-30 + absolute_error(distance, d) / self.unit
         # Whether a bound also shows how great the distance may be.
-        self.are_close = (
-            distance == "sqeuclidean"
-            and bits > 8
-            and self.width == d
-            and self.error < 0.05
-            and self.slack < 2e-30
-        )
-        panels, norms = packing.bounding_rows(X, self, True, active_threads())
+        is_whole = distance in ("sqeuclidean", "cosine") and self.width == d
+        self.has_ceiling = is_whole and self.error < 0.05
+        panels, norms, self.column_slack = packing.bounding_rows(X, self, True, active_threads())
         self.columns = PackedColumns(panels, norms, len(X), bits)
 
     def pack(self, X: Array) -> PackedRows:
