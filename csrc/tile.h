@@ -104,6 +104,8 @@ INLINE double distance_of(const int chi2, const real *x, const real *y, int64_t 
     return chi2 ? total / 2 : total;
 }
 
+#define WIDE 64 /* values, from which a sum in double keeps several vectors of terms */
+
 /* Add value i's terms: its squared difference, or its product and, for a cosine, its squares. */
 INLINE void add_terms(const fm_distance distance, const int is_double, const void *a, const real *b,
                       int64_t i, double *sum, double *a_square, double *b_square) {
@@ -128,7 +130,7 @@ INLINE double in_double(const fm_distance distance, const int is_double, const v
                         const real *b, int64_t width) {
     double sum[32] = {0}, a_square[32] = {0}, b_square[32] = {0};
     int64_t i = 0;
-    if (width >= 64) { /* more sums, so that none waits for its last addition */
+    if (width >= WIDE) { /* more sums, so that none waits for its last addition */
         for (; i + 32 <= width; i += 32) {
 #pragma omp simd
             for (int k = 0; k < 32; k++)
@@ -156,11 +158,16 @@ INLINE double any_in_double(fm_distance distance, const int is_double, const voi
     return in_double(FM_SQEUCLIDEAN, is_double, a, b, width);
 }
 
+/* Apart, so that the commonest distance need not save registers for these. */
+NOT_INLINE double other_distance(fm_distance distance, const real *a, const real *b, int64_t width) {
+    return distance == FM_CHI2 ? distance_of(1, a, b, width) : any_in_double(distance, 0, a, b, width);
+}
+
 /* Any distance but Fisher's. The Euclidean is summed from differences: nothing cancels. */
 static double pair_distance(fm_distance distance, const void *a, const void *b, int64_t width) {
-    if (distance == FM_CHI2) return distance_of(1, a, b, width);
-    if (FM_BITS == 64 && distance == FM_SQEUCLIDEAN) return distance_of(0, a, b, width);
-    return any_in_double(distance, 0, a, b, width);
+    if (distance == FM_SQEUCLIDEAN && FM_BITS == 64) return distance_of(0, a, b, width);
+    if (distance == FM_SQEUCLIDEAN && width < WIDE) return in_double(FM_SQEUCLIDEAN, 0, a, b, width);
+    return other_distance(distance, a, b, width);
 }
 
 /* pair_distance from a row of doubles, but for the chi-squared distance. */
@@ -173,9 +180,14 @@ static double distance_from_doubles(fm_distance distance, const void *a, const v
 static int centre_row(const void *row, int64_t width, int to_unit, const double *centre,
                       double factor, float *out) {
     const real *x = row;
-    const double square = to_unit ? in_double(FM_PRODUCT, 0, x, x, width) / -2 : 0;
+    const double square = to_unit ? other_distance(FM_PRODUCT, x, x, width) / -2 : 0;
     const double gain = square > 0 ? 1 / sqrt(square) : 1;
-    for (int64_t k = 0; k < width; k++) out[k] = (float)((x[k] * gain - centre[k]) * factor);
+    for (int64_t first = 0; width >= 8 && first < width; first += 8) {
+        const int64_t at = at_most(first, width - 8); /* the last eight may overlap */
+#pragma omp simd
+        for (int k = 0; k < 8; k++) out[at + k] = (float)((x[at + k] * gain - centre[at + k]) * factor);
+    }
+    for (int64_t k = 0; width < 8 && k < width; k++) out[k] = (float)((x[k] * gain - centre[k]) * factor);
     return to_unit && square == 0;
 }
 

@@ -27,8 +27,10 @@ typedef uint64_t real_bits;
 
 #ifdef _MSC_VER
 #define INLINE static __forceinline
+#define NOT_INLINE static __declspec(noinline)
 #else
 #define INLINE static inline __attribute__((always_inline))
+#define NOT_INLINE static __attribute__((noinline))
 #endif
 
 #if defined(FM_AVX512) || defined(FM_AVX2) || defined(__SSE2__) || defined(_M_X64)

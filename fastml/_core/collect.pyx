@@ -63,9 +63,9 @@ cdef class Lists(Collector):
     cdef inline Entry entry(self, int64_t row, double distance) noexcept nogil:
         return Entry(distance, row if self.row_ids is None else self.row_ids[row])
 
-    cdef int allocate(self, int64_t size) except -1:
+    cdef int allocate(self, int64_t n_distances, int64_t n_ids) except -1:
         # A spare last entry gives even an empty list an address.
-        self.distances, self.ids = np.empty(size + 1), np.empty(size + 1, np.int64)
+        self.distances, self.ids = np.empty(n_distances + 1), np.empty(n_ids + 1, np.int64)
         return 0
 
 
@@ -80,7 +80,7 @@ cdef class Nearest(Lists):
     def __init__(self, int64_t n_queries, int64_t n_rows, int64_t k, ids=None, radius=INFINITY):
         Lists.__init__(self, n_queries, n_rows, ids, radius)
         self.n_wanted = k
-        self.allocate(n_queries * k)
+        self.allocate(n_queries * k, n_queries * k)
         if k > FEW:
             self.gathered = np.empty((n_queries, k + k // 2), ENTRY)
 
@@ -142,17 +142,23 @@ cdef class Nearest(Lists):
 
 
 cdef class Within(Lists):
-    """All the rows within each query's radius. Beyond `room` for entries, it only counts them."""
+    """All the rows within each query's radius. Beyond `room` for entries, it only counts them.
 
-    cdef Entry** lists
+    Unless `is_sorted`, it keeps only the rows' numbers, in the order of the offers.
+    """
+
+    cdef void** lists  # of entries, or of int32
     cdef int64_t room, room_taken
     cdef int64_t[::1] offsets
+    cdef bint is_sorted
     cdef readonly bint has_overflowed
 
-    def __init__(self, int64_t n_queries, int64_t n_rows, radius, int64_t room, ids=None):
-        self.lists, self.room = <Entry**>calloc(n_queries + 1, sizeof(Entry*)), room
+    def __init__(self, int64_t n_queries, int64_t n_rows, radius, int64_t room, ids=None,
+                 bint is_sorted=True):
+        self.lists = <void**>calloc(n_queries + 1, sizeof(void*))
         if not self.lists:
             raise MemoryError
+        self.room, self.is_sorted = room, is_sorted
         Lists.__init__(self, n_queries, n_rows, ids, radius)
 
     def __dealloc__(self):
@@ -173,42 +179,55 @@ cdef class Within(Lists):
     cdef bint offer(self, int64_t query, int64_t row, double distance) noexcept nogil:
         if not distance <= self.reach[query]:
             return False
-        cdef int64_t count = self.counts[query], size = max(2 * count, FIRST_ROOM)
-        cdef void* grown = NULL
+        cdef int64_t count = self.counts[query]
         self.counts[query] = count + 1
+        if not count & (count - 1) and not 0 < count < FIRST_ROOM:
+            self.grow(query, count, max(2 * count, FIRST_ROOM))
         if self.has_overflowed:
             return True
-        if not count or (count >= FIRST_ROOM and not count & (count - 1)):
-            if fm_add(&self.room_taken, size - count) + size - count <= self.room:
-                grown = realloc(self.lists[query], size * sizeof(Entry))
-            if not grown:
-                self.has_overflowed = True
-                return True
-            self.lists[query] = <Entry*>grown
-        self.lists[query][count] = self.entry(row, distance)
+        if self.is_sorted:
+            (<Entry*>self.lists[query])[count] = self.entry(row, distance)
+        else:
+            (<int32_t*>self.lists[query])[count] = <int32_t>row
         return True
+
+    cdef void grow(self, int64_t query, int64_t old, int64_t new) noexcept nogil:
+        cdef size_t size = sizeof(Entry) if self.is_sorted else sizeof(int32_t)
+        cdef void* grown = NULL
+        if not self.has_overflowed and fm_add(&self.room_taken, new - old) + new - old <= self.room:
+            grown = realloc(self.lists[query], new * size)
+        if grown:
+            self.lists[query] = grown
+        else:
+            self.has_overflowed = True
 
     def total(self):
         """How many rows were within reach."""
         return int(self.counts.base.sum())
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
-        cdef int64_t query, start
+        cdef int64_t query, start, i
         for query in range(first, last):
             start = self.offsets[query]
-            write_sorted(self.lists[query], self.counts[query], &self.distances[start],
-                         &self.ids[start])
+            if self.is_sorted:
+                write_sorted(<Entry*>self.lists[query], self.counts[query], &self.distances[start],
+                             &self.ids[start])
+            else:
+                for i in range(self.counts[query]):
+                    self.ids[start + i] = self.entry((<int32_t*>self.lists[query])[i], 0).id
 
     def finish(self, int n_threads):
-        """The lists in a row, each nearest first: distances, ids, and where each list starts."""
+        """The lists in a row: distances if they were kept, ids, and where each list starts."""
         if self.has_overflowed:
             raise MemoryError(f"There is no room for {self.total():,} neighbours.")
         self.offsets = np.zeros(self.n_queries + 1, np.int64)
         self.counts.base.cumsum(out=self.offsets.base[1:])
         size = self.offsets[self.n_queries]
-        self.allocate(size)
-        self.run(self.n_queries, 10 + 15.0 * size / max(self.n_queries, 1), n_threads)
-        return self.distances.base[:size], self.ids.base[:size], self.offsets.base
+        self.allocate(size * self.is_sorted, size)
+        self.run(self.n_queries, 10 + (2.0 + 13 * self.is_sorted) * size / max(self.n_queries, 1),
+                 n_threads)
+        distances = self.distances.base[: size * self.is_sorted]
+        return distances, self.ids.base[:size], self.offsets.base
 
 
 cdef class Impostors(Collector):

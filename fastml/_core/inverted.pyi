@@ -15,6 +15,7 @@ def scan(
     row_norms: tuple[Array, Array],
     ranges: Array,
     is_cosine: bool,
+    ids_rise: bool,
     n_threads: int,
 ) -> None: ...
 def shortlist(

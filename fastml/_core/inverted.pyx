@@ -25,9 +25,10 @@ cdef enum:
 
 
 cdef class Compressed:
-    """A well-formed CSR matrix in float64 and int64, with rising columns in each row."""
+    """A well-formed CSR matrix in float64, with rising int32 columns in each row."""
 
-    cdef const int64_t[::1] start, column
+    cdef const int64_t[::1] start
+    cdef const int32_t[::1] column
     cdef const double[::1] value
     cdef int64_t n_rows
 
@@ -54,12 +55,12 @@ def squared_norms(matrix):
 cdef class Scan(Job):
     cdef Collector collector
     cdef Compressed queries, rows, by_column
-    cdef const int64_t[::1] listed
+    cdef const int32_t[::1] listed
     cdef const int64_t[:, ::1] ranges
     cdef const double[::1] query_norms, row_norms, short_query_norms, short_row_norms
     cdef double[:, ::1] bounds
     cdef double no_limits[RUN]
-    cdef bint is_cosine
+    cdef bint is_cosine, ids_rise
 
     cdef inline double measure(self, int64_t query, int64_t row, double bound) noexcept nogil:
         if bound == self.short_row_norms[row]:  # their product is 0, to the last digit of the sum
@@ -111,13 +112,17 @@ cdef class Scan(Job):
         cdef int32_t hits[RUN]
         cdef int64_t h, row
         cdef double* reach = &self.collector.reach[query]
-        cdef double norm = self.short_query_norms[query]
+        cdef double norm = self.short_query_norms[query], most = INFINITY, distance
         while first < last:
             for h in range(self.ops.select_below(bounds + first, min(RUN, last - first),
-                                                 reach[0] - norm, self.no_limits, hits)):
+                                                 min(reach[0] - norm, most), self.no_limits, hits)):
                 row = first + hits[h]
                 if bounds[row] < reach[0] - norm:  # the reach may have fallen
-                    self.collector.offer(query, row, self.measure(query, row, bounds[row]))
+                    distance = self.measure(query, row, bounds[row])
+                    if self.collector.offer(query, row, distance):
+                        continue
+                    if self.is_cosine and self.ids_rise and distance <= 2:
+                        most = self.short_row_norms[row]  # later rows at a right angle lose too
             first += RUN
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
@@ -131,7 +136,7 @@ cdef class Scan(Job):
 
 
 def scan(Collector collector, queries, rows, by_column, *, listed, query_norms, row_norms, ranges,
-         bint is_cosine, int n_threads):
+         bint is_cosine, bint ids_rise, int n_threads):
     """Offer query i the rows from ranges[i, 0] to ranges[i, 1], from [i, 2] to [i, 3], and so on.
 
     `listed` is the row of `by_column` for each of the queries' values, or -1. Each of the norms is
@@ -148,7 +153,7 @@ def scan(Collector collector, queries, rows, by_column, *, listed, query_norms, 
         raise ValueError("A sparse search needs an entry for each query and each row.")
     job.query_norms, job.short_query_norms = query_norms
     job.row_norms, job.short_row_norms = row_norms
-    job.listed, job.ranges, job.is_cosine = listed, ranges, is_cosine
+    job.listed, job.ranges, job.is_cosine, job.ids_rise = listed, ranges, is_cosine, ids_rise
     job.bounds, job.ops = np.empty((n_threads, job.rows.n_rows)), ops_for(sizeof(double))
     for place in range(RUN):
         job.no_limits[place] = -INFINITY

@@ -22,7 +22,7 @@ class _Patches:
     """The first block to open, in any thread, replaces the methods. The last restores them."""
 
     def __init__(self) -> None:
-        self.lock, self.n_open, self.backend = threading.Lock(), 0, Backend()
+        self.lock, self.n_open, self.backend = threading.Lock(), 0, Backend(always_sorts=False)
         self.originals: dict[tuple[type, str], Method] = {}
 
     def __enter__(self) -> None:

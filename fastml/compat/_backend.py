@@ -45,9 +45,9 @@ class _Search:
         return X if self.metric.points is None else self.metric.points(X)
 
     def run(self, work: Callable[[ExactIndex], T]) -> T:
-        if self._index is not None:
+        if (index := self._index) is not None:
             try:
-                return work(self._index)
+                return work(index)
             except RowsChangedError:
                 self._index = None
         points, metric = self.points(inputs.tidy(self.rows)), self.metric
@@ -67,7 +67,8 @@ def _seldom_overlap(X: Array) -> bool:
 class Backend:
     """The searches of some estimators, each for as long as its estimator lives."""
 
-    def __init__(self) -> None:
+    def __init__(self, always_sorts: bool) -> None:
+        self.always_sorts = always_sorts  # the rows within a radius, even without their distances
         self.searches: WeakKeyDictionary[Any, _Search] = WeakKeyDictionary()
 
     def _search_of(self, estimator: Any) -> _Search | None:
@@ -76,8 +77,10 @@ class Backend:
             return None
         if (search := self.searches.get(estimator)) and search.rows is rows:
             return search
-        if not (isinstance(rows, np.ndarray) or sparse.issparse(rows)):
-            return None  # it was fitted to a tree, which has a metric of its own
+        if not (isinstance(rows, np.ndarray) or sparse.issparse(rows)) or _has_another_tree(
+            estimator
+        ):
+            return None
         metric = metric_of(estimator.effective_metric_, estimator.effective_metric_params_, rows)
         if metric is None:
             return None
@@ -150,17 +153,21 @@ class Backend:
         if not search or (search.metric.points and sparse.issparse(X)):
             return original(estimator, X, radius, return_distance, sort_results)
         with _threads(estimator, X):
-            queries = inputs.tidy(search.rows) if X is None else _checked(estimator, X)
-            radii = _radii(estimator.radius if radius is None else radius, queries.shape[0])
-            queries, radii = search.points(queries), radii / search.metric.factor
-            distances, found, offsets = search.run(lambda index: index.query_radius(queries, radii))
+            queries = None if X is None else search.points(_checked(estimator, X))
+            m = estimator.n_samples_fit_ if queries is None else queries.shape[0]
+            radii = _radii(estimator.radius if radius is None else radius, m) / search.metric.factor
+            is_sorted = self.always_sorts or return_distance or sort_results
+            distances, found, offsets = search.run(
+                lambda index: index.query_radius(queries, radii, is_sorted)
+            )
         if X is None:
             own = np.flatnonzero(found == np.arange(len(offsets) - 1).repeat(np.diff(offsets)))
-            distances, found = np.delete(distances, own), np.delete(found, own)
+            distances, found = np.delete(distances, own if is_sorted else []), np.delete(found, own)
             offsets -= np.searchsorted(own, offsets)
         if not return_distance:
             return _split(found, offsets)
-        return _split(distances * search.metric.factor, offsets), _split(found, offsets)
+        distances *= search.metric.factor
+        return _split(distances, offsets), _split(found, offsets)
 
     def predict_proba(self, original: Method, estimator: Any, X: Table | None) -> Any:
         """A classifier's, which under "brute" would vote inside a search of its own."""
@@ -171,6 +178,15 @@ class Backend:
         for name in ("kneighbors", "radius_neighbors"):
             setattr(voter, name, getattr(estimator, name, None))
         return original(voter, X)
+
+
+def _has_another_tree(estimator: Any) -> bool:
+    """Whether it was fitted to an estimator with a tree under another metric, which then rules."""
+    if estimator._tree is None:
+        return False
+    (metric,) = (part for part in estimator._tree.__getstate__() if hasattr(part, "pairwise"))
+    name = "euclidean" if estimator.effective_metric_ == "l2" else str(estimator.effective_metric_)
+    return not type(metric).__name__.lower().startswith(name)
 
 
 def _threads(estimator: Any, X: Table | None) -> AbstractContextManager[None]:

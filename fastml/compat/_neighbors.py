@@ -8,17 +8,18 @@ from sklearn.neighbors import kneighbors_graph as _kneighbors_graph
 from sklearn.neighbors import radius_neighbors_graph as _radius_neighbors_graph
 from sklearn.neighbors._base import KNeighborsMixin, NeighborsBase, RadiusNeighborsMixin
 
+from fastml._numerics.checks import without_tensors
 from fastml._typing import Array, Rows, Table
 from fastml.compat._backend import Backend
 
-_backend = Backend()
+_backend = Backend(always_sorts=True)
 
 
 class _Indexed(BaseEstimator):
     def _fit(self, X: Table, y: Any = None) -> Self:
         before = dict(vars(self))
         try:
-            _backend.fit(NeighborsBase._fit, self, X, y)
+            _backend.fit(NeighborsBase._fit, self, without_tensors(X), y)
             _backend.prepare(self)
         except BaseException:
             self.__dict__ = before

@@ -12,7 +12,7 @@ from fastml._typing import Array, Rows
 _WATCHED_FROM = 64  # columns; narrower rows cost less to copy once than to check at each search
 
 
-class RowsChangedError(Exception):
+class RowsChangedError(RuntimeError):
     """The rows are no longer those that were indexed."""
 
 
@@ -23,11 +23,13 @@ class BorrowedIndex(RowIndex):
     finds what it would have found before any other did.
     """
 
-    def _build(self, rows: Array) -> None:
-        is_watched = rows.shape[1] >= _WATCHED_FROM
-        self.rows = rows if is_watched else rows.copy()
-        self.hashes = tree.hashes(rows, None, active_threads()) if is_watched else None
-        super()._build(self.rows)
+    def _build(self) -> None:
+        self.hashes = None
+        if self.n_columns >= _WATCHED_FROM:
+            self.hashes = tree.hashes(self.rows, None, active_threads())
+        else:
+            self.rows = self.rows.copy()
+        super()._build()
 
     def _converted(self, queries: Rows) -> Array:
         return self._as_dense(queries, max(self.dtype, queries.dtype))
@@ -37,8 +39,8 @@ class BorrowedIndex(RowIndex):
             super()._offer(collector, queries, scope)
             return
         was_read = collector.watch()
-        was_read[:] = queries is None  # then every row is a query
+        was_read[:] = queries is None or queries is self.rows  # then every row is a query
         super()._offer(collector, queries, scope)
         read = was_read.nonzero()[0].astype(np.int64, copy=False)
         if (tree.hashes(self.rows, read, active_threads()) != self.hashes[read]).any():
-            raise RowsChangedError
+            raise RowsChangedError("The rows were changed during a search among them.")

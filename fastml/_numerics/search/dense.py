@@ -16,7 +16,6 @@ from fastml._typing import Array
 # Costs are in the time of one axis of a leaf, which is about a nanosecond.
 _ALWAYS_WALKED = 8  # columns; with so few, a tree needs no trial
 _TYPICAL_K, _TYPICAL_QUERIES = 10, 16  # of the rows' own, by which a tree is judged in advance
-_LOSING = 1.5  # times a sweep's cost; nearer than that, a tree may win for other queries
 # A tree of wide rows is first tried on one row in 16, where it skips less. There, images that it
 # suits took up to 2 times a sweep's cost, and sentence embeddings over 12.
 _SAMPLED, _LOSING_ON_A_SAMPLE = 16, 6
@@ -56,7 +55,8 @@ class DenseSearch:
         if tree and (d <= _ALWAYS_WALKED or self._walk_over_sweep(tree) < 1):
             return
         self.sweep.prepare(k)  # which shows what sweeping really costs
-        if tree and self._walk_over_sweep(tree) > _LOSING:
+        # A narrow tree stays, since it may win for other queries. A wide one outweighs the bytes.
+        if tree and d > MOST_AXES and self._walk_over_sweep(tree) > 1:
             self.tree, self.is_hopeless = None, True
 
     def search(self, collector: Collector, queries: Array | None, scope: Scope | None) -> None:

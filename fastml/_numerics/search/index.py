@@ -20,6 +20,8 @@ from fastml._numerics.search.scope import Scope
 from fastml._typing import Array, Rows
 
 _BYTES_PER_NEIGHBOR = 48  # within a radius: a list that is half empty, and then the result
+_UNLIMITED = 2**62
+_NEAR_FLOATS = np.arange(-16, 17)  # more steps than a distance's few roundings can span
 _FEW_PAIRS = 2**22  # their neighbours always fit in memory, so the system is not asked
 
 
@@ -57,9 +59,10 @@ class ExactIndex:
         self.ids, self.squared = ids, squared
         # Distances are summed in float64, in which no float32's square overflows or vanishes.
         self.unit = safe_unit(rows) if distance == "sqeuclidean" and rows.dtype == "f8" else 1.0
-        self._build(_levelled(rows) if distance == "cosine" else divided(rows, self.unit))
+        self.rows = _levelled(rows) if distance == "cosine" else divided(rows, self.unit)
+        self._build()
 
-    def _build(self, rows: Rows) -> None:
+    def _build(self) -> None:
         raise NotImplementedError
 
     def _converted(self, queries: Rows) -> Rows:
@@ -90,15 +93,18 @@ class ExactIndex:
             return np.where(lengths < np.inf, from_chords(lengths, self.distance), np.inf)
         return lengths if self.unit == 1 else lengths * self.unit
 
-    def _reach(self, radius: Array) -> Array:
-        """A little over what the engines measure at these distances."""
+    def _reach(self, radii: Array) -> Array:
+        """For each radius, the most that an engine may measure for a distance within it."""
         if self.distance == "cosine":
-            return 2 * radius.clip(max=2)
-        if self.squared:
-            radius = np.sqrt(radius)
+            return 2 * radii.clip(max=2)
+        lengths = np.sqrt(radii) if self.squared else radii
         if self.distance == "fisher":
-            radius = np.where(radius < 6, 2 * np.sin(radius.clip(max=6) / 4), radius)
-        return (radius.clip(max=1e154 * self.unit) / self.unit * (1 + 1e-14)) ** 2
+            lengths = np.where(radii < 2 * np.pi, 2 * np.sin(radii.clip(max=7) / 4), radii)
+        guess = (lengths.clip(max=1e154 * self.unit) / self.unit) ** 2
+        # The way back rounds too, so the neighbouring floats are tried.
+        near = np.maximum(guess.view(np.int64)[:, None] + _NEAR_FLOATS, 0).view(np.float64)
+        with np.errstate(over="ignore"):
+            return (near * (self._distances(near.copy()) <= radii[:, None])).max(axis=1)
 
     def _offer(self, collector: Collector, queries: Rows | None, scope: Scope | None) -> None:
         self.engine.search(collector, queries, scope)
@@ -133,40 +139,38 @@ class ExactIndex:
         """The nearest others of each of the rows themselves."""
         return self._nearest(None, self._scope(None, same_class), k)
 
-    def query_radius(self, queries: Rows, radius: float | Array) -> tuple[Array, Array, Array]:
+    def query_radius(
+        self, queries: Rows | None, radius: float | Array, is_sorted: bool = True
+    ) -> tuple[Array, Array, Array]:
         """The rows at up to `radius` from each query: distances, ids and offsets.
 
         There is one radius, or one for each query. Query i's rows are at offsets[i]:offsets[i + 1],
-        as in a CSR matrix.
+        as in a CSR matrix. With no queries, the rows themselves ask, and find themselves too.
+        Unless `is_sorted`, a query's rows are in any order, and the distances are left empty.
         """
-        queries, m = self._checked(queries), queries.shape[0]
-        radii = np.array(radius, float, ndmin=1)
-        room = 2**62 if m * self.n_rows <= _FEW_PAIRS else available_memory()
-        within = Within(m, self.n_rows, self._reach(radii), room // _BYTES_PER_NEIGHBOR, self.ids)
-        if m and self.n_rows:
-            self._offer(within, queries, None)
-        total = within.total()
-        if within.has_overflowed:
+        queries = self.rows if queries is None else self._checked(queries)
+        m, reach = queries.shape[0], self._reach(np.array(radius, float, ndmin=1))
+        size = _BYTES_PER_NEIGHBOR if is_sorted else _BYTES_PER_NEIGHBOR // 3
+        room = _UNLIMITED if m * self.n_rows <= _FEW_PAIRS else available_memory() // size
+        while True:
+            within = Within(m, self.n_rows, reach, room, self.ids, is_sorted)
+            if m and self.n_rows:
+                self._offer(within, queries, None)
+            if not within.has_overflowed or room == _UNLIMITED:
+                break
+            total, room = within.total(), _UNLIMITED
             within.clear()  # or its lists would count against the memory
-            work = f"A list of {total:,} neighbours"
-            require_memory(_BYTES_PER_NEIGHBOR * total, work, "Lower the radius.")
-            within = Within(m, self.n_rows, self._reach(radii), 2**62, self.ids)
-            self._offer(within, queries, None)
+            require_memory(size * total, f"A list of {total:,} neighbours", "Lower the radius.")
         squared, found, offsets = within.finish(active_threads())
-        distances = self._distances(squared)
-        limits = radii if len(radii) == 1 else radii.repeat(np.diff(offsets))
-        if len(beyond := np.flatnonzero(distances > limits)):
-            distances, found = np.delete(distances, beyond), np.delete(found, beyond)
-            offsets -= np.searchsorted(beyond, offsets)
-        return distances, found, offsets
+        return self._distances(squared), found, offsets
 
 
 class RowIndex(ExactIndex):
     """The index of C-ordered dense rows."""
 
-    def _build(self, rows: Array) -> None:
-        self.dtype = rows.dtype
-        self.engine = DenseSearch(rows, self.codes, self.ids, self.distance)
+    def _build(self) -> None:
+        self.dtype = self.rows.dtype
+        self.engine = DenseSearch(self.rows, self.codes, self.ids, self.distance)
 
     def _converted(self, queries: Rows) -> Array:
         return self._as_dense(queries, self.dtype)
@@ -178,10 +182,12 @@ class RowIndex(ExactIndex):
 class SparseIndex(ExactIndex):
     """The index of well-formed CSR rows, under any distance but "chi2"."""
 
-    def _build(self, rows: Rows) -> None:
+    def _build(self) -> None:
         if self.distance == "chi2":
             raise ValueError("Sparse rows cannot be searched under the chi-squared distance.")
-        self.engine = InvertedSearch(sparse.csr_array(rows), self.distance == "cosine")
+        self.engine = InvertedSearch(
+            sparse.csr_array(self.rows), self.distance == "cosine", self.ids is None
+        )
 
     def _converted(self, queries: Rows) -> Rows:
         X = sparse.csr_array(queries)

@@ -28,8 +28,8 @@ class _Compressed(NamedTuple):
         if not X.has_canonical_format:
             X = X.copy()
             X.sum_duplicates()
-        indptr, indices = (np.ascontiguousarray(part, np.int64) for part in (X.indptr, X.indices))
-        return cls(indptr, indices, np.ascontiguousarray(X.data, np.float64))
+        parts = X.indptr, X.indices, X.data
+        return cls(*map(np.ascontiguousarray, parts, (np.int64, np.int32, np.float64)))
 
     def norms(self, n_terms: int, is_cosine: bool) -> tuple[Array, Array]:
         """The squared norms, and those of the bound.
@@ -45,9 +45,11 @@ class _Compressed(NamedTuple):
 class InvertedSearch:
     """CSR rows, which stay sparse. Its memory grows with their values, not with their columns."""
 
-    def __init__(self, rows: Rows, is_cosine: bool) -> None:
+    def __init__(self, rows: Rows, is_cosine: bool, ids_rise: bool) -> None:
+        if max(rows.shape) >= 2**31:
+            raise ValueError("A sparse search takes fewer than 2**31 rows and columns.")
         self.rows, self.n_rows, self.is_cosine = _Compressed.of(rows), rows.shape[0], is_cosine
-        self.used, n_columns = None, rows.shape[1]
+        self.ids_rise, self.used, n_columns = ids_rise, None, rows.shape[1]
         self.norms = self.rows.norms(min(n_columns, len(self.rows.data)), is_cosine)
         if n_columns > 4 * len(self.rows.data):  # most are empty, so only the rest get lists
             used, renumbered = np.unique(rows.indices, return_inverse=True)
@@ -70,8 +72,8 @@ class InvertedSearch:
             ranges = [(scope.start, np.arange(m)), (np.arange(1, m + 1), scope.end)]
         listed = asked.indices
         if self.used is not None:
-            places = np.searchsorted(self.used, listed).astype(np.int64, copy=False)
-            listed = np.where(self.used[places] == listed, places, -1)
+            places = np.searchsorted(self.used, listed)
+            listed = np.where(self.used[places] == listed, places, -1).astype(np.int32)
         n_terms = len(self.by_column.indptr) + int(np.diff(asked.indptr).max())
         inverted.scan(
             collector,
@@ -83,6 +85,7 @@ class InvertedSearch:
             row_norms=self.norms,
             ranges=np.column_stack([bound for pair in ranges for bound in pair]).astype(np.int64),
             is_cosine=self.is_cosine,
+            ids_rise=self.ids_rise,
             n_threads=active_threads(),
         )
 
