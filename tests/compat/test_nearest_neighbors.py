@@ -239,8 +239,8 @@ def test_bad_input_is_refused_and_leaves_the_fit(rows):
     broken = sparse.csr_array(rows[1])
     broken.indices[0] = 99
     for call, message in [
-        (lambda: model.kneighbors(n_neighbors=300), "more than the 299"),
-        (lambda: model.kneighbors(n_neighbors=0), "positive integer"),
+        (lambda: model.kneighbors(n_neighbors=300), "n_neighbors < n_samples_fit"),
+        (lambda: model.kneighbors(n_neighbors=0), "n_neighbors > 0"),
         (lambda: model.radius_neighbors(radius=np.nan), "radius"),
         (lambda: model.radius_neighbors(rows[1], [1, 2]), "30 queries"),
         (lambda: model.kneighbors(rows[1][:, :3]), "features"),
