@@ -99,9 +99,6 @@ cdef class Filter(Sweep):
         # A pair with no bound is at -inf, which must stay under the limit.
         return <float>max(self.per_unit * self.collector.reach[i], -FLT_MAX)
 
-    cdef inline double measure(self, int64_t i, int64_t j) noexcept nogil:
-        return measure(&self.exact, i, j)
-
     cdef inline void offer(self, int64_t i, int64_t j, double distance) noexcept nogil:
         if distance <= self.collector.reach[i]:
             self.collector.offer(i, j, distance)
@@ -110,7 +107,7 @@ cdef class Filter(Sweep):
             self.n_wasted[i] += 1
 
     cdef void take(self, int64_t i, int64_t j, float bound) noexcept nogil:
-        cdef double distance = self.measure(i, j)
+        cdef double distance = measure(&self.exact, i, j)
         self.offer(i, j, distance)
         if self.each_pair_once:
             self.offer(j, i, distance)
@@ -178,7 +175,7 @@ cdef class Shortlist(Filter):
     cdef inline void wait(self, int64_t i, int64_t j, float bound) noexcept nogil:
         cdef int64_t slot
         if bound == -INFINITY:
-            self.offer(i, j, self.measure(i, j))
+            self.offer(i, j, measure(&self.exact, i, j))
         elif bound < self.limit[i]:
             slot = self.n_waiting[i]
             self.bounds[i, slot], self.columns[i, slot] = bound, <int32_t>j
@@ -239,7 +236,7 @@ cdef class Shortlist(Filter):
                 for line in range(0, size, 64):
                     fm_prefetch(<char*>at(self.exact.rows, columns[slot + AHEAD]) + line)
             if slot >= 0 and bounds[slot] < self.limit[i]:
-                self.offer(i, columns[slot], self.measure(i, columns[slot]))
+                self.offer(i, columns[slot], measure(&self.exact, i, columns[slot]))
 
 
 cdef class MeasureWaiting(Job):

@@ -85,12 +85,16 @@ cdef class Layout:
 
     def __init__(self, leaves, levels, slots, next_copy):
         cdef int64_t size = len(slots) // FM_LEAF
-        self.arrays, self.slots, self.next_copy = (leaves, *levels), slots, next_copy
+        self.arrays = leaves, tuple(levels), slots, next_copy
+        self.slots, self.next_copy = slots, next_copy
         self.n_levels, self.depth, self.width = len(levels), levels[0].shape[1], leaves.shape[1]
         self.leaves = readable(leaves.reshape(size, -1), -1, self.width * FM_LEAF, 4)
         for level, nodes in enumerate(levels):
             size = (size + FM_FAN - 1) // FM_FAN
             self.nodes[level] = readable(nodes.reshape(size, -1), -1, 2 * FM_FAN * self.depth, 4)
+
+    def __reduce__(self):
+        return Layout, self.arrays
 
 
 @cython.final
@@ -266,7 +270,7 @@ cdef class Walk(Job):
                 fm_prefetch(at(self.exact.rows, slots[hits[h]]))
             for h in range(n_hits):
                 if sums[hits[h]] < p.limit[q]:  # the limit may have fallen
-                    self.measure(p.query[q], slots[hits[h]])
+                    self.offer(p.query[q], slots[hits[h]])
                     p.limit[q] = self.limit_of(p.query[q])
                     p.work += 40 + self.exact.rows.columns // 4
 
@@ -277,7 +281,7 @@ cdef class Walk(Job):
             found |= self.visited[query, place] == <int32_t>leaf
         return found
 
-    cdef inline void measure(self, int64_t query, int64_t row) noexcept nogil:
+    cdef inline void offer(self, int64_t query, int64_t row) noexcept nogil:
         cdef double distance = measure(&self.exact, query, row)
         while (self.is_own and row == query) or self.collector.offer(query, row, distance):
             row = self.tree.next_copy[row] if self.tree.next_copy.shape[0] else -1

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
@@ -50,7 +50,7 @@ class _Patches:
     def _fit(self, original: Method, estimator: Any, X: Any, y: Any = None) -> Any:
         if _is_inside.get() and estimator.algorithm == "auto":
             return self.backend.fit(original, estimator, X, y)
-        self.backend.searches.pop(estimator, None)
+        self.backend.searches.pop(id(estimator), None)
         return original(estimator, X, y)  # with any tree that was asked for by name
 
 
@@ -62,8 +62,7 @@ def _switch(original: Method, ours: Method) -> Method:
     @wraps(original)
     def method(estimator: Any, *arguments: Any, **options: Any) -> Any:
         # An estimator that a block has used stays served in the threads that it is passed to.
-        is_open = _patches.n_open and isinstance(estimator, Hashable)
-        if is_open and (_is_inside.get() or estimator in _patches.backend.searches):
+        if _patches.n_open and (_is_inside.get() or id(estimator) in _patches.backend.searches):
             return ours(original, estimator, *arguments, **options)
         return original(estimator, *arguments, **options)
 

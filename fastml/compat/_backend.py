@@ -7,12 +7,12 @@ estimators, whose state stays that of a fit with ``algorithm="brute"``.
 
 import copy
 import math
-from collections.abc import Callable, Hashable
+import weakref
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -37,8 +37,8 @@ _SPARSE_FROM = 64  # columns; with fewer, a dense search is quick however many r
 class _Search:
     """The index of an estimator's rows. It is built on first use, and again if they change."""
 
-    def __init__(self, rows: Rows, metric: Metric) -> None:
-        self.rows, self.metric = rows, metric
+    def __init__(self, rows: Rows, metric: Metric, owner: weakref.ref[Any]) -> None:
+        self.rows, self.metric, self.owner = rows, metric, owner
         self._index: ExactIndex | None = None
 
     def points(self, X: Rows) -> Rows:
@@ -69,13 +69,13 @@ class Backend:
 
     def __init__(self, always_sorts: bool) -> None:
         self.always_sorts = always_sorts  # the rows within a radius, even without their distances
-        self.searches: WeakKeyDictionary[Any, _Search] = WeakKeyDictionary()
+        self.searches: dict[int, _Search] = {}  # by an estimator's id, since it may define ==
 
     def _search_of(self, estimator: Any) -> _Search | None:
         rows = getattr(estimator, "_fit_X", None)
-        if rows is None or not isinstance(estimator, Hashable):
+        if rows is None:
             return None
-        if (search := self.searches.get(estimator)) and search.rows is rows:
+        if (search := self.searches.get(key := id(estimator))) and search.rows is rows:
             return search
         if not (isinstance(rows, np.ndarray) or sparse.issparse(rows)) or _has_another_tree(
             estimator
@@ -84,15 +84,14 @@ class Backend:
         metric = metric_of(estimator.effective_metric_, estimator.effective_metric_params_, rows)
         if metric is None:
             return None
-        self.searches[estimator] = search = _Search(rows, metric)
+        owner = weakref.ref(estimator, lambda _: self.searches.pop(key, None))
+        self.searches[key] = search = _Search(rows, metric, owner)
         return search
 
     def fit(self, original: Method, estimator: Any, X: Table, y: Any = None) -> Any:
         """`NeighborsBase._fit`, without its tree."""
         inputs.check_structure(X)
-        if not isinstance(estimator, Hashable):
-            return original(estimator, X, y)
-        self.searches.pop(estimator, None)
+        self.searches.pop(id(estimator), None)
         if may_reduce(estimator):
             algorithm, estimator.algorithm = estimator.algorithm, "brute"
             try:

@@ -1,5 +1,6 @@
 import doctest
 import pickle
+import weakref
 from inspect import signature
 
 import numpy as np
@@ -250,6 +251,15 @@ def test_bad_input_is_refused_and_leaves_the_fit(rows):
         with pytest.raises(ValueError, match=message):
             call()
     assert model.kneighbors(rows[1], 300)[0].shape == (30, 300)
+
+
+def test_an_index_is_freed_with_its_estimator(rng):
+    X = rng.normal(size=(50, 100))
+    model, alive = compat.NearestNeighbors().fit(X), weakref.ref(X)
+    del X
+    assert alive() is not None
+    del model
+    assert alive() is None
 
 
 def test_a_pickle_holds_only_the_rows(rng):

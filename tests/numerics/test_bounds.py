@@ -1,5 +1,6 @@
 """Each bound against brute force, on rows that strain it, and the choices among the bounds."""
 
+import copy
 from fractions import Fraction
 
 import numpy as np
@@ -44,7 +45,7 @@ def unequal_lengths(rng, n, d):
 
 
 def greatest_sums(rng, n, d):
-    """Nearly equal and nearly opposite rows with values of one size, in all or the first columns."""
+    """Nearly equal or opposite rows with values of one size, in all or the first columns."""
     signs = np.where(rng.random(d) < rng.choice([0, 0.5]), -1, 1)
     widths = rng.choice([d, 128, 127, 64, 4, 2], size=(n, 1))
     X = rng.choice([-1000, 1000], size=(n, 1)) * signs * (np.arange(d) < widths)
@@ -329,6 +330,14 @@ def test_prepared_embeddings_hold_a_byte_a_value_and_no_query_builds(rng, monkey
     for m in (1, 16, 200):
         assert_array_equal(index.query(X[:m], 10)[1][:, 0], np.arange(m))
     assert index.engine.tree is None and list(index.engine.sweep.packed.values()) == [bounds]
+
+
+@pytest.mark.parametrize("engine", ["bytes", "tree"])
+def test_a_built_index_can_be_copied(engine, rng):
+    X = rng.normal(size=(200, 100))
+    index = with_engine(engine, X)
+    expected = index.query(X, 3)
+    assert_array_equal(copy.deepcopy(index).query(X, 3), expected)
 
 
 def test_a_tree_that_loses_is_seldom_tried_again(rng, monkeypatch):
