@@ -118,7 +118,8 @@ def bounding_rows(rows, bounds, bint as_panels, int n_threads):
     else:
         out = np.empty((n, job.n_words), np.float32)
     # The spare values keep the threads from sharing a cache line.
-    scratch = np.empty((n_threads, job.rows.columns + size * job.n_words + 32), np.float32)
+    n_scratch = job.rows.columns + as_panels * min(size, n) * job.n_words + 32
+    scratch = np.empty((n_threads, n_scratch), np.float32)
     job.out, job.scratch = writable(out), writable(scratch)
     job.norms = np.zeros(n_panels * size if as_panels else n, np.float32)
     job.most_slack = np.zeros(n_threads)

@@ -126,6 +126,11 @@ def best_leading_count(rows: Array, queries: Array, k: int) -> int | None:
     return min(costs, key=costs.__getitem__)
 
 
+def _spreads(sample: Array, centre: Array) -> Array:
+    gaps = sample - centre
+    return np.abs(gaps, out=gaps).max(axis=1)
+
+
 class Bounds:
     """Packs rows so that the tile loop gives lower bounds on their distances, in `unit`s.
 
@@ -141,10 +146,11 @@ class Bounds:
     """
 
     def __init__(self, X: Array, distance: str, bits: int, n_leading: int | None = None) -> None:
-        d, sample = X.shape[1], points_of(X[:: 1 + len(X) // 64], distance)
-        self.distance, self.bits, self.centre = distance, bits, centre_of(sample)
+        d, sample = X.shape[1], X[:: 1 + len(X) // 64]
+        sample = points_of(sample, distance) if distance == "cosine" else sample
+        self.distance, self.bits, self.centre = distance, bits, centre_of(sample).astype(np.float64)
         self.width = d if n_leading is None else min(n_leading + 1, d)
-        spreads = np.abs(sample - self.centre).max(axis=1)
+        spreads = _spreads(sample, self.centre)
         if len(spreads := np.sort(spreads[spreads > 0])):  # a few rows may dwarf the others
             size = min(float(spreads[-1]), 2.0**30 * float(spreads[len(spreads) // 2]))
         else:
