@@ -53,10 +53,12 @@ typedef words bytes, byte_sums;
 INLINE byte_sums b_add_products(byte_sums sum, bytes row, bytes column) {
 #if SUM_BITS == 32
     sum = WORDS(dpbusd_epi32)(sum, row, column);
+    STAY_IN_REGISTER(sum);
+#elif defined(__GNUC__) /* which would otherwise copy every sum at every step */
+    __asm__("vpaddw %1, %0, %0" : "+v"(sum) : "v"(WORDS(maddubs_epi16)(row, column)));
 #else
     sum = WORDS(add_epi16)(sum, WORDS(maddubs_epi16)(row, column));
 #endif
-    STAY_IN_REGISTER(sum);
     return sum;
 }
 #define b_total(sum) \
