@@ -141,6 +141,11 @@ cdef class Nearest(Lists):
         return self.distances.base[:size].reshape(shape), self.ids.base[:size].reshape(shape)
 
 
+def nearest_bytes(int64_t k):
+    """The memory that a search takes for each query's k nearest: kept, waiting and gathered."""
+    return k * (16 + 16 + 24 * (k > FEW))
+
+
 cdef class Within(Lists):
     """All the rows within each query's radius. Beyond `room` for entries, it only counts them.
 

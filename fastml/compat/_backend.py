@@ -18,6 +18,7 @@ import numpy as np
 from joblib import effective_n_jobs
 from scipy import sparse
 
+from fastml._core.collect import nearest_bytes
 from fastml._core.memory import require_memory
 from fastml._core.threads import threads
 from fastml._numerics import inputs
@@ -77,9 +78,7 @@ class Backend:
             return None
         if (search := self.searches.get(key := id(estimator))) and search.rows is rows:
             return search
-        if not (isinstance(rows, np.ndarray) or sparse.issparse(rows)) or _has_another_tree(
-            estimator
-        ):
+        if _has_another_tree(estimator):
             return None
         metric = metric_of(estimator.effective_metric_, estimator.effective_metric_params_, rows)
         if metric is None:
@@ -130,7 +129,7 @@ class Backend:
         with _threads(estimator, X):
             queries = None if X is None else search.points(_checked(estimator, X))
             m = estimator.n_samples_fit_ if queries is None else queries.shape[0]
-            require_memory(32.0 * m * k, "This search", "Lower n_neighbors.")
+            require_memory(m * nearest_bytes(k), "This search", "Lower n_neighbors.")
             distances, found = search.run(
                 lambda index: index.among_themselves(k) if X is None else index.query(queries, k)
             )
@@ -149,13 +148,14 @@ class Backend:
     ) -> Any:
         """`RadiusNeighborsMixin.radius_neighbors`."""
         search = self._search_of(estimator)
-        if not search or (search.metric.points and sparse.issparse(X)):
+        is_faulty = sort_results and not (return_distance or self.always_sorts)
+        if is_faulty or not search or (search.metric.points and sparse.issparse(X)):
             return original(estimator, X, radius, return_distance, sort_results)
         with _threads(estimator, X):
             queries = None if X is None else search.points(_checked(estimator, X))
             m = estimator.n_samples_fit_ if queries is None else queries.shape[0]
             radii = _radii(estimator.radius if radius is None else radius, m) / search.metric.factor
-            is_sorted = self.always_sorts or return_distance or sort_results
+            is_sorted = self.always_sorts or return_distance
             distances, found, offsets = search.run(
                 lambda index: index.query_radius(queries, radii, is_sorted)
             )
@@ -180,9 +180,11 @@ class Backend:
 
 
 def _has_another_tree(estimator: Any) -> bool:
-    """Whether it was fitted to an estimator with a tree under another metric, which then rules."""
+    """Whether it was fitted to a tree, or to an estimator with one, whose metric is not its own."""
     if estimator._tree is None:
         return False
+    if not isinstance(estimator._fit_X, np.ndarray):  # a view of the tree's memory
+        return True
     (metric,) = (part for part in estimator._tree.__getstate__() if hasattr(part, "pairwise"))
     name = "euclidean" if estimator.effective_metric_ == "l2" else str(estimator.effective_metric_)
     return not type(metric).__name__.lower().startswith(name)

@@ -117,6 +117,7 @@ def test_the_errors_are_scikit_learns():
             (lambda: model.kneighbors(X, 211), "Expected n_neighbors <= n_samples_fit"),
             (lambda: model.kneighbors(X * np.nan), "Input X contains NaN"),
             (lambda: model.radius_neighbors(ROLL), "is expecting 20 features"),
+            (lambda: model.radius_neighbors(X, 1, False, True), "return_distance must be True"),
             (lambda: model.fit(X + np.inf), "contains infinity"),
         ]:
             with pytest.raises(ValueError, match=message):

@@ -20,6 +20,7 @@ _TYPICAL_K, _TYPICAL_QUERIES = 10, 16  # of the rows' own, by which a tree is ju
 # suits took up to 2 times a sweep's cost, and sentence embeddings over 12.
 _SAMPLED, _LOSING_ON_A_SAMPLE = 16, 6
 _PATIENCE = 32  # a tree that loses may waste one part in so many of the sweeps' time
+_MOST_DEBT = 4  # searches' costs, so that one large loss does not keep it from many small wins
 
 
 class DenseSearch:
@@ -53,6 +54,7 @@ class DenseSearch:
         tree = self._tree_for(self._sweeping_cost(float(n) * n, n, k, True), n, k, True)
         self.is_prepared = True
         if tree and (d <= _ALWAYS_WALKED or self._walk_over_sweep(tree) < 1):
+            self.credit = math.inf  # so that one hard query does not wait for a packing
             return
         self.sweep.prepare(k)  # which shows what sweeping really costs
         # A narrow tree stays, since it may win for other queries. A wide one outweighs the bytes.
@@ -66,17 +68,14 @@ class DenseSearch:
         if queries is None:
             n_pairs /= 2
         cost = self._sweeping_cost(n_pairs, m, k, scope is None)
-        self.credit += cost / _PATIENCE
-        if (tree := self._tree_for(cost, m, k, k > 0 and scope is None)) and (
-            d <= _ALWAYS_WALKED or self.credit > 0
-        ):
-            is_done = tree.search(
-                collector, queries, scope, cost if d > _ALWAYS_WALKED else math.inf
-            )
+        self.credit = max(self.credit, -_MOST_DEBT * cost) + cost / _PATIENCE
+        tree = self._tree_for(cost, m, k, is_plain=k > 0 and scope is None)
+        most_work = cost if d > _ALWAYS_WALKED else math.inf
+        if tree and (d <= _ALWAYS_WALKED or self.credit > 0):
+            is_done = tree.search(collector, queries, scope, most_work)
             self.credit = min(self.credit + is_done * cost, _PATIENCE * cost) - tree.work
             if is_done:
                 return
-        self.credit = min(self.credit, 0)
         self.sweep.search(collector, queries, scope)
 
     def _walk_over_sweep(self, tree: Tree) -> float:

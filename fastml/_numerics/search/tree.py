@@ -89,7 +89,9 @@ class Tree:
 def _distinct(rows: Array, starts: Array, ids: Array | None) -> tuple[Array, Array]:
     """The rows that the leaves hold and, if copies are merged, each row's next in its class."""
     n = len(rows)
-    sample = np.sort(tree.hashes(rows, np.arange(0, n, 1 + n // 1024, dtype=np.int64), active_threads()))
+    sample = np.sort(
+        tree.hashes(rows, np.arange(0, n, 1 + n // 1024, dtype=np.int64), active_threads())
+    )
     if np.count_nonzero(sample[1:] == sample[:-1]) < 0.05 * len(sample):
         return np.arange(n, dtype=np.int32), np.empty(0, np.int32)
     hashed = tree.hashes(rows, None, active_threads())
