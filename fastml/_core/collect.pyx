@@ -25,6 +25,9 @@ ENTRY = np.dtype([("distance", np.float64), ("id", np.int64)])
 cdef class Collector(Job):
     """A query keeps at most its `n_wanted` nearest rows, and its reach falls; or that is 0."""
 
+    def __cinit__(self):
+        self.was_read = None
+
     cdef bint offer(self, int64_t query, int64_t row, double distance) noexcept nogil:
         """Return whether a row as far away, with a greater id, might be kept too."""
         return False
