@@ -3,6 +3,8 @@ from typing import Any
 from fastml._core.collect import Collector
 from fastml._typing import Array
 
+WIDE: int
+
 def sweep(
     collector: Collector,
     rows: Any,
@@ -11,9 +13,9 @@ def sweep(
     exact_columns: Array,
     *,
     ranges: list[tuple[Array, Array]] | None,
-    chi2: bool,
+    each_pair_once: bool,
     n_threads: int,
-) -> None: ...
+) -> int: ...
 def offer_listed(
     collector: Collector, rows: Array, reach: Array, listed: Array, starts: Array, n_threads: int
 ) -> None: ...

@@ -1,6 +1,5 @@
 """Exact nearest neighbours of queries among rows, behind one interface."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,16 +7,22 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from fastml._core import collect, local, search
-from fastml._core.memory import pieces, require_memory
+from fastml._core import local, search
+from fastml._core.collect import Collector, Nearest, Within
+from fastml._core.memory import available_memory, pieces, require_memory
 from fastml._core.threads import active_threads
 from fastml._numerics.checks import magnitude
-from fastml._numerics.scaling import dense, divided, safe_unit
+from fastml._numerics.scaling import dense, divided, safe_unit, scale_rows, squared_norms
 from fastml._numerics.search.dense import DenseSearch
 from fastml._numerics.search.distances import from_chords
 from fastml._numerics.search.inverted import InvertedSearch
 from fastml._numerics.search.scope import Scope
 from fastml._typing import Array, Rows
+
+_BYTES_PER_NEIGHBOR = 48  # within a radius: a list that is half empty, and then the result
+_UNLIMITED = 2**62
+_NEAR_FLOATS = np.arange(-16, 17)  # more steps than a distance's few roundings can span
+_FEW_PAIRS = 2**22  # their neighbours always fit in memory, so the system is not asked
 
 
 class Index(Protocol):
@@ -31,11 +36,12 @@ class Index(Protocol):
 
 
 class ExactIndex:
-    """Finite rows under the "sqeuclidean", "chi2" or "fisher" (on square roots) distance.
+    """Finite rows under the "sqeuclidean", "cosine", "chi2" or "fisher" (on roots) distance.
 
     Results hold unsquared distances and `ids`, which by default number the rows. They are nearest
     first, ties go to the lower id, and (inf, -1) stands for a neighbour that does not exist.
     `codes` gives the classes of rows that are sorted by class; without it they are one class.
+    With `squared`, "sqeuclidean" results and radii are squares.
     """
 
     engine: DenseSearch | InvertedSearch
@@ -47,13 +53,16 @@ class ExactIndex:
         *,
         codes: Array | None = None,
         ids: Array | None = None,
+        squared: bool = False,
     ) -> None:
         self.distance, self.codes, (self.n_rows, self.n_columns) = distance, codes, rows.shape
-        self.ids = ids
-        self.unit = safe_unit(rows) if distance == "sqeuclidean" else 1.0
-        self._build(divided(rows, self.unit))
+        self.ids, self.squared = ids, squared
+        # Distances are summed in float64, in which no float32's square overflows or vanishes.
+        self.unit = safe_unit(rows) if distance == "sqeuclidean" and rows.dtype == "f8" else 1.0
+        self.rows = _levelled(rows) if distance == "cosine" else divided(rows, self.unit)
+        self._build()
 
-    def _build(self, rows: Rows) -> None:
+    def _build(self) -> None:
         raise NotImplementedError
 
     def _converted(self, queries: Rows) -> Rows:
@@ -61,8 +70,8 @@ class ExactIndex:
         raise NotImplementedError
 
     def _in_units(self, values: Array, dtype: np.dtype) -> Array:
-        far = 1e37 if dtype == np.float32 else 1e150
-        if self.unit != 1 or magnitude(values) > far:
+        far = 3e38 if dtype == np.float32 else 1e150
+        if self.unit != 1 or (values.dtype != np.float32 and magnitude(values) > far):
             with np.errstate(over="ignore"):
                 values = (values.astype(np.float64) / self.unit).clip(-far, far)
         return np.ascontiguousarray(values, dtype)
@@ -72,21 +81,41 @@ class ExactIndex:
             raise ValueError(
                 f"The queries have {queries.shape[1]} columns, but the rows have {self.n_columns}."
             )
-        return self._converted(queries)
+        return self._converted(_levelled(queries) if self.distance == "cosine" else queries)
 
     def _distances(self, squared: Array) -> Array:
+        if self.distance == "cosine":
+            return squared / 2
+        if self.squared:
+            return squared * self.unit * self.unit
         lengths = np.sqrt(squared, out=squared)
         if self.distance == "fisher":
             return np.where(lengths < np.inf, from_chords(lengths, self.distance), np.inf)
         return lengths if self.unit == 1 else lengths * self.unit
 
+    def _reach(self, radii: Array) -> Array:
+        """For each radius, the most that an engine may measure for a distance within it."""
+        if self.distance == "cosine":
+            return 2 * radii.clip(max=2)
+        lengths = np.sqrt(radii) if self.squared else radii
+        if self.distance == "fisher":
+            lengths = np.where(radii < 2 * np.pi, 2 * np.sin(radii.clip(max=7) / 4), radii)
+        guess = (lengths.clip(max=1e154 * self.unit) / self.unit) ** 2
+        # The way back rounds too, so the neighbouring floats are tried.
+        near = np.maximum(guess.view(np.int64)[:, None] + _NEAR_FLOATS, 0).view(np.float64)
+        with np.errstate(over="ignore"):
+            return (near * (self._distances(near.copy()) <= radii[:, None])).max(axis=1)
+
+    def _offer(self, collector: Collector, queries: Rows | None, scope: Scope | None) -> None:
+        self.engine.search(collector, queries, scope)
+
     def _nearest(self, queries: Rows | None, scope: Scope | None, k: int) -> tuple[Array, Array]:
         m = self.n_rows if queries is None else queries.shape[0]
-        nearest = collect.Nearest(k * np.arange(m + 1, dtype=np.int64), self.n_rows, self.ids)
+        nearest = Nearest(m, self.n_rows, k, self.ids)
         if m and k and self.n_rows:
-            self.engine.search(nearest, queries, scope)
+            self._offer(nearest, queries, scope)
         squared, found = nearest.finish(active_threads())
-        return self._distances(squared).reshape(m, k), found.reshape(m, k)
+        return self._distances(squared), found
 
     def _scope(self, codes: Array | None, same_class: bool) -> Scope:
         own = np.zeros(self.n_rows, np.int64) if self.codes is None else self.codes
@@ -110,55 +139,75 @@ class ExactIndex:
         """The nearest others of each of the rows themselves."""
         return self._nearest(None, self._scope(None, same_class), k)
 
-    def query_radius(self, queries: Rows, radius: float) -> tuple[Array, Array, Array]:
+    def query_radius(
+        self, queries: Rows | None, radius: float | Array, is_sorted: bool = True
+    ) -> tuple[Array, Array, Array]:
         """The rows at up to `radius` from each query: distances, ids and offsets.
 
-        Query i's are at offsets[i]:offsets[i + 1], as in a CSR matrix.
+        There is one radius, or one for each query. Query i's rows are at offsets[i]:offsets[i + 1],
+        as in a CSR matrix. With no queries, the rows themselves ask, and find themselves too.
+        Unless `is_sorted`, a query's rows are in any order, and the distances are left empty.
         """
-        queries, m = self._checked(queries), queries.shape[0]
-        chord = 2 * math.sin(radius / 4) if self.distance == "fisher" and radius < 6 else radius
-        chord = min(float(chord) / self.unit, 1e154) * (1 + 1e-14)  # the distances decide, below
-        count = collect.Count(m, self.n_rows, chord * chord)
-        if m and self.n_rows:
-            self.engine.search(count, queries, None)
-        offsets = np.append(0, np.cumsum(count.finish()))
-        require_memory(
-            34.0 * offsets[-1], f"A list of {offsets[-1]:,} neighbours", "Lower the radius."
-        )
-        nearest = collect.Nearest(offsets, self.n_rows, self.ids, chord * chord)
-        if offsets[-1]:
-            self.engine.search(nearest, queries, None)
-        squared, found = nearest.finish(active_threads())
-        distances = self._distances(squared)
-        if len(beyond := np.flatnonzero(distances > radius)):
-            distances, found = np.delete(distances, beyond), np.delete(found, beyond)
-            offsets -= np.searchsorted(beyond, offsets)
-        return distances, found, offsets
+        queries = self.rows if queries is None else self._checked(queries)
+        m, reach = queries.shape[0], self._reach(np.array(radius, float, ndmin=1))
+        size = _BYTES_PER_NEIGHBOR if is_sorted else _BYTES_PER_NEIGHBOR // 3
+        room = _UNLIMITED if m * self.n_rows <= _FEW_PAIRS else available_memory() // size
+        while True:
+            within = Within(m, self.n_rows, reach, room, self.ids, is_sorted)
+            if m and self.n_rows:
+                self._offer(within, queries, None)
+            if not within.has_overflowed or room == _UNLIMITED:
+                break
+            total, room = within.total(), _UNLIMITED
+            within.clear()  # or its lists would count against the memory
+            require_memory(size * total, f"A list of {total:,} neighbours", "Lower the radius.")
+        squared, found, offsets = within.finish(active_threads())
+        return self._distances(squared), found, offsets
 
 
 class RowIndex(ExactIndex):
     """The index of C-ordered dense rows."""
 
-    def _build(self, rows: Array) -> None:
-        self.dtype = rows.dtype
-        self.engine = DenseSearch(rows, self.codes, self.ids, chi2=self.distance == "chi2")
+    def _build(self) -> None:
+        self.dtype = self.rows.dtype
+        self.engine = DenseSearch(self.rows, self.codes, self.ids, self.distance)
 
     def _converted(self, queries: Rows) -> Array:
-        return self._in_units(dense(queries), self.dtype)
+        return self._as_dense(queries, self.dtype)
+
+    def _as_dense(self, queries: Rows, dtype: np.dtype) -> Array:
+        return self._in_units(queries if type(queries) is np.ndarray else dense(queries), dtype)
 
 
 class SparseIndex(ExactIndex):
     """The index of well-formed CSR rows, under any distance but "chi2"."""
 
-    def _build(self, rows: Rows) -> None:
+    def _build(self) -> None:
         if self.distance == "chi2":
             raise ValueError("Sparse rows cannot be searched under the chi-squared distance.")
-        self.engine = InvertedSearch(sparse.csr_array(rows))
+        self.engine = InvertedSearch(
+            sparse.csr_array(self.rows), self.distance == "cosine", self.ids is None
+        )
 
     def _converted(self, queries: Rows) -> Rows:
         X = sparse.csr_array(queries)
         X.data = self._in_units(X.data.astype(np.float64, copy=False), np.dtype(np.float64))
         return X
+
+
+def _levelled(rows: Rows) -> Rows:
+    """Rows in the same directions, whose squared lengths can be multiplied in float64."""
+    if rows.dtype == np.float32:
+        return rows
+    with np.errstate(over="ignore"):
+        squares = squared_norms(rows)
+    extreme = np.flatnonzero((squares < 1e-100) | (squares > 1e100))
+    sizes = dense(abs(rows[extreme]).max(axis=1)).ravel() if len(extreme) else np.zeros(0)
+    if not sizes.any():
+        return rows
+    factors = np.ones(len(squares))
+    factors[extreme] = np.ldexp(1.0, -np.frexp(sizes)[1].clip(-1000, 1000))
+    return scale_rows(rows, factors)
 
 
 def index_of(
@@ -217,5 +266,6 @@ class LocalIndex:
 
 def without(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:
     """Training rows' neighbours, less one: the row itself, or the last if copies crowd it out."""
-    others = np.argsort(found == rows[:, None], axis=1, kind="stable")[:, :-1]
-    return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
+    is_other, shape = found != rows[:, None], (len(found), found.shape[1] - 1)
+    is_other[:, -1] &= ~is_other.all(axis=1)
+    return distances[is_other].reshape(shape), found[is_other].reshape(shape)
