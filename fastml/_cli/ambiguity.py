@@ -18,6 +18,8 @@ _CURES = {
     "with {level}.",
     "type": "Give the column another --type.",
     "cell": "Correct it, or mark it as missing with --missing=TEXT.",
+    "query": "Write it as the fit's table did, or mark it as missing with --missing=TEXT. If this "
+    "table has another notation, name it with --decimal or --date-order.",
     "size": "Shorten it, or fit with {ignore}.",
     "name": "Name it, or leave it out with {ignore}.",
     "mark": "If so, add {missing}. If it is a value like any other, add {number}.",

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from fastml._cli.output import say
-from fastml._columns import TYPES
-from fastml._columns.dates import ORDERS
+from fastml._columns import ORDERS, TYPES
 from fastml._registry import METHODS
 from fastml._version import __version__
 
@@ -71,6 +70,10 @@ def _fit(command: ArgumentParser) -> None:
     add(
         "--method", type=_method_name, choices=NAMES, default="auto", metavar="NAME",
         help=f"one of {', '.join(NAMES)} (default: auto)",
+    )  # fmt: skip
+    add(
+        "--explain", action="store_true",
+        help="also store every row's values, which `predict --explain` needs",
     )  # fmt: skip
     _repeated(add, "--set", "NAME=VALUE", "a learner's parameter")
 

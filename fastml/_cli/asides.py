@@ -2,18 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fastml._columns.cells import as_text, is_blank
-from fastml._columns.numbers import is_number
+from fastml._columns.cells import Column, is_blank
+from fastml._columns.numbers import is_currency, is_number
 from fastml._typing import Array
 
 # Bounds that keep data from being taken for an aside: the rows of units or types under a header,
-# the rows that show a column's values, the first columns, which may say Total, and a sum's terms.
-_MOST_SUBHEADINGS, _ROWS_FOR_CATEGORIES, _LABEL_COLUMNS, _FEWEST_TERMS = 3, 20, 3, 3
+# the rows that show a column's values, and a sum's terms.
+_MOST_SUBHEADINGS, _ROWS_FOR_CATEGORIES, _FEWEST_TERMS = 3, 20, 3
 # Four words make a sentence; and a total may differ from its rounded terms by this share.
 _SPACES_IN_A_SENTENCE, _ROUNDING = 3, 2e-3
 _TOTAL = re.compile(
@@ -34,43 +33,49 @@ def _is_subheading(row: list[str], *others: list[str]) -> bool:
     """Whether it has words where no other row has: over numbers, or over common categories."""
     if any(map(is_number, row)):
         return False
-    over_numbers, over_categories = 0, Counter[str]()
+    over_numbers, over_categories, n_words = 0, Counter[str](), 0
     for cell, column in zip(row, zip(*others, strict=True), strict=True):
-        counts = Counter(filter(None, column))
-        if cell in counts and not is_blank(cell):
+        if is_blank(cell) and not (is_currency(cell) or cell in ("%", "°")):
+            continue
+        counts, n_words = Counter(filter(None, column)), n_words + 1
+        if cell in counts:
             return False
-        if counts and not is_blank(cell):
-            if 2 * sum(n for text, n in counts.items() if is_number(text)) > counts.total():
-                over_numbers += 1
-            elif counts.total() >= max(_ROWS_FOR_CATEGORIES, 4 * len(counts)):
-                over_categories[cell] += 1
+        if 2 * sum(n for text, n in counts.items() if is_number(text)) > counts.total():
+            over_numbers += 1
+        elif counts.total() >= max(_ROWS_FOR_CATEGORIES, 4 * len(counts)):
+            over_categories[cell] += 1
     is_mixed = over_numbers > 0 and over_numbers + over_categories.total() > 1
-    return is_mixed or max(over_categories.values(), default=0) > 2
+    are_units = over_numbers == n_words > 0 and len(row) > 1
+    return is_mixed or are_units or max(over_categories.values(), default=0) > 2
 
 
-def repeated_headers(cells: Array, is_filled: Array, header: int) -> Array:
+def repeated_headers(columns: Sequence[Column], n_filled: Array, headings: list[str]) -> Array:
     """Whether each row is the header, as before each of several sections, or a section's title."""
-    named = np.flatnonzero(is_filled[header])
-    rows = np.flatnonzero(cells[:, named[0]] == cells[header, named[0]])
-    is_aside = np.zeros(len(cells), bool)
-    if len(named) > 1 and not all(map(is_number, cells[header, named])):
-        is_aside[rows[(cells[rows[:, None], named] == cells[header, named]).all(axis=1)]] = True
-    n_filled = is_filled.sum(axis=1)
-    for row in np.flatnonzero(is_aside).tolist():
-        while (row := row - 1) > header and n_filled[row] <= 1 < len(named) - 1:
+    named = [(column, text) for column, text in zip(columns, headings, strict=False) if text]
+    is_aside = np.zeros(len(n_filled), bool)
+    if len(named) < 2 or all(is_number(text) for _, text in named):
+        return is_aside
+    rows = np.flatnonzero(named[0][0].equals(named[0][1]))
+    for column, text in named[1:]:
+        some = slice(rows[0], rows[0] + 1) if len(rows) == 1 else rows
+        rows = rows[column.take(some).equals(text)] if len(rows) else rows
+    is_aside[rows] = True
+    for row in rows.tolist() if len(named) > 2 else []:
+        while (row := row - 1) >= 0 and n_filled[row] <= 1:
             is_aside[row] = True
     return is_aside
 
 
-def footnotes(cells: Array, is_filled: Array, is_data: Array) -> Array:
+def footnotes(texts: Callable[[Array], list[list[str]]], n_filled: Array) -> Array:
     """Whether each row is one of the last, and a lone text that is no value of its column."""
-    is_note, rows = np.zeros(len(cells), bool), np.flatnonzero(is_data)
-    full = rows[is_filled[rows].sum(axis=1) > 1][-_ROWS_FOR_CATEGORIES:]
-    for row in rows[rows > full[-1]].tolist() if len(full) else []:
-        at = is_filled[row].argmax()
-        text, column = cells[row, at], cells[full, at]
-        if isinstance(text, str) and not (is_number(text) or is_blank(text) or text in column):
-            most_spaces = max(as_text(cell).count(" ") for cell in column)
+    is_note, full = np.zeros(len(n_filled), bool), np.flatnonzero(n_filled > 1)
+    if not len(full) or not len(last := full[-1] + np.flatnonzero(n_filled[full[-1] :] == 1)):
+        return is_note
+    columns = list(zip(*texts(full[-_ROWS_FOR_CATEGORIES:]), strict=True))
+    for row, cells in zip(last, texts(last), strict=True):
+        text, column = max(zip(cells, columns, strict=True))
+        if not (is_number(text) or is_blank(text) or text in column):
+            most_spaces = max(cell.count(" ") for cell in column)
             is_remark = most_spaces < _SPACES_IN_A_SENTENCE and (
                 text.count(" ") > most_spaces + 1 or text.startswith(("*", "#")) or ": " in text
             )
@@ -78,46 +83,40 @@ def footnotes(cells: Array, is_filled: Array, is_data: Array) -> Array:
     return is_note
 
 
-def totals(columns: Iterable[Array], numbers: list[Array]) -> Array:
-    """Whether each row sums others up, given the table's columns and those that are `numbers`.
+def totals(labels: Sequence[Column], numbers: list[Array]) -> Array:
+    """Whether each row sums others up, given the columns that may say so, and `numbers`.
 
     Either its numbers are the sums of all others, or it is called a total, and is among the last
     rows or has the sums of the rows since the last such.
     """
-    is_called, is_named_once = _called_totals(list(islice(columns, _LABEL_COLUMNS)))
+    if not numbers:
+        return np.zeros(0, bool)
+    counts = np.zeros(len(numbers[0]), int)  # of the rows that have the same word for a total
+    for column in labels:
+        is_word = [isinstance(cell, str) and bool(_TOTAL(cell)) for cell in column.cells]
+        counts += (column.counts * is_word)[column.codes]
+    is_called, is_named_once = counts > 0, counts == 1
     is_total = np.logical_and.accumulate(is_named_once[::-1])[::-1].copy()
-    if not numbers or is_total.all():
+    if is_total.all():
         return np.zeros_like(is_total)
     if len(called := np.flatnonzero(is_called & ~is_total)):
         # Unless all of them add up, the word is a category, such as a total loss.
         is_total[called] = True
         is_total &= _are_subtotals(called, np.nan_to_num(np.column_stack(numbers)))
-    votes, n_voters = np.zeros(len(is_total)), 0
+    votes, n_voters = np.zeros(len(is_total), np.int32), 0
     for values in numbers:
-        values = np.where(is_total, 0, np.nan_to_num(values))
-        if np.count_nonzero(values) > _FEWEST_TERMS:
-            votes += _add_up(values, values.sum() - values)
+        is_term = (values == values) & (values != 0) & ~is_total
+        if np.count_nonzero(is_term) > _FEWEST_TERMS:  # the sum of the others is half of all
+            low, high = np.sort(values.sum(where=is_term) / (2 + np.array([-1, 1]) * _ROUNDING))
+            votes[is_term & (values >= low) & (values <= high)] += 1
             n_voters += 1
     return is_total | (votes > max(n_voters / 2, 1))
-
-
-def _called_totals(columns: list[Array]) -> tuple[Array, Array]:
-    """Whether each row has such a label, and whether it has one that no other row has."""
-    counts = np.zeros(len(columns[0]), int)
-    for cells in columns:
-        texts = [cell if isinstance(cell, str) else "" for cell in cells.tolist()]
-        if labels := {text: n for text, n in Counter(texts).items() if _TOTAL(text)}:
-            counts += [labels.get(text, 0) for text in texts]
-    return counts > 0, counts == 1
 
 
 def _are_subtotals(rows: Array, numbers: Array) -> bool:
     """Whether each of these rows has the sums of the rows since the last, in most columns."""
     starts = np.append(0, rows[:-1] + 1)
     before = np.vstack([0 * numbers[0], numbers.cumsum(axis=0)])
-    matches = _add_up(numbers[rows], before[rows] - before[starts]).mean(axis=1)
+    own, sums = numbers[rows], before[rows] - before[starts]
+    matches = ((own != 0) & (abs(own - sums) <= _ROUNDING * abs(own))).mean(axis=1)
     return bool(((matches > 0.5) & (rows > starts + 1)).all())
-
-
-def _add_up(values: Array, sums: Array) -> Array:
-    return (values != 0) & (abs(values - sums) <= _ROUNDING * abs(values))

@@ -3,7 +3,7 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,9 @@ import numpy as np
 
 import fastml
 from fastml._cli import data, methods, output, queries, report
-from fastml._cli.table import Sheet
+from fastml._columns.cells import Column
 from fastml._model.storage.files import locked
-from fastml._typing import Array, Table
+from fastml._typing import Array
 
 _FEW_ROWS = 1000  # up to here, cross-validation is repeated by default
 
@@ -90,8 +90,9 @@ def fit(options: Namespace) -> None:
     model = methods.predictor(learner, table, options.neighbors, options.seed)
     X = table.as_stored if options.method == "auto" else table.X
     model.fit(X, table.y, table.weights, table.groups)
-    rows = model.learner_._check_rows(X)
-    queries.Origin(table.targets, options.missing, table.skipped, rows).store(model)
+    rows = model.learner_._check_rows(X) if options.explain else None
+    plans = {name: plan.to_fields() for name, plan in table.plans.items()}
+    queries.Origin(table.targets, options.missing, table.skipped, rows, plans).store(model)
     with locked(options.output):  # or an `add` that is under way would put the old model back
         model.save(options.output)
     print(report.of_fit(options, table, model))
@@ -103,13 +104,17 @@ def predict(options: Namespace) -> None:
     model = _predictor(options.model)
     if options.probabilities and not hasattr(model, "predict_proba"):
         raise ValueError(f"{options.model} predicts real values, which have no --probabilities.")
-    origin = queries.Origin.of(model)
-    if options.explain and origin.rows is None:
+    asked = queries.Queries(options, model)
+    if options.explain and asked.origin.rows is None:
         raise ValueError(
             f"{options.model} does not hold the cells of its rows, which --explain needs. Fit it "
-            "again with `fastml fit`, or call its `explain` in Python."
+            "with `fastml fit --explain`, or call its `explain` in Python."
         )
-    sheet, X, is_read = _rows_to_apply(options, model)
+    output.write_table(options.output, _results(asked, partial(_predictions, asked)))
+
+
+def _predictions(asked: queries.Queries, X: Array) -> dict[str, Array]:
+    options, origin, model = asked.options, asked.origin, asked.twin
     found = model.predict(X)
     names = [] if found.ndim == 1 else _target_names(origin, found.shape[1])
     columns = _named("prediction", found, names)
@@ -117,15 +122,14 @@ def predict(options: Namespace) -> None:
         columns |= _named("probability", model.predict_proba(X), names or model.classes_)
     if n_neighbors := options.neighbors or int(options.explain):
         (distances, found), labels = model.kneighbors(X, n_neighbors), model.targets_
-        cells = model.learner_._check_rows(X) if options.explain else None
         for k in range(n_neighbors):
             columns[f"neighbor_{k + 1}"] = origin.row_numbers(found[:, k])
             columns |= _named(f"label_{k + 1}", labels[found[:, k]], names)
             columns[f"distance_{k + 1}"] = distances[:, k]
-            if cells is not None and origin.rows is not None:
-                shares = model.learner_._explain(cells, origin.rows[found[:, k]])
-                columns |= _shares(f"share_{k + 1}", shares, model)
-    _write(options, sheet, is_read, columns)
+            if options.explain and origin.rows is not None:
+                shares = asked.learner._explain(X, origin.rows[found[:, k]])
+                columns |= _shares(f"share_{k + 1}", shares, asked.model)
+    return columns
 
 
 def transform(options: Namespace) -> None:
@@ -138,9 +142,13 @@ def transform(options: Namespace) -> None:
             f"{type(learner).__name__} has a metric for each row, and no space to transform to. "
             "Use `fastml predict`, or fit another method."
         )
-    sheet, X, is_read = _rows_to_apply(options, model)
-    Z = np.asarray(learner.transform(X))
-    _write(options, sheet, is_read, _named("component", Z, range(1, Z.shape[1] + 1)))
+    asked = queries.Queries(options, model)
+
+    def components(X: Array) -> dict[str, Array]:
+        Z = np.asarray(getattr(asked.twin, "learner_", asked.twin).transform(X))
+        return _named("component", Z, range(1, Z.shape[1] + 1))
+
+    output.write_table(options.output, _results(asked, components))
 
 
 def add(options: Namespace) -> None:
@@ -155,18 +163,19 @@ def add(options: Namespace) -> None:
 
 def _add(options: Namespace) -> None:
     model = _predictor(options.model)
-    origin, before = queries.Origin.of(model), getattr(model, "classes_", None)
-    whole = data.with_data(queries.read_sheet(options, model))
+    asked, before = queries.Queries(options, model), getattr(model, "classes_", None)
+    origin, (whole,) = asked.origin, map(data.with_data, asked.sheets(in_batches=False))
     for name in origin.targets if whole.omits_zeros and len(origin.targets) > 1 else ():
-        whole.columns.setdefault(name, np.zeros(len(whole.rows)))
-    names = data.target_names(whole, options.target or origin.targets)
-    X, y, sheet = queries.labelled(whole, names, options, model)
+        whole.columns.setdefault(name, Column(name, np.zeros(len(whole.rows))))
+    X, y, sheet = asked.labelled(whole, data.target_names(whole, options.target or origin.targets))
     start = model.n_samples_fit_ + len(origin.skipped)
     places = start + np.flatnonzero(~np.isin(whole.rows, sheet.rows))
     if origin.rows is not None:
-        origin = origin._replace(rows=np.vstack([origin.rows, model.learner_._check_rows(X)]))
+        origin = origin._replace(rows=np.vstack([origin.rows, X]))
+    asked.twin.add(X, y, sample_weight=sheet.weights)
+    model = asked.with_added_rows()
     origin._replace(skipped=[*origin.skipped, *places.tolist()]).store(model)
-    model.add(X, y, sample_weight=sheet.weights).save(options.output)
+    model.save(options.output)
     print(report.of_addition(options, model, len(y), sheet.notes, before))
 
 
@@ -197,16 +206,22 @@ def _check_folds(folds: int, table: data.Labelled) -> None:
         raise ValueError(f"--folds must be from 2 to {most}, {what}.")
 
 
-def _rows_to_apply(options: Namespace, model: Any) -> tuple[Sheet, Table, Array]:
-    """The table, and the model's columns of those rows that it can take."""
-    sheet = queries.read_sheet(options, model)
-    is_read = ~np.isin(
-        sheet.rows, [] if queries.takes_missing_values(model) else list(sheet.empty_rows)
-    )
-    X = queries.features(sheet.without(~is_read), options, model)
-    for note in sheet.notes:
-        output.say("note", note)
-    return sheet, X, is_read
+def _results(
+    asked: queries.Queries, answer: Callable[[Array], dict[str, Array]]
+) -> Iterator[dict[str, Array]]:
+    """For each batch: the columns given as --keep, and its answers. An unread row has none."""
+    for sheet in asked.sheets(in_batches=True):
+        keep = sheet.find(asked.options.keep, "given as --keep")
+        is_unread = np.isin(sheet.rows, [] if asked.takes_missing_values else [*sheet.empty_rows])
+        found = answer(asked.matrix(sheet.without(is_unread)))
+        for note in sheet.notes:
+            output.say("note", note)
+        for name in found.keys() & keep:
+            raise ValueError(f"Cannot --keep {name!r}: the output has its own. Rename the column.")
+        for name, values in found.items() if is_unread.any() else ():
+            found[name] = np.full(len(is_unread), None)
+            found[name][~is_unread] = values
+        yield {name: sheet.as_written(name) for name in keep} | found
 
 
 def _target_names(origin: queries.Origin, count: int) -> Sequence[Any]:
@@ -224,14 +239,3 @@ def _shares(prefix: str, shares: Array, model: Any) -> dict[str, Array]:
     """A column for each of those that the model reads."""
     read = np.unique(model.learner_._reader.sources)
     return _named(prefix, shares[:, read].round(4), model.feature_names_in_[read])
-
-
-def _write(options: Namespace, sheet: Sheet, is_read: Array, found: dict[str, Array]) -> None:
-    """The columns given as --keep, and what was found. A row that was not read stays empty."""
-    kept = {name: sheet.text(name) for name in sheet.find(options.keep, "given as --keep")}
-    for name in kept.keys() & found.keys():
-        raise ValueError(f"Cannot --keep {name!r}: the output has its own. Rename the column.")
-    for name, values in () if is_read.all() else found.items():
-        found[name] = np.full(len(is_read), None)
-        found[name][is_read] = values
-    output.write_table(options.output, {**kept, **found})

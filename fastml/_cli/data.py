@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._cli import ambiguity, asides, formats, frames
-from fastml._cli.arguments import DECIMAL_MARKS
-from fastml._cli.table import Sheet, clean_name, listed
+from fastml._cli.arguments import BASELINE, DECIMAL_MARKS
+from fastml._cli.table import Sheet, clean_name, listed, selection
 from fastml._cli.targets import Target, check_classes, missing_value_codes, read_target
 from fastml._columns.ambiguity import AmbiguousCell, noting
-from fastml._columns.blocks import Ignored, Numbers
+from fastml._columns.blocks import Ignored, Numbers, Text
 from fastml._columns.cells import Column
 from fastml._columns.fitting import rough_reader
 from fastml._columns.inference import Declared, Finding, survey
@@ -20,6 +20,8 @@ from fastml._columns.notation import Notation
 from fastml._columns.reader import TableReader, described
 from fastml._tasks.reading import holds_real_values
 from fastml._typing import Array, Table
+
+_LABEL_COLUMNS = 3  # the first, which may say that a row is a total
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Labelled:
     reading: Sequence[tuple[str, str]] = ()  # what each column was read as
     notes: Sequence[str] = ()  # of the sheet, the rows and the target
     targets: Sequence[str] = ()
+    plans: dict[str, Numbers] = field(default_factory=dict)  # how each column writes its numbers
     skipped: Sequence[int] = ()  # the places, among the rows of data, of those not learned from
 
     @property
@@ -76,8 +79,11 @@ def labelled(options: Namespace) -> Labelled:
     found.ambiguities.extend(
         AmbiguousCell(name, 0, "the header has no name for it", "name") for name in unnamed
     )
-    for at, (block, _, values, _) in found.findings.items():
-        if not isinstance(block, Ignored):
+    methods = [options.method] if options.command == "fit" else options.methods or []
+    for at, (block, _, values, *_) in found.findings.items():
+        if set(methods) - {"auto", BASELINE} and _is_key(found.columns[at], found.findings[at]):
+            found.findings[at] = Finding(Ignored(at), ("left out: a row number or an id",))
+        elif not isinstance(block, Ignored):
             kept[names[at]] = frames.as_typed(block, found.columns[at], values)
     X = frames.frame(kept, sheet.rows)
     own_types = {name: types[name] for name in kept if name in types}
@@ -104,15 +110,16 @@ def labelled(options: Namespace) -> Labelled:
         f"Target {t.column.name!r}: {note}" for t in found.targets for note in t.notes if regress
     ]
     return Labelled(
-        X[has_target],
+        X.iloc[selection(has_target)],
         y,
         _groups(sheet, group[0], options) if group else None,
         sheet.weights,
-        _as_stored(found)[has_target],
+        _as_stored(found).iloc[selection(has_target)],
         _settings(found, own_types, options),
         reading,
         [*sheet.notes, *said],
         targets,
+        {names[b.position]: b for b in reader.blocks if isinstance(b, Numbers)},
         np.flatnonzero(~np.isin(whole.rows, sheet.rows)).tolist(),
     )
 
@@ -166,7 +173,7 @@ def examine(
     """Read the columns, in those rows that have their targets and are not totals."""
 
     def target_column(name: str) -> Column:
-        column = sheet.column(name, options.missing)
+        column = sheet.column(name, options.missing).take(slice(None))
         column.is_categorical |= types.get(name) == "level"  # in which NA is a label
         return column
 
@@ -185,7 +192,11 @@ def examine(
             )
     numbers = [f.values for f in findings.values() if isinstance(f.block, Numbers)]
     numbers += [target.numbers for target in read]
-    is_total = asides.totals(sheet.columns.values(), [each for each in numbers if each is not None])
+    wordless = {t.column.name for t in read if t.numbers is not None and not t.notes}
+    wordless |= {names[at] for at, found in findings.items() if found.block.is_plain}
+    first = list(sheet.columns.values())[:_LABEL_COLUMNS]
+    labels = [column for column in first if column.kind == "O" and column.name not in wordless]
+    is_total = asides.totals(labels, [each for each in numbers if each is not None])
     if is_total.any():
         return examine(
             sheet.without(is_total, "of totals"), targets, names, types, options, regress
@@ -223,9 +234,15 @@ def _is_margin(sheet: Sheet, name: str) -> bool:
     """Whether a column with no name has the rows' names, or a few remarks."""
     if name not in sheet.unnamed:
         return False
-    cells = sheet.columns[name]
-    are_row_names = name == next(iter(sheet.columns)) and len(set(cells)) == len(cells)
-    return bool(are_row_names or 2 * np.count_nonzero(cells != "") < len(cells))
+    column = sheet.columns[name]
+    are_row_names = name == next(iter(sheet.columns)) and len(column.cells) == len(column)
+    return bool(are_row_names or 2 * column.equals("").sum() > len(column))
+
+
+def _is_key(column: Column, found: Finding) -> bool:
+    """Whether each row has a word of its own. Only auto can judge whether such text is of use."""
+    is_distinct = isinstance(found.block, Text) and found.n_categories == len(column)
+    return is_distinct and not any(" " in text for text in column.texts)
 
 
 def _groups(sheet: Sheet, name: str, options: Namespace) -> Array | None:
@@ -247,6 +264,6 @@ def _as_stored(found: Examined) -> Table:
 def _settings(found: Examined, types: dict[str, str], options: Namespace) -> dict[str, Any]:
     """With what a target or a plain column showed of the notation, which AutoMetric cannot see."""
     blocks = [finding.block for finding in found.findings.values()]
-    marks = {block.decimal for block in blocks if isinstance(block, Numbers) and block.decimal}
+    marks = {b.decimal for b in blocks if isinstance(b, Numbers) and not b.is_plain} - {None}
     decimal = DECIMAL_MARKS.get(options.decimal) or (marks.pop() if len(marks) == 1 else None)
     return {"column_types": types or "auto", "decimal": decimal, "date_order": options.date_order}

@@ -1,7 +1,6 @@
 """Columns that have been read, as the data frames that the estimators take."""
 
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -17,16 +16,19 @@ def frame(columns: Mapping[str, Any], rows: Array) -> Table:
     """A frame that is indexed by the spreadsheet's row numbers."""
     import pandas as pd
 
-    kept = {
-        name: pd.Series(cells, dtype=object) if cells.dtype == object else cells
-        for name, cells in columns.items()
-    }
-    return pd.DataFrame(kept, index=range(len(rows))).set_axis(rows)
+    index = pd.Index(rows)
+    kept = {n: pd.Series(own, index, own.dtype, copy=False) for n, own in columns.items()}
+    return pd.DataFrame(kept, index=index, copy=False)
 
 
 def as_stored(column: Column) -> Any:
     """The cells as the file has them."""
-    return _categorical(column.texts, column) if column.is_categorical else column.data
+    import pandas as pd
+
+    if column.is_categorical:
+        return _categorical(column.texts, column)
+    is_arrow = not isinstance(column.source, np.ndarray)
+    return pd.arrays.ArrowExtensionArray(column.source) if is_arrow else column.data
 
 
 def as_typed(block: Block, column: Column, values: Array | None) -> Any:
@@ -36,12 +38,6 @@ def as_typed(block: Block, column: Column, values: Array | None) -> Any:
     if isinstance(block, Dates):
         return (values.clip(-_FARTHEST, _FARTHEST) * 1e6).round().astype("M8[us]")
     return values if isinstance(block, Numbers) else np.fromiter(values, object, len(values))
-
-
-def as_percentages(values: Array) -> Array:
-    """Fractions with their sign, for a model to which a bare 1.5 might be 1.5%."""
-    texts = [f"{Decimal(repr(v)).scaleb(2):e}%" if v == v else None for v in values.tolist()]
-    return np.array(texts, object)
 
 
 def _categorical(texts: list[Any], column: Column) -> Any:

@@ -3,14 +3,14 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._cli import asides
-from fastml._cli.table import Sheet, clean_name, skipped
-from fastml._columns.cells import as_text
+from fastml._cli.table import Sheet, clean_name, selection, skipped
+from fastml._columns.cells import Column, as_text
 from fastml._typing import Array
 
 HEADER_WITHIN = 200  # rows
@@ -21,89 +21,137 @@ looks_numeric = re.compile(r"[-+\u2212]?[$€£]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+
 
 
 class Grid(NamedTuple):
-    """All of a file's rows, from its first."""
+    """Some of a file's rows, with "" where there is no cell."""
 
-    cells: Array  # (rows, columns) of objects, with "" where there is none
+    columns: list[Column]
     lengths: Array  # how many cells the file has in each row, empty ones included
+    start: int = 0  # how many rows came before
+    is_last: bool = True
+
+    def texts(self, rows: Array) -> list[list[str]]:
+        """A few rows as names would be read from them."""
+        some = slice(rows[0], rows[-1] + 1) if np.ptp(rows) < len(rows) else rows
+        return as_texts(list(zip(*(each.take(some).data for each in self.columns), strict=True)))
+
+    def is_filled(self, at: int) -> Array:
+        """Whether each row has a cell in this column."""
+        return ~self.columns[at].equals("")
+
+    def count_filled(self) -> Array:
+        """Whether each row has no cell, one, or more: 0, 1 or 2."""
+        counts = np.zeros(len(self.lengths), np.int8)
+        for column in self.columns:
+            if not (is_open := counts < 2).any():
+                break
+            rows = selection(is_open)
+            counts[rows] += ~column.take(rows).equals("")
+        return counts
 
 
-def to_sheet(grid: Grid, header: bool | None, expected: Collection[str]) -> Sheet:
+class Layout(NamedTuple):
+    """What the top of a table shows of all its rows."""
+
+    names: dict[int, str]
+    headings: list[str]  # the header's own cells, if there is one
+    n_above: int  # rows, before the data
+    subheadings: Array  # the rows of units, types or further names
+    about: dict[str, Any] = {}  # for each sheet
+
+
+def to_sheets(
+    grids: Iterable[Grid], header: bool | None, expected: Collection[str]
+) -> Iterator[Sheet]:
     """Named columns, or numbered ones if the user has said that there is no header."""
-    cells, lengths = grid
-    is_filled = cells != ""
-    if not is_filled.any():
-        raise ValueError("The table is empty. It needs a header row and some rows of data.")
-    is_used = is_filled.any(axis=1)
-    reach = 1 + int(np.flatnonzero(is_filled.any(axis=0))[-1])
-    is_data = is_used | (
-        lengths >= reach
-    )  # a row of empty cells is a row, and a blank line is none
-    if header is False:
-        is_data[: is_used.argmax()] = False
-        names = {at: str(at + 1) for at in range(max(reach, lengths[is_used.argmax()]))}
-        return _sheet(grid, names, is_data, is_used, reach)
-    within = np.searchsorted(is_filled[:HEADER_WITHIN].sum(axis=1).cumsum(), _CELLS_IN_HEAD)
-    n_rows = min(HEADER_WITHIN, int(within) + _ROWS_OF_ANY_WIDTH)
-    head = as_texts(cells[:n_rows])
+    layout = None
+    for grid in grids:
+        n_filled = grid.count_filled()
+        if layout is None:
+            if not n_filled.any():
+                raise ValueError("The table is empty. It needs a header row and some rows of data.")
+            layout = (
+                _numbered(grid, n_filled) if header is False else _headed(grid, n_filled, expected)
+            )
+        yield _sheet(grid, n_filled, layout)
+
+
+def _numbered(grid: Grid, n_filled: Array) -> Layout:
+    first = int(np.argmax(n_filled > 0))
+    reach = next(at for at in range(len(grid.columns), 0, -1) if grid.is_filled(at - 1).any())
+    names = {at: str(at + 1) for at in range(max(reach, grid.lengths[first]))}
+    return Layout(names, [], first, np.empty(0, int))
+
+
+def _headed(grid: Grid, n_filled: Array, expected: Collection[str]) -> Layout:
+    sizes = np.where(n_filled > 1, grid.lengths, n_filled)[:HEADER_WITHIN]
+    n_rows = min(
+        HEADER_WITHIN, int(sizes.cumsum().searchsorted(_CELLS_IN_HEAD)) + _ROWS_OF_ANY_WIDTH
+    )
+    head = grid.texts(np.arange(min(n_rows, len(n_filled))))
     start = header_position(head, expected)
-    start += int(is_used[start:].argmax())
-    is_data[: start + 1] = False
-    for row in np.flatnonzero(is_data & is_filled[:, lengths[start] :].any(axis=1)).tolist():
-        raise ValueError(
-            f"Row {row + 1} has more cells than the header's {lengths[start]}. Put quotes around "
-            "any cell that contains the delimiter, or name the extra column."
-        )
-    below = np.flatnonzero(is_data & is_used)
-    headings, *body = as_texts(cells[np.append(start, below[:n_rows])])
+    used = start + np.flatnonzero(n_filled[start:])
+    start, below = int(used[0]), used[1:]
+    headings, *body = grid.texts(used[: n_rows + 1])
     n_more = asides.count_subheadings(body)
-    is_aside = asides.repeated_headers(cells, is_filled, start) & is_data
-    is_aside[below[:n_more]] = True
-    is_aside |= asides.footnotes(cells, is_filled, is_data & is_used & ~is_aside)
-    is_data &= ~is_aside
-    if not is_data.any():
-        raise ValueError("The table has no rows of data under its header.")
-    has_values = is_filled[is_data].any(axis=0)
+    unheaded = [at for at, heading in enumerate(headings[: grid.lengths[start]]) if not heading]
+    filled = [at for at in unheaded if grid.is_filled(at)[below[n_more:]].any()]
     above = head[start - 1] if 0 < start <= len(head) else []
     tiers = (headings, body[0]) if n_more else (above, headings)
-    names = _names(headings, tiers if sum(map(bool, tiers[0])) > 1 else None, has_values, expected)
-    unnamed = {
-        at: f"column {at + 1}" for at in np.flatnonzero(has_values).tolist() if at not in names
-    }
+    names = _names(headings, tiers if sum(map(bool, tiers[0])) > 1 else None, filled, expected)
+    unnamed = {at: f"column {at + 1}" for at in filled if at not in names}
     if len({*names.values(), *unnamed.values()}) < len(names) + len(unnamed):
         raise ValueError("The header's names clash. Give each column a name of its own.")
-    reach = 1 + max(names | unnamed)
-    sheet = _sheet(grid, dict(sorted((names | unnamed).items())), is_data, is_used, reach)
-    sheet.header_row, sheet.unnamed = start + 1, list(unnamed.values())
-    if is_aside.any():
-        sheet.notes.append(skipped(1 + np.flatnonzero(is_aside), "of headings or notes"))
+    about: dict[str, Any] = {"header_row": start + 1, "unnamed": list(unnamed.values())}
     if renamed := [name for at, name in names.items() if headings[at] and name != headings[at]]:
-        sheet.notes.append(f"Columns that share a name are told apart, as {renamed[-1]!r} is")
+        about["notes"] = [f"Columns that share a name are told apart, as {renamed[-1]!r} is"]
     if any(map(looks_numeric, headings)):
-        sheet.hint = " If the table has no header, add --no-header."
-    return sheet
+        about["hint"] = " If the table has no header, add --no-header."
+    names = dict(sorted((names | unnamed).items()))
+    return Layout(names, headings[: grid.lengths[start]], start + 1, below[:n_more], about)
 
 
-def as_texts(cells: Array | list[list[object]]) -> list[list[str]]:
-    """Some rows as names would be read from them."""
-    return [[clean_name(as_text(cell)) for cell in row] for row in cells]
-
-
-def _sheet(grid: Grid, names: dict[int, str], is_data: Array, is_used: Array, reach: int) -> Sheet:
-    if len(short := np.flatnonzero(is_data & is_used & (grid.lengths < reach))):
+def _sheet(grid: Grid, n_filled: Array, layout: Layout) -> Sheet:
+    """The rows of data. A row of empty cells is one, and a blank line is none."""
+    numbers, reach = grid.start + 1 + np.arange(len(n_filled)), 1 + max(layout.names)
+    is_data = ((n_filled > 0) | (grid.lengths >= reach)) & (numbers > layout.n_above)
+    width = len(layout.headings) or reach
+    for at in range(width, len(grid.columns)):
+        for row in numbers[is_data & grid.is_filled(at)][:1]:
+            raise ValueError(
+                f"Row {row} has more cells than the header's {width}. Put quotes around any cell "
+                "that contains the delimiter, or name the extra column."
+            )
+    blank = Column("", np.full(len(numbers) * (width > len(grid.columns)), "", object))
+    grid = grid._replace(columns=[*grid.columns, *[blank] * (width - len(grid.columns))])
+    is_aside = np.isin(numbers - 1, layout.subheadings)
+    if layout.headings:
+        is_aside |= asides.repeated_headers(grid.columns, n_filled, layout.headings) & is_data
+        if grid.is_last:
+            is_aside |= asides.footnotes(grid.texts, n_filled * (is_data & ~is_aside))
+    if not (is_data := is_data & ~is_aside).any():
+        raise ValueError("The table has no rows of data under its header.")
+    if len(short := numbers[is_data & (n_filled > 0) & (grid.lengths < reach)]):
         warnings.warn(
-            f"Row {short[0] + 1} has fewer than the table's {reach} cells ({len(short)} such in "
+            f"Row {short[0]} has fewer than the table's {reach} cells ({len(short)} such in "
             "all). The last columns count as empty there.",
             stacklevel=2,
         )
-    rows = np.flatnonzero(is_data)
-    columns = {name: grid.cells[rows, at] for at, name in names.items()}
-    return Sheet(columns, rows + 1, empty_rows=(1 + rows[~is_used[rows]]).tolist())
+    rows, empty_rows = selection(is_data), numbers[is_data & (n_filled == 0)].tolist()
+    columns = {name: grid.columns[at].take(rows) for at, name in layout.names.items()}
+    sheet = Sheet(columns, numbers[rows], empty_rows=empty_rows, **layout.about)
+    said = [skipped(numbers[is_aside], "of headings or notes")] if is_aside.any() else []
+    sheet.notes = said + sheet.notes * (grid.start == 0)
+    return sheet
+
+
+def as_texts(rows: Sequence[Sequence[object]]) -> list[list[str]]:
+    """Some rows as names would be read from them."""
+    return [[clean_name(as_text(cell)) for cell in row] for row in rows]
 
 
 def _names(
     headings: list[str],
     tiers: tuple[list[str], list[str]] | None,
-    has_values: Array,
+    filled: Collection[int],
     expected: Collection[str],
 ) -> dict[int, str]:
     """Each named column's name. A header's other tier completes one that is lacking or shared."""
@@ -123,7 +171,7 @@ def _names(
             for at, (heading, span, top, own) in enumerate(
                 zip(headings, spans, *tiers, strict=True)
             )
-            if heading or (has_values[at] and (top or own))
+            if heading or (at in filled and (top or own))
         }
         if len(set(joined.values())) == len(joined):
             return joined

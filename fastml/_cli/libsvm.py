@@ -9,6 +9,7 @@ import numpy as np
 
 from fastml._cli import limits
 from fastml._cli.table import Sheet, reading, row_numbers
+from fastml._columns.cells import Column
 from fastml._typing import Array
 
 _NUMBER = r"(?i:[-+]?+(?:[.\d]++(?:e[-+]?\d++)?+|nan|inf))"
@@ -49,8 +50,9 @@ def read(text: str) -> Sheet:
         f"label_{label:g}": np.array([label in row for row in y], float) for label in labels
     }
     columns = (indicators if has_several else {"label": y}) | ({"qid": qid} if len(qid) else {})
+    columns |= dict(zip(map(str, indices), features, strict=True))
     return Sheet(
-        columns | dict(zip(map(str, indices), features, strict=True)),
+        {name: Column(name, values) for name, values in columns.items()},
         row_numbers(len(y)),
         targets=list(indicators) if has_several else ["label"],
         group="qid" if len(qid) else None,

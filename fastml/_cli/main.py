@@ -1,26 +1,34 @@
 """Running a command, and turning its failure into one line."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from functools import cache, partial
+from importlib import import_module
 
 from fastml._cli.arguments import parser
 from fastml._cli.output import say
 
+_OBJECTS_BETWEEN_COLLECTIONS = 10**6  # more than the imports make
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status."""
+    if arguments is None:  # in a process of our own, a fifth of a short run went on collecting
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     options = parser().parse_args(arguments)
     warn_once = cache(partial(say, "warning"))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # those are for programmers
             warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
-            from fastml._cli import commands, match  # which take a second that --help should not
-
-            getattr(match if options.command == "match" else commands, options.command)(options)
+            # Importing a command takes a second that --help should not.
+            module = "match" if options.command == "match" else "commands"
+            getattr(import_module(f"fastml._cli.{module}"), options.command)(options)
             sys.stdout.flush()
     except KeyboardInterrupt:
         return 130

@@ -181,7 +181,7 @@ def _write(
     columns: dict[str, Any] = {SIDES[side]: taken(side, tables[side].ids) for side in (0, 1)}
     columns["probability"] = np.round(found.probability.to_numpy(), 4)
     for side, name in kept:
-        columns[f"{SIDES[side]}_{name}"] = taken(side, tables[side].sheet.text(name))
-    output.write_table(path, columns)
+        columns[f"{SIDES[side]}_{name}"] = taken(side, tables[side].sheet.as_written(name).tolist())
+    output.write_table(path, [columns])
     wrong = (1 - found.probability).sum()
     output.say("note", f"Matches: {len(found):,}, of which about {wrong:,.0f} may be wrong.")

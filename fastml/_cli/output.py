@@ -1,24 +1,24 @@
 """What the commands write: messages, tables, and the comparison's chart."""
 
-import csv
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from io import TextIOWrapper
-from itertools import chain
+from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 from fastml._model.storage.files import replacing
 from fastml._typing import Array
 
-# Rows that become Python objects at a time.
-_BLOCK = 1024
+Batch: TypeAlias = Mapping[str, Sequence[Any] | Array]  # some rows, by column
+
+_CELLS_AT_ONCE = 2**17  # that become Python objects
 _LONGEST_CELL = 32_767  # characters, in Excel
 _NO_FORMULA = re.compile(
     r" *(?:[-+]+|[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII
 ).fullmatch
+_NEEDS_QUOTES = re.compile(r'[",\r\n]').search
 # What XML cannot hold, and text that would be read as the escape of such a character
 _ESCAPED = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[\dA-Fa-f]{4}_)")
 
@@ -33,57 +33,78 @@ def printable(message: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(str(message).split()))
 
 
-def as_text(cell: Any) -> Any:
-    """A string that a spreadsheet would run as a formula, behind an apostrophe."""
-    risky = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
-    return f"'{cell}" if risky and not _NO_FORMULA(cell) else cell
-
-
-def write_table(path: str | None, columns: Mapping[str, Sequence[Any] | Array]) -> None:
+def write_table(path: str | None, batches: Iterable[Batch]) -> None:
     """Write a workbook or UTF-8 CSV to a file, all at once; or CSV to standard output."""
     write = _write_workbook if path and path.lower().endswith(".xlsx") else _write_csv
     with replacing(path) if path else nullcontext(sys.stdout.buffer) as stream:
-        write(stream, columns)
+        write(stream, _blocks(batches))
 
 
-def _rows(columns: Mapping[str, Sequence[Any] | Array]) -> Iterator[Sequence[Any]]:
-    """The header and then each row, as Python's own numbers and strings."""
-    yield list(columns)
-    for start in range(0, len(next(iter(columns.values()))), _BLOCK):
-        blocks = (column[start : start + _BLOCK] for column in columns.values())
-        yield from zip(*(b if isinstance(b, Sequence) else b.tolist() for b in blocks), strict=True)
+def _blocks(batches: Iterable[Batch]) -> Iterator[dict[str, Sequence[Any]]]:
+    """The header and then a few rows at a time, as Python's own numbers and strings."""
+    for number, batch in enumerate(batches):
+        if number == 0:
+            yield {name: [name] for name in batch}
+        step = 1 + _CELLS_AT_ONCE // len(batch)
+        for start in range(0, len(next(iter(batch.values()))), step):
+            parts = {name: column[start : start + step] for name, column in batch.items()}
+            yield {
+                n: part if isinstance(part, Sequence) else part.tolist()
+                for n, part in parts.items()
+            }
 
 
-def _write_csv(stream: BinaryIO, columns: Mapping[str, Sequence[Any] | Array]) -> None:
-    text = TextIOWrapper(stream, "utf-8", newline="")
-    try:
-        csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in _rows(columns))
-    finally:
-        text.detach()
+def _write_csv(stream: BinaryIO, blocks: Iterable[dict[str, Sequence[Any]]]) -> None:
+    for block in blocks:
+        empty = '""' if len(block) == 1 else ""  # or the row would be a blank line
+        columns = [_fields(cells, empty) for cells in block.values()]
+        lines = map(",".join, zip(*columns, strict=True)) if len(columns) > 1 else columns[0]
+        stream.write(("\n".join(lines) + "\n").encode())
 
 
-def _write_workbook(stream: BinaryIO, columns: Mapping[str, Sequence[Any] | Array]) -> None:
+def _fields(cells: Sequence[Any], empty: str) -> Iterable[str]:
+    """Cells as CSV has them. Text that a spreadsheet would run is put behind an apostrophe."""
+
+    @cache
+    def field(cell: Any) -> str:
+        if not isinstance(cell, str) or not cell:
+            return empty if cell in (None, "") else str(cell)
+        if cell.lstrip(" ").startswith(tuple("=+-@\t\r\n")) and not _NO_FORMULA(cell):
+            cell = f"'{cell}"
+        return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES(cell) else cell
+
+    return map(str if set(map(type, cells)) == {float} else field, cells)
+
+
+def _write_workbook(stream: BinaryIO, blocks: Iterable[dict[str, Sequence[Any]]]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.xml.constants import MAX_COLUMN, MAX_ROW
 
-    if len(columns) > MAX_COLUMN or len(next(iter(columns.values()))) >= MAX_ROW:
-        raise ValueError("The result has more rows or columns than a sheet holds. Write a .csv.")
-    for name, column in columns.items():
-        texts = (cell for cell in chain([name], column) if isinstance(cell, str))
-        if any(len(_escaped(text)) > _LONGEST_CELL for text in texts):
-            raise ValueError(f"Column {name!r} has a longer text than a cell holds. Write a .csv.")
-    book = Workbook(write_only=True)
+    book, n_rows = Workbook(write_only=True), 0
     sheet = book.create_sheet()
 
-    def stored(value: Any) -> Any:
-        cell = WriteOnlyCell(sheet, _escaped(value) if isinstance(value, str) else value)
-        if isinstance(value, str):
-            cell.data_type = "s"  # not a formula, whatever it starts with
+    def stored(name: str, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if len(text := _escaped(value)) > _LONGEST_CELL:
+            raise ValueError(f"Column {name!r} has a longer text than a cell holds. Write a .csv.")
+        cell = WriteOnlyCell(sheet, text)
+        cell.data_type = "s"  # not a formula, whatever it starts with
         return cell
 
-    for row in _rows(columns):
-        sheet.append([stored(value) for value in row])
+    try:
+        for block in blocks:
+            n_rows += len(next(iter(block.values())))
+            if len(block) > MAX_COLUMN or n_rows > MAX_ROW:
+                raise ValueError(
+                    "The result has more rows or columns than a sheet holds. Write a .csv."
+                )
+            for row in zip(*block.values(), strict=True):
+                sheet.append(list(map(stored, block, row)))
+    except BaseException:
+        sheet.close()
+        raise
     book.save(stream)
 
 

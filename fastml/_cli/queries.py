@@ -2,21 +2,27 @@
 
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._cli import ambiguity, data, formats, frames, libsvm
+from fastml._cli.arguments import DECIMAL_MARKS
 from fastml._cli.table import Sheet, clean_name
 from fastml._cli.targets import as_classes, missing_value_codes
-from fastml._columns.ambiguity import AmbiguousCell, noting, quoted
+from fastml._columns import ORDERS
+from fastml._columns.ambiguity import AmbiguityError, quoted
 from fastml._columns.blocks import Block, Categorical, Dates, Numbers
 from fastml._columns.cells import MISSING_TEXTS, Column
+from fastml._columns.legacy import OpenReader
 from fastml._columns.notation import Notation
 from fastml._columns.reader import TableReader
-from fastml._typing import Array, Table
+from fastml._model.stored import Stored
+from fastml._numerics.tables import OTHER_LEVEL
+from fastml._predict.learners import unfrozen
+from fastml._typing import Array
 
 
 class Origin(NamedTuple):
@@ -26,6 +32,7 @@ class Origin(NamedTuple):
     missing: Sequence[str] = ()
     skipped: Sequence[int] = ()  # the places, among the rows of data, of those not indexed
     rows: Array | None = None  # the indexed rows as the learner reads them, for --explain
+    plans: Mapping[str, Any] | None = None  # by column, the stored fields of its `Numbers`
 
     @classmethod
     def of(cls, model: Any) -> "Origin":
@@ -33,13 +40,31 @@ class Origin(NamedTuple):
         match getattr(model, "table_", {}):
             case {"targets": list(targets), "missing": list(missing), "skipped": list(skipped)}:
                 if {*map(type, targets + missing)} <= {str} and {*map(type, skipped)} <= {int}:
-                    return cls(targets, missing, skipped, _rows_of(model))
+                    return cls(
+                        targets, missing, skipped, _rows_of(model), model.table_.get("plans")
+                    )
         return cls()
 
     def store(self, model: Any) -> None:
         """Put it on a fitted model."""
-        lists = {name: list(value) for name, value in self._asdict().items() if name != "rows"}
-        model.table_ = lists if self.rows is None else lists | {"rows": self.rows}
+        model.table_ = {
+            name: list(value) if isinstance(value, Sequence) else value
+            for name, value in self._asdict().items()
+            if value is not None
+        }
+
+    def plan(self, name: str, block: Block) -> Block:
+        """How the table wrote a column that the model got as bare numbers, or else `block`."""
+        try:
+            if not (block.is_plain and self.plans and name in self.plans):
+                return block
+            plan: Any = Stored.from_fields(
+                Numbers.tag, {**self.plans[name], "position": block.position}
+            )
+            plan.check(block.position + 1)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"The model is damaged: {error}.") from None
+        return plan
 
     def row_numbers(self, indexed: Array) -> Array:
         """The numbers of some indexed rows among the rows of data, from 1."""
@@ -57,67 +82,110 @@ def _rows_of(model: Any) -> Array | None:
     return rows if is_whole else None
 
 
-def read_sheet(options: Namespace, model: Any) -> Sheet:
-    """The TABLE, whose header should name the model's columns. It takes the fit's --missing."""
-    options.missing = [*options.missing, *Origin.of(model).missing]
-    names = [*getattr(model, "feature_names_in_", []), *options.target]
-    return formats.read(options, [clean_name(name) for name in names])
+class Queries:
+    """Reads tables by a model's own plans, into matrices that its `twin` takes as they are."""
+
+    def __init__(self, options: Namespace, model: Any) -> None:
+        self.options, self.model, self.origin = options, model, Origin.of(model)
+        options.missing = [*options.missing, *self.origin.missing]
+        self.learner = unfrozen(getattr(model, "learner_", model))
+        self.takes_missing_values = hasattr(self.learner, "_reader_")
+        is_earlier = self.origin.targets and self.origin.plans is None
+        plain = (OpenReader if is_earlier else TableReader)(model.n_features_in_, [])
+        self.reader: TableReader = getattr(self.learner, "_reader_", plain)
+        self._warned: set[int] = set()
+        self.twin = self._for_matrices(self.learner)
+        if self.learner is not model:
+            self.twin = self._for_matrices(model)._with(learner_=self.twin)
+
+    def _for_matrices(self, estimator: Any) -> Any:
+        twin = estimator._with(n_features_in_=self.reader.n_outputs)
+        vars(twin).pop("feature_names_in_", None)
+        if "_reader_" in vars(twin):
+            twin._reader_ = TableReader(self.reader.n_outputs, [])
+        return twin
+
+    def with_added_rows(self) -> Any:
+        """The model, with the rows that its twin has gained."""
+        own = vars(self.model).keys() & {"learner_", "n_features_in_", "feature_names_in_"}
+        return self.twin._with(**{name: getattr(self.model, name) for name in own})
+
+    def sheets(self, in_batches: bool) -> Iterator[Sheet]:
+        """The TABLE, whose header should name the model's columns."""
+        names = [*getattr(self.model, "feature_names_in_", []), *self.options.target]
+        return formats.sheets(self.options, [clean_name(name) for name in names], in_batches)
+
+    def labelled(self, sheet: Sheet, names: Sequence[str]) -> tuple[Array, Array, Sheet]:
+        """The rows that have the targets of these names, those targets, and their sheet."""
+        model, types = self.model, data.declared_types(sheet, self.options)
+        regress = not hasattr(model, "classes_")
+        wanted = {clean_name(name) for name in getattr(model, "feature_names_in_", sheet.columns)}
+        others = [name for name in sheet.columns if name in wanted and name not in names]
+        if not regress and len(names) == 1:  # NA is a label if the fit kept it
+            types[names[0]] = "level" if MISSING_TEXTS & {*model.classes_.tolist()} else "text"
+        found = data.examine(sheet, names, others, types, self.options, regress)
+        noted = [cell for cell in found.ambiguities if cell.column in names]
+        ambiguity.refuse([*noted, *missing_value_codes(found.targets, types, regress)], found.sheet)
+        is_missing = data.missing_targets(found.targets, regress)
+        sheet = found.sheet.without(is_missing, "with no target")
+        y = data.target_values(found.targets, regress)[~is_missing]
+        y = as_classes(y, model.classes_.tolist()) if y.dtype == object else y
+        return self.matrix(sheet, names), y, sheet
+
+    def matrix(self, sheet: Sheet, targets: Sequence[str] = ()) -> Array:
+        """The model's columns, read: by name, or in order if either has no names."""
+        options, types, used = (
+            self.options,
+            data.declared_types(sheet, self.options),
+            self.reader.used,
+        )
+        names = _names(sheet, options, self.model, {*sheet.targets, *targets, sheet.group}, types)
+        found = sheet.find([names[block.position] for block in used], "which the model needs")
+        columns = {
+            b.position: sheet.column(n, options.missing) for b, n in zip(used, found, strict=True)
+        }
+        plans = {block.position: block for block in self.reader.blocks}
+        for block, name in zip(used, found, strict=True):
+            plan = self.origin.plan(names[block.position], block)
+            plans[block.position] = _as_asked(plan, options, types.get(name))
+        decimal = DECIMAL_MARKS.get(options.decimal) or getattr(self.learner, "decimal", None)
+        order = options.date_order or getattr(self.learner, "date_order", None)
+        try:
+            matrix = replace(self.reader, blocks=list(plans.values())).read_columns(
+                columns, len(sheet.rows), Notation((), decimal, order, sheet.trusts_points)
+            )
+        except AmbiguityError as error:
+            ambiguity.refuse(error.ambiguities, sheet)
+        if not self.takes_missing_values and np.isnan(matrix).any():
+            way_out = "Fill them in, or fit the auto method, which takes missing values."
+            X = frames.frame(dict(zip(found, matrix.T, strict=True)), sheet.rows)
+            frames.require_numbers(X, "This model", way_out)
+        for block in used:
+            if isinstance(block, Categorical) and len(block.levels) and not block.projection:
+                self._warn_of_new(block.position, columns[block.position], matrix, sheet.rows)
+        return matrix
+
+    def _warn_of_new(self, position: int, column: Column, matrix: Array, rows: Array) -> None:
+        new = np.flatnonzero(matrix[:, self.reader.sources.searchsorted(position)] == OTHER_LEVEL)
+        if len(new) and position not in self._warned:
+            self._warned.add(position)
+            warnings.warn(
+                f"Column {column.name!r}, row {rows[new[0]]}: "
+                f"{quoted(column.cells[column.codes[new[0]]])} is not a category that the model "
+                "knows; it was absent or rare in the fit.",
+                stacklevel=2,
+            )
 
 
-def takes_missing_values(model: Any) -> bool:
-    """Whether it has a reader of columns."""
-    return _reader(model) is not None
-
-
-def labelled(
-    sheet: Sheet, names: Sequence[str], options: Namespace, model: Any
-) -> tuple[Table, Array, Sheet]:
-    """The rows that have the targets of these names, those targets, and the sheet of those rows."""
-    regress, types = not hasattr(model, "classes_"), data.declared_types(sheet, options)
-    wanted = {clean_name(name) for name in getattr(model, "feature_names_in_", sheet.columns)}
-    others = [name for name in sheet.columns if name in wanted and name not in names]
-    if not regress and len(names) == 1:
-        missing_texts = MISSING_TEXTS.intersection(
-            model.classes_.tolist()
-        )  # such as NA, which the fit kept
-        types[names[0]] = "level" if missing_texts else "text"
-    found = data.examine(sheet, names, others, types, options, regress)
-    noted = [cell for cell in found.ambiguities if cell.column in names]
-    ambiguity.refuse([*noted, *missing_value_codes(found.targets, types, regress)], found.sheet)
-    is_missing = data.missing_targets(found.targets, regress)
-    sheet = found.sheet.without(is_missing, "with no target")
-    y = data.target_values(found.targets, regress)[~is_missing]
-    y = as_classes(y, model.classes_.tolist()) if y.dtype == object else y
-    return features(sheet, options, model, names), y, sheet
-
-
-def features(sheet: Sheet, options: Namespace, model: Any, targets: Sequence[str] = ()) -> Table:
-    """The columns that the model was fitted to: by name, or in order if either has no names."""
-    known = list(getattr(model, "feature_names_in_", []))
-    types = data.declared_types(sheet, options)
-    reader = _reader(model) or TableReader(model.n_features_in_, [])
-    needed = np.unique(reader.sources).tolist()
-    names = _names(sheet, options, model, {*sheet.targets, *targets, sheet.group}, types)
-    found = sheet.find([names[at] for at in needed], "which the model needs")
-    columns = [sheet.column(name, options.missing) for name in found]
-    notation, noted = data.notation_of(sheet, columns, options), list[AmbiguousCell]()
-    cells = {name: np.full(len(sheet.rows), np.nan) for name in names}
-    for at, column in zip(needed, columns, strict=True):
-        block = reader.block(at)
-        if isinstance(block, Numbers | Dates) and types.get(column.name) == block.type:
-            block = replace(block, is_declared=True)
-        with noting(noted):
-            cells[names[at]] = _typed(block, column, notation, sheet.rows)
-    ambiguity.refuse(noted, sheet)
-    X = frames.frame(cells, sheet.rows)
-    if not takes_missing_values(model):
-        way_out = "Fill them in, or fit the auto method, which takes missing values."
-        frames.require_numbers(X, "This model", way_out)
-    return X.set_axis(known, axis=1) if known else X.to_numpy()
-
-
-def _reader(model: Any) -> TableReader | None:
-    return getattr(getattr(model, "learner_", model), "_reader_", None)
+def _as_asked(block: Block, options: Namespace, kind: str | None) -> Block:
+    """A plan, with what the options say of this table."""
+    if isinstance(block, Numbers | Dates) and kind == block.type:
+        block = replace(block, is_declared=True)
+    if isinstance(block, Numbers) and options.decimal:
+        return replace(block, decimal=DECIMAL_MARKS[options.decimal], has_thousands=False)
+    if isinstance(block, Dates) and options.date_order and block.order in ORDERS:
+        return replace(block, order=options.date_order)
+    return block
 
 
 def _names(
@@ -125,11 +193,12 @@ def _names(
 ) -> list[str]:
     """What the table calls each of the model's columns."""
     names = [clean_name(name) for name in getattr(model, "feature_names_in_", [])]
-    width, zeros = model.n_features_in_, np.zeros(len(sheet.rows))
+    width = model.n_features_in_
     if sheet.omits_zeros:
+        zeros = Column("", np.zeros(len(sheet.rows)))
 
         def rows_from(first: int) -> Array:
-            columns = (sheet.columns.get(str(first + at), zeros) for at in range(width))
+            columns = (sheet.columns.get(str(first + at), zeros).data for at in range(width))
             return np.column_stack(list(columns))
 
         if not names:
@@ -137,7 +206,7 @@ def _names(
             first = libsvm.first_index(sheet, model, rows_from) if first is None else first
             names = [str(first + at) for at in range(width)]
         for name in filter(str.isdecimal, names):
-            sheet.columns.setdefault(name, zeros)
+            sheet.columns.setdefault(name, Column(name, zeros.data))
     kept = [name for name in sheet.columns if name not in spare and types.get(name) != "ignore"]
     if names and (options.header is not False or set(names) <= set(kept)):
         if len(set(names)) < width:
@@ -151,34 +220,3 @@ def _names(
             "others out with --ignore COLUMN."
         )
     return kept
-
-
-def _typed(block: Block, column: Column, notation: Notation, rows: Array) -> Any:
-    """The cells in a form that is unambiguous to the model."""
-    if isinstance(block, Categorical):
-        return _as_known_categories(block, column, rows)
-    part = block.read(column, notation)
-    if isinstance(block, Numbers) and block.largest_share is not None:
-        return frames.as_percentages(part.fixed[:, 0])
-    return frames.as_typed(
-        block, column, part.fixed[:, 0] if isinstance(block, Numbers | Dates) else part.fixed
-    )
-
-
-def _as_known_categories(block: Categorical, column: Column, rows: Array) -> Array:
-    """Levels as the model spells them, with a warning of any that are new."""
-    codes = block.codes(column)
-    texts = np.array(
-        [None if code != code else text for code, text in zip(codes, column.texts, strict=True)],
-        object,
-    )
-    if block.projection is None:
-        texts[codes >= 0] = block.levels[codes[codes >= 0].astype(int)]
-        if len(block.levels) and len(new := np.flatnonzero(codes[column.codes] < 0)):
-            first = quoted(texts[column.codes[new[0]]])
-            warnings.warn(
-                f"Column {column.name!r}, row {rows[new[0]]}: {first} is not a category that the "
-                f"model knows; it was absent or rare in the fit ({len(new)} such in the column).",
-                stacklevel=2,
-            )
-    return texts[column.codes]

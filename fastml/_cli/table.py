@@ -5,12 +5,13 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Self
+from decimal import Decimal
+from typing import Any, Self
 
 import numpy as np
 
 from fastml._cli import limits
-from fastml._columns.cells import Column, folded
+from fastml._columns.cells import Column, as_text, folded, is_numeral, plain_cell
 from fastml._typing import Array
 
 # As many as fit on a line.
@@ -21,12 +22,12 @@ _MOST_ROWS_NAMED = 5
 class Sheet:
     """Columns of text, typed cells or both, with what the file's format says of them."""
 
-    columns: dict[str, Array]
+    columns: dict[str, Column]
     rows: Array  # each row's number, as a spreadsheet shows it
     trusts_points: bool = True  # whether 1.234 is a fraction if nothing else tells
     header_row: int | None = None  # where the names were found, if the format does not say
     unnamed: Collection[str] = ()  # stand-in names, of columns with values but no heading
-    categorical: Collection[str] = ()  # columns that the file declares to be categories
+    padding: str = ""  # what may stand around a cell without being part of it
     empty_rows: Collection[int] = ()  # the numbers of the rows that have cells, all empty
     targets: Sequence[str] = ()  # the columns that the format sets aside for labels
     group: str | None = None  # and for groups
@@ -35,22 +36,31 @@ class Sheet:
     hint: str = ""  # where else a missing column might be
     notes: list[str] = field(default_factory=list)  # of what was chosen or passed over
 
+    def __post_init__(self) -> None:
+        for name, column in self.columns.items():
+            column.name = name
+
     def column(self, name: str, missing: Collection[str] = ()) -> Column:
-        """A column for the reader, with NaN for the `missing` texts however they are spelled."""
-        column = Column(name, self.columns[name], name in self.categorical)
-        if missing:
-            keys = set(map(folded, missing))
-            if (is_missing := np.array([key in keys for key in column.keys])[column.codes]).any():
-                data = column.data.astype(float if column.kind in "fiu" else object)
-                data[is_missing] = np.nan
-                return Column(name, data, column.is_categorical)
-        return column
+        """A column for the reader, without the `missing` texts however they are spelled."""
+        column, keys = self.columns[name], set(map(folded, missing))
+        if not keys:
+            return column
+        plain = column.plain_numbers(".") if all(map(is_numeral, keys)) else None
+        if plain is None:
+            is_missing = np.array([key in keys for key in column.keys])[column.codes]
+        else:
+            is_missing = np.isin(plain, list(map(float, keys)))
+        return column.emptied(is_missing) if is_missing.any() else column
 
     def text(self, name: str) -> list[str]:
         """A column's cells as they would be typed."""
-        column = self.column(name)
-        texts = column.texts
-        return [texts[code] for code in column.codes.tolist()]
+        column = self.columns[name]
+        return np.array(column.texts, object)[column.codes].tolist()
+
+    def as_written(self, name: str) -> Array:
+        """A column's cells for an output, with every digit and every character."""
+        cells, codes = self.columns[name].written
+        return np.array([_as_written(cell, self.padding) for cell in cells], object)[codes]
 
     def without(self, is_skipped: Array, why: str = "") -> Self:
         """The other rows, with a note of these if there is a reason to give."""
@@ -58,9 +68,10 @@ class Sheet:
             return self
         if is_skipped.all():
             raise ValueError(f"The table has no rows of data{why and f', but for those {why}'}.")
+        kept = selection(~is_skipped)
         return replace(
             self,
-            columns={name: cells[~is_skipped] for name, cells in self.columns.items()},
+            columns={name: column.take(kept) for name, column in self.columns.items()},
             rows=self.rows[~is_skipped],
             weights=None if self.weights is None else self.weights[~is_skipped],
             notes=self.notes + [skipped(self.rows[is_skipped], why)] * bool(why),
@@ -85,6 +96,18 @@ class Sheet:
         return wanted
 
 
+def _as_written(cell: Any, padding: str) -> str:
+    if isinstance(cell, str):
+        return cell.strip(padding)
+    return f"{cell:f}" if isinstance(cell, Decimal) else as_text(plain_cell(cell))
+
+
+def selection(is_kept: Array) -> slice | Array:
+    """Some rows' positions; as a slice, which copies nothing, if they follow one another."""
+    rows = np.flatnonzero(is_kept)
+    return slice(rows[0], rows[-1] + 1) if len(rows) and np.ptp(rows) < len(rows) else rows
+
+
 def skipped(rows: Array, why: str) -> str:
     """The note of some rows that are passed over."""
     shown = ", ".join(map(str, rows[:_MOST_ROWS_NAMED])) + ", ..." * (len(rows) > _MOST_ROWS_NAMED)
@@ -103,11 +126,11 @@ def clean_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
-def named_columns(names: Sequence[str], columns: Sequence[Array]) -> dict[str, Array]:
+def named_columns(columns: Sequence[Column]) -> dict[str, Column]:
     """The columns of a format that has names of its own, provided that no two are alike."""
-    named: dict[str, Array] = {}
-    for name, column in zip(map(clean_name, names), columns, strict=True):
-        if named.setdefault(name, column) is not column:
+    named: dict[str, Column] = {}
+    for column in columns:
+        if named.setdefault(name := clean_name(column.name), column) is not column:
             raise ValueError(f"The table has two columns named {name!r}. Rename one.")
     return named
 

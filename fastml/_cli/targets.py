@@ -9,7 +9,7 @@ import numpy as np
 from fastml._cli.table import listed
 from fastml._columns.ambiguity import AmbiguousCell, ambiguity_in, quoted
 from fastml._columns.cells import Column, as_text, spellings
-from fastml._columns.inference import as_numbers, has_code_digits
+from fastml._columns.inference import as_numbers, as_plain_numbers, has_code_digits
 from fastml._columns.notation import Notation
 from fastml._typing import Array
 
@@ -31,6 +31,8 @@ class Target(NamedTuple):
         column = self.column
         if is_regression and self.numbers is not None:
             return np.isnan(self.numbers)
+        if not column.is_categorical and (plain := column.plain_numbers(".")) is not None:
+            return np.isnan(plain)
         is_label = np.zeros(len(column.cells), bool)
         is_label[column.filled] = True
         if self.numbers is not None:
@@ -47,6 +49,8 @@ def read_target(
     column: Column, notation: Notation, kind: str | None, needs_numbers: bool
 ) -> Target:
     """A target whose type may have been declared. One that `needs_numbers` has them."""
+    if not (kind or column.is_categorical) and (plain := as_plain_numbers(0, column)):
+        return Target(column, plain.values, plain.notes)
     if not column.filled:
         return Target(column)
     is_nominal = kind in ("level", "text") or column.is_categorical or has_code_digits(column)

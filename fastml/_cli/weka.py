@@ -9,6 +9,7 @@ import numpy as np
 
 from fastml._cli import limits
 from fastml._cli.table import Sheet, clean_name, named_columns, reading, row_numbers
+from fastml._columns.cells import Column
 from fastml._typing import Array
 
 is_arff = re.compile(r"(?:\s|%.*+)*+@relation\s", re.IGNORECASE).match
@@ -45,14 +46,11 @@ def read(text: str) -> Sheet:
         cells = np.array(found["data"], object).reshape(len(weights), len(names)).T
         if len(patterns) != len(names):
             raise ValueError("an @attribute is misspelled or out of place")
-        columns = list(map(_typed, cells, kinds, patterns))
-    nominal = [
-        clean_name(n) for n, kind in zip(names, kinds, strict=True) if isinstance(kind, list)
-    ]
+        typed = zip(names, map(_typed, cells, kinds, patterns), kinds, strict=True)
+        columns = [Column(name, own, isinstance(kind, list)) for name, own, kind in typed]
     return Sheet(
-        named_columns(names, columns),
+        named_columns(columns),
         row_numbers(len(weights)),
-        categorical=nominal,
         targets=[clean_name(names[-1])],
         weights=None if set(weights) == {1} else np.array(weights),
     )

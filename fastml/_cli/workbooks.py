@@ -4,6 +4,7 @@ import re
 import zipfile
 from argparse import Namespace
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import timedelta
 from functools import partial
 from io import BytesIO, StringIO
 from itertools import chain, islice
@@ -12,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._cli import limits
-from fastml._cli.header import HEADER_WITHIN, Grid, as_texts, header_position, to_sheet
+from fastml._cli.header import HEADER_WITHIN, Grid, as_texts, header_position, to_sheets
 from fastml._cli.table import Sheet, listed, reading
+from fastml._columns.cells import Column
 
 _XLSX, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 SIGNATURES = _XLSX, _XLS
@@ -22,6 +24,9 @@ _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"').findall
 _UNSAVED = re.compile(
     rb'<c r="(\w+)"(?![^>]*t="str")[^>]*+><f[^>]*+>(?:[^<]*+</f>)?(?:<v ?/>|<v></v>)?</c>'
 ).search
+_CALCULATED = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*+><f[^>]*+>(?:[^<]*+</f>)?<v>([^<]*+)').findall
+_AWAITS_CALCULATION = re.compile(rb'fullCalcOnLoad="(?:1|true)"').search
+_IS_DURATION = re.compile(r"(?i)\[(?:h+|m+|s+)\]").search  # a format such as [h]:mm
 
 
 class Worksheet(NamedTuple):
@@ -40,7 +45,7 @@ def read(data: bytes, options: Namespace, expected: Collection[str]) -> Sheet:
         raise ValueError(f"The workbook has no sheet {name!r}. It has {listed(list(sheets))}.")
     with reading(_KIND):
         grid = _grid(sheets[name])
-    sheet = to_sheet(grid, options.header, expected)
+    (sheet,) = to_sheets([grid], options.header, expected)
     if len(sheets) > 1:
         choice = f"This is sheet {name!r}; --sheet takes {listed(list(sheets))}"
         sheet.hint += f" {choice}."
@@ -73,7 +78,9 @@ def _grid(sheet: Worksheet) -> Grid:
         if (span := cells[top:bottom, left:right]).size and n_filled[top] > 1:
             limits.check_cells(area := area + span.size)
             span[:] = span[0, 0]
-    return Grid(cells, np.full(len(cells), cells.shape[1]))
+    return Grid(
+        [Column(at, own) for at, own in enumerate(cells.T)], np.full(len(cells), cells.shape[1])
+    )
 
 
 def _stripped(cell: Any) -> Any:
@@ -111,9 +118,9 @@ def _xlsx_sheets(data: bytes) -> dict[str, Worksheet]:
     def merged(sheet: Any) -> Iterator[tuple[int, int, int, int]]:
         # Row by row, openpyxl tells neither these nor an empty cell from an unsaved formula.
         xml = archive.read(sheet._worksheet_path)
-        if unsaved := _UNSAVED(xml):
+        if unsaved := _unsaved_formula(xml, _AWAITS_CALCULATION(archive.read("xl/workbook.xml"))):
             raise ValueError(
-                f"the formula in {unsaved[1].decode()} has no saved value, which a spreadsheet "
+                f"the formula in {unsaved.decode()} has no saved value, which a spreadsheet "
                 "program would store"
             )
         for left, top, right, bottom in (range_boundaries(ref.decode()) for ref in _MERGED(xml)):
@@ -128,6 +135,15 @@ def _xlsx_sheets(data: bytes) -> dict[str, Worksheet]:
     }
 
 
+def _unsaved_formula(xml: bytes, awaits_calculation: object) -> bytes | None:
+    """A formula with no value, or in a column of those that their writer stored as 0."""
+    if unsaved := _UNSAVED(xml):
+        return unsaved[1]
+    formulas = _CALCULATED(xml) if awaits_calculation else []
+    calculated = {column for column, _, value in formulas if value != b"0"}
+    return next((column + row for column, row, _ in formulas if column not in calculated), None)
+
+
 def _xls_sheets(data: bytes) -> dict[str, Worksheet]:
     import xlrd
 
@@ -135,21 +151,20 @@ def _xls_sheets(data: bytes) -> dict[str, Worksheet]:
         file_contents=data, logfile=StringIO(), formatting_info=True, ragged_rows=True
     )
 
-    def moment(days: float) -> Any:
-        found = xlrd.xldate_as_datetime(days, book.datemode)
-        return found.time() if 0 <= days < 1 else found
-
-    meanings = {  # of cells that are stored as numbers, or only for their format
-        xlrd.XL_CELL_BOOLEAN: bool,
-        xlrd.XL_CELL_DATE: moment,
-        xlrd.XL_CELL_ERROR: xlrd.error_text_from_code.get,
-        xlrd.XL_CELL_BLANK: lambda _: None,
-        xlrd.XL_CELL_EMPTY: lambda _: None,
-    }
+    def value(cell: Any) -> Any:
+        if cell.ctype == xlrd.XL_CELL_DATE:
+            if _IS_DURATION(book.format_map[book.xf_list[cell.xf_index].format_key].format_str):
+                return timedelta(milliseconds=round(cell.value * 86_400_000))
+            found = xlrd.xldate_as_datetime(cell.value, book.datemode)
+            return found.time() if 0 <= cell.value < 1 else found
+        if cell.ctype == xlrd.XL_CELL_ERROR:
+            return xlrd.error_text_from_code.get(cell.value)
+        if cell.ctype in (xlrd.XL_CELL_BLANK, xlrd.XL_CELL_EMPTY):
+            return None
+        return bool(cell.value) if cell.ctype == xlrd.XL_CELL_BOOLEAN else cell.value
 
     def rows(sheet: Any) -> Iterator[list[Any]]:
-        for row in sheet.get_rows():
-            yield [meanings[c.ctype](c.value) if c.ctype in meanings else c.value for c in row]
+        return (list(map(value, row)) for row in sheet.get_rows())
 
     return {
         sheet.name: Worksheet(partial(rows, sheet), sheet.merged_cells.copy)

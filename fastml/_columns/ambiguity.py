@@ -17,6 +17,7 @@ _CURES = {
     "such cells missing, and 'level' or 'text' keeps them.",
     "date": "Correct it, or set the column's type in column_types: 'date' makes "
     "such cells missing, and 'level' or 'text' keeps them.",
+    "query": "Write it as the fit's table did, or as a missing value.",
     "type": "Give the column another type in column_types.",
     "cell": "Correct it, or write a missing value as NaN.",
     "size": "Shorten it, or fit with the column as 'ignore' in column_types.",
@@ -74,6 +75,23 @@ def ambiguity_in(column: Column, cell: int, problem: str, cure: str) -> Ambiguit
     return AmbiguityError([AmbiguousCell(column.name, column.first_row(cell), problem, cure)])
 
 
+def refuse_rows(column: Column, is_wrong: Array, problem: str, cure: str) -> None:
+    """Raise the error for the first wrong row, if there is any."""
+    if is_wrong.any():
+        raise ambiguity_in(column, column.codes[is_wrong.argmax()], problem, cure)
+
+
+def refuse_cells(column: Column, *faults: tuple[Array, str, str]) -> None:
+    """Raise one error for all faults. Each is a mask of the filled cells, a problem and a cure."""
+    ambiguities: list[AmbiguousCell] = []
+    for is_wrong, problem, cure in faults:
+        with noting(ambiguities):
+            if is_wrong.any():
+                refuse_rows(column, column.spread(is_wrong) == 1, problem, cure)
+    if ambiguities:
+        raise AmbiguityError(ambiguities)
+
+
 @contextmanager
 def rows_numbered(numbers: Array) -> Iterator[None]:
     """Let an error about a sample name its rows by their numbers in the whole table."""
@@ -96,7 +114,7 @@ def noting(ambiguities: list[AmbiguousCell]) -> Iterator[None]:
 def check_length(column: Column) -> None:
     """Refuse a cell, or a column's distinct cells, of more text than is read."""
     lengths = list(map(len, column.texts))
-    if max(lengths) > LONGEST_CELL:
+    if max(lengths, default=0) > LONGEST_CELL:
         at = lengths.index(max(lengths))
         raise ambiguity_in(column, at, f"has over {LONGEST_CELL:,} characters", "size")
     if sum(lengths) > LONGEST_COLUMN:

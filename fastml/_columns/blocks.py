@@ -1,27 +1,29 @@
-"""How one column becomes columns of the matrix, for each type. A model stores these."""
+"""Each column's plan: how its cells become columns of the matrix. A model stores these.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+A fit decides a plan, and a query only runs it. So a cell means the same alone as in any batch.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf, nan
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fastml._columns import calendar
-from fastml._columns.ambiguity import (
-    AmbiguityError,
-    AmbiguousCell,
-    ambiguity_in,
-    check_length,
-    noting,
-    quoted,
+from fastml._columns import ORDERS, calendar
+from fastml._columns.ambiguity import LONGEST_CELL, check_length, refuse_cells, refuse_rows
+from fastml._columns.cells import MISSING_TEXTS, Column, as_text, folded, has_digit, is_blank
+from fastml._columns.dates import (
+    READINGS,
+    Moments,
+    elapsed,
+    parse_moments,
+    seconds_of_numbers,
 )
-from fastml._columns.cells import Column, as_text, folded, has_digit, is_blank
-from fastml._columns.dates import ORDERS, Moments, elapsed, parse_moments, seconds_of_numbers
-from fastml._columns.hashes import hashed_rows, hashed_texts
+from fastml._columns.hashes import concealed, hashed_rows, hashed_texts, is_concealed
 from fastml._columns.notation import Notation
-from fastml._columns.numbers import ParsedNumbers, is_currency, parse_numbers, read_vectors
+from fastml._columns.numbers import ParsedNumbers, parse_numbers, read_vectors
 from fastml._columns.tfidf import TokenMap
 from fastml._columns.tokens import (
     SIGNATURE_WIDTH,
@@ -34,15 +36,12 @@ from fastml._columns.tokens import (
 from fastml._core.notices import warn
 from fastml._model.stored import Reads, Stored
 from fastml._numerics.checks import is_count
-from fastml._numerics.parameters import (
-    BOOLEAN,
-    FINITE,
-    Rule,
-    one_of,
-)
+from fastml._numerics.parameters import BOOLEAN, FINITE, Rule, one_of
 from fastml._numerics.tables import OTHER_LEVEL, Categories
 from fastml._typing import Array
 
+ANSWERS = ("yes", "y", "true", "t", "1"), ("no", "n", "false", "f", "0")
+_MOST_ANSWERS = 3  # categories, such as yes, no and maybe
 # Far beyond any embedding. It bounds what a damaged file can ask to allocate.
 _WIDEST_VECTOR = 2**20
 _TEXT = Rule(lambda value: isinstance(value, str), "a text")
@@ -50,6 +49,11 @@ _TEXTS = Rule(lambda each: isinstance(each, tuple) and all(map(_TEXT.accepts, ea
 _TEXT_ARRAY = Rule(
     lambda each: isinstance(each, np.ndarray) and each.ndim == 1 and _TEXTS.accepts(tuple(each)),
     "an array of texts",
+)
+_YEARS = Rule(lambda years: np.shape(years) == (2,) and all(map(FINITE.accepts, years)), "years")
+_ALIASES = Rule(
+    lambda each: isinstance(each, np.ndarray) and each.dtype == "i8" and each.shape[1:] == (3,),
+    "aliases",
 )
 
 
@@ -108,6 +112,10 @@ class Block(Stored):
         """All that comes before any learned map."""
         raise NotImplementedError
 
+    def read_cell(self, cell: Any) -> Sequence[float] | None:
+        """All the outputs of one ordinary cell, at once. None leaves the cell to `read`."""
+        return None
+
     def check(self, n_inputs: int) -> None:
         """Raise ValueError unless a fit to `n_inputs` columns could have left these fields."""
         super().check(n_inputs)
@@ -133,7 +141,10 @@ class Ignored(Block, tag="ignored column", fields=("position",)):
 class Numbers(
     Block,
     tag="number column",
-    fields=("position", "decimal", "unit", "largest_share", "gap_words", "is_declared"),
+    fields=(
+        *("position", "decimal", "unit", "largest_share", "gap_words", "is_declared"),
+        *("takes_words", "has_thousands", "bare_factor"),
+    ),
 ):
     """Numbers, however they are typed. The fields are what the fit's cells showed."""
 
@@ -141,8 +152,11 @@ class Numbers(
     decimal: Annotated[str | None, one_of(".", ",")] = None
     unit: Annotated[str | None, _TEXT] = None
     largest_share: Annotated[float | None, FINITE] = None  # of a column of percentages
-    gap_words: Annotated[tuple[str, ...], _TEXTS] = ()
+    gap_words: Annotated[tuple[str, ...], _TEXTS] = ()  # only in models of earlier releases
     is_declared: Annotated[bool, BOOLEAN] = False  # so that any other cell is missing
+    takes_words: Annotated[bool, BOOLEAN] = False  # as missing values
+    has_thousands: Annotated[bool, BOOLEAN] = False  # which the other mark sets off
+    bare_factor: Annotated[float, FINITE] = 1.0  # 0.01 where percentages had lost their sign
 
     @property
     def categories(self) -> Categories:
@@ -150,41 +164,65 @@ class Numbers(
 
     @property
     def is_plain(self) -> bool:
-        return not (self.decimal or self.unit or self.gap_words or self.is_declared)
+        has_rules = self.unit or self.is_declared or self.takes_words or self.has_thousands
+        return not (has_rules or self.gap_words or self.decimal == ",")
+
+    @property
+    def largest_bare(self) -> float:
+        """Among percentages, 0.12 is as a spreadsheet stores 12%. What is far larger is not."""
+        if self.largest_share is None or self.bare_factor != 1:
+            return inf
+        return min(10 * self.largest_share, max(2 * self.largest_share, 1))
 
     def read(self, column: Column, notation: Notation) -> ColumnPart:
         return ColumnPart(self, self.values(column, notation)[:, None])
 
+    def read_cell(self, cell: Any) -> Sequence[float] | None:
+        is_bare = type(cell) in (float, int, bool) and self.largest_share is None
+        return (cell,) if is_bare and not abs(cell) > 1e308 else None
+
     def values(self, column: Column, notation: Notation) -> Array:
         """Each row's number."""
         if column.kind in "mM":
+            refuse_rows(column, ~np.isnat(column.data) & (column.kind == "M"), "is a date", "query")
             return elapsed(column.data)
         if column.kind != "O":
-            values = column.data.astype(float)
-            return _finite(values * self._scale_of_bare(values), column)
+            return self._checked(column, column.data.astype(float, copy=False), True)
+        if (plain := column.plain_numbers(self._mark(notation))) is not None:
+            return self._checked(column, plain, True)
         if not column.filled:
-            return np.full(len(column), np.nan)
-        parsed = parse_numbers(column.filled_cells, self.unit)
-        if self.unit is None and parsed.unit == "%":
+            return np.full(len(column), nan)
+        return self.of_parsed(column, parse_numbers(column.filled_cells), notation)
+
+    def of_parsed(self, column: Column, parsed: ParsedNumbers, notation: Notation) -> Array:
+        """Each row's number, given the column's filled cells as they parse."""
+        parsed, mark = parsed.in_unit(self.unit), self._mark(notation)
+        own, other = parsed.under(mark)
+        # 1,234 is read only if the fit saw, or the user says, which part its mark plays.
+        knows_thousands = self.has_thousands or notation.decimal == mark
+        is_unsettled = parsed.is_ambiguous
+        if mark:
+            is_unsettled &= (abs(own) > abs(other)) & (not knows_thousands)
+        found = own if self.has_thousands else np.where(np.isnan(own), other, own)
+        refuse_cells(
+            column,
+            (_is_stray(self, column, found), "is not a number like the others", self.type),
+            (is_unsettled, "is ambiguous: its mark may set off decimals or thousands", "decimal"),
+        )
+        if self.unit is None and "%" in parsed.units:
             warn(f"Column {column.name!r} had no % sign in the fit. 12% is read as 0.12.")
-        elif self.unit is None and parsed.unit and not is_currency(parsed.unit):
-            parsed = parse_numbers(column.filled_cells, "")  # the fit's unit is not known
-        return self.of_parsed(column, parsed, notation)[0]
+        return self._checked(column, column.spread(found), column.spread(parsed.units == "") == 1)
 
-    def of_parsed(
-        self, column: Column, parsed: ParsedNumbers, notation: Notation
-    ) -> tuple[Array, str | None]:
-        """Each row's number from parsed cells, and their decimal mark if that is known."""
-        with _checking_unread(column, parsed.is_read, self):
-            found, mark = notation.numbers(column, parsed, self.decimal)
-        found[~parsed.has_unit] *= self._scale_of_bare(found[~parsed.has_unit])
-        return _finite(column.spread(found), column), mark
+    def _mark(self, notation: Notation) -> str | None:
+        return self.decimal or notation.decimal or ("." if notation.trusts_points else None)
 
-    def _scale_of_bare(self, values: Array) -> float:
-        """Among percentages, 12 has lost its sign, and 0.12 is as a spreadsheet stores it."""
-        if self.largest_share is None or not len(known := abs(values[~np.isnan(values)])):
-            return 1
-        return 0.01 if known.max() > max(1, 2 * self.largest_share) else 1
+    def _checked(self, column: Column, values: Array, is_bare: Array | bool) -> Array:
+        refuse_rows(column, np.isinf(values), "is infinity, or too large a number", "cell")
+        if self.largest_share is None:
+            return values
+        problem = "has no % sign, and is too large to be a fraction like the fit's"
+        refuse_rows(column, is_bare & (abs(values) > self.largest_bare), problem, "query")
+        return np.where(is_bare, self.bare_factor * values, values)
 
 
 @dataclass(eq=False)
@@ -226,23 +264,25 @@ class Projected(Block):
         raise NotImplementedError
 
     def project(self, contents: Array) -> Array:
-        """The learned outputs of some contents, a batch at a time."""
-        assert self.projection is not None
-        tokens = (self.tokens(contents[batch]) for batch in batches(contents))
-        return np.vstack([self.projection.transform(batch) for batch in tokens])
+        """The learned outputs of some of a part's contents."""
+        raise NotImplementedError
 
 
 @dataclass(eq=False)
 class Categorical(
-    Projected, tag="level column", fields=("position", "projection", "levels", "spellings")
+    Projected,
+    tag="level column",
+    fields=("position", "projection", "levels", "spellings", "aliases", "is_declared", "is_words"),
 ):
-    """A code for each of the common `levels`. The projection knows the rarer ones too."""
+    """A code for each of the `levels`, of which rare ones are hashes. The projection knows more."""
 
     type = "level"
     levels: Annotated[Array, _TEXT_ARRAY]
-    spellings: Annotated[Array | None, _TEXT_ARRAY] = (
-        None  # all that the fit saw, since a graph cannot fold or hash a text
-    )
+    spellings: Annotated[Array | None, _TEXT_ARRAY] = None  # only in models of earlier releases
+    # For a graph, which cannot fold a text: each rare spelling's hash, code and token's place.
+    aliases: Annotated[Array | None, _ALIASES] = None
+    is_declared: Annotated[bool, BOOLEAN] = False  # by its type, so that NA is a category
+    is_words: Annotated[bool, BOOLEAN] = False  # a few of them, among which a number is a mistake
 
     @property
     def fixed_categories(self) -> Categories:
@@ -251,49 +291,120 @@ class Categorical(
     def codes(self, column: Column) -> Array:
         """The category of each of the column's distinct cells, or NaN for a missing value."""
         check_length(column)
-        (exact, alike), codes = self._codes, np.full(len(column.cells), np.nan)
-        codes[column.filled] = OTHER_LEVEL
-        for at, text in enumerate(column.texts):
-            if text in exact:
-                codes[at] = exact[text]
-            elif codes[at] == OTHER_LEVEL:
-                codes[at] = alike.get(column.keys[at], OTHER_LEVEL)
+        codes = np.array(list(map(self._code, column.texts, column.keys)), float)
+        codes[self._is_missing(column) & (codes == OTHER_LEVEL)] = nan
         return codes
 
     def read(self, column: Column, notation: Notation) -> ColumnPart:
-        fixed = self.codes(column)[column.codes, None][:, : len(self.fixed_categories)]
+        codes = self.codes(column)
+        if self.is_words:
+            is_foreign = (codes == OTHER_LEVEL) & [type(cell) is not str for cell in column.cells]
+            problem = "is not text, as the fit's categories are"
+            refuse_rows(column, is_foreign[column.codes], problem, "query")
+        fixed = codes[column.codes, None][:, : int(len(self.levels) > 0)]
         return self.with_contents(column, fixed) if self.projection else ColumnPart(self, fixed)
+
+    def read_cell(self, cell: Any) -> Sequence[float] | None:
+        if type(cell) is not str or (text := cell.strip()) in MISSING_TEXTS:
+            return None
+        if not self.projection and text in self._exact:
+            return (self._exact[text],)
+        if len(text) > LONGEST_CELL:
+            return None
+        key = folded(text)
+        fixed = [self._code(text, key)] if len(self.levels) else []
+        return fixed + (
+            self.project(np.array([key], object))[0].tolist() if self.projection else []
+        )
 
     def with_contents(self, column: Column, fixed: Array) -> ColumnPart:
         """The part with the folded texts that a projection reads."""
-        keys = np.full(len(column.cells), "", object)
-        keys[column.filled] = [column.keys[at] for at in column.filled]
+        keys = np.where(self._is_missing(column), "", np.array(column.keys, object))
         contents, places = np.unique(keys, return_inverse=True)
         return ColumnPart(self, fixed, contents, places[column.codes])
 
     def tokens(self, contents: Array) -> Tokens:
         return category_tokens(contents.tolist())
 
+    def project(self, contents: Array) -> Array:
+        assert self.projection is not None
+        return self.projection.of_places(self.places(contents))
+
+    def places(self, contents: Array) -> Array:
+        """Where the projection has some folded texts' tokens."""
+        assert self.projection is not None
+        return self.projection.vocabulary.places(hashed_texts(contents.tolist()))
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        n_tokens = len(self.projection.components) if self.projection else 0
+        if self.aliases is not None and not (
+            (self.aliases[:, 1:] >= [OTHER_LEVEL, 0]).all()
+            and (self.aliases[:, 1:] <= [len(self.levels) - 1, n_tokens]).all()
+        ):
+            raise ValueError("its aliases are out of range")
+
+    def _is_missing(self, column: Column) -> Array:
+        missing = {""} if self.is_declared or column.is_categorical else MISSING_TEXTS
+        return np.array([text in missing for text in column.texts], bool)
+
+    def _code(self, text: str, key: str) -> int:
+        code = self._exact.get(text)
+        if code is None and self._has_hashes:
+            code = self._exact.get(concealed(text))
+        if code is None and text not in MISSING_TEXTS:
+            code = self._of_key(key)
+            if code is None:
+                code = self._answers.get(key)
+        return OTHER_LEVEL if code is None else code
+
+    def _of_key(self, key: str) -> int | None:
+        code = self._alike.get(key)
+        return self._exact.get(concealed(key)) if code is None and self._has_hashes else code
+
     @cached_property
-    def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
-        exact = {category: code for code, category in enumerate(self.levels.tolist())}
+    def _exact(self) -> dict[str, int]:
+        return {category: code for code, category in enumerate(self.levels.tolist())}
+
+    @cached_property
+    def _has_hashes(self) -> bool:
+        return any(map(is_concealed, self._exact))
+
+    @cached_property
+    def _alike(self) -> dict[str, int]:
         alike: dict[str, int] = {}
-        for category, code in exact.items():  # aa is neither Aa nor AA
+        for category, code in self._exact.items():  # aa is neither Aa nor AA
             key = folded(category)
             alike[key] = OTHER_LEVEL if key in alike else code
-        return exact, alike
+        return alike
+
+    @cached_property
+    def _answers(self) -> dict[str, int]:
+        """True and 1 are yes, in a column of yes and no."""
+        found = [
+            [code for key in keys if (code := self._of_key(key)) is not None] for keys in ANSWERS
+        ]
+        if len(self.levels) > _MOST_ANSWERS or not all(found):
+            return {}
+        return {key: codes[0] for keys, codes in zip(ANSWERS, found, strict=True) for key in keys}
 
 
 @dataclass(eq=False)
-class Text(
-    Categorical, tag="text column", fields=("position", "projection", "levels", "spellings")
-):
+class Text(Categorical, tag="text column", fields=Categorical._stored_names):
     """A categorical column whose projection also reads the words and their spelling."""
 
     type = "text"
 
     def tokens(self, contents: Array) -> Tokens:
         return text_tokens(contents.tolist())
+
+    def project(self, contents: Array) -> Array:
+        assert self.projection is not None
+        if len(contents) == 1:
+            return self.projection.of_texts(contents.tolist())
+        return np.vstack(
+            [self.projection.of_texts(contents[at].tolist()) for at in batches(contents)]
+        )
 
 
 @dataclass(eq=False)
@@ -314,6 +425,9 @@ class Names(Text, tag="name column", fields=Text._stored_names):
         part = part._replace(fixed=np.hstack([codes, signatures(part.contents)[part.codes]]))
         return part.settled()
 
+    def read_cell(self, cell: Any) -> None:
+        return None
+
 
 @dataclass(eq=False)
 class CategoricalNames(Names, tag="name level column", fields=Names._stored_names):
@@ -326,7 +440,10 @@ class CategoricalNames(Names, tag="name level column", fields=Names._stored_name
 class Dates(
     Projected,
     tag="date column",
-    fields=("position", "projection", "parts", "order", "gap_words", "is_declared"),
+    fields=(
+        *("position", "projection", "parts", "order", "gap_words", "is_declared"),
+        *("takes_words", "years"),
+    ),
 ):
     """Seconds since 1970, and the calendar's `parts`."""
 
@@ -335,9 +452,11 @@ class Dates(
         tuple[str, ...],
         Rule(lambda parts: _TEXTS.accepts(parts) and {*parts} <= {*calendar.WIDTHS}, "parts"),
     ] = ()
-    order: Annotated[str | None, one_of(*ORDERS)] = None
-    gap_words: Annotated[tuple[str, ...], _TEXTS] = ()
-    is_declared: Annotated[bool, BOOLEAN] = False
+    order: Annotated[str | None, one_of(*READINGS)] = None
+    gap_words: Annotated[tuple[str, ...], _TEXTS] = ()  # only in models of earlier releases
+    is_declared: Annotated[bool, BOOLEAN] = False  # so that any other cell is missing
+    takes_words: Annotated[bool, BOOLEAN] = False  # as missing values
+    years: Annotated[tuple[int, int], _YEARS] = (1000, 2300)  # in which a bare number may lie
 
     @property
     def fixed_categories(self) -> Categories:
@@ -352,21 +471,28 @@ class Dates(
         if column.kind in "mM":
             return elapsed(column.data)
         if column.kind != "O":
-            return seconds_of_numbers(Numbers(self.position).values(column, notation))
+            seconds = seconds_of_numbers(column.data.astype(float), self.years)
+            is_wrong = np.isnan(seconds) & (column.data == column.data)
+            refuse_rows(column, is_wrong, "is not a date like the others", "query")
+            return seconds
         if not column.filled:
-            return np.full(len(column), np.nan)
-        moments = parse_moments(column.filled_cells)
-        if not moments.is_read.any() and parse_numbers(column.filled_cells, "").is_read.all():
-            return seconds_of_numbers(Numbers(self.position).values(column, notation))
-        return self.of_moments(column, moments, notation)[0]
+            return np.full(len(column), nan)
+        return self.of_moments(column, parse_moments(column.filled_cells), notation)
 
-    def of_moments(
-        self, column: Column, moments: Moments, notation: Notation
-    ) -> tuple[Array, str | None]:
-        """Each row's seconds from parsed cells, and their order if that is known."""
-        with _checking_unread(column, moments.is_read, self):
-            seconds, order = notation.dates(column, moments, self.order)
-        return column.spread(seconds), order
+    def of_moments(self, column: Column, moments: Moments, notation: Notation) -> Array:
+        """Each row's seconds, given the column's filled cells as they parse."""
+        said = [notation.date_order] if notation.date_order else []
+        seconds = moments.under(*([self.order] if self.order else [*said, *ORDERS]))
+        if len(others := np.flatnonzero(~moments.is_read)):
+            bare = parse_numbers([column.filled_cells[at] for at in others]).in_unit("").point
+            seconds[others] = seconds_of_numbers(bare, self.years)
+        is_unsettled = moments.is_ambiguous & (not (self.order or said))
+        refuse_cells(
+            column,
+            (_is_stray(self, column, seconds), "is not a date like the others", self.type),
+            (is_unsettled, "is ambiguous: the day or the month may come first", "order"),
+        )
+        return column.spread(seconds)
 
     def read(self, column: Column, notation: Notation) -> ColumnPart:
         return self.of_seconds(self.values(column, notation))
@@ -380,32 +506,17 @@ class Dates(
     def tokens(self, contents: Array) -> Tokens:
         return calendar.calendar_tokens(contents)
 
-
-def _finite(values: Array, column: Column) -> Array:
-    for row in np.flatnonzero(np.isinf(values)).tolist():
-        problem = f"{quoted(column.data[row])} is infinity, or too large a number"
-        raise AmbiguityError([AmbiguousCell(column.name, row, problem, "cell")])
-    return values
+    def project(self, contents: Array) -> Array:
+        assert self.projection is not None
+        places = self.projection.vocabulary.places(calendar.calendar_keys(np.nan_to_num(contents)))
+        return sum(map(self.projection.of_places, places.T)) * ~np.isnan(contents)[:, None]
 
 
-@contextmanager
-def _checking_unread(column: Column, is_read: Array, block: Numbers | Dates) -> Iterator[None]:
-    """Refuse a cell that may be a mistyped value, or a column of nothing but new words.
-
-    The error also lists any ambiguous cell that is met within the block.
-    """
-    unread = [] if block.is_declared else [column.filled[at] for at in np.flatnonzero(~is_read)]
-    texts = {at: as_text(column.cells[at]) for at in unread}
-    new = [at for at, text in texts.items() if not (is_blank(text) or text in block.gap_words)]
-    slips = [at for at in new if has_digit(texts[at])] if is_read.any() else new
-    problem = f"is not a {block.type} like the others"
-    ambiguities = (
-        [*ambiguity_in(column, slips[0], problem, block.type).ambiguities] if slips else []
-    )
-    with noting(ambiguities):
-        yield
-    if ambiguities:
-        raise AmbiguityError(ambiguities)
-    if new:
-        word = quoted(texts[new[0]])
-        warn(f"{word} in column {column.name!r} is no {block.type}, and counts as missing.")
+def _is_stray(block: Numbers | Dates, column: Column, values: Array) -> Array:
+    """Whether each filled cell has no value, and is not of a kind that the fit took as missing."""
+    is_stray = np.isnan(values) & (not block.is_declared)
+    for at in np.flatnonzero(is_stray):
+        text = as_text(column.filled_cells[at])
+        is_word = block.takes_words and not has_digit(text)
+        is_stray[at] = not (is_word or is_blank(text))
+    return is_stray

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from fastml._columns.dates import DAY
+from fastml._columns.dates import DAY, YEAR
 from fastml._columns.hashes import mixed
 from fastml._columns.tokens import Entries, Tokens
 from fastml._typing import Array
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 WIDTHS = {"weekday": 1, "time of day": 3, "time of year": 3}
-YEAR = 365.2425 * DAY  # the Gregorian mean
 FARTHEST = 1e13  # seconds; stored models' tokens are of moments clipped to this
 
 
@@ -43,15 +42,21 @@ def calendar_part(seconds: Array, part: str) -> Array:
     return np.column_stack([place, waves.round(12)])  # so that sin(pi) is sin(0)
 
 
+def calendar_keys(seconds: Array) -> Array:
+    """The hashes of each moment's labels: (n, labels)."""
+    labels = calendar_labels(seconds.clip(-FARTHEST, FARTHEST))
+    return np.column_stack(
+        [
+            reduce(mixed, (field.astype(np.int64) for field in fields), np.array([number]))
+            for number, fields in enumerate(labels)
+        ]
+    )
+
+
 def calendar_tokens(seconds: Array) -> Tokens:
-    """The hashes of each moment's labels."""
-    rows = np.flatnonzero(~np.isnan(seconds))
-    labels = calendar_labels(seconds[rows].clip(-FARTHEST, FARTHEST))
-    keys = [
-        reduce(mixed, (field.astype(np.int64) for field in fields), np.full(len(rows), number))
-        for number, fields in enumerate(labels)
-    ]
-    return Tokens(len(seconds), Entries(np.tile(rows, len(labels)), np.concatenate(keys)))
+    """The labels of the moments that are not missing, as tokens."""
+    keys = calendar_keys(seconds[rows := np.flatnonzero(~np.isnan(seconds))])
+    return Tokens(len(seconds), Entries(np.tile(rows, keys.shape[1]), keys.T.ravel()))
 
 
 def place_in_cycle(seconds: Any, part: str) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -20,7 +20,7 @@ from fastml._typing import Array
 MISSING_TEXTS = frozenset(
     ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT"]
 )
-LONGEST_VALUE = 64  # characters; a longer cell is no number or date, and meets no pattern
+LONGEST_VALUE = 80  # characters; a longer cell is no number or date, and meets no pattern
 _NULLS = frozenset(["None", "nan", "NaN", "<NA>", "NaT"])  # as each library prints its own
 has_digit = re.compile(r"\d").search
 # Whether a text only marks a missing value, as a dash, n.a. or a spreadsheet's #DIV/0! does.
@@ -38,17 +38,44 @@ _LONGEST_CODE, _ALPHABET = 4, 10
 class Column:
     """One column: an array of numbers, moments or durations, or else of any objects."""
 
-    def __init__(self, name: Any, data: Array, is_categorical: bool = False) -> None:
-        self.name, self.is_categorical = name, is_categorical
-        self.data = data if data.dtype.kind in "fiubmM" else data.astype(object, copy=False)
+    def __init__(self, name: Any, source: Any, is_categorical: bool = False) -> None:
+        self.name, self.source, self.is_categorical = name, source, is_categorical
 
     def __len__(self) -> int:
-        return len(self.data)
+        return len(self.source)
 
     @property
     def kind(self) -> str:
         """NumPy's letter for the type of the cells."""
-        return self.data.dtype.kind
+        return self.source.dtype.kind if self.source.dtype.kind in "fiubmM" else "O"
+
+    @property
+    def data(self) -> Array:
+        """Each row's cell."""
+        return self.source.astype(object, copy=False) if self.kind == "O" else self.source
+
+    def take(self, rows: Any) -> "Column":
+        """Some rows, by a slice or by their positions."""
+        return Column(self.name, self.source[rows], self.is_categorical)
+
+    def emptied(self, is_missing: Array) -> "Column":
+        """The column with these rows missing."""
+        data = self.data.astype(float if self.kind in "fiu" else object)
+        data[is_missing] = np.nan
+        return Column(self.name, data, self.is_categorical)
+
+    def equals(self, text: str) -> Array:
+        """Whether each row holds this text, but for spaces around it."""
+        return np.array([own == text for own in self.texts], bool)[self.codes]
+
+    def plain_numbers(self, mark: str | None) -> Array | None:
+        """Each row's number, if a library can tell at once that all are bare, with this mark."""
+        return None
+
+    @cached_property
+    def written(self) -> tuple[list[Any], Array]:
+        """The distinct cells just as the table has them, and each row's position among those."""
+        return self._factorized()
 
     @property
     def cells(self) -> list[Any]:
@@ -111,20 +138,27 @@ class Column:
 
     @cached_property
     def _distinct(self) -> tuple[list[Any], Array]:
+        cells, codes = self.written
+        position: dict[Any, int] = {}
+        plain = [cell.strip() if type(cell) is str else plain_cell(cell) for cell in cells]
+        merged = [position.setdefault(cell, len(position)) for cell in plain]
+        return list(position), codes if len(position) == len(cells) else np.array(merged)[codes]
+
+    def _factorized(self) -> tuple[list[Any], Array]:
         if self.kind != "O":
-            values, codes = np.unique(self.data, return_inverse=True)
-            return [_plain(value) for value in values], codes
-        rows = self.data.tolist()
+            values, codes = np.unique(self.source, return_inverse=True)
+            return list(values), codes
+        rows = self.source.tolist()
         try:
-            raw = dict.fromkeys(rows)
+            distinct = dict.fromkeys(rows)
         except TypeError:
             rows = [cell if isinstance(cell, Hashable) else self._joined(cell) for cell in rows]
-            raw = dict.fromkeys(rows)
-        position: dict[Any, int] = {}
-        for cell in raw:
-            plain = cell.strip() if type(cell) is str else _plain(cell)
-            raw[cell] = position.setdefault(plain, len(position))
-        return list(position), np.fromiter(map(raw.__getitem__, rows), np.intp, len(rows))
+            distinct = dict.fromkeys(rows)
+        if 0 in distinct or 1 in distinct:  # or the first of True and 1 would stand for both
+            rows = [str(cell) if isinstance(cell, bool | np.bool_) else cell for cell in rows]
+            distinct = dict.fromkeys(rows)
+        position = dict(zip(distinct, range(len(distinct)), strict=True))
+        return list(position), np.fromiter(map(position.__getitem__, rows), np.intp, len(rows))
 
     def _joined(self, cell: Any) -> str:
         """A list of tags as one text."""
@@ -141,19 +175,21 @@ class Columns(Sequence[Column]):
     """A table's columns, each made when it is asked for, so that only one is held at a time."""
 
     def __init__(self, table: Any) -> None:
-        self.names, frame = column_names(table), as_frame(table)
-        if nw.dependencies.is_pandas_dataframe(table):  # narwhals would double one row's time
-            self._sources: Any = [series for _, series in table.items()]
-        else:
-            self._sources = dense(table).T if frame is None else list(frame.iter_columns())
+        self.names, self._sources = column_names(table), _sources(table)
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, at: Any) -> Any:
-        name, series = self.names[at], self._sources[at]
-        if isinstance(series.dtype, np.dtype) or str(series.dtype) == "str":
-            data, kind = np.asarray(getattr(series, "values", series)), None
+        name, series, kind = self.names[at], self._sources[at], None
+        if getattr(getattr(series, "dtype", None), "storage", None) == "pyarrow":  # in pandas
+            series = series.array.__arrow_array__()
+        if nw.dependencies.is_pyarrow_chunked_array(series):
+            from fastml._columns.arrow import arrow_column
+
+            return arrow_column(name, series)
+        if isinstance(series.dtype, np.dtype):
+            data = np.asarray(series)
         else:
             series = nw.from_native(series, series_only=True)
             if getattr(kind := series.dtype, "time_zone", None):
@@ -164,6 +200,20 @@ class Columns(Sequence[Column]):
         if data.dtype.kind == "c":
             raise ValueError(f"Complex data not supported, as in column {name!r} of X.")
         return Column(name, data, isinstance(kind, nw.Categorical | nw.Enum))
+
+
+def _sources(table: Any) -> Any:
+    if nw.dependencies.is_pandas_dataframe(table):  # narwhals would double the time
+        return [series for _, series in table.items()]
+    frame = as_frame(table)
+    return dense(table).T if frame is None else [s.to_native() for s in frame.iter_columns()]
+
+
+def first_row(table: Any) -> Sequence[Any]:
+    """The cells of a table's first row, without the cost of a column for each."""
+    if nw.dependencies.is_pandas_dataframe(table):
+        return table.to_numpy(object)[0].tolist()
+    return dense(table)[0].tolist() if (frame := as_frame(table)) is None else frame.row(0)
 
 
 def as_text(cell: Any) -> str:
@@ -189,23 +239,23 @@ def spellings(column: Column) -> list[str | None]:
 
     Rent and rent are one category, and so are 02105 and 2105, but not Aa and AA.
     """
-    texts = {at: unicodedata.normalize("NFC", column.texts[at]) for at in column.filled}
-    alike: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for at, text in texts.items():
-        counts = alike[column.keys[at]]
-        counts[text] = counts.get(text, 0) + int(column.counts[at])
-    n_paired_letters = sum(
-        len(key) == 1 and key.isalpha() and len(each) > 1 for key, each in alike.items()
-    )
+    texts: list[str | None] = [None] * len(column.cells)
+    alike: defaultdict[str, list[int]] = defaultdict(list)
+    for at in column.filled:
+        texts[at] = unicodedata.normalize("NFC", column.texts[at])
+        alike[column.keys[at]].append(at)
+    varied = {key: cells for key, cells in alike.items() if len(cells) > 1}
+    n_paired_letters = sum(len(key) == 1 and key.isalpha() for key in varied)
     case_matters = column.is_categorical or n_paired_letters >= _ALPHABET
-    usual: dict[str, str] = {}
-    for key, counts in alike.items():
-        if len(counts) > 1 and not _are_codes(key, list(counts), case_matters):
+    for key, cells in varied.items():
+        counts = Counter[Any]()
+        for at in cells:
+            counts[texts[at]] += int(column.counts[at])
+        if not _are_codes(key, list(counts), case_matters):
             commonest = min(counts, key=lambda text: (-counts[text], len(text), text))
-            usual |= dict.fromkeys(counts, commonest)
-    return [
-        usual.get(texts[at], texts[at]) if at in texts else None for at in range(len(column.cells))
-    ]
+            for at in cells:
+                texts[at] = commonest
+    return texts
 
 
 def _are_codes(key: str, texts: list[str], case_matters: bool) -> bool:
@@ -224,7 +274,7 @@ def _are_codes(key: str, texts: list[str], case_matters: bool) -> bool:
     )
 
 
-def _plain(cell: Any) -> Any:
+def plain_cell(cell: Any) -> Any:
     """A cell as one of Python's own types."""
     if isinstance(cell, str | bytes):
         return (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
@@ -234,8 +284,8 @@ def _plain(cell: Any) -> Any:
         return cell.astype(f"{cell.dtype.kind}8[us]").item()
     if isinstance(cell, np.generic):
         return cell.item()
-    if isinstance(cell, int | date | time | timedelta):
+    if isinstance(cell, int | float | date | time | timedelta):
         return cell
-    if isinstance(cell, Real | Decimal):
-        return float(cell)
+    if isinstance(cell, Real | Decimal):  # a float would round a long id
+        return int(cell) if abs(float(cell)) < 1e40 and cell == int(cell) else float(cell)
     return getattr(cell, "start_time", None) or str(cell)  # a pandas Period has a start

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._columns import calendar, identifiers
+from fastml._columns.aliases import with_aliases
 from fastml._columns.ambiguity import AmbiguityError
 from fastml._columns.blocks import (
     Categorical,
@@ -16,11 +17,12 @@ from fastml._columns.blocks import (
     Dates,
     Ignored,
     Names,
+    Numbers,
     Text,
 )
 from fastml._columns.cells import Column, Columns
 from fastml._columns.folds import cross_fitting_folds, row_keys
-from fastml._columns.hashes import hashed_rows
+from fastml._columns.hashes import hashed_rows, mixed
 from fastml._columns.inference import (
     FEW_CATEGORIES,
     MANY_CATEGORIES,
@@ -41,6 +43,7 @@ from fastml._typing import Array, Rows
 _ONE_HOT_IN_ALL, _ONE_HOT_BESIDE_MAPS = 1024, 128
 # More would crowd the other columns out of the covariates.
 _MOST_COVARIATE_CATEGORIES = 8
+_HEAD = 1000  # rows, which show that a column is neither numbers nor dates
 _SHARE_OF_SUBJECTS = 0.1  # of the rows, below which they hardly move a score
 # More folds bring each fold's map nearer to the one that is kept. The cost is folds times targets.
 _MOST_FOLDS, _FEWEST_FOLDS, _FOLDS_TIMES_TARGETS = 10, 5, 60
@@ -69,15 +72,20 @@ class ReaderFit(NamedTuple):
 
 
 def fit_reader(
-    table: Any, declared: Declared, supervision: Supervision | None = None, seed: int = 0
+    table: Any,
+    declared: Declared,
+    supervision: Supervision | None = None,
+    seed: int = 0,
+    plans: Mapping[int, Finding] = {},
 ) -> ReaderFit:
-    """Learn to read what `as_table` returned."""
+    """Learn to read what `as_table` returned. A sample takes some `plans` from its whole table."""
     if is_numeric(table) and (found := _of_numbers(table, declared)):
         return found
     notation = Notation(list(Columns(table)), declared.decimal, declared.date_order)
-    findings, ambiguities = survey(notation, declared)
+    findings, ambiguities = survey(notation, declared, set(range(table.shape[1])).difference(plans))
     if ambiguities:
         raise AmbiguityError(ambiguities)
+    findings = dict(sorted((findings | dict(plans)).items()))
     parts = _first_parts(findings, notation, supervision is not None)
     learned = [Outputs.none(table.shape[0])] * len(parts)
     subject_numbers = None
@@ -89,6 +97,10 @@ def fit_reader(
     for at, (block, *_) in enumerate(parts):
         if not (block.categories or isinstance(block, Ignored)):
             notes[at] = ("left out: it shows no bearing on the target",)
+        elif type(block) is Categorical:
+            parts[at] = parts[at]._replace(
+                block=with_aliases(block, _as_typed(notation.columns[at]))
+            )
     reader = TableReader(len(parts), [part.block for part in parts if not part.block.is_plain])
     cross_fitted, as_read = zip(*learned, strict=True)
     found = ReaderFit(reader, _matrix(reader, parts, cross_fitted), notes, subject_numbers)
@@ -102,6 +114,25 @@ def _matrix(reader: TableReader, parts: list[ColumnPart], learned: Sequence[Arra
     for part, outputs in zip(parts, learned, strict=True):
         reader.place(matrix, part, outputs)
     return matrix
+
+
+def plans_of_all_rows(table: Any, sample: Array, declared: Declared) -> dict[int, Finding]:
+    """The numbers and dates in text, with a sample's values. Its plans might miss a rare form."""
+    if len(sample) == table.shape[0] or is_numeric(table):
+        return {}
+    notation = Notation(Columns(table), declared.decimal, declared.date_order)
+    heads = [column.take(sample[:_HEAD]) for column in notation.columns]
+    texts = [at for at, column in enumerate(heads) if column.kind == "O"]
+    first = survey(replace(notation, columns=heads), declared, texts)[0]
+    parsed = [at for at in texts if at not in first or not isinstance(first[at].block, Categorical)]
+    findings, ambiguities = survey(notation, declared, parsed)
+    if ambiguities:
+        raise AmbiguityError(ambiguities)
+    return {
+        at: found._replace(values=found.values[sample])
+        for at, found in findings.items()
+        if isinstance(found.block, Numbers | Dates) and found.values is not None
+    }
 
 
 def rough_reader(table: Any, declared: Declared) -> ReaderFit:
@@ -151,12 +182,12 @@ def _first_part(
 ) -> ColumnPart:
     """All that needs no target. It has `contents` only if a map of them should be learned."""
     block, values = finding.block, finding.values
-    if isinstance(block, Categorical) and not is_supervised and _holds_names(column, finding):
-        return _as_names(block, column, most_one_hot).read(column, notation)
     if isinstance(block, Categorical):
-        block = replace(block, levels=np.sort(block.levels[:most_one_hot]))
-        if not isinstance(block, Text):
-            block.spellings = _as_typed(column)
+        assert finding.stored_levels is not None
+        order = np.argsort(block.levels[:most_one_hot])
+        block = replace(block, levels=finding.stored_levels[order])
+        if not is_supervised and _holds_names(column, finding):
+            return _as_names(block, column).read(column, notation)
         part = block.read(column, notation)
         is_many = finding.n_categories > min(most_one_hot, MANY_CATEGORIES)
         learns = isinstance(block, Text) or (is_supervised and is_many)
@@ -170,11 +201,9 @@ def _first_part(
     return ColumnPart(block, values.reshape(len(values), -1))
 
 
-def _as_typed(column: Column) -> Array:
-    """The distinct texts of the filled cells, also with any spaces that they had around them."""
-    texts = {column.texts[at] for at in column.filled}
-    raw = {cell for cell in column.data.tolist() if type(cell) is str}
-    return np.array(sorted(texts | {cell for cell in raw if cell.strip() in texts}), object)
+def _as_typed(column: Column) -> list[str]:
+    """The distinct texts of the cells, also with any spaces that they had around them."""
+    return [*column.texts, *(cell for cell in column.written[0] if type(cell) is str)]
 
 
 def _holds_names(column: Column, finding: Finding) -> bool:
@@ -187,13 +216,13 @@ def _holds_names(column: Column, finding: Finding) -> bool:
     return bool(n_words <= _LONGEST_NAME and min(rare, recurring) >= _NAMES_SHARE * counts.sum())
 
 
-def _as_names(block: Categorical, column: Column, most_one_hot: int) -> Names:
+def _as_names(block: Categorical, column: Column) -> Names:
     """Only the common names keep a one-hot column."""
     codes = as_bins(block.codes(column)[column.codes])
     counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
-    common = block.levels[counts >= COMMON_SHARE * len(column)][:most_one_hot]
     kind = Names if isinstance(block, Text) else CategoricalNames
-    return kind(block.position, None, np.sort(common))
+    common = block.levels[counts >= COMMON_SHARE * len(column)]
+    return kind(block.position, None, common, is_declared=block.is_declared)
 
 
 def _with_projections(
@@ -228,6 +257,14 @@ def _covariates(parts: list[ColumnPart], learned: list[Outputs]) -> Iterator[tup
         yield from ((block.position, column) for column in columns)
 
 
+def _names_each_row(part: ColumnPart) -> bool:
+    """Whether each row has a word of its own, as an id is. Rows that differ only so are copies."""
+    contents = part.contents if isinstance(part.block, Text) else None
+    return (
+        contents is not None and len(contents) == len(part.codes) and " " not in "".join(contents)
+    )
+
+
 def _training(parts: list[ColumnPart], supervision: Supervision | None, seed: int) -> Training:
     n = len(parts[0].fixed)
     given, weights, groups, splits = supervision or Supervision(np.zeros((n, 1)), np.ones(n))
@@ -235,13 +272,16 @@ def _training(parts: list[ColumnPart], supervision: Supervision | None, seed: in
     targets = centred_targets(given, weights, seed)
     target_keys = hashed_rows((given @ np.sqrt(np.arange(2.0, 2 + given.shape[1])))[:, None])
     n_folds = int(np.clip(_FOLDS_TIMES_TARGETS // targets.shape[1], _FEWEST_FOLDS, _MOST_FOLDS))
-    keys, are_copies = row_keys((part for part in parts if type(part.block) is not Ignored), n)
+    read = [part for part in parts if type(part.block) is not Ignored]
+    keys, are_copies = row_keys((part for part in read if not _names_each_row(part)), n)
     described = None
     seeks_subjects = supervision is not None and groups is None
     if seeks_subjects and (found := subjects(parts, target_keys, sparse.issparse(given))):
         position, rows, subject_keys = found
         described = position if rows.mean() > _SHARE_OF_SUBJECTS else None
         keys, are_copies = np.where(rows, subject_keys, keys), are_copies | rows
+    for part in filter(_names_each_row, read):
+        target_keys = mixed(target_keys, part.keys())
     dealt = cross_fitting_folds(keys, are_copies, target_keys, groups, splits, n_folds, seed)
     n_maps = sum(part.contents is not None for part in parts)
     return Training(

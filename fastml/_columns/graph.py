@@ -7,16 +7,18 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from fastml._columns.aliases import readable_spellings, resolved, with_aliases
 from fastml._columns.blocks import Block, Categorical, Dates, Text, Vectors
 from fastml._columns.calendar import FARTHEST, calendar_labels, place_in_cycle
 from fastml._columns.hashes import GOLDEN, LAST_SHIFT, ROUNDS
-from fastml._columns.reader import Lookup, TableReader
+from fastml._columns.legacy import LiteralReader
+from fastml._columns.reader import TableReader
 from fastml._columns.tfidf import TokenMap
-from fastml._columns.tokens import Entries, Tokens
 from fastml._model.maps.columns import ColumnEncoder
 from fastml._model.maps.map import Map
 from fastml._model.onnx.graph import ROUNDING, Graph, Output, Tensor, side_by_side, write
 from fastml._model.onnx.maps import apply
+from fastml._numerics.tables import OTHER_LEVEL
 from fastml._typing import Array
 
 _MOST_BLUR = 1e-3  # of a column's spread, by which a float32 input may round its values
@@ -49,10 +51,9 @@ class Inputs:
         if set(reader.types) <= {"number", "ignore"}:
             X = graph.input("X", number_type, reader.width)
             return X.columns(reader.sources) if reader.blocks else X
-        blocks = [reader.block(position) for position in np.unique(reader.sources).tolist()]
-        self._refuse_unreadable(blocks)
+        self._refuse_unreadable(reader.used)
         graph.needs_float64_if(lambda: number_type is np.float64)
-        return side_by_side([part for block in blocks for part in self._parts(block, graph)])
+        return side_by_side([part for block in reader.used for part in self._parts(block, graph)])
 
     @cached_property
     def _input_names(self) -> list[str]:
@@ -78,7 +79,7 @@ class Inputs:
                     "embedding in its place."
                 )
         mapped = [block for block in blocks if isinstance(block, Categorical) and block.projection]
-        if unlisted := [repr(self._name(block)) for block in mapped if block.spellings is None]:
+        if unlisted := [repr(self._name(b)) for b in mapped if b.spellings is b.aliases is None]:
             raise ValueError(
                 f"This model has only hashes of rare categories in column {', '.join(unlisted)}, "
                 "and an ONNX graph needs their names. Fit it again."
@@ -90,22 +91,48 @@ class Inputs:
         if isinstance(block, Vectors):
             return [graph.input(name, self.number_type, block.width)]
         if isinstance(block, Categorical):
-            return _categories(block, self.reader.lookup(block), graph.input(name, object))
+            texts = graph.input(name, object)
+            is_literal = isinstance(self.reader, LiteralReader)
+            return _literal_codes(block, texts) if is_literal else _categories(block, texts)
         values = graph.input(name, self.number_type).with_axis(1)
         if isinstance(block, Dates):
             return _dates(block, values)
         return [values if block.categories else values.is_present().as_flags() * 0]
 
 
-def _categories(block: Categorical, lookup: Lookup, texts: Tensor) -> list[Tensor]:
-    """A graph cannot fold or hash a text, so it looks up what Python made of each spelling."""
-    part = lookup.part
-    rows = texts.looked_up(lookup.texts, lookup.rows, len(part.fixed) - 1)
-    parts = [rows.rows_of(part.fixed)] if part.fixed.size else []
-    if block.projection and part.contents is not None:  # a category's spellings share its outputs
-        parts.append(rows.rows_of(part.codes, np.int64).rows_of(block.project(part.contents)))
+def _categories(block: Categorical, texts: Tensor) -> list[Tensor]:
+    """A graph cannot fold a text, so it looks up what Python made of each spelling."""
+    if block.spellings is not None:
+        block = with_aliases(block, block.spellings.tolist())
+    n_tokens = len(block.projection.components) if block.projection else 0
+    readable = readable_spellings(block)
+    aliases = np.empty((0, 3), np.int64) if block.aliases is None else block.aliases
+    table = np.vstack([[OTHER_LEVEL, n_tokens], resolved(block, readable), aliases[:, 1:]])
+    rows = texts.looked_up(np.array(readable, object), 1 + np.arange(len(readable)), 0)
+    if len(aliases):
+        later = 1 + len(readable) + np.arange(len(aliases))
+        rows += _hashed(texts).looked_up(aliases[:, 0], later, 0)
+    parts = [rows.rows_of(table[:, :1])] if len(block.levels) else []
+    if block.projection:
+        parts.append(rows.rows_of(table[:, 1], np.int64).rows_of(_by_token(block.projection)))
     # A column that gives nothing is read only if no other gives anything: the matrix is zeros.
-    return parts or [rows.rows_of(np.zeros((len(part.fixed), 1)))]
+    return parts or [rows.rows_of(np.zeros((len(table), 1)))]
+
+
+def _hashed(texts: Tensor) -> Tensor:
+    """`hashes.graph_hashes` of some strings. Standard ONNX has no operator for this."""
+    high, low = (
+        texts.op("MurmurHash3", domain="com.microsoft", seed=seed, positive=0).cast(np.int64)
+        for seed in (0, 1)
+    )
+    return high * texts.graph.constant(2**32, np.int64) + low
+
+
+def _literal_codes(block: Categorical, texts: Tensor) -> list[Tensor]:
+    """Only the exact texts. The empty one stands for a null, which a graph's input lacks."""
+    codes = {"": np.nan} | {text: code for code, text in enumerate(block.levels.tolist())}
+    rows = texts.looked_up(np.array([*codes], object), np.arange(len(codes)), len(codes))
+    return [rows.rows_of(np.array([*codes.values(), OTHER_LEVEL])[:, None])]
 
 
 def _dates(block: Dates, seconds: Tensor) -> list[Tensor]:
@@ -162,8 +189,7 @@ def _xor_shifted(bits: Tensor, shift: int) -> Tensor:
 
 def _by_token(projection: TokenMap) -> Array:
     """What each token adds to a cell's outputs, and a last row of zeros for any other token."""
-    keys = projection.vocabulary.keys
-    return projection.transform(Tokens(len(keys) + 1, Entries(np.arange(len(keys)), keys)))
+    return projection.of_places(np.arange(len(projection.components) + 1))
 
 
 def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str], float64: bool = False) -> None:

@@ -1,15 +1,19 @@
 """Hashes of 64 bits that are the same in every process. Stored models hold them."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 
 import numpy as np
+from sklearn.utils import murmurhash3_32
 
 from fastml._typing import Array
 
 # SplitMix64's published constants.
 GOLDEN, LAST_SHIFT = 0x9E3779B97F4A7C15, 31
 ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)  # each has a shift and a factor
+# A category of fewer rows could name a person, so no model or graph holds its text.
+FEWEST_READABLE = 5
 
 
 def mixed(first: Array, second: Array | int) -> Array:
@@ -22,8 +26,28 @@ def mixed(first: Array, second: Array | int) -> Array:
 
 def hashed_texts(texts: Sequence[str]) -> Array:
     """The hash of each text."""
-    digests = (hashlib.blake2b(text.encode(errors="replace"), digest_size=8) for text in texts)
-    return np.frombuffer(b"".join(digest.digest() for digest in digests), "<i8").astype(np.int64)
+    return np.frombuffer(b"".join(map(_digest, texts)), "<i8").astype(np.int64)
+
+
+def concealed(text: str) -> str:
+    """What a model holds in place of a rare text."""
+    return "#" + _digest(text).hex()
+
+
+def is_concealed(text: str) -> bool:
+    """Whether a text is such a stand-in."""
+    return bool(re.fullmatch(r"#[\da-f]{16}", text))
+
+
+def graph_hashes(texts: Sequence[str]) -> Array:
+    """The hash of each text that onnxruntime can compute too: MurmurHash3 under two seeds."""
+    encoded = [text.encode(errors="replace") for text in texts]
+    halves = [[murmurhash3_32(text, seed) for text in encoded] for seed in (0, 1)]
+    return np.array([2**32, 1]) @ np.array(halves, np.int64)
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
 
 
 def hashed_rows(values: Array) -> Array:

@@ -20,10 +20,8 @@ _MEASURE_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:year|month|week|day|date|hour|minute|second|time|t|step|period|epoch|age"
     r"|rank|size|count|depth|dose)s?(?:$|[\W_\d]))"
 ).search
-_HEXADECIMAL = re.compile(r"[-\da-fA-F{}]{16,}").fullmatch
-_DIGITS = re.compile(r"\d+")
 # Under 1, since a table may repeat some of its rows.
-_DISTINCT_SHARE = 0.9
+DISTINCT_SHARE = 0.9
 _FEWEST_REPEATS = 10  # that measurements would be expected to have
 # Numbers that count up within this range are more likely years than rows.
 _YEARS = 1500, 2200
@@ -41,7 +39,7 @@ def counts_rows(name: Any, values: Array) -> bool:
         return False
     n, distinct = len(values), np.unique(values)
     if is_named:
-        return len(distinct) > _DISTINCT_SHARE * n
+        return len(distinct) > DISTINCT_SHARE * n
     are_years = _YEARS[0] <= distinct[0] and distinct[-1] <= _YEARS[1]
     if len(distinct) < n or distinct[0] < 0 or are_years or _MEASURE_NAME(str(name)):
         return False
@@ -54,20 +52,14 @@ def is_named_id(name: Any) -> bool:
     return bool(_ID_NAME(str(name)))
 
 
+def is_named_code(name: Any) -> bool:
+    """Whether a column is named as a postcode, or as the id of a shop or the like."""
+    return bool(_CODE_NAME(str(name)))
+
+
 def are_codes(name: Any, values: Array) -> bool:
-    """Whether numbers are whole, and are named as a postcode or as the id of a shop or the like."""
-    return bool(_CODE_NAME(str(name))) and _are_whole(values)
-
-
-def names_rows(name: Any, texts: list[str], n_rows: int) -> bool:
-    """Whether the distinct texts of so many rows are serial numbers, hashes, or named as ids."""
-    if n_rows < _FEWEST_ROWS or len(texts) <= _DISTINCT_SHARE * n_rows:
-        return False
-    if _ID_NAME(str(name)) or all(map(_HEXADECIMAL, texts)):
-        return True
-    pattern = _DIGITS.split(texts[0])
-    is_serial = len(pattern) == 2 and texts[0].count(" ") <= 1
-    return is_serial and all(_DIGITS.split(text) == pattern for text in texts)
+    """Whether numbers are whole, and are named as codes."""
+    return is_named_code(name) and _are_whole(values)
 
 
 def suspects(matrix: Array, names: Sequence[Any]) -> list[int]:

@@ -3,6 +3,7 @@
 Python and the command line both start here.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -12,10 +13,18 @@ import numpy as np
 from fastml._columns import TYPES, identifiers
 from fastml._columns.ambiguity import AmbiguousCell, ambiguity_in, check_length, noting, quoted
 from fastml._columns.blocks import Block, Categorical, Dates, Ignored, Numbers, Text, Vectors
-from fastml._columns.cells import Column, as_text, has_digit, is_blank, spellings
-from fastml._columns.dates import parse_moments
+from fastml._columns.cells import Column, as_text, folded, has_digit, is_blank, spellings
+from fastml._columns.dates import YEAR, parse_moments
+from fastml._columns.hashes import FEWEST_READABLE, concealed
 from fastml._columns.notation import Notation
-from fastml._columns.numbers import parse_numbers, plain_numbers, read_vectors, vector_width
+from fastml._columns.numbers import (
+    ParsedNumbers,
+    is_currency,
+    parse_numbers,
+    read_vectors,
+    vector_width,
+)
+from fastml._model.summary import counted
 from fastml._numerics.checks import is_count
 from fastml._numerics.parameters import AUTO, Rule
 from fastml._typing import Array
@@ -27,9 +36,15 @@ MANY_CATEGORIES = 64
 # A column is parsed in full only if a quarter of its first cells parse, which spares most text.
 _SAMPLE, _LEAST_SHARE = 200, 0.25
 _LONGEST_COUNT = 15  # digits; a float would round a longer code
+# Rows. If most of them differ, the column's other cells are not first told apart.
+_HEAD = 1000
+_VERSION = re.compile(r"\d+(?:\.(?:[1-4]\d|\d))?").fullmatch  # 1.05 and 1.50 are amounts
+_ROUND = 5  # amounts that recur differ by multiples of at least this; labels do not
+_YEARS_BEYOND = 30  # the fit's dates, within which a query's bare number is believed
 # Cells, so that a note fits on a line.
 _MOST_QUOTED = 3
 _ORDER_NOTES = {"dmy": "the day comes first", "mdy": "the month comes first"}
+_MARK_NOTES: dict[str | None, tuple[str, ...]] = {",": ("with decimal commas",)}
 _UNIT_NOTES = {"%": "12% is 0.12", "k": "1.2k is 1200"}
 _AN_ID, _EMPTY = "left out: a row number or an id", "left out: empty"
 # A dozen values may be a scale such as 0, 1, 2 and 3+, unless the odd cells are rare.
@@ -83,6 +98,7 @@ class Finding(NamedTuple):
     notes: tuple[str, ...] = ()
     values: Array | None = None  # each row's number, or seconds
     n_categories: int = 0
+    stored_levels: Array | None = None  # the block's, with a hash for each rare one
 
 
 def survey(
@@ -90,7 +106,7 @@ def survey(
 ) -> tuple[dict[int, Finding], list[AmbiguousCell]]:
     """The reading of each column that has one, by position, and the others' ambiguous cells."""
     findings, ambiguities, columns = {}, list[AmbiguousCell](), notation.columns
-    for at in range(len(columns)) if positions is None else positions:
+    for at in range(len(columns)) if positions is None else sorted(positions):
         with noting(ambiguities):
             if at in declared.types:
                 findings[at] = _as_declared(at, columns[at], declared.types[at], notation)
@@ -105,11 +121,11 @@ def survey(
 
 def _as_declared(position: int, column: Column, kind: str, notation: Notation) -> Finding:
     if kind == "ignore":
-        return Finding(Ignored(position), ("left out, as asked",))
+        return _left_out(position, "left out, as asked")
     if kind in ("level", "text"):
         return _as_categories(position, column, kind)
     if column.kind == "O" and not column.holds_lists and not column.filled:
-        return Finding(Ignored(position), (_EMPTY,))
+        return _left_out(position, _EMPTY)
     if kind == "date":
         found = _as_dates(position, column, notation, is_declared=True)
     else:
@@ -122,30 +138,61 @@ def _as_declared(position: int, column: Column, kind: str, notation: Notation) -
 
 
 def _as_found(position: int, column: Column, notation: Notation) -> Finding:
-    if vectors := _as_vectors(position, column):
-        return vectors
-    if column.kind == "O" and not column.is_categorical:
-        plain = plain_numbers(column.data.tolist())
-        if plain is not None and plain.marks and np.isfinite(plain.point).all():
-            column = Column(column.name, plain.point)  # the usual fractions, at once
-    if not column.filled if column.kind == "O" else (column.data != column.data).all():
-        return Finding(Ignored(position), (_EMPTY,))
     if column.is_categorical:
-        return _as_categories(position, column)
-    found = None if column.kind == "M" else as_numbers(position, column, notation)
-    if (
-        found
-        and column.kind in "fiuO"
-        and found.values is not None
-        and not getattr(found.block, "unit", None)
-    ):
-        if identifiers.counts_rows(column.name, found.values):
-            return Finding(Ignored(position), (_AN_ID,), found.values)
-        is_named_so = identifiers.are_codes(column.name, found.values)
-        if is_named_so or has_code_digits(column):
-            categories = _as_categories(position, column, "level" if is_named_so else None)
-            return categories._replace(notes=categories.notes or ("codes, and not quantities",))
-    return found or _as_dates(position, column, notation) or _as_categories(position, column)
+        return _as_categories(position, column) if column.filled else _left_out(position, _EMPTY)
+    if not (found := as_plain_numbers(position, column)):
+        if found := _as_vectors(position, column):
+            return found
+        if not column.filled if column.kind == "O" else (column.data != column.data).all():
+            return _left_out(position, _EMPTY)
+        if found := _as_dates(position, column, notation):
+            return found
+        if not (found := as_numbers(position, column, notation)):
+            return _as_categories(position, column)
+        if has_code_digits(column):
+            kind = "level" if identifiers.is_named_code(column.name) else None
+            return _as_counter(column, found) or _as_codes(position, column, kind)
+    if column.kind not in "fiuO" or getattr(found.block, "unit", True):
+        return found
+    if counter := _as_counter(column, found):
+        return counter
+    assert found.values is not None
+    is_code = identifiers.are_codes(column.name, found.values)
+    return _as_codes(position, column, "level") if is_code else found
+
+
+def _left_out(position: int, why: str) -> Finding:
+    return Finding(Ignored(position), (why,))
+
+
+def _as_counter(column: Column, numbers: Finding) -> Finding | None:
+    if numbers.values is not None and identifiers.counts_rows(column.name, numbers.values):
+        return Finding(Ignored(numbers.block.position), (_AN_ID,), numbers.values)
+    return None
+
+
+def _as_codes(position: int, column: Column, kind: str | None) -> Finding:
+    categories = _as_categories(position, column, kind)
+    return categories._replace(notes=categories.notes or ("codes, and not quantities",))
+
+
+def as_plain_numbers(position: int, column: Column) -> Finding | None:
+    """The usual long column of bare numbers, at once, if a few cells show that it is no other."""
+    if column.kind != "O" or len(column) <= _HEAD:
+        return None
+    head = column.take(slice(_HEAD))
+    for mark in ".", ",", None:
+        if head.plain_numbers(mark) is None or len(head.written[0]) <= 2 * MANY_CATEGORIES:
+            continue
+        if parse_numbers(head.filled_cells[:_SAMPLE]).marks != {mark} - {None}:
+            continue
+        if (values := column.plain_numbers(mark)) is None or np.isinf(values).any():
+            return None
+        # A code's leading zeros show in the least, and its length in the greatest.
+        ends = [] if mark else [np.nanargmin(abs(values)), np.nanargmax(values)]
+        if not any(has_code_digits(column.take(slice(at, at + 1))) for at in ends):
+            return Finding(Numbers(position, mark), _MARK_NOTES.get(mark, ()), values)
+    return None
 
 
 def has_code_digits(column: Column) -> bool:
@@ -173,52 +220,105 @@ def as_numbers(
     cells = column.filled_cells
     if not is_declared and parse_numbers(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
         return None
-    parsed = parse_numbers(cells)
+    each_alone = parse_numbers(cells)
+    parsed = each_alone.in_unit(unit := each_alone.shared_unit())
     is_read = parsed.is_read
     if not (is_read.any() if is_declared else _has_few_unread(column, is_read)):
         return None
-    if not (is_declared or is_read.all()) and has_code_digits(column):
+    if not is_declared and _are_labels(column, parsed, unit):
         return None
-    # A whole word after many numbers is more likely a unit that some cells leave off.
-    if (
-        not is_declared
-        and parsed.may_be_codes
-        and (len(parsed.unit) == 1 or len(cells) <= FEW_CATEGORIES)
-    ):
-        return None
-    shares = np.fmin(abs(parsed.point), abs(parsed.comma))[parsed.has_unit & is_read]
-    largest = float(shares.max(initial=0)) if parsed.unit == "%" else None
-    words = _missing_words(column, is_read)
-    block = Numbers(position, None, parsed.unit or None, largest, words, is_declared)
-    values, decimal = block.of_parsed(column, parsed, notation)
-    block.decimal = decimal if decimal == "," or parsed.is_ambiguous.any() else None
-    notes = _unread_notes(column, is_read)
-    if parsed.unit:
-        notes += (_UNIT_NOTES.get(parsed.unit, f"in {parsed.unit!r}"),)
-    if decimal == "," and (parsed.point != parsed.comma)[is_read].any():
-        notes += ("with decimal commas",)
-    return Finding(block, notes, values)
+    block = _numbers_plan(position, column, parsed, unit, notation)
+    block.is_declared, block.takes_words = is_declared, _has_words(column, is_read)
+    values, notes = block.of_parsed(column, each_alone, notation), _unread_notes(column, is_read)
+    if unit and unit == block.unit:
+        notes += (_UNIT_NOTES.get(unit, f"in {unit!r}"),)
+    found = Finding(block, notes + _MARK_NOTES.get(block.decimal, ()), values)
+    is_serial = not is_declared and _name_before(parsed, unit)  # as A-17 is
+    return (is_serial and _as_counter(column, found)) or found
+
+
+def _numbers_plan(
+    position: int, column: Column, parsed: ParsedNumbers, unit: str, notation: Notation
+) -> Numbers:
+    """How to read numbers that are written as these are, in this unit."""
+    block = Numbers(position, mark := notation.mark_of(parsed), unit or None)
+    own, other = parsed.under(mark)
+    is_marked = parsed.is_read & (parsed.units != "")
+    if mark is not None:
+        texts = (column.filled_cells[at] for at in np.flatnonzero(parsed.is_read & (own != other)))
+        block.has_thousands = any(map(re.compile(rf"\d[{'.,'.replace(mark, '')}]\d").search, texts))
+    if unit == "%":
+        sizes = abs(np.where(np.isnan(own), other, own))
+        block.largest_share = float(sizes[is_marked & np.isfinite(sizes)].max(initial=0))
+        block.bare_factor = 0.01 if (sizes[~is_marked] > block.largest_bare).any() else 1.0
+    elif unit != "k" and any(map(str.isalpha, unit)):
+        is_rare = column.counts[column.filled][is_marked].sum() < FEWEST_READABLE
+        block.unit = concealed(unit) if is_rare else unit
+    return block
+
+
+def _name_before(parsed: ParsedNumbers, unit: str) -> str:
+    """What comes before the numbers, if it has a letter and no currency's sign."""
+    before = max(parsed.befores[parsed.units == unit], default="")
+    return before if any(map(str.isalpha, before)) and not any(map(is_currency, before)) else ""
+
+
+def _are_labels(column: Column, parsed: ParsedNumbers, unit: str) -> bool:
+    """Whether cells that could be numbers tell kinds apart, and measure nothing."""
+    values, cells = parsed.point[parsed.is_read], column.filled_cells
+    if not parsed.is_read.all() and has_code_digits(column):
+        return True
+    if not unit:  # 1.1 beside 1.10
+        are_versions = len(cells) <= MANY_CATEGORIES and all(map(_VERSION, map(str, cells)))
+        fractions = [float(cell) for cell in cells if are_versions and float(cell) % 1]
+        return len(set(fractions)) < len(fractions)
+    if name := _name_before(parsed, unit):  # Z17 and Store 12, but not PLN 1200
+        if not (abs(values) < 2**53).all() or (values != parsed.comma[parsed.is_read]).any():
+            return False
+        distinct, n_rows = np.unique(values).astype(int), column.counts[column.filled].sum()
+        if len(distinct) > FEW_CATEGORIES and np.gcd.reduce(np.diff(distinct)) >= _ROUND:
+            return False
+        if len(distinct) <= FEW_CATEGORIES or not name.endswith(" "):
+            return len(distinct) <= max(FEW_CATEGORIES, identifiers.DISTINCT_SHARE * n_rows)
+        are_numbered = distinct[0] < 10 or len(str(distinct[0])) == len(str(distinct[-1]))
+        return bool(are_numbered and 2 * len(distinct) <= n_rows)
+    # 6 beside 6s. A whole word after many numbers is more likely a unit that some leave off.
+    is_marked = parsed.units == unit
+    tells_apart = (
+        unit.isalpha() and np.isin(parsed.point[is_marked], parsed.point[~is_marked]).any()
+    )
+    is_joined = len(unit) == 1 and not any(" " in cells[at] for at in np.flatnonzero(is_marked))
+    return bool(tells_apart and unit != "k" and (is_joined or len(cells) <= FEW_CATEGORIES))
 
 
 def _as_dates(
     position: int, column: Column, notation: Notation, is_declared: bool = False
 ) -> Finding | None:
-    block = Dates(position, None, is_declared=is_declared)
+    block, notes = Dates(position, None, is_declared=is_declared), tuple[str, ...]()
     if column.kind != "O":
-        return Finding(block, (), block.values(column, notation))
-    cells = column.filled_cells
-    if not is_declared and parse_moments(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
-        return None
-    moments = parse_moments(cells)
-    is_read = moments.is_read
-    if is_declared and not is_read.any() and parse_numbers(cells, "").is_read.all():
-        return Finding(block, (), block.values(column, notation))
-    if not (is_read.any() if is_declared else _has_few_unread(column, is_read)):
-        return None
-    block.gap_words, notes = _missing_words(column, is_read), _unread_notes(column, is_read)
-    values, block.order = block.of_moments(column, moments, notation)
-    if block.order in _ORDER_NOTES and moments.is_ambiguous.any():
-        notes += (_ORDER_NOTES[block.order],)
+        if not (is_declared or column.kind == "M"):
+            return None
+        values = block.values(column, notation)
+    else:
+        cells = column.filled_cells
+        if not is_declared and parse_moments(cells[:_SAMPLE]).is_read.mean() < _LEAST_SHARE:
+            return None
+        moments = parse_moments(cells)
+        if not (is_declared or _has_few_unread(column, moments.is_read)):
+            return None
+        block.order, block.takes_words = (
+            notation.order_of(moments),
+            _has_words(column, moments.is_read),
+        )
+        values = block.of_moments(column, moments, notation)
+        if np.isnan(values).all():
+            return None
+        is_read = np.bincount(column.codes, values == values, len(column.cells))[column.filled] > 0
+        notes = _unread_notes(column, is_read)
+        if block.order in _ORDER_NOTES and moments.is_ambiguous.any():
+            notes += (_ORDER_NOTES[block.order],)
+    if len(years := 1970 + values[~np.isnan(values)] // YEAR):
+        block.years = int(years.min()) - _YEARS_BEYOND, int(years.max()) + _YEARS_BEYOND
     return Finding(block, notes, values)
 
 
@@ -239,30 +339,35 @@ def _has_few_unread(column: Column, is_read: Array) -> bool:
     return n_worded <= max(_FEW_WORDS, _UNREAD_SHARE * n_values) and n_worded < is_read.sum()
 
 
-def _missing_words(column: Column, is_read: Array) -> tuple[str, ...]:
-    """The texts with no digit among the cells that are not read."""
-    texts = (as_text(column.cells[column.filled[at]]) for at in np.flatnonzero(~is_read))
-    return tuple(sorted(text for text in texts if not has_digit(text)))
+def _has_words(column: Column, is_read: Array) -> bool:
+    """Whether some cell that is not read is a word, and no mere mark for a missing value."""
+    texts = (as_text(column.filled_cells[at]) for at in np.flatnonzero(~is_read))
+    return not all(has_digit(text) or is_blank(text) for text in texts)
+
+
+def _is_secret(text: str, n_rows: int) -> bool:
+    """Whether a cell is so rare that it could name a person."""
+    return n_rows < FEWEST_READABLE and not is_blank(text)
 
 
 def _unread_notes(column: Column, is_read: Array) -> tuple[str, ...]:
-    texts = sorted(quoted(column.cells[column.filled[at]]) for at in np.flatnonzero(~is_read))
-    listed = ", ".join(texts[:_MOST_QUOTED] + ["..."] * (len(texts) > _MOST_QUOTED))
-    return (f"with {listed} as missing",) if texts else ()
+    """A summary is saved with the model, so it counts rare cells and does not quote them."""
+    unread = {column.texts[at]: column.counts[at] for at in np.array(column.filled)[~is_read]}
+    shown = sorted(text for text, n in unread.items() if not _is_secret(text, n))
+    listed = list(map(quoted, shown[:_MOST_QUOTED]))
+    if n_others := sum(unread.values()) - sum(map(unread.__getitem__, shown[:_MOST_QUOTED])):
+        listed.append(counted(n_others, "odd cell"))
+    return (f"with {', '.join(listed)} as missing",) if listed else ()
 
 
 def _as_categories(position: int, column: Column, declared: str | None = None) -> Finding:
     """Categories or text, with those that may get a one-hot column, the commonest first."""
     check_length(column)
-    counts: Counter[str] = Counter()
-    respelled = []
-    for text, category, count in zip(column.texts, spellings(column), column.counts, strict=True):
+    counts, usual = Counter[str](), spellings(column)
+    for category, count in zip(usual, column.counts.tolist(), strict=True):
         if category is not None:
-            counts[category] += int(count)
-            respelled += [(text, category)] * (category != text)
-    categories = sorted(counts, key=lambda category: (-counts[category], category))
-    if not declared and identifiers.names_rows(column.name, categories, counts.total()):
-        return Finding(Ignored(position), (_AN_ID,))
+            counts[category] += count
+    categories = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
     mostly_repeat = 2 * len(categories) <= counts.total()
     are_words = 2 * sum(" " not in category for category in categories) > len(categories)
     are_few = len(categories) <= FEW_CATEGORIES
@@ -272,11 +377,11 @@ def _as_categories(position: int, column: Column, declared: str | None = None) -
     kind = Categorical if declared == "level" or (are_categories and not declared) else Text
     # Among many categories, one that occurs once is more like an id than a kind of row.
     common = [category for category in categories[:MOST_ONE_HOT] if are_few or counts[category] > 1]
-    notes: tuple[str, ...] = ()
-    if respelled and kind is Categorical:
-        notes = (
-            "spellings such as {} and {} are one category".format(*map(quoted, min(respelled))),
-        )
-    return Finding(
-        kind(position, None, np.array(common, object)), notes, n_categories=len(categories)
-    )
+    block = kind(position, None, np.array(common, object), is_declared=column.is_categorical)
+    block.is_words = are_few and kind is Categorical and not any(map(has_digit, categories))
+    keys = Counter(map(folded, common))  # Aa and AA need a hash each
+    hashes = (concealed(text if keys[folded(text)] > 1 else folded(text)) for text in common)
+    stored = [h if _is_secret(t, counts[t]) else t for t, h in zip(common, hashes, strict=True)]
+    is_respelled = kind is Categorical and len(counts) < len(column.filled)
+    notes = ("some spellings are one category",) * is_respelled
+    return Finding(block, notes, None, len(categories), np.array(stored, object))

@@ -1,26 +1,76 @@
-"""How models of formats 1 and 2 read a table, which they still do."""
+"""How the models of earlier releases read a table, which they still do."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from fastml._columns.blocks import Categorical, ColumnPart
-from fastml._columns.reader import Lookup, TableReader, checked_matrix, plain_matrix
+from fastml._columns.blocks import Block, Categorical, Dates, Numbers
+from fastml._columns.cells import Column, Columns
+from fastml._columns.dates import parse_moments
+from fastml._columns.notation import Notation
+from fastml._columns.numbers import parse_numbers
+from fastml._columns.reader import TableReader, checked_matrix, plain_matrix
 from fastml._numerics.scaling import dense
 from fastml._numerics.tables import OTHER_LEVEL, as_frame, column_names, is_numeric
 from fastml._typing import Array, Rows
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NULLS = frozenset({"None", "nan", "NaN", "<NA>", "NaT"})
+_is_currency = re.compile("usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|rs|kr").fullmatch
 
 
 @dataclass(eq=False)
-class LiteralReader(TableReader, tag="literal reader", fields=("width", "blocks")):
-    """A category matches only its exact text, and any other cell must be a number or a moment."""
+class OpenReader(TableReader, tag="reader", fields=("width", "blocks")):
+    """Its fit left some notation open, so the cells of each query complete its plans."""
+
+    def read_columns(self, columns: Any, n_rows: int, notation: Notation) -> Array:
+        own = {block.position: columns[block.position] for block in self.used}
+        shown = replace(notation, columns=list(own.values()))
+        plans = {b.position: _completed(b, own[b.position], shown) for b in self.used}
+        reader = TableReader(self.width, list((self._by_position | plans).values()))
+        reader.sources = self.sources
+        return reader.read_columns(own, n_rows, notation)
+
+    def _read_row(self, table: Any, notation: Notation) -> Array:
+        return self.read_columns(Columns(table), 1, notation)
+
+
+def _completed(block: Block, column: Column, notation: Notation) -> Block:
+    if isinstance(block, Dates) and column.kind == "O" and column.filled:
+        moments = parse_moments(column.filled_cells)
+        order = block.order if moments.is_ambiguous.any() else None
+        takes_words = bool(block.gap_words) or moments.is_read.any()
+        return replace(block, order=order or notation.order_of(moments), takes_words=takes_words)
+    if not isinstance(block, Numbers) or column.kind == "m":
+        return block
+    if column.kind == "M":
+        return Dates(block.position, None)
+    if column.kind == "O" and column.filled:
+        parsed = parse_numbers(column.filled_cells)
+        unit = block.unit or min(filter(_is_currency, parsed.units), default=None)
+        parsed = parsed.in_unit(unit)
+        mark = replace(notation, decimal=notation.decimal or block.decimal).mark_of(parsed)
+        block = replace(block, decimal=mark, unit=unit, has_thousands=mark is not None)
+        block.takes_words = bool(block.gap_words) or parsed.is_read.any()
+        bare = parsed.under(mark)[0][parsed.units == ""]
+    else:
+        bare = np.empty(0) if column.kind == "O" else column.data
+    if block.largest_share is None:
+        return block
+    if (abs(bare) > max(1, 2 * block.largest_share)).any():  # 12 has lost its sign
+        return replace(block, bare_factor=0.01)
+    return replace(block, largest_share=None)
+
+
+@dataclass(eq=False)
+class LiteralReader(OpenReader, tag="literal reader", fields=("width", "blocks")):
+    """In formats 1 and 2, a category matches only its exact text. Other cells must be typed."""
 
     def read(self, table: Any, decimal: str | None = None, date_order: str | None = None) -> Rows:
         if not self.blocks and is_numeric(table):
@@ -37,13 +87,7 @@ class LiteralReader(TableReader, tag="literal reader", fields=("width", "blocks"
                 raise kind(f"Column {names[at]!r} of X cannot be read: {error}") from error
         return checked_matrix(matrix, table)
 
-    def lookup(self, block: Categorical) -> Lookup:
-        """Only the exact texts. The empty one stands for a null, which a graph's input lacks."""
-        codes = {"": np.nan} | {text: code for code, text in enumerate(block.levels.tolist())}
-        part = ColumnPart(block, np.array([*codes.values(), OTHER_LEVEL])[:, None])
-        return Lookup(np.array([*codes], object), np.arange(len(codes)), part)
-
-    @property
+    @cached_property
     def sources(self) -> Array:
         """A column with no common category has its place too."""
         return np.arange(self.width)

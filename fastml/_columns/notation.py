@@ -1,4 +1,4 @@
-"""Settling 1,234 and 01/02/2024: by the column itself, by the user, or by the rest of the table."""
+"""How a fit settles 1,234 and 01/02/2024: by the column, by the user, or by the other columns."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,70 +7,62 @@ from typing import Any
 
 import numpy as np
 
-from fastml._columns.ambiguity import ambiguity_in
 from fastml._columns.cells import Column
 from fastml._columns.dates import Moments, parse_moments
 from fastml._columns.numbers import ParsedNumbers, parse_numbers
-from fastml._typing import Array
 
-# Cells of each column, which bound the cost of asking the whole table.
-_SAMPLE = 300
+# Rows of each column, which bound the cost of asking the whole table.
+_SAMPLE = 1000
+_FEWEST_GROUPED = 5  # cells. Fewer fractions might all have three places by chance.
+_POINT_CURRENCIES = "$£¥₹"  # that are written with a decimal point
 
 
 @dataclass
 class Notation:
-    """How a table writes numbers and dates, as far as the user has said or its cells show."""
+    """How a table writes numbers and dates. A query has no `columns` to ask."""
 
-    columns: Sequence[Column]
+    columns: Sequence[Column] = ()
     decimal: str | None = None
     date_order: str | None = None
     trusts_points: bool = True  # whether 1.234 is a fraction if nothing else tells
 
-    def numbers(
-        self, column: Column, parsed: ParsedNumbers, earlier: str | None = None
-    ) -> tuple[Array, str | None]:
-        """The values of the column's filled cells, and its decimal mark if that is known."""
+    def mark_of(self, parsed: ParsedNumbers) -> str | None:
+        """A column's decimal mark, if it has one mark and something shows which."""
         marks, ambiguous = parsed.marks, parsed.is_ambiguous
-        mark = min(marks) if len(marks) == 1 else self.decimal
-        if mark is None and ambiguous.any():
-            if not marks:
-                has_points = (abs(parsed.point) < abs(parsed.comma))[ambiguous].all()
-                mark = self.shown_mark or earlier or parsed.likely_mark
-                if mark is None and self.trusts_points and (has_points or self._has_fractions):
-                    mark = "."
-            if mark is None:
-                problem = "is ambiguous: its mark may set off decimals or thousands"
-                raise ambiguity_in(column, column.filled[ambiguous.argmax()], problem, "decimal")
-        first, second = (parsed.comma, parsed.point) if mark == "," else parsed[:2]
-        return np.where(np.isnan(first), second, first), mark
+        if marks or not ambiguous.any():
+            return min(marks) if len(marks) == 1 else None
+        has_commas = (abs(parsed.point) > abs(parsed.comma))[ambiguous]
+        if mark := self.decimal or self._shown_mark:
+            return mark
+        if has_commas.all() and parsed.units[ambiguous][0] in [*_POINT_CURRENCIES]:
+            return "."
+        # Fractions would not have either three places or none, and never one or two.
+        bare = abs(parsed.point[parsed.point == parsed.comma])
+        if len(has_commas) >= _FEWEST_GROUPED and len(bare) and 100 <= bare.max() < 1000:
+            return "." if has_commas.all() else None if has_commas.any() else ","
+        return "." if self.trusts_points and (not has_commas.any() or self._has_fractions) else None
 
-    def dates(
-        self, column: Column, moments: Moments, earlier: str | None = None
-    ) -> tuple[Array, str | None]:
-        """The seconds of the column's filled cells, and its order if that is known."""
-        orders, ambiguous = moments.orders, moments.is_ambiguous
-        order = orders[0] if len(orders) == 1 else self.date_order
-        if self.date_order == "ymd" and not np.isnan(moments.seconds[moments.is_read, 2]).any():
-            order = "ymd"
-        if order is None and ambiguous.any():
-            order = (earlier or self._shown_order) if orders else None
-            if order is None:
-                problem = "is ambiguous: the day or the month may come first"
-                raise ambiguity_in(column, column.filled[ambiguous.argmax()], problem, "order")
-        return moments.under(order or earlier or "dmy"), order
+    def order_of(self, moments: Moments) -> str | None:
+        """A column's order of day, month and year, if it has one order and something shows it."""
+        orders = moments.orders
+        if self.date_order == "ymd" and not np.isnan(moments.under("ymd")[moments.is_read]).any():
+            return "ymd"
+        if len(orders) > 1 and moments.is_ambiguous.any():
+            return self.date_order or self._shown_order
+        return orders[0] if len(orders) == 1 else None
 
     @cached_property
-    def shown_mark(self) -> str | None:
-        """The decimal mark of the table's columns of numbers, if they agree on one."""
+    def _shown_mark(self) -> str | None:
         found = (parse_numbers(cells) for cells in self._samples())
-        marks = {mark for each in found if each.is_read.mean() > 0.9 for mark in each.marks}
+        shared = (each.in_unit(each.shared_unit()) for each in found)
+        marks = {mark for each in shared if each.is_read.mean() > 0.9 for mark in each.marks}
         return marks.pop() if len(marks) == 1 else None
 
     @cached_property
     def _shown_order(self) -> str | None:
         found = (parse_moments(cells) for cells in self._samples())
         told = (each.orders for each in found if each.is_read.mean() > 0.9)
-        orders = {each[0] for each in told if len(each) == 1}
+        orders = {each[0] for each in told if len(each) == 1} & {"dmy", "mdy"}
         return orders.pop() if len(orders) == 1 else None
 
     @cached_property
@@ -81,5 +73,5 @@ class Notation:
 
     def _samples(self) -> Iterator[list[Any]]:
         for column in self.columns:
-            if column.kind == "O" and not column.holds_lists and column.filled:
-                yield column.filled_cells[:_SAMPLE]
+            if column.kind == "O" and not column.holds_lists:
+                yield from filter(None, [column.take(slice(_SAMPLE)).filled_cells])

@@ -1,8 +1,11 @@
-"""Numbers as people type them: 1,200.50, 1.200,50, $5, (35), 12% and 70 kg; and lists of them."""
+"""Numbers as people type them: 1,200.50, 1.200,50, $5, (35), 12% and 70 kg; and lists of them.
+
+A cell's unit is whatever stands around its number. No list says which units there are.
+"""
 
 import re
+import unicodedata
 from collections import Counter
-from contextlib import suppress
 from datetime import timedelta
 from math import inf, isnan, nan
 from typing import Any, NamedTuple
@@ -11,14 +14,17 @@ import numpy as np
 
 from fastml._columns.ambiguity import AmbiguityError, AmbiguousCell, quoted
 from fastml._columns.cells import LONGEST_VALUE, Column
+from fastml._columns.hashes import concealed
 from fastml._typing import Array
 
-_CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|Rs\.?|kr\.?"
+# A sign or a point just after a letter belongs to the letters, as in A-17 and Rs.1200.
 _DRESSED = re.compile(
-    rf"(?P<sign>[-+]?) ?(?P<before>{_CURRENCY})? ?(?P<inner_sign>-?)"
-    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>[eE][-+]?\d+)?(?P<last_sign>-?) ?"
-    rf"(?P<after>%|{_CURRENCY}|°[CF]?|[^\W\d_]{{1,12}}(?:/[^\W\d_]{{1,4}})?\.?)?"
+    r"(?P<sign>[-+]?)(?P<before>\D*?)(?P<inner_sign>(?<![^\W\d])-)?"
+    r"(?P<digits>(?:(?<![^\W\d])[.,])?\d(?:[\d.,' ]*\d)?+\.?)(?P<power>[eE][-+]?\d+)?+"
+    r"(?P<last_sign>-(?!\w))?(?P<after>\D*(?:(?:(?<=[^\W\d_])|(?<=[/^]))\d+\D*)?)"
 ).fullmatch
+_BARE = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII).fullmatch
+_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}").fullmatch
 _THOUSANDS = r"[1-9]\d{{0,2}}(?:[{0}' ]\d{{3}})+".format
 _LAKHS = r"[1-9]\d?(?:,\d\d)+,\d{3}"  # India's 1,23,456
 _UNDER_MARK = {
@@ -29,21 +35,18 @@ _TO_PLAIN = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".'
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
 _TYPOGRAPHY |= {0xFEE0 + code: code for code in range(33, 127)}  # the full-width forms
 _DURATION = re.compile(r"(-?\d+) days?,? \+?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)").fullmatch
-_ONLY_PLAIN = re.compile(r"[-+.0-9eE ]*").fullmatch
-_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}").fullmatch
 _WORDS = {
     **dict.fromkeys(["true", "wahr", "vrai", "verdadero"], 1.0),
     **dict.fromkeys(["false", "falsch", "faux", "falso"], 0.0),
     **{"inf": inf, "infinity": inf, "-inf": -inf, "-infinity": -inf},
 }
 _MULTIPLES = {"k": 3, "thousand": 3, "m": 6, "mn": 6, "million": 6, "b": 9, "bn": 9, "billion": 9}
-_is_measure = re.compile(
-    r"[kmc]?[gml]|t|oz|lbs?|in|ft|mi|m?s|sec|min|h|hrs?|hour|d|day|week|mo|month|y|yrs?|year"
-    r"|v|k?wh?|hp|cc|mph|[kmgt]b|kcal|pcs?|k"
-).fullmatch
-is_currency = re.compile(_CURRENCY, re.IGNORECASE).fullmatch
-# Fewer fractions might all have three places by chance.
-_FEWEST_GROUPED = 5
+_MULTIPLE = re.compile(rf"(?i) ?({'|'.join(_MULTIPLES)})\b(.*)").fullmatch
+# A word or a symbol after a number may be left off. Anything else changes the number's meaning,
+# as in <5, 3+ and 1/2, unless nearly every cell has it.
+_MAY_BE_LEFT_OFF = re.compile(r"%|°[cf]?|[^\W\d_]{1,12}(?:/[^\W\d_]{1,4})?").fullmatch
+_NEARLY_ALL = 0.9
+_CODE = re.compile(r"[A-Z]{3} ").fullmatch  # of a currency
 _BRACKETED = re.compile(r"\[[-+.,\s\deEna]+\]").fullmatch  # as a CSV file has a list
 
 
@@ -53,23 +56,24 @@ class ParsedNumber(NamedTuple):
     point: float
     comma: float
     unit: str = ""
+    before: str = ""  # the part of the unit that comes first, as it is typed
 
 
 _NO_NUMBER = ParsedNumber(nan, nan)
 
 
 class ParsedNumbers(NamedTuple):
-    """Some cells' values under each decimal mark. One in another unit than most has no value."""
+    """Some cells' values under each decimal mark, and their units."""
 
     point: Array
     comma: Array
-    unit: str
-    has_unit: Array
+    units: Array
+    befores: Array
 
     @property
     def is_read(self) -> Array:
         """Whether each cell is a number."""
-        return ~(np.isnan(self.point) & np.isnan(self.comma))
+        return ~np.isnan(np.fmin(self.point, self.comma))
 
     @property
     def is_ambiguous(self) -> Array:
@@ -77,31 +81,48 @@ class ParsedNumbers(NamedTuple):
         return (self.point < self.comma) | (self.point > self.comma)
 
     @property
-    def may_be_codes(self) -> bool:
-        """Whether letters that are no usual unit tell some numbers apart, as in 12 and 12A."""
-        if not self.unit.isalpha() or _is_measure(self.unit) or is_currency(self.unit):
-            return False
-        return bool(np.isin(self.point[self.has_unit], self.point[~self.has_unit]).any())
-
-    @property
     def marks(self) -> set[str]:
         """The decimal marks that some cell cannot be read without."""
         needs = {".": np.isnan(self.comma), ",": np.isnan(self.point)}
         return {mark for mark, cells in needs.items() if (cells & self.is_read).any()}
 
-    @property
-    def likely_mark(self) -> str | None:
-        """The mark under which the ambiguous cells are thousands, if they plainly are."""
-        ambiguous = self.is_ambiguous
-        by_commas = self.point[ambiguous] % 1 == 0
-        by_commas &= abs(self.point[ambiguous]) > abs(self.comma[ambiguous])
-        if by_commas.all() and self.unit in ("$", "£", "¥", "₹"):
-            return "."
-        # Fractions would not have either three places or none, and never one or two.
-        bare = abs(self.point[self.point == self.comma])
-        if ambiguous.sum() >= _FEWEST_GROUPED and len(bare) and 100 <= bare.max() < 1000:
-            return "." if by_commas.all() else None if by_commas.any() else ","
-        return None
+    def under(self, mark: str | None) -> tuple[Array, Array]:
+        """The values under a mark, which is by default the point, and those under the other."""
+        return (self.comma, self.point) if mark == "," else (self.point, self.comma)
+
+    def in_unit(self, unit: str | None) -> "ParsedNumbers":
+        """The cells that are bare or have this unit. "k" stands for 1.2k, 3M and the like."""
+        factors = {"": 1.0}
+        for own in set(self.units.tolist()) - {""}:
+            if unit == "k":
+                factors[own] = 10.0 ** _MULTIPLES.get(own, nan)
+            elif unit is None:  # after a fit to bare numbers, these signs leave no doubt
+                factors[own] = 1 if own == "%" or is_currency(own) else nan
+            else:
+                factors[own] = 1 if unit in (own, concealed(own)) else nan
+        scales = np.array([factors[own] for own in self.units.tolist()])
+        return self._replace(point=self.point * scales, comma=self.comma * scales)
+
+    def shared_unit(self) -> str:
+        """What the cells have around their numbers, or "" if they share nothing."""
+        counts = Counter(self.units[self.is_read].tolist())
+        unit = min(filter(None, counts), key=lambda each: (-counts[each], each), default="")
+        sizes = np.fmin(abs(self.point), abs(self.comma))
+        bare, marked = (sizes[(self.units == each) & (sizes > 0)] for each in ("", unit))
+        if unit in _MULTIPLES:  # by itself, m is metres: but not beside 9k, or among 295000000
+            ratio = np.median(bare) / np.median(marked) if len(bare) and len(marked) else 1
+            if len(_MULTIPLES.keys() & counts) > 1 or ratio**2 > 10 ** _MULTIPLES[unit]:
+                return "k"
+        is_shared = counts[unit] > _NEARLY_ALL * counts.total()
+        if not unit or is_currency(unit) or (is_shared and len(set(sizes[self.is_read])) > 1):
+            return unit
+        before = self.befores[self.units == unit].max()
+        return unit if (_CODE(before) if before else _MAY_BE_LEFT_OFF(unit)) else ""
+
+
+def is_currency(unit: str) -> bool:
+    """Whether it is a currency's sign, perhaps with a country's letters, as in US$."""
+    return len(unit) <= 3 and any(unicodedata.category(each) == "Sc" for each in unit)
 
 
 def parse_number(cell: Any) -> ParsedNumber:
@@ -111,85 +132,42 @@ def parse_number(cell: Any) -> ParsedNumber:
         if isinstance(value, int) and abs(value) > 1e308:
             value = inf
         return ParsedNumber(value, value) if isinstance(value, int | float) else _NO_NUMBER
+    if _BARE(cell) and not _MAY_BE_THOUSANDS(cell):
+        return ParsedNumber(value := float(cell), nan if "." in cell else value)
     if len(cell) > LONGEST_VALUE:
         return _NO_NUMBER
     text = cell if cell.isascii() else cell.translate(_TYPOGRAPHY)
     is_debit = text.startswith("(") and text.endswith(")")
+    if duration := _DURATION(text):
+        days, hours, minutes, seconds = map(float, duration.groups())
+        return ParsedNumber(value := ((days * 24 + hours) * 60 + minutes) * 60 + seconds, value)
     if not (found := _DRESSED(text[1:-1] if is_debit else text)):
-        if duration := _DURATION(text):
-            days, hours, minutes, seconds = map(float, duration.groups())
-            value = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-        else:
-            value = _WORDS.get(text.lower(), nan)
-        return ParsedNumber(value, value)
+        return ParsedNumber(value := _WORDS.get(text.lower(), nan), value)
     sign, before, inner_sign, digits, power, last_sign, after = found.groups("")
-    if before and after.lower() in _MULTIPLES and not power:  # $5k
-        power, after = f"e{_MULTIPLES[after.lower()]}", ""
-    if (before and after) or (last_sign and after.isalpha()):  # 3-door
-        return _NO_NUMBER
+    if before.strip() and not power and (multiple := _MULTIPLE(after)):  # $5k
+        power, after = f"e{_MULTIPLES[multiple[1].casefold()]}", multiple[2]
+    unit = (before + after).casefold().replace(" ", "").replace(".", "")
     sign = "-" if is_debit or "-" in (sign, inner_sign, last_sign) else ""
-    if after == "%":
+    if unit == "%":
         power = f"e{int(power[1:] or 0) - 2}"
     point, comma = (
         float(sign + digits.translate(_TO_PLAIN[mark]) + power) if is_valid(digits) else nan
         for mark, is_valid in _UNDER_MARK.items()
     )
-    unit = (before or after).casefold().rstrip(".")
-    return ParsedNumber(point, comma, unit.removesuffix("s") if len(unit) > 3 else unit)
+    return ParsedNumber(point, comma, unit.removesuffix("s") if len(unit) > 3 else unit, before)
 
 
 def is_number(cell: Any) -> bool:
-    """Whether a cell is one, under either decimal mark."""
-    point, comma, _ = parse_number(cell)
-    return not (isnan(point) and isnan(comma))
+    """Whether a cell is one whatever its column holds: bare, or with a currency or a word."""
+    point, comma, unit, before = parse_number(cell)
+    is_usual = _CODE(before) if before else not unit or _MAY_BE_LEFT_OFF(unit)
+    return bool(is_usual or is_currency(unit)) and not (isnan(point) and isnan(comma))
 
 
-def parse_numbers(cells: list[Any], unit: str | None = None) -> ParsedNumbers:
-    """Some cells as numbers, in the given unit or else in their commonest."""
-    if (plain := plain_numbers(cells)) is not None:
-        return plain
-    points, commas, units = zip(*map(parse_number, cells), strict=True)
-    point, comma = np.array(points, float), np.array(commas, float)
-    if unit is None:
-        counts = Counter(filter(None, units))
-        unit = min(counts, key=lambda each: (-counts[each], each), default="")
-        if unit in _MULTIPLES and _are_multiples(np.fmin(abs(point), abs(comma)), units, unit):
-            unit = "k"
-    if unit == "k":  # as in 950, 1.2k and 3M. By itself, m is more likely metres.
-        scales = 10.0 ** np.array([_MULTIPLES.get(each, 0) for each in units])
-        point, comma = point * scales, comma * scales
-        units = tuple("k" if each in _MULTIPLES else each for each in units)
-    is_bare = np.array([not each for each in units])
-    has_unit = np.array([each == unit for each in units]) & ~is_bare
-    point[~(has_unit | is_bare)] = comma[~(has_unit | is_bare)] = nan
-    return ParsedNumbers(point, comma, unit, has_unit)
-
-
-def _are_multiples(sizes: Array, units: tuple[str, ...], unit: str) -> bool:
-    """Whether 625M stands beside another multiple, such as 9k, or among numbers like 295000000."""
-    if len(_MULTIPLES.keys() & units) > 1:
-        return True
-    bare, marked = (sizes[(np.array(units) == each) & (sizes > 0)] for each in ("", unit))
-    if not (len(bare) and len(marked)):
-        return False
-    return bool(np.log10(np.median(bare) / np.median(marked)) > _MULTIPLES[unit] / 2)
-
-
-def plain_numbers(cells: list[Any]) -> ParsedNumbers | None:
-    """The usual column, at once: bare digits, with a point that is certainly decimal or none."""
-    with suppress(TypeError, ValueError, OverflowError):  # some cell is no such number
-        if set(map(type, cells)) <= {int, float, bool}:
-            point = np.array(cells, float)
-            return ParsedNumbers(point, point, "", np.zeros(len(cells), bool))
-        if _ONLY_PLAIN(cells[0]) and _ONLY_PLAIN(text := " ".join(cells)):
-            point = np.array(cells, float)
-            if "." not in text:
-                return ParsedNumbers(point, point, "", np.zeros(len(cells), bool))
-            if not all(_MAY_BE_THOUSANDS(cell) for cell in cells if "." in cell):
-                return ParsedNumbers(
-                    point, np.full(len(cells), nan), "", np.zeros(len(cells), bool)
-                )
-    return None
+def parse_numbers(cells: list[Any]) -> ParsedNumbers:
+    """Some cells as numbers, each by itself."""
+    points, commas, *texts = zip(*map(parse_number, cells), strict=True)
+    return ParsedNumbers(*np.array([points, commas], float), *np.array(texts, object))
 
 
 def vector_width(column: Column) -> int | None:

@@ -116,15 +116,16 @@ def fit_projection(part: ColumnPart, training: Training, axes: Axes) -> tuple[Co
         joined = np.ascontiguousarray(np.hstack(parts))
         return replace(block, projection=TokenMap(vocabulary, joined))
 
-    final = components(-1)
-    outputs = np.empty((len(cells), 2 * final.shape[1]), np.float32)
-    outputs[rows] = np.hstack([held_out, features.times(np.hstack([leading, final]))[codes]])
+    final = with_map(kept := components(-1))
+    outputs = np.empty((len(cells), 2 * final.n_learned), np.float32)
+    on_axes = features.times(leading)[codes]
+    outputs[rows] = np.hstack([held_out, on_axes, final.project(contents[distinct])[codes]])
     others = folds.order[len(rows) :]
     for fold in np.unique(folds.of_rows[others]).tolist():  # both at once: tokens are the cost
         some = others[folds.of_rows[others] == fold]
         own, places = np.unique(cells[some], return_inverse=True)
-        outputs[some] = with_map(components(fold), final).project(contents[own])[places]
-    return part._replace(block=with_map(final)), Outputs(*np.hsplit(outputs, 2))
+        outputs[some] = with_map(components(fold), kept).project(contents[own])[places]
+    return part._replace(block=final), Outputs(*np.hsplit(outputs, 2))
 
 
 def _recurs(cells: Array, folds: Array) -> Array:

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastml._columns.ambiguity import AmbiguityError, AmbiguousCell, noting
-from fastml._columns.blocks import Block, Categorical, ColumnPart, Dates, Ignored, Numbers
-from fastml._columns.cells import MISSING_TEXTS, Column, Columns, folded, is_numeral
+from fastml._columns.blocks import Block, ColumnPart, Dates, Ignored, Numbers
+from fastml._columns.cells import Column, Columns, first_row
 from fastml._columns.notation import Notation
 from fastml._core.memory import require_memory
 from fastml._model.stored import Stored, expect_part
@@ -32,16 +32,8 @@ _TOPICS = {
 _MOST_NAMED = 20
 
 
-class Lookup(NamedTuple):
-    """The reading of a categorical column, as a table of texts."""
-
-    texts: Array
-    rows: Array  # of `part`, for each text
-    part: ColumnPart  # whose last row is for any other text
-
-
 @dataclass(eq=False)
-class TableReader(Stored, tag="reader", fields=("width", "blocks")):
+class TableReader(Stored, tag="planned reader", fields=("width", "blocks")):
     """Takes a table of `width` columns to a matrix of numbers, category codes and NaN.
 
     A column with no block holds plain numbers. The matrix keeps the columns' order.
@@ -105,31 +97,46 @@ class TableReader(Stored, tag="reader", fields=("width", "blocks")):
         """The matrix of what `as_table` returned. Only a dense one may have NaN."""
         if self.only_selects and is_numeric(table):
             return self.selected(plain_matrix(table))
-        columns, matrix = Columns(table), self.empty_matrix(table.shape[0])
-        notation = Notation(columns, decimal, date_order)
-        ambiguities: list[AmbiguousCell] = []
-        for position in np.unique(self.sources).tolist():
-            with noting(ambiguities):
-                part = self.block(position).read(columns[position], notation)
-                self.place(matrix, part, part.projected())
-        if ambiguities:
-            # The types are settled now, so an unreadable cell is the user's to correct.
-            settled = {"number": "cell", "date": "cell"}
-            raise AmbiguityError(
-                [d._replace(cure=settled.get(d.cure, d.cure)) for d in ambiguities]
-            )
+        notation = Notation((), decimal, date_order)
+        if table.shape[0] == 1:
+            return self._read_row(table, notation)
+        return self.read_columns(Columns(table), table.shape[0], notation)
+
+    def read_columns(
+        self, columns: Sequence[Column] | Mapping[int, Column], n_rows: int, notation: Notation
+    ) -> Array:
+        """The matrix of some columns, by position. Only those that it uses need be there."""
+        matrix = self.empty_matrix(n_rows)
+        self._fill(matrix, self.used, columns, notation)
         return matrix
 
-    def lookup(self, block: Categorical) -> Lookup:
-        """What `read` makes of each likely spelling in a categorical column."""
-        spellings = _likely_spellings(block)
-        missing_texts = sorted({" ", *MISSING_TEXTS}.difference(spellings))
-        unseen = "?" * (2 + max(map(len, spellings), default=0))
-        column = Column("", np.array([*spellings, "", unseen], object), is_categorical=True)
-        rows = np.append(np.arange(len(spellings)), np.full(len(missing_texts), len(spellings)))
-        return Lookup(
-            np.array([*spellings, *missing_texts], object), rows, block.read(column, Notation([]))
-        )
+    @cached_property
+    def used(self) -> list[Block]:
+        """The plans of the columns that it reads."""
+        return list(map(self.block, np.unique(self.sources).tolist()))
+
+    def _read_row(self, table: Any, notation: Notation) -> Array:
+        """Each ordinary cell by itself. Arrays would take a hundred times as long."""
+        cells, row, others = first_row(table), list[float](), []
+        for block in self.used:
+            if (outputs := block.read_cell(cells[block.position])) is None:
+                others.append(block)
+                outputs = [0] * len(block.categories)
+            row += outputs
+        matrix = np.array([row or [0]], float)
+        if others:
+            self._fill(matrix, others, Columns(table), notation)
+        return matrix
+
+    def _fill(self, matrix: Array, blocks: list[Block], columns: Any, notation: Notation) -> None:
+        found: list[AmbiguousCell] = []
+        for block in blocks:
+            with noting(found):
+                part = block.read(columns[block.position], notation)
+                self.place(matrix, part, part.projected())
+        if found:  # the types are settled now, so an unreadable cell is the user's to correct
+            cures = {"number": "query", "date": "query"}
+            raise AmbiguityError([c._replace(cure=cures.get(c.cure, c.cure)) for c in found])
 
     def pulled_back(self, tensors: Array) -> Array:
         """Metric tensors in the input's columns, of which only numbers and dates take steps."""
@@ -182,14 +189,6 @@ def checked_matrix(matrix: Array, table: Any) -> Array:
             "missing value as NaN."
         )
     return matrix
-
-
-def _likely_spellings(block: Categorical) -> list[str]:
-    """The fit's spellings; each in other cases; and a whole number as a float is printed."""
-    seen = {*block.levels.tolist(), *(() if block.spellings is None else block.spellings.tolist())}
-    others = {case(text) for text in seen for case in (str.lower, str.upper, str.title, folded)}
-    others |= {f"{folded(text)}.0" for text in seen if is_numeral(text) and "." not in folded(text)}
-    return sorted((seen | (others - MISSING_TEXTS)) - {""})
 
 
 def described(

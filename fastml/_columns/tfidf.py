@@ -6,13 +6,12 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from fastml._columns.hashes import hashed_texts
 from fastml._columns.tokens import Entries, Tokens
+from fastml._core.text import LABEL_WEIGHT, PAIR_WEIGHT, WORD_WEIGHT, TextMap
 from fastml._model.stored import Reads, Stored, expect
 from fastml._typing import Array
 
-# The lengths of a text's parts, beside 1 for its n-grams.
-# Stored maps were fitted with these, so they cannot change.
-_LABEL, _WORDS, _PAIRS = 0.5, 0.7, 0.4
 _ROOM_FOR_RARE = 2**14  # tokens, up to which those that occur once count too
 
 
@@ -68,26 +67,26 @@ class Vocabulary(Stored, tag="vocabulary", fields=("keys", "idf")):
         """Each cell's vector. A word is a vector of its n-grams, and a text a sum of words."""
         n_cells = tokens.n_cells
         word_keys, word_numbers = np.unique(tokens.words.keys, return_inverse=True)
-        word_places = self._places(word_keys)
+        word_places = self.places(word_keys)
         words = count_matrix(tokens.words.rows, word_numbers, (n_cells, len(word_keys)))
         weigh(words, self.idf[word_places])
         scales = _scale_rows(words)
         pairs = self._weighed(tokens.pairs, n_cells)
         ngrams = self._weighed(tokens.ngrams, len(word_keys))
-        pairs.data *= np.repeat(_PAIRS * scales, np.diff(pairs.indptr))
+        pairs.data *= np.repeat(PAIR_WEIGHT * scales, np.diff(pairs.indptr))
         _scale_rows(ngrams)
         themselves = count_matrix(np.arange(len(word_keys)), word_places, ngrams.shape)
         labels = count_matrix(
-            tokens.labels.rows, self._places(tokens.labels.keys), pairs.shape
+            tokens.labels.rows, self.places(tokens.labels.keys), pairs.shape
         ).sqrt()
-        direct = pairs + np.float32(_LABEL) * labels
+        direct = pairs + np.float32(LABEL_WEIGHT) * labels
         return FactoredTfidf(
-            direct[:, :-1], words, (ngrams + np.float32(_WORDS) * themselves)[:, :-1]
+            direct[:, :-1], words, (ngrams + np.float32(WORD_WEIGHT) * themselves)[:, :-1]
         )
 
     def weights(self, keys: Array) -> Array:
         """The weights of some tokens."""
-        return self.idf[self._places(keys)]
+        return self.idf[self.places(keys)]
 
     def check(self, n_inputs: int) -> None:
         """Raise ValueError unless a fit could have left these fields."""
@@ -96,14 +95,15 @@ class Vocabulary(Stored, tag="vocabulary", fields=("keys", "idf")):
             raise ValueError("its vocabulary has the wrong type")
         expect("vocabulary", self.idf, len(keys) + 1)
 
-    def _places(self, keys: Array) -> Array:
+    def places(self, keys: Array) -> Array:
+        """Where some tokens are among the keys, or just after the last if they are not."""
         places = np.searchsorted(self.keys, keys)
         if len(self.keys):
             places[self.keys.take(places, mode="clip") != keys] = len(self.keys)
         return places
 
     def _weighed(self, entries: Entries, n_rows: int) -> sparse.csr_array:
-        matrix = count_matrix(entries.rows, self._places(entries.keys), (n_rows, len(self.idf)))
+        matrix = count_matrix(entries.rows, self.places(entries.keys), (n_rows, len(self.idf)))
         weigh(matrix, self.idf)
         return matrix
 
@@ -120,9 +120,17 @@ class TokenMap(Stored, tag="token map", fields=("vocabulary", "components")):
         """The numbers that a cell becomes."""
         return self.components.shape[1]
 
-    def transform(self, tokens: Tokens) -> Array:
-        """Each cell's numbers."""
-        return self.vocabulary.features(tokens).times(self.components)
+    def of_places(self, places: Array) -> Array:
+        """The numbers of cells that are each one token, at these places in the vocabulary."""
+        weights = np.float32(LABEL_WEIGHT) * (places < len(self.components))
+        return self.components.take(places, axis=0, mode="clip") * weights[..., None]
+
+    def of_texts(self, texts: list[str]) -> Array:
+        """The numbers of some folded texts."""
+        parts = (
+            each.astype("f4", "C", copy=False) for each in (self.vocabulary.idf, self.components)
+        )
+        return TextMap(self.vocabulary.keys, *parts)(texts, hashed_texts(texts))
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)

@@ -1,19 +1,16 @@
 """Cells as hashed tokens: the whole cell, its words, pairs of words, and pieces of each word."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml._columns.hashes import hashed_texts, mixed
+from fastml._core import text
 from fastml._typing import Array
 
 # Stored models hold these hashes, so nothing here may change under their tags.
-_WORD, _PAIR, _NGRAM = 1, 2, 3
 _NGRAM_LENGTHS = 3, 4
-_SPACE, _LETTER, _SIGN = range(3)
 # Unrelated names have a product of about 1 / sqrt(32).
 SIGNATURE_WIDTH = 32
 _BATCH = 2**20  # characters
@@ -46,7 +43,8 @@ class Tokens(NamedTuple):
 
 def sizes(contents: Sequence[str] | Array) -> Array:
     """The characters in each text, with a space after it. A date counts as a short text."""
-    return np.array([len(each) + 1 if isinstance(each, str) else 10 for each in contents], int)
+    are_texts = len(contents) and isinstance(contents[0], str)
+    return 1 + np.fromiter(map(len, contents), int) if are_texts else np.full(len(contents), 10)
 
 
 def batches(texts: Sequence[str] | Array) -> Iterator[slice]:
@@ -65,35 +63,27 @@ def text_tokens(texts: Sequence[str]) -> Tokens:
     """All four kinds of token, of texts that are folded already."""
     found, spelling = [], dict[int, str]()
     for batch in batches(texts):
-        joined = " ".join(texts[batch]) + " "
-        starts, ends, keys = _words(joined)
-        cell_ends = np.cumsum(sizes(texts[batch]))
-        rows = batch.start + np.searchsorted(cell_ends, starts, side="right")
-        found.append(Entries(rows.astype(np.int32), keys))
-        distinct, first = np.unique(keys, return_index=True)
-        spans = map(slice, starts[first].tolist(), ends[first].tolist())
-        spelling.update(zip(distinct.tolist(), map(joined.__getitem__, spans), strict=True))
+        rows, keys = text.words(list(texts[batch]), spelling)
+        found.append(Entries(batch.start + rows, keys))
     rows, keys = words = _together(found)
     follows = rows[1:] == rows[:-1]
-    pairs = Entries(rows[1:][follows], mixed(mixed(keys[:-1], keys[1:])[follows], _PAIR))
+    pairs = Entries(rows[1:][follows], mixed(mixed(keys[:-1], keys[1:])[follows], text.PAIR))
     ngrams = ngram_entries(
-        [f" {spelling[key]} " for key in sorted(spelling)], _NGRAM_LENGTHS, _NGRAM
+        [f" {spelling[key]} " for key in sorted(spelling)], _NGRAM_LENGTHS, text.NGRAM
     )
     return category_tokens(texts)._replace(words=words, pairs=pairs, ngrams=ngrams)
 
 
 def word_entries(texts: Sequence[str]) -> Entries:
     """The words alone, of one batch of texts."""
-    starts, _, keys = _words(" ".join(texts) + " ")
-    rows = np.searchsorted(np.cumsum(sizes(texts)), starts, side="right")
-    return Entries(rows.astype(np.int32), keys)
+    return Entries(*text.words(list(texts)))
 
 
 def ngram_entries(texts: Sequence[str], lengths: Sequence[int], salt: int) -> Entries:
     """The runs of so many characters within each text. The `salt` starts each run's hash."""
     found = []
     for batch in batches(texts):
-        codes = _code_points("".join(texts[batch]))
+        codes = np.frombuffer("".join(texts[batch]).encode("utf-32-le", "replace"), "<u4")
         rows = np.arange(batch.start, batch.stop, dtype=np.int32).repeat(sizes(texts[batch]) - 1)
         keys = mixed(codes, salt)
         for last in range(1, max(lengths)):
@@ -116,34 +106,3 @@ def signatures(texts: Array) -> Array:
 
 def _together(parts: list[Entries]) -> Entries:
     return Entries(*map(np.concatenate, zip(_NO_ENTRIES, *parts, strict=True)))
-
-
-def _code_points(text: str) -> Array:
-    """The number of each character."""
-    return np.frombuffer(text.encode("utf-32-le", "replace"), "<u4")
-
-
-@cache
-def _role(code: int) -> int:
-    """A sign is a word by itself: punctuation, an emoji, or a character of Chinese or Japanese."""
-    character = chr(code)
-    if character.isspace():
-        return _SPACE
-    is_ideograph = 0x3040 <= code <= 0x9FFF or code >= 0x20000
-    return _LETTER if unicodedata.category(character)[0] in "LMN" and not is_ideograph else _SIGN
-
-
-def _words(text: str) -> tuple[Array, Array, Array]:
-    """Where each word starts and ends, and its hash. The text ends with a space."""
-    codes = _code_points(text)
-    present = np.flatnonzero(np.bincount(codes))
-    role_of = np.zeros(present[-1] + 1, np.int8)
-    role_of[present] = [_role(code) for code in present.tolist()]
-    roles = role_of[codes]
-    continues = np.append(False, (roles[1:] == _LETTER) & (roles[:-1] == _LETTER))
-    bounds = np.flatnonzero(~continues)
-    lengths = np.diff(bounds, append=len(codes))
-    offsets = np.arange(len(codes)) - np.repeat(bounds, lengths)
-    sums = np.add.reduceat(mixed(codes, offsets), bounds)
-    is_word = roles[bounds] != _SPACE
-    return bounds[is_word], (bounds + lengths)[is_word], mixed(sums[is_word], _WORD)

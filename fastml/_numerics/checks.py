@@ -29,7 +29,13 @@ def magnitude(X: Rows) -> float:
 
 
 def without_tensors(value: Any) -> Any:
-    """A PyTorch tensor's values as an array, and bfloat16 as float32. Anything else as it is."""
+    """A PyTorch tensor's values as an array, and bfloat16 as float32. Anything else as it is.
+
+    An Arrow dictionary is spelled out, since NumPy would take its nulls for a real value.
+    """
+    arrow = sys.modules.get("pyarrow")
+    if arrow is not None and isinstance(value, arrow.Array | arrow.ChunkedArray):
+        return value.cast(value.type.value_type) if arrow.types.is_dictionary(value.type) else value
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         if value.layout != torch.strided:

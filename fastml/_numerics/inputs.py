@@ -35,8 +35,9 @@ def check_structure(X: Table) -> None:
 
 
 def feature_names(X: Table) -> list[str]:
-    """A data frame's names, if all are strings. scikit-learn 1.6 misses those of polars 2."""
-    names = list(getattr(X, "columns", []))
+    """A data frame's names, if all are strings. scikit-learn 1.6 misses polars 2 and pyarrow."""
+    names = X.column_names if nw.dependencies.is_pyarrow_table(X) else getattr(X, "columns", [])
+    names = names.tolist() if hasattr(names, "tolist") else list(names)
     return names if all(isinstance(name, str) for name in names) else []
 
 

@@ -20,6 +20,8 @@ OTHER_LEVEL = -1  # the code of a category that is unseen, or was too rare to ke
 
 def as_table(X: Table) -> Any:
     """A frame, a sparse matrix or a Dask array as it is; anything else as a NumPy matrix."""
+    if nw.dependencies.is_pandas_dataframe(X) and 0 not in X.shape:  # the rest takes 0.1 ms
+        return X
     if is_dask_array(X) and is_out_of_core(X):
         return Blocks(X).source
     X = inputs.in_memory(X)

@@ -1,5 +1,6 @@
 """How each column of one or two tables is read, by the shared reader's rules."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastml._columns.ambiguity import AmbiguityError, AmbiguousCell, worded
-from fastml._columns.blocks import Block, Dates, Ignored, Numbers, Vectors
-from fastml._columns.cells import Column
-from fastml._columns.identifiers import is_named_id
+from fastml._columns.blocks import Block, Categorical, Dates, Ignored, Numbers, Text, Vectors
+from fastml._columns.cells import Column, spellings
+from fastml._columns.identifiers import DISTINCT_SHARE, is_named_id
 from fastml._columns.inference import Declared, Finding, survey
 from fastml._columns.notation import Notation
+from fastml._columns.numbers import is_number as is_amount
 from fastml._matching.records.tokens import BIN_WIDTHS, TEXT_KINDS, NumberCells, TextCells
 from fastml._model.stored import Stored, expect_part
 from fastml._numerics.checks import is_count, is_number
@@ -25,6 +27,9 @@ _KINDS = {
     "date": (*BIN_WIDTHS, "value", "digits"),
 }
 _AGREEMENT = 0.2  # the share of the known matches that must have one code
+_FEWEST_ROWS = 20  # with fewer, any column may look like an id
+_HEXADECIMAL = re.compile(r"[-\da-fA-F{}]{16,}").fullmatch
+_DIGITS = re.compile(r"\d+")
 _CURES = {
     "decimal": "Say which is the decimal mark, with decimal='.' or ','.",
     "order": "Say which comes first, with date_order='dmy' or 'mdy'.",
@@ -108,6 +113,8 @@ def find_fields(
         asked = {notation.columns[at].name for at in declared.types}
         if refused := [cell for cell in ambiguities if cell.column in asked]:
             raise TableAmbiguityError(refused, side)
+        for at in findings.keys() - declared.types.keys():
+            findings[at] = _for_matching(findings[at], notation.columns[at])
         surveys.append(findings)
     fields, left_out = [], {}
     for at in range(len(tables[0].columns)):
@@ -121,6 +128,29 @@ def find_fields(
         else:
             fields.append(Field(at, "level" if declared.types.get(at) == "level" else "text", []))
     return fields, left_out
+
+
+def _for_matching(found: Finding, column: Column) -> Finding:
+    """Serial numbers and hashes are ids. Other codes, such as LX-350, are compared as text."""
+    is_code = getattr(found.block, "unit", None) and not any(map(is_amount, column.filled_cells))
+    if not (is_code or isinstance(found.block, Categorical)):
+        return found
+    texts, n_rows = [*{*spellings(column)} - {None}], column.counts[column.filled].sum()
+    if (
+        n_rows >= _FEWEST_ROWS
+        and len(texts) > DISTINCT_SHARE * n_rows
+        and _are_ids(column.name, texts)
+    ):
+        return Finding(Ignored(found.block.position), ("a row number or an id",))
+    return Finding(Text(found.block.position, None, np.empty(0, object)))
+
+
+def _are_ids(name: Any, texts: list[Any]) -> bool:
+    if is_named_id(name) or all(map(_HEXADECIMAL, texts)):
+        return True
+    pattern = _DIGITS.split(texts[0])
+    is_serial = len(pattern) == 2 and texts[0].count(" ") <= 1
+    return is_serial and all(_DIGITS.split(text) == pattern for text in texts)
 
 
 def _reason_to_leave_out(

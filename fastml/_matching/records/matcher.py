@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._columns import ORDERS
 from fastml._columns.cells import Columns
-from fastml._columns.dates import ORDERS
 from fastml._columns.inference import COLUMN_TYPES, Declared
 from fastml._columns.notation import Notation
 from fastml._core.memory import require_memory

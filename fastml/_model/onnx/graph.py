@@ -38,7 +38,8 @@ _OPERATORS: dict[np.ufunc, str] = {
     np.maximum: "Max",
     np.exp: "Exp",
 }
-_ML_DOMAIN, _ML_OPSET = "ai.onnx.ml", 2
+_ML_DOMAIN = "ai.onnx.ml"
+_DOMAIN_OPSETS = {_ML_DOMAIN: 2, "com.microsoft": 1}
 _FLOAT32_RANGE = 1e12  # up to which a number's square is safe
 
 
@@ -123,7 +124,7 @@ class Graph:
         nodes = [node for node in nodes if needed.intersection(node.output)]
         constants = [constant for constant in self._constants.values() if constant.name in needed]
         opsets = {"": max(_LATER_OPSETS.get(node.op_type, OPSET) for node in nodes)}
-        opsets |= {node.domain: _ML_OPSET for node in nodes if node.domain}
+        opsets |= {node.domain: _DOMAIN_OPSETS[node.domain] for node in nodes if node.domain}
         return helper.make_model(
             helper.make_graph(nodes, "fastml", self._inputs, results, constants),
             opset_imports=[helper.make_opsetid(*each) for each in opsets.items()],

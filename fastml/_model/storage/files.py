@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -9,18 +10,20 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedWriter, FileIO, UnsupportedOperation
 from pathlib import Path
 from typing import BinaryIO
 
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+_DESCRIPTORS = re.compile(r"/dev/fd|/proc/[^/]+(?:/task/\d+)?/fd").fullmatch
 _PAUSE = 0.05  # seconds between tries
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A stream whose contents take the place of `path` once they are safely on disk."""
-    if Path(path).exists() and not Path(path).is_file():  # a device or a pipe is not replaced
-        with Path(path).open("wb") as stream:
+    if _is_stream(Path(path)):
+        with BufferedWriter(_Appended(path, "ab")) as stream:
             yield stream
         return
     target = Path(path).resolve()
@@ -41,6 +44,27 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _is_stream(path: Path) -> bool:
+    """Whether it is a device, a pipe, or a name such as /dev/stdout for what is open already."""
+    if not path.is_file():
+        return path.exists()
+    while not _DESCRIPTORS(path.parent.resolve().as_posix()):
+        if not path.is_symlink():
+            return False
+        path = path.parent / path.readlink()
+    return True
+
+
+class _Appended(FileIO):
+    """A file in which a zip archive cannot go back, since every write goes to its end."""
+
+    def seekable(self) -> bool:
+        return False
+
+    def tell(self) -> int:
+        raise UnsupportedOperation("tell")
 
 
 def _copy_permissions(source: Path, to: Path) -> None:
@@ -74,7 +98,7 @@ def locked(path: str | os.PathLike[str], wait: bool = True) -> Iterator[None]:
 
     The lock is on a file beside it, since `replacing` puts another file in its place.
     """
-    if Path(path).exists() and not Path(path).is_file():  # a device or a pipe
+    if _is_stream(Path(path)):
         yield
         return
     target = Path(path).resolve()

@@ -8,11 +8,13 @@ from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._columns import legacy  # noqa: F401  # a stored reader may be of an earlier format
+from fastml._columns import (
+    ORDERS,
+    legacy,  # noqa: F401  # a stored reader may be of an earlier format
+)
 from fastml._columns.ambiguity import rows_numbered
 from fastml._columns.blocks import Categorical
-from fastml._columns.dates import ORDERS
-from fastml._columns.fitting import Supervision, fit_reader, rough_reader
+from fastml._columns.fitting import Supervision, fit_reader, plans_of_all_rows, rough_reader
 from fastml._columns.inference import COLUMN_TYPES, Declared
 from fastml._columns.reader import TableReader, described
 from fastml._methods.fitting.sampling import draw_seed
@@ -87,7 +89,8 @@ class AutoMetric(Summarized, Transformer):
         From each column's name, or its position, to what it is read as: one of the types above,
         or "vector" for lists of numbers.
     categories_ : list of length n_features
-        For each column of levels or text, the levels that have a flag; None for the others.
+        For each column of levels or text, the levels that have a flag; None for the others. A
+        level of under five rows shows as a hash, since a model holds no rare cell.
 
     Examples
     --------
@@ -280,9 +283,10 @@ def fit_metric(
         if classes is not None and classes.groups is not None and not task.splits(seed):
             generalize = "classes"  # no class is in two groups, so a new group is a new class
         log.step("columns")
+        plans = plans_of_all_rows(table, sample, declared)
         with rows_numbered(sample):
             supervision = _supervision(task, generalize)
-            read = fit_reader(_taken(table, sample), declared, supervision, seed)
+            read = fit_reader(_taken(table, sample), declared, supervision, seed, plans)
         reader, rows, notes, groups_found, as_read = read
         for topic, text in described(reader, notes, metric._names):
             log.note(topic, text)

@@ -1,0 +1,44 @@
+"""A categorical column as a table of spellings, for a graph, which cannot fold a text."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from fastml._columns.blocks import ANSWERS, Categorical
+from fastml._columns.cells import MISSING_TEXTS, Column, folded, is_numeral
+from fastml._columns.hashes import graph_hashes, is_concealed
+from fastml._typing import Array
+
+
+def readable_spellings(block: Categorical) -> list[str]:
+    """Those that a graph may hold as text: of the common categories, and of a missing value."""
+    common = [text for text in block.levels.tolist() if not is_concealed(text)]
+    return sorted(_likely([*common, *ANSWERS[0], *ANSWERS[1]]) | MISSING_TEXTS | {" "})
+
+
+def resolved(block: Categorical, texts: list[str]) -> Array:
+    """(n, 2): each text's code, or NaN if it is missing, and the place of its token."""
+    column = Column("", np.array(texts, object))
+    part = block.with_contents(column, block.codes(column)[column.codes])
+    assert part.contents is not None
+    places = block.places(part.contents)[part.codes] if block.projection else np.zeros(len(texts))
+    return np.column_stack([part.fixed, places])
+
+
+def with_aliases(block: Categorical, cells: Iterable[str]) -> Categorical:
+    """The block with a hash for each other likely spelling of these cells that it knows."""
+    seen = {text for cell in cells for text in (cell, cell.strip())}
+    texts = sorted(_likely(seen).difference(readable_spellings(block)))
+    n_tokens = len(block.projection.components) if block.projection else 0
+    codes, places = resolved(block, texts).T
+    is_known = (codes >= 0) | ((places < n_tokens) & ~np.isnan(codes))
+    aliases = np.column_stack([graph_hashes(texts), np.nan_to_num([codes, places]).T.astype("i8")])
+    return replace(block, aliases=np.unique(aliases[is_known], axis=0), spellings=None)
+
+
+def _likely(texts: Iterable[str]) -> set[str]:
+    """The texts; each in other cases; and a whole number as a float is printed."""
+    cases = str, str.lower, str.upper, str.title, folded
+    likely = {case(text) for text in texts for case in cases}
+    return likely | {f"{folded(t)}.0" for t in likely if is_numeral(t) and "." not in folded(t)}
