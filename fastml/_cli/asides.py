@@ -35,7 +35,7 @@ def _is_subheading(row: list[str], *others: list[str]) -> bool:
         return False
     over_numbers, over_categories, n_words = 0, Counter[str](), 0
     for cell, column in zip(row, zip(*others, strict=True), strict=True):
-        if is_blank(cell) and not (is_currency(cell) or cell in ("%", "°")):
+        if is_blank(cell) and not any(sign in "%°" or is_currency(sign) for sign in cell):
             continue
         counts, n_words = Counter(filter(None, column)), n_words + 1
         if cell in counts:

@@ -9,13 +9,13 @@ import numpy as np
 
 from fastml._cli import ambiguity, asides, formats, frames
 from fastml._cli.arguments import BASELINE, DECIMAL_MARKS
-from fastml._cli.table import Sheet, clean_name, listed, selection
+from fastml._cli.table import Sheet, clean_name, listed, release_memory, selection
 from fastml._cli.targets import Target, check_classes, missing_value_codes, read_target
 from fastml._columns.ambiguity import AmbiguousCell, noting
 from fastml._columns.blocks import Ignored, Numbers, Text
 from fastml._columns.cells import Column
 from fastml._columns.fitting import rough_reader
-from fastml._columns.inference import Declared, Finding, survey
+from fastml._columns.inference import Declared, Finding, as_plain_numbers, survey
 from fastml._columns.notation import Notation
 from fastml._columns.reader import TableReader, described
 from fastml._tasks.reading import holds_real_values
@@ -73,6 +73,11 @@ def labelled(options: Namespace) -> Labelled:
     group = whole.find([given] if given else [], "given as --group")
     names = [n for n in whole.columns if n not in (*targets, *group) and types.get(n) != "ignore"]
     names = [name for name in names if name in types or not _is_margin(whole, name)]
+    for name in [name for name in names if name not in types and whole.trusts_points]:
+        plain = as_plain_numbers(0, whole.column(name, options.missing))
+        if plain and plain.block.is_plain:  # so that its text is not held beside its numbers
+            whole.columns[name] = Column(name, plain.values)
+            release_memory()
     found = examine(whole, targets, names, types, options, options.regress)
     sheet, kept = found.sheet, {}
     unnamed = [name for name in names if name in sheet.unnamed and name not in types]

@@ -18,7 +18,7 @@ from fastml._typing import Array
 
 _UNASKED = "\t;,|"  # a space is far more often part of a cell
 _SAMPLE = 2**14  # characters, to tell the dialect from
-_PIECES_IN_A_BATCH = 8
+_PIECES_IN_A_BATCH = 3  # more would take longer to get memory for than to read
 _LONGEST_ROW = 2**24  # bytes. A quote that is open for longer is taken never to close.
 _QUOTE, _NEWLINE = b'"\n'
 _STARTS_WITH_APOSTROPHE = re.compile(r"(?m)(?:^|[\t;,| ])'").search
@@ -60,7 +60,7 @@ def _dialect(head: str, asked: str | None, expected: Collection[str]) -> dict[st
     found = {DELIMITERS[asked]: 0} if asked else {each: names_found(each) for each in _UNASKED}
     possible = [delimiter for delimiter in found if found[delimiter] == max(found.values())]
     sample = head[: head.rfind("\n", 0, _SAMPLE) + 1] or head[:_SAMPLE]
-    dialect = {"delimiter": possible[0], "quotechar": '"', "skipinitialspace": True}
+    dialect: dict[str, Any] = {"delimiter": possible[0], "quotechar": '"', "skipinitialspace": True}
     if len(possible) == 1 and "\\" not in sample and not _STARTS_WITH_APOSTROPHE(sample):
         return dialect
     from clevercsv import Detector
@@ -163,17 +163,17 @@ def _open_quote(row: int) -> ValueError:
 
 def _grids(parsed: Iterable[Rows], in_batches: bool) -> Iterator[Grid]:
     """The rows joined. The last batch has two pieces or more, so that its notes can be told."""
-    parts: list[Rows] = []
+    held: list[Rows] = []
     start = size = height = width = 0
     for rows in parsed:
-        if in_batches and len(parts) > _PIECES_IN_A_BATCH:
-            yield (grid := _grid(parts[:-1], start, is_last=False))
-            parts, start, size, height = parts[-1:], start + len(grid.lengths), 0, 0
-        parts.append(rows)
+        if in_batches and len(held) > _PIECES_IN_A_BATCH:
+            yield (grid := _grid(held[:-1], start, is_last=False))
+            held, start, size, height = held[-1:], start + len(grid.lengths), 0, 0
+        held.append(rows)
         height, width = height + len(rows.lengths), max(width, len(rows.columns), 1)
         size += sum(each.get_total_buffer_size() - 4 * len(each) for each in rows.columns)
         limits.check_whole(size, height * width)
-    yield _grid(parts, start, is_last=True)
+    yield _grid(held, start, is_last=True)
 
 
 def _grid(parts: list[Rows], start: int, is_last: bool) -> Grid:

@@ -34,7 +34,8 @@ def sheets(options: Namespace, expected: Collection[str], in_batches: bool) -> I
     """The table whole or, if its format allows, in batches of rows."""
     path = options.table
     with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as stream:
-        pieces = _pieces(stream, path)
+        content, magic = _unpacked(stream)
+        pieces = _pieces(content, magic, path)
         if not (start := next(pieces, b"")):
             raise ValueError("The table is empty. It needs a header row and some rows of data.")
         pieces = chain([start], pieces)
@@ -43,7 +44,7 @@ def sheets(options: Namespace, expected: Collection[str], in_batches: bool) -> I
         elif options.sheet:
             raise ValueError(f"{path} is not a workbook. Leave out --sheet.")
         elif start.startswith(parquet.SIGNATURE) and b"\0" in start:  # or that is a column's name
-            is_plain = stream.seekable() and stream.seek(0) == 0 and stream.read(4) == start[:4]
+            is_plain = content is stream and stream.seekable()
             yield from parquet.sheets(stream if is_plain else BytesIO(_joined(pieces)), in_batches)
         else:
             yield from _of_text(_as_utf8(pieces, options), options, expected, in_batches)
@@ -60,13 +61,18 @@ def _of_text(
         yield from delimited.sheets(head, pieces, options, expected, in_batches)
 
 
-def _pieces(stream: Any, path: str) -> Iterator[bytes]:
-    """The content of a plain or gzipped file, in pieces that end where a line does."""
-    start = stream.read(2)
-    if start == b"\x1f\x8b":
-        packed = stream if stream.seekable() else BytesIO(start + stream.read(limits.MAX_BYTES))
-        packed.seek(0)
-        stream, start = gzip.GzipFile(fileobj=packed), b""
+def _unpacked(stream: Any) -> tuple[Any, bytes]:
+    """A plain or gzipped file's content, and any of that which has been read already."""
+    if (magic := stream.read(2)) != b"\x1f\x8b":
+        return stream, magic
+    packed = stream if stream.seekable() else BytesIO(magic + stream.read(limits.MAX_BYTES))
+    limits.check_bytes(0 if packed is stream else len(packed.getbuffer()))
+    packed.seek(0)
+    return gzip.GzipFile(fileobj=packed), b""
+
+
+def _pieces(stream: Any, start: bytes, path: str) -> Iterator[bytes]:
+    """The content, in pieces that end where a line does."""
     try:
         while piece := start + stream.read(_PIECE - len(start)):
             if b"\0" not in piece:  # in UTF-16, a line does not end with the byte of a newline

@@ -80,6 +80,8 @@ def _loaded(options: Namespace) -> RecordMatcher:
         raise ValueError(f"{options.model} holds no matcher. Make one with --pairs and --save.")
     if not hasattr(matcher, "feature_names_in_"):
         raise ValueError(f"The columns of {options.model} have no names. Use it from Python.")
+    for field in matcher._encoding_.fields:
+        field.blocks = [queries.as_asked(block, options, None) for block in field.blocks]
     options.missing = [*options.missing, *queries.Origin.of(matcher).missing]
     return matcher
 

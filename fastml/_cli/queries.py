@@ -147,7 +147,7 @@ class Queries:
         plans = {block.position: block for block in self.reader.blocks}
         for block, name in zip(used, found, strict=True):
             plan = self.origin.plan(names[block.position], block)
-            plans[block.position] = _as_asked(plan, options, types.get(name))
+            plans[block.position] = as_asked(plan, options, types.get(name))
         decimal = DECIMAL_MARKS.get(options.decimal) or getattr(self.learner, "decimal", None)
         order = options.date_order or getattr(self.learner, "date_order", None)
         try:
@@ -177,7 +177,7 @@ class Queries:
             )
 
 
-def _as_asked(block: Block, options: Namespace, kind: str | None) -> Block:
+def as_asked(block: Block, options: Namespace, kind: str | None) -> Block:
     """A plan, with what the options say of this table."""
     if isinstance(block, Numbers | Dates) and kind == block.type:
         block = replace(block, is_declared=True)

@@ -11,7 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastml._cli import limits
-from fastml._columns.cells import Column, as_text, folded, is_numeral, plain_cell
+from fastml._columns.cells import Column, as_text, folded, plain_cell
+from fastml._columns.numbers import parse_number
 from fastml._typing import Array
 
 # As many as fit on a line.
@@ -45,11 +46,10 @@ class Sheet:
         column, keys = self.columns[name], set(map(folded, missing))
         if not keys:
             return column
-        plain = column.plain_numbers(".") if all(map(is_numeral, keys)) else None
-        if plain is None:
+        if (plain := column.plain_numbers(".")) is None:
             is_missing = np.array([key in keys for key in column.keys])[column.codes]
         else:
-            is_missing = np.isin(plain, list(map(float, keys)))
+            is_missing = np.isin(plain, [n.point for n in map(parse_number, keys) if not n.unit])
         return column.emptied(is_missing) if is_missing.any() else column
 
     def text(self, name: str) -> list[str]:
@@ -100,6 +100,13 @@ def _as_written(cell: Any, padding: str) -> str:
     if isinstance(cell, str):
         return cell.strip(padding)
     return f"{cell:f}" if isinstance(cell, Decimal) else as_text(plain_cell(cell))
+
+
+def release_memory() -> None:
+    """Have Arrow give back what is no longer used."""
+    from pyarrow import default_memory_pool
+
+    default_memory_pool().release_unused()
 
 
 def selection(is_kept: Array) -> slice | Array:

@@ -45,7 +45,7 @@ class ArrowText(Column):
         with suppress(pa.ArrowInvalid):
             return texts.cast(pa.float64()).to_numpy()
         texts = pc.utf8_trim_whitespace(texts)
-        is_missing = pc.is_in(texts, pa.array(MISSING_TEXTS, texts.type))
+        is_missing = pc.is_in(texts, pa.array(sorted(MISSING_TEXTS), texts.type))
         with suppress(pa.ArrowInvalid):
             return pc.if_else(is_missing, None, texts).cast(pa.float64()).to_numpy()
         return None

@@ -178,6 +178,8 @@ class Numbers(
         return ColumnPart(self, self.values(column, notation)[:, None])
 
     def read_cell(self, cell: Any) -> Sequence[float] | None:
+        if cell is None:
+            return (nan,)
         is_bare = type(cell) in (float, int, bool) and self.largest_share is None
         return (cell,) if is_bare and not abs(cell) > 1e308 else None
 
@@ -203,10 +205,12 @@ class Numbers(
         is_unsettled = parsed.is_ambiguous
         if mark:
             is_unsettled &= (abs(own) > abs(other)) & (not knows_thousands)
-        found = own if self.has_thousands else np.where(np.isnan(own), other, own)
+        found = np.where(np.isnan(own), other, own)
+        is_turned = np.isnan(own) & parsed.is_read & self.has_thousands
         refuse_cells(
             column,
             (_is_stray(self, column, found), "is not a number like the others", self.type),
+            (is_turned, "has another decimal mark than the fit's numbers", "query"),
             (is_unsettled, "is ambiguous: its mark may set off decimals or thousands", "decimal"),
         )
         if self.unit is None and "%" in parsed.units:
@@ -298,21 +302,24 @@ class Categorical(
     def read(self, column: Column, notation: Notation) -> ColumnPart:
         codes = self.codes(column)
         if self.is_words:
-            is_foreign = (codes == OTHER_LEVEL) & [type(cell) is not str for cell in column.cells]
-            problem = "is not text, as the fit's categories are"
+            is_foreign = (codes == OTHER_LEVEL) & list(
+                map(self._is_foreign, column.cells, column.keys)
+            )
+            problem = "is not a word, as the fit's categories are"
             refuse_rows(column, is_foreign[column.codes], problem, "query")
         fixed = codes[column.codes, None][:, : int(len(self.levels) > 0)]
         return self.with_contents(column, fixed) if self.projection else ColumnPart(self, fixed)
 
     def read_cell(self, cell: Any) -> Sequence[float] | None:
-        if type(cell) is not str or (text := cell.strip()) in MISSING_TEXTS:
+        text = "" if cell is None or (type(cell) is float and cell != cell) else cell
+        if type(text) is not str or len(text := text.strip()) > LONGEST_CELL:
             return None
         if not self.projection and text in self._exact:
             return (self._exact[text],)
-        if len(text) > LONGEST_CELL:
-            return None
         key = folded(text)
-        fixed = [self._code(text, key)] if len(self.levels) else []
+        if (text and text in MISSING_TEXTS) or self._is_foreign(text, key):
+            return None
+        fixed = [self._code(text, key) if text else nan] if len(self.levels) else []
         return fixed + (
             self.project(np.array([key], object))[0].tolist() if self.projection else []
         )
@@ -343,6 +350,9 @@ class Categorical(
             and (self.aliases[:, 1:] <= [len(self.levels) - 1, n_tokens]).all()
         ):
             raise ValueError("its aliases are out of range")
+
+    def _is_foreign(self, cell: Any, key: str) -> bool:
+        return self.is_words and (type(cell) is not str or key in ("true", "false"))
 
     def _is_missing(self, column: Column) -> Array:
         missing = {""} if self.is_declared or column.is_categorical else MISSING_TEXTS
@@ -482,7 +492,10 @@ class Dates(
     def of_moments(self, column: Column, moments: Moments, notation: Notation) -> Array:
         """Each row's seconds, given the column's filled cells as they parse."""
         said = [notation.date_order] if notation.date_order else []
-        seconds = moments.under(*([self.order] if self.order else [*said, *ORDERS]))
+        seconds = moments.under(*filter(None, [self.order]), *said, *ORDERS)
+        is_turned = np.isnan(moments.under(self.order) if self.order else seconds) & (
+            seconds == seconds
+        )
         if len(others := np.flatnonzero(~moments.is_read)):
             bare = parse_numbers([column.filled_cells[at] for at in others]).in_unit("").point
             seconds[others] = seconds_of_numbers(bare, self.years)
@@ -490,6 +503,7 @@ class Dates(
         refuse_cells(
             column,
             (_is_stray(self, column, seconds), "is not a date like the others", self.type),
+            (is_turned, "has its day and month in another order than the fit's dates", "query"),
             (is_unsettled, "is ambiguous: the day or the month may come first", "order"),
         )
         return column.spread(seconds)

@@ -70,7 +70,7 @@ class Column:
 
     def plain_numbers(self, mark: str | None) -> Array | None:
         """Each row's number, if a library can tell at once that all are bare, with this mark."""
-        return None
+        return self.source if self.kind == "f" else None
 
     @cached_property
     def written(self) -> tuple[list[Any], Array]:
@@ -175,13 +175,18 @@ class Columns(Sequence[Column]):
     """A table's columns, each made when it is asked for, so that only one is held at a time."""
 
     def __init__(self, table: Any) -> None:
-        self.names, self._sources = column_names(table), _sources(table)
+        self._frame = None if nw.dependencies.is_pandas_dataframe(table) else as_frame(table)
+        self.names, self._table = column_names(table), dense(table)
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, at: Any) -> Any:
-        name, series, kind = self.names[at], self._sources[at], None
+        name, kind = self.names[at], None
+        if self._frame is None:  # for pandas, narwhals would double the time
+            series = getattr(self._table, "iloc", self._table)[:, at]
+        else:
+            series = self._frame.get_column(name).to_native()
         if getattr(getattr(series, "dtype", None), "storage", None) == "pyarrow":  # in pandas
             series = series.array.__arrow_array__()
         if nw.dependencies.is_pyarrow_chunked_array(series):
@@ -200,13 +205,6 @@ class Columns(Sequence[Column]):
         if data.dtype.kind == "c":
             raise ValueError(f"Complex data not supported, as in column {name!r} of X.")
         return Column(name, data, isinstance(kind, nw.Categorical | nw.Enum))
-
-
-def _sources(table: Any) -> Any:
-    if nw.dependencies.is_pandas_dataframe(table):  # narwhals would double the time
-        return [series for _, series in table.items()]
-    frame = as_frame(table)
-    return dense(table).T if frame is None else [s.to_native() for s in frame.iter_columns()]
 
 
 def first_row(table: Any) -> Sequence[Any]:
@@ -286,6 +284,8 @@ def plain_cell(cell: Any) -> Any:
         return cell.item()
     if isinstance(cell, int | float | date | time | timedelta):
         return cell
-    if isinstance(cell, Real | Decimal):  # a float would round a long id
-        return int(cell) if abs(float(cell)) < 1e40 and cell == int(cell) else float(cell)
+    if isinstance(cell, Decimal) and float(cell).is_integer() and cell == int(cell):
+        return int(cell)  # a float would round a long id
+    if isinstance(cell, Real | Decimal):
+        return float(cell)
     return getattr(cell, "start_time", None) or str(cell)  # a pandas Period has a start

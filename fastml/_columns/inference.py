@@ -352,7 +352,7 @@ def _is_secret(text: str, n_rows: int) -> bool:
 
 def _unread_notes(column: Column, is_read: Array) -> tuple[str, ...]:
     """A summary is saved with the model, so it counts rare cells and does not quote them."""
-    unread = {column.texts[at]: column.counts[at] for at in np.array(column.filled)[~is_read]}
+    unread = {column.texts[at]: int(column.counts[at]) for at in np.array(column.filled)[~is_read]}
     shown = sorted(text for text, n in unread.items() if not _is_secret(text, n))
     listed = list(map(quoted, shown[:_MOST_QUOTED]))
     if n_others := sum(unread.values()) - sum(map(unread.__getitem__, shown[:_MOST_QUOTED])):

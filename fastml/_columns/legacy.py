@@ -32,7 +32,7 @@ class OpenReader(TableReader, tag="reader", fields=("width", "blocks")):
     def read_columns(self, columns: Any, n_rows: int, notation: Notation) -> Array:
         own = {block.position: columns[block.position] for block in self.used}
         shown = replace(notation, columns=list(own.values()))
-        plans = {b.position: _completed(b, own[b.position], shown) for b in self.used}
+        plans = {b.position: completed(b, own[b.position], shown) for b in self.used}
         reader = TableReader(self.width, list((self._by_position | plans).values()))
         reader.sources = self.sources
         return reader.read_columns(own, n_rows, notation)
@@ -41,11 +41,12 @@ class OpenReader(TableReader, tag="reader", fields=("width", "blocks")):
         return self.read_columns(Columns(table), 1, notation)
 
 
-def _completed(block: Block, column: Column, notation: Notation) -> Block:
+def completed(block: Block, column: Column, notation: Notation) -> Any:
+    """An earlier release's plan, with what the column and its table show of their notation."""
     if isinstance(block, Dates) and column.kind == "O" and column.filled:
         moments = parse_moments(column.filled_cells)
         order = block.order if moments.is_ambiguous.any() else None
-        takes_words = bool(block.gap_words) or moments.is_read.any()
+        takes_words = bool(block.gap_words or moments.is_read.any())
         return replace(block, order=order or notation.order_of(moments), takes_words=takes_words)
     if not isinstance(block, Numbers) or column.kind == "m":
         return block
@@ -57,7 +58,7 @@ def _completed(block: Block, column: Column, notation: Notation) -> Block:
         parsed = parsed.in_unit(unit)
         mark = replace(notation, decimal=notation.decimal or block.decimal).mark_of(parsed)
         block = replace(block, decimal=mark, unit=unit, has_thousands=mark is not None)
-        block.takes_words = bool(block.gap_words) or parsed.is_read.any()
+        block.takes_words = bool(block.gap_words or parsed.is_read.any())
         bare = parsed.under(mark)[0][parsed.units == ""]
     else:
         bare = np.empty(0) if column.kind == "O" else column.data

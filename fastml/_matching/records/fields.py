@@ -13,6 +13,7 @@ from fastml._columns.blocks import Block, Categorical, Dates, Ignored, Numbers, 
 from fastml._columns.cells import Column, spellings
 from fastml._columns.identifiers import DISTINCT_SHARE, is_named_id
 from fastml._columns.inference import Declared, Finding, survey
+from fastml._columns.legacy import completed
 from fastml._columns.notation import Notation
 from fastml._columns.numbers import is_number as is_amount
 from fastml._matching.records.tokens import BIN_WIDTHS, TEXT_KINDS, NumberCells, TextCells
@@ -33,6 +34,7 @@ _DIGITS = re.compile(r"\d+")
 _CURES = {
     "decimal": "Say which is the decimal mark, with decimal='.' or ','.",
     "order": "Say which comes first, with date_order='dmy' or 'mdy'.",
+    "query": "Write it as the fit's table did.",
     "type": "Give the column another type in column_types.",
     "size": "Shorten it, or fit with the column as 'ignore' in column_types.",
 }
@@ -60,7 +62,11 @@ def _naming_table(side: int) -> Iterator[None]:
 
 
 @dataclass(eq=False)
-class Field(Stored, tag="record field", fields=("position", "type", "blocks", "centre", "spread")):
+class Field(
+    Stored,
+    tag="record field",
+    fields=("position", "type", "blocks", "centre", "spread", "is_planned"),
+):
     """A column that is compared. Numbers and dates have a block for each table's notation."""
 
     position: int
@@ -68,6 +74,7 @@ class Field(Stored, tag="record field", fields=("position", "type", "blocks", "c
     blocks: list[Any]
     centre: float = 0.0
     spread: float = 1.0
+    is_planned: bool = False  # earlier releases left some notation for each table to show
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -80,7 +87,9 @@ class Field(Stored, tag="record field", fields=("position", "type", "blocks", "c
         with _naming_table(side):
             if not self.blocks:
                 return TextCells(column)
-            values = self.blocks[min(side, len(self.blocks) - 1)].values(column, notation)
+            block = self.blocks[min(side, len(self.blocks) - 1)]
+            plan = block if self.is_planned else completed(block, column, notation)
+            values = plan.values(column, notation)
         return NumberCells(values, self.centre, self.spread, self.type == "date")
 
     def check(self, n_inputs: int) -> None:
@@ -186,6 +195,7 @@ def _numeric_field(position: int, found: Sequence[Any]) -> Field:
     values = np.zeros(1) if np.isnan(values).all() else values[~np.isnan(values)]
     low, centre, high = np.quantile(values, [0.25, 0.5, 0.75], method="nearest")
     spread = (high / 2 - low / 2) or (abs(values / 2 - centre / 2) / len(values)).sum() or 1
+    centre = round(float(centre), 1 - int(np.log10(spread) // 1))  # or it would be a row's own cell
     # In a later table, an unreadable cell is missing: it agrees with nothing.
     blocks = [replace(finding.block, is_declared=True) for finding in found]
-    return Field(position, blocks[0].type, blocks, float(centre), float(spread))
+    return Field(position, blocks[0].type, blocks, float(centre), float(spread), True)
