@@ -2,8 +2,14 @@ import shlex
 
 import pytest
 
-from fastml._cli import data
+from fastml._cli import data, limits
 from fastml._cli.arguments import parser
+
+
+@pytest.fixture
+def one_limit(monkeypatch):
+    """CSV and Parquet are held to the limits of the other formats."""
+    monkeypatch.setattr(limits, "_TIMES_AS_MANY", 1)
 
 
 @pytest.fixture

@@ -424,6 +424,9 @@ def test_explain_gives_pythons_shares_for_fitted_and_added_rows(method, run, tab
     table[::2].to_csv("first.csv", index=False)
     table[1::2].to_csv("more.csv", index=False)
     assert run(f"fit first.csv --target kind --method {method} --output m")[0] == 0
+    assert "rows" not in fastml.load("m").table_
+    assert "`fastml fit --explain`" in run("predict m t.csv --explain")[2]
+    assert run(f"fit first.csv --target kind --method {method} --explain --output m")[0] == 0
     assert run("add m more.csv --output m")[0] == 0
     status, out, _ = run("predict m t.csv --neighbors 2 --explain")
     found, model, X = pd.read_csv(StringIO(out)), fastml.load("m"), table.drop(columns="kind")

@@ -199,13 +199,13 @@ def test_a_damaged_file_is_named_for_what_it_is(read, content, kind):
     [*FILES.values(), "1 1:1 2:1 3:1\n" * 4, FRAME.to_csv()],
     ids=[*FILES, "libsvm", "csv"],
 )
-def test_every_format_has_the_cell_limit(read, content, monkeypatch):
+def test_every_format_has_the_cell_limit(read, content, monkeypatch, one_limit):
     monkeypatch.setattr(limits, "MAX_CELLS", 10)
     with pytest.raises(ValueError, match="more than 10 cells"):
         read(content)
 
 
-def test_a_packed_file_is_measured_before_it_is_opened(read, monkeypatch):
+def test_a_packed_file_is_measured_before_it_is_opened(read, monkeypatch, one_limit):
     monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
     workbook = BytesIO()
     with zipfile.ZipFile(workbook, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -234,7 +234,7 @@ def test_a_small_workbook_cannot_claim_a_huge_sheet(read):
         read(far_right)
 
 
-def test_a_text_that_is_stored_once_counts_for_every_cell(read, monkeypatch):
+def test_a_text_that_is_stored_once_counts_for_every_cell(read, monkeypatch, one_limit):
     monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
     frame = pd.DataFrame({"kind": ["long" * 500] * 1000})
     rows = [["kind"], *frame.to_numpy().tolist()]

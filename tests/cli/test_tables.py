@@ -100,7 +100,7 @@ def test_ignore_and_encoding(read):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_the_size_limit(read, pack, monkeypatch):
+def test_the_size_limit(read, pack, monkeypatch, one_limit):
     monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
     with pytest.raises(ValueError, match="more than 1 MB"):
         read(pack(b"1,2\n" * 10**6))

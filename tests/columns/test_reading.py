@@ -164,7 +164,8 @@ def test_later_rows_are_read_as_the_fit_showed():
     assert_array_equal(first(["1,250"], ["2,500.5", "3"]), [1250])
     assert_array_equal(first(["01/02/2024"], ["01/31/2024"]), seconds("2024-01-02"))
     assert_array_equal(first([45322, 20240131], ["2024-01-02"]), seconds("2024-01-31") * 2)
-    assert_array_equal(first([12.0, 30.0], ["10%", "40%"]), [0.12, 0.3])
+    with pytest.raises(ValueError, match="row 0: '12' has no % sign"):
+        first([12.0, 0.5], ["10%", "40%"])
     assert_array_equal(first([0.12, 0.3], ["10%", "40%"]), [0.12, 0.3])
 
 
@@ -187,15 +188,14 @@ def test_one_error_names_every_ambiguous_cell_and_its_advice_works():
     assert_array_equal(
         matrix[[0, 19]], [[*seconds("2024-01-02"), 1.25, 3], [*seconds("2024-03-04"), NAN, NAN]]
     )
-    assert found.notes[2] == ("with '<2' as missing",)
+    assert found.notes[2] == ("with 1 odd cell as missing",)
 
 
 def test_an_unreadable_cell_at_prediction():
-    with pytest.warns(UserWarning, match="'heavy' in column 'a' is no number"):
-        assert_array_equal(first(["1", "heavy"], [1.5, 2.5]), [1, NAN])
-    for cells in ["1", "2 kg"], ["red", "blue"]:
+    assert_array_equal(first(["1", "heavy"], ["1.5", "2.5", "light"]), [1, NAN])
+    for cells in ["1", "2 kg"], ["red", "blue"], ["1", "heavy"]:
         with pytest.raises(
-            ValueError, match=r"is not a number like the others\. Correct it, or write"
+            ValueError, match=r"is not a number like the others\. Write it as the fit's"
         ):
             first(cells, [1.5, 2.5])
 
@@ -244,7 +244,7 @@ SHUFFLED = np.random.default_rng(0).permutation(200)
         ("n", map(str, SHUFFLED), "ignore"),
         ("customerID", SHUFFLED * 977, "ignore"),
         ("ref", (f"A-{k}" for k in SHUFFLED), "ignore"),
-        ("ref", (f"{int(k) * 7919**5:032x}" for k in SHUFFLED), "ignore"),
+        ("ref", (f"{int(k) * 7919**5:032x}" for k in SHUFFLED), "text"),
         ("year", range(1800, 2000), "number"),
         ("founded", range(1800, 2000), "number"),
         ("day", range(200), "number"),
@@ -330,8 +330,9 @@ def test_mistakes_are_named(table, declared, message):
         (["12", "12A", "14", "14A"], "level"),
         (["11", "11 Pro", "12", "12 Pro"], "level"),
         ([f"{n}{side}" for n in range(1, 40) for side in ("", "b")], "level"),
-        (["12", "12 kg", "14", "14 kg"], "number"),
-        (["12", "12 EUR", "14", "14 EUR"], "number"),
+        (["12", "12 kg", "14", "14 kg"], "level"),
+        (["12", "12 €", "14", "14 €"], "number"),
+        ([f"{n}{unit}" for n in range(18, 80) for unit in ("", " m")], "number"),
         (["12A", "13A", "14A", "15"], "number"),
         ([f"{n}{unit}" for n in range(18, 80) for unit in ("", " Jahre")], "number"),
     ],

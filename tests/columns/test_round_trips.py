@@ -62,7 +62,6 @@ def as_typed(frame, locale, gap):
     return pd.DataFrame(cells, dtype=object).fillna(gap)
 
 
-@pytest.mark.filterwarnings("ignore:Column .share. had no % sign")
 @pytest.mark.parametrize("locale", LOCALES)
 @settings(max_examples=2, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(
@@ -81,10 +80,13 @@ def test_every_way_of_saving_a_frame_gives_one_model(tmp_path_factory, locale, s
         stored.to_excel(folder / f"{name}.xlsx", index=False)
         stored.to_parquet(folder / f"{name}.parquet")
     models = [fastml.MetricKNNRegressor(random_state=0).fit(typed[X.columns], y)]
+    taught = models.copy()  # those whose fit saw this locale's notation
     for path in sorted(folder.iterdir()):
         assert main(["fit", str(path), "--target", "y", "--output", str(folder / "m")]) == 0
         models.append(fastml.load(folder / "m"))
+        taught += models[-1:] * (path.stem == "text" or path.suffix == ".csv")
     for other in models:
         assert other.column_types_ == model.column_types_
-        for queries in new, as_typed(new, locale, gap):
-            assert_allclose(other.predict(queries), expected, rtol=1e-6)
+        assert_allclose(other.predict(new), expected, rtol=1e-6)
+    for other in taught:
+        assert_allclose(other.predict(as_typed(new, locale, gap)), expected, rtol=1e-6)

@@ -111,7 +111,7 @@ def test_many_levels(is_alone, rng, agree, tmp_path):
     assert block.projection is not None
     X.loc[696:, "postcode"] = ["99999", None, "17", "NA"]
     agree(model, X)
-    block.spellings = None
+    block.aliases = None
     with pytest.raises(ValueError, match=r"column 'postcode'.*Fit it again"):
         model.to_onnx(tmp_path / "model.onnx")
 
