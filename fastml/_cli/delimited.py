@@ -20,7 +20,7 @@ _UNASKED = "\t;,|"  # a space is far more often part of a cell
 _SAMPLE = 2**14  # characters, to tell the dialect from
 _PIECES_IN_A_BATCH = 3  # more would take longer to get memory for than to read
 _LONGEST_ROW = 2**24  # bytes. A quote that is open for longer is taken never to close.
-_QUOTE, _NEWLINE = b'"\n'
+_QUOTE, _RETURN, _NEWLINE = b'"\r\n'
 _STARTS_WITH_APOSTROPHE = re.compile(r"(?m)(?:^|[\t;,| ])'").search
 
 
@@ -94,9 +94,11 @@ def _parsed(pieces: Iterable[bytes], dialect: dict[str, Any]) -> Iterator[Rows]:
 
 
 def _row_ends(data: bytes, delimiter: str) -> Array | None:
-    """Where the rows end, if every quote opens or closes a cell, or is doubled within one."""
+    """Where the rows end, if newlines end them and every quote bounds a cell or is doubled."""
     codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
     ends = np.flatnonzero(codes[1:-1] == _NEWLINE) + 1
+    if b"\r" in data and (codes[1:][codes[:-1] == _RETURN] != _NEWLINE).any():
+        return None
     if b'"' not in data:
         return ends
     quotes, is_edge = np.flatnonzero(codes == _QUOTE), np.zeros(256, bool)

@@ -49,7 +49,7 @@ _CLOCK = re.compile(
     r"(\d\d?)(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?|(?= ?[apAP]\.?[mM]))"
     r"(?i: ?([ap])\.?m\b\.?)?"
     r"(?: ?(?i:z|utc|gmt)\b| (?:[A-Z]{1,4}T|MSK|ME?SZ|MEZ)\b| [A-Z]\w+/[\w/]+)?"
-    r"(?: ?([-+])(\d\d?):?(\d\d)?(?: [A-Z]{3,5})?)?(?: \([\w ]+\))?(?= |$)"
+    r"(?: ?([-+])(\d\d?):?(\d\d)?(?: [A-Z]{3,5})?)?(?: \([\w ]+\))?(?=[ ,]|$)"
 ).search
 _DOTTED_CLOCK = re.compile(r"([01]?\d|2[0-3])\.([0-5]\d)\.([0-5]\d)").fullmatch
 _FILLER = re.compile(
@@ -152,7 +152,7 @@ def _typed_moment(text: str) -> tuple[float, ...]:
     hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half in "pP")
     offset = _on_the_clock(zone_hours, zone_minutes, "0") * (-1 if sign == "-" else 1)
     since = _on_the_clock(str(hour), minutes, seconds.replace(",", ".")) - offset
-    rest = (text[: clock.start()] + text[clock.end() :]).strip().lower()
+    rest = (text[: clock.start()] + text[clock.end() :]).strip(" ,").lower()
     return tuple(day + since for day in (_days(rest) if rest else (0.0,) * len(READINGS)))
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from fastml._columns import calendar, identifiers
-from fastml._columns.aliases import with_aliases
 from fastml._columns.ambiguity import AmbiguityError
 from fastml._columns.blocks import (
     Categorical,
@@ -35,7 +34,8 @@ from fastml._columns.near_duplicates import subjects
 from fastml._columns.notation import Notation
 from fastml._columns.projection import Axes, Outputs, Training, centred_targets, fit_projection
 from fastml._columns.reader import TableReader, plain_matrix
-from fastml._columns.relevance import COMMON_SHARE, Relevance, as_bins, pruned
+from fastml._columns.relevance import COMMON_SHARE, Relevance, as_bins, is_idle, pruned
+from fastml._columns.secrecy import concealing
 from fastml._numerics.tables import column_names, is_numeric
 from fastml._typing import Array, Rows
 
@@ -88,19 +88,24 @@ def fit_reader(
     findings = dict(sorted((findings | dict(plans)).items()))
     parts = _first_parts(findings, notation, supervision is not None)
     learned = [Outputs.none(table.shape[0])] * len(parts)
-    subject_numbers = None
-    if any(part.contents is not None for part in parts):
+    subject_numbers, idle = None, set[int]()
+    many = [at for at, found in findings.items() if found.n_categories > FEW_CATEGORIES]
+    if any(part.contents is not None for part in parts) or (many and supervision):
         training = _training(parts, supervision, seed)
         parts, learned = _with_projections(parts, training, declared)
         subject_numbers = None if training.described is None else training.folds.units
+        if supervision:
+            relevance = Relevance(_covariates(parts, learned), training)
+            parts = [part if part.contents is None else pruned(part, relevance) for part in parts]
+            idle = {at for at in many if is_idle(parts[at], relevance)}
     notes = {at: finding.notes for at, finding in findings.items() if finding.notes}
-    for at, (block, *_) in enumerate(parts):
+    for at, (block, fixed, *_) in enumerate(parts):
         if not (block.categories or isinstance(block, Ignored)):
             notes[at] = ("left out: it shows no bearing on the target",)
-        elif type(block) is Categorical:
-            parts[at] = parts[at]._replace(
-                block=with_aliases(block, _as_typed(notation.columns[at]))
-            )
+        if isinstance(block, Categorical):
+            codes = fixed[:, : min(len(block.levels), 1)]
+            stored = concealing(block, notation.columns[at], codes, at in idle)
+            parts[at] = parts[at]._replace(block=stored)
     reader = TableReader(len(parts), [part.block for part in parts if not part.block.is_plain])
     cross_fitted, as_read = zip(*learned, strict=True)
     found = ReaderFit(reader, _matrix(reader, parts, cross_fitted), notes, subject_numbers)
@@ -183,9 +188,7 @@ def _first_part(
     """All that needs no target. It has `contents` only if a map of them should be learned."""
     block, values = finding.block, finding.values
     if isinstance(block, Categorical):
-        assert finding.stored_levels is not None
-        order = np.argsort(block.levels[:most_one_hot])
-        block = replace(block, levels=finding.stored_levels[order])
+        block = replace(block, levels=np.sort(block.levels[:most_one_hot]))
         if not is_supervised and _holds_names(column, finding):
             return _as_names(block, column).read(column, notation)
         part = block.read(column, notation)
@@ -199,11 +202,6 @@ def _first_part(
         part = replace(block, parts=recurring).of_seconds(values)
         return part if is_supervised and recurring else part.settled()
     return ColumnPart(block, values.reshape(len(values), -1))
-
-
-def _as_typed(column: Column) -> list[str]:
-    """The distinct texts of the cells, also with any spaces that they had around them."""
-    return [*column.texts, *(cell for cell in column.written[0] if type(cell) is str)]
 
 
 def _holds_names(column: Column, finding: Finding) -> bool:
@@ -228,7 +226,7 @@ def _as_names(block: Categorical, column: Column) -> Names:
 def _with_projections(
     parts: list[ColumnPart], training: Training, declared: Declared
 ) -> tuple[list[ColumnPart], list[Outputs]]:
-    """The parts without what the target has no use for, and their maps' outputs."""
+    """The parts with the maps that the target has use for, and their outputs."""
     is_all_text = not any(part.fixed.size for part in parts if part.contents is None)
     fitted, learned = [], []
     for at, part in enumerate(parts):
@@ -239,9 +237,6 @@ def _with_projections(
         )
         fitted.append(part)
         learned.append(outputs)
-    if training.targets is not None:
-        relevance = Relevance(_covariates(fitted, learned), training)
-        fitted = [part if part.contents is None else pruned(part, relevance) for part in fitted]
     return fitted, learned
 
 

@@ -7,12 +7,12 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from fastml._columns.aliases import readable_spellings, resolved, with_aliases
 from fastml._columns.blocks import Block, Categorical, Dates, Text, Vectors
 from fastml._columns.calendar import FARTHEST, calendar_labels, place_in_cycle
 from fastml._columns.hashes import GOLDEN, LAST_SHIFT, ROUNDS
 from fastml._columns.legacy import LiteralReader
 from fastml._columns.reader import TableReader
+from fastml._columns.secrecy import readable_spellings, resolved, with_aliases
 from fastml._columns.tfidf import TokenMap
 from fastml._model.maps.columns import ColumnEncoder
 from fastml._model.maps.map import Map

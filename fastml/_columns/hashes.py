@@ -12,8 +12,6 @@ from fastml._typing import Array
 # SplitMix64's published constants.
 GOLDEN, LAST_SHIFT = 0x9E3779B97F4A7C15, 31
 ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)  # each has a shift and a factor
-# A category of fewer rows could name a person, so no model or graph holds its text.
-FEWEST_READABLE = 5
 
 
 def mixed(first: Array, second: Array | int) -> Array:

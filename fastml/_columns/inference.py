@@ -13,9 +13,9 @@ import numpy as np
 from fastml._columns import TYPES, identifiers
 from fastml._columns.ambiguity import AmbiguousCell, ambiguity_in, check_length, noting, quoted
 from fastml._columns.blocks import Block, Categorical, Dates, Ignored, Numbers, Text, Vectors
-from fastml._columns.cells import Column, as_text, folded, has_digit, is_blank, spellings
+from fastml._columns.cells import Column, as_text, has_digit, is_blank, spellings
 from fastml._columns.dates import YEAR, parse_moments
-from fastml._columns.hashes import FEWEST_READABLE, concealed
+from fastml._columns.hashes import concealed
 from fastml._columns.notation import Notation
 from fastml._columns.numbers import (
     ParsedNumbers,
@@ -24,6 +24,7 @@ from fastml._columns.numbers import (
     read_vectors,
     vector_width,
 )
+from fastml._columns.secrecy import is_secret
 from fastml._model.summary import counted
 from fastml._numerics.checks import is_count
 from fastml._numerics.parameters import AUTO, Rule
@@ -98,7 +99,6 @@ class Finding(NamedTuple):
     notes: tuple[str, ...] = ()
     values: Array | None = None  # each row's number, or seconds
     n_categories: int = 0
-    stored_levels: Array | None = None  # the block's, with a hash for each rare one
 
 
 def survey(
@@ -252,8 +252,8 @@ def _numbers_plan(
         block.largest_share = float(sizes[is_marked & np.isfinite(sizes)].max(initial=0))
         block.bare_factor = 0.01 if (sizes[~is_marked] > block.largest_bare).any() else 1.0
     elif unit != "k" and any(map(str.isalpha, unit)):
-        is_rare = column.counts[column.filled][is_marked].sum() < FEWEST_READABLE
-        block.unit = concealed(unit) if is_rare else unit
+        n_rows = column.counts[column.filled][is_marked].sum()
+        block.unit = concealed(unit) if is_secret(unit, n_rows) else unit
     return block
 
 
@@ -345,15 +345,10 @@ def _has_words(column: Column, is_read: Array) -> bool:
     return not all(has_digit(text) or is_blank(text) for text in texts)
 
 
-def _is_secret(text: str, n_rows: int) -> bool:
-    """Whether a cell is so rare that it could name a person."""
-    return n_rows < FEWEST_READABLE and not is_blank(text)
-
-
 def _unread_notes(column: Column, is_read: Array) -> tuple[str, ...]:
     """A summary is saved with the model, so it counts rare cells and does not quote them."""
     unread = {column.texts[at]: int(column.counts[at]) for at in np.array(column.filled)[~is_read]}
-    shown = sorted(text for text, n in unread.items() if not _is_secret(text, n))
+    shown = sorted(text for text, n in unread.items() if not is_secret(text, n))
     listed = list(map(quoted, shown[:_MOST_QUOTED]))
     if n_others := sum(unread.values()) - sum(map(unread.__getitem__, shown[:_MOST_QUOTED])):
         listed.append(counted(n_others, "odd cell"))
@@ -379,9 +374,6 @@ def _as_categories(position: int, column: Column, declared: str | None = None) -
     common = [category for category in categories[:MOST_ONE_HOT] if are_few or counts[category] > 1]
     block = kind(position, None, np.array(common, object), is_declared=column.is_categorical)
     block.is_words = are_few and kind is Categorical and not any(map(has_digit, categories))
-    keys = Counter(map(folded, common))  # Aa and AA need a hash each
-    hashes = (concealed(text if keys[folded(text)] > 1 else folded(text)) for text in common)
-    stored = [h if _is_secret(t, counts[t]) else t for t, h in zip(common, hashes, strict=True)]
     is_respelled = kind is Categorical and len(counts) < len(column.filled)
     notes = ("some spellings are one category",) * is_respelled
-    return Finding(block, notes, None, len(categories), np.array(stored, object))
+    return Finding(block, notes, None, len(categories))

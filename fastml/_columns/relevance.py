@@ -91,6 +91,14 @@ def pruned(part: ColumnPart, relevance: Relevance) -> ColumnPart:
     return part
 
 
+def is_idle(part: ColumnPart, relevance: Relevance) -> bool:
+    """Whether a categorical part has only one-hot columns, which show no bearing on the target."""
+    if part.block.n_learned or not part.fixed.size:
+        return False
+    codes = as_bins(part.fixed[:, 0])
+    return not (relevance.has_effect(codes) or relevance.interacts(codes, part.block.position))
+
+
 def as_bins(codes: Array) -> Array:
     """Codes as integers, with -1 for a missing value."""
     return np.nan_to_num(codes, nan=-1).astype(int)

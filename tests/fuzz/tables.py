@@ -1,7 +1,7 @@
 """Read altered tables of every format, as far as the rows that a command would learn from.
 
 Run `python tests/fuzz/tables.py text`, or `binary`; `cells` fits the reader of columns to odd
-cells, stores it and reads others. It needs Linux.
+cells, stores it and reads others; `batches` reads one file whole and in pieces. It needs Linux.
 """
 
 import datetime
@@ -12,6 +12,7 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from io import BytesIO
+from unittest import mock
 
 import campaign
 import numpy as np
@@ -22,10 +23,9 @@ import xlwt
 from campaign import pick
 from pyarrow import parquet
 
-from fastml._cli import data
+from fastml._cli import data, formats
 from fastml._cli.arguments import parser
-from fastml._columns import TYPES
-from fastml._columns.dates import ORDERS
+from fastml._columns import ORDERS, TYPES
 from fastml._columns.fitting import Supervision, fit_reader
 from fastml._columns.inference import Declared
 
@@ -80,6 +80,9 @@ KINDS = [
     lambda rng: datetime.datetime(2020, 1, 1) + datetime.timedelta(rng.random() * 900),
     lambda rng: datetime.timedelta(rng.random()),
     lambda rng: f"k{rng.integers(90)}",
+    lambda rng: f"PLN {rng.integers(9000)}/m2",
+    lambda rng: pick(rng, ["yes", "no", "1.1", "1.10", "Aa", "AA"]),
+    lambda rng: f"{rng.integers(1, 29)}JUL2021:{rng.integers(24)}:24 EDT",
     lambda rng: " ".join(rng.choice(["red", "Red", "猫", "a.", "😀", "blue"], 3)),
     lambda rng: rng.normal(size=2),
 ]
@@ -189,6 +192,28 @@ def case(make, rng, folder):
     return "read"
 
 
+def batches_case(rng, folder):
+    """A long file's cells are the same whole as in batches, wherever its pieces end."""
+    rows = [list(map(str, row)) for _ in range(20) for row in ROWS[1:]]
+    for _ in range(rng.integers(6)):  # below the first batch, which shows the header
+        row, cell = pick(rng, rows[200:]), pick(rng, TEXTS) + pick(rng, TEXTS)
+        row[rng.integers(4)] = pick(rng, [cell, '"{}"'.format(cell.replace('"', '""'))])
+    text = pick(rng, ["\n", "\r\n"]).join(map(pick(rng, ",;\t").join, [ROWS[0], *rows]))
+    (folder / "table").write_bytes(text.encode(pick(rng, ["utf-8", "utf-8", "utf-16"])))
+    options, found = PARSER.parse_args(["compare", str(folder / "table")]), []
+    for size, in_batches in (2**20, False), (4 * int(rng.integers(16, 128)), True):
+        try:
+            with mock.patch.object(formats, "_PIECE", size):
+                sheets = list(formats.sheets(options, ROWS[0], in_batches))
+            found.append([[c for s in sheets for c in s.text(name)] for name in ROWS[0]])
+        except ValueError as error:
+            if not campaign.is_worded(error):
+                raise
+            found.append(None)
+    assert found[0] == found[1]
+    return "refused" if found[0] is None else "read"
+
+
 def odd_frame(rng, kinds, n):
     """Columns of the given kinds, in each of which a few cells, or all, are something else."""
     columns = {}
@@ -201,6 +226,15 @@ def odd_frame(rng, kinds, n):
             column.infer_objects() if rng.random() < 0.5 else column
         )
     return pd.DataFrame(columns)
+
+
+def or_refused(reader, X):
+    try:
+        return reader.read(X)
+    except ValueError as error:
+        if not campaign.is_worded(error):
+            raise
+        return None
 
 
 def cells_case(rng, folder):
@@ -230,11 +264,12 @@ def cells_case(rng, folder):
     np.testing.assert_array_equal(again[:, fixed], matrix[:, fixed])
     np.testing.assert_array_equal(again, matrix if as_read is None else as_read)
     assert np.isfinite(matrix[:, learned]).all()
-    try:
-        assert not np.isinf(reader.read(odd_frame(rng, kinds, 3))).any()
-    except ValueError as error:
-        if not campaign.is_worded(error):
-            raise
+    new = odd_frame(rng, kinds, 3)
+    together, *alone = (or_refused(reader, rows) for rows in (new, new[:1], new[1:2], new[2:]))
+    assert (together is None) == any(row is None for row in alone)
+    if together is not None:
+        assert not np.isinf(together).any()
+        np.testing.assert_array_equal(together, np.vstack(alone))
     return "read"
 
 
@@ -243,6 +278,7 @@ if __name__ == "__main__":
         {
             "text": partial(case, text_table),
             "binary": partial(case, binary_table),
+            "batches": batches_case,
             "cells": cells_case,
         },
         __doc__,

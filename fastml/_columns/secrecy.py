@@ -1,14 +1,40 @@
-"""A categorical column as a table of spellings, for a graph, which cannot fold a text."""
+"""Keeping cells out of a model and its graph: which are secret, and the hashes in their place."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from fastml._columns.blocks import ANSWERS, Categorical
-from fastml._columns.cells import MISSING_TEXTS, Column, folded, is_numeral
-from fastml._columns.hashes import graph_hashes, is_concealed
+from fastml._columns.cells import MISSING_TEXTS, Column, folded, is_blank, is_numeral
+from fastml._columns.hashes import concealed, graph_hashes, is_concealed
 from fastml._typing import Array
+
+_FEWEST_READABLE = 5  # rows. A rarer cell could name a person.
+
+
+def is_secret(text: str, n_rows: int) -> bool:
+    """Whether a text that so many rows hold must not be stored."""
+    return n_rows < _FEWEST_READABLE and not is_blank(text)
+
+
+def concealing(block: Categorical, column: Column, codes: Array, is_idle: bool) -> Categorical:
+    """The same plan, with hashes for its rare categories, or for all if the column is of no use.
+
+    `codes` has each row's category.
+    """
+    texts = block.levels.tolist()
+    counts = np.bincount(codes[codes >= 0].astype(int), minlength=len(texts)) * (not is_idle)
+    n_alike = Counter(keys := list(map(folded, texts)))  # Aa and AA need a hash each
+    levels = [
+        concealed(key if n_alike[key] == 1 else text) if is_secret(text, count) else text
+        for text, key, count in zip(texts, keys, counts, strict=True)
+    ]
+    block = replace(block, levels=np.array(levels, object))
+    if type(block) is not Categorical or not block.categories:  # no graph will read it
+        return block
+    return with_aliases(block, [*column.texts, *(c for c in column.written[0] if type(c) is str)])
 
 
 def readable_spellings(block: Categorical) -> list[str]:
@@ -27,7 +53,7 @@ def resolved(block: Categorical, texts: list[str]) -> Array:
 
 
 def with_aliases(block: Categorical, cells: Iterable[str]) -> Categorical:
-    """The block with a hash for each other likely spelling of these cells that it knows."""
+    """The block with a hash for each other likely spelling of these cells, for a graph."""
     seen = {text for cell in cells for text in (cell, cell.strip())}
     texts = sorted(_likely(seen).difference(readable_spellings(block)))
     n_tokens = len(block.projection.components) if block.projection else 0
