@@ -1,15 +1,17 @@
 """Reading a CSV file beside pyarrow: the last table of docs/columns.md.
 
-Each job has a process of its own and one thread. Times are the processor's, without the imports.
+Each job has a process of its own and one thread. Times are the processor's in user mode, without
+the imports. It needs Linux.
 """
 
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
-import time
 from argparse import ArgumentParser
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,30 +19,38 @@ import numpy as np
 
 from bench.report import duration, print_table
 
-ROWS = 20_000  # that are written again and again
-KINDS = "numbers", "mixed"
+ROWS = 700_000  # of about 100 MB. A larger file repeats them.
+KINDS = "numbers", "mixed", "keys"
 
 
 def write(folder: Path, kind: str, megabytes: int) -> None:
     """A table of about this size, and a model whose own time is slight."""
     import pandas as pd
+    import pyarrow as pa
+    from pyarrow import csv
 
     import fastml
 
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(ROWS, 16)).round(4)).add_prefix("x")
     y = np.where(X.x0 > 0, "high", "low")
+    if kind == "keys":
+        X["x1"] = [f"{key:016x}" for key in rng.integers(2**63, size=ROWS).tolist()]
     if kind == "mixed":
-        days = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(1500, size=ROWS), "D")
-        X["x1"], X["x2"] = days.strftime("%d/%m/%Y"), rng.integers(10**5, size=ROWS)
+        X["x8"] = (np.datetime64("2020", "s") + rng.integers(10**8, size=ROWS)).astype(str)
+        days = pd.date_range("2020", periods=1500).strftime("%d/%m/%Y").to_numpy()
+        X["x1"], X["x2"] = rng.choice(days, ROWS), rng.integers(10**5, size=ROWS)
         X["x3"] = [f"${price:,}" for price in 10 * rng.integers(500, size=ROWS)]
         for name in "x4", "x5", "x6":
             X[name] = rng.choice(["north", "south", "St. Ives, UK", ""], ROWS)
         X["x7"] = X.x7.mask(rng.random(ROWS) < 0.1)
     fastml.MetricKNNClassifier(n_neighbors=1).fit(X[:100], y[:100]).save(folder / "model")
-    header, body = X.assign(y=y).to_csv(index=False).encode().split(b"\n", 1)
-    with (folder / "table.csv").open("wb") as stream:
-        stream.writelines([header + b"\n", *[body] * round(megabytes * 10**6 / len(body))])
+    options = csv.WriteOptions(include_header=False)
+    csv.write_csv(pa.Table.from_pandas(X.assign(y=y)), stream := BytesIO(), options)
+    header, body, size = ",".join([*X, "y\n"]).encode(), stream.getvalue(), megabytes * 10**6
+    with (folder / "table.csv").open("wb") as file:
+        last = body[: body.rfind(b"\n", 0, size % len(body)) + 1]
+        file.writelines([header, *[body] * (size // len(body)), last])
 
 
 def work(job: str) -> dict[str, float]:
@@ -51,7 +61,7 @@ def work(job: str) -> dict[str, float]:
     from fastml._cli import commands, data, queries
     from fastml._cli.arguments import parser
 
-    model, began = fastml.load("model"), time.process_time()
+    model, began = fastml.load("model"), resource.getrusage(resource.RUSAGE_SELF).ru_utime
     predict = parser().parse_args(["predict", "model", "table.csv", "--output", os.devnull])
     if job == "pyarrow":
         csv.read_csv("table.csv", csv.ReadOptions(use_threads=False))
@@ -63,8 +73,10 @@ def work(job: str) -> dict[str, float]:
         asked = queries.Queries(predict, model)
         for sheet in asked.sheets(in_batches=True):
             asked.matrix(sheet)
-    kibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {"seconds": time.process_time() - began, "mebibytes": kibibytes / 1024}
+    seconds = resource.getrusage(resource.RUSAGE_SELF).ru_utime - began
+    # getrusage would report the parent's peak.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return {"seconds": seconds, "mebibytes": int(peak[1]) / 1024}
 
 
 def measured(job: str, folder: Path) -> str:

@@ -1,6 +1,5 @@
 """Rows among the data that are not data: more headings, notes and totals."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -15,10 +14,11 @@ from fastml._typing import Array
 _MOST_SUBHEADINGS, _ROWS_FOR_CATEGORIES, _FEWEST_TERMS = 3, 20, 3
 # Four words make a sentence; and a total may differ from its rounded terms by this share.
 _SPACES_IN_A_SENTENCE, _ROUNDING = 3, 2e-3
-_TOTAL = re.compile(
-    r"(?i)(?:.{0,40}[\W_])?(?:sub)?(?:totals?|totale|totaal|totalt|summe|gesamt|insgesamt)\W?"
-    r"|sum|average|mean|overall|итого|合計|合计|总计"
-).fullmatch
+_TOTAL = (
+    r"(?i)^\s*(?:(?:.{0,40}[\W_])?(?:sub)?"
+    r"(?:totals?|totale|totaal|totalt|summe|gesamt|insgesamt)\W?"
+    r"|sum|average|mean|overall|итого|合計|合计|总计)\s*$"
+)
 
 
 def count_subheadings(body: list[list[str]]) -> int:
@@ -93,8 +93,9 @@ def totals(labels: Sequence[Column], numbers: list[Array]) -> Array:
         return np.zeros(0, bool)
     counts = np.zeros(len(numbers[0]), int)  # of the rows that have the same word for a total
     for column in labels:
-        is_word = [isinstance(cell, str) and bool(_TOTAL(cell)) for cell in column.cells]
-        counts += (column.counts * is_word)[column.codes]
+        if len(rows := np.flatnonzero(column.matches(_TOTAL))):
+            some = column.take(rows)
+            counts[rows] += some.counts[some.codes]
     is_called, is_named_once = counts > 0, counts == 1
     is_total = np.logical_and.accumulate(is_named_once[::-1])[::-1].copy()
     if is_total.all():

@@ -15,7 +15,7 @@ from fastml._columns.ambiguity import AmbiguousCell, noting
 from fastml._columns.blocks import Ignored, Numbers, Text
 from fastml._columns.cells import Column
 from fastml._columns.fitting import rough_reader
-from fastml._columns.inference import Declared, Finding, as_plain_numbers, survey
+from fastml._columns.inference import Declared, Finding, as_plain_numbers, free_texts, survey
 from fastml._columns.notation import Notation
 from fastml._columns.reader import TableReader, described
 from fastml._tasks.reading import holds_real_values
@@ -73,23 +73,13 @@ def labelled(options: Namespace) -> Labelled:
     group = whole.find([given] if given else [], "given as --group")
     names = [n for n in whole.columns if n not in (*targets, *group) and types.get(n) != "ignore"]
     names = [name for name in names if name in types or not _is_margin(whole, name)]
-    for name in [name for name in names if name not in types and whole.trusts_points]:
-        plain = as_plain_numbers(0, whole.column(name, options.missing))
-        if plain and plain.block.is_plain:  # so that its text is not held beside its numbers
-            whole.columns[name] = Column(name, plain.values)
-            release_memory()
+    _drop_text_of_numbers(whole, [name for name in names if name not in types], options)
     found = examine(whole, targets, names, types, options, options.regress)
-    sheet, kept = found.sheet, {}
+    sheet, kept = found.sheet, _typed_features(found, options)
     unnamed = [name for name in names if name in sheet.unnamed and name not in types]
     found.ambiguities.extend(
         AmbiguousCell(name, 0, "the header has no name for it", "name") for name in unnamed
     )
-    methods = [options.method] if options.command == "fit" else options.methods or []
-    for at, (block, _, values, *_) in found.findings.items():
-        if set(methods) - {"auto", BASELINE} and _is_key(found.columns[at], found.findings[at]):
-            found.findings[at] = Finding(Ignored(at), ("left out: a row number or an id",))
-        elif not isinstance(block, Ignored):
-            kept[names[at]] = frames.as_typed(block, found.columns[at], values)
     X = frames.frame(kept, sheet.rows)
     own_types = {name: types[name] for name in kept if name in types}
     regress = options.regress or _is_regression(found.targets, X, own_types)
@@ -188,7 +178,9 @@ def examine(
     own = [target_column(name) for name in targets]
     notation = notation_of(sheet, [*columns, *own], options)
     declared = Declared({at: types[name] for at, name in enumerate(names) if name in types})
-    findings, noted = survey(notation, declared, range(len(names)))
+    texts = free_texts(notation, declared, len(names))  # which AutoMetric will read for itself
+    findings, noted = survey(notation, declared, set(range(len(names))).difference(texts))
+    findings = dict(sorted((findings | texts).items()))
     read = [Target(column) for column in own]
     for at, column in enumerate(own):
         with noting(noted):
@@ -244,10 +236,27 @@ def _is_margin(sheet: Sheet, name: str) -> bool:
     return bool(are_row_names or 2 * column.equals("").sum() > len(column))
 
 
-def _is_key(column: Column, found: Finding) -> bool:
-    """Whether each row has a word of its own. Only auto can judge whether such text is of use."""
-    is_distinct = isinstance(found.block, Text) and found.n_categories == len(column)
-    return is_distinct and not any(" " in text for text in column.texts)
+def _drop_text_of_numbers(sheet: Sheet, names: Sequence[str], options: Namespace) -> None:
+    """Put long columns of bare numbers in place of their text, so that both are not held."""
+    for name in names if sheet.trusts_points else ():
+        plain = as_plain_numbers(0, sheet.column(name, options.missing))
+        if plain and plain.block.is_plain:
+            sheet.columns[name] = Column(name, plain.values)
+            release_memory()
+
+
+def _typed_features(found: Examined, options: Namespace) -> dict[str, Any]:
+    """The columns that are not left out. Only auto can judge a word of each row's own."""
+    methods = [options.method] if options.command == "fit" else options.methods or []
+    has_named, kept = bool(set(methods) - {"auto", BASELINE}), {}
+    for at, (block, _, values, _) in found.findings.items():
+        column = found.columns[at]
+        is_word = has_named and isinstance(block, Text) and not column.matches(r"\S \S").any()
+        if is_word and len(column.cells) == len(column):
+            found.findings[at] = Finding(Ignored(at), ("left out: a row number or an id",))
+        elif not isinstance(block, Ignored):
+            kept[column.name] = frames.as_typed(block, column, values)
+    return kept
 
 
 def _groups(sheet: Sheet, name: str, options: Namespace) -> Array | None:

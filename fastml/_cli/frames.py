@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml._columns.blocks import Block, Categorical, Dates, Numbers
-from fastml._columns.cells import Column, spellings
+from fastml._columns.blocks import Block, Categorical, Dates, Numbers, Text
+from fastml._columns.cells import MISSING_TEXTS, Column, spellings
 from fastml._typing import Array, Table
 
 _FARTHEST = 9e12  # seconds, that microseconds can count
@@ -17,7 +17,10 @@ def frame(columns: Mapping[str, Any], rows: Array) -> Table:
     import pandas as pd
 
     index = pd.Index(rows)
-    kept = {n: pd.Series(own, index, own.dtype, copy=False) for n, own in columns.items()}
+    kept = {
+        name: pd.Series(cells, index, object if cells.dtype == object else None, copy=False)
+        for name, cells in columns.items()
+    }
     return pd.DataFrame(kept, index=index, copy=False)
 
 
@@ -33,6 +36,8 @@ def as_stored(column: Column) -> Any:
 
 def as_typed(block: Block, column: Column, values: Array | None) -> Any:
     """The cells in a form that is unambiguous in any subset of them, given their `values`."""
+    if isinstance(block, Text) and not isinstance(column.source, np.ndarray):
+        return _categorical_of_arrow(column)
     if isinstance(block, Categorical) or values is None:
         return _categorical(spellings(column), column)
     if isinstance(block, Dates):
@@ -44,6 +49,15 @@ def _categorical(texts: list[Any], column: Column) -> Any:
     import pandas as pd
 
     return pd.Categorical(np.array([text or None for text in texts], object))[column.codes]
+
+
+def _categorical_of_arrow(column: Column) -> Any:
+    """Free text, whose many distinct cells need not become objects."""
+    import pandas as pd
+
+    codes, texts = pd.factorize(pd.arrays.ArrowExtensionArray(column.source))
+    is_missing = texts.isin([""] if column.is_categorical else list(MISSING_TEXTS))
+    return pd.Categorical.from_codes(np.where(np.append(is_missing, True)[codes], -1, codes), texts)
 
 
 def faults(X: Table) -> list[str]:

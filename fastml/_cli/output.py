@@ -16,7 +16,7 @@ Batch: TypeAlias = Mapping[str, Sequence[Any] | Array]  # some rows, by column
 _CELLS_AT_ONCE = 2**17  # that become Python objects
 _LONGEST_CELL = 32_767  # characters, in Excel
 _NO_FORMULA = re.compile(
-    r" *(?:[-+]+|[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII
+    r" *(?:[-+]+|[-+](?:\d++\.?\d*+|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII
 ).fullmatch
 _NEEDS_QUOTES = re.compile(r'[",\r\n]').search
 # What XML cannot hold, and text that would be read as the escape of such a character

@@ -21,8 +21,7 @@ class ArrowText(Column):
 
     @property
     def data(self) -> Array:
-        cells, codes = self.written
-        return np.array(cells, object)[codes]
+        return self.source.to_numpy()
 
     def take(self, rows: Any) -> Column:
         taken = self.source[rows] if isinstance(rows, slice) else self.source.take(rows)
@@ -34,26 +33,38 @@ class ArrowText(Column):
     def equals(self, text: str) -> Array:
         return pc.equal(pc.utf8_trim_whitespace(self.source), text).to_numpy()
 
+    def matches(self, pattern: str) -> Array:
+        return pc.match_substring_regex(self.source, pattern).fill_null(False).to_numpy()
+
     def plain_numbers(self, mark: str | None) -> Array | None:
         if len(self) > _PROBE and self.take(slice(_PROBE)).plain_numbers(mark) is None:
             return None
-        texts = self.source
-        if mark != "." and pc.any(pc.match_substring(texts, ".")).as_py():
+        if mark != "." and pc.any(pc.match_substring(self.source, ".")).as_py():
             return None
-        if mark == ",":
-            texts = pc.replace_substring(texts, ",", ".")
-        with suppress(pa.ArrowInvalid):
-            return texts.cast(pa.float64()).to_numpy()
-        texts = pc.utf8_trim_whitespace(texts)
-        is_missing = pc.is_in(texts, pa.array(sorted(MISSING_TEXTS), texts.type))
-        with suppress(pa.ArrowInvalid):
-            return pc.if_else(is_missing, None, texts).cast(pa.float64()).to_numpy()
+        texts = pc.replace_substring(self.source, ",", ".") if mark == "," else self.source
+        return _cast(texts, pa.float64())
+
+    def plain_moments(self) -> Array | None:
+        for kind in pa.timestamp("us"), pa.timestamp("us", "UTC"):  # all have a zone, or none
+            if (head := _cast(self.source[:_PROBE], kind)) is not None and (head == head).any():
+                return _cast(self.source, kind)
         return None
 
     def _factorized(self) -> tuple[list[Any], Array]:
         chunks = self.source.dictionary_encode("encode").chunks  # which share one dictionary
         codes = np.concatenate([np.empty(0, np.int32), *(each.indices for each in chunks)])
         return chunks[-1].dictionary.to_pylist() if chunks else [], codes
+
+
+def _cast(texts: Any, kind: Any) -> Array | None:
+    """The texts in another type, if all that are not missing suit it."""
+    with suppress(pa.ArrowInvalid):
+        return texts.cast(kind).to_numpy()
+    texts = pc.utf8_trim_whitespace(texts)
+    is_missing = pc.is_in(texts, pa.array(sorted(MISSING_TEXTS), texts.type))
+    with suppress(pa.ArrowInvalid):
+        return pc.if_else(is_missing, None, texts).cast(kind).to_numpy()
+    return None
 
 
 def arrow_column(name: Any, cells: Any, is_categorical: bool = False) -> Column:

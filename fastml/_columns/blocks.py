@@ -485,6 +485,8 @@ class Dates(
             is_wrong = np.isnan(seconds) & (column.data == column.data)
             refuse_rows(column, is_wrong, "is not a date like the others", "query")
             return seconds
+        if (plain := column.plain_moments()) is not None:
+            return elapsed(plain)
         if not column.filled:
             return np.full(len(column), nan)
         return self.of_moments(column, parse_moments(column.filled_cells), notation)
@@ -509,13 +511,18 @@ class Dates(
         return column.spread(seconds)
 
     def read(self, column: Column, notation: Notation) -> ColumnPart:
-        return self.of_seconds(self.values(column, notation))
+        seconds = self.values(column, notation)
+        return (
+            self.of_seconds(seconds) if self.projection else ColumnPart(self, self._fixed(seconds))
+        )
 
     def of_seconds(self, seconds: Array) -> ColumnPart:
         """The column's part, given each row's seconds."""
-        parts = (calendar.calendar_part(seconds, part) for part in self.parts)
         hours, codes = np.unique(seconds // 3600 * 3600, return_inverse=True)
-        return ColumnPart(self, np.column_stack([seconds, *parts]), hours, codes)
+        return ColumnPart(self, self._fixed(seconds), hours, codes)
+
+    def _fixed(self, seconds: Array) -> Array:
+        return np.column_stack([seconds, *(calendar.calendar_part(seconds, p) for p in self.parts)])
 
     def tokens(self, contents: Array) -> Tokens:
         return calendar.calendar_tokens(contents)

@@ -68,9 +68,18 @@ class Column:
         """Whether each row holds this text, but for spaces around it."""
         return np.array([own == text for own in self.texts], bool)[self.codes]
 
+    def matches(self, pattern: str) -> Array:
+        """Whether each row is a text with this pattern, which both Python and RE2 must take."""
+        search = re.compile(pattern).search
+        return np.array([isinstance(c, str) and bool(search(c)) for c in self.cells])[self.codes]
+
     def plain_numbers(self, mark: str | None) -> Array | None:
         """Each row's number, if a library can tell at once that all are bare, with this mark."""
         return self.source if self.kind == "f" else None
+
+    def plain_moments(self) -> Array | None:
+        """Each row's moment, if a library can tell at once that all are text in ISO 8601."""
+        return None
 
     @cached_property
     def written(self) -> tuple[list[Any], Array]:

@@ -42,7 +42,7 @@ _MONTHS = {
     for name in names.split()
     for length in (3, 4, None)
 }
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:.*)?|\d{8}T\d{4}.*|\d{4}-W\d\d.*").fullmatch
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d.*)?|\d{8}T\d{4}.*|\d{4}-W\d\d.*").fullmatch
 # A time may stand anywhere in a stamp. A zone's name is passed over, since many name two zones.
 _CLOCK = re.compile(
     r"(?:^|(?<=\d)[tT_]|(?<=\d{4}):|(?<=[a-zA-Z]\d\d):|,? (?:at |- )?)"
@@ -139,6 +139,7 @@ def _moment(cell: Any) -> tuple[float, ...]:
     return ((cell.replace(tzinfo=cell.tzinfo or UTC) - _EPOCH).total_seconds(),) * len(READINGS)
 
 
+@lru_cache(2**14)  # a file's batches repeat one another's cells
 def _typed_moment(text: str) -> tuple[float, ...]:
     if not text.isascii():
         letters = unicodedata.normalize("NFKD", text)

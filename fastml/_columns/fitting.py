@@ -28,6 +28,7 @@ from fastml._columns.inference import (
     MOST_ONE_HOT,
     Declared,
     Finding,
+    free_texts,
     survey,
 )
 from fastml._columns.near_duplicates import subjects
@@ -43,7 +44,6 @@ from fastml._typing import Array, Rows
 _ONE_HOT_IN_ALL, _ONE_HOT_BESIDE_MAPS = 1024, 128
 # More would crowd the other columns out of the covariates.
 _MOST_COVARIATE_CATEGORIES = 8
-_HEAD = 1000  # rows, which show that a column is neither numbers nor dates
 _SHARE_OF_SUBJECTS = 0.1  # of the rows, below which they hardly move a score
 # More folds bring each fold's map nearer to the one that is kept. The cost is folds times targets.
 _MOST_FOLDS, _FEWEST_FOLDS, _FOLDS_TIMES_TARGETS = 10, 5, 60
@@ -126,10 +126,8 @@ def plans_of_all_rows(table: Any, sample: Array, declared: Declared) -> dict[int
     if len(sample) == table.shape[0] or is_numeric(table):
         return {}
     notation = Notation(Columns(table), declared.decimal, declared.date_order)
-    heads = [column.take(sample[:_HEAD]) for column in notation.columns]
-    texts = [at for at, column in enumerate(heads) if column.kind == "O"]
-    first = survey(replace(notation, columns=heads), declared, texts)[0]
-    parsed = [at for at in texts if at not in first or not isinstance(first[at].block, Categorical)]
+    texts = free_texts(notation, declared, table.shape[1])
+    parsed = [at for at, own in enumerate(notation.columns) if own.kind == "O" and at not in texts]
     findings, ambiguities = survey(notation, declared, parsed)
     if ambiguities:
         raise AmbiguityError(ambiguities)

@@ -6,6 +6,8 @@ Python and the command line both start here.
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -39,7 +41,8 @@ _SAMPLE, _LEAST_SHARE = 200, 0.25
 _LONGEST_COUNT = 15  # digits; a float would round a longer code
 # Rows. If most of them differ, the column's other cells are not first told apart.
 _HEAD = 1000
-_VERSION = re.compile(r"\d+(?:\.(?:[1-4]\d|\d))?").fullmatch  # 1.05 and 1.50 are amounts
+_LONG = 20_000  # rows, beyond which AutoMetric may learn from a sample
+_VERSION = re.compile(r"\d{1,4}(?:\.(?:[1-4]\d|\d))?").fullmatch  # 1.05 and 1.50 are amounts
 _ROUND = 5  # amounts that recur differ by multiples of at least this; labels do not
 _YEARS_BEYOND = 30  # the fit's dates, within which a query's bare number is believed
 # Cells, so that a note fits on a line.
@@ -115,8 +118,20 @@ def survey(
     if sum(type(finding.block) is Ignored for finding in findings.values()) == len(columns):
         for at, finding in findings.items():  # then a row number is all that there is
             if finding.values is not None:
-                findings[at] = Finding(Numbers(at), (), finding.values)
+                findings[at] = as_numbers(at, columns[at], notation, True) or finding
     return findings, ambiguities
+
+
+def free_texts(notation: Notation, declared: Declared, width: int) -> dict[int, Finding]:
+    """Those of the first `width` columns that are long, and that some spread rows show are text."""
+    found = {}
+    for at, column in enumerate(islice(notation.columns, width)):
+        if column.kind == "O" and len(column) > _LONG:
+            some = column.take(np.arange(0, len(column), len(column) // _HEAD))
+            own = Declared({0: declared.types[at]} if at in declared.types else {})
+            for finding in survey(Notation([some]), own)[0].values():
+                found[at] = finding._replace(block=replace(finding.block, position=at))
+    return {at: finding for at, finding in found.items() if isinstance(finding.block, Text)}
 
 
 def _as_declared(position: int, column: Column, kind: str, notation: Notation) -> Finding:
@@ -140,6 +155,8 @@ def _as_declared(position: int, column: Column, kind: str, notation: Notation) -
 def _as_found(position: int, column: Column, notation: Notation) -> Finding:
     if column.is_categorical:
         return _as_categories(position, column) if column.filled else _left_out(position, _EMPTY)
+    if (moments := column.plain_moments()) is not None:
+        column = Column(column.name, moments)
     if not (found := as_plain_numbers(position, column)):
         if found := _as_vectors(position, column):
             return found

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from datetime import timedelta
+from functools import lru_cache
 from math import inf, isnan, nan
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ _DRESSED = re.compile(
     r"(?P<digits>(?:(?<![^\W\d])[.,])?\d(?:[\d.,' ]*\d)?+\.?)(?P<power>[eE][-+]?\d+)?+"
     r"(?P<last_sign>-(?!\w))?(?P<after>\D*(?:(?:(?<=[^\W\d_])|(?<=[/^]))\d+\D*)?)"
 ).fullmatch
-_BARE = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII).fullmatch
+_BARE = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?", re.ASCII).fullmatch
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}").fullmatch
 _THOUSANDS = r"[1-9]\d{{0,2}}(?:[{0}' ]\d{{3}})+".format
 _LAKHS = r"[1-9]\d?(?:,\d\d)+,\d{3}"  # India's 1,23,456
@@ -134,8 +135,11 @@ def parse_number(cell: Any) -> ParsedNumber:
         return ParsedNumber(value, value) if isinstance(value, int | float) else _NO_NUMBER
     if _BARE(cell) and not _MAY_BE_THOUSANDS(cell):
         return ParsedNumber(value := float(cell), nan if "." in cell else value)
-    if len(cell) > LONGEST_VALUE:
-        return _NO_NUMBER
+    return _NO_NUMBER if len(cell) > LONGEST_VALUE else _dressed(cell)
+
+
+@lru_cache(2**14)  # a file's batches repeat one another's cells
+def _dressed(cell: str) -> ParsedNumber:
     text = cell if cell.isascii() else cell.translate(_TYPOGRAPHY)
     is_debit = text.startswith("(") and text.endswith(")")
     if duration := _DURATION(text):

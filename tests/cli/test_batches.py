@@ -126,11 +126,11 @@ def test_kept_decimals_keep_every_digit(run):
 
 
 def test_another_code_page_is_named_with_a_cell(run):
-    Path("q.csv").write_bytes("x,town\n1,Тверь\n".encode("cp1251"))
+    Path("q.csv").write_bytes("x,town\n1,Пиши\n".encode("cp1251"))
     said = run("predict m q.csv")[2]
-    assert all(part in said for part in ("windows-1252", "'Òâåðü'", "--encoding"))
+    assert all(part in said for part in ("windows-1252", "'Ïèøè'", "--encoding"))
     assert run("predict m q.csv --encoding cp1251 --keep town")[1:] == (
-        "town,prediction\nТверь,True\n",
+        "town,prediction\nПиши,True\n",
         "",
     )
 
@@ -179,6 +179,18 @@ def test_formulas_that_were_stored_as_zeros(last, read):
     else:
         with pytest.raises(ValueError, match="formula in A2 has no saved value"):
             read(content)
+
+
+def test_a_long_table_is_read_as_a_short_one(read, rng, monkeypatch):
+    frame = pd.DataFrame({"x": rng.normal(size=1200).round(4), "n": rng.integers(10**5, size=1200)})
+    frame["note"] = [f"seen {rng.bytes(3).hex()}" if k % 9 else "NA" for k in range(1200)]
+    content = frame.assign(kind=["a", "b"] * 600).to_csv(index=False)
+    (short, _), said = read(content, "--missing 7"), read.said
+    monkeypatch.setattr("fastml._columns.inference._LONG", 1000)
+    long, _ = read(content, "--missing 7")
+    assert (read.said, long.note.isna().tolist()) == (said, [k % 9 == 0 for k in range(1200)])
+    assert_array_equal(long[["x", "n"]], short[["x", "n"]])
+    assert_array_equal(long.x, frame.x)
 
 
 def test_a_named_method_passes_over_a_column_of_keys(run, rng):

@@ -239,7 +239,14 @@ def test_a_named_learner_refuses_an_arrow_table_in_another_order(iris):
 
 @pytest.mark.parametrize(
     "form",
-    ["{:.2f}".format, "{:.0f}".format, "{:06.0f}".format, lambda x: f"{x:.1f}".replace(".", ",")],
+    [
+        "{:.2f}".format,
+        "{:.0f}".format,
+        "{:06.0f}".format,
+        lambda x: f"{datetime(2020, 1, 1) + timedelta(x)}",
+        lambda x: f"2020-01-01T10:{x % 59:02.0f}+02:00",
+        lambda x: f"{x:.1f}".replace(".", ","),
+    ],
 )
 def test_a_long_arrow_column_is_read_as_its_objects_are(form, rng):
     cells = [*map(form, rng.uniform(0, 9000, 1500)), "", " NA"]

@@ -3,11 +3,14 @@
 import argparse
 import faulthandler
 import resource
+import sys
 import tempfile
 import time
 import traceback
 import warnings
 from collections import Counter
+from contextlib import redirect_stderr
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
@@ -43,9 +46,9 @@ def run(cases, description):
     faulthandler.enable()
     warnings.simplefilter("ignore")
     seed, outcomes, failures = options.seed, Counter(), set()
-    with tempfile.TemporaryDirectory(prefix="fastml-fuzz-") as folder:
+    with tempfile.TemporaryDirectory(prefix="fastml-fuzz-") as folder, redirect_stderr(StringIO()):
         while seed == options.seed or time.process_time() < options.seconds:
-            faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
+            faulthandler.dump_traceback_later(MOST_SECONDS, exit=True, file=sys.__stderr__)
             try:
                 outcomes[cases[options.what](np.random.default_rng(seed), Path(folder))] += 1
             except Exception as error:
