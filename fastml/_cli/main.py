@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from functools import cache, partial
 from importlib import import_module
+from io import TextIOWrapper
 
 from fastml._cli.arguments import parser
 from fastml._cli.output import say
@@ -20,6 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # in a process of our own, a fifth of a short run went on collecting
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
+    if isinstance(sys.stdout, TextIOWrapper):  # a terminal may lack a table's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(arguments)
     warn_once = cache(partial(say, "warning"))
     try:

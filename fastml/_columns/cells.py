@@ -192,6 +192,7 @@ class Columns(Sequence[Column]):
 
     def __getitem__(self, at: Any) -> Any:
         name, kind = self.names[at], None
+        series: Any
         if self._frame is None:  # for pandas, narwhals would double the time
             series = getattr(self._table, "iloc", self._table)[:, at]
         else:

@@ -246,6 +246,8 @@ def as_numbers(
         return None
     block = _numbers_plan(position, column, parsed, unit, notation)
     block.is_declared, block.takes_words = is_declared, _has_words(column, is_read)
+    if len(parsed.marks) > 1:  # then 1.234 could be either
+        notation = replace(notation, trusts_points=False)
     values, notes = block.of_parsed(column, each_alone, notation), _unread_notes(column, is_read)
     if unit and unit == block.unit:
         notes += (_UNIT_NOTES.get(unit, f"in {unit!r}"),)
@@ -263,7 +265,10 @@ def _numbers_plan(
     is_marked = parsed.is_read & (parsed.units != "")
     if mark is not None:
         texts = (column.filled_cells[at] for at in np.flatnonzero(parsed.is_read & (own != other)))
-        block.has_thousands = any(map(re.compile(rf"\d[{'.,'.replace(mark, '')}]\d").search, texts))
+        # Money seldom has three decimals, so later and larger amounts leave no doubt.
+        block.has_thousands = is_currency(unit) or any(
+            map(re.compile(rf"\d[{'.,'.replace(mark, '')}]\d").search, texts)
+        )
     if unit == "%":
         sizes = abs(np.where(np.isnan(own), other, own))
         block.largest_share = float(sizes[is_marked & np.isfinite(sizes)].max(initial=0))

@@ -14,7 +14,7 @@ from fastml._columns.numbers import ParsedNumbers, parse_numbers
 # Rows of each column, which bound the cost of asking the whole table.
 _SAMPLE = 1000
 _FEWEST_GROUPED = 5  # cells. Fewer fractions might all have three places by chance.
-_POINT_CURRENCIES = "$£¥₹"  # that are written with a decimal point
+_POINT_CURRENCIES = frozenset("$£¥₹")  # that are written with a decimal point
 
 
 @dataclass
@@ -29,13 +29,15 @@ class Notation:
     def mark_of(self, parsed: ParsedNumbers) -> str | None:
         """A column's decimal mark, if it has one mark and something shows which."""
         marks, ambiguous = parsed.marks, parsed.is_ambiguous
-        if marks or not ambiguous.any():
+        if marks:
             return min(marks) if len(marks) == 1 else None
         has_commas = (abs(parsed.point) > abs(parsed.comma))[ambiguous]
-        if mark := self.decimal or self._shown_mark:
+        if ambiguous.any() and (mark := self.decimal or self._shown_mark):
             return mark
-        if has_commas.all() and parsed.units[ambiguous][0] in [*_POINT_CURRENCIES]:
-            return "."
+        if has_commas.all() and not _POINT_CURRENCIES.isdisjoint(parsed.units):
+            return self.decimal or "."
+        if not ambiguous.any():
+            return None
         # Fractions would not have either three places or none, and never one or two.
         bare = abs(parsed.point[parsed.point == parsed.comma])
         if len(has_commas) >= _FEWEST_GROUPED and len(bare) and 100 <= bare.max() < 1000:

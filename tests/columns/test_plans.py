@@ -183,6 +183,16 @@ def test_what_the_plan_cannot_read_is_refused_by_name(known, cell, message):
             first(cells, known)
 
 
+def test_money_may_grow_past_a_thousand():
+    assert_array_equal(first(["$1,200"], ["$350", "$900"]), [1200])
+    assert_array_equal(first(["1.200 €"], ["3,50 €", "900 €"]), [1200])
+
+
+def test_a_column_with_both_marks_settles_nothing():
+    with pytest.raises(ValueError, match=r"'1\.250' is ambiguous"):
+        first(["2,5", "3.5", "1.250"])
+
+
 def test_a_plan_outweighs_the_other_columns():
     reader = reader_of(["1.200.000 €", "350.000 €"])
     assert reader.read(table(["350.000 €"] * 2).assign(other="52.5"))[0, 0] == 350_000
