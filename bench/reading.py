@@ -98,7 +98,7 @@ def main() -> None:
         return
     rows = []
     for kind in options.kinds:
-        for size in options.megabytes:
+        for size in options.megabytes if kind == options.kinds[0] else options.megabytes[:1]:
             with TemporaryDirectory() as name:
                 write(folder := Path(name), kind, size)
                 whole = [measured(j, folder) if size <= 200 else "" for j in ("pyarrow", "fit")]

@@ -12,7 +12,6 @@ import numpy as np
 from bench.report import ROOT, duration, print_table, remembered, remembered_rival
 
 TEXT_TABLES = ("chocolate", "posts", "products", "games", "bikes", "trains")
-FILE_SHAPES = (100_000, 20), (2000, 500)
 OURS = "fastml"
 
 
@@ -57,16 +56,8 @@ def report_scale() -> None:
     )
 
 
-def report_files() -> None:
-    rows = []
-    for n, d in FILE_SHAPES:
-        found = result(OURS, f"file-{n}-{d}", "command", n, d)
-        rows.append([f"{n:,} x {d}", duration(found["seconds"])])
-    print_table("fastml fit --method covariance --neighbors 1", ["CSV file", OURS], rows)
-
-
 def main() -> None:
-    parts = "text", "scale", "files"
+    parts = "text", "scale"
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -75,8 +66,6 @@ def main() -> None:
         report_sets(options.datasets)
     if "scale" in options.only:
         report_scale()
-    if "files" in options.only:
-        report_files()
 
 
 if __name__ == "__main__":

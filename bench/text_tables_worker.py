@@ -4,17 +4,12 @@ import json
 import resource
 import sys
 import time
-from contextlib import redirect_stdout
-from io import StringIO
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import fastml
-from fastml._cli.main import main
 
 TRAINING_SHARE, TEST_ROWS, LENGTH, VOCABULARY = 0.6, 2000, 200, 30_000
 
@@ -66,18 +61,6 @@ def sentences(n_rows: str) -> dict[str, float]:
     return fitted(fastml.MetricKNNClassifier(), X, y, n)
 
 
-def command(n_rows: str, n_columns: str) -> dict[str, float]:
-    """`fastml fit` on a CSV file of numbers, with a method whose own time is slight."""
-    rng, n = np.random.default_rng(0), int(n_rows)
-    X = pd.DataFrame(rng.normal(size=(n, int(n_columns))).round(4)).add_prefix("x")
-    with TemporaryDirectory() as folder, redirect_stdout(StringIO()):
-        X.assign(y=rng.choice(["a", "b"], n)).to_csv(path := Path(folder, "t.csv"), index=False)
-        options = ["--target", "y", "--method", "covariance", "--neighbors", "1"]
-        began = time.perf_counter()
-        assert main(["fit", str(path), *options, "--output", f"{folder}/model"]) == 0
-        return {"seconds": time.perf_counter() - began}
-
-
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (table, sentences, command)}
+    jobs = {job.__name__: job for job in (table, sentences)}
     print(json.dumps(jobs[sys.argv[1]](*sys.argv[2:])))

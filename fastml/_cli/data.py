@@ -254,6 +254,8 @@ def _typed_features(found: Examined, options: Namespace) -> dict[str, Any]:
         is_word = has_named and isinstance(block, Text) and not column.matches(r"\S \S").any()
         if is_word and len(column.cells) == len(column):
             found.findings[at] = Finding(Ignored(at), ("left out: a row number or an id",))
+        elif isinstance(block, Text) and options.command == "fit" and not has_named:
+            kept[column.name] = frames.as_free_text(column)
         elif not isinstance(block, Ignored):
             kept[column.name] = frames.as_typed(block, column, values)
     return kept

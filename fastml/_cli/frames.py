@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._columns.blocks import Block, Categorical, Dates, Numbers, Text
+from fastml._columns.blocks import Block, Categorical, Dates, Numbers
 from fastml._columns.cells import MISSING_TEXTS, Column, spellings
 from fastml._typing import Array, Table
 
@@ -36,8 +36,6 @@ def as_stored(column: Column) -> Any:
 
 def as_typed(block: Block, column: Column, values: Array | None) -> Any:
     """The cells in a form that is unambiguous in any subset of them, given their `values`."""
-    if isinstance(block, Text) and not isinstance(column.source, np.ndarray):
-        return _categorical_of_arrow(column)
     if isinstance(block, Categorical) or values is None:
         return _categorical(spellings(column), column)
     if isinstance(block, Dates):
@@ -45,19 +43,18 @@ def as_typed(block: Block, column: Column, values: Array | None) -> Any:
     return values if isinstance(block, Numbers) else np.fromiter(values, object, len(values))
 
 
+def as_free_text(column: Column) -> Any:
+    """Text with its missing values marked, whose many distinct cells need not become objects."""
+    import pandas as pd
+
+    cells = pd.Series(as_stored(column), copy=False)
+    return (cells if column.is_categorical else cells.mask(cells.isin(MISSING_TEXTS))).array
+
+
 def _categorical(texts: list[Any], column: Column) -> Any:
     import pandas as pd
 
     return pd.Categorical(np.array([text or None for text in texts], object))[column.codes]
-
-
-def _categorical_of_arrow(column: Column) -> Any:
-    """Free text, whose many distinct cells need not become objects."""
-    import pandas as pd
-
-    codes, texts = pd.factorize(pd.arrays.ArrowExtensionArray(column.source))
-    is_missing = texts.isin([""] if column.is_categorical else list(MISSING_TEXTS))
-    return pd.Categorical.from_codes(np.where(np.append(is_missing, True)[codes], -1, codes), texts)
 
 
 def faults(X: Table) -> list[str]:

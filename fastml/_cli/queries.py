@@ -40,9 +40,8 @@ class Origin(NamedTuple):
         match getattr(model, "table_", {}):
             case {"targets": list(targets), "missing": list(missing), "skipped": list(skipped)}:
                 if {*map(type, targets + missing)} <= {str} and {*map(type, skipped)} <= {int}:
-                    return cls(
-                        targets, missing, skipped, _rows_of(model), model.table_.get("plans")
-                    )
+                    plans = model.table_.get("plans")
+                    return cls(targets, missing, skipped, _rows_of(model), plans)
         return cls()
 
     def store(self, model: Any) -> None:
@@ -58,9 +57,8 @@ class Origin(NamedTuple):
         try:
             if not (block.is_plain and self.plans and name in self.plans):
                 return block
-            plan: Any = Stored.from_fields(
-                Numbers.tag, {**self.plans[name], "position": block.position}
-            )
+            fields = {**self.plans[name], "position": block.position}
+            plan: Any = Stored.from_fields(Numbers.tag, fields)
             plan.check(block.position + 1)
         except (TypeError, ValueError) as error:
             raise ValueError(f"The model is damaged: {error}.") from None
@@ -134,26 +132,21 @@ class Queries:
 
     def matrix(self, sheet: Sheet, targets: Sequence[str] = ()) -> Array:
         """The model's columns, read: by name, or in order if either has no names."""
-        options, types, used = (
-            self.options,
-            data.declared_types(sheet, self.options),
-            self.reader.used,
-        )
+        options, used = self.options, self.reader.used
+        types = data.declared_types(sheet, options)
         names = _names(sheet, options, self.model, {*sheet.targets, *targets, sheet.group}, types)
         found = sheet.find([names[block.position] for block in used], "which the model needs")
-        columns = {
-            b.position: sheet.column(n, options.missing) for b, n in zip(used, found, strict=True)
-        }
-        plans = {block.position: block for block in self.reader.blocks}
+        columns, plans = {}, {block.position: block for block in self.reader.blocks}
         for block, name in zip(used, found, strict=True):
+            columns[block.position] = sheet.column(name, options.missing)
             plan = self.origin.plan(names[block.position], block)
             plans[block.position] = as_asked(plan, options, types.get(name))
         decimal = DECIMAL_MARKS.get(options.decimal) or getattr(self.learner, "decimal", None)
         order = options.date_order or getattr(self.learner, "date_order", None)
+        reader = replace(self.reader, blocks=list(plans.values()))
         try:
-            matrix = replace(self.reader, blocks=list(plans.values())).read_columns(
-                columns, len(sheet.rows), Notation((), decimal, order, sheet.trusts_points)
-            )
+            notation = Notation((), decimal, order, sheet.trusts_points)
+            matrix = reader.read_columns(columns, len(sheet.rows), notation)
         except AmbiguityError as error:
             ambiguity.refuse(error.ambiguities, sheet)
         if not self.takes_missing_values and np.isnan(matrix).any():

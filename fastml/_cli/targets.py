@@ -49,7 +49,7 @@ def read_target(
     column: Column, notation: Notation, kind: str | None, needs_numbers: bool
 ) -> Target:
     """A target whose type may have been declared. One that `needs_numbers` has them."""
-    if not (kind or column.is_categorical) and (plain := as_plain_numbers(0, column)):
+    if not kind and (plain := as_plain_numbers(0, column)):
         return Target(column, plain.values, plain.notes)
     if not column.filled:
         return Target(column)

@@ -302,11 +302,9 @@ class Categorical(
     def read(self, column: Column, notation: Notation) -> ColumnPart:
         codes = self.codes(column)
         if self.is_words:
-            is_foreign = (codes == OTHER_LEVEL) & list(
-                map(self._is_foreign, column.cells, column.keys)
-            )
-            problem = "is not a word, as the fit's categories are"
-            refuse_rows(column, is_foreign[column.codes], problem, "query")
+            is_foreign = np.array(list(map(self._is_foreign, column.cells, column.keys)))
+            is_wrong = (is_foreign & (codes == OTHER_LEVEL))[column.codes]
+            refuse_rows(column, is_wrong, "is not a word, as the fit's categories are", "query")
         fixed = codes[column.codes, None][:, : int(len(self.levels) > 0)]
         return self.with_contents(column, fixed) if self.projection else ColumnPart(self, fixed)
 
@@ -320,9 +318,8 @@ class Categorical(
         if (text and text in MISSING_TEXTS) or self._is_foreign(text, key):
             return None
         fixed = [self._code(text, key) if text else nan] if len(self.levels) else []
-        return fixed + (
-            self.project(np.array([key], object))[0].tolist() if self.projection else []
-        )
+        learned = self.project(np.array([key], object))[0].tolist() if self.projection else []
+        return fixed + learned
 
     def with_contents(self, column: Column, fixed: Array) -> ColumnPart:
         """The part with the folded texts that a projection reads."""
@@ -410,11 +407,8 @@ class Text(Categorical, tag="text column", fields=Categorical._stored_names):
 
     def project(self, contents: Array) -> Array:
         assert self.projection is not None
-        if len(contents) == 1:
-            return self.projection.of_texts(contents.tolist())
-        return np.vstack(
-            [self.projection.of_texts(contents[at].tolist()) for at in batches(contents)]
-        )
+        runs = batches(contents) if len(contents) > 1 else [slice(1)]
+        return np.concatenate([self.projection.of_texts(contents[run].tolist()) for run in runs])
 
 
 @dataclass(eq=False)
@@ -493,15 +487,14 @@ class Dates(
 
     def of_moments(self, column: Column, moments: Moments, notation: Notation) -> Array:
         """Each row's seconds, given the column's filled cells as they parse."""
-        said = [notation.date_order] if notation.date_order else []
-        seconds = moments.under(*filter(None, [self.order]), *said, *ORDERS)
-        is_turned = np.isnan(moments.under(self.order) if self.order else seconds) & (
-            seconds == seconds
-        )
+        known = [order for order in (self.order, notation.date_order) if order]
+        seconds = moments.under(*known, *ORDERS)
+        is_turned = np.isnan(moments.under(self.order) if self.order else seconds)
+        is_turned &= ~np.isnan(seconds)
         if len(others := np.flatnonzero(~moments.is_read)):
             bare = parse_numbers([column.filled_cells[at] for at in others]).in_unit("").point
             seconds[others] = seconds_of_numbers(bare, self.years)
-        is_unsettled = moments.is_ambiguous & (not (self.order or said))
+        is_unsettled = moments.is_ambiguous & (not known)
         refuse_cells(
             column,
             (_is_stray(self, column, seconds), "is not a date like the others", self.type),
@@ -512,9 +505,9 @@ class Dates(
 
     def read(self, column: Column, notation: Notation) -> ColumnPart:
         seconds = self.values(column, notation)
-        return (
-            self.of_seconds(seconds) if self.projection else ColumnPart(self, self._fixed(seconds))
-        )
+        if self.projection:
+            return self.of_seconds(seconds)
+        return ColumnPart(self, self._fixed(seconds))
 
     def of_seconds(self, seconds: Array) -> ColumnPart:
         """The column's part, given each row's seconds."""

@@ -52,14 +52,9 @@ def is_named_id(name: Any) -> bool:
     return bool(_ID_NAME(str(name)))
 
 
-def is_named_code(name: Any) -> bool:
-    """Whether a column is named as a postcode, or as the id of a shop or the like."""
-    return bool(_CODE_NAME(str(name)))
-
-
 def are_codes(name: Any, values: Array) -> bool:
-    """Whether numbers are whole, and are named as codes."""
-    return is_named_code(name) and _are_whole(values)
+    """Whether numbers are whole, and are named as a postcode or as the id of a shop or the like."""
+    return bool(_CODE_NAME(str(name))) and _are_whole(values)
 
 
 def suspects(matrix: Array, names: Sequence[Any]) -> list[int]:

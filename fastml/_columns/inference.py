@@ -17,11 +17,12 @@ from fastml._columns.ambiguity import AmbiguousCell, ambiguity_in, check_length,
 from fastml._columns.blocks import Block, Categorical, Dates, Ignored, Numbers, Text, Vectors
 from fastml._columns.cells import Column, as_text, has_digit, is_blank, spellings
 from fastml._columns.dates import YEAR, parse_moments
-from fastml._columns.hashes import concealed
+from fastml._columns.hashes import concealed, occurrences
 from fastml._columns.notation import Notation
 from fastml._columns.numbers import (
     ParsedNumbers,
     is_currency,
+    is_currency_code,
     parse_numbers,
     read_vectors,
     vector_width,
@@ -43,6 +44,7 @@ _LONGEST_COUNT = 15  # digits; a float would round a longer code
 _HEAD = 1000
 _LONG = 20_000  # rows, beyond which AutoMetric may learn from a sample
 _VERSION = re.compile(r"\d{1,4}(?:\.(?:[1-4]\d|\d))?").fullmatch  # 1.05 and 1.50 are amounts
+_HAS_THOUSANDS = {".": re.compile(r"\d,\d").search, ",": re.compile(r"\d\.\d").search}
 _ROUND = 5  # amounts that recur differ by multiples of at least this; labels do not
 _YEARS_BEYOND = 30  # the fit's dates, within which a query's bare number is believed
 # Cells, so that a note fits on a line.
@@ -153,49 +155,44 @@ def _as_declared(position: int, column: Column, kind: str, notation: Notation) -
 
 
 def _as_found(position: int, column: Column, notation: Notation) -> Finding:
-    if column.is_categorical:
-        return _as_categories(position, column) if column.filled else _left_out(position, _EMPTY)
-    if (moments := column.plain_moments()) is not None:
+    if (moments := None if column.is_categorical else column.plain_moments()) is not None:
         column = Column(column.name, moments)
-    if not (found := as_plain_numbers(position, column)):
-        if found := _as_vectors(position, column):
-            return found
-        if not column.filled if column.kind == "O" else (column.data != column.data).all():
-            return _left_out(position, _EMPTY)
-        if found := _as_dates(position, column, notation):
-            return found
-        if not (found := as_numbers(position, column, notation)):
-            return _as_categories(position, column)
-        if has_code_digits(column):
-            kind = "level" if identifiers.is_named_code(column.name) else None
-            return _as_counter(column, found) or _as_codes(position, column, kind)
-    if column.kind not in "fiuO" or getattr(found.block, "unit", True):
-        return found
-    if counter := _as_counter(column, found):
-        return counter
-    assert found.values is not None
-    is_code = identifiers.are_codes(column.name, found.values)
-    return _as_codes(position, column, "level") if is_code else found
+    if plain := as_plain_numbers(position, column):
+        return _unless_key(column, plain)
+    if vectors := _as_vectors(position, column):
+        return vectors
+    if not column.filled if column.kind == "O" else (column.data != column.data).all():
+        return _left_out(position, _EMPTY)
+    if column.is_categorical:
+        return _as_categories(position, column)
+    if dates := _as_dates(position, column, notation):
+        return dates
+    if numbers := as_numbers(position, column, notation):
+        return _unless_key(column, numbers, has_code_digits(column))
+    return _as_categories(position, column)
 
 
 def _left_out(position: int, why: str) -> Finding:
     return Finding(Ignored(position), (why,))
 
 
-def _as_counter(column: Column, numbers: Finding) -> Finding | None:
-    if numbers.values is not None and identifiers.counts_rows(column.name, numbers.values):
-        return Finding(Ignored(numbers.block.position), (_AN_ID,), numbers.values)
-    return None
-
-
-def _as_codes(position: int, column: Column, kind: str | None) -> Finding:
-    categories = _as_categories(position, column, kind)
+def _unless_key(column: Column, numbers: Finding, is_code: bool = False) -> Finding:
+    """Bare numbers, unless they count the rows or are codes."""
+    block, _, values, _ = numbers
+    if values is None or column.kind not in "fiuO" or getattr(block, "unit", None):
+        return numbers
+    if identifiers.counts_rows(column.name, values):
+        return Finding(Ignored(block.position), (_AN_ID,), values)
+    is_named_so = identifiers.are_codes(column.name, values)
+    if not (is_code or is_named_so):
+        return numbers
+    categories = _as_categories(block.position, column, "level" if is_named_so else None)
     return categories._replace(notes=categories.notes or ("codes, and not quantities",))
 
 
 def as_plain_numbers(position: int, column: Column) -> Finding | None:
     """The usual long column of bare numbers, at once, if a few cells show that it is no other."""
-    if column.kind != "O" or len(column) <= _HEAD:
+    if column.kind != "O" or column.is_categorical or len(column) <= _HEAD:
         return None
     head = column.take(slice(_HEAD))
     for mark in ".", ",", None:
@@ -249,11 +246,15 @@ def as_numbers(
     if len(parsed.marks) > 1:  # then 1.234 could be either
         notation = replace(notation, trusts_points=False)
     values, notes = block.of_parsed(column, each_alone, notation), _unread_notes(column, is_read)
+    if (
+        not is_declared
+        and _name_before(parsed, unit)
+        and identifiers.counts_rows(column.name, values)
+    ):
+        return _left_out(position, _AN_ID)  # such as A-17
     if unit and unit == block.unit:
         notes += (_UNIT_NOTES.get(unit, f"in {unit!r}"),)
-    found = Finding(block, notes + _MARK_NOTES.get(block.decimal, ()), values)
-    is_serial = not is_declared and _name_before(parsed, unit)  # as A-17 is
-    return (is_serial and _as_counter(column, found)) or found
+    return Finding(block, notes + _MARK_NOTES.get(block.decimal, ()), values)
 
 
 def _numbers_plan(
@@ -263,12 +264,9 @@ def _numbers_plan(
     block = Numbers(position, mark := notation.mark_of(parsed), unit or None)
     own, other = parsed.under(mark)
     is_marked = parsed.is_read & (parsed.units != "")
-    if mark is not None:
+    if mark is not None:  # money seldom has three decimals, so a later thousand leaves no doubt
         texts = (column.filled_cells[at] for at in np.flatnonzero(parsed.is_read & (own != other)))
-        # Money seldom has three decimals, so later and larger amounts leave no doubt.
-        block.has_thousands = is_currency(unit) or any(
-            map(re.compile(rf"\d[{'.,'.replace(mark, '')}]\d").search, texts)
-        )
+        block.has_thousands = is_currency(unit) or any(map(_HAS_THOUSANDS[mark], texts))
     if unit == "%":
         sizes = abs(np.where(np.isnan(own), other, own))
         block.largest_share = float(sizes[is_marked & np.isfinite(sizes)].max(initial=0))
@@ -287,30 +285,37 @@ def _name_before(parsed: ParsedNumbers, unit: str) -> str:
 
 def _are_labels(column: Column, parsed: ParsedNumbers, unit: str) -> bool:
     """Whether cells that could be numbers tell kinds apart, and measure nothing."""
-    values, cells = parsed.point[parsed.is_read], column.filled_cells
+    cells, values = column.filled_cells, parsed.point
     if not parsed.is_read.all() and has_code_digits(column):
         return True
     if not unit:  # 1.1 beside 1.10
         are_versions = len(cells) <= MANY_CATEGORIES and all(map(_VERSION, map(str, cells)))
-        fractions = [float(cell) for cell in cells if are_versions and float(cell) % 1]
-        return len(set(fractions)) < len(fractions)
-    if name := _name_before(parsed, unit):  # Z17 and Store 12, but not PLN 1200
-        if not (abs(values) < 2**53).all() or (values != parsed.comma[parsed.is_read]).any():
-            return False
-        distinct, n_rows = np.unique(values).astype(int), column.counts[column.filled].sum()
-        if len(distinct) > FEW_CATEGORIES and np.gcd.reduce(np.diff(distinct)) >= _ROUND:
-            return False
-        if len(distinct) <= FEW_CATEGORIES or not name.endswith(" "):
-            return len(distinct) <= max(FEW_CATEGORIES, identifiers.DISTINCT_SHARE * n_rows)
-        are_numbered = distinct[0] < 10 or len(str(distinct[0])) == len(str(distinct[-1]))
-        return bool(are_numbered and 2 * len(distinct) <= n_rows)
+        return are_versions and bool((occurrences(values[values % 1 > 0]) > 1).any())
+    if name := _name_before(parsed, unit):
+        are_whole = ((values == parsed.comma) & (abs(values) < 2**53))[parsed.is_read].all()
+        n_rows = column.counts[column.filled].sum()
+        return are_whole and _are_numbered(
+            name, np.unique(values[parsed.is_read]).astype(int), n_rows
+        )
     # 6 beside 6s. A whole word after many numbers is more likely a unit that some leave off.
     is_marked = parsed.units == unit
-    tells_apart = (
-        unit.isalpha() and np.isin(parsed.point[is_marked], parsed.point[~is_marked]).any()
-    )
+    if not (
+        unit.isalpha() and unit != "k" and np.isin(values[is_marked], values[~is_marked]).any()
+    ):
+        return False
     is_joined = len(unit) == 1 and not any(" " in cells[at] for at in np.flatnonzero(is_marked))
-    return bool(tells_apart and unit != "k" and (is_joined or len(cells) <= FEW_CATEGORIES))
+    return is_joined or len(cells) <= FEW_CATEGORIES
+
+
+def _are_numbered(name: str, distinct: Array, n_rows: int) -> bool:
+    """Whether whole numbers after a name are labels: Z17 and Store 12, but not PLN 1200."""
+    if len(distinct) <= FEW_CATEGORIES or np.gcd.reduce(np.diff(distinct)) >= _ROUND:
+        return len(distinct) <= FEW_CATEGORIES
+    if not name.endswith(" "):
+        return len(distinct) <= identifiers.DISTINCT_SHARE * n_rows
+    have_one_length = len(str(distinct[0])) == len(str(distinct[-1]))
+    count_up = distinct[0] < 10 and not is_currency_code(name)
+    return (have_one_length or count_up) and 2 * len(distinct) <= n_rows
 
 
 def _as_dates(
@@ -328,10 +333,8 @@ def _as_dates(
         moments = parse_moments(cells)
         if not (is_declared or _has_few_unread(column, moments.is_read)):
             return None
-        block.order, block.takes_words = (
-            notation.order_of(moments),
-            _has_words(column, moments.is_read),
-        )
+        block.order = notation.order_of(moments)
+        block.takes_words = _has_words(column, moments.is_read)
         values = block.of_moments(column, moments, notation)
         if np.isnan(values).all():
             return None
@@ -352,9 +355,7 @@ def _has_few_unread(column: Column, is_read: Array) -> bool:
     texts = [as_text(column.cells[at]) for at in unread]
     n_worded, n_values = sum(not is_blank(text) for text in texts), len(is_read)
     is_rare = column.counts[unread].sum() <= _RARE_SHARE * len(column)
-    if (
-        n_values <= min(_FEW_VALUES, len(column) / 2) and not is_rare
-    ):  # 0, 1, 2 and 3+ are categories
+    if n_values <= min(_FEW_VALUES, len(column) / 2) and not is_rare:  # as 0, 1, 2 and 3+ are
         return not n_worded and len(texts) == 1
     if any(map(has_digit, texts)):
         return n_worded <= max(1, _UNREAD_SHARE * n_values) and n_worded < is_read.sum()

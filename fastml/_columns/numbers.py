@@ -47,7 +47,7 @@ _MULTIPLE = re.compile(rf"(?i) ?({'|'.join(_MULTIPLES)})\b(.*)").fullmatch
 # as in <5, 3+ and 1/2, unless nearly every cell has it.
 _MAY_BE_LEFT_OFF = re.compile(r"%|°[cf]?|[^\W\d_]{1,12}(?:/[^\W\d_]{1,4})?").fullmatch
 _NEARLY_ALL = 0.9
-_CODE = re.compile(r"[A-Z]{3} ").fullmatch  # of a currency
+is_currency_code = re.compile(r"[A-Z]{3} ").fullmatch
 _BRACKETED = re.compile(r"\[[-+.,\s\deEna]+\]").fullmatch  # as a CSV file has a list
 
 
@@ -118,7 +118,7 @@ class ParsedNumbers(NamedTuple):
         if not unit or is_currency(unit) or (is_shared and len(set(sizes[self.is_read])) > 1):
             return unit
         before = self.befores[self.units == unit].max()
-        return unit if (_CODE(before) if before else _MAY_BE_LEFT_OFF(unit)) else ""
+        return unit if (is_currency_code(before) if before else _MAY_BE_LEFT_OFF(unit)) else ""
 
 
 def is_currency(unit: str) -> bool:
@@ -164,7 +164,7 @@ def _dressed(cell: str) -> ParsedNumber:
 def is_number(cell: Any) -> bool:
     """Whether a cell is one whatever its column holds: bare, or with a currency or a word."""
     point, comma, unit, before = parse_number(cell)
-    is_usual = _CODE(before) if before else not unit or _MAY_BE_LEFT_OFF(unit)
+    is_usual = is_currency_code(before) if before else not unit or _MAY_BE_LEFT_OFF(unit)
     return bool(is_usual or is_currency(unit)) and not (isnan(point) and isnan(comma))
 
 

@@ -181,7 +181,7 @@ def test_formulas_that_were_stored_as_zeros(last, read):
             read(content)
 
 
-def test_a_long_table_is_read_as_a_short_one(read, rng, monkeypatch):
+def test_a_long_table_is_read_as_a_short_one(read, run, rng, monkeypatch):
     frame = pd.DataFrame({"x": rng.normal(size=1200).round(4), "n": rng.integers(10**5, size=1200)})
     frame["note"] = [f"seen {rng.bytes(3).hex()}" if k % 9 else "NA" for k in range(1200)]
     content = frame.assign(kind=["a", "b"] * 600).to_csv(index=False)
@@ -191,6 +191,8 @@ def test_a_long_table_is_read_as_a_short_one(read, rng, monkeypatch):
     assert (read.said, long.note.isna().tolist()) == (said, [k % 9 == 0 for k in range(1200)])
     assert_array_equal(long[["x", "n"]], short[["x", "n"]])
     assert_array_equal(long.x, frame.x)
+    Path("long.csv").write_text(content)
+    assert "134 missing values" in run("fit long.csv --target kind --output m")[1]
 
 
 def test_a_named_method_passes_over_a_column_of_keys(run, rng):

@@ -122,6 +122,7 @@ def test_what_the_cells_share_is_their_unit(form, rng):
         ([f"Store {n % 90}" for n in range(400)], "text"),
         ([f"Z{n % 150}" for n in range(400)], "level"),
         ([f"PLN {500 + n * 7 % 1000}" for n in range(3000)], "number"),
+        ([f"EUR {1 + n % 150}" for n in range(400)], "number"),
         ([f"kr {199 + n % 30 * 100}" for n in range(400)], "number"),
         (["3.1", "3.9", "3.10", "3.11"] * 9, "level"),
         (["1.5", "1.50", "2.25", "0.99"] * 9, "number"),
