@@ -195,7 +195,8 @@ def _numeric_field(position: int, found: Sequence[Any]) -> Field:
     values = np.zeros(1) if np.isnan(values).all() else values[~np.isnan(values)]
     low, centre, high = np.quantile(values, [0.25, 0.5, 0.75], method="nearest")
     spread = (high / 2 - low / 2) or (abs(values / 2 - centre / 2) / len(values)).sum() or 1
-    centre = round(float(centre), 1 - int(np.log10(spread) // 1))  # or it would be a row's own cell
+    # To a thousandth of the spread, or the model would hold one row's own phone number.
+    centre = round(float(centre), 3 - int(np.log10(spread) // 1))
     # In a later table, an unreadable cell is missing: it agrees with nothing.
     blocks = [replace(finding.block, is_declared=True) for finding in found]
     return Field(position, blocks[0].type, blocks, float(centre), float(spread), True)
