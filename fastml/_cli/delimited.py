@@ -69,12 +69,14 @@ def _dialect(head: str, asked: str | None, expected: Collection[str]) -> dict[st
     if guess and guess.delimiter in possible:
         dialect["delimiter"] = guess.delimiter
     is_standard = _row_ends(sample.encode(), dialect["delimiter"]) is not None
-    widths = set(map(len, records(sample, **dialect)))
+    plain = list(map(len, records(sample, **dialect)))
     for name, mark in ("quotechar", "'"), ("escapechar", "\\"):
-        # A backslash is text, unless it mends the quotes or the rows' lengths.
         if guess and getattr(guess, name) == mark:
-            mends = len(set(map(len, records(sample, **dialect | {name: mark})))) < len(widths)
-            dialect |= {name: mark} if mends or mark == "'" or not is_standard else {}
+            # Unless it evens the rows' lengths: an apostrophe that would join rows is text, and
+            # so is a backslash among standard quotes.
+            other = list(map(len, records(sample, **dialect | {name: mark})))
+            is_harmless = len(other) == len(plain) if mark == "'" else not is_standard
+            dialect |= {name: mark} if is_harmless or len(set(other)) < len(set(plain)) else {}
     return dialect
 
 

@@ -133,6 +133,11 @@ def test_quotes_that_are_escaped_or_begin_late(read):
     assert read("note,kind\n" + "plain,x\n" * 3000 + '"a, b",x\n')[0]["note"].iloc[-1] == "a, b"
 
 
+def test_an_apostrophe_that_starts_a_cell_opens_no_quote(read):
+    X, _ = read("era,kind\n'90s,x\n2000s,x\n'80s,x\n")
+    assert list(X["era"]) == ["'90s", "2000s", "'80s"]
+
+
 def test_a_header_of_two_rows(read):
     body = "".join(f"{k}.5,{k},{2 * k},x\n" for k in range(4))
     for header, names in {

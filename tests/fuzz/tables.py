@@ -23,7 +23,7 @@ import xlwt
 from campaign import pick
 from pyarrow import parquet
 
-from fastml._cli import data, formats
+from fastml._cli import data, delimited, formats
 from fastml._cli.arguments import parser
 from fastml._columns import ORDERS, TYPES
 from fastml._columns.fitting import Supervision, fit_reader
@@ -203,7 +203,8 @@ def batches_case(rng, folder):
     options, found = PARSER.parse_args(["compare", str(folder / "table")]), []
     for size, in_batches in (2**20, False), (4 * int(rng.integers(16, 128)), True):
         try:
-            with mock.patch.object(formats, "_PIECE", size):
+            sample = mock.patch.object(delimited, "_SAMPLE", 64)  # which a piece is never under
+            with mock.patch.object(formats, "_PIECE", size), sample:
                 sheets = list(formats.sheets(options, ROWS[0], in_batches))
             found.append([[c for s in sheets for c in s.text(name)] for name in ROWS[0]])
         except ValueError as error:
