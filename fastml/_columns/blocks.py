@@ -282,7 +282,7 @@ class Categorical(
 
     type = "level"
     levels: Annotated[Array, _TEXT_ARRAY]
-    spellings: Annotated[Array | None, _TEXT_ARRAY] = None  # only in models of earlier releases
+    spellings: Annotated[Array | None, _TEXT_ARRAY] = None  # others, of the readable levels
     # For a graph, which cannot fold a text: each rare spelling's hash, code and token's place.
     aliases: Annotated[Array | None, _ALIASES] = None
     is_declared: Annotated[bool, BOOLEAN] = False  # by its type, so that NA is a category

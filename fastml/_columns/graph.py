@@ -102,7 +102,7 @@ class Inputs:
 
 def _categories(block: Categorical, texts: Tensor) -> list[Tensor]:
     """A graph cannot fold a text, so it looks up what Python made of each spelling."""
-    if block.spellings is not None:
+    if block.aliases is None and block.spellings is not None:  # earlier releases stored them all
         block = with_aliases(block, block.spellings.tolist())
     n_tokens = len(block.projection.components) if block.projection else 0
     readable = readable_spellings(block)
@@ -121,10 +121,8 @@ def _categories(block: Categorical, texts: Tensor) -> list[Tensor]:
 
 def _hashed(texts: Tensor) -> Tensor:
     """`hashes.graph_hashes` of some strings. Standard ONNX has no operator for this."""
-    high, low = (
-        texts.op("MurmurHash3", domain="com.microsoft", seed=seed, positive=0).cast(np.int64)
-        for seed in (0, 1)
-    )
+    halves = (texts.op("MurmurHash3", domain="com.microsoft", seed=s, positive=0) for s in (0, 1))
+    high, low = (half.cast(np.int64) for half in halves)
     return high * texts.graph.constant(2**32, np.int64) + low
 
 

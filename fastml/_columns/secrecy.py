@@ -40,7 +40,8 @@ def concealing(block: Categorical, column: Column, codes: Array, is_idle: bool) 
 def readable_spellings(block: Categorical) -> list[str]:
     """Those that a graph may hold as text: of the common categories, and of a missing value."""
     common = [text for text in block.levels.tolist() if not is_concealed(text)]
-    return sorted(_likely([*common, *ANSWERS[0], *ANSWERS[1]]) | MISSING_TEXTS | {" "})
+    others = [] if block.spellings is None else block.spellings.tolist()
+    return sorted(_likely([*common, *others, *ANSWERS[0], *ANSWERS[1]]) | MISSING_TEXTS | {" "})
 
 
 def resolved(block: Categorical, texts: list[str]) -> Array:
@@ -53,14 +54,17 @@ def resolved(block: Categorical, texts: list[str]) -> Array:
 
 
 def with_aliases(block: Categorical, cells: Iterable[str]) -> Categorical:
-    """The block with a hash for each other likely spelling of these cells, for a graph."""
-    seen = {text for cell in cells for text in (cell, cell.strip())}
+    """The block with these cells' spellings, for a graph: as hashes, but for common categories."""
+    seen = sorted({text for cell in cells for text in (cell, cell.strip())})
+    common = {folded(text) for text in block.levels.tolist() if not is_concealed(text)}
+    others = [text for text in seen if folded(text) in common and text not in block.levels]
+    block = replace(block, spellings=np.array(others, object))
     texts = sorted(_likely(seen).difference(readable_spellings(block)))
     n_tokens = len(block.projection.components) if block.projection else 0
     codes, places = resolved(block, texts).T
     is_known = (codes >= 0) | ((places < n_tokens) & ~np.isnan(codes))
     aliases = np.column_stack([graph_hashes(texts), np.nan_to_num([codes, places]).T.astype("i8")])
-    return replace(block, aliases=np.unique(aliases[is_known], axis=0), spellings=None)
+    return replace(block, aliases=np.unique(aliases[is_known], axis=0))
 
 
 def _likely(texts: Iterable[str]) -> set[str]:

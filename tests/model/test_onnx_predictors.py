@@ -57,7 +57,7 @@ def mixed_table(rng, n):
 
 
 @pytest.mark.parametrize("kind", ["classes", "flags", "value", "values"])
-def test_a_mixed_table_with_unseen_levels_and_added_rows(kind, rng, agree):
+def test_a_mixed_table_with_unseen_levels_and_added_rows(kind, rng, agree, tmp_path):
     X, z = mixed_table(rng, 260)
     z = z.to_numpy() + rng.normal(size=260) / 2
     y = {
@@ -70,6 +70,7 @@ def test_a_mixed_table_with_unseen_levels_and_added_rows(kind, rng, agree):
     model.fit(X[:200], y[:200])
     X.loc[250:, "home"] = ["unseen", "RENT", "rent", "7", "NA", "", "own", "Été", "?", "7.0"]
     served = agree(model, X)
+    assert b"MurmurHash3" not in (tmp_path / "model.onnx").read_bytes()  # no category is rare
     number = "tensor(float)"
     assert served.inputs == {"amount": number, "home": "tensor(string)", "is new": number}
     if kind == "classes":
@@ -111,7 +112,7 @@ def test_many_levels(is_alone, rng, agree, tmp_path):
     assert block.projection is not None
     X.loc[696:, "postcode"] = ["99999", None, "17", "NA"]
     agree(model, X)
-    block.aliases = None
+    block.aliases = block.spellings = None
     with pytest.raises(ValueError, match=r"column 'postcode'.*Fit it again"):
         model.to_onnx(tmp_path / "model.onnx")
 
