@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._cli import ambiguity, asides, formats, frames
-from fastml._cli.arguments import DECIMAL_MARKS
-from fastml._cli.table import Sheet, clean_name, listed
+from fastml._cli.arguments import BASELINE, DECIMAL_MARKS
+from fastml._cli.table import Sheet, clean_name, listed, release_memory, selection
 from fastml._cli.targets import Target, check_classes, missing_value_codes, read_target
 from fastml._columns.ambiguity import AmbiguousCell, noting
-from fastml._columns.blocks import Ignored, Numbers
+from fastml._columns.blocks import Ignored, Numbers, Text
 from fastml._columns.cells import Column
 from fastml._columns.fitting import rough_reader
-from fastml._columns.inference import Declared, Finding, survey
+from fastml._columns.inference import Declared, Finding, as_plain_numbers, free_texts, survey
 from fastml._columns.notation import Notation
 from fastml._columns.reader import TableReader, described
 from fastml._tasks.reading import holds_real_values
 from fastml._typing import Array, Table
+
+_LABEL_COLUMNS = 3  # the first, which may say that a row is a total
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Labelled:
     reading: Sequence[tuple[str, str]] = ()  # what each column was read as
     notes: Sequence[str] = ()  # of the sheet, the rows and the target
     targets: Sequence[str] = ()
+    plans: dict[str, Numbers] = field(default_factory=dict)  # how each column writes its numbers
     skipped: Sequence[int] = ()  # the places, among the rows of data, of those not learned from
 
     @property
@@ -70,15 +73,13 @@ def labelled(options: Namespace) -> Labelled:
     group = whole.find([given] if given else [], "given as --group")
     names = [n for n in whole.columns if n not in (*targets, *group) and types.get(n) != "ignore"]
     names = [name for name in names if name in types or not _is_margin(whole, name)]
+    _drop_text_of_numbers(whole, [name for name in names if name not in types], options)
     found = examine(whole, targets, names, types, options, options.regress)
-    sheet, kept = found.sheet, {}
+    sheet, kept = found.sheet, _typed_features(found, options)
     unnamed = [name for name in names if name in sheet.unnamed and name not in types]
     found.ambiguities.extend(
         AmbiguousCell(name, 0, "the header has no name for it", "name") for name in unnamed
     )
-    for at, (block, _, values, _) in found.findings.items():
-        if not isinstance(block, Ignored):
-            kept[names[at]] = frames.as_typed(block, found.columns[at], values)
     X = frames.frame(kept, sheet.rows)
     own_types = {name: types[name] for name in kept if name in types}
     regress = options.regress or _is_regression(found.targets, X, own_types)
@@ -104,15 +105,16 @@ def labelled(options: Namespace) -> Labelled:
         f"Target {t.column.name!r}: {note}" for t in found.targets for note in t.notes if regress
     ]
     return Labelled(
-        X[has_target],
+        X.iloc[selection(has_target)],
         y,
         _groups(sheet, group[0], options) if group else None,
         sheet.weights,
-        _as_stored(found)[has_target],
+        _as_stored(found).iloc[selection(has_target)],
         _settings(found, own_types, options),
         reading,
         [*sheet.notes, *said],
         targets,
+        {names[b.position]: b for b in reader.blocks if isinstance(b, Numbers)},
         np.flatnonzero(~np.isin(whole.rows, sheet.rows)).tolist(),
     )
 
@@ -166,7 +168,7 @@ def examine(
     """Read the columns, in those rows that have their targets and are not totals."""
 
     def target_column(name: str) -> Column:
-        column = sheet.column(name, options.missing)
+        column = sheet.column(name, options.missing).take(slice(None))
         column.is_categorical |= types.get(name) == "level"  # in which NA is a label
         return column
 
@@ -176,7 +178,9 @@ def examine(
     own = [target_column(name) for name in targets]
     notation = notation_of(sheet, [*columns, *own], options)
     declared = Declared({at: types[name] for at, name in enumerate(names) if name in types})
-    findings, noted = survey(notation, declared, range(len(names)))
+    texts = free_texts(notation, declared, len(names))  # which AutoMetric will read for itself
+    findings, noted = survey(notation, declared, set(range(len(names))).difference(texts))
+    findings = dict(sorted((findings | texts).items()))
     read = [Target(column) for column in own]
     for at, column in enumerate(own):
         with noting(noted):
@@ -185,7 +189,11 @@ def examine(
             )
     numbers = [f.values for f in findings.values() if isinstance(f.block, Numbers)]
     numbers += [target.numbers for target in read]
-    is_total = asides.totals(sheet.columns.values(), [each for each in numbers if each is not None])
+    wordless = {t.column.name for t in read if t.numbers is not None and not t.notes}
+    wordless |= {names[at] for at, found in findings.items() if found.block.is_plain}
+    first = list(sheet.columns.values())[:_LABEL_COLUMNS]
+    labels = [column for column in first if column.kind == "O" and column.name not in wordless]
+    is_total = asides.totals(labels, [each for each in numbers if each is not None])
     if is_total.any():
         return examine(
             sheet.without(is_total, "of totals"), targets, names, types, options, regress
@@ -223,9 +231,34 @@ def _is_margin(sheet: Sheet, name: str) -> bool:
     """Whether a column with no name has the rows' names, or a few remarks."""
     if name not in sheet.unnamed:
         return False
-    cells = sheet.columns[name]
-    are_row_names = name == next(iter(sheet.columns)) and len(set(cells)) == len(cells)
-    return bool(are_row_names or 2 * np.count_nonzero(cells != "") < len(cells))
+    column = sheet.columns[name]
+    are_row_names = name == next(iter(sheet.columns)) and len(column.cells) == len(column)
+    return bool(are_row_names or 2 * column.equals("").sum() > len(column))
+
+
+def _drop_text_of_numbers(sheet: Sheet, names: Sequence[str], options: Namespace) -> None:
+    """Put long columns of bare numbers in place of their text, so that both are not held."""
+    for name in names if sheet.trusts_points else ():
+        plain = as_plain_numbers(0, sheet.column(name, options.missing))
+        if plain and plain.block.is_plain:
+            sheet.columns[name] = Column(name, plain.values)
+            release_memory()
+
+
+def _typed_features(found: Examined, options: Namespace) -> dict[str, Any]:
+    """The columns that are not left out. Only auto can judge a word of each row's own."""
+    methods = [options.method] if options.command == "fit" else options.methods or []
+    has_named, kept = bool(set(methods) - {"auto", BASELINE}), {}
+    for at, (block, _, values, _) in found.findings.items():
+        column = found.columns[at]
+        is_word = has_named and isinstance(block, Text) and not column.matches(r"\S \S").any()
+        if is_word and len(column.cells) == len(column):
+            found.findings[at] = Finding(Ignored(at), ("left out: a row number or an id",))
+        elif isinstance(block, Text) and options.command == "fit" and not has_named:
+            kept[column.name] = frames.as_free_text(column)
+        elif not isinstance(block, Ignored):
+            kept[column.name] = frames.as_typed(block, column, values)
+    return kept
 
 
 def _groups(sheet: Sheet, name: str, options: Namespace) -> Array | None:
@@ -247,6 +280,6 @@ def _as_stored(found: Examined) -> Table:
 def _settings(found: Examined, types: dict[str, str], options: Namespace) -> dict[str, Any]:
     """With what a target or a plain column showed of the notation, which AutoMetric cannot see."""
     blocks = [finding.block for finding in found.findings.values()]
-    marks = {block.decimal for block in blocks if isinstance(block, Numbers) and block.decimal}
+    marks = {b.decimal for b in blocks if isinstance(b, Numbers) and not b.is_plain} - {None}
     decimal = DECIMAL_MARKS.get(options.decimal) or (marks.pop() if len(marks) == 1 else None)
     return {"column_types": types or "auto", "decimal": decimal, "date_order": options.date_order}

@@ -1,13 +1,12 @@
 """Columns that have been read, as the data frames that the estimators take."""
 
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from fastml._columns.blocks import Block, Categorical, Dates, Numbers
-from fastml._columns.cells import Column, spellings
+from fastml._columns.cells import MISSING_TEXTS, Column, spellings
 from fastml._typing import Array, Table
 
 _FARTHEST = 9e12  # seconds, that microseconds can count
@@ -17,16 +16,22 @@ def frame(columns: Mapping[str, Any], rows: Array) -> Table:
     """A frame that is indexed by the spreadsheet's row numbers."""
     import pandas as pd
 
+    index = pd.Index(rows)
     kept = {
-        name: pd.Series(cells, dtype=object) if cells.dtype == object else cells
+        name: pd.Series(cells, index, object if cells.dtype == object else None, copy=False)
         for name, cells in columns.items()
     }
-    return pd.DataFrame(kept, index=range(len(rows))).set_axis(rows)
+    return pd.DataFrame(kept, index=index, copy=False)
 
 
 def as_stored(column: Column) -> Any:
     """The cells as the file has them."""
-    return _categorical(column.texts, column) if column.is_categorical else column.data
+    import pandas as pd
+
+    if column.is_categorical:
+        return _categorical(column.texts, column)
+    is_arrow = not isinstance(column.source, np.ndarray)
+    return pd.arrays.ArrowExtensionArray(column.source) if is_arrow else column.data
 
 
 def as_typed(block: Block, column: Column, values: Array | None) -> Any:
@@ -38,10 +43,12 @@ def as_typed(block: Block, column: Column, values: Array | None) -> Any:
     return values if isinstance(block, Numbers) else np.fromiter(values, object, len(values))
 
 
-def as_percentages(values: Array) -> Array:
-    """Fractions with their sign, for a model to which a bare 1.5 might be 1.5%."""
-    texts = [f"{Decimal(repr(v)).scaleb(2):e}%" if v == v else None for v in values.tolist()]
-    return np.array(texts, object)
+def as_free_text(column: Column) -> Any:
+    """Text with its missing values marked, whose many distinct cells need not become objects."""
+    import pandas as pd
+
+    cells = pd.Series(as_stored(column), copy=False)
+    return (cells if column.is_categorical else cells.mask(cells.isin(MISSING_TEXTS))).array
 
 
 def _categorical(texts: list[Any], column: Column) -> Any:

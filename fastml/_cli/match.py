@@ -80,6 +80,8 @@ def _loaded(options: Namespace) -> RecordMatcher:
         raise ValueError(f"{options.model} holds no matcher. Make one with --pairs and --save.")
     if not hasattr(matcher, "feature_names_in_"):
         raise ValueError(f"The columns of {options.model} have no names. Use it from Python.")
+    for field in matcher._encoding_.fields:
+        field.blocks = [queries.as_asked(block, options, None) for block in field.blocks]
     options.missing = [*options.missing, *queries.Origin.of(matcher).missing]
     return matcher
 
@@ -181,7 +183,7 @@ def _write(
     columns: dict[str, Any] = {SIDES[side]: taken(side, tables[side].ids) for side in (0, 1)}
     columns["probability"] = np.round(found.probability.to_numpy(), 4)
     for side, name in kept:
-        columns[f"{SIDES[side]}_{name}"] = taken(side, tables[side].sheet.text(name))
-    output.write_table(path, columns)
+        columns[f"{SIDES[side]}_{name}"] = taken(side, tables[side].sheet.as_written(name).tolist())
+    output.write_table(path, [columns])
     wrong = (1 - found.probability).sum()
     output.say("note", f"Matches: {len(found):,}, of which about {wrong:,.0f} may be wrong.")

@@ -16,24 +16,27 @@ from fastml._columns.blocks import (
     Dates,
     Ignored,
     Names,
+    Numbers,
     Text,
 )
 from fastml._columns.cells import Column, Columns
 from fastml._columns.folds import cross_fitting_folds, row_keys
-from fastml._columns.hashes import hashed_rows
+from fastml._columns.hashes import hashed_rows, mixed
 from fastml._columns.inference import (
     FEW_CATEGORIES,
     MANY_CATEGORIES,
     MOST_ONE_HOT,
     Declared,
     Finding,
+    free_texts,
     survey,
 )
 from fastml._columns.near_duplicates import subjects
 from fastml._columns.notation import Notation
 from fastml._columns.projection import Axes, Outputs, Training, centred_targets, fit_projection
 from fastml._columns.reader import TableReader, plain_matrix
-from fastml._columns.relevance import COMMON_SHARE, Relevance, as_bins, pruned
+from fastml._columns.relevance import COMMON_SHARE, Relevance, as_bins, is_idle, pruned
+from fastml._columns.secrecy import concealing
 from fastml._numerics.tables import column_names, is_numeric
 from fastml._typing import Array, Rows
 
@@ -69,26 +72,40 @@ class ReaderFit(NamedTuple):
 
 
 def fit_reader(
-    table: Any, declared: Declared, supervision: Supervision | None = None, seed: int = 0
+    table: Any,
+    declared: Declared,
+    supervision: Supervision | None = None,
+    seed: int = 0,
+    plans: Mapping[int, Finding] = {},
 ) -> ReaderFit:
-    """Learn to read what `as_table` returned."""
+    """Learn to read what `as_table` returned. A sample takes some `plans` from its whole table."""
     if is_numeric(table) and (found := _of_numbers(table, declared)):
         return found
     notation = Notation(list(Columns(table)), declared.decimal, declared.date_order)
-    findings, ambiguities = survey(notation, declared)
+    findings, ambiguities = survey(notation, declared, set(range(table.shape[1])).difference(plans))
     if ambiguities:
         raise AmbiguityError(ambiguities)
+    findings = dict(sorted((findings | dict(plans)).items()))
     parts = _first_parts(findings, notation, supervision is not None)
     learned = [Outputs.none(table.shape[0])] * len(parts)
-    subject_numbers = None
-    if any(part.contents is not None for part in parts):
+    subject_numbers, idle = None, set[int]()
+    many = [at for at, found in findings.items() if found.n_categories > FEW_CATEGORIES]
+    if any(part.contents is not None for part in parts) or (many and supervision):
         training = _training(parts, supervision, seed)
         parts, learned = _with_projections(parts, training, declared)
         subject_numbers = None if training.described is None else training.folds.units
+        if supervision:
+            relevance = Relevance(_covariates(parts, learned), training)
+            parts = [part if part.contents is None else pruned(part, relevance) for part in parts]
+            idle = {at for at in many if is_idle(parts[at], relevance)}
     notes = {at: finding.notes for at, finding in findings.items() if finding.notes}
-    for at, (block, *_) in enumerate(parts):
+    for at, (block, fixed, *_) in enumerate(parts):
         if not (block.categories or isinstance(block, Ignored)):
             notes[at] = ("left out: it shows no bearing on the target",)
+        if isinstance(block, Categorical):
+            codes = fixed[:, : min(len(block.levels), 1)]
+            stored = concealing(block, notation.columns[at], codes, at in idle)
+            parts[at] = parts[at]._replace(block=stored)
     reader = TableReader(len(parts), [part.block for part in parts if not part.block.is_plain])
     cross_fitted, as_read = zip(*learned, strict=True)
     found = ReaderFit(reader, _matrix(reader, parts, cross_fitted), notes, subject_numbers)
@@ -102,6 +119,23 @@ def _matrix(reader: TableReader, parts: list[ColumnPart], learned: Sequence[Arra
     for part, outputs in zip(parts, learned, strict=True):
         reader.place(matrix, part, outputs)
     return matrix
+
+
+def plans_of_all_rows(table: Any, sample: Array, declared: Declared) -> dict[int, Finding]:
+    """The numbers and dates in text, with a sample's values. Its plans might miss a rare form."""
+    if len(sample) == table.shape[0] or is_numeric(table):
+        return {}
+    notation = Notation(Columns(table), declared.decimal, declared.date_order)
+    texts = free_texts(notation, declared, table.shape[1])
+    parsed = [at for at, own in enumerate(notation.columns) if own.kind == "O" and at not in texts]
+    findings, ambiguities = survey(notation, declared, parsed)
+    if ambiguities:
+        raise AmbiguityError(ambiguities)
+    return {
+        at: found._replace(values=found.values[sample])
+        for at, found in findings.items()
+        if isinstance(found.block, Numbers | Dates) and found.values is not None
+    }
 
 
 def rough_reader(table: Any, declared: Declared) -> ReaderFit:
@@ -151,12 +185,10 @@ def _first_part(
 ) -> ColumnPart:
     """All that needs no target. It has `contents` only if a map of them should be learned."""
     block, values = finding.block, finding.values
-    if isinstance(block, Categorical) and not is_supervised and _holds_names(column, finding):
-        return _as_names(block, column, most_one_hot).read(column, notation)
     if isinstance(block, Categorical):
         block = replace(block, levels=np.sort(block.levels[:most_one_hot]))
-        if not isinstance(block, Text):
-            block.spellings = _as_typed(column)
+        if not is_supervised and _holds_names(column, finding):
+            return _as_names(block, column).read(column, notation)
         part = block.read(column, notation)
         is_many = finding.n_categories > min(most_one_hot, MANY_CATEGORIES)
         learns = isinstance(block, Text) or (is_supervised and is_many)
@@ -170,13 +202,6 @@ def _first_part(
     return ColumnPart(block, values.reshape(len(values), -1))
 
 
-def _as_typed(column: Column) -> Array:
-    """The distinct texts of the filled cells, also with any spaces that they had around them."""
-    texts = {column.texts[at] for at in column.filled}
-    raw = {cell for cell in column.data.tolist() if type(cell) is str}
-    return np.array(sorted(texts | {cell for cell in raw if cell.strip() in texts}), object)
-
-
 def _holds_names(column: Column, finding: Finding) -> bool:
     """Whether its cells are short, and recur, but so seldom that new rows will bring others."""
     if finding.n_categories <= FEW_CATEGORIES:
@@ -187,19 +212,19 @@ def _holds_names(column: Column, finding: Finding) -> bool:
     return bool(n_words <= _LONGEST_NAME and min(rare, recurring) >= _NAMES_SHARE * counts.sum())
 
 
-def _as_names(block: Categorical, column: Column, most_one_hot: int) -> Names:
+def _as_names(block: Categorical, column: Column) -> Names:
     """Only the common names keep a one-hot column."""
     codes = as_bins(block.codes(column)[column.codes])
     counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
-    common = block.levels[counts >= COMMON_SHARE * len(column)][:most_one_hot]
     kind = Names if isinstance(block, Text) else CategoricalNames
-    return kind(block.position, None, np.sort(common))
+    common = block.levels[counts >= COMMON_SHARE * len(column)]
+    return kind(block.position, None, common, is_declared=block.is_declared)
 
 
 def _with_projections(
     parts: list[ColumnPart], training: Training, declared: Declared
 ) -> tuple[list[ColumnPart], list[Outputs]]:
-    """The parts without what the target has no use for, and their maps' outputs."""
+    """The parts with the maps that the target has use for, and their outputs."""
     is_all_text = not any(part.fixed.size for part in parts if part.contents is None)
     fitted, learned = [], []
     for at, part in enumerate(parts):
@@ -210,9 +235,6 @@ def _with_projections(
         )
         fitted.append(part)
         learned.append(outputs)
-    if training.targets is not None:
-        relevance = Relevance(_covariates(fitted, learned), training)
-        fitted = [part if part.contents is None else pruned(part, relevance) for part in fitted]
     return fitted, learned
 
 
@@ -228,6 +250,14 @@ def _covariates(parts: list[ColumnPart], learned: list[Outputs]) -> Iterator[tup
         yield from ((block.position, column) for column in columns)
 
 
+def _names_each_row(part: ColumnPart) -> bool:
+    """Whether each row has a word of its own, as an id is. Rows that differ only so are copies."""
+    contents = part.contents if isinstance(part.block, Text) else None
+    return (
+        contents is not None and len(contents) == len(part.codes) and " " not in "".join(contents)
+    )
+
+
 def _training(parts: list[ColumnPart], supervision: Supervision | None, seed: int) -> Training:
     n = len(parts[0].fixed)
     given, weights, groups, splits = supervision or Supervision(np.zeros((n, 1)), np.ones(n))
@@ -235,13 +265,16 @@ def _training(parts: list[ColumnPart], supervision: Supervision | None, seed: in
     targets = centred_targets(given, weights, seed)
     target_keys = hashed_rows((given @ np.sqrt(np.arange(2.0, 2 + given.shape[1])))[:, None])
     n_folds = int(np.clip(_FOLDS_TIMES_TARGETS // targets.shape[1], _FEWEST_FOLDS, _MOST_FOLDS))
-    keys, are_copies = row_keys((part for part in parts if type(part.block) is not Ignored), n)
+    read = [part for part in parts if type(part.block) is not Ignored]
+    keys, are_copies = row_keys((part for part in read if not _names_each_row(part)), n)
     described = None
     seeks_subjects = supervision is not None and groups is None
     if seeks_subjects and (found := subjects(parts, target_keys, sparse.issparse(given))):
         position, rows, subject_keys = found
         described = position if rows.mean() > _SHARE_OF_SUBJECTS else None
         keys, are_copies = np.where(rows, subject_keys, keys), are_copies | rows
+    for part in filter(_names_each_row, read):
+        target_keys = mixed(target_keys, part.keys())
     dealt = cross_fitting_folds(keys, are_copies, target_keys, groups, splits, n_folds, seed)
     n_maps = sum(part.contents is not None for part in parts)
     return Training(

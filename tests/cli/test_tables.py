@@ -100,7 +100,7 @@ def test_ignore_and_encoding(read):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_the_size_limit(read, pack, monkeypatch):
+def test_the_size_limit(read, pack, monkeypatch, one_limit):
     monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
     with pytest.raises(ValueError, match="more than 1 MB"):
         read(pack(b"1,2\n" * 10**6))
@@ -131,6 +131,11 @@ def test_a_line_break_and_a_comma_inside_quotes(read):
 def test_quotes_that_are_escaped_or_begin_late(read):
     assert read("note,kind\n" + '"a \\"b\\", c",x\n' * 4)[0]["note"].iloc[0] == 'a "b", c'
     assert read("note,kind\n" + "plain,x\n" * 3000 + '"a, b",x\n')[0]["note"].iloc[-1] == "a, b"
+
+
+def test_an_apostrophe_that_starts_a_cell_opens_no_quote(read):
+    X, _ = read("era,kind\n'90s,x\n2000s,x\n'80s,x\n")
+    assert list(X["era"]) == ["'90s", "2000s", "'80s"]
 
 
 def test_a_header_of_two_rows(read):

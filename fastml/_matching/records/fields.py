@@ -1,5 +1,6 @@
 """How each column of one or two tables is read, by the shared reader's rules."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastml._columns.ambiguity import AmbiguityError, AmbiguousCell, worded
-from fastml._columns.blocks import Block, Dates, Ignored, Numbers, Vectors
-from fastml._columns.cells import Column
-from fastml._columns.identifiers import is_named_id
+from fastml._columns.blocks import Block, Categorical, Dates, Ignored, Numbers, Text, Vectors
+from fastml._columns.cells import Column, spellings
+from fastml._columns.identifiers import DISTINCT_SHARE, is_named_id
 from fastml._columns.inference import Declared, Finding, survey
+from fastml._columns.legacy import completed
 from fastml._columns.notation import Notation
+from fastml._columns.numbers import is_number as is_amount
 from fastml._matching.records.tokens import BIN_WIDTHS, TEXT_KINDS, NumberCells, TextCells
 from fastml._model.stored import Stored, expect_part
 from fastml._numerics.checks import is_count, is_number
@@ -25,9 +28,13 @@ _KINDS = {
     "date": (*BIN_WIDTHS, "value", "digits"),
 }
 _AGREEMENT = 0.2  # the share of the known matches that must have one code
+_FEWEST_ROWS = 20  # with fewer, any column may look like an id
+_HEXADECIMAL = re.compile(r"[-\da-fA-F{}]{16,}").fullmatch
+_DIGITS = re.compile(r"\d+")
 _CURES = {
     "decimal": "Say which is the decimal mark, with decimal='.' or ','.",
     "order": "Say which comes first, with date_order='dmy' or 'mdy'.",
+    "query": "Write it as the fit's table did.",
     "type": "Give the column another type in column_types.",
     "size": "Shorten it, or fit with the column as 'ignore' in column_types.",
 }
@@ -55,7 +62,11 @@ def _naming_table(side: int) -> Iterator[None]:
 
 
 @dataclass(eq=False)
-class Field(Stored, tag="record field", fields=("position", "type", "blocks", "centre", "spread")):
+class Field(
+    Stored,
+    tag="record field",
+    fields=("position", "type", "blocks", "centre", "spread", "is_planned"),
+):
     """A column that is compared. Numbers and dates have a block for each table's notation."""
 
     position: int
@@ -63,6 +74,7 @@ class Field(Stored, tag="record field", fields=("position", "type", "blocks", "c
     blocks: list[Any]
     centre: float = 0.0
     spread: float = 1.0
+    is_planned: bool = False  # earlier releases left some notation for each table to show
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -75,7 +87,9 @@ class Field(Stored, tag="record field", fields=("position", "type", "blocks", "c
         with _naming_table(side):
             if not self.blocks:
                 return TextCells(column)
-            values = self.blocks[min(side, len(self.blocks) - 1)].values(column, notation)
+            block = self.blocks[min(side, len(self.blocks) - 1)]
+            plan = block if self.is_planned else completed(block, column, notation)
+            values = plan.values(column, notation)
         return NumberCells(values, self.centre, self.spread, self.type == "date")
 
     def check(self, n_inputs: int) -> None:
@@ -108,6 +122,8 @@ def find_fields(
         asked = {notation.columns[at].name for at in declared.types}
         if refused := [cell for cell in ambiguities if cell.column in asked]:
             raise TableAmbiguityError(refused, side)
+        for at in findings.keys() - declared.types.keys():
+            findings[at] = _for_matching(findings[at], notation.columns[at])
         surveys.append(findings)
     fields, left_out = [], {}
     for at in range(len(tables[0].columns)):
@@ -121,6 +137,29 @@ def find_fields(
         else:
             fields.append(Field(at, "level" if declared.types.get(at) == "level" else "text", []))
     return fields, left_out
+
+
+def _for_matching(found: Finding, column: Column) -> Finding:
+    """Serial numbers and hashes are ids. Other codes, such as LX-350, are compared as text."""
+    is_code = getattr(found.block, "unit", None) and not any(map(is_amount, column.filled_cells))
+    if not (is_code or isinstance(found.block, Categorical)):
+        return found
+    texts, n_rows = [*{*spellings(column)} - {None}], column.counts[column.filled].sum()
+    if (
+        n_rows >= _FEWEST_ROWS
+        and len(texts) > DISTINCT_SHARE * n_rows
+        and _are_ids(column.name, texts)
+    ):
+        return Finding(Ignored(found.block.position), ("a row number or an id",))
+    return Finding(Text(found.block.position, None, np.empty(0, object)))
+
+
+def _are_ids(name: Any, texts: list[Any]) -> bool:
+    if is_named_id(name) or all(map(_HEXADECIMAL, texts)):
+        return True
+    pattern = _DIGITS.split(texts[0])
+    is_serial = len(pattern) == 2 and texts[0].count(" ") <= 1
+    return is_serial and all(_DIGITS.split(text) == pattern for text in texts)
 
 
 def _reason_to_leave_out(
@@ -156,6 +195,8 @@ def _numeric_field(position: int, found: Sequence[Any]) -> Field:
     values = np.zeros(1) if np.isnan(values).all() else values[~np.isnan(values)]
     low, centre, high = np.quantile(values, [0.25, 0.5, 0.75], method="nearest")
     spread = (high / 2 - low / 2) or (abs(values / 2 - centre / 2) / len(values)).sum() or 1
+    # To a thousandth of the spread, or the model would hold one row's own phone number.
+    centre = round(float(centre), 3 - int(np.log10(spread) // 1))
     # In a later table, an unreadable cell is missing: it agrees with nothing.
     blocks = [replace(finding.block, is_declared=True) for finding in found]
-    return Field(position, blocks[0].type, blocks, float(centre), float(spread))
+    return Field(position, blocks[0].type, blocks, float(centre), float(spread), True)
