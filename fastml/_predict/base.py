@@ -14,7 +14,7 @@ from fastml._columns.inference import COLUMN_TYPES
 from fastml._core.threads import threads
 from fastml._model.maps.chained import IdentityMap
 from fastml._model.stored import expect, expect_part
-from fastml._model.summary import Summarized, Summary, counted
+from fastml._model.summary import Summary, counted
 from fastml._numerics.blocks import lazily
 from fastml._numerics.parameters import AUTO, BOOLEAN, COUNT, NONE, SIZE, Rule, one_of
 from fastml._numerics.scaling import dense
@@ -22,6 +22,7 @@ from fastml._predict import fitting, learners
 from fastml._predict.auto.metric import AutoMetric
 from fastml._predict.calibration import fit_vote
 from fastml._predict.explanation import explained
+from fastml._predict.report import summary_of
 from fastml._predict.rows import RowBatch
 from fastml._predict.searches import Searches, check_size
 from fastml._predict.votes import WEIGHTINGS, FixedVote, SoftVote, Vote
@@ -241,35 +242,7 @@ class NeighborsEstimator(Searches):
             It prints as text, and shows as a table in a notebook.
         """
         check_is_fitted(self)
-        if isinstance(inner := learners.innermost(self.learner_), AutoMetric):
-            summary = inner.summary()
-        else:
-            read = counted(len(self._batches_[0]), "row")
-            name = type(inner or self.learner_).__name__
-            told = inner.summary().lines[1:] if isinstance(inner, Summarized) else []
-            summary = Summary([["Read", read], ["Metric", name], *told])
-        summary.lines += [["Predicts by", line] for line in self._how_it_predicts()]
-        if added := self.n_samples_fit_ - len(self._batches_[0]):
-            summary.lines.append(["Added since", counted(added, "row")])
-        return summary
-
-    def _how_it_predicts(self) -> Iterator[str]:
-        vote, share = self._vote_, self._vote_.estimate_share
-        weighting = vote.weighting if isinstance(vote, FixedVote) else "fitted"
-        voters = f"a vote of the {counted(self.n_neighbors_, 'nearest row')}"
-        voters += f", with {weighting} weights"
-        estimate = "kernel ridge, a smooth fit to the training rows"
-        if not self._consults_neighbors:
-            yield f"{estimate}; no neighbour is consulted"
-        elif 0 < share < 1:
-            yield f"{share:.0%}: {estimate}"
-            yield f"{1 - share:.0%}: {voters}"
-        else:
-            yield estimate if share else voters
-        if share and len(self._batches_) > 1:
-            yield f"added rows vote too, if they are among the {self.n_neighbors_:,} nearest"
-        if isinstance(vote, SoftVote) and vote.copy_radius:
-            yield "a query with several copies or near copies among the rows leans to their answer"
+        return summary_of(self)
 
     def _check_state(self) -> None:
         learner = learners.unfrozen(self.learner_)
