@@ -109,7 +109,8 @@ class TestFits:
         return seen
 
     def fit(self, blobs, **settings):
-        return SBFIML(n_anchors=500, pull_weight=1, random_state=0, **settings).fit(*blobs)
+        learner = SBFIML("gaussian", n_anchors=500, pull_weight=1, early_stopping=False)
+        return learner.set_params(random_state=0, **settings).fit(*blobs)
 
     def test_rounding_follows_the_float32_descent(self, blobs, features, monkeypatch, shorts):
         quick = self.fit(blobs, n_threads=1)

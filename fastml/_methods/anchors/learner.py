@@ -58,8 +58,9 @@ from fastml._typing import Array, Rows, Table
 from fastml.base import Transformer, Weighted, WithComponents
 
 _AUTO_PULL = 0.3  # level with 1 on 28 tables, and up to ten points better on clustered classes
-# Under a user's own distance: shares of the bandwidth, each with a factor for the margin.
-_NARROWER = ((1.0, 1), (0.4, 3), (0.15, 10))
+# Under a user's own distance: shares of the bandwidth, each with a factor for the margin. The narrow
+# one stays near the distance's own neighbours. Widths between the two were worse than both.
+_NARROWER = ((1.0, 1), (0.1, 70))
 # A query's nearest anchor then outweighs another twice as far by e^33, which float64 still holds.
 _SHARPNESS = 33
 # So that the plain metric costs no more than a fit with the usual anchors.

@@ -112,7 +112,7 @@ class ContrastiveMetric(Method, LinearLearner):
     >>> from sklearn.datasets import load_digits
     >>> from fastml import ContrastiveMetric, retrieval_scores
     >>> X, y = load_digits(return_X_y=True)
-    >>> metric = ContrastiveMetric(16, normalize=True, random_state=0).fit(X[::2], y[::2])
+    >>> metric = ContrastiveMetric(16, penalty=100, normalize=True).fit(X[::2], y[::2])
     >>> before = retrieval_scores(X[1::2], y[1::2])
     >>> after = retrieval_scores(metric.transform(X[1::2]), y[1::2])
     >>> after["map_at_r"] > before["map_at_r"] + 0.05

@@ -1,5 +1,6 @@
 """The summary of a named learner's fit."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from fastml._methods.fitting.problem import Fit, Problem
@@ -28,7 +29,9 @@ def summary_of(
         held = counted(len(scores.weights), f"held-out {task.item}")
         lines.append(["Tried", f"{_name(changes)}: {task.measure} {scores.value:.3f} on {held}"])
     adjustments: dict[str, Any] = fit.attributes.get("adjustments_", {})
-    is_plain = adjustments and adjustments == method._plain_settings()
+    if (penalty := fit.attributes.get("penalty_")) is not None and method.penalty == "auto":
+        adjustments = {"penalty": penalty}
+    is_plain = penalty == math.inf or (adjustments and adjustments == method._plain_settings())
     return Summary([*lines, ["Kept", _name(None if is_plain else adjustments)]])
 
 
