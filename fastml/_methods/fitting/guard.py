@@ -81,7 +81,8 @@ def _clears_floor(trials: Trials, candidate: dict[str, Any]) -> bool:
 def best_of(trials: Trials, paths: Iterable[Path], unchanged: dict[str, Any]) -> Changes:
     """The first candidate that none clearly beats, of those as accurate as the floor.
 
-    That is the plain metric or, for a learner that cannot imitate it, the `unchanged` one.
+    That is the plain metric or, for a learner that cannot imitate it, the `unchanged` one. It wins
+    a tie, but not against the method's own choices, the first of which stays near it.
     """
     floor: Changes = None if trials.method._can_be_plain(trials.rows) else unchanged
     tried = [floor]
@@ -90,7 +91,8 @@ def best_of(trials: Trials, paths: Iterable[Path], unchanged: dict[str, Any]) ->
     if len(tried) == 1:
         return floor
     sound = [each for each in tried if trials.score(each).value >= trials.score(floor).value]
-    return select(sound, trials.score).winner
+    own = trials.method._choices()
+    return select(sorted(sound, key=lambda each: each not in own), trials.score).winner
 
 
 def is_asked_to_choose(method: "Method") -> bool:
