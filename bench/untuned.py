@@ -73,9 +73,7 @@ def measure_noise(folder: Path, name: str, rate: float) -> list[float]:
 
 def noise(folder: Path) -> None:
     found = {
-        f"{name}, {rate:.0%}": remembered(
-            f"noise/{name}-{rate}", measure_noise, folder, name, rate
-        )
+        f"{name}, {rate:.0%}": remembered(f"noise/{name}-{rate}", measure_noise, folder, name, rate)
         for name in NOISY_SETS
         for rate in NOISE
     }

@@ -44,15 +44,15 @@ def learn_fblmnn(fblmnn: "FBLMNN", problem: Problem) -> Fit:
         return weights * R / R[targets >= 0].mean()  # one factor on all moves no minimum
 
     passes = Passes(fblmnn, problem)  # M = L' L, which starts as the plain metric
-    for _ in range(fblmnn.n_passes):
+    for n_left in reversed(range(fblmnn.n_passes)):
         Z = passes.points()  # the rows under the M so far
         if fblmnn.neighborhood == "shared":  # N_i and I_i: the k nearest rows, of its class or not
             targets, impostors = _nearest_by_kind(Z, passes.train, k)
         else:  # ours: k of each kind
             targets, impostors = passes.classes.neighbors(Z, k, max(k, fblmnn.n_impostors or 0))
         weights = weigh(passes.train.weights, Z, targets, impostors)
-        # Problem [1], with the weights R_ij.
-        if passes.minimize(targets, weights, impostors).status == "stopped":
+        # Problem [1], with the weights R_ij. Until the last pass, it only has to pick the next R.
+        if passes.minimize(targets, weights, impostors, is_rough=n_left > 0).status == "stopped":
             break
     return passes.to_fit(weigh)
 
@@ -87,7 +87,7 @@ class FBLMNN(LMNN):
         "shared" divides its `n_neighbors` nearest rows into targets and impostors, as the paper
         does, and the hinge runs over those impostors alone. It samples no rows.
     n_passes : int, default=5
-        The passes.
+        The passes. All but the last stop at a looser `tol`.
 
     Examples
     --------

@@ -236,18 +236,14 @@ def subject_groups(near: NearestOthers, task: Targets) -> Array | None:
     expect. Rows that merely share their levels look like near duplicates too, but they flatter far
     less.
     """
-    rows = np.arange(min(near.n, _TRIAL_ROWS))
-    distances, found = near.of(rows, int(np.clip(near.n // 6, _DEPTH, _DEEPEST)))
-    depth = distances.shape[1]
-    if depth < 4 * _VOTERS or not distances[:, depth // 2 - 1].all():
-        return None
-    growth = np.median(np.log(distances[:, -1] / distances[:, depth // 2 - 1]))
-    expected = depth * (distances / distances[:, -1:]) ** (np.log(2) / max(growth, 1e-3))
-    is_rare = expected < _RARELY_SO_NEAR * np.arange(1, depth + 1)
-    is_rare &= task.group_codes[found] != task.group_codes[rows, None]
-    farthest = (distances * is_rare).max(axis=1)
-    if np.mean(farthest > 0) < 2 * _COMMON:
-        return None
+    # A quarter of the rows rule out most tables, even if they are held to half the share.
+    for n_rows, least_share in (_TRIAL_ROWS // 4, _COMMON), (_TRIAL_ROWS, 2 * _COMMON):
+        rows = np.arange(min(near.n, n_rows))
+        distances, found = near.of(rows, int(np.clip(near.n // 6, _DEPTH, _DEEPEST)))
+        is_apart = task.group_codes[found] != task.group_codes[rows, None]
+        farthest = (distances * (_are_rarely_so_near(distances) & is_apart)).max(axis=1, initial=0)
+        if np.mean(farthest > 0) < least_share:
+            return None
     radius = _MARGIN * float(np.quantile(farthest[farthest > 0], 0.9))
     voters = Neighbors(distances, found, task.values[found], task.capped_weights[found])
     others = voters.picked(np.argsort(distances < radius, axis=1, kind="stable"))
@@ -258,6 +254,15 @@ def subject_groups(near: NearestOthers, task: Targets) -> Array | None:
     # A cluster that is much of its class is no subject, but what there is to learn.
     is_large = np.bincount(clusters)[clusters] > _COMMON * np.bincount(task.strata)[task.strata]
     return clusters if is_large.mean() <= _COMMON else None
+
+
+def _are_rarely_so_near(distances: Array) -> Array:
+    depth = distances.shape[1]
+    if depth < 4 * _VOTERS or not distances[:, depth // 2 - 1].all():
+        return np.zeros(distances.shape, bool)
+    growth = np.median(np.log(distances[:, -1] / distances[:, depth // 2 - 1]))
+    expected = depth * (distances / distances[:, -1:]) ** (np.log(2) / max(growth, 1e-3))
+    return expected < _RARELY_SO_NEAR * np.arange(1, depth + 1)
 
 
 def _clusters(points: Rows, groups: Array, radius: float) -> Array:

@@ -13,6 +13,7 @@ from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.fitting.sampling import draw_seed
 from fastml._model.maps.scaler import Scaler
 from fastml._numerics.blocks import Blocks
+from fastml._numerics.optimize.solvers import looser_tol
 from fastml._numerics.training import TrainingSet
 from fastml._tasks.classes import AnyVote
 from fastml._tasks.comparisons import Comparisons
@@ -34,8 +35,7 @@ Changes: TypeAlias = dict[str, Any] | None
 
 _ENOUGH_HELD = 800  # rows, which tell a difference of about a point
 _ENOUGH_IN_A_CLASS = 8  # rows, for a held one to find some targets
-# A trial stops at so many times `tol`, up to a limit: late iterations hardly move a neighbour.
-_LOOSER, _LOOSEST_TOL = 20, 0.015
+_LOOSER = 20  # of `tol`, for a trial: late iterations hardly move a neighbour
 
 
 class _Effort(NamedTuple):
@@ -71,7 +71,7 @@ class Trials:
         seed = draw_seed(method._setting("random_state"))
         rough = method._with(callback=None, verbose=False, random_state=seed)
         if hasattr(method, "tol"):
-            rough.tol = max(method.tol, min(_LOOSER * method.tol, _LOOSEST_TOL))
+            rough.tol = looser_tol(method.tol, _LOOSER)
         kinds = {Labels: _of_classes, Values: _of_values}
         return kinds.get(type(problem.y), _of_tuples)(
             rough, problem, _Effort(most_rows, n_folds, seed)

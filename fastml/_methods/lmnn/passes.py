@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from fastml._methods.lmnn.estimator import LMNN
 
 _LONG_DESCENT = 200  # iterations, within which most fits converge
+# Of `tol`, for a pass that only picks the next one's triplets. On ten sets this took a quarter off
+# the time, and left the accuracy and the last objective level.
+_ROUGHER = 30
 
 
 def triplet_bytes(lmnn: "LMNN", n_rows: int) -> float:
@@ -69,11 +72,14 @@ class Passes:
         """The rows under the metric so far, which at first is the plain one."""
         return self.linear.X if self.point is None else embed(self.linear.values, self.point)
 
-    def minimize(self, targets: Array, weights: Array, impostors: Array) -> Solution:
+    def minimize(
+        self, targets: Array, weights: Array, impostors: Array, is_rough: bool = False
+    ) -> Solution:
         """Run one pass, with every impostor unless `n_impostors` limits it to those listed."""
         whitening, n_listed = Whitening(self.linear.values, targets), self.n_listed
         start = self._start(whitening, targets) if self.point is None else self.point
-        descent = Pass(whitening, targets, start, self.stopping, self.penalty, self.may_freeze)
+        stopping = self.stopping.looser(_ROUGHER) if is_rough else self.stopping
+        descent = Pass(whitening, targets, start, stopping, self.penalty, self.may_freeze)
         if n_listed:
             solution = descent.with_fixed_impostors(impostors[:, :n_listed], weights, self.loss)
         else:

@@ -20,6 +20,7 @@ Monitor: TypeAlias = Callable[[int, float, Lazy], bool]
 
 DEPTH = 8  # L-BFGS's pairs; each costs two more passes over the variable in a step
 LBFGS_COPIES = 4 * DEPTH + 2  # arrays like the variable, with room to project the pairs
+_LOOSEST_TOL = 0.015  # a gain for each iteration, below which hardly a neighbour moves
 
 
 def unwatched(iteration: int, value: float, point: Lazy) -> bool:
@@ -52,6 +53,10 @@ class Stopping:
         """float32, unless it cannot resolve `tol`. A `tol` of 0 asks for no precision."""
         return np.float64 if 0 < self.tol < 1e-6 else np.float32
 
+    def looser(self, factor: float) -> "Stopping":
+        """The rule for a solve of which only the neighbours matter."""
+        return replace(self, tol=looser_tol(self.tol, factor))
+
     def after(self, done: int) -> "Stopping":
         """The rule for a solve that follows so many iterations."""
 
@@ -70,6 +75,11 @@ class Stopping:
 
     def _through(self, monitor: Monitor) -> "Stopping":
         return self if self.monitor is unwatched else replace(self, monitor=monitor)
+
+
+def looser_tol(tol: float, factor: float) -> float:
+    """So many times `tol`, but not so loose that a solve could end before its neighbours settle."""
+    return max(tol, min(factor * tol, _LOOSEST_TOL))
 
 
 def descend(steps: Steps, stopping: Stopping, floor: float = 0.0) -> Solution:
