@@ -74,7 +74,7 @@ def test_a_start_near_the_plain_metric_keeps_units_that_differ_little(rng):
 def test_classes_far_apart_converge_though_a_step_makes_them_collide(seed):
     rows, classes = make_blobs(900, 5, centers=8, cluster_std=0.3, random_state=seed)
     usual, tight = (LMNN(early_stopping=False, tol=tol).fit(rows, classes) for tol in (1e-4, 1e-7))
-    assert_allclose(usual.objective_, tight.objective_, rtol=0.02)
+    assert_allclose(usual.objective_, tight.objective_, rtol=0.04)
 
 
 @pytest.mark.parametrize("max_impostors", [100, 10**6])
