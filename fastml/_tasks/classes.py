@@ -160,8 +160,8 @@ class AnyVote(Classes):
     def score(self, placements: Sequence[Placement]) -> Scores:
         """By the mean accuracy of a small, a middling and a large vote.
 
-        The merit adds the middling one's Brier score, which shows most surely where a metric has
-        gathered rows by their wrong labels.
+        The merit is the middling one's accuracy and Brier score, which show most surely where a
+        metric has gathered rows by their wrong labels.
         """
         held = np.sort(held_rows([each.split for each in placements]))
         searched = np.bincount(self.values[placements[0].split.fitted], minlength=self.n_outputs)
@@ -173,10 +173,19 @@ class AnyVote(Classes):
         votes = near.weights[:, :, None] * (np.arange(sizes[-1])[:, None] < sizes)
         votes /= votes.sum(axis=1, keepdims=True)
         shares = agree @ votes  # of each voter's class, in each vote
-        accuracy = np.take_along_axis(is_right, shares.argmax(axis=1), 1).mean(axis=1)
+        wins = np.take_along_axis(is_right, shares.argmax(axis=1), 1)
         brier = 1 + np.sum(votes[..., 1] * (shares[..., 1] - 2 * is_right), axis=1)
-        merits = (accuracy + 1 - brier / 2) / 2
-        return Scores(merits, accuracy, self.capped_weights[held], self.group_codes[held])
+        merits = (wins[:, 1] + 1 - brier / 2) / 2
+        return Scores(merits, wins.mean(axis=1), self.capped_weights[held], self.group_codes[held])
+
+    def wrong_share(self, placement: Placement) -> float:
+        """Of the held rows whose voters all but agree, the share with another label."""
+        near = self.neighbors([placement], _USUAL_VOTES[1])
+        agreeing = np.sum(near.targets[:, :, None] == near.targets[:, None], axis=2)
+        is_clear = agreeing.max(axis=1) >= _USUAL_VOTES[1] - 1
+        voted = np.take_along_axis(near.targets, agreeing.argmax(axis=1)[:, None], 1)[:, 0]
+        is_wrong = voted != self.values[np.sort(placement.split.held)]
+        return float(np.sum(is_wrong & is_clear) / max(is_clear.sum(), 1))
 
 
 @dataclass(eq=False)

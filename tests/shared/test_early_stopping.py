@@ -81,7 +81,7 @@ def test_noisy_labels_are_not_fitted(of_classes, rng):
 
 
 @pytest.mark.parametrize("kind", [SBFIML, SBMML, LMNN])
-@pytest.mark.parametrize("share", [0.1, 0.3])
+@pytest.mark.parametrize("share", [0.05, 0.1, 0.3])
 def test_noisy_digits_are_not_fitted(kind, share, rng):
     X, y = load_digits(return_X_y=True)
     noisy = np.where(rng.random(len(y)) < share, rng.integers(10, size=len(y)), y)[::2]

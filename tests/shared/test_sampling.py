@@ -66,7 +66,7 @@ def brute_force(model, X, y, weights=None):
 
 def test_the_objective_is_still_that_of_every_row(sampled):
     X, y = overlapping(600)
-    model = sampled.fit(X, y)
+    model = sampled.set_params(early_stopping=False).fit(X, y)  # the guard would add a penalty
     assert model.objective_error_ == 0
     assert_allclose(model.objective_, brute_force(model, X, y), rtol=1e-7)
     if type(model) is LMNN:

@@ -58,7 +58,7 @@ from fastml._typing import Array, Rows, Table
 from fastml.base import Transformer, Weighted, WithComponents
 
 _AUTO_PULL = 0.3  # level with 1 on 28 tables, and up to ten points better on clustered classes
-# Under a user's own distance: shares of the bandwidth, each with a factor for the margin. The narrow
+# Under a user's own distance: shares of the bandwidth, with factors for the margin. The narrow
 # one stays near the distance's own neighbours. Widths between the two were worse than both.
 _NARROWER = ((1.0, 1), (0.1, 70))
 # A query's nearest anchor then outweighs another twice as far by e^33, which float64 still holds.

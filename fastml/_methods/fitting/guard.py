@@ -16,6 +16,7 @@ import numpy as np
 from fastml._core.notices import silenced
 from fastml._methods.fitting.problem import Fit, Problem
 from fastml._methods.fitting.trials import Changes, Trials, after_passes
+from fastml._tasks.classes import AnyVote
 from fastml._tasks.selection import Scores, select
 
 if TYPE_CHECKING:
@@ -24,12 +25,13 @@ if TYPE_CHECKING:
 Path: TypeAlias = Iterable[dict[str, Any]]  # candidates that differ by steps
 
 PENALTIES = (100.0, 10.0, 1.0, 0.1)  # from all but the plain metric to all but the paper's
-# More rows only favour a learner, so a first trial takes these few, or a quarter of all.
+# With clean labels more rows favour a learner, so a first trial takes these few, or a quarter.
 _FIRST_TRIED, _MOST_TRIED = 800, 12_000
 _PATIENCE = 3  # steps of a path that bring nothing
 # A fit is kept if its merit is surely within a point of the plain metric's or, after all the folds,
 # likely within half. These were set on 360 fits to 12 sets, with up to 30% of wrong labels.
 _SURE, _POINT, _EASY = 0.975, 0.01, 0.95
+_NOISY = 0.025  # of the labels; with 5% random, a fit that a trial favoured lost 4 points
 
 
 def checked(method: "Method", problem: Problem, fit: Fit) -> tuple[Fit, Trials]:
@@ -37,7 +39,7 @@ def checked(method: "Method", problem: Problem, fit: Fit) -> tuple[Fit, Trials]:
     if problem.arranged is not None:
         most = int(np.clip(len(problem.arranged) // 4, _FIRST_TRIED, _MOST_TRIED))
         trials = Trials.of(method, problem, most, n_folds=2)
-        if trials.splits and _is_surely_safe(trials, {}, 1):
+        if trials.splits and not _is_noisy(trials) and _is_surely_safe(trials, {}, 1):
             return fit, trials
     trials = Trials.of(method, problem, _MOST_TRIED)
     if (best := safest(trials, {})) == {}:
@@ -61,12 +63,20 @@ def _is_surely_safe(trials: Trials, candidate: dict[str, Any], n_splits: int) ->
     return own.beats(plain, _SURE, -_POINT) or _are_both_easy(own, plain, _POINT / 2)
 
 
+def _is_noisy(trials: Trials) -> bool:
+    """Among wrong labels, more rows favour the plain metric's vote, so a trial flatters a fit."""
+    task, plain = trials.task, trials.plain._replace(split=trials.splits[0])
+    return isinstance(task, AnyVote) and task.wrong_share(plain) > _NOISY
+
+
 def _are_both_easy(own: Scores, plain: Scores, slack: float) -> bool:
     """Where both are nearly always right, few labels are wrong, and a row or two would decide."""
     return own.value >= max(_EASY, plain.value - slack) and not plain.beats(own, _SURE)
 
 
 def _clears_floor(trials: Trials, candidate: dict[str, Any]) -> bool:
+    if _is_noisy(trials):
+        return trials.score(candidate).beats(trials.score(None), _SURE)
     for n_splits in range(1, len(trials.splits) + 1):
         if _is_surely_safe(trials, candidate, n_splits):
             return True
@@ -82,7 +92,8 @@ def best_of(trials: Trials, paths: Iterable[Path], unchanged: dict[str, Any]) ->
     """The first candidate that none clearly beats, of those as accurate as the floor.
 
     That is the plain metric or, for a learner that cannot imitate it, the `unchanged` one. It wins
-    a tie, but not against the method's own choices, the first of which stays near it.
+    a tie in merit, but not against a surely more accurate candidate, nor against the method's own
+    choices, the first of which stays near it.
     """
     floor: Changes = None if trials.method._can_be_plain(trials.rows) else unchanged
     tried = [floor]
@@ -90,9 +101,12 @@ def best_of(trials: Trials, paths: Iterable[Path], unchanged: dict[str, Any]) ->
         tried += select(chain([floor], path), trials.score, _PATIENCE).tried[1:]
     if len(tried) == 1:
         return floor
-    sound = [each for each in tried if trials.score(each).value >= trials.score(floor).value]
-    own = trials.method._choices()
-    return select(sorted(sound, key=lambda each: each not in own), trials.score).winner
+    least = trials.score(floor)
+    sound = [each for each in tried if trials.score(each).value >= least.value]
+    ahead = [each for each in sound if trials.score(each).leads(least, _SURE)]
+    best = max([floor, *ahead], key=lambda each: trials.score(each).merit)
+    favoured = trials.method._choices() or [best]
+    return select(sorted(sound, key=lambda each: each not in favoured), trials.score).winner
 
 
 def is_asked_to_choose(method: "Method") -> bool:
