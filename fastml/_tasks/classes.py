@@ -166,7 +166,7 @@ class AnyVote(Classes):
         held = np.sort(held_rows([each.split for each in placements]))
         searched = np.bincount(self.values[placements[0].split.fitted], minlength=self.n_outputs)
         n_mates = max(int(np.median(searched[self.values[held]])), 1)
-        sizes = np.minimum(_USUAL_VOTES, 2 * n_mates - 1)
+        sizes = np.minimum(_USUAL_VOTES, (n_mates + 1) // 2)  # more would handicap small classes
         near = self.neighbors(placements, sizes[-1])
         is_right = near.targets == self.values[held, None]
         agree = near.targets[:, :, None] == near.targets[:, None]

@@ -212,3 +212,14 @@ def test_affinities_without_a_diagonal_are_still_similarities(wine):
             .fit(S.clip(0) if type(S) is np.ndarray else S, y)
             .converged_
         )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_given_similarity_is_the_floor_with_three_rows_in_a_class(seed):
+    X, y = load_digits(return_X_y=True)
+    order = np.random.default_rng(seed).permutation(len(y))
+    rows = np.concatenate([order[y[order] == digit][:3] for digit in range(10)])
+    S = np.exp(-cdist(X, X[rows], "cityblock") / 400)
+    model = SBFIML("precomputed", random_state=0).fit(S[rows], y[rows])
+    nearest = model.pairwise_distances(S, S[rows]).argmin(axis=1)
+    assert np.mean(y[rows][nearest] == y) > np.mean(y[rows][S.argmax(axis=1)] == y) - 0.01

@@ -8,7 +8,7 @@ metric, the method's fallbacks are tried on those folds, and the plain metric is
 from collections.abc import Iterable
 from dataclasses import replace
 from inspect import signature
-from itertools import chain
+from itertools import chain, count
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -27,6 +27,7 @@ Path: TypeAlias = Iterable[dict[str, Any]]  # candidates that differ by steps
 PENALTIES = (100.0, 10.0, 1.0, 0.1)  # from all but the plain metric to all but the paper's
 # With clean labels more rows favour a learner, so a first trial takes these few, or a quarter.
 _FIRST_TRIED, _MOST_TRIED = 800, 12_000
+_FEWEST_HELD = 50  # items; fewer can all be right by luck, and then show no spread
 _PATIENCE = 3  # steps of a path that bring nothing
 # A fit is kept if its merit is surely within a point of the plain metric's or, after all the folds,
 # likely within half. These were set on 360 fits to 12 sets, with up to 30% of wrong labels.
@@ -60,6 +61,8 @@ def safest(trials: Trials, candidate: dict[str, Any]) -> Changes:
 
 def _is_surely_safe(trials: Trials, candidate: dict[str, Any], n_splits: int) -> bool:
     own, plain = trials.score(candidate, n_splits), trials.score(None, n_splits)
+    if len(own.merits) < _FEWEST_HELD:
+        return False
     return own.beats(plain, _SURE, -_POINT) or _are_both_easy(own, plain, _POINT / 2)
 
 
@@ -127,8 +130,8 @@ def chosen(method: "Method", problem: Problem) -> tuple[Fit, Trials]:
     if _stops_early(method) and trials.splits:
         settled = (best_of(trials, paths, choices[-1]) or choices[-1]) if choices else {}
         passes = range(2, method._setting("n_passes") + 1)
-        paths.append(fewer_iterations(method, trials, settled))
-        paths.append([settled | {"n_passes": count} for count in passes])
+        paths.append(fewer_iterations(method, trials, settled, base=2))
+        paths.append([settled | {"n_passes": n} for n in passes])
     best = best_of(trials, paths, choices[-1] if choices else {})
     fit = refit(method, problem, best, trials)
     if picks_penalty:
@@ -171,14 +174,14 @@ def one_pass(method: "Method") -> dict[str, Any]:
 
 def fewer_passes(method: "Method") -> Path:
     """1, 2 and more passes, short of them all."""
-    return ({"n_passes": count} for count in range(1, method._setting("n_passes")))
+    return ({"n_passes": n} for n in range(1, method._setting("n_passes")))
 
 
-def fewer_iterations(method: "Method", trials: Trials, changes: dict[str, Any]) -> Path:
-    """One pass of 1, 2, 4 and more iterations, until more would change nothing."""
-    for power in range(int(method.max_iter).bit_length() + 1):
-        yield changes | one_pass(method) | {"max_iter": min(2**power, method.max_iter)}
-        if trials.last_converged:
+def fewer_iterations(method: "Method", trials: Trials, changes: dict[str, Any], base: int) -> Path:
+    """One pass of 1, `base`, `base`^2 and more iterations, until more would change nothing."""
+    for power in count():
+        yield changes | one_pass(method) | {"max_iter": min(base**power, method.max_iter)}
+        if trials.last_converged or base**power >= method.max_iter:
             return
 
 

@@ -205,7 +205,7 @@ class Method(Summarized, Learner):
 
     def _fallbacks(self, trials: Trials) -> Iterator[Path]:
         """Paths of changes, each from near the plain metric towards the paper's."""
-        yield guard.fewer_iterations(self, trials, {})
+        yield guard.fewer_iterations(self, trials, {}, base=4)
         yield guard.fewer_passes(self)
 
     def _plain_settings(self) -> dict[str, Any]:
