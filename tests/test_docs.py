@@ -4,6 +4,7 @@ import doctest
 import re
 import runpy
 import shlex
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -41,6 +42,8 @@ def scratch_folder(tmp_path, monkeypatch):
     "page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name
 )
 def test_a_pages_examples_run(page):
+    if page.name == "distances.md" and sys.version_info >= (3, 15):
+        pytest.skip("rapidfuzz and dtaidistance have no wheels for this Python")
     names = {}
     for example in examples(page):
         if isinstance(example, str):
