@@ -108,7 +108,7 @@ def best_of(trials: Trials, paths: Iterable[Path], unchanged: dict[str, Any]) ->
     sound = [each for each in tried if trials.score(each).value >= least.value]
     ahead = [each for each in sound if trials.score(each).leads(least, _SURE)]
     best = max([floor, *ahead], key=lambda each: trials.score(each).merit)
-    favoured = trials.method._choices() or [best]
+    favoured: list[Changes] = [*trials.method._choices()] or [best]
     return select(sorted(sound, key=lambda each: each not in favoured), trials.score).winner
 
 

@@ -139,7 +139,8 @@ class Passes:
             return self.penalty.aligned(linear.start) if self.penalty else linear.start
         if self.penalty:
             return self.penalty.origin
-        start, n_classes = whitening.shrink_outliers(linear.start), self.classes.codes[-1] + 1
+        start = linear.start_near_plain() if linear.start_is_free else linear.start
+        start, n_classes = whitening.shrink_outliers(start), self.classes.codes[-1] + 1
         # A short descent should stay near the plain metric, so it keeps the identity.
         if self.may_freeze and linear.start_is_free and self.stopping.max_iter >= _LONG_DESCENT:
             W = outputs.low_rank_start(whitening, start.shape[1], n_classes)
