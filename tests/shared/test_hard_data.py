@@ -89,9 +89,7 @@ def test_degenerate_rows_give_finite_results(learner_or_default, iris, fault):
 def test_scale_and_offset_leave_the_metric(learner_or_default, iris, scale, shift):
     X, y = iris
     plain, moved = (distances(learner_or_default, rows, y) for rows in (X, X * scale + shift))
-    # A shift rounds the rows, after which SBFIML's loose `tol` may end its descent elsewhere.
-    least = 0.97 if shift and isinstance(learner_or_default, fastml.SBFIML) else 0.995
-    assert np.corrcoef(plain.ravel(), moved.ravel())[0, 1] > least
+    assert np.corrcoef(plain.ravel(), moved.ravel())[0, 1] > 0.995
 
 
 def test_row_order_does_not_matter(learner_or_default, wine, rng):

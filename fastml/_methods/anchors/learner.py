@@ -283,7 +283,7 @@ class AnchorLearner(Comparing, Weighted, WithComponents, Transformer):
             return []
         power = {"fisher": 1, "chi2": 2}.get(self._distance, 0) * self._is_default("margin")
         return [
-            {"bandwidth": self.bandwidth * share, "margin": self.margin * factor**power}
+            {"bandwidth": self.bandwidth * share, "margin": round(self.margin * factor**power, 9)}
             for share, factor in reversed(_NARROWER)
         ]
 

@@ -95,8 +95,7 @@ def best_of(trials: Trials, paths: Iterable[Path], unchanged: dict[str, Any]) ->
     """The first candidate that none clearly beats, of those as accurate as the floor.
 
     That is the plain metric or, for a learner that cannot imitate it, the `unchanged` one. It wins
-    a tie in merit, but not against a surely more accurate candidate, nor against the method's own
-    choices, the first of which stays near it.
+    a tie in merit, but not against a surely more accurate candidate.
     """
     floor: Changes = None if trials.method._can_be_plain(trials.rows) else unchanged
     tried = [floor]
@@ -108,8 +107,10 @@ def best_of(trials: Trials, paths: Iterable[Path], unchanged: dict[str, Any]) ->
     sound = [each for each in tried if trials.score(each).value >= least.value]
     ahead = [each for each in sound if trials.score(each).leads(least, _SURE)]
     best = max([floor, *ahead], key=lambda each: trials.score(each).merit)
-    favoured: list[Changes] = [*trials.method._choices()] or [best]
-    return select(sorted(sound, key=lambda each: each not in favoured), trials.score).winner
+    # A distance that the user chose is left only for a sure gain.
+    confidence = _SURE if best is None and trials.method._choices() else None
+    sound.sort(key=lambda each: each != best)
+    return select(sound, trials.score, confidence=confidence).winner
 
 
 def is_asked_to_choose(method: "Method") -> bool:
