@@ -4,7 +4,8 @@ Numbers in brackets are the paper's equations. Its rivals Chi2LMNN, SBMML and KM
 stages with another distance, and the last two leave out the sums to 1 [9].
 
 The solver's variable is A = L', so that all the rows' L p are the rows of P A. The metric that a
-fit induces on the inputs [5] is `metric_tensor`, and `fastml.geometry` has [3], [10] and [11].
+fit induces on the inputs [5] is in `_model/maps/anchor.py`, and `fastml.geometry` has [3], [10] and
+[11]. The other equations are background, or steps towards [14].
 """
 
 from collections.abc import Callable
@@ -268,9 +269,9 @@ class SBFIML(AnchorLearner, WithDistributions):
         Every row is an anchor, L has a tenth as many rows, alpha is 1, the columns are
         standardized, and the solver is the projected subgradient method. Nothing is sampled or
         guarded. The paper picks the similarity and the margin by a search, as `SBFIMLCV` does;
-        here they are a Gaussian of width 0.5 and 0.01. It leaves open the solver's step and when
-        it stops, the order of the anchors in the start, and whether the mean distance that sets
-        the width is squared (here it is).
+        here they are a Gaussian of width 0.5 and 0.01. It leaves open the solver's step, when it
+        stops, and the order of the anchors in the start. Two things are still ours: the mean
+        distance that sets the width is squared, and many copies of rows are merged into weights.
 
         Parameters
         ----------

@@ -223,3 +223,9 @@ def test_a_given_similarity_is_the_floor_with_three_rows_in_a_class(seed):
     model = SBFIML("precomputed", random_state=0).fit(S[rows], y[rows])
     nearest = model.pairwise_distances(S, S[rows]).argmin(axis=1)
     assert np.mean(y[rows][nearest] == y) > np.mean(y[rows][S.argmax(axis=1)] == y) - 0.01
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_lowered_max_iter_is_followed_under_any_metric(wine):
+    model = SBFIML(metric="cityblock", max_iter=2, random_state=0).fit(*wine)
+    assert (model.n_iter_, model.adjustments_) == (2, {})

@@ -275,11 +275,8 @@ class AnchorLearner(Comparing, Weighted, WithComponents, Transformer):
 
     def _choices(self) -> list[dict[str, Any]]:
         # A distance of the user's own may concentrate near its mean, or may not.
-        if (
-            self.metric != "precomputed"
-            or self.similarity == "entropy"
-            or not self._is_default("bandwidth")
-        ):
+        is_free = self._is_default("bandwidth") and self._is_default("max_iter")
+        if self.metric != "precomputed" or self.similarity == "entropy" or not is_free:
             return []
         power = {"fisher": 1, "chi2": 2}.get(self._distance, 0) * self._is_default("margin")
         return [
