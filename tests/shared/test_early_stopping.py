@@ -51,6 +51,16 @@ def test_few_rows_a_class_are_not_memorized(kind, make, rng):
     assert guarded >= held_out_accuracy(PLAIN, X, y) - 0.02
 
 
+def test_a_few_small_classes_do_not_vouch_for_a_fit_to_many():
+    rng, y = np.random.default_rng(1), np.tile(np.arange(200), 25)
+    X = rng.normal(size=(200, 64))[y] + rng.normal(0, 1.3, (len(y), 64))
+    guarded, plain = (
+        KNeighborsClassifier().fit(points[:3000], y[:3000]).score(points[3000:], y[3000:])
+        for points in (NCA(random_state=0).fit(X[:3000], y[:3000]).transform(X), X)
+    )
+    assert guarded > plain - 0.01
+
+
 def test_a_trial_among_many_small_classes_takes_whole_ones(rng):
     X, y = few_shots(rng, n_classes=100, d=8)
     train = trials.Trials.of(LMNN(standardize=False), Problem(X, Labels.of(y, len(y))), 100).rows

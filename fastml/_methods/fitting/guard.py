@@ -15,7 +15,7 @@ import numpy as np
 
 from fastml._core.notices import silenced
 from fastml._methods.fitting.problem import Fit, Problem
-from fastml._methods.fitting.trials import Changes, Trials, after_passes
+from fastml._methods.fitting.trials import Changes, Trials, after_passes, rows_for_classmates
 from fastml._tasks.classes import AnyVote
 from fastml._tasks.selection import Scores, select
 
@@ -39,9 +39,11 @@ def checked(method: "Method", problem: Problem, fit: Fit) -> tuple[Fit, Trials]:
     """The paper's fit if held-out rows show it to be safe, and else a better one."""
     if problem.arranged is not None:
         most = int(np.clip(len(problem.arranged) // 4, _FIRST_TRIED, _MOST_TRIED))
-        trials = Trials.of(method, problem, most, n_folds=2)
-        if trials.splits and not _is_noisy(trials) and _is_surely_safe(trials, {}, 1):
-            return fit, trials
+        # Half of a small class, or a few classes of many, would pose another problem.
+        if 2 * rows_for_classmates(problem.arranged.codes) <= min(most, len(problem.arranged)):
+            trials = Trials.of(method, problem, most, n_folds=2)
+            if trials.splits and not _is_noisy(trials) and _is_surely_safe(trials, {}, 1):
+                return fit, trials
     trials = Trials.of(method, problem, _MOST_TRIED)
     if (best := safest(trials, {})) == {}:
         return fit, trials
