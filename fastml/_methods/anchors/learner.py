@@ -57,6 +57,7 @@ from fastml._tasks.task import Placement
 from fastml._typing import Array, Rows, Table
 from fastml.base import Transformer, Weighted, WithComponents
 
+_FINER = 0.2  # of the margin; a twentieth was no better
 _AUTO_PULL = 0.3  # level with 1 on 28 tables, and up to ten points better on clustered classes
 # Under a user's own distance: shares of the bandwidth, with factors for the margin. The narrow
 # one stays near the distance's own neighbours. Widths between the two were worse than both.
@@ -283,6 +284,12 @@ class AnchorLearner(Comparing, Weighted, WithComponents, Transformer):
             {"bandwidth": self.bandwidth * share, "margin": round(self.margin * factor**power, 9)}
             for share, factor in reversed(_NARROWER)
         ]
+
+    def _refinements(self) -> list[dict[str, Any]]:
+        # Many rows lie nearer than the usual margin resolves, and the stretch saw few of them.
+        finer = {"margin": round(self.margin * _FINER, 9)}
+        unstretched = [{"similarity": "laplacian"}] * (self.similarity == "auto")
+        return [finer, *unstretched] if self._is_default("margin") else unstretched
 
     def _fallbacks(self, trials: Trials) -> Iterator[Path]:
         # Rows that are their own anchors can be memorized. A class's mean averages its noise away.

@@ -41,9 +41,13 @@ def grown(method: "Method", problem: Problem) -> tuple[Fit, Trials]:
     """The fit to the best of some samples. The rows that choose it also serve the guard."""
     sizes = _sample_sizes(method, problem.population)
     trials, best = _trials(method, problem), {"max_queries": sizes[0]}
-    for larger in ({"max_queries": size} for size in sizes[1:]):
+    for change in method._refinements() if method._is_guarded(problem) else ():
+        if not trials.score(best).beats(trials.score(best | change)):  # it gains as rows are added
+            best = best | change
+    for size in sizes[1:]:
         if guard.was_cut_short(method, trials.fit(best)):
             break
+        larger = best | {"max_queries": size}
         before, after = trials.score(best), trials.score(larger)
         best = larger if after.value > before.value else best
         if not is_clear_gain(after.measured - before.measured - _LEAST_GAIN, after.weights):

@@ -208,6 +208,10 @@ class Method(Summarized, Learner):
         yield guard.fewer_iterations(self, trials, {}, base=4)
         yield guard.fewer_passes(self)
 
+    def _refinements(self) -> list[dict[str, Any]]:
+        """Changes that very many rows may favour, to try in turn on their first sample."""
+        return []
+
     def _plain_settings(self) -> dict[str, Any]:
         """The parameters with which a fit learns nothing."""
         no_penalty = {"penalty": 0.0} if self._setting("penalty") else {}
