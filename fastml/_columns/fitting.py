@@ -79,10 +79,12 @@ def fit_reader(
     plans: Mapping[int, Finding] = {},
 ) -> ReaderFit:
     """Learn to read what `as_table` returned. A sample takes some `plans` from its whole table."""
-    if is_numeric(table) and (found := _of_numbers(table, declared)):
+    targets = None if supervision is None else supervision.targets
+    if is_numeric(table) and (found := _of_numbers(table, declared, targets)):
         return found
     notation = Notation(list(Columns(table)), declared.decimal, declared.date_order)
-    findings, ambiguities = survey(notation, declared, set(range(table.shape[1])).difference(plans))
+    unplanned = set(range(table.shape[1])).difference(plans)
+    findings, ambiguities = survey(notation, declared, unplanned, targets)
     if ambiguities:
         raise AmbiguityError(ambiguities)
     findings = dict(sorted((findings | dict(plans)).items()))
@@ -148,7 +150,7 @@ def rough_reader(table: Any, declared: Declared) -> ReaderFit:
         return fit_reader(table, declared._replace(types={**declared.types, **ignored}))
 
 
-def _of_numbers(table: Any, declared: Declared) -> ReaderFit | None:
+def _of_numbers(table: Any, declared: Declared, targets: Rows | None) -> ReaderFit | None:
     """The usual array, which may be wide or sparse and at most loses a column. Else None."""
     matrix, names = plain_matrix(table), column_names(table)
     asked = {at for at, kind in declared.types.items() if kind != "number"}
@@ -157,7 +159,7 @@ def _of_numbers(table: Any, declared: Declared) -> ReaderFit | None:
             return None
         findings = {at: Finding(Ignored(at), ("left out, as asked",)) for at in sorted(asked)}
     elif suspects := sorted(asked.union(identifiers.suspects(matrix, names))):
-        findings = survey(Notation(Columns(table)), declared, suspects)[0]
+        findings = survey(Notation(Columns(table)), declared, suspects, targets)[0]
     else:
         findings = {}
     blocks = [finding.block for finding in findings.values() if not finding.block.is_plain]

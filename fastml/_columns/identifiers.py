@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml._typing import Array
+from fastml._tasks.selection import is_clear_gain
+from fastml._typing import Array, Rows
 
 _FEWEST_ROWS = 20  # with fewer, any column may happen to count up
 _ID = r"(?i:(?:^|[\W_])(?:id|uuid|guid)$|^id[\W_])|[a-z]I[dD]$"
@@ -24,9 +25,11 @@ _MEASURE_NAME = re.compile(
 DISTINCT_SHARE = 0.9
 _FEWEST_REPEATS = 10  # that measurements would be expected to have
 # Numbers that count up within this range are more likely years than rows.
-_YEARS = 1500, 2200
+YEARS = 1500, 2200
 # Rows that clear most columns without sorting them whole.
 _HEAD = 1000
+_STRETCHES, _SURE = 24, 0.99  # of the rows; a row number seldom has a bearing, so ask for much
+_RUNS_OF_A_CLASS = 3  # a file may be two or three sorted ones, end to end
 
 
 def counts_rows(name: Any, values: Array) -> bool:
@@ -40,11 +43,44 @@ def counts_rows(name: Any, values: Array) -> bool:
     n, distinct = len(values), np.unique(values)
     if is_named:
         return len(distinct) > DISTINCT_SHARE * n
-    are_years = _YEARS[0] <= distinct[0] and distinct[-1] <= _YEARS[1]
-    if len(distinct) < n or distinct[0] < 0 or are_years or _MEASURE_NAME(str(name)):
+    if len(distinct) < n or distinct[0] < 0 or are_years(distinct) or _MEASURE_NAME(str(name)):
         return False
     # Measurements in so narrow a range would repeat. A row number may have holes.
     return n * n / 2 / np.ptp(distinct) > _FEWEST_REPEATS and np.diff(distinct).min() == 1
+
+
+def are_years(distinct: Array) -> bool:
+    """Whether some rising numbers are whole, and within the years that tables tell of."""
+    return bool(YEARS[0] <= distinct[0] and distinct[-1] <= YEARS[1]) and _are_whole(distinct)
+
+
+def counts_in_steps(name: Any, values: Array) -> bool:
+    """Whether numbers count the rows in steps of any size, under any name."""
+    if not _are_whole(values) or np.abs(values).max() > 2**53:
+        return False
+    steps = (values - values.min()).astype(np.int64)
+    return counts_rows(name if is_named_id(name) else "", steps / (np.gcd.reduce(steps) or 1))
+
+
+def sorts(values: Array, targets: Rows) -> bool:
+    """Whether rows in the order of these values are sorted by their targets (n, t)."""
+    keys = (targets @ np.sqrt(np.arange(2.0, 2 + targets.shape[1])))[np.argsort(values)]
+    steps = np.diff(keys)
+    n_runs, n_kinds = np.count_nonzero(steps) + 1, len(np.unique(keys))
+    is_in_runs = n_runs <= _RUNS_OF_A_CLASS * n_kinds and 4 * n_runs <= len(keys)
+    return bool(is_in_runs or (steps >= 0).all() or (steps <= 0).all())
+
+
+def foretells(values: Array, targets: Rows) -> bool:
+    """Whether each stretch of the rows, in the order of these values, predicts the next one.
+
+    In rows that were sorted by their targets, the order is an effect, and tells nothing of others.
+    """
+    stretches = np.array_split(np.argsort(values), min(_STRETCHES, len(values)))
+    means = np.array([targets[rows].mean(axis=0) for rows in stretches])
+    means -= means.mean(axis=0)
+    gains = (means[1:] * means[:-1]).sum(axis=1)
+    return is_clear_gain(gains, np.ones(len(gains)), None, _SURE) and not sorts(values, targets)
 
 
 def is_named_id(name: Any) -> bool:

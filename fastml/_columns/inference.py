@@ -31,7 +31,7 @@ from fastml._columns.secrecy import is_secret
 from fastml._model.summary import counted
 from fastml._numerics.checks import is_count
 from fastml._numerics.parameters import AUTO, Rule
-from fastml._typing import Array
+from fastml._typing import Array, Rows
 
 # A column may always have 16 one-hot columns and never over 256, since each widens every search.
 FEW_CATEGORIES, MOST_ONE_HOT = 16, 256
@@ -107,9 +107,15 @@ class Finding(NamedTuple):
 
 
 def survey(
-    notation: Notation, declared: Declared, positions: Iterable[int] | None = None
+    notation: Notation,
+    declared: Declared,
+    positions: Iterable[int] | None = None,
+    targets: Rows | None = None,
 ) -> tuple[dict[int, Finding], list[AmbiguousCell]]:
-    """The reading of each column that has one, by position, and the others' ambiguous cells."""
+    """The reading of each column that has one, by position, and the others' ambiguous cells.
+
+    What looks like a row number is kept if it foretells the `targets`, or is all that there is.
+    """
     findings, ambiguities, columns = {}, list[AmbiguousCell](), notation.columns
     for at in range(len(columns)) if positions is None else sorted(positions):
         with noting(ambiguities):
@@ -117,10 +123,12 @@ def survey(
                 findings[at] = _as_declared(at, columns[at], declared.types[at], notation)
             else:
                 findings[at] = _as_found(at, columns[at], notation)
-    if sum(type(finding.block) is Ignored for finding in findings.values()) == len(columns):
-        for at, finding in findings.items():  # then a row number is all that there is
-            if finding.values is not None:
-                findings[at] = as_numbers(at, columns[at], notation, True) or finding
+    is_all = sum(type(finding.block) is Ignored for finding in findings.values()) == len(columns)
+    for at, (block, _, values, _) in findings.items():
+        if type(block) is not Ignored or values is None:
+            continue
+        if is_all or (targets is not None and identifiers.foretells(values, targets)):
+            findings[at] = as_numbers(at, columns[at], notation, True) or findings[at]
     return findings, ambiguities
 
 

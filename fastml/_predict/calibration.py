@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._predict.auto.order import Later
 from fastml._predict.votes import FixedVote, SoftVote, Vote, towards_copies
 from fastml._tasks.selection import Scores, select
 from fastml._tasks.splits import held_rows
@@ -44,6 +45,7 @@ class HeldOut(NamedTuple):
     estimates: Array | None = None  # of the held rows, had each been left out
     were_seen: bool = False  # by the metric, which flatters a small or a sharp vote
     has_duplicates: bool = False
+    later: Later | None = None  # the forward split, if a column orders the rows
 
     @property
     def rows(self) -> Array:
@@ -201,6 +203,9 @@ class _VoteTuner:
     def blended(self, voted: Array, estimates: Array) -> tuple[float, Array]:
         """The estimate's share beside the vote, which must earn its own; and the blend."""
         lead = np.take_along_axis(estimates, self.outputs, axis=1) - voted
+
+        if self.held.later and self.held.later.estimate:  # the vote would follow the order
+            return 1.0, voted + lead
 
         def score(share: float) -> Scores:  # n rows cannot tell a rare error from a rarer one
             return self._scores(

@@ -74,7 +74,7 @@ def fit_with_default(metric: AutoMetric, given: FitArguments) -> Fitted:
         placements = _among(batch.points[origin], as_new[origin], [p.split for p in placements])
     held = HeldOut(examples.task, placements, found.units, has_duplicates=found.has_duplicates)
     if blend is not None:
-        held = held._replace(estimates=blend.of(held.rows))
+        held = held._replace(estimates=blend.of(held.rows), later=found.later)
     return Fitted(batch, held, left_out)
 
 

@@ -22,18 +22,20 @@ def summary_of(model: "NeighborsEstimator") -> Summary:
         told = inner.summary().lines[1:] if isinstance(inner, Summarized) else []
         metric = name if told else f"{name}, which reports no score"
         summary = Summary([["Read", read], ["Metric", metric], *told])
-    summary.lines += [["Predicts by", line] for line in _how_it_predicts(model)]
+    parts = dict(map(tuple, summary.lines)).get("Model", "kernel ridge")
+    summary.lines = [line for line in summary.lines if line[0] != "Model"]
+    summary.lines += [["Predicts by", line] for line in _how_it_predicts(model, parts)]
     if added := model.n_samples_fit_ - len(model._batches_[0]):
         summary.lines.append(["Added since", counted(added, "row")])
     return summary
 
 
-def _how_it_predicts(model: "NeighborsEstimator") -> Iterator[str]:
+def _how_it_predicts(model: "NeighborsEstimator", parts: str) -> Iterator[str]:
     vote, share = model._vote_, model._vote_.estimate_share
     weighting = vote.weighting if isinstance(vote, FixedVote) else "fitted"
     voters = f"a vote of the {counted(model.n_neighbors_, 'nearest row')}"
     voters += f", with {weighting} weights"
-    estimate = "kernel ridge, a smooth fit to the training rows"
+    estimate = f"a model of the training rows ({parts})"
     if not model._consults_neighbors:
         yield f"{estimate}; no neighbour is consulted"
     elif 0 < share < 1:

@@ -29,6 +29,7 @@ class Classes(Targets):
     """One class for each row."""
 
     target, measure, link = "classes", "accuracy", "softmax"
+    trivial_guess = "the commonest class"
 
     @classmethod
     def of(cls, codes: Array, weights: Array) -> Self:

@@ -11,6 +11,7 @@ from fastml._tasks.tuples import Pairs
 from fastml._typing import Array
 
 MOST_HELD = 2000  # more rows would not change a choice
+_FEWEST_LATER = 12  # rows on each side of a forward split
 _MOST_GIVEN = 20  # of a user's splits
 # Each round costs a fit for every fold.
 _MOST_ROUNDS = 3
@@ -79,6 +80,14 @@ def deal(strata: Array, groups: Array, n_folds: int, enough: int, seed: int) -> 
         return Split(np.flatnonzero(~np.isin(groups, groups[held])), held)
 
     return first_splits(map(split, range(n_folds)), enough)
+
+
+def forward_split(times: Array) -> list[Split]:
+    """About the last quarter of the rows, held out from all earlier ones; none if they are few."""
+    distinct, counts = np.unique(times, return_counts=True)
+    first_held = distinct[np.abs(np.cumsum(counts) - counts - 0.75 * len(times)).argmin()]
+    fitted, held = np.flatnonzero(times < first_held), np.flatnonzero(times >= first_held)
+    return [Split(fitted, held, open=False)] * (min(len(fitted), len(held)) >= _FEWEST_LATER)
 
 
 def given_splits(pairs: Iterable[tuple[Array, Array]], n_rows: int) -> list[Split]:

@@ -1,15 +1,16 @@
 """A target for each row: its class, real values or labels. The neighbours' vote is judged."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from fastml._core.memory import pieces
 from fastml._numerics.groups import group_means
-from fastml._numerics.search.index import index_of
-from fastml._tasks.selection import Scores
+from fastml._numerics.search.index import index_of, without
+from fastml._tasks.selection import Scores, is_clear_gain
 from fastml._tasks.splits import MOST_HELD, Split, deal, held_rows, renumbered
 from fastml._tasks.task import Placement, Task
 from fastml._tasks.voting import Neighbors
@@ -21,10 +22,10 @@ _LARGEST_SKIPPED_GROUP = 200  # a search reaches past a query's own group
 _HEAVIEST = 100  # times the median weight
 _FEWEST_OF_A_CLASS = 12  # in any sample, if it has them
 _MOST_GROUPS_ALL_HELD = 200  # of so few, one fold's groups are too few to judge by
-# An outlier is 8 times as far out as the value before it, and among the farthest 2%.
+# A value is in doubt if it is 8 times as far out as the one before it, and among the farthest 2%.
 _LEAP, _OUTLIER_SHARE, _FEWEST_VALUES = 8, 0.02, 10
-# A kind of row needs four members, a majority of these, to show that it is no error.
-_OUTLIER_NEIGHBORS = 6
+# To be a kind of row, doubtful ones must be four, and surely near one another.
+_FEWEST_OF_A_KIND, _OUTLIER_NEIGHBORS, _SURE = 4, 20, 0.995
 
 
 class TargetUnits(NamedTuple):
@@ -41,6 +42,7 @@ class Targets(Task):
 
     link: ClassVar[str]  # from a model's sums to its estimates
     output: ClassVar[str]  # what a summary calls one column of a prediction
+    trivial_guess: ClassVar[str] = "the mean"
     values: Array  # class codes (n,), or numbers (n, t)
     weights: Array
     groups: Array | None = None
@@ -226,6 +228,15 @@ class Targets(Task):
     ) -> Array | float:
         return 0.0
 
+    def baseline(self, rows: Array) -> Scores:
+        """Score the prediction that reads no column."""
+        mean = self.mean(self.capped_weights)
+        parts = [  # the classes may be many
+            self.judge(np.tile(mean, (len(rows[piece]), 1)), rows[piece])
+            for piece in (pieces(len(rows), len(mean)) if self.n_classes else [slice(None)])
+        ]
+        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+
     def judge_vote(self, near: Neighbors, k: int, weighting: str, rows: Array) -> Scores:
         """Score a vote of these rows' neighbours."""
         return self.judge(near.vote(k, weighting, self.n_classes), rows)
@@ -261,17 +272,16 @@ class RealValues(Targets):
         return replace(self, values=(self.values.clip(*ends) / size - mean) / spread), units
 
     def outliers(self, points: Callable[[], Rows]) -> Array:
-        """The rows with a value that is far beyond all the others, and beyond its neighbours'.
+        """The rows whose value lies beyond a leap, unless others like it predict it.
 
-        A long tail has no such leap, and a rare kind of row has neighbours that are as far out.
+        A long tail has no leap. Large claims recur, or come from one kind of row; a slip does not.
         """
-        kept = np.flatnonzero(self.weights)
-        is_far = np.any([_beyond_a_leap(column) for column in self.values[kept].T], axis=0)
-        if not is_far.any():
-            return kept[is_far]
-        rows = points()[kept]
-        found = index_of(rows).query(rows[np.flatnonzero(is_far)], _OUTLIER_NEIGHBORS)[1]
-        return kept[is_far][2 * is_far[found].sum(axis=1) <= _OUTLIER_NEIGHBORS]  # with itself
+        kept, found = np.flatnonzero(self.weights), np.zeros(len(self), bool)
+        rows = cache(lambda: points()[kept])
+        for column in self.values[kept].T:
+            for far in _beyond_each_leap(column):
+                found[kept[far]] |= not (_recur(column[far]) or _gather(rows(), far))
+        return np.flatnonzero(found)
 
     def _measured(self, guesses: Array, truth: Array, weights: Array) -> Array:
         shares = weights / weights.sum()
@@ -281,22 +291,44 @@ class RealValues(Targets):
         return np.mean((1 - errors) * varies, axis=1)
 
 
-def _beyond_a_leap(values: Array) -> Array:
+def _beyond_each_leap(values: Array) -> Iterator[Array]:
+    """The rows between each leap in the values' distance from their middle, and the next."""
     distinct = np.unique(values)
     centre = distinct[len(distinct) // 2] / 2
     n_suspects = max(2, int(_OUTLIER_SHARE * len(distinct)))
     farthest = np.sort(np.abs(distinct / 2 - centre))[-n_suspects - 1 :]
-    leaps = np.flatnonzero(farthest[1:] / _LEAP > farthest[:-1])
-    if len(distinct) < _FEWEST_VALUES or not len(leaps):
-        return np.zeros(len(values), bool)
-    return np.abs(values / 2 - centre) > farthest[leaps[0]]
+    leaps = farthest[:-1][farthest[1:] / _LEAP > farthest[:-1]]
+    tiers = np.searchsorted(leaps, np.abs(values / 2 - centre))
+    for tier in range(len(leaps) if len(distinct) >= _FEWEST_VALUES else 0):
+        yield np.flatnonzero(tiers == tier + 1)
+
+
+def _recur(values: Array) -> bool:
+    """Whether counting some far values in the mean clearly helps to predict each, held out.
+
+    Of m values v among n rows, each gains 2 (m - 1) v^2 / n, and all rows lose m^2 v^2 / n. That
+    is a standard error above 0 once m (m - 2) > 2 (m - 1) sqrt(m). Equal values count as one,
+    since they may be a code such as 999999.
+    """
+    m = len(np.unique(values))
+    return bool(m * (m - 2) > 2 * (m - 1) * np.sqrt(m))
+
+
+def _gather(points: Rows, far: Array) -> bool:
+    """Whether some rows are among one another's neighbours more often than chance allows."""
+    if len(far) < _FEWEST_OF_A_KIND:
+        return False
+    n = points.shape[0]
+    found = index_of(points).query(points[far], min(_OUTLIER_NEIGHBORS, n // 4) + 1)
+    hits = np.isin(without(far, *found)[1], far).mean(axis=1)
+    return is_clear_gain(hits - len(far) / n, np.ones(len(far)), None, _SURE)
 
 
 class Multilabel(Targets):
     """Several labels, each of which a row has or lacks."""
 
     target, measure, link = "flags", "micro-F1", "logistic"
-    output = "label"
+    output, trivial_guess = "label", "the usual labels"
 
     def _measured(self, guesses: Array, truth: Array, weights: Array) -> Array:
         """F1 is a ratio of two means, so a row's term is its pull on that ratio."""

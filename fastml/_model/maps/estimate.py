@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import matmul
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import special
@@ -14,7 +14,9 @@ from fastml._core.threads import active_threads
 from fastml._model.maps.map import Map
 from fastml._model.maps.ramps import Ramps
 from fastml._model.maps.similarity import DistancesToRows
-from fastml._model.stored import Reads, Shape, Stored, expect
+from fastml._model.maps.terms import Term
+from fastml._model.stored import Reads, Shape, Stored, expect_part
+from fastml._numerics.checks import is_count
 from fastml._numerics.parameters import (
     ABOVE_ZERO,
     FINITE,
@@ -45,7 +47,7 @@ def similarities(shape: str, anchors: DistancesToRows, points: Rows) -> Array:
 
 @dataclass(eq=False)
 class KernelSum(
-    Stored,
+    Term,
     tag="kernel sum",
     fields=("ramps", "projection", "rate", "shape", "anchors", "coefficients"),
 ):
@@ -65,12 +67,21 @@ class KernelSum(
     def _to_anchors(self) -> DistancesToRows:
         return DistancesToRows(self.anchors)
 
-    def accurate(self) -> "KernelSum":
-        """The sum, in float64 if its terms cancel too far for float32."""
-        if np.linalg.norm(self.coefficients, axis=0).max() <= _LONGEST_IN_FLOAT32:
-            return self
+    @property
+    def n_outputs(self) -> int:
+        return self.coefficients.shape[1]
+
+    @property
+    def width(self) -> int:
+        return len(self.coefficients)
+
+    def scaled(self, factors: Array) -> Self:
+        """In float64, if its terms then cancel too far for float32."""
+        coefficients = self.coefficients * factors.astype(self.anchors.dtype)
+        if np.linalg.norm(coefficients, axis=0).max() <= _LONGEST_IN_FLOAT32:
+            return replace(self, coefficients=coefficients)
         anchors = self.anchors.astype(np.float64)
-        return replace(self, anchors=anchors, coefficients=self.coefficients.astype(np.float64))
+        return replace(self, anchors=anchors, coefficients=coefficients.astype(np.float64))
 
     def view(self, X: Rows) -> Rows:
         """The rows in the anchors' space and type."""
@@ -97,7 +108,6 @@ class KernelSum(
         return self.rate * (gradients if self.projection is None else gradients @ self.projection.T)
 
     def jacobians(self, X: Rows) -> Array:
-        """The sums' derivatives (n, t, d)."""
         slopes = self.unprojected(self.gradients(self.view(X), self.coefficients))
         return slopes if self.ramps is None else slopes @ self.ramps.jacobians(X)
 
@@ -121,7 +131,7 @@ def linked(link: str, sums: Array) -> Array:
 
 @dataclass(eq=False)
 class EstimateMap(
-    Map, tag="estimate", fields=("terms", "intercepts", "link", "slopes", "sharpness")
+    Map, tag="estimate", fields=("terms", "intercepts", "link", "slopes", "sharpness", "later")
 ):
     """The link of the terms' sum plus x @ slopes plus the intercepts.
 
@@ -129,11 +139,12 @@ class EstimateMap(
     `sharpness` times the sum, between which the Euclidean distance orders pairs as Fisher's does.
     """
 
-    terms: Annotated[list[KernelSum], Reads()]
+    terms: Annotated[list[Term], Reads()]
     intercepts: Annotated[Array, Shape("k")]
     link: Annotated[str, one_of("softmax", "logistic", "identity")]
     slopes: Annotated[Array | None, Shape("d", "k")] = None
     sharpness: Annotated[float, number(lambda value: 0 < value < 10, "between 0 and 10")] = 1.0
+    later: "LaterEstimate | None" = None
 
     @property
     def n_outputs(self) -> int:
@@ -152,9 +163,15 @@ class EstimateMap(
         if self.slopes is not None:
             sums += embed(X, self.slopes.astype(X.dtype, copy=False))
         for term in self.terms:
-            for piece in pieces(len(sums), 8 * len(term.coefficients)):  # to stay in the cache
+            for piece in pieces(len(sums), 8 * term.width):  # to stay in the cache
                 sums[piece] += term(X[piece])
-        return linked(self.link, sums)
+        estimates = linked(self.link, sums)
+        if self.later is not None:
+            shares = self.later.shares(X[:, [self.later.column]])
+            if len(rows := np.flatnonzero(shares)):
+                later = self.later.estimate.estimates(X[rows] * self.later.kept.astype(X.dtype))
+                estimates[rows] += shares[rows] * (later - estimates[rows])
+        return estimates
 
     def transform(self, X: Rows) -> Array:
         return self.points(self.estimates(X)).astype(X.dtype, copy=False)
@@ -172,8 +189,35 @@ class EstimateMap(
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)
-        for term in self.terms:
-            expect("coefficients", term.coefficients, None, self.n_outputs)
+        if any(term.n_outputs != self.n_outputs for term in self.terms):
+            raise ValueError("its coefficients have the wrong shape")
+        if self.later is not None:
+            expect_part("model of later rows", self.later, LaterEstimate, n_inputs)
+            if self.later.estimate.n_outputs != self.n_outputs:
+                raise ValueError("its model of later rows has the wrong shape")
+
+
+@dataclass(eq=False)
+class LaterEstimate(
+    Stored, tag="later estimate", fields=("column", "ends", "fade", "kept", "estimate")
+):
+    """An estimate from the `kept` columns, which takes over beyond the `ends` of one column."""
+
+    column: int
+    ends: Annotated[Array, Shape(2)]
+    fade: Annotated[float, ABOVE_ZERO]  # how far beyond an end it has taken over whole
+    kept: Annotated[Array, Shape("d")]  # 1 or 0
+    estimate: Annotated[EstimateMap, Reads()]
+
+    def shares(self, cells: Any) -> Any:
+        """Its share of the estimate of rows with these cells (n, 1): an array, or a tensor."""
+        beyond = np.maximum(cells - self.ends[1], self.ends[0] - cells)
+        return np.minimum(np.maximum(beyond / self.fade, 0), 1)
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        if not (is_count(self.column, 0) and self.column < n_inputs):
+            raise ValueError("its model of later rows has a wrong column")
 
 
 @dataclass(eq=False)

@@ -26,6 +26,7 @@ from fastml._model.maps.similarity import (
     Measured,
 )
 from fastml._model.maps.sparse import FoldedMap, SparseEncoder
+from fastml._model.maps.terms import Forest, Line, stretches
 from fastml._model.onnx.graph import (
     ROUNDING,
     TOLERANCE,
@@ -54,7 +55,7 @@ def estimates(part: Map, X: Tensor) -> Tensor | None:
         case ChainedMap(first=first, second=second):
             return estimates(first, X) or estimates(second, apply(first, X))
         case GuidedMap(estimate=estimate):
-            return _linked(estimate.link, _sums(estimate, X))
+            return _estimates(estimate, X)
     return None
 
 
@@ -87,16 +88,50 @@ def _guided(part: GuidedMap, X: Tensor) -> Tensor:
 
 
 def _estimate(part: EstimateMap, X: Tensor) -> Tensor:
-    if part.link == "softmax":
-        return _linked(part.link, _sums(part, X) * part.sharpness).op("Sqrt")
-    return _linked(part.link, _sums(part, X))
+    if part.link != "softmax":
+        return _estimates(part, X)
+    powers = _estimates(part, X) ** part.sharpness
+    return (powers / powers.row_sums()).op("Sqrt")
 
 
-def _sums(part: EstimateMap, X: Tensor) -> Tensor:
-    line = X.columns([0]) * 0 if part.slopes is None else X @ part.slopes
+def _estimates(part: EstimateMap, X: Tensor) -> Tensor:
+    sums = (X.columns([0]) * 0 if part.slopes is None else X @ part.slopes) + part.intercepts
     # Standardized amounts span about 3. A probability moves by at most half as much as a logit.
     unit = 3.0 if part.link == "identity" else 6.0
-    return sum((_kernel_sum(term, X, unit) for term in part.terms), line + part.intercepts)
+    for term in part.terms:
+        sums += _kernel_sum(term, X, unit) if isinstance(term, KernelSum) else apply(term, X)
+    found = _linked(part.link, sums)
+    if (later := part.later) is None:
+        return found
+    shares = later.shares(X.columns([later.column]))
+    return found + shares * (_estimates(later.estimate, X * later.kept) - found)
+
+
+def _line(part: Line, X: Tensor) -> Tensor:
+    ends = np.array([part.lows, part.highs])
+    sizes = np.abs(ends * stretches(ends, part.knee) ** 2).max(axis=0) @ np.abs(part.slopes)
+    X.graph.needs_float64_if(lambda: ROUNDING * sizes.max() > 3 * TOLERANCE)
+    X = X.op("Max", part.lows).op("Min", part.highs)
+    if part.knee is not None:
+        excess = (X.op("Abs") / part.knee - 1).op("Max", 0)
+        X = X / (1 - excess * excess)
+    return X @ part.slopes + part.intercepts
+
+
+def _forest(part: Forest, X: Tensor) -> Tensor:
+    """Each row takes one step down every tree at a time, and a leaf is its own child."""
+    graph, n_splits, n_leaves = X.graph, len(part.columns), len(part.values)
+    columns, thresholds = (np.pad(each, (0, n_leaves)) for each in (part.columns, part.thresholds))
+    children = np.append(part.children, np.arange(n_splits, n_splits + n_leaves).repeat(2))
+    X, reached = X.cast(np.float32), part.roots
+    nodes = X.columns([0]).is_present().cast(np.int32)  # for its shape
+    nodes = nodes * graph.constant(0, np.int32) + graph.constant(part.roots, np.int32)
+    while len(reached := reached[reached < n_splits]):
+        cells = X.op("GatherElements", nodes.rows_of(columns, np.int32), axis=1)
+        is_above = (cells > nodes.rows_of(thresholds, np.float32)).cast(np.int32)
+        nodes = (nodes + nodes + is_above).rows_of(children, np.int32)
+        reached = np.unique(part.children[reached])
+    return (nodes - graph.constant(n_splits, np.int32)).rows_of(part.values).sum(axis=1)
 
 
 def _linked(link: str, sums: Tensor) -> Tensor:
@@ -259,6 +294,8 @@ GRAPHS: dict[type, Callable[[Any, Tensor], Tensor]] = {
     GuidedMap: _guided,
     EstimateMap: _estimate,
     KernelSum: _kernel_sum,
+    Line: _line,
+    Forest: _forest,
     AnchorMap: _anchor,
     StackedMap: _stacked,
     ChainedMap: _chained,

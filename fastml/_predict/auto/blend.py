@@ -1,9 +1,10 @@
-"""A model of the target: kernel ridge fits and a discriminant, blended on rows that each left out.
+"""A model of the target: kernel ridge, a line and a forest, blended on rows that each left out.
 
 A trial on a few rows sets each kernel's ridge, and tells which deserve the whole budget.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,7 +14,10 @@ from fastml._model.maps.estimate import EstimateMap, KernelSum, linked
 from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.map import Map
 from fastml._model.maps.ramps import Ramps
+from fastml._model.maps.terms import Term
 from fastml._predict.auto.calibration import LogitCalibration, blend_shares, calibrate
+from fastml._predict.auto.forest import FIRST_TREES, Grove, as_forest
+from fastml._predict.auto.line import line_guesses
 from fastml._predict.auto.ridge import (
     LOCAL,
     ROUGH,
@@ -40,6 +44,10 @@ _RAMPS_EACH, _RAMPS_IN_ALL, _WIDEST_WITH_RAMPS = 8, 320, 256
 _LEAST_START, _FAR_BEHIND = 0.1 / 16, 1.2
 _SHARPNESS = 1.5  # a search gains from rows that are more decided than their probabilities
 _SHRINKAGE = 3.0  # of the discriminant
+# A line and a forest read columns one by one, and a leaf holds every output.
+_WIDEST_TABLE, _MOST_TABLE_OUTPUTS = 320, 32
+_TREES = 40
+KERNEL, LINE, FOREST, DISCRIMINANT = "kernel ridge", "a line", "a forest", "a linear discriminant"
 
 
 @dataclass(eq=False)
@@ -62,7 +70,7 @@ class Blend:
         return self.left_out[np.searchsorted(self.rows, rows)]
 
 
-class Term(NamedTuple):
+class KernelTerm(NamedTuple):
     """A kernel under a learned view, or else on the columns or their ramps."""
 
     name: str
@@ -72,11 +80,12 @@ class Term(NamedTuple):
 
 
 class _TermFit(NamedTuple):
+    name: str
     rows: Array
     guesses: Array
-    ridge: float
     scale: float  # of the guesses, over the sums that made them
-    whole: KernelSum | None  # if the fit that was judged is the one to keep
+    whole: Callable[[], Term]  # the fit to keep
+    ridge: float = 0.0
 
 
 @dataclass
@@ -84,6 +93,8 @@ class BlendFitter:
     """Fits estimates to one problem, and keeps what they share."""
 
     problem: ViewProblem
+    most_anchors: int = _MOST_ANCHORS
+    n_trees: int = _TREES
 
     def __post_init__(self) -> None:
         self.task: Targets = self.problem.task
@@ -93,47 +104,47 @@ class BlendFitter:
         self.tried = self.held if self.is_small else self.held[: _TRIAL_ROWS * 2 // 3]
         self._trials: dict[str, _TermFit] = {}
 
-    def terms(self, views: list[View]) -> list[Term]:
+    def terms(self, views: list[View]) -> list[KernelTerm]:
         """All that are worth a trial."""
         has_ramps = not self.problem.is_sparse and self.problem.X.shape[1] <= _WIDEST_WITH_RAMPS
-        plain = [Term("Matérn", ROUGH, has_ramps=has_ramps), Term("Gaussian", LOCAL)]
-        return plain + [Term(f"Matérn on {v.name}", ROUGH, v) for v in views if v.suits_kernel]
+        plain = [KernelTerm("Matérn", ROUGH, has_ramps=has_ramps), KernelTerm("Gaussian", LOCAL)]
+        return plain + [
+            KernelTerm(f"Matérn on {v.name}", ROUGH, v) for v in views if v.suits_kernel
+        ]
 
-    def trial_guesses(self, terms: list[Term]) -> Array:
+    def trial_guesses(self, terms: list[KernelTerm]) -> Array:
         """What a small blend says of the rows that are `tried`."""
-        fits = [self._trial(term) for term in terms]
+        fits = [*map(self._trial, terms), *self._lines, *self._forest]
         return linked(self.task.link, self._out_of_fold_logits(fits, self.tried))
 
-    def fit(self, terms: list[Term]) -> Blend:
+    def fit(self, terms: list[KernelTerm]) -> Blend:
         """The blend of the terms that earn a share."""
-        fits, most = [self._trial(term) for term in terms], MOST_ALL_HELD
+        fits = [self._trial(term) for term in terms]
+        others = [*self._lines, *self._forest]
         if not self.is_small:
-            shares = self._shares(fits, self.tried).mean(axis=1)
+            shares = self._shares(fits + others, self.tried).mean(axis=1)[: len(fits)]
             kept = np.sort(np.argsort(-shares, kind="stable")[:_MOST_TERMS])
-            kept = kept[shares[kept] > 0]
+            kept = kept[shares[kept] > 0] if shares.any() else kept[:1]
             if terms[kept[0]].view:  # only a term that learned no view can leave out every anchor
                 errors = [self._error(f) for f, t in zip(fits, terms, strict=True) if not t.view]
                 kept = np.append(np.argmin(errors), kept[shares[kept].argmax()])
-            terms, most = [terms[at] for at in kept], int(_MOST_ANCHORS / np.sqrt(len(kept)))
+            most = int(self.most_anchors / np.sqrt(len(kept)))
             fits = [
-                self._fit(term, self.held, most, fits[at].ridge, judges_all=at == kept[0])
-                for term, at in zip(terms, kept, strict=True)
+                self._fit(terms[at], self.held, most, fits[at].ridge, judges_all=at == kept[0])
+                for at in kept
             ]
+        fits += others
         shares, calibration = self._weigh(fits, self.held)
-        kept_terms, parts = [], []
-        for term, fit, factors in zip(terms, fits, shares * calibration.slopes[0], strict=True):
-            if factors.any():
-                whole = fit.whole or self._whole(term, most, fit.ridge)
-                factors = (fit.scale * factors).astype(whole.anchors.dtype)
-                coefficients = whole.coefficients * factors
-                kept_terms.append(replace(whole, coefficients=coefficients).accurate())
-                parts.append(term.name)
+        weighed = zip(fits, shares * calibration.slopes[0], strict=True)
+        earning = [(fit, factors) for fit, factors in weighed if factors.any()]
+        kept_terms = [fit.whole().scaled(fit.scale * factors) for fit, factors in earning]
+        parts = list(dict.fromkeys(fit.name for fit, _ in earning))
         fitted = EstimateMap(kept_terms, calibration.intercepts, self.task.link, None, _SHARPNESS)
         if calibration.slopes[1:].any():
             slopes, intercepts = self.problem.shared(within_classes).discriminant(_SHRINKAGE)
             fitted.slopes = slopes * calibration.slopes[1]
             fitted.intercepts = fitted.intercepts + intercepts * calibration.slopes[1]
-            parts.append("a linear discriminant")
+            parts.append(DISCRIMINANT)
         # The first term alone can leave out the anchors that were not held.
         rows = np.union1d(fits[0].rows, self.held)
         left_out = np.tile(fitted.intercepts, (len(rows), 1))
@@ -147,14 +158,14 @@ class BlendFitter:
         guesses = fit.guesses + self.task.mean(self.task.capped_weights)
         return -self.task.judge(guesses, fit.rows).merit
 
-    def _trial(self, term: Term) -> _TermFit:
+    def _trial(self, term: KernelTerm) -> _TermFit:
         if term.name not in self._trials:
             most = MOST_ALL_HELD if self.is_small else _TRIAL_ROWS
             self._trials[term.name] = self._fit(term, self.tried, most, None)
         return self._trials[term.name]
 
     def _ridge(
-        self, term: Term, view: Map | None, rows: Array, n_held: int, is_open: bool
+        self, term: KernelTerm, view: Map | None, rows: Array, n_held: int, is_open: bool
     ) -> KernelRidge:
         X = self.problem.X[rows]
         ramps = Ramps.over_quantiles(X, _RAMPS_EACH, _RAMPS_IN_ALL) if term.has_ramps else None
@@ -163,7 +174,12 @@ class BlendFitter:
         return KernelRidge(unfitted, self.task, rows, n_held, is_open)
 
     def _fit(
-        self, term: Term, judged: Array, most: int, ridge: float | None, judges_all: bool = False
+        self,
+        term: KernelTerm,
+        judged: Array,
+        most: int,
+        ridge: float | None,
+        judges_all: bool = False,
     ) -> _TermFit:
         """Guesses for the judged rows, from up to `most` anchors. The first split sets a ridge."""
         sides: list[tuple[Split, Map | None]] = [(s, None) for s in self.task.pooled(self.splits)]
@@ -178,13 +194,66 @@ class BlendFitter:
             system = self._ridge(term, view, anchors, len(parts[-1]), is_open)
             fits.append(self._tuned(system) if ridge is None else system.solve(ridge))
             ridge = fits[-1].ridge
-        order = np.argsort(listed := np.concatenate(parts))
-        guesses = np.vstack([fit.guesses for fit in fits])[order]
-        whole = fits[0].term if len(sides) == 1 and self.splits[0].open else None
-        rows, weights = listed[order], self.task.capped_weights
+        ridge, kept = (
+            fits[0].ridge,
+            fits[0].term if len(sides) == 1 and self.splits[0].open else None,
+        )
+        guesses = [fit.guesses for fit in fits]
+        found = self._judged(KERNEL, parts, guesses, lambda: kept or self._whole(term, most, ridge))
+        return found._replace(ridge=ridge)
+
+    def _judged(
+        self, name: str, held: list[Array], guesses: list[Array], whole: Callable[[], Term]
+    ) -> _TermFit:
+        """From each split's held rows and its guesses for them."""
+        order = np.argsort(listed := np.concatenate(held))
+        rows, guessed, weights = listed[order], np.vstack(guesses)[order], self.task.capped_weights
         truth = self.task.matrix(rows) - self.task.mean(weights)
-        scale = stretch(self.task.link, guesses, truth, weights[rows])
-        return _TermFit(rows, scale * guesses, fits[0].ridge, scale, whole)
+        scale = stretch(self.task.link, guessed, truth, weights[rows])
+        return _TermFit(name, rows, scale * guessed, scale, whole)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether a line and a forest can be afforded."""
+        is_narrow = not self.problem.is_sparse and self.problem.X.shape[1] <= _WIDEST_TABLE
+        return is_narrow and self.task.n_outputs <= _MOST_TABLE_OUTPUTS
+
+    @cached_property
+    def _lines(self) -> list[_TermFit]:
+        """Of the columns as they came and, if the encoder capped any, as it left them."""
+        if not self.is_table or self.task.n_classes:  # classes have their discriminant
+            return []
+
+        def fit(knee: float | None) -> _TermFit:
+            guesses, line = line_guesses(self.problem, self.splits, knee)
+            return self._judged(LINE, [split.held for split in self.splits], guesses, lambda: line)
+
+        X, knee = self.problem.X, self.problem.knee
+        is_capped = knee is not None and max(-X.min(), X.max()) > knee
+        return [fit(knee), fit(None)] if is_capped else [fit(knee)]
+
+    @cached_property
+    def _forest(self) -> list[_TermFit]:
+        """A few trees for each split, and the rest if those earn a share beside the other terms."""
+        if not self.is_table:
+            return []
+        problem, rivals = self.problem, [*self._trials.values(), *self._lines]
+        groves = [Grove(problem, split.fitted, at) for at, split in enumerate(self.splits)]
+        held = [split.held for split in self.splits]
+
+        def whole() -> Term:
+            if self.splits[0].open:
+                return as_forest(groves)
+            grove = Grove(problem, np.arange(len(self.task)))  # a user's splits may leave out many
+            return as_forest([grove.grow(FIRST_TREES).grow(self.n_trees)])
+
+        for n_trees in FIRST_TREES, self.n_trees:
+            forests = [as_forest([grove.grow(-(-n_trees // len(groves)))]) for grove in groves]
+            guesses = [forest(problem.X[rows]) for forest, rows in zip(forests, held, strict=True)]
+            fit = self._judged(FOREST, held, guesses, whole)
+            if not self._shares([*rivals, fit], self.tried)[-1].any():
+                return []
+        return [fit]
 
     def _tuned(self, system: KernelRidge) -> RidgeFit:
         """From the first term's ridge, and no further if it is far behind another term."""
@@ -193,7 +262,7 @@ class BlendFitter:
         limit = min(map(self._error, earlier)) * system.weights[system.held].sum()
         return system.best(max(earlier[0].ridge, _LEAST_START), _FAR_BEHIND * limit)
 
-    def _whole(self, term: Term, most: int, ridge: float) -> KernelSum:
+    def _whole(self, term: KernelTerm, most: int, ridge: float) -> KernelSum:
         rows = self.task.sample(np.arange(len(self.task)), most)
         view = term.view.final if term.view else None
         return self._ridge(term, view, rows, 0, True).solve(ridge).term

@@ -18,7 +18,7 @@ def blend_shares(guesses: Array, truth: Array, weights: Array) -> Array:
     errors = ((guesses - truth) * np.sqrt(weights)[:, None]).reshape(len(guesses), -1)
     products = errors @ errors.T
     products /= products.diagonal().min() + 1e-12
-    products += np.eye(len(guesses)) * (_EVENNESS / truth.size + 1e-9 * products.max())
+    products += np.diag(_EVENNESS / truth.size + 1e-9 * products.diagonal())
     # On the simplex s' P s is least along the non-negative s that minimizes s' P s - 2 sum(s).
     root = np.linalg.cholesky(products)
     shares = optimize.nnls(root.T, np.linalg.solve(root, np.ones(len(guesses))))[0]

@@ -13,6 +13,7 @@ from fastml._model.maps.sparse import SparseEncoder
 from fastml._model.summary import Log, counted
 from fastml._numerics.tables import Categories
 from fastml._predict.auto.importances import importances
+from fastml._predict.auto.order import WITHOUT, ForwardTrial, Later, Order
 from fastml._predict.auto.scalings import compact, scalings
 from fastml._predict.auto.selection import Selected, select_metric
 from fastml._predict.auto.views.view import ViewProblem, plain_view
@@ -35,6 +36,7 @@ class DefaultSettings(NamedTuple):
     n_components: int | None
     generalize: str
     seed: int
+    verbose: bool = False
 
 
 class DefaultFit(NamedTuple):
@@ -48,6 +50,7 @@ class DefaultFit(NamedTuple):
     units: TargetUnits | None
     has_duplicates: bool
     judged_by_vote: bool
+    later: Later | None  # if a column orders the rows
 
 
 def fit_default(
@@ -57,6 +60,7 @@ def fit_default(
     settings: DefaultSettings,
     log: Log,
     known_groups: Array | None = None,
+    order: Order | None = None,
 ) -> DefaultFit:
     """Learn from a matrix of numbers, codes and NaN, whose rows may be known to come in groups."""
     log.step("rows")
@@ -92,20 +96,45 @@ def fit_default(
     judged = task.judged_on(encoded, (_encoded(each, X) for each in others))
     log.step("scaling")
     name = _better_scaling(encoders, X, judged, seed)
-    log.note("Columns", f"scaled: {name}")
+    if settings.verbose:
+        log.note("Columns", f"scaled: {name}")
     encoder = encoders[name]
     problem = ViewProblem(encoded if encoder is first else _encoded(encoder, X), judged, seed)
+    problem.knee = getattr(encoder, "knee", None)
     del encoded
+    trial = ForwardTrial.of(problem, encoder, order)
+    if trial and trial.order.is_gapless and not trial.is_sorted and trial.choice == WITHOUT:
+        # No new row lies between two known ones, so only the forward split has a say.
+        problem.X[:, trial.column] = encoder.factors[trial.column] = 0
+        log.note("Left out", f"{trial.order.name!r}: a row number, of no use for later rows")
+        trial = None
     selected = select_metric(problem, settings.n_components, has_duplicates, log)
     if isinstance(encoder, SparseEncoder):  # no training row has a spare column
         sources = np.pad(encoder.columns, (0, encoder.n_spare))
     else:
         sources = encoder.sources
     shares = importances(selected.map, problem.X, sources, X.shape[1])
-    scores = _note_choice(selected, judged, log)
+    scores, later = _note_choice(selected, judged, log, settings.verbose), None
+    if trial and selected.blend:
+        later = trial.later(shares)
+        selected.blend.map.later, scores["later"] = later.estimate, later.scores.value
+        told = f"on the last rows by {trial.order.name!r}, from the earlier ones"
+        log.note("Score", f"{judged.measure} {later.scores.value:.3f} {told}")
+        if later.estimate:
+            log.note(
+                "Later rows", f"beyond the range of {trial.order.name!r}, predicted {trial.choice}"
+            )
     fitted = EncodedMap(encoder, selected.map)
     return DefaultFit(
-        fitted, scores, shares, selected, examples, units, has_duplicates, not judged.is_search
+        fitted,
+        scores,
+        shares,
+        selected,
+        examples,
+        units,
+        has_duplicates,
+        not judged.is_search,
+        later,
     )
 
 
@@ -178,23 +207,25 @@ def _note_rows(examples: Examples, log: Log) -> None:
         log.note("Rows", f"{n_distinct:,} of {n_rows:,} are distinct{usual}")
 
 
-def _note_choice(selected: Selected, task: Task, log: Log) -> dict[str, float]:
+def _note_choice(selected: Selected, task: Task, log: Log, verbose: bool) -> dict[str, float]:
     if (choice := selected.choice) is None:
         log.note("Chosen", "the plain metric, since too little is known to hold any out")
         return {"plain": np.nan, "chosen": np.nan}
-    held = counted(len(held_rows(choice.winner.view.splits)), task.item)
-    log.note("Held out", held + task.held_out_as)
-    for metric, scores in zip(choice.tried, choice.scores, strict=True):
+    for metric, scores in zip(choice.tried, choice.scores, strict=True) if verbose else ():
         log.note("Tried", f"{scores.value:6.3f}  {metric.name}")
     found = {"plain": choice.scores[0].value, "chosen": choice.nested_value()}
     if task.confidence and not choice.position:  # whatever a less wary rule would try
         found["chosen"] = found["plain"]
     log.note("Chosen", choice.winner.name)
     if selected.blend is not None:
-        log.note("Kernel ridge", ", ".join(selected.blend.parts) or "the mean")
-    log.note(
-        "Score",
-        f"held-out {task.measure} {found['chosen']:.3f}, against {found['plain']:.3f} for the "
-        "plain metric",
+        log.note("Model", ", ".join(selected.blend.parts) or "the mean")
+    held, others = (
+        held_rows(choice.winner.view.splits),
+        f"{found['plain']:.3f} for the plain metric",
     )
+    if (targets := task.known_targets) is not None:
+        found["baseline"] = targets.baseline(held).value
+        others += f", {found['baseline']:.3f} for {targets.trivial_guess}"
+    items = counted(len(held), f"held-out {task.item}") + task.held_out_as
+    log.note("Score", f"{task.measure} {found['chosen']:.3f} on {items}; {others}")
     return found

@@ -6,7 +6,7 @@ from scipy import sparse
 from fastml._model.maps.chained import ChainedMap, IdentityMap
 from fastml._model.maps.composite import EncodedMap, StackedMap
 from fastml._model.maps.damped import DampedMap
-from fastml._model.maps.estimate import EstimateMap, GuidedMap
+from fastml._model.maps.estimate import EstimateMap, GuidedMap, KernelSum
 from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.map import Map
 from fastml._model.maps.ramps import Ramps
@@ -69,6 +69,12 @@ def _estimate_effects(estimate: EstimateMap, X: Rows, sources: Array) -> Array:
         roots[:] += np.linalg.norm(summing @ parts.reshape(-1, shape[1]).T, axis=1)
 
     for term in estimate.terms:
+        if not isinstance(term, KernelSum):  # which is quick enough to try each column's change
+            is_changed = (columns == np.arange(len(firsts))[:, None])[:, None]
+            mixed = np.where(is_changed, np.roll(X, 1, axis=0), X).reshape(-1, X.shape[1])
+            moves = term(mixed).reshape(len(firsts), -1) - term(X).ravel()
+            roots += np.linalg.norm(moves, axis=1)
+            continue
         inputs = dense(X) if term.ramps is None else term.ramps.transform(X)
         origins = columns if term.ramps is None else columns[term.ramps.columns]
         add(input_gradients(term, term.view(X)), inputs, origins)

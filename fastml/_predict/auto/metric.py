@@ -28,6 +28,7 @@ from fastml._numerics.blocks import is_dask_array
 from fastml._numerics.checks import check_values
 from fastml._numerics.parameters import BOOLEAN, COUNT, NONE, SIZE, one_of
 from fastml._predict.auto.default import N_STEPS, DefaultFit, DefaultSettings, fit_default
+from fastml._predict.auto.order import find_order
 from fastml._tasks.labels import Labels, Values, check_class_sizes, read_supervision
 from fastml._tasks.pairs import PairTask
 from fastml._tasks.reading import SPLITTER, holds_real_values, read_targets, with_splitting
@@ -69,7 +70,7 @@ class AutoMetric(Summarized, Transformer):
         How rows are held out. "auto" deals them at random, and keeps each group together. A
         splitter such as ``TimeSeriesSplit()`` is used as it is.
     verbose : bool, default=False
-        Show a progress bar.
+        Show a progress bar, and list in `summary` every candidate with its score.
     random_state : int or RandomState, optional
         The seed; 0 without it.
     n_threads : int, optional
@@ -82,7 +83,9 @@ class AutoMetric(Summarized, Transformer):
     validation_scores_ : dict
         Under "plain" and "chosen", how well each metric did on held-out rows: its neighbours'
         accuracy, micro-F1 or R²; among new classes, the precision at 1; for pairs, the nDCG
-        of a search from the first row of each match.
+        of a search from the first row of each match. With a target, "baseline" is the score of
+        the commonest class or the mean. Where a date, a year or a counter orders the rows,
+        "later" is the score on the last quarter of them, as predicted from the earlier ones.
     feature_importances_ : ndarray of shape (n_features,)
         Each input column's share in the metric, free of its units.
     column_types_ : dict
@@ -291,8 +294,9 @@ def fit_metric(
         for topic, text in described(reader, notes, metric._names):
             log.note(topic, text)
         log.note("Target", task.describe())
-        settings = DefaultSettings(metric.n_components, generalize, seed)
-        found = fit_default(rows, reader.categories, task, settings, log, groups_found)
+        settings = DefaultSettings(metric.n_components, generalize, seed, bool(metric.verbose))
+        order = find_order(rows, reader, metric._names)
+        found = fit_default(rows, reader.categories, task, settings, log, groups_found, order)
         metric._reader_, metric._map_, metric._summary_ = reader, found.map, log.summary
         metric.target_, metric.validation_scores_ = task.target, found.scores
         metric.feature_importances_ = np.bincount(reader.sources, found.importances, reader.width)

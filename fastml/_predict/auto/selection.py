@@ -82,7 +82,9 @@ class Metric:
     @property
     def name(self) -> str:
         """For a summary."""
-        return self.view.name + f", with kernel ridge at weight {self.weight:g}" * (self.weight > 0)
+        return self.view.name + f", with the model's predictions at weight {self.weight:g}" * (
+            self.weight > 0
+        )
 
     @cached_property
     def scores(self) -> Scores:
@@ -164,7 +166,7 @@ def select_metric(
         searched = [Metric(problem, beside(plain.view, each.view, problem)) for each in learned]
     metrics, blend = [plain, *searched], None
     if task.known_targets is not None and task.n_outputs <= MOST_OUTPUTS:
-        log.step("kernel ridge")
+        log.step("model")
         best = select(metrics, score).winner
         tried = zip(learned, searched, strict=True)
         useful = [own.view for own, each in tried if not plain.scores.beats(each.scores)]

@@ -35,6 +35,7 @@ class ViewProblem:
     seed: int
     whole: "ViewProblem | None" = None  # of which it is one side
     _shared: dict[Any, Any] = field(default_factory=dict)
+    knee: float | None = None  # at which the encoder bent the columns
 
     def shared(self, measure: Callable[["ViewProblem"], T]) -> T:
         """What a function finds of it, found once for all who ask."""

@@ -1,0 +1,59 @@
+"""Ridge regression on the columns, which follows a trend or a long tail as no kernel does."""
+
+import numpy as np
+
+from fastml._model.maps.terms import Line, stretches
+from fastml._predict.auto.views.view import ViewProblem
+from fastml._tasks.splits import Split
+from fastml._typing import Array
+
+# In rows' worth, the strongest first.
+_PENALTIES = 10.0 ** np.arange(3, -7.1, -0.5)
+_MOST_CELLS = 2**20  # a line gains little from more
+_REACH = 4.0  # beyond a column's range, in ranges: a query's stray cell must not go on for ever
+_FARTHEST = 1e6  # knees; float32 cannot tell farther cells apart once they are bent
+
+
+def fit_lines(problem: ViewProblem, rows: Array, knee: float | None) -> list[Line]:
+    """The fit to some rows under each penalty."""
+    task = problem.task
+    rows = rows[: max(_MOST_CELLS // problem.X.shape[1], 1)]
+    X, weights = problem.X[rows].astype(np.float64), task.capped_weights[rows]
+    if knee is not None:
+        X = X.clip(*_bent(np.array([-_FARTHEST, _FARTHEST]) * knee, knee))
+        X *= stretches(X, knee)
+    lows, highs = X.min(axis=0), X.max(axis=0)
+    lows, highs = (
+        _bent(end, knee) for end in (lows, highs) + _REACH * np.outer([-1, 1], highs - lows)
+    )
+    Y, shares = task.matrix(rows) - task.mean(task.capped_weights), weights / weights.sum()
+    centre, mean = shares @ X, shares @ Y
+    X -= centre
+    units = np.sqrt(shares @ X**2).clip(1)  # a long tail must not escape the penalty
+    X *= np.sqrt(weights)[:, None] / units
+    squares, axes = np.linalg.eigh(X.T @ X)
+    along = axes.T @ (X.T @ (np.sqrt(weights)[:, None] * (Y - mean)))
+    paths = (axes / units[:, None]) @ (along / (squares.clip(0) + _PENALTIES[:, None])[:, :, None])
+    return [Line(lows, highs, knee, slopes, mean - centre @ slopes) for slopes in paths]
+
+
+def line_guesses(
+    problem: ViewProblem, splits: list[Split], knee: float | None
+) -> tuple[list[Array], Line]:
+    """Each split's predictions under the best penalty, less the mean; and the line of all rows."""
+    task, paths, errors = problem.task, [], np.zeros(len(_PENALTIES))
+    for fitted, held, _ in splits:
+        lines = fit_lines(problem, fitted, knee)
+        X = problem.X[held].clip(lines[0].lows, lines[0].highs)
+        X *= stretches(X, knee)
+        paths.append(np.array([X @ line.slopes + line.intercepts for line in lines]))
+        truth = task.matrix(held) - task.mean(task.capped_weights)
+        errors += ((paths[-1] - truth) ** 2).sum(axis=2) @ task.capped_weights[held]
+    best = int(errors.argmin())
+    return [path[best] for path in paths], fit_lines(problem, np.arange(len(task)), knee)[best]
+
+
+def _bent(values: Array, knee: float | None) -> Array:
+    if knee is None:
+        return values
+    return np.sign(values) * np.minimum(abs(values), 2 * knee - knee**2 / abs(values).clip(knee))
