@@ -73,13 +73,15 @@ def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int
         tuner = _VoteTuner(held, int(min(depth, len(task) - 1)))
         sizes = np.array([size]) if size else _SIZES
         prior_weights = np.array([1e-9]) if size else _PRIOR_WEIGHTS[held.were_seen :]
-        vote.sharpness, vote.prior_weight, found, guesses = tuner.best(
-            sizes, typical * prior_weights
-        )
+        vote.sharpness, vote.prior_weight, by_size = tuner.best(sizes, typical * prior_weights)
+        found, guesses = max(by_size.items())
         if held.estimates is not None and not size:
-            vote.estimate_share, guesses = tuner.blended(guesses, held.estimates)
+            vote.estimate_share, found, guesses = tuner.blended(by_size, held.estimates)
         if found < depth or vote.estimate_share > 0.5:
             break
+    if task.n_classes and not size:
+        is_lone = np.bincount(task.values, minlength=task.n_classes) == 1
+        vote.rare = 1.0 * is_lone * (vote.estimate_share > 0)
     if size and task.n_classes:  # a few neighbours that all agree can still be wrong
         vote.smoothing = tuner.smoothing(guesses, vote.smoothing)
     if held.has_duplicates and not size:
@@ -101,6 +103,11 @@ def _fixed_size(held: HeldOut, weighting: str) -> int:
         return scores._replace(merits=scores.measured)
 
     return select([k for k in _FIXED_SIZES if k == 1 or k < class_size - 1], score).winner
+
+
+def _first_level(losses: Array) -> int:
+    """The first that is next to the least: of votes that are level, the smallest is the quickest."""
+    return int(np.argmax(losses <= losses.min() * (1 + _NEGLIGIBLE) + 1e-12))
 
 
 def _as_chances(near: Neighbors, classes: Array) -> Neighbors:
@@ -161,8 +168,8 @@ class _VoteTuner:
         groups = self.held.task.group_codes[self.rows]
         return Scores.of(-self._losses(guesses, surest), self.weights, groups)
 
-    def best(self, sizes: Array, prior_weights: Array) -> tuple[float, float, int, Array]:
-        """The sharpness, prior weight and least size that lose next to nothing; their guesses."""
+    def best(self, sizes: Array, prior_weights: Array) -> tuple[float, float, dict[int, Array]]:
+        """The sharpness and the prior weight; and the guesses by size, up to the least good one."""
         near, prior, row_weights = self._with_lone_classes()
         sizes, held = np.unique(sizes.clip(max=self.depth)), slice(len(self.rows))
         gaps = near.distances - near.distances[:, :1]
@@ -195,25 +202,30 @@ class _VoteTuner:
             sharp = select(
                 range(sharp + 1), lambda at: self._scores(guesses(at)[weight, -1, held])
             ).winner
-        by_size = losses(sharp)[weight]
-        size = np.argmax(by_size <= by_size.min() * (1 + _NEGLIGIBLE) + 1e-12)
-        sharpness, prior_weight = float(_SHARPNESSES[sharp] / unit), float(prior_weights[weight])
-        return sharpness, prior_weight, int(sizes[size]), guesses(sharp)[weight, size, held]
+        enough = range(_first_level(losses(sharp)[weight]) + 1)
+        by_size = {int(sizes[at]): guesses(sharp)[weight, at, held] for at in enough}
+        return float(_SHARPNESSES[sharp] / unit), float(prior_weights[weight]), by_size
 
-    def blended(self, voted: Array, estimates: Array) -> tuple[float, Array]:
-        """The estimate's share beside the vote, which must earn its own; and the blend."""
-        lead = np.take_along_axis(estimates, self.outputs, axis=1) - voted
+    def blended(self, by_size: dict[int, Array], estimates: Array) -> tuple[float, int, Array]:
+        """The estimate's share, the voters that are then enough, and the blend.
+
+        The vote must earn its own share, since a search takes longer than the estimate.
+        """
+        estimates, (size, voted) = (
+            np.take_along_axis(estimates, self.outputs, 1),
+            max(by_size.items()),
+        )
+
+        def score(share: float, voted: Array = voted) -> Scores:
+            surest = 1 - _FEWEST_ERRORS / (len(voted) + _FEWEST_ERRORS)
+            return self._scores(voted + share * (estimates - voted), surest)
 
         if self.held.later and self.held.later.estimate:  # the vote would follow the order
-            return 1.0, voted + lead
-
-        def score(share: float) -> Scores:  # n rows cannot tell a rare error from a rarer one
-            return self._scores(
-                voted + share * lead, 1 - _FEWEST_ERRORS / (len(lead) + _FEWEST_ERRORS)
-            )
-
-        share = float(select(_SHARES, score).winner)
-        return share, voted + share * lead
+            return 1.0, size, estimates
+        if (share := float(select(_SHARES, score).winner)) < 1:  # else only added rows will vote
+            losses = np.array([-score(share, each).merit for each in by_size.values()])
+            size, voted = list(by_size.items())[_first_level(losses)]
+        return share, size, voted + share * (estimates - voted)
 
     def smoothing(self, guesses: Array, least: float) -> float:
         """The share of probability to spread evenly, which changes no row's likeliest class."""

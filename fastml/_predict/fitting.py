@@ -94,13 +94,12 @@ def _leave_out(
     if blend is not None and batch.estimates is not None and found.examples is not None:
         if cross_fitted is not None:
             batch.estimates[sample] = cross_fitted.estimates
-        is_left_out = np.isin(found.examples.position, blend.rows)
-        places = np.searchsorted(blend.rows, found.examples.position[is_left_out])
-        batch.estimates[sample[is_left_out]] = blend.left_out[places]
+        own, places = found.left_out_rows()
+        batch.estimates[sample[own]] = blend.left_out[places]
         if columns is not None:
             if points is None:
-                return [sample[is_left_out], columns[places].astype(batch.points.dtype)]
-            points[is_left_out, -columns.shape[1] :] = columns[places]
+                return [sample[own], columns[places].astype(batch.points.dtype)]
+            points[own, -columns.shape[1] :] = columns[places]
     return None if points is None else [sample, points]
 
 

@@ -10,6 +10,7 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from fastml._core.memory import pieces
@@ -157,7 +158,7 @@ def _holds_chi2(value: Any) -> bool:
 
 
 def fit_arguments(estimator: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """Those of some arguments that its `fit` takes; for a pipeline, under each step's name."""
+    """Those of some arguments that its `fit` takes and has not declined; for a pipeline, by step."""
     if isinstance(estimator, Pipeline):
         return {
             f"{name}__{key}": value
@@ -167,7 +168,8 @@ def fit_arguments(estimator: Any, given: dict[str, Any]) -> dict[str, Any]:
     taken = (
         key for key in given if hasattr(estimator, "fit") and has_fit_parameter(estimator, key)
     )
-    return {key: given[key] for key in taken if given[key] is not None}
+    requests = getattr(getattr(get_routing_for_object(estimator), "fit", None), "requests", {})
+    return {k: given[k] for k in taken if given[k] is not None and requests.get(k) is not False}
 
 
 def fit_learner(learner: Any, X: Table, y: Any, weights: Array | None, groups: Any) -> None:

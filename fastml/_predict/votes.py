@@ -86,7 +86,7 @@ class SoftVote(
     tag="soft vote",
     fields=(
         *("sharpness", "prior", "prior_weight", "estimate_share", "copy_radius", "copy_weight"),
-        *("doubt", "classes", "units", "bounds", "distinct", "copy_falloff"),
+        *("doubt", "classes", "units", "bounds", "distinct", "copy_falloff", "rare"),
     ),
 ):
     """A neighbour's vote is its weight times exp(-sharpness * (distance - least distance)).
@@ -114,10 +114,16 @@ class SoftVote(
     copy_falloff: Annotated[float, number(lambda power: 0 <= power <= 100, "up to 100")] = (
         0.0  # above 0, their weight fades about the radius, and does not end
     )
+    # For each fitted class, 1 if it has one row, which the estimate cannot be calibrated for, and else 0.
+    rare: Array | None = None
 
     @property
     def needs_neighbors(self) -> bool:
-        return self.estimate_share < 1 or self.copy_radius > 0
+        return self.estimate_share < 1 or self.copy_radius > 0 or self._has_rare
+
+    @property
+    def _has_rare(self) -> bool:
+        return self.rare is not None and bool(self.rare.any())
 
     def recoded(self, codes: Array) -> Self:
         return replace(self, classes=codes[self.classes])
@@ -147,7 +153,7 @@ class SoftVote(
             totals += self.estimate_share * (fitted_weight * estimated - totals)
         totals += near.tally(votes - fitted_votes, n_classes)
         results = totals / (self.prior_weight + row_sums(votes))
-        if self.classes is not None and n_classes != len(self.classes):
+        if self._has_rare or (self.classes is not None and n_classes != len(self.classes)):
             results = self._with_new_classes(results, near, n_classes)
         if self.copy_radius:
             trust = self.copy_radius, self.copy_weight, self.copy_falloff
@@ -168,13 +174,21 @@ class SoftVote(
         return np.bincount(self.classes, minlength=n_classes).astype(np.float64)
 
     def _with_new_classes(self, results: Array, near: Neighbors, n_classes: int | None) -> Array:
-        """The sharpness was set for other classes, so a new one may win among the nearest few."""
-        sharp = near.vote(_NEAREST_FEW, "linear", n_classes) * (1 - self._fitted_classes(n_classes))
+        """Neither the estimate nor the sharpness suits a new or rare class: the nearest few do."""
+        if self.rare is None:  # as in the models of earlier releases
+            is_usual = self._fitted_classes(n_classes)
+        else:
+            is_usual = self._widened(1 - self.rare[None], n_classes)
+            results = results * is_usual + 1e-20 * is_usual
+            results = results / row_sums(results)
+        sharp = near.vote(_NEAREST_FEW, "linear", n_classes) * (1 - is_usual)
         return sharp + np.maximum(1 - row_sums(sharp), 0) * results
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)
         expect("prior", self.prior, n_inputs if self.classes is None else len(self.classes))
+        if self.rare is not None:
+            expect("rare classes", self.rare, len(self.prior))
 
 
 def towards_copies(

@@ -54,6 +54,10 @@ class Classes(Targets):
     def unjudged_share(self) -> float:
         return len(self._lone_rows) / len(self)
 
+    @property
+    def lone_share_of_classes(self) -> float:
+        return len(np.unique(self.values[self._lone_rows])) / len(np.unique(self.values))
+
     def score(self, placements: Sequence[Placement]) -> Scores:
         """Classes that cannot be held out count in the merit, by their share of the rows.
 

@@ -27,6 +27,9 @@ SPLITTER = AUTO | Rule(
 _FEW_VALUES = 12  # whole numbers that are always classes
 # A brief search, since it only tells what y holds.
 _MOST_ROWS, _NEIGHBORS = 2000, 3
+# Numbered classes take a fifth of their range at least, or have five digits as postcodes do.
+_SPARSEST_CODES, _SHORTEST_CODE = 5, 5
+_SURE = 0.999
 
 
 def _can_split(cv: Any) -> bool:
@@ -124,7 +127,8 @@ def holds_real_values(
     """Whether y holds real values rather than classes or several labels.
 
     Fractions are real values. So are whole numbers of many values if, among a row's neighbours, a
-    near value is about as common as an equal one, and commoner than a far one. `read` gives some
+    near value is about as common as an equal one, and commoner than a far one; or if they recur
+    as listed prices do, and each is near those of similar rows. `read` gives some
     rising rows of the `n_rows`, as a float matrix.
     """
     values = y.data if sparse.issparse(y) else np.asarray(without_tensors(y))
@@ -136,28 +140,54 @@ def holds_real_values(
         return bool(((values != 0) & (values != 1)).any())
     if (values != values.round()).any():
         return True
-    _, ranks, counts = np.unique(values.ravel(), return_inverse=True, return_counts=True)
+    distinct, ranks, counts = np.unique(values.ravel(), return_inverse=True, return_counts=True)
     if len(counts) <= _FEW_VALUES:
         return False
     mostly_alone = bool(2 * np.count_nonzero(counts == 1) > len(counts))
     if read is None or n_rows not in (None, len(ranks)):
         return mostly_alone
     rows = np.sort(np.random.default_rng(0).permutation(len(ranks))[:_MOST_ROWS])
-    own, near = ranks[rows, None], ranks[rows][_neighbors(read(rows))]
+    X = _standardized(read(rows))
+    own, near = ranks[rows, None], ranks[rows][_neighbors(X)]
     # Each is set against its chance, since a value such as 0 may be most of the rows.
     chances = counts / len(ranks)
     equal = np.mean((near == own) / chances[own] * (counts[own] > 1))
     adjacent = np.mean((np.abs(near - own) == 1) / chances[near]) / 2
     if equal > 3 * max(adjacent, 1):
-        return False
+        return not _are_codes(distinct) and _are_graded(X, ranks[rows])
     gains = (np.abs(own - np.roll(near, len(rows) // 2, axis=0)) - np.abs(own - near)).mean(axis=1)
     gains -= 0.03 * len(counts) / 3  # a few percent of the mean gap between two values
     return mostly_alone or is_clear_gain(gains, np.ones(len(rows)))
 
 
+def _are_codes(distinct: Array) -> bool:
+    """Whether whole numbers count off their classes, or are long and of one length."""
+    least, greatest = (len(str(int(end))) for end in distinct[[0, -1]])
+    is_dense = float(distinct[-1]) - float(distinct[0]) < _SPARSEST_CODES * len(distinct)
+    return is_dense or least == greatest >= _SHORTEST_CODE
+
+
+def _are_graded(X: Rows, ranks: Array) -> bool:
+    """Whether the values whose rows are nearest to a value's own are near it too, as fares are."""
+    ranks = np.unique(ranks, return_inverse=True)[1]
+    shares, m = 1 / np.bincount(ranks)[ranks], ranks.max() + 1
+    if m <= _FEW_VALUES:
+        return False
+    centres = sparse.csr_array((shares, (ranks, np.arange(len(ranks))))) @ X
+    gaps = np.abs(np.arange(m)[:, None] - np.arange(m))
+    gains = gaps.sum(axis=1) / (m - 1) - np.take_along_axis(gaps, _neighbors(centres), 1).mean(
+        axis=1
+    )
+    return is_clear_gain(gains, np.ones(m), None, _SURE)
+
+
+def _standardized(X: Rows) -> Rows:
+    if sparse.issparse(X):
+        return X
+    X = np.nan_to_num(X)
+    mean, spread = column_moments(X)
+    return (X - mean) / np.where(spread > 0, spread, np.inf)
+
+
 def _neighbors(X: Rows) -> Array:
-    if not sparse.issparse(X):
-        X = np.nan_to_num(X)
-        mean, spread = column_moments(X)
-        X = (X - mean) / np.where(spread > 0, spread, np.inf)
     return without(np.arange(X.shape[0]), *index_of(X).query(X, _NEIGHBORS + 1))[1]

@@ -82,12 +82,23 @@ def deal(strata: Array, groups: Array, n_folds: int, enough: int, seed: int) -> 
     return first_splits(map(split, range(n_folds)), enough)
 
 
-def forward_split(times: Array) -> list[Split]:
-    """About the last quarter of the rows, held out from all earlier ones; none if they are few."""
+def forward_splits(times: Array) -> list[Split]:
+    """The last quarter of the rows and the one before, each held out from all earlier rows.
+
+    One period would not do: a drift may happen to go on through it. Few rows give fewer splits.
+    """
     distinct, counts = np.unique(times, return_counts=True)
-    first_held = distinct[np.abs(np.cumsum(counts) - counts - 0.75 * len(times)).argmin()]
-    fitted, held = np.flatnonzero(times < first_held), np.flatnonzero(times >= first_held)
-    return [Split(fitted, held, open=False)] * (min(len(fitted), len(held)) >= _FEWEST_LATER)
+    earlier, splits, end = (np.cumsum(counts) - counts) / len(times), [], np.inf
+    for share in 0.75, 0.5:
+        start = distinct[np.abs(earlier - share).argmin()]
+        fitted, held = (
+            np.flatnonzero(times < start),
+            np.flatnonzero((start <= times) & (times < end)),
+        )
+        if min(len(fitted), len(held)) >= _FEWEST_LATER:
+            splits.append(Split(fitted, held[: MOST_HELD // 2], open=False))
+            end = start
+    return splits
 
 
 def given_splits(pairs: Iterable[tuple[Array, Array]], n_rows: int) -> list[Split]:

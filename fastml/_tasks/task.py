@@ -77,6 +77,11 @@ class Task:
         """The share of the items that no split can hold out."""
         return 0.0
 
+    @property
+    def lone_share_of_classes(self) -> float:
+        """The share of the classes that no split can hold out."""
+        return 0.0
+
     def describe(self) -> str:
         """What is known, for a summary."""
         return f"{len(self):,} {self.target}"

@@ -1,12 +1,16 @@
 """Maps made of others: side by side, or behind an encoder."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
 
 from fastml._core.memory import pieces
+from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.map import Encoder, Map, empty_points, empty_tensors, in_pieces
+from fastml._model.maps.ramps import Ramps
 from fastml._model.stored import Reads, expect
 from fastml._numerics.search.index import Index
 from fastml._typing import Array, Rows
@@ -70,7 +74,16 @@ class EncodedMap(Map, tag="encoded", fields=("encoder", "map")):
     def n_outputs(self) -> int:
         return self.inner.n_outputs
 
+    @cached_property
+    def _curves(self) -> Callable[[Array], Array] | None:
+        """A linear map of ramps in one step."""
+        if not (isinstance(self.encoder, Ramps) and type(self.inner) is LinearMap):
+            return None
+        return self.encoder.curves(self.inner.components.T) if self.inner.origin is None else None
+
     def transform(self, X: Rows) -> Array:
+        if self._curves is not None:
+            return self._curves(X)
         return in_pieces(self._place, X, self.encoder.n_outputs)[0]
 
     def _place(self, X: Rows) -> tuple[Array, None]:

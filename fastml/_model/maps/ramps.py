@@ -1,10 +1,14 @@
 """Each column as several ramps, of which a linear map can make any piecewise-linear function."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
 
+from fastml._core.curves import curve_sums
+from fastml._core.threads import active_threads
 from fastml._model.maps.map import Encoder
 from fastml._model.stored import Shape
 from fastml._typing import Array, Rows
@@ -58,6 +62,18 @@ class Ramps(Encoder, tag="ramps", fields=("columns", "lows", "highs", "slopes"))
         ramps *= slopes
         return ramps
 
+    def curves(self, A: Array) -> Callable[[Array], Array]:
+        """transform(X) @ A as a look-up for each column, whose cost hardly grows with the ramps."""
+        follows = (np.diff(self.columns) == 0) & (self.lows[1:] >= self.highs[:-1])
+        starts = np.flatnonzero(np.concatenate([[True], ~follows, [True]]))
+        lows, highs = self.lows.astype(np.float64), self.highs.astype(np.float64)
+        slopes = np.ascontiguousarray(self.slopes[:, None] * A, np.float64)
+        rises = np.split((highs - lows)[:, None] * slopes, starts[1:-1])
+        bases = np.vstack([np.cumsum(each, axis=0) - each for each in rises])
+        return partial(
+            _curve_sums, (starts, self.columns.astype(np.int64), lows, highs, bases, slopes)
+        )
+
     def jacobians(self, X: Array) -> Array:
         """The derivatives (n, n_outputs, d) of a step upwards."""
         values = X[:, self.columns]
@@ -67,6 +83,11 @@ class Ramps(Encoder, tag="ramps", fields=("columns", "lows", "highs", "slopes"))
     def pull_back(self, X: Rows, tensors: Array) -> Array:
         J = self.jacobians(X)
         return (J.transpose(0, 2, 1) @ tensors @ J).astype(X.dtype, copy=False)
+
+
+def _curve_sums(pieces: tuple[Array, Array, Array, Array, Array, Array], X: Array) -> Array:
+    sums = curve_sums(np.ascontiguousarray(X), *pieces, active_threads())
+    return sums.astype(X.dtype, copy=False)
 
 
 def _tile(values: Array, counts: Array, n_ramps: int) -> tuple[Array, Array]:

@@ -52,6 +52,13 @@ class DefaultFit(NamedTuple):
     judged_by_vote: bool
     later: Later | None  # if a column orders the rows
 
+    def left_out_rows(self) -> tuple[Array, Array]:
+        """The rows that the blend can predict as if unseen, and their places among its own."""
+        assert self.examples is not None and self.selected.blend is not None
+        position, rows = self.examples.position, self.selected.blend.rows
+        own = np.flatnonzero(np.isin(position, rows))
+        return own, np.searchsorted(rows, position[own])
+
 
 def fit_default(
     X: Rows,
@@ -118,7 +125,7 @@ def fit_default(
     if trial and selected.blend:
         later = trial.later(shares)
         selected.blend.map.later, scores["later"] = later.estimate, later.scores.value
-        told = f"on the last rows by {trial.order.name!r}, from the earlier ones"
+        told = f"on later rows by {trial.order.name!r}, each predicted from earlier ones"
         log.note("Score", f"{judged.measure} {later.scores.value:.3f} {told}")
         if later.estimate:
             log.note(

@@ -14,6 +14,7 @@ from sklearn.tree import ExtraTreeRegressor
 
 from fastml._core.threads import active_threads
 from fastml._model.maps.terms import Forest
+from fastml._predict.auto.line import bent, unbent
 from fastml._predict.auto.views.view import ViewProblem
 from fastml._typing import Array
 
@@ -28,6 +29,7 @@ _GRAIN = 2.0**-14
 class _Tree(NamedTuple):
     nodes: Any  # scikit-learn's
     columns: Array  # of the problem, in the tree's order
+    knee: float | None  # if it read them as they were before that
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Grove:
         """Add trees until there are so many. The first call's choose the columns of later ones."""
         task, d = self.problem.task, self.problem.X.shape[1]
         gains, is_first = np.full(d, 1e-6), not self.trees
-        for nodes, columns in self.trees:
+        for nodes, columns, _ in self.trees:
             gains[columns] += nodes.compute_feature_importances()
         Y = np.rint((task.matrix(self.rows) - task.mean(task.capped_weights)) / _GRAIN) * _GRAIN
         if task.n_classes == 2:  # one class's share tells the other's, at half the cost
@@ -58,7 +60,8 @@ class Grove:
             drawn = np.argsort(rng.exponential(size=d) / gains)[
                 : None if is_first else _COLUMNS_LATER
             ]
-            X = np.asfortranarray(self.problem.X[np.ix_(self.rows[some], drawn)], np.float32)
+            knee = self.problem.knee if number % 2 else None  # so half can cut up a long tail
+            X = unbent(self.problem.X[np.ix_(self.rows[some], drawn)], knee).astype(np.float32, "F")
             model = ExtraTreeRegressor(
                 max_depth=_DEEPEST,
                 min_samples_split=_FEWEST_TO_SPLIT,
@@ -67,7 +70,7 @@ class Grove:
             )
             own = weights[some] if np.ptp(weights) else None
             with config_context(skip_parameter_validation=True):
-                return _Tree(model.fit(X, Y[some], own, check_input=False).tree_, drawn)
+                return _Tree(model.fit(X, Y[some], own, check_input=False).tree_, drawn, knee)
 
         with ThreadPoolExecutor(active_threads()) as pool:
             numbers = range(len(self.trees), n_trees)
@@ -78,12 +81,13 @@ class Grove:
 def as_forest(groves: list[Grove]) -> Forest:
     """The mean of their trees."""
     trees = [tree for grove in groves for tree in grove.trees]
-    sizes = [nodes.node_count for nodes, _ in trees]
+    sizes = [tree.nodes.node_count for tree in trees]
     starts = np.cumsum(sizes) - sizes
-    columns = np.concatenate([own[nodes.feature.clip(0)] for nodes, own in trees])
-    thresholds, left, right, values = (
-        np.concatenate([getattr(nodes, name) for nodes, _ in trees])
-        for name in ("threshold", "children_left", "children_right", "value")
+    columns = np.concatenate([tree.columns[tree.nodes.feature.clip(0)] for tree in trees])
+    thresholds = np.concatenate([bent(tree.nodes.threshold, tree.knee) for tree in trees])
+    left, right, values = (
+        np.concatenate([getattr(tree.nodes, name) for tree in trees])
+        for name in ("children_left", "children_right", "value")
     )
     splits, leaves = np.flatnonzero(left >= 0), np.flatnonzero(left < 0)
     # A last split, which no row reaches, keeps the arrays from being empty.

@@ -18,14 +18,11 @@ def fit_lines(problem: ViewProblem, rows: Array, knee: float | None) -> list[Lin
     """The fit to some rows under each penalty."""
     task = problem.task
     rows = rows[: max(_MOST_CELLS // problem.X.shape[1], 1)]
-    X, weights = problem.X[rows].astype(np.float64), task.capped_weights[rows]
-    if knee is not None:
-        X = X.clip(*_bent(np.array([-_FARTHEST, _FARTHEST]) * knee, knee))
-        X *= stretches(X, knee)
+    X, weights = unbent(problem.X[rows], knee), task.capped_weights[rows]
     lows, highs = X.min(axis=0), X.max(axis=0)
-    lows, highs = (
-        _bent(end, knee) for end in (lows, highs) + _REACH * np.outer([-1, 1], highs - lows)
-    )
+    reach = _REACH * (highs - lows)
+    reach[list(problem.levelled)] = 0
+    lows, highs = bent(lows - reach, knee), bent(highs + reach, knee)
     Y, shares = task.matrix(rows) - task.mean(task.capped_weights), weights / weights.sum()
     centre, mean = shares @ X, shares @ Y
     X -= centre
@@ -53,7 +50,15 @@ def line_guesses(
     return [path[best] for path in paths], fit_lines(problem, np.arange(len(task)), knee)[best]
 
 
-def _bent(values: Array, knee: float | None) -> Array:
+def unbent(X: Array, knee: float | None) -> Array:
+    """Encoded cells as they were before the knee, in float64."""
+    farthest = bent(np.array(_FARTHEST * (knee or np.inf)), knee)
+    X = X.astype(np.float64).clip(-farthest, farthest)
+    return X * stretches(X, knee)
+
+
+def bent(values: Array, knee: float | None) -> Array:
+    """The inverse of `unbent`."""
     if knee is None:
         return values
     return np.sign(values) * np.minimum(abs(values), 2 * knee - knee**2 / abs(values).clip(knee))

@@ -17,6 +17,7 @@ from fastml._columns.blocks import Categorical
 from fastml._columns.fitting import Supervision, fit_reader, plans_of_all_rows, rough_reader
 from fastml._columns.inference import COLUMN_TYPES, Declared
 from fastml._columns.reader import TableReader, described
+from fastml._core.threads import threads
 from fastml._methods.fitting.sampling import draw_seed
 from fastml._model.maps import anchor  # noqa: F401  # a stored model's map may be of any kind
 from fastml._model.maps.composite import EncodedMap
@@ -85,7 +86,7 @@ class AutoMetric(Summarized, Transformer):
         accuracy, micro-F1 or R²; among new classes, the precision at 1; for pairs, the nDCG
         of a search from the first row of each match. With a target, "baseline" is the score of
         the commonest class or the mean. Where a date, a year or a counter orders the rows,
-        "later" is the score on the last quarter of them, as predicted from the earlier ones.
+        "later" is the score on the last two quarters of them, each predicted from earlier rows.
     feature_importances_ : ndarray of shape (n_features,)
         Each input column's share in the metric, free of its units.
     column_types_ : dict
@@ -198,6 +199,40 @@ class AutoMetric(Summarized, Transformer):
         """
         fit_metric(self, X, y, sample_weight, groups)
         return self
+
+    def fit_transform(
+        self,
+        X: Table,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Array:
+        """Learn the metric, and map the training rows for a model that is fitted after it.
+
+        What the target taught of text, dates or many categories is out of fold, as in
+        scikit-learn's `TargetEncoder`. With such columns, ``fit(X, y).transform(X)`` differs: each
+        row then shows its own target, as no new row will.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups
+            As in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            The mapped rows.
+        """
+        sample, rows, as_read, found = fit_metric(self, X, y, sample_weight, groups)
+        if as_read is None or self.target_ == "pairs":
+            return self.transform(X)
+        with threads(self.n_threads):
+            points, cross_fitted = self._points(X), self._apply(self._map_.transform, rows)
+        if (columns := found.selected.left_out_columns) is not None:
+            own, places = found.left_out_rows()
+            cross_fitted[own, -columns.shape[1] :] = columns[places]
+        points[sample] = cross_fitted
+        return points
 
     def explain(self, X: Table, Y: Table) -> Array:
         """Find each column's share of the distance from row i of X to row i of Y.

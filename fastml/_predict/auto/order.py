@@ -17,20 +17,21 @@ from fastml._columns.blocks import Dates, Numbers
 from fastml._columns.reader import TableReader
 from fastml._model.maps.columns import ColumnEncoder
 from fastml._model.maps.estimate import LaterEstimate
-from fastml._predict.auto.blend import LINE, BlendFitter
+from fastml._predict.auto.blend import BlendFitter
 from fastml._predict.auto.forest import FIRST_TREES
 from fastml._predict.auto.views import feature_machine
 from fastml._predict.auto.views.feature_machine import MOST_OUTPUTS
 from fastml._predict.auto.views.view import ViewProblem
 from fastml._tasks.selection import Scores, select
-from fastml._tasks.splits import forward_split
+from fastml._tasks.splits import forward_splits
 from fastml._typing import Array, Rows
 
-WITHOUT, _BY_CYCLES, _BY_TREND = "without it", "by its calendar alone", "by its trend"
+WITHOUT, _BY_CYCLES = "without it", "by its calendar alone"
+_AT_LAST_LEVEL, _BY_TREND = "as the nearest known ones", "by its trend"
 _HEAD = 40  # rows, which clear nearly every column
 _FEWEST_YEARS, _FEWEST_STEPS = 4, 8  # distinct values; fewer are kinds of row, and no clock
 _IN_STEP = 0.95  # the correlation of two columns that tell one time
-_PERIODS = 6  # of the later rows. Those of one period err together, and so count as one.
+_PERIODS = 8  # of the later rows. Those of one period err together, and so count as one.
 _TREES, _ANCHORS = 24, 3000  # a second model gets about half of the first one's time
 _LEAST_IMPORTANCE = 0.01  # under which the first model may serve later rows too
 _SURE = 0.99  # that the other columns tell something
@@ -119,7 +120,7 @@ class ForwardTrial:
         if not (isinstance(encoder, ColumnEncoder) and problem.splits()):
             return None
         column = int(encoder.numbers.searchsorted(order.column))
-        if not (splits := forward_split(times := problem.X[:, column])):
+        if not (splits := forward_splits(times := problem.X[:, column])):
             return None
         is_sorted = not order.is_date and identifiers.sorts(times, task.compact_matrix())
         task = task if is_sorted else replace(task, given_splits=splits)
@@ -138,13 +139,14 @@ class ForwardTrial:
         if self.is_sorted:
             return WITHOUT
         cycles = [_BY_CYCLES] * bool(len(self.order.cycles))
-        return select([WITHOUT, *cycles, _BY_TREND], score).winner
+        trend = [_BY_TREND] * (not self.problem.task.n_classes)  # which takes a line
+        return select([WITHOUT, *cycles, _AT_LAST_LEVEL, *trend], score).winner
 
     def later(self, importances: Array) -> Later:
         """Given each of the matrix's columns' share in the model of all rows."""
         order, times = self.order, self.problem.X[:, self.column]
         if importances[np.r_[order.clocks, order.cycles, order.learned]].sum() < _LEAST_IMPORTANCE:
-            fitter = self._fitter(_BY_TREND, FIRST_TREES)
+            fitter = self._fitter(_AT_LAST_LEVEL, FIRST_TREES)
             guesses = fitter.trial_guesses(fitter.terms([])[:1])
             return Later(None, self._scores(guesses, fitter.tried), fitter.tried, guesses)
         fitter, machine = self._fitter(self.choice, _TREES), feature_machine.CANDIDATE
@@ -153,8 +155,8 @@ class ForwardTrial:
         found = Later(None, self._scores(blend.of(rows), rows), rows, blend.of(rows))
         if self.is_sorted and not found.scores.beats(self.problem.task.baseline(rows), _SURE):
             return found  # the order is all that tells the target
-        if self.choice == _BY_TREND and LINE not in blend.parts:
-            return found  # only a line follows a trend any further
+        if self.choice == _AT_LAST_LEVEL and len(times) > _ANCHORS:
+            return found  # the first model does much the same, and has more anchors
         ends = np.array([times.min(), times.max()], np.float64)
         fade = float(np.ptp(ends)) * (1 / len(times) if self.is_sorted else _FADE)
         kept = 1.0 * self._kept(self.choice)
@@ -162,15 +164,23 @@ class ForwardTrial:
 
     def _kept(self, how: str) -> Array:
         _, _, clocks, cycles, learned, *_ = self.order
-        dropped = {WITHOUT: [clocks, cycles], _BY_CYCLES: [clocks], _BY_TREND: []}[how]
+        dropped = {WITHOUT: [clocks, cycles], _BY_CYCLES: [clocks]}.get(how, [])
         return ~np.isin(self.sources, np.concatenate([learned, *dropped]))
 
     def _fitter(self, how: str, n_trees: int) -> BlendFitter:
         whole = self.problem
         own = ViewProblem(whole.X * self._kept(how), whole.task, whole.seed, knee=whole.knee)
+        if how == _AT_LAST_LEVEL:
+            own.levelled = np.flatnonzero(np.isin(self.sources, self.order.clocks)).tolist()
         return BlendFitter(own, _ANCHORS, n_trees)
 
     def _scores(self, predictions: Array, rows: Array) -> Scores:
-        scores = self.problem.task.judge(predictions, rows)
-        ranks = np.argsort(np.argsort(self.problem.X[rows, self.column], kind="stable"))
-        return scores if self.is_sorted else scores._replace(groups=ranks * _PERIODS // len(rows))
+        """Each split is judged apart, or R² would take credit for the drift between them."""
+        task, times = self.problem.task, self.problem.X[rows, self.column]
+        if self.is_sorted:
+            return task.judge(predictions, rows)
+        masks = filter(np.any, (np.isin(rows, split.held) for split in task.given_splits))
+        parts = [(task.judge(predictions[own], rows[own]), times[own]) for own in masks]
+        scores = Scores(*map(np.concatenate, zip(*(each for each, _ in parts), strict=True)))
+        ranks = np.argsort(np.argsort(np.concatenate([own for _, own in parts]), kind="stable"))
+        return scores._replace(groups=ranks * _PERIODS // len(rows))

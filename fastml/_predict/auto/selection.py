@@ -33,6 +33,8 @@ _ALWAYS_BLENDED = 8000  # rows. Of more, the anchors are a minority.
 _VOTERS, _FAR_BEHIND = 20, 0.15  # in squared error
 # Of the rows: about where the blend loses as much on them as it gains on the rest.
 _MOST_UNJUDGED = 0.05
+_MOST_LONE_CLASSES = 0.1  # of the classes, so that a long tail of labels counts
+_NEGLIGIBLE = 0.02  # of the squared error of a guess that reads no column
 
 
 class Selected(NamedTuple):
@@ -160,8 +162,9 @@ def select_metric(
     if not plain.view.splits:
         return replace(plain, n_components=n_components).selected(None, None)
     searched = learned = _learned(plain, log)
-    # A query finds its near duplicates, or a word that no pair holds, by the plain metric. A
-    # learned view may have lost them.
+    # A query finds its near duplicates, the one row of its class, or a word that no pair holds, by
+    # the plain metric. A learned view may have lost them.
+    has_duplicates |= task.lone_share_of_classes > _MOST_LONE_CLASSES
     if has_duplicates or (task.known_pairs is not None and problem.is_sparse):
         searched = [Metric(problem, beside(plain.view, each.view, problem)) for each in learned]
     metrics, blend = [plain, *searched], None
@@ -178,7 +181,20 @@ def select_metric(
     if n_components is not None:
         metrics = [replace(each, n_components=n_components) for each in metrics]
     choice = select(metrics, score, equally_safe=task.equally_safe, confidence=task.confidence)
+    if n_components is None and _is_level(choice, plain):
+        choice.position = 0
     return choice.winner.selected(blend, choice)
+
+
+def _is_level(choice: Choice[Metric], plain: Metric) -> bool:
+    """Whether the plain metric serves the classes as well. It then also serves any added later."""
+    if (classes := plain.problem.task.known_targets) is None or not classes.n_classes:
+        return False
+    best, least = (
+        choice.winner.scores,
+        _NEGLIGIBLE * (1 - np.sum(classes.mean(classes.weights) ** 2)),
+    )
+    return best.merit - plain.scores.merit < least and not best.leads(plain.scores)
 
 
 def _learned(plain: Metric, log: Log) -> list[Metric]:

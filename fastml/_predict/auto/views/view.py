@@ -1,6 +1,6 @@
 """A kind of view, and its fits to one side of each split."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -36,6 +36,7 @@ class ViewProblem:
     whole: "ViewProblem | None" = None  # of which it is one side
     _shared: dict[Any, Any] = field(default_factory=dict)
     knee: float | None = None  # at which the encoder bent the columns
+    levelled: Sequence[int] = ()  # columns that a line must not follow beyond their range
 
     def shared(self, measure: Callable[["ViewProblem"], T]) -> T:
         """What a function finds of it, found once for all who ask."""
