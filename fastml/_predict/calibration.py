@@ -220,7 +220,7 @@ class _VoteTuner:
             surest = 1 - _FEWEST_ERRORS / (len(voted) + _FEWEST_ERRORS)
             return self._scores(voted + share * (estimates - voted), surest)
 
-        if self.held.later and self.held.later.estimate:  # the vote would follow the order
+        if self.held.later and not self.held.later.may_vote:
             return 1.0, size, estimates
         if (share := float(select(_SHARES, score).winner)) < 1:  # else only added rows will vote
             losses = np.array([-score(share, each).merit for each in by_size.values()])

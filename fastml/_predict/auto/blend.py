@@ -121,7 +121,7 @@ class BlendFitter:
         """The blend of the terms that earn a share."""
         fits = [self._trial(term) for term in terms]
         others = [*self._lines, *self._forest]
-        if not self.is_small:
+        if terms and not self.is_small:
             shares = self._shares(fits + others, self.tried).mean(axis=1)[: len(fits)]
             kept = np.sort(np.argsort(-shares, kind="stable")[:_MOST_TERMS])
             kept = kept[shares[kept] > 0] if shares.any() else kept[:1]

@@ -20,7 +20,7 @@ from fastml._typing import Array
 
 FIRST_TREES = 8
 # Budgets of a tree's time. Its depth is also the length of its ONNX graph.
-_MOST_ROWS, _FIRST_ROWS, _COLUMNS_AT_FIRST, _COLUMNS_LATER, _DEEPEST = 12_000, 3000, 64, 16, 32
+_MOST_ROWS, _FIRST_ROWS, _COLUMNS_AT_FIRST, _COLUMNS_LATER, _DEEPEST = 12_000, 3000, 32, 16, 32
 _FEWEST_TO_SPLIT = 6  # rows; twice as many lose a quarter of a point on unprepared tables
 # Sums of such multiples are exact, so that rounding never decides between two equal splits.
 _GRAIN = 2.0**-14

@@ -19,6 +19,7 @@ from fastml._model.maps.columns import ColumnEncoder
 from fastml._model.maps.estimate import LaterEstimate
 from fastml._predict.auto.blend import BlendFitter
 from fastml._predict.auto.forest import FIRST_TREES
+from fastml._predict.auto.ridge import ROUGH
 from fastml._predict.auto.views import feature_machine
 from fastml._predict.auto.views.feature_machine import MOST_OUTPUTS
 from fastml._predict.auto.views.view import ViewProblem
@@ -98,6 +99,7 @@ class Later(NamedTuple):
     scores: Scores
     rows: Array  # the held-out examples
     predictions: Array  # for those, from the earlier rows
+    may_vote: bool = True  # a later row's neighbours are the last rows, and may mislead it
 
 
 @dataclass
@@ -113,7 +115,10 @@ class ForwardTrial:
 
     @classmethod
     def of(cls, problem: ViewProblem, encoder: Any, order: Order | None) -> "ForwardTrial | None":
-        """None unless there is an order, a target to predict, and no `cv` of the user's."""
+        """None unless there is an order, a target to predict, and no `cv` of the user's.
+
+        It keeps the `problem`'s own line from following the order beyond its range.
+        """
         task = problem.task.known_targets
         if order is None or task is None or task.given_splits or task.n_outputs > MOST_OUTPUTS:
             return None
@@ -124,6 +129,7 @@ class ForwardTrial:
             return None
         is_sorted = not order.is_date and identifiers.sorts(times, task.compact_matrix())
         task = task if is_sorted else replace(task, given_splits=splits)
+        problem.levelled = np.flatnonzero(np.isin(encoder.sources, order.clocks)).tolist()
         forward = ViewProblem(problem.X, task, problem.seed, knee=problem.knee)
         return cls(forward, encoder.sources, order, column, is_sorted)
 
@@ -145,22 +151,24 @@ class ForwardTrial:
     def later(self, importances: Array) -> Later:
         """Given each of the matrix's columns' share in the model of all rows."""
         order, times = self.order, self.problem.X[:, self.column]
-        if importances[np.r_[order.clocks, order.cycles, order.learned]].sum() < _LEAST_IMPORTANCE:
+        importance = importances[np.r_[order.clocks, order.cycles, order.learned]].sum()
+        is_large = len(times) > _ANCHORS  # so that the first model has the more anchors
+        if importance < _LEAST_IMPORTANCE or (is_large and self.choice == _AT_LAST_LEVEL):
             fitter = self._fitter(_AT_LAST_LEVEL, FIRST_TREES)
             guesses = fitter.trial_guesses(fitter.terms([])[:1])
             return Later(None, self._scores(guesses, fitter.tried), fitter.tried, guesses)
         fitter, machine = self._fitter(self.choice, _TREES), feature_machine.CANDIDATE
         views = list(machine.views(fitter.problem)) if machine.suits(fitter.problem) else []
-        blend, rows = fitter.fit(fitter.terms(views)), fitter.held
+        terms = [term for term in fitter.terms(views) if term.kernel == ROUGH]
+        blend, rows = fitter.fit(terms), fitter.held
         found = Later(None, self._scores(blend.of(rows), rows), rows, blend.of(rows))
         if self.is_sorted and not found.scores.beats(self.problem.task.baseline(rows), _SURE):
             return found  # the order is all that tells the target
-        if self.choice == _AT_LAST_LEVEL and len(times) > _ANCHORS:
-            return found  # the first model does much the same, and has more anchors
         ends = np.array([times.min(), times.max()], np.float64)
         fade = float(np.ptp(ends)) * (1 / len(times) if self.is_sorted else _FADE)
         kept = 1.0 * self._kept(self.choice)
-        return found._replace(estimate=LaterEstimate(self.column, ends, fade, kept, blend.map))
+        estimate = LaterEstimate(self.column, ends, fade, kept, blend.map)
+        return found._replace(estimate=estimate, may_vote=self.choice == _AT_LAST_LEVEL)
 
     def _kept(self, how: str) -> Array:
         _, _, clocks, cycles, learned, *_ = self.order
