@@ -106,7 +106,7 @@ def _fixed_size(held: HeldOut, weighting: str) -> int:
 
 
 def _first_level(losses: Array) -> int:
-    """The first that is next to the least: of votes that are level, the smallest is the quickest."""
+    """The first that is next to the least: of level votes, the smallest is the quickest."""
     return int(np.argmax(losses <= losses.min() * (1 + _NEGLIGIBLE) + 1e-12))
 
 

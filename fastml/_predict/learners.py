@@ -158,7 +158,7 @@ def _holds_chi2(value: Any) -> bool:
 
 
 def fit_arguments(estimator: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """Those of some arguments that its `fit` takes and has not declined; for a pipeline, by step."""
+    """The arguments that its `fit` takes and has not declined; for a pipeline, by step."""
     if isinstance(estimator, Pipeline):
         return {
             f"{name}__{key}": value

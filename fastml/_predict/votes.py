@@ -20,7 +20,8 @@ from fastml._tasks.voting import Neighbors, row_sums
 from fastml._typing import Array
 
 WEIGHTINGS = ("linear", "uniform", "distance")
-_NEAREST_FEW = 3  # so that a new class of one or two rows can win
+# So that a new class of one or two rows can win. Among one fewer, the nearest row always does.
+_NEAREST_FEW = 3
 _TRUST_IN_MODEL = 10  # as many copies of a query as this outweigh every other row
 
 
@@ -92,7 +93,8 @@ class SoftVote(
     """A neighbour's vote is its weight times exp(-sharpness * (distance - least distance)).
 
     The `prior` has a vote too. Of what the fitted rows say, a share comes from the metric's
-    estimate. Rows that were added later keep their whole votes.
+    estimate. Rows that were added later keep their whole votes. An added or `rare` class has its
+    share among the nearest few rows.
     """
 
     sharpness: Annotated[float, ABOVE_ZERO]
@@ -114,7 +116,7 @@ class SoftVote(
     copy_falloff: Annotated[float, number(lambda power: 0 <= power <= 100, "up to 100")] = (
         0.0  # above 0, their weight fades about the radius, and does not end
     )
-    # For each fitted class, 1 if it has one row, which the estimate cannot be calibrated for, and else 0.
+    # For each fitted class, 1 if it has one row, so that the estimate was not calibrated for it.
     rare: Array | None = None
 
     @property
@@ -181,7 +183,7 @@ class SoftVote(
             is_usual = self._widened(1 - self.rare[None], n_classes)
             results = results * is_usual + 1e-20 * is_usual
             results = results / row_sums(results)
-        sharp = near.vote(_NEAREST_FEW, "linear", n_classes) * (1 - is_usual)
+        sharp = near.vote(_NEAREST_FEW - self._has_rare, "linear", n_classes) * (1 - is_usual)
         return sharp + np.maximum(1 - row_sums(sharp), 0) * results
 
     def check(self, n_inputs: int) -> None:

@@ -196,7 +196,8 @@ def test_the_plain_metric_is_the_standardized_columns_and_their_shares(rng):
 
 
 def test_the_summary_tells_what_was_read_tried_and_chosen(orders, tmp_path):
-    model = MetricKNNClassifier().fit(*orders)
+    assert "Tried" not in str(MetricKNNClassifier().fit(*orders).summary())
+    model = MetricKNNClassifier(verbose=True).fit(*orders)
     text = str(model.summary())
     assert "400 rows of 5 columns" in text
     assert f"accuracy {model.learner_.validation_scores_['chosen']:.3f}" in text

@@ -6,8 +6,9 @@ import pytest
 from catalogue import peak_megabytes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import config_context
 from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -163,3 +164,69 @@ def test_repeating_every_row_does_not_flatter_the_score(rng):
 def test_few_rows_of_noise_are_not_flattered_on_average(rng):
     fits = (AutoMetric().fit(rng.normal(size=(60, 10)), np.arange(60) % 2) for _ in range(20))
     assert np.mean([fit.validation_scores_["chosen"] for fit in fits]) < 0.53
+
+
+@pytest.mark.parametrize("claims", ["of one kind of row", "anywhere"])
+def test_large_claims_count_in_the_mean_and_a_slip_among_them_does_not(claims, rng):
+    X = rng.normal(size=(1400, 3))
+    is_claim = rng.random(1400) < (0.01 if claims == "anywhere" else 0.2 * (X[:, 0] > 1.5))
+    y = np.where(is_claim, rng.uniform(2e4, 6e4, 1400), rng.uniform(10, 500, 1400))
+    expected, y[0] = y.mean(), 1e12
+    assert MetricKNNRegressor().fit(X, y).predict(X).mean() == pytest.approx(expected, rel=0.3)
+
+
+def test_a_code_for_a_missing_target_does_no_harm_though_it_recurs(rng):
+    X = rng.normal(size=(700, 3))
+    y = X[:, 0] * X[:, 1]
+    y[:10] = 999999
+    assert score(MetricKNNRegressor(), X, y, 500) > 0.9
+
+
+def test_classes_of_one_row_are_found_beside_large_ones(rng):
+    centres, y = 2 * rng.normal(size=(12, 10)), np.append(np.arange(600) % 4, np.arange(4, 12))
+    wanted = np.arange(600) % 12
+    X, new = (centres[each] + rng.normal(size=(len(each), 10)) for each in (y, wanted))
+    ours, plain = (
+        model.fit(X, y).predict(new) == wanted
+        for model in (MetricKNNClassifier(), KNeighborsClassifier(1))
+    )
+    assert ours[wanted >= 4].mean() > plain[wanted >= 4].mean() - 0.15
+    assert ours[wanted < 4].mean() > plain[wanted < 4].mean() - 0.01
+
+
+def test_many_added_classes_leave_the_fitted_ones_their_rows(rng):
+    y = np.arange(1600) % 8
+    X = 1.5 * rng.normal(size=(8, 12))[y] + rng.normal(size=(1600, 12))
+    old, known = y < 2, np.arange(1600) < 800
+    model = MetricKNNClassifier().fit(X[known & old], y[known & old])
+    model.add(X[known & ~old], y[known & ~old])
+    plain = KNeighborsClassifier(3).fit(X[known], y[known])
+    asked = X[~known & old], y[~known & old]
+    assert model.score(*asked) > plain.score(*asked) - 0.04
+
+
+@pytest.mark.parametrize(("kind", "target"), [("prices", "values"), ("codes", "classes")])
+def test_whole_numbers_that_recur(kind, target, rng):
+    sizes = rng.uniform(1, 9, (60, 2))
+    listed = (sizes @ [310, 90]).astype(int) if kind == "prices" else rng.choice(9999, 60, False)
+    items = np.arange(480) % 60
+    X = np.column_stack([sizes[items], rng.normal(size=480)])
+    assert AutoMetric().fit(X, listed[items]).target_ == target
+
+
+def test_fit_transform_does_not_show_a_row_its_own_target(rng):
+    shops = rng.integers(300, size=900)
+    X = pd.DataFrame({"shop": [f"shop-{each:x}z" for each in shops]})
+    y = rng.normal(size=300)[shops] + rng.normal(size=900)
+    metric = AutoMetric()
+    points = metric.fit_transform(X[:600], y[:600]), metric.transform(X[:600])
+    honest, flattered = (LinearRegression().fit(Z, y[:600]).score(Z, y[:600]) for Z in points)
+    assert honest < 0.45 < flattered  # half of the variance is noise
+
+
+def test_a_learner_that_declines_the_weights_does_not_get_them(wine):
+    X, y = wine
+    with config_context(enable_metadata_routing=True):
+        scaler = StandardScaler().set_fit_request(sample_weight=False)
+    model = MetricKNNClassifier(scaler).fit(X, y, 1.0 + 9 * (y == 0))
+    assert_allclose(model.learner_.mean_, X.mean(axis=0), atol=1e-12)

@@ -5,7 +5,7 @@ A trial on a few rows sets each kernel's ridge, and tells which deserve the whol
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -46,8 +46,7 @@ _SHARPNESS = 1.5  # a search gains from rows that are more decided than their pr
 _SHRINKAGE = 3.0  # of the discriminant
 # A line and a forest read columns one by one, and a leaf holds every output.
 _WIDEST_TABLE, _MOST_TABLE_OUTPUTS = 320, 32
-_TREES = 40
-KERNEL, LINE, FOREST, DISCRIMINANT = "kernel ridge", "a line", "a forest", "a linear discriminant"
+_TREES = 40  # fewer lose a tenth of a point, and more gain next to nothing
 
 
 @dataclass(eq=False)
@@ -114,13 +113,13 @@ class BlendFitter:
 
     def trial_guesses(self, terms: list[KernelTerm]) -> Array:
         """What a small blend says of the rows that are `tried`."""
-        fits = [*map(self._trial, terms), *self._lines, *self._forest]
+        fits = [*map(self._trial, terms), *self.quick_fits]
         return linked(self.task.link, self._out_of_fold_logits(fits, self.tried))
 
     def fit(self, terms: list[KernelTerm]) -> Blend:
         """The blend of the terms that earn a share."""
         fits = [self._trial(term) for term in terms]
-        others = [*self._lines, *self._forest]
+        others = self.quick_fits
         if terms and not self.is_small:
             shares = self._shares(fits + others, self.tried).mean(axis=1)[: len(fits)]
             kept = np.sort(np.argsort(-shares, kind="stable")[:_MOST_TERMS])
@@ -144,7 +143,7 @@ class BlendFitter:
             slopes, intercepts = self.problem.shared(within_classes).discriminant(_SHRINKAGE)
             fitted.slopes = slopes * calibration.slopes[1]
             fitted.intercepts = fitted.intercepts + intercepts * calibration.slopes[1]
-            parts.append(DISCRIMINANT)
+            parts.append("a linear discriminant")
         # The first term alone can leave out the anchors that were not held.
         rows = np.union1d(fits[0].rows, self.held)
         left_out = np.tile(fitted.intercepts, (len(rows), 1))
@@ -194,13 +193,11 @@ class BlendFitter:
             system = self._ridge(term, view, anchors, len(parts[-1]), is_open)
             fits.append(self._tuned(system) if ridge is None else system.solve(ridge))
             ridge = fits[-1].ridge
-        ridge, kept = (
-            fits[0].ridge,
-            fits[0].term if len(sides) == 1 and self.splits[0].open else None,
-        )
+        ridge = fits[0].ridge
+        kept = fits[0].term if len(sides) == 1 and self.splits[0].open else None
         guesses = [fit.guesses for fit in fits]
-        found = self._judged(KERNEL, parts, guesses, lambda: kept or self._whole(term, most, ridge))
-        return found._replace(ridge=ridge)
+        whole = (lambda: kept) if kept else partial(self._whole, term, most, ridge)
+        return self._judged("kernel ridge", parts, guesses, whole)._replace(ridge=ridge)
 
     def _judged(
         self, name: str, held: list[Array], guesses: list[Array], whole: Callable[[], Term]
@@ -218,6 +215,11 @@ class BlendFitter:
         is_narrow = not self.problem.is_sparse and self.problem.X.shape[1] <= _WIDEST_TABLE
         return is_narrow and self.task.n_outputs <= _MOST_TABLE_OUTPUTS
 
+    @property
+    def quick_fits(self) -> list[_TermFit]:
+        """The lines, and the forest if it earned a share beside the terms that were tried first."""
+        return [*self._lines, *self._forest]
+
     @cached_property
     def _lines(self) -> list[_TermFit]:
         """Of the columns as they came and, if the encoder capped any, as it left them."""
@@ -226,9 +228,9 @@ class BlendFitter:
 
         def fit(knee: float | None) -> _TermFit:
             guesses, line = line_guesses(self.problem, self.splits, knee)
-            return self._judged(LINE, [split.held for split in self.splits], guesses, lambda: line)
+            return self._judged("a line", held, guesses, lambda: line)
 
-        X, knee = self.problem.X, self.problem.knee
+        X, knee, held = self.problem.X, self.problem.knee, [split.held for split in self.splits]
         is_capped = knee is not None and max(-X.min(), X.max()) > knee
         return [fit(knee), fit(None)] if is_capped else [fit(knee)]
 
@@ -250,7 +252,7 @@ class BlendFitter:
         for n_trees in FIRST_TREES, self.n_trees:
             forests = [as_forest([grove.grow(-(-n_trees // len(groves)))]) for grove in groves]
             guesses = [forest(problem.X[rows]) for forest, rows in zip(forests, held, strict=True)]
-            fit = self._judged(FOREST, held, guesses, whole)
+            fit = self._judged("a forest", held, guesses, whole)
             if not self._shares([*rivals, fit], self.tried)[-1].any():
                 return []
         return [fit]

@@ -110,9 +110,9 @@ def fit_default(
     problem.knee = getattr(encoder, "knee", None)
     del encoded
     trial = ForwardTrial.of(problem, encoder, order)
-    if trial and trial.order.is_gapless and not trial.is_sorted and trial.choice == WITHOUT:
-        # No new row lies between two known ones, so only the forward split has a say.
-        problem.X[:, trial.column] = encoder.factors[trial.column] = 0
+    if trial and trial.order.is_row_number and trial.choice == WITHOUT:
+        assert isinstance(encoder, ColumnEncoder)
+        problem.X[:, trial.column] = encoder.factors[trial.column] = encoder.fill[trial.column] = 0
         log.note("Left out", f"{trial.order.name!r}: a row number, of no use for later rows")
         trial = None
     selected = select_metric(problem, settings.n_components, has_duplicates, log)
@@ -125,12 +125,7 @@ def fit_default(
     if trial and selected.blend:
         later = trial.later(shares)
         selected.blend.map.later, scores["later"] = later.estimate, later.scores.value
-        told = f"on later rows by {trial.order.name!r}, each predicted from earlier ones"
-        log.note("Score", f"{judged.measure} {later.scores.value:.3f} {told}")
-        if later.estimate:
-            log.note(
-                "Later rows", f"beyond the range of {trial.order.name!r}, predicted {trial.choice}"
-            )
+        _note_later(later, trial, log)
     fitted = EncodedMap(encoder, selected.map)
     return DefaultFit(
         fitted,
@@ -236,3 +231,13 @@ def _note_choice(selected: Selected, task: Task, log: Log, verbose: bool) -> dic
     items = counted(len(held), f"held-out {task.item}") + task.held_out_as
     log.note("Score", f"{task.measure} {found['chosen']:.3f} on {items}; {others}")
     return found
+
+
+def _note_later(later: Later, trial: ForwardTrial, log: Log) -> None:
+    name, score = repr(trial.order.name), f"{trial.problem.task.measure} {later.scores.value:.3f}"
+    if trial.is_sorted:
+        log.note("Score", f"{score} without {name}, which numbers rows that the target sorts")
+    else:
+        log.note("Score", f"{score} on later rows by {name}, each predicted from earlier ones")
+    if later.estimate:
+        log.note("Later rows", f"beyond the range of {name}, predicted {trial.choice}")

@@ -85,10 +85,13 @@ def as_forest(groves: list[Grove]) -> Forest:
     starts = np.cumsum(sizes) - sizes
     columns = np.concatenate([tree.columns[tree.nodes.feature.clip(0)] for tree in trees])
     thresholds = np.concatenate([bent(tree.nodes.threshold, tree.knee) for tree in trees])
-    left, right, values = (
-        np.concatenate([getattr(tree.nodes, name) for tree in trees])
-        for name in ("children_left", "children_right", "value")
-    )
+    left = np.concatenate([tree.nodes.children_left for tree in trees])
+    right = np.concatenate([tree.nodes.children_right for tree in trees])
+    factors = np.array([-1, 1] if groves[0].problem.task.n_classes == 2 else 1) / len(trees)
+    values = [
+        (nodes.value[nodes.children_left < 0, :, 0] * factors).astype(np.float32)
+        for nodes, _, _ in trees
+    ]
     splits, leaves = np.flatnonzero(left >= 0), np.flatnonzero(left < 0)
     # A last split, which no row reaches, keeps the arrays from being empty.
     n_splits, numbers = len(splits) + 1, np.empty(len(left), np.int32)
@@ -96,11 +99,10 @@ def as_forest(groves: list[Grove]) -> Forest:
     children = numbers[(np.column_stack([left, right]) + starts.repeat(sizes)[:, None])[splits]]
     rounded = thresholds[splits].astype(np.float32)  # downwards, which moves no float32 cell across
     rounded = np.where(rounded > thresholds[splits], np.nextafter(rounded, -np.inf), rounded)
-    signs = [-1, 1] if groves[0].problem.task.n_classes == 2 else 1
     return Forest(
         numbers[starts],
         np.append(columns[splits], 0).astype(np.int32),
         np.append(rounded, 0).astype(np.float32),
         np.vstack([children, [n_splits] * 2]).astype(np.int32),
-        (values[leaves, :, 0] * signs / len(trees)).astype(np.float32),
+        np.vstack(values),
     )

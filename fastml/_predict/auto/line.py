@@ -10,7 +10,7 @@ from fastml._typing import Array
 # In rows' worth, the strongest first.
 _PENALTIES = 10.0 ** np.arange(3, -7.1, -0.5)
 _MOST_CELLS = 2**20  # a line gains little from more
-_REACH = 4.0  # beyond a column's range, in ranges: a query's stray cell must not go on for ever
+_REACH = 1.0  # beyond a column's range, in ranges: a query's stray cell must not go on for ever
 _FARTHEST = 1e6  # knees; float32 cannot tell farther cells apart once they are bent
 
 

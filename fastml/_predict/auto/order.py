@@ -29,7 +29,7 @@ from fastml._typing import Array, Rows
 
 WITHOUT, _BY_CYCLES = "without it", "by its calendar alone"
 _AT_LAST_LEVEL, _BY_TREND = "as the nearest known ones", "by its trend"
-_HEAD = 40  # rows, which clear nearly every column
+_PROBES = 40  # rows, which clear nearly every column
 _FEWEST_YEARS, _FEWEST_STEPS = 4, 8  # distinct values; fewer are kinds of row, and no clock
 _IN_STEP = 0.95  # the correlation of two columns that tell one time
 _PERIODS = 8  # of the later rows. Those of one period err together, and so count as one.
@@ -48,7 +48,7 @@ class Order(NamedTuple):
     cycles: Array  # their weekdays and the like
     learned: Array  # what was learned of particular days, which has seen later rows' targets
     is_date: bool
-    is_gapless: bool  # whether it takes each whole number of its range once
+    is_row_number: bool  # with no gaps, so that no new row lies between two known ones
 
 
 def find_order(X: Rows, reader: TableReader, names: Sequence[Any]) -> Order | None:
@@ -64,22 +64,24 @@ def find_order(X: Rows, reader: TableReader, names: Sequence[Any]) -> Order | No
         block, own = reader.block(sources[clock]), np.flatnonzero(sources == sources[clock])
         cycles.extend(own[1 : len(own) - block.n_learned])
         learned.extend(own[len(own) - block.n_learned :])
-    is_gapless = not is_date and bool((np.diff(np.sort(X[:, column])) == 1).all())
+    name, values = names[sources[column]], X[:, column]
+    is_gapless = X.shape[1] > 1 and bool((np.diff(np.sort(values)) == 1).all())
+    is_row_number = is_gapless and not is_date and identifiers.counts_rows(name, values)
     parts = clocks, np.array(cycles, int), np.array(learned, int)
-    return Order(names[sources[column]], column, *parts, is_date, is_gapless and X.shape[1] > 1)
+    return Order(name, column, *parts, is_date, is_row_number)
 
 
 def _clocks(
     X: Array, reader: TableReader, names: Sequence[Any]
 ) -> Iterator[tuple[bool, bool, float, int]]:
     """For each column that may order the rows: if it rises, if it is a date, its median, and it."""
-    head, sources = X[:_HEAD], reader.sources
-    may_count = (np.diff(np.sort(head, axis=0), axis=0) != 0).all(axis=0)
-    may_count |= ~((head < identifiers.YEARS[0]) | (head > identifiers.YEARS[1])).any(axis=0)
-    is_suspect = (may_count & ~(head % 1 > 0).any(axis=0)) | (head[1:] >= head[:-1]).all(axis=0)
-    is_suspect[
-        sources.searchsorted([b.position for b in reader.blocks if isinstance(b, Dates)])
-    ] = 1
+    some, sources = X[:: 1 + len(X) // _PROBES], reader.sources
+    are_distinct = (np.diff(np.sort(some, axis=0), axis=0) != 0).all(axis=0)
+    are_years = ~((some < identifiers.YEARS[0]) | (some > identifiers.YEARS[1])).any(axis=0)
+    is_suspect = (are_distinct | are_years) & ~(some % 1 > 0).any(axis=0)
+    is_suspect |= (some[1:] >= some[:-1]).all(axis=0) & (some[-1] > some[0])
+    dates = [block.position for block in reader.blocks if isinstance(block, Dates)]
+    is_suspect[sources.searchsorted(dates)] = True
     for at in np.flatnonzero(is_suspect).tolist():
         block, values = reader.block(sources[at]), X[:, at][~np.isnan(X[:, at])]
         if not isinstance(block, Numbers | Dates) or sources.searchsorted(sources[at]) != at:

@@ -235,7 +235,7 @@ def _blend(views: list[View], best: Metric) -> tuple[Blend | None, bool]:
     if _FAR_BEHIND * task.search_weight > max(by_vote.merit - task.judge(guessed, tried).merit, 0):
         return fitter.fit(terms), True
     adds = task.judge((voted + guessed) / 2, tried).beats(by_vote)
-    if not (adds or fitter.is_table):
+    if not (adds or fitter.quick_fits):
         return None, False
     blend = fitter.fit(terms if adds else [])  # a line and a forest are quick, and fitted already
     return blend, task.judge(blend.of(held), held).beats(task.judge(votes, held))
