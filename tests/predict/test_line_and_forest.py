@@ -115,7 +115,12 @@ def test_amounts_in_a_long_tail_are_told_apart(rng):
     assert MetricKNNClassifier().fit(*table(1400, 0.018)).score(*table(300, 1)) > 0.85
 
 
-@pytest.mark.parametrize(("table", "part"), [(bills, "a line"), (rotas, "a forest")])
+def tariffs(rng, n=600):
+    X = rng.normal(size=(n, 4))
+    return X, X[:, 0] + 3 * (X[:, 1] > 0.3) * (X[:, 2] < 0.5)
+
+
+@pytest.mark.parametrize(("table", "part"), [(bills, "a line"), (tariffs, "a forest")])
 def test_each_is_saved_exported_and_the_same_on_two_threads(table, part, rng, tmp_path):
     X, y = table(rng)
     model, other = (MetricKNNRegressor(n_threads=n).fit(X[100:], y[100:]) for n in (1, 2))

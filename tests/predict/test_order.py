@@ -27,8 +27,8 @@ def table(rng, clock, drift):
 
 
 def spells(rng):
-    """A level that changes every 16 rows, and tells nothing of the next."""
-    return rng.normal(size=N // 16).repeat(16)
+    """A level that changes every 10 rows, and tells nothing of the next."""
+    return rng.normal(size=N // 10).repeat(10)
 
 
 def test_forward_splits_fit_only_earlier_rows_and_part_no_equal_ones(rng):

@@ -3,9 +3,9 @@
 A trial on a few rows sets each kernel's ridge, and tells which deserve the whole budget.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,10 @@ from fastml._model.maps.estimate import EstimateMap, KernelSum, linked
 from fastml._model.maps.linear import LinearMap
 from fastml._model.maps.map import Map
 from fastml._model.maps.ramps import Ramps
-from fastml._model.maps.terms import Term
+from fastml._model.maps.terms import Line, Term
 from fastml._predict.auto.calibration import LogitCalibration, blend_shares, calibrate
 from fastml._predict.auto.forest import FIRST_TREES, Grove, as_forest
-from fastml._predict.auto.line import line_guesses
+from fastml._predict.auto.line import best_lines
 from fastml._predict.auto.ridge import (
     LOCAL,
     ROUGH,
@@ -83,8 +83,14 @@ class _TermFit(NamedTuple):
     rows: Array
     guesses: Array
     scale: float  # of the guesses, over the sums that made them
-    whole: Callable[[], Term]  # the fit to keep
+    whole: Callable[[], list[Term]]  # the fit to keep
     ridge: float = 0.0
+
+
+class _LineFit(NamedTuple):
+    fit: _TermFit
+    out_of_fold: list[Line]
+    whole: Line
 
 
 @dataclass
@@ -136,7 +142,9 @@ class BlendFitter:
         shares, calibration = self._weigh(fits, self.held)
         weighed = zip(fits, shares * calibration.slopes[0], strict=True)
         earning = [(fit, factors) for fit, factors in weighed if factors.any()]
-        kept_terms = [fit.whole().scaled(fit.scale * factors) for fit, factors in earning]
+        kept_terms = [
+            term.scaled(fit.scale * factors) for fit, factors in earning for term in fit.whole()
+        ]
         parts = list(dict.fromkeys(fit.name for fit, _ in earning))
         fitted = EstimateMap(kept_terms, calibration.intercepts, self.task.link, None, _SHARPNESS)
         if calibration.slopes[1:].any():
@@ -196,11 +204,14 @@ class BlendFitter:
         ridge = fits[0].ridge
         kept = fits[0].term if len(sides) == 1 and self.splits[0].open else None
         guesses = [fit.guesses for fit in fits]
-        whole = (lambda: kept) if kept else partial(self._whole, term, most, ridge)
+
+        def whole() -> list[Term]:
+            return [kept or self._whole(term, most, ridge)]
+
         return self._judged("kernel ridge", parts, guesses, whole)._replace(ridge=ridge)
 
     def _judged(
-        self, name: str, held: list[Array], guesses: list[Array], whole: Callable[[], Term]
+        self, name: str, held: list[Array], guesses: list[Array], whole: Callable[[], list[Term]]
     ) -> _TermFit:
         """From each split's held rows and its guesses for them."""
         order = np.argsort(listed := np.concatenate(held))
@@ -218,44 +229,58 @@ class BlendFitter:
     @property
     def quick_fits(self) -> list[_TermFit]:
         """The lines, and the forest if it earned a share beside the terms that were tried first."""
-        return [*self._lines, *self._forest]
+        return [*(each.fit for each in self._lines), *self._forest]
 
     @cached_property
-    def _lines(self) -> list[_TermFit]:
+    def _lines(self) -> list[_LineFit]:
         """Of the columns as they came and, if the encoder capped any, as it left them."""
         if not self.is_table or self.task.n_classes:  # classes have their discriminant
             return []
 
-        def fit(knee: float | None) -> _TermFit:
-            guesses, line = line_guesses(self.problem, self.splits, knee)
-            return self._judged("a line", held, guesses, lambda: line)
+        def fit(knee: float | None) -> _LineFit:
+            lines, whole = best_lines(self.problem, self.splits, knee)
+            return _LineFit(self._cross_fitted("a line", lines, lambda: [whole]), lines, whole)
 
-        X, knee, held = self.problem.X, self.problem.knee, [split.held for split in self.splits]
+        X, knee = self.problem.X, self.problem.knee
         is_capped = knee is not None and max(-X.min(), X.max()) > knee
         return [fit(knee), fit(None)] if is_capped else [fit(knee)]
 
     @cached_property
     def _forest(self) -> list[_TermFit]:
-        """A few trees for each split, and the rest if those earn a share beside the other terms."""
+        """A few trees for each split, and the rest if those earn a share beside the other terms.
+
+        They learn what the better line leaves, since a slope would take them many steps.
+        """
         if not self.is_table:
             return []
-        problem, rivals = self.problem, [*self._trials.values(), *self._lines]
-        groves = [Grove(problem, split.fitted, at) for at, split in enumerate(self.splits)]
-        held = [split.held for split in self.splits]
+        problem, rivals = self.problem, [*self._trials.values(), *(one.fit for one in self._lines)]
+        line = min(self._lines, key=lambda each: self._error(each.fit), default=None)
+        groves = [
+            Grove(problem, split.fitted, at, line.out_of_fold[at] if line else None)
+            for at, split in enumerate(self.splits)
+        ]
 
-        def whole() -> Term:
-            if self.splits[0].open:
-                return as_forest(groves)
-            grove = Grove(problem, np.arange(len(self.task)))  # a user's splits may leave out many
-            return as_forest([grove.grow(FIRST_TREES).grow(self.n_trees)])
+        def whole() -> list[Term]:
+            kept = groves
+            if not self.splits[0].open:  # a user's splits may leave out many rows
+                grove = Grove(problem, np.arange(len(self.task)), 0, line.whole if line else None)
+                kept = [grove.grow(FIRST_TREES).grow(self.n_trees)]
+            return [as_forest(kept), line.whole] if line else [as_forest(kept)]
 
-        for n_trees in FIRST_TREES, self.n_trees:
-            forests = [as_forest([grove.grow(-(-n_trees // len(groves)))]) for grove in groves]
-            guesses = [forest(problem.X[rows]) for forest, rows in zip(forests, held, strict=True)]
-            fit = self._judged("a forest", held, guesses, whole)
+        for n_trees in dict.fromkeys([FIRST_TREES, self.n_trees]):
+            grown = [grove.grow(-(-n_trees // len(groves))) for grove in groves]
+            fit = self._cross_fitted("a forest", grown, whole)
             if not self._shares([*rivals, fit], self.tried)[-1].any():
                 return []
         return [fit]
+
+    def _cross_fitted(
+        self, name: str, models: Sequence[Callable[[Array], Array]], whole: Callable[[], list[Term]]
+    ) -> _TermFit:
+        """From a model for each split."""
+        held = [split.held for split in self.splits]
+        guesses = [model(self.problem.X[rows]) for model, rows in zip(models, held, strict=True)]
+        return self._judged(name, held, guesses, whole)
 
     def _tuned(self, system: KernelRidge) -> RidgeFit:
         """From the first term's ridge, and no further if it is far behind another term."""

@@ -13,7 +13,7 @@ from sklearn import config_context
 from sklearn.tree import ExtraTreeRegressor
 
 from fastml._core.threads import active_threads
-from fastml._model.maps.terms import Forest
+from fastml._model.maps.terms import Forest, Line
 from fastml._predict.auto.line import bent, unbent
 from fastml._predict.auto.views.view import ViewProblem
 from fastml._typing import Array
@@ -34,11 +34,12 @@ class _Tree(NamedTuple):
 
 @dataclass
 class Grove:
-    """The trees of some rows' targets, less the mean."""
+    """The trees of some rows' targets, less the mean and less any `line`."""
 
     problem: ViewProblem
     rows: Array
     seed: int = 0
+    line: Line | None = None
 
     def __post_init__(self) -> None:
         self.trees: list[_Tree] = []
@@ -49,7 +50,10 @@ class Grove:
         gains, is_first = np.full(d, 1e-6), not self.trees
         for nodes, columns, _ in self.trees:
             gains[columns] += nodes.compute_feature_importances()
-        Y = np.rint((task.matrix(self.rows) - task.mean(task.capped_weights)) / _GRAIN) * _GRAIN
+        Y = task.matrix(self.rows) - task.mean(task.capped_weights)
+        if self.line is not None:
+            Y -= self.line(self.problem.X[self.rows])
+        Y = np.rint(Y / _GRAIN) * _GRAIN
         if task.n_classes == 2:  # one class's share tells the other's, at half the cost
             Y = Y[:, 1:]
         weights = np.ceil(task.capped_weights[self.rows] / _GRAIN - 1e-6).clip(1) * _GRAIN
@@ -76,6 +80,10 @@ class Grove:
             numbers = range(len(self.trees), n_trees)
             self.trees += (pool.map if active_threads() > 1 else map)(tree, numbers)
         return self
+
+    def __call__(self, X: Array) -> Array:
+        """The predictions for some rows, less the mean."""
+        return as_forest([self])(X) + (0 if self.line is None else self.line(X))
 
 
 def as_forest(groves: list[Grove]) -> Forest:

@@ -15,7 +15,7 @@ _FARTHEST = 1e6  # knees; float32 cannot tell farther cells apart once they are 
 
 
 def fit_lines(problem: ViewProblem, rows: Array, knee: float | None) -> list[Line]:
-    """The fit to some rows under each penalty."""
+    """The fit to some rows' targets, less the mean, under each penalty."""
     task = problem.task
     rows = rows[: max(_MOST_CELLS // problem.X.shape[1], 1)]
     X, weights = unbent(problem.X[rows], knee), task.capped_weights[rows]
@@ -34,18 +34,19 @@ def fit_lines(problem: ViewProblem, rows: Array, knee: float | None) -> list[Lin
     return [Line(lows, highs, knee, slopes, mean - centre @ slopes) for slopes in paths]
 
 
-def line_guesses(
+def best_lines(
     problem: ViewProblem, splits: list[Split], knee: float | None
-) -> tuple[list[Array], Line]:
-    """Each split's predictions under the best penalty, less the mean; and the line of all rows."""
+) -> tuple[list[Line], Line]:
+    """Under the penalty that held-out rows favour, each split's line, and that of all rows."""
     task, paths, errors = problem.task, [], np.zeros(len(_PENALTIES))
     for fitted, held, _ in splits:
         lines = fit_lines(problem, fitted, knee)
         X = problem.X[held].clip(lines[0].lows, lines[0].highs)
         X *= stretches(X, knee)
-        paths.append(np.array([X @ line.slopes + line.intercepts for line in lines]))
+        guesses = np.array([X @ line.slopes + line.intercepts for line in lines])
         truth = task.matrix(held) - task.mean(task.capped_weights)
-        errors += ((paths[-1] - truth) ** 2).sum(axis=2) @ task.capped_weights[held]
+        errors += ((guesses - truth) ** 2).sum(axis=2) @ task.capped_weights[held]
+        paths.append(lines)
     best = int(errors.argmin())
     return [path[best] for path in paths], fit_lines(problem, np.arange(len(task)), knee)[best]
 

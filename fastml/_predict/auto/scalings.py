@@ -6,18 +6,21 @@ import numpy as np
 from scipy import sparse
 
 from fastml._methods.linear.principal import has_equal_lengths
-from fastml._model.maps.columns import GAP, ColumnEncoder
+from fastml._model.maps.columns import FAR, GAP, ColumnEncoder
 from fastml._model.maps.sparse import SparseEncoder
 from fastml._numerics.outliers import Bulk, column_bulk
 from fastml._numerics.scaling import dense
 from fastml._numerics.tables import Categories
 from fastml._typing import Array, Rows
 
-STANDARDIZED, OWN_UNIT = "standardized", "in their own unit"
+STANDARDIZED, UNCAPPED, OWN_UNIT = "standardized", "standardized, with no cap", "in their own unit"
 # Narrow or well filled rows are as quick when dense, and more candidates take them.
 _WIDEST_DENSE, _DENSEST_SPARSE = 1024, 0.1
 _SPARE_COLUMNS = 4096
 _KNEE = 2.0  # standard deviations
+# A trial with no cap needs a few distinct cells to judge by, ten deviations out.
+_ROWS_FOR_TAILS, _FEWEST_FAR, _FAR_OUT = 5000, 5, 10
+_FARTHEST_KNEE = 1e3  # deviations; float32 must still tell the other cells apart
 _OTHER_UNIT = 4  # times the usual range of a column
 # Pixels and embeddings have more columns than this; few columns seldom share a unit.
 _FEWEST_IN_ONE_UNIT = 32
@@ -59,6 +62,10 @@ def scalings(
         return ColumnEncoder(numbers, fill, bulk.mean, factors, knee, columns, codes * 1.0)
 
     found = {STANDARDIZED: encoder(_inverse(bulk.spread), _KNEE)}
+    if len(numbers) < _FEWEST_IN_ONE_UNIT and not is_search:
+        sizes = np.abs(encoder(_inverse(bulk.spread), FAR / 4).transform(X[:_ROWS_FOR_TAILS]))
+        if len(far := np.unique(sizes[sizes > _FAR_OUT])) >= _FEWEST_FAR:
+            found[UNCAPPED] = encoder(_inverse(bulk.spread), float(min(far[-1], _FARTHEST_KNEE)))
     if not bulk.spread.any() or (len(numbers) < _FEWEST_IN_ONE_UNIT and not is_search):
         return dict(found)
     factors, is_apart = _in_one_unit(bulk.ranges, bulk.spread)

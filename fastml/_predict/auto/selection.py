@@ -164,8 +164,8 @@ def select_metric(
     searched = learned = _learned(plain, log)
     # A query finds its near duplicates, the one row of its class, or a word that no pair holds, by
     # the plain metric. A learned view may have lost them.
-    has_duplicates |= task.lone_share_of_classes > _MOST_LONE_CLASSES
-    if has_duplicates or (task.known_pairs is not None and problem.is_sparse):
+    has_lone = task.lone_share_of_classes > _MOST_LONE_CLASSES
+    if has_duplicates or has_lone or (task.known_pairs is not None and problem.is_sparse):
         searched = [Metric(problem, beside(plain.view, each.view, problem)) for each in learned]
     metrics, blend = [plain, *searched], None
     if task.known_targets is not None and task.n_outputs <= MOST_OUTPUTS:
@@ -174,7 +174,7 @@ def select_metric(
         tried = zip(learned, searched, strict=True)
         useful = [own.view for own, each in tried if not plain.scores.beats(each.scores)]
         blend, may_join = _blend(useful, best)
-        if may_join:  # the greater weight would hide a query's near duplicates
+        if may_join and not has_lone:  # the greater weight would hide a query's near duplicates
             weights = _WEIGHTS[1:] if has_duplicates else _WEIGHTS
             metrics[1:1] = [Metric(problem, best.view, blend, weight) for weight in weights]
     log.step("choice")
