@@ -22,7 +22,7 @@ def summary_of(model: "NeighborsEstimator") -> Summary:
         told = inner.summary().lines[1:] if isinstance(inner, Summarized) else []
         metric = name if told else f"{name}, which reports no score"
         summary = Summary([["Read", read], ["Metric", metric], *told])
-    parts = dict(map(tuple, summary.lines)).get("Model", "kernel ridge")
+    parts = next((text for topic, text in summary.lines if topic == "Model"), "kernel ridge")
     summary.lines = [line for line in summary.lines if line[0] != "Model"]
     summary.lines += [["Predicts by", line] for line in _how_it_predicts(model, parts)]
     if added := model.n_samples_fit_ - len(model._batches_[0]):
