@@ -29,6 +29,7 @@ class Classes(Targets):
     """One class for each row."""
 
     target, measure, link = "classes", "accuracy", "softmax"
+    trivial_guess = "the commonest class"
 
     @classmethod
     def of(cls, codes: Array, weights: Array) -> Self:
@@ -52,6 +53,10 @@ class Classes(Targets):
     @property
     def unjudged_share(self) -> float:
         return len(self._lone_rows) / len(self)
+
+    @property
+    def lone_share_of_classes(self) -> float:
+        return len(np.unique(self.values[self._lone_rows])) / len(np.unique(self.values))
 
     def score(self, placements: Sequence[Placement]) -> Scores:
         """Classes that cannot be held out count in the merit, by their share of the rows.

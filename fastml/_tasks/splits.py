@@ -11,6 +11,7 @@ from fastml._tasks.tuples import Pairs
 from fastml._typing import Array
 
 MOST_HELD = 2000  # more rows would not change a choice
+_FEWEST_LATER = 12  # rows on each side of a forward split
 _MOST_GIVEN = 20  # of a user's splits
 # Each round costs a fit for every fold.
 _MOST_ROUNDS = 3
@@ -79,6 +80,25 @@ def deal(strata: Array, groups: Array, n_folds: int, enough: int, seed: int) -> 
         return Split(np.flatnonzero(~np.isin(groups, groups[held])), held)
 
     return first_splits(map(split, range(n_folds)), enough)
+
+
+def forward_splits(times: Array) -> list[Split]:
+    """The last quarter of the rows and the one before, each held out from all earlier rows.
+
+    One period would not do: a drift may happen to go on through it. Few rows give fewer splits.
+    """
+    distinct, counts = np.unique(times, return_counts=True)
+    earlier, splits, end = (np.cumsum(counts) - counts) / len(times), [], np.inf
+    for share in 0.75, 0.5:
+        start = distinct[np.abs(earlier - share).argmin()]
+        fitted, held = (
+            np.flatnonzero(times < start),
+            np.flatnonzero((start <= times) & (times < end)),
+        )
+        if min(len(fitted), len(held)) >= _FEWEST_LATER:
+            splits.append(Split(fitted, held[: MOST_HELD // 2], open=False))
+            end = start
+    return splits
 
 
 def given_splits(pairs: Iterable[tuple[Array, Array]], n_rows: int) -> list[Split]:

@@ -33,6 +33,8 @@ _ALWAYS_BLENDED = 8000  # rows. Of more, the anchors are a minority.
 _VOTERS, _FAR_BEHIND = 20, 0.15  # in squared error
 # Of the rows: about where the blend loses as much on them as it gains on the rest.
 _MOST_UNJUDGED = 0.05
+_MOST_LONE_CLASSES = 0.1  # of the classes, so that a long tail of labels counts
+_NEGLIGIBLE = 0.02  # of the squared error of a guess that reads no column
 
 
 class Selected(NamedTuple):
@@ -82,7 +84,9 @@ class Metric:
     @property
     def name(self) -> str:
         """For a summary."""
-        return self.view.name + f", with kernel ridge at weight {self.weight:g}" * (self.weight > 0)
+        return self.view.name + f", with the model's predictions at weight {self.weight:g}" * (
+            self.weight > 0
+        )
 
     @cached_property
     def scores(self) -> Scores:
@@ -158,25 +162,39 @@ def select_metric(
     if not plain.view.splits:
         return replace(plain, n_components=n_components).selected(None, None)
     searched = learned = _learned(plain, log)
-    # A query finds its near duplicates, or a word that no pair holds, by the plain metric. A
-    # learned view may have lost them.
-    if has_duplicates or (task.known_pairs is not None and problem.is_sparse):
+    # A query finds its near duplicates, the one row of its class, or a word that no pair holds, by
+    # the plain metric. A learned view may have lost them.
+    has_lone = task.lone_share_of_classes > _MOST_LONE_CLASSES
+    if has_duplicates or has_lone or (task.known_pairs is not None and problem.is_sparse):
         searched = [Metric(problem, beside(plain.view, each.view, problem)) for each in learned]
     metrics, blend = [plain, *searched], None
     if task.known_targets is not None and task.n_outputs <= MOST_OUTPUTS:
-        log.step("kernel ridge")
+        log.step("model")
         best = select(metrics, score).winner
         tried = zip(learned, searched, strict=True)
         useful = [own.view for own, each in tried if not plain.scores.beats(each.scores)]
         blend, may_join = _blend(useful, best)
-        if may_join:  # the greater weight would hide a query's near duplicates
+        if may_join and not has_lone:  # the greater weight would hide a query's near duplicates
             weights = _WEIGHTS[1:] if has_duplicates else _WEIGHTS
             metrics[1:1] = [Metric(problem, best.view, blend, weight) for weight in weights]
     log.step("choice")
     if n_components is not None:
         metrics = [replace(each, n_components=n_components) for each in metrics]
     choice = select(metrics, score, equally_safe=task.equally_safe, confidence=task.confidence)
+    if n_components is None and _is_level(choice, plain):
+        choice.position = 0
     return choice.winner.selected(blend, choice)
+
+
+def _is_level(choice: Choice[Metric], plain: Metric) -> bool:
+    """Whether the plain metric serves the classes as well. It then also serves any added later."""
+    if (classes := plain.problem.task.known_targets) is None or not classes.n_classes:
+        return False
+    best, least = (
+        choice.winner.scores,
+        _NEGLIGIBLE * (1 - np.sum(classes.mean(classes.weights) ** 2)),
+    )
+    return best.merit - plain.scores.merit < least and not best.leads(plain.scores)
 
 
 def _learned(plain: Metric, log: Log) -> list[Metric]:
@@ -216,7 +234,8 @@ def _blend(views: list[View], best: Metric) -> tuple[Blend | None, bool]:
     by_vote = task.judge(voted, tried)
     if _FAR_BEHIND * task.search_weight > max(by_vote.merit - task.judge(guessed, tried).merit, 0):
         return fitter.fit(terms), True
-    if not task.judge((voted + guessed) / 2, tried).beats(by_vote):
+    adds = task.judge((voted + guessed) / 2, tried).beats(by_vote)
+    if not (adds or fitter.quick_fits):
         return None, False
-    blend = fitter.fit(terms)
+    blend = fitter.fit(terms if adds else [])  # a line and a forest are quick, and fitted already
     return blend, task.judge(blend.of(held), held).beats(task.judge(votes, held))
