@@ -270,6 +270,7 @@ class WithComponents(Learner):
     @property
     def components_(self) -> Array:
         """The map's L."""
+        vars(self._map_).pop("_applied", None)  # its copies of L, which the caller may now change
         return self._map_.components
 
     @components_.setter

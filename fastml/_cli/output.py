@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-from fastml._model.storage.files import replacing
+from fastml._model.storage.files import check_writable, replacing
 from fastml._typing import Array
 
 Batch: TypeAlias = Mapping[str, Sequence[Any] | Array]  # some rows, by column
@@ -122,6 +122,7 @@ def check_destination(path: str | None, *sources: str | None) -> None:
     for source in filter(None, sources):
         if target.is_file() and Path(source).exists() and target.samefile(source):
             raise ValueError(f"Writing {path} would overwrite an input. Choose another name.")
+    check_writable(path)
 
 
 def chart_format(path: str) -> str:

@@ -180,12 +180,20 @@ class Column:
         return ", ".join(sorted(map(str, items)) if isinstance(cell, set) else map(str, items))
 
 
+class NamedCells(np.ndarray):
+    """A matrix of objects whose columns have names, which is far quicker to make than a frame."""
+
+    columns: Sequence[str]
+
+
 class Columns(Sequence[Column]):
     """A table's columns, each made when it is asked for, so that only one is held at a time."""
 
     def __init__(self, table: Any) -> None:
         self._frame = None if nw.dependencies.is_pandas_dataframe(table) else as_frame(table)
         self.names, self._table = column_names(table), dense(table)
+        if isinstance(table, NamedCells):
+            self.names, self._table = table.columns, np.asarray(table)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -219,6 +227,8 @@ class Columns(Sequence[Column]):
 
 def first_row(table: Any) -> Sequence[Any]:
     """The cells of a table's first row, without the cost of a column for each."""
+    if isinstance(table, np.ndarray):
+        return table[0].tolist()
     if nw.dependencies.is_pandas_dataframe(table):
         return table.to_numpy(object)[0].tolist()
     return dense(table)[0].tolist() if (frame := as_frame(table)) is None else frame.row(0)

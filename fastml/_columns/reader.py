@@ -115,6 +115,11 @@ class TableReader(Stored, tag="planned reader", fields=("width", "blocks")):
         """The plans of the columns that it reads."""
         return list(map(self.block, np.unique(self.sources).tolist()))
 
+    @cached_property
+    def unread(self) -> list[int]:
+        """The positions of the columns that it leaves out."""
+        return [block.position for block in self.blocks if type(block) is Ignored]
+
     def _read_row(self, table: Any, notation: Notation) -> Array:
         """Each ordinary cell by itself. Arrays would take a hundred times as long."""
         cells, row, others = first_row(table), list[float](), []

@@ -26,7 +26,7 @@ cdef class Collector(Job):
     """A query keeps at most its `n_wanted` nearest rows, and its reach falls; or that is 0."""
 
     def __cinit__(self):
-        self.was_read = None
+        self.was_read = self.allowed = None
 
     cdef bint offer(self, int64_t query, int64_t row, double distance) noexcept nogil:
         """Return whether a row as far away, with a greater id, might be kept too."""
@@ -36,6 +36,17 @@ cdef class Collector(Job):
     def reaches(self):
         """Each query's reach."""
         return self.reach.base
+
+    def restrict(self, allowed, bint is_reordered):
+        """Keep only the rows whose flag is set, or with None, any.
+
+        `is_reordered` says that the ids are not those by which a tree has chained its copies.
+        """
+        if allowed is not None:
+            if allowed.shape != (self.n_rows,):
+                raise ValueError("A search needs a flag for each row.")
+            self.allowed = allowed.view(np.uint8)
+        self.is_reordered = is_reordered
 
     def watch(self):
         """A flag for each row, which a dense search sets if it reads the row itself."""
@@ -91,9 +102,11 @@ cdef class Nearest(Lists):
         cdef int64_t k = self.n_wanted, slot = self.counts[query]
         if not (k and distance <= self.reach[query] and distance < INFINITY):
             return False
+        if not allows(self, row):
+            return True
         cdef Entry entry = self.entry(row, distance)
         if k > FEW:
-            return self.gather(query, entry)
+            return self.gather(query, entry) or self.is_reordered
         cdef double* distances = &self.distances[query * k]
         cdef int64_t* ids = &self.ids[query * k]
         if slot < k:
@@ -101,7 +114,7 @@ cdef class Nearest(Lists):
         elif precedes(entry, Entry(distances[k - 1], ids[k - 1])):
             slot -= 1
         else:
-            return False
+            return self.is_reordered
         insert(entry, distances, ids, slot)
         if self.counts[query] == k:
             self.reach[query] = distances[k - 1]
@@ -187,6 +200,8 @@ cdef class Within(Lists):
     cdef bint offer(self, int64_t query, int64_t row, double distance) noexcept nogil:
         if not distance <= self.reach[query]:
             return False
+        if not allows(self, row):
+            return True
         cdef int64_t count = self.counts[query]
         self.counts[query] = count + 1
         if not count & (count - 1) and not 0 < count < FIRST_ROOM:

@@ -11,7 +11,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
-from fastml._core.collect cimport Collector
+from fastml._core.collect cimport Collector, allows
 from fastml._core.matrix cimport Matrix, at, get, readable
 from fastml._core.measure cimport Measure, measure, measure_for
 from fastml._core.parallel cimport Job
@@ -53,6 +53,7 @@ cdef class Preview(Sweep):
     least bounds, and few more columns do.
     """
 
+    cdef Collector collector
     cdef float[:, ::1] least
     cdef float[::1] limit
     cdef int64_t k
@@ -60,9 +61,14 @@ cdef class Preview(Sweep):
 
     cdef void visit(self, int64_t i, int64_t left, int64_t right, void* squared,
                     const Tile* tile) noexcept nogil:
-        cdef const float* bounds = <float*>squared
+        cdef float* bounds = <float*>squared
         cdef float* least
+        cdef const unsigned char* allowed
         cdef int64_t j
+        if self.collector.allowed is not None:
+            allowed = &self.collector.allowed[left]
+            for j in range(right - left):
+                bounds[j] = bounds[j] if allowed[j] else INFINITY
         while left < right:
             least = &self.least[i, left % self.least.shape[1]]
             for j in range(min(<int64_t>GROUP, right - left)):
@@ -121,7 +127,8 @@ cdef class Filter(Sweep):
         for h in range(self.ops.select_below(squared, right - left, limit[0], limits, hits)):
             j = hits[h]
             if (<float*>squared)[j] < max(limit[0], limits[j]):  # the limit may have fallen
-                self.take(i, left + j, (<float*>squared)[j])
+                if allows(self.collector, left + j):
+                    self.take(i, left + j, (<float*>squared)[j])
 
 
 cdef float about_kth(const float* values, int64_t n, int64_t k) noexcept nogil:
@@ -296,15 +303,16 @@ cdef by_table(Filter job, rows, columns, int n_threads):
         reading.run(m, (reading.right - reading.left) / 4.0, n_threads)
 
 
-cdef preview(rows, columns, Looseness looseness, float[::1] limit, int64_t k, int n_threads):
+cdef preview(Collector collector, rows, columns, Looseness looseness, float[::1] limit,
+             int n_threads):
     cdef Preview job = Preview()
-    cdef int64_t n_groups = GROUP * (1 + 3 * k // (2 * GROUP))
+    cdef int64_t k = collector.n_wanted, n_groups = GROUP * (1 + 3 * k // (2 * GROUP))
     job.attach(rows, columns)
     # As many columns as cost about what keeping k rows does. Memory bounds the queries.
     job.n_columns = min(job.n_columns, 2500 * k // (job.rows.columns + 10))
     if k <= 2 * GROUP and job.n_columns >= 2 * n_groups and job.rows.rows <= 2**17:
         job.least = np.full((job.rows.rows, n_groups), np.inf, np.float32)
-        job.limit, job.k, job.looseness = limit, k, looseness
+        job.collector, job.limit, job.k, job.looseness = collector, limit, k, looseness
         job.all_pairs(n_threads)
 
 
@@ -349,7 +357,7 @@ def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, range
         job.height = FM_STRIP * (1 + (m - 1) // (FM_STRIP * n_blocks))
     if ranges is None:
         if k and bounds.has_ceiling and closing.shortlist is None:
-            preview(rows, bounds.columns, looseness, job.limit, k, n_threads)
+            preview(collector, rows, bounds.columns, looseness, job.limit, n_threads)
         if is_large and n_threads > 1 and m < FEW_QUERIES * n_threads:
             by_table(job, rows, bounds.columns, n_threads)
         else:

@@ -9,7 +9,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from fastml._core.collect cimport Collector
+from fastml._core.collect cimport Collector, allows
 from fastml._core.matrix cimport Matrix, at, readable
 from fastml._core.measure cimport Measure, measure, measure_for
 from fastml._core.parallel cimport Job
@@ -234,8 +234,9 @@ cdef class Walk(Job):
 
     cdef inline uint64_t boxes_in_range(self, const Packet* p, int64_t q, int64_t level,
                                         int64_t node) noexcept nogil:
-        if not self.is_ranged:
-            return 0xFFFF
+        if not self.is_ranged:  # a stored tree's spare boxes are not trusted to be out of reach
+            return bits_between(0, (self.tree.nodes[level - 1].rows if level
+                                    else self.tree.leaves.rows) - node * FM_FAN)
         cdef int64_t shift = 4 * level, up = (1 << shift) - 1  # a box holds 16^level leaves
         cdef int64_t first = p.first_leaf[q], last = p.last_leaf[q], box = node * FM_FAN
         if self.outside:
@@ -266,6 +267,7 @@ cdef class Walk(Job):
                 continue
             sums = p.sums + q * FM_LEAF
             n_hits = self.ops.leaf_hits(sums, p.limit[q], self.may_narrow, hits)
+            n_hits = self.keep_allowed(slots, hits, n_hits)
             for h in range(n_hits):
                 fm_prefetch(at(self.exact.rows, slots[hits[h]]))
             for h in range(n_hits):
@@ -273,6 +275,16 @@ cdef class Walk(Job):
                     self.offer(p.query[q], slots[hits[h]])
                     p.limit[q] = self.limit_of(p.query[q])
                     p.work += 40 + self.exact.rows.columns // 4
+
+    cdef inline int64_t keep_allowed(self, const int32_t* slots, int32_t* hits,
+                                     int64_t n) noexcept nogil:
+        # A row that is not allowed may head a chain of copies that are. An empty slot is -1.
+        cdef bint has_copies = self.tree.next_copy.shape[0]
+        cdef int64_t h, row, kept = 0
+        for h in range(n):
+            row, hits[kept] = slots[hits[h]], hits[h]
+            kept += row >= 0 and (has_copies or allows(self.collector, row))
+        return kept
 
     cdef inline bint has_visited(self, int64_t query, int64_t leaf) noexcept nogil:
         cdef int64_t place

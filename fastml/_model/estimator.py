@@ -96,7 +96,11 @@ class Estimator(BaseEstimator):
             The file. An earlier one is replaced only once the new one is whole.
         """
         check_is_fitted(self)
-        models.save(self, path)
+        models.save(self._for_file(), path)
+
+    def _for_file(self) -> Self:
+        """The model in the form that a file should hold."""
+        return self
 
     def _check_loaded(self) -> None:
         """Raise unless a model from a file is one that a fit could have left."""

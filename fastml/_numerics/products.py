@@ -8,6 +8,9 @@ from fastml._core import products
 from fastml._core.threads import active_threads
 from fastml._typing import Array, Rows
 
+# Values. For one row, a matrix product would spend most of its time on packing so large an A.
+_LARGE = 2**15
+
 
 def multiplier(F: Rows) -> products.Multiplier:
     """Dense or sparse rows, as the compiled loops multiply by them."""
@@ -16,7 +19,21 @@ def multiplier(F: Rows) -> products.Multiplier:
 
 def embed(F: Rows, A: Array) -> Array:
     """F @ A, for dense or sparse F of A's type."""
+    if type(F) is np.ndarray and len(F) == 1 and A.size >= _LARGE and F.dtype == A.dtype:
+        return F @ A
     return multiplier(F).times(A, active_threads())
+
+
+class Transposes:
+    """A matrix L as the A of `embed`, made once for each type of row."""
+
+    def __init__(self, L: Array) -> None:
+        self.L, self._by_type = L, dict[np.dtype, Array]()
+
+    def __getitem__(self, dtype: np.dtype) -> Array:
+        if dtype not in self._by_type:
+            self._by_type[dtype] = np.ascontiguousarray(self.L.T, dtype)
+        return self._by_type[dtype]
 
 
 class Features:

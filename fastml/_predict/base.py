@@ -1,38 +1,45 @@
-"""What the classifier and the regressor share: the fit, added rows and the predictions."""
+"""What the classifier and the regressor share: the fit, and the predictions."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._columns.inference import COLUMN_TYPES
+from fastml._core.notices import silenced
 from fastml._core.threads import threads
 from fastml._model.maps.chained import IdentityMap
 from fastml._model.stored import expect, expect_part
-from fastml._model.summary import Summary, counted
+from fastml._model.summary import Summary
 from fastml._numerics.blocks import lazily
+from fastml._numerics.checks import MAX_ROWS
 from fastml._numerics.parameters import AUTO, BOOLEAN, COUNT, NONE, SIZE, Rule, one_of
-from fastml._numerics.scaling import dense
-from fastml._predict import fitting, learners
+from fastml._numerics.tables import as_table, take_rows
+from fastml._predict import anchors, fitting, learners, records
+from fastml._predict import ids as keys
 from fastml._predict.auto.metric import AutoMetric
-from fastml._predict.calibration import fit_vote
+from fastml._predict.calibration import HeldOut, fit_vote
+from fastml._predict.confidence import Intervals, Judges, Novelty, Ranges, nearest_distances
+from fastml._predict.edits import Editable
 from fastml._predict.explanation import explained
 from fastml._predict.report import summary_of
 from fastml._predict.rows import RowBatch
-from fastml._predict.searches import Searches, check_size
+from fastml._predict.searches import check_size
 from fastml._predict.votes import WEIGHTINGS, FixedVote, SoftVote, Vote
-from fastml._tasks.labels import row_weights
 from fastml._tasks.reading import SPLITTER, with_splitting
 from fastml._tasks.targets import Targets
-from fastml._typing import Array, Seed, Table
+from fastml._typing import Array, Rows, Seed, Table
+from fastml.base import Learner
+
+_NEXT_ID = Rule(lambda value: type(value) is int and value >= 0, "an integer from 0 up")
+_ROWS_FOR_RANGES = 500  # beside the held-out ones, which may all be of one time or place
 
 
-class NeighborsEstimator(Searches):
+class NeighborsEstimator(Editable):
     """Learns a metric, indexes the training rows under it, and fits a vote of the nearest."""
 
     _stored = {
@@ -40,6 +47,9 @@ class NeighborsEstimator(Searches):
         "metric": "_plain_",
         "vote": "_vote_",
         "left out": "_left_out_",
+        "next id": "_next_id_",
+        "novelty": "_novelty_",
+        "intervals": "_intervals_",
     }
     parameter_rules = {
         "learner": NONE | Rule(learners.is_learner, "a metric learner or a transformer"),
@@ -56,9 +66,8 @@ class NeighborsEstimator(Searches):
     cv: Any
     verbose: bool | int
     random_state: Seed
-    _vote_: Vote
-    # Some fitted rows' numbers, and their points' last columns had the fit not seen their targets.
-    _left_out_: list[Array] | None = None
+    _novelty_: Novelty | None = None
+    _intervals_: Intervals | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -95,11 +104,20 @@ class NeighborsEstimator(Searches):
         return self._vote_.needs_neighbors or len(self._batches_) > 1
 
     def _fit_rows(
-        self, X: Table, y: Any, task: Targets, is_weighted: bool, groups: Any, earlier: Any
+        self,
+        X: Table,
+        y: Any,
+        task: Targets,
+        *,
+        is_weighted: bool,
+        groups: Any,
+        ids: Any,
+        earlier: Any,
     ) -> None:
         """Fit the learner to y, index X with the targets of its `task`, and fit the vote."""
         size = None if isinstance(self.n_neighbors, str) else int(self.n_neighbors)
         check_size(size or 1, len(task))
+        ids = None if ids is None else keys.of_rows(ids, len(task))
         # A list of splits serves twice, where a generator of them would be used up.
         cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
         target = "values" if task.target == "values" else "classes"
@@ -111,6 +129,8 @@ class NeighborsEstimator(Searches):
             raise ValueError(
                 "column_types needs an AutoMetric with none of its own as the learner."
             )
+        if isinstance(self.learner_, AutoMetric) and records.are_records(X):
+            X = records.as_named_frame(X)
         weights = task.weights if is_weighted else None
         given = fitting.FitArguments(X, y, weights, groups, with_splitting(task, groups, cv))
         if isinstance(self.learner_, AutoMetric):
@@ -120,14 +140,24 @@ class NeighborsEstimator(Searches):
             batch, held, left_out = fitting.fit_with(self.learner_, given, needs_held, not size)
         if not getattr(learners.innermost(self.learner_), "_reads_objects", False):
             self._note_columns(X)
-        self._batches_, self._left_out_ = [batch], left_out
+        self._left_out_ = left_out
+        self._note_given(batch, weights, ids)
         if learners.innermost(self.learner_) is None:
             self._plain_ = IdentityMap(batch.points.shape[1])
         if held is None:
-            weighting = "uniform" if size == 1 else self.weights
-            self._vote_, self.n_neighbors_ = FixedVote(weighting), size or 1
-            return
-        self._vote_, self.n_neighbors_ = vote, _ = fit_vote(held, self.weights, size)
+            k, self._vote_ = size or 1, FixedVote("uniform" if size == 1 else self.weights)
+            self.n_neighbors_, judged = k, replace(batch)  # in which near copies may be merged
+            held = fitting.held_out_rows(None, given, judged, batch.points, batch.points)
+            placements = [each._replace(indexer=self._metric.index) for each in held.placements]
+            self._calibrate(X, judged, held._replace(placements=placements), k)
+        else:
+            self._calibrate(X, batch, held, self._fit_vote(batch, held, size, task))
+        batch.examples = None
+        self._batches_ = [batch.narrowed(self._metric.index)]
+
+    def _fit_vote(self, batch: RowBatch, held: HeldOut, size: int | None, task: Targets) -> int:
+        """Fit the vote, and return its size among the held-out examples."""
+        self._vote_, self.n_neighbors_ = vote, k = fit_vote(held, self.weights, size)
         assert batch.groups is not None
         if isinstance(vote, SoftVote) and vote.distinct:
             inner = learners.innermost(self.learner_)
@@ -139,28 +169,69 @@ class NeighborsEstimator(Searches):
             self.n_neighbors_ *= int(np.count_nonzero(task.weights)) // len(held.task)
         if not vote.estimate_share:
             batch.estimates = None
+        return k
+
+    def _calibrate(self, X: Table, batch: RowBatch, held: HeldOut, k: int) -> None:
+        """Keep how remote the held-out rows were and, of real values, how far off their guesses."""
+        if not held.placements or batch.examples is None:
+            return
+        judges, learner = Judges.of(held, batch), learners.unfrozen(self.learner_)
+        ranges = rows = None
+        if isinstance(learner, Learner) and not getattr(learner, "_reads_objects", False):
+            present = np.flatnonzero(batch.row_weights)
+            read = np.union1d(judges.rows, present[:: 1 + len(present) // _ROWS_FOR_RANGES])
+            with silenced():  # the fit has said it
+                rows = learner._check_rows(
+                    X if len(read) == len(batch) else take_rows(as_table(X), read)
+                )
+            ranges, rows = Ranges.of(rows, learner._reader), rows[read.searchsorted(judges.rows)]
+        as_new = batch.as_new_rows(self._left_out_)
+        distances = nearest_distances(held, batch, as_new, self._metric.index)
+        self._novelty_ = Novelty.of(distances[judges.places], judges, ranges, rows)
+        if held.units is not None:
+            self._intervals_ = Intervals.of(held, judges, batch, self._vote_, k)
+
+    def _calibrated(self, part: Any, method: str) -> Any:
+        if part is None:
+            raise ValueError(
+                f"{method} needs held-out rows, and this model has none: it had too few rows to "
+                "spare any, or an earlier release fitted it. Fit it again."
+            )
+        return part
+
+    def novelty(self, X: Table) -> Array:
+        """Find how unlike the indexed rows each row is, from 0 to 1.
+
+        It is the share of the fit's held-out rows that were nearer to the training rows than this
+        one is, so about 1% of ordinary rows score above 0.99. A value far outside its column's
+        range, or many missing cells, count as distance, though the metric may cap or fill them.
+
+        Parameters
+        ----------
+        X : array-like, CSR matrix, data frame, dict or list of dicts
+            The queries, of shape (n, n_features).
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The shares.
+        """
+        model = self._asked(X)
+        novelty = self._calibrated(model._novelty_, "novelty")
+        with threads(self.n_threads):
+            points, _, rows = model._locate(X)
+            distances = model._search("all").nearest(points, 1).distances[:, 0]
+            # Many rows in a file are not held, but come as their points.
+            return (
+                novelty
+                if rows is not points or novelty.ranges is None
+                else replace(novelty, ranges=None)
+            )(distances, rows)
 
     def _lazily(self, method: str, X: Any, like: Array) -> Any:
         """A method's results for a Dask array, as a lazy one of rows such as `like`."""
         self._check_columns(X)
         return lazily(self, method, X, like)
-
-    def _new_batch(self, X: Table, targets: Array, sample_weight: ArrayLike | None) -> RowBatch:
-        """Some rows to add. With no weights of their own, each weighs as a fitted row does."""
-        first = self._batches_[0]
-        if targets.shape[1:] != first.targets.shape[1:]:
-            raise ValueError(
-                f"y must have {counted(first.targets[0].size, 'column')}, as in fit, not "
-                f"{targets[0].size}."
-            )
-        weights = None if first.weights is None else np.full(len(targets), first.typical_weight)
-        if sample_weight is not None:
-            weights = row_weights(sample_weight, len(targets))
-        with threads(self.n_threads):
-            points, estimates, rows = self._locate(X, first.estimates is not None)
-            points = sparse.csr_array(points) if sparse.issparse(first.points) else dense(points)
-            located = learners.Located(points.astype(first.points.dtype), estimates, rows)
-            return fitting.new_batch(located, targets, weights)
 
     def _as_new_rows(self) -> Iterator[tuple[int | None, Array, Array | None]]:
         """Each batch's place, points and estimates, as they would be for rows not yet seen."""
@@ -169,24 +240,24 @@ class NeighborsEstimator(Searches):
 
     def _votes(self, X: Table | None) -> Iterator[Array]:
         """Class shares or values (n, t), for a few rows at a time. None is the indexed rows."""
-        if not hasattr(self, "_batches_"):  # the full check would be a tenth of one prediction
-            check_is_fitted(self)
+        if X is not None:
+            return self._votes_at([(None, *self._locate(X, bool(self._vote_.estimate_share))[:2])])
+        least = 1 if self._vote_.distinct else self.n_neighbors_
+        check_size(least, self.n_samples_fit_, spare=1)
+        return self._votes_at(self._as_new_rows())
+
+    def _votes_at(self, asking: Iterable[tuple[int | None, Rows, Array | None]]) -> Iterator[Array]:
+        """The votes for some points and estimates, which may be those of the batch at a place."""
         vote, k, n_classes = self._vote_, self.n_neighbors_, self._n_classes
-        if X is None:
-            check_size(1 if vote.distinct else k, self.n_samples_fit_, spare=1)
         kind, n_fitted = "distinct" if vote.distinct else "weighted", len(self._batches_[0])
         width = n_classes or k * self._n_outputs
-        asking = (
-            self._as_new_rows()
-            if X is None
-            else [(None, *self._locate(X, bool(vote.estimate_share))[:2])]
-        )
         for place, queries, estimates in asking:
             dtype = queries.dtype if hasattr(self, "classes_") else np.float64
             if estimates is not None and not self._consults_neighbors:
                 yield vote.estimated(estimates, n_classes).astype(dtype)
                 continue
-            for piece, near in self._neighborhoods(queries, kind, vote.depth(k), width, place):
+            search = self._search(kind)
+            for piece, near in self._neighborhoods(search, queries, vote.depth(k), width, place):
                 estimated = None if estimates is None else estimates[piece]
                 results = vote(near, estimated, k, near.rows < n_fitted, n_classes)
                 yield results.astype(dtype, copy=False)
@@ -210,7 +281,7 @@ class NeighborsEstimator(Searches):
         """
         check_is_fitted(self)
         with threads(self.n_threads):
-            return explained(self, X, Y)
+            return explained(self._snapshot(), self._as_table(X), self._as_table(Y))
 
     def to_onnx(self, path: str | os.PathLike[str], *, float64: bool = False) -> None:
         """Write the whole prediction as an ONNX graph, to serve without Python. Needs onnx.
@@ -229,9 +300,8 @@ class NeighborsEstimator(Searches):
         """
         from fastml._predict.graph import export
 
-        check_is_fitted(self)
         with threads(self.n_threads):
-            export(self._snapshot(), path, float64)
+            export(self._asked(None), path, float64)
 
     def summary(self) -> Summary:
         """Tell what the fit read, left out, tried and chose, with the held-out scores.
@@ -254,10 +324,27 @@ class NeighborsEstimator(Searches):
         for batch in self._batches_:
             expect_part("training rows", batch, RowBatch, width)
             shape = () if n_classes else (self._n_outputs,)
+            if (batch.ids is None) != (self._next_id_ is None):
+                raise ValueError("only some of its rows have ids")
+            if not len(batch) and batch.targets.shape == (0, *shape):
+                continue
             expect("labels", batch.targets, len(batch), *shape, indices_below=n_classes)
             if any(each.estimates is not None for each in self._batches_):
                 expect("estimates", batch.estimates, len(batch), len(vars(self._vote_)["prior"]))
-        check_size(self.n_neighbors_, self.n_samples_fit_)
+            if batch.search is not None:
+                batch.index(self._metric.index)
+        if not any(batch.has_voters for batch in self._batches_):
+            raise ValueError("its weights are all zero")
+        (NONE | _NEXT_ID).check("its next id", self._next_id_)
+        # Rows may have been removed since the vote's size was chosen.
+        check_size(self.n_neighbors_, self.n_samples_fit_ if first.ids is None else MAX_ROWS)
+        n_anchors = sum(len(term.coefficients) for term in anchors.kernels(learner._map_))
+        if first.anchors is not None and len(first.anchors) != n_anchors:
+            raise ValueError("its anchors and their rows do not match")
+        if self._novelty_ is not None:
+            expect_part("novelty", self._novelty_, Novelty, learner._reader.n_outputs)
+        if self._intervals_ is not None:
+            expect_part("intervals", self._intervals_, Intervals, self._n_outputs)
         if self._left_out_ is not None:
             rows, columns = self._left_out_
             expect("left-out rows", rows, None, indices_below=len(first))

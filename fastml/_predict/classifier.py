@@ -16,12 +16,14 @@ from fastml._model.stored import expect
 from fastml._numerics.blocks import is_dask_array
 from fastml._numerics.parameters import NON_NEGATIVE, NONE, Rule, one_of
 from fastml._predict.base import NeighborsEstimator
-from fastml._predict.rows import ADDING, RowBatch, appended
-from fastml._predict.searches import count_rows
+from fastml._predict.rows import RowBatch
+from fastml._predict.searches import count_rows, row_targets
 from fastml._predict.votes import probabilities
 from fastml._tasks.labels import encode_labels
 from fastml._tasks.reading import holds_real_values, read_targets
 from fastml._typing import Array, Seed, Table
+
+_LEAST_FACTOR = 1e-15  # of a class; its square still fits in float32
 
 
 def _are_class_weights(value: Any) -> bool:
@@ -73,6 +75,8 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         The size of the vote.
     targets_ : ndarray of shape (n_samples_fit_,) or (n_samples_fit_, n_outputs)
         Each indexed row's label.
+    ids_ : ndarray of shape (n_samples_fit_,)
+        Each indexed row's id.
     column_types_ : dict
         What an `AutoMetric` reads each column as.
     feature_importances_ : ndarray of shape (n_features,)
@@ -123,7 +127,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
     def targets_(self) -> Array:
         """Each indexed row's label, or its flags."""
         model = self._snapshot()
-        targets = np.concatenate([batch.targets for batch in model._batches_])
+        targets = model._targets()
         return model.classes_[targets] if model._n_classes else targets.astype(np.int64)
 
     def fit(
@@ -132,6 +136,8 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        *,
+        ids: Any = None,
     ) -> Self:
         """Learn the metric and index the training rows.
 
@@ -146,6 +152,8 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         groups : array-like of shape (n_samples,), optional
             Each row's subject, site or document. A group is held out whole, and queries are
             taken to come from new groups.
+        ids : sequence of shape (n_samples,), optional
+            A distinct integer, string or UUID for each row. By default they are numbered from 0.
 
         Returns
         -------
@@ -162,7 +170,10 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
                     "each is taken for a class. If they are real values, use MetricKNNRegressor."
                 )
             self._check_class_weight()
-            self._fit_rows(X, y, task, sample_weight is not None, groups, earlier)
+            is_weighted = sample_weight is not None
+            self._fit_rows(
+                X, y, task, is_weighted=is_weighted, groups=groups, ids=ids, earlier=earlier
+            )
             self._class_factors_ = self._class_factors(self.classes_, self._batches_)
         return self
 
@@ -182,7 +193,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
         if isinstance(self.class_weight, Mapping):
             factors = np.array([self.class_weight.get(label, 1.0) for label in classes.tolist()])
         elif self._n_classes:
-            totals = sum(np.bincount(b.targets, b.row_weights, len(classes)) for b in batches)
+            totals = _class_totals(batches, len(classes))
             factors = 1 / np.where(totals, totals, np.inf)
         else:
             raised = sum(batch.row_weights @ batch.targets for batch in batches)
@@ -190,43 +201,49 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
             factors = np.where(raised * lowered, lowered / np.maximum(raised, 1e-300), 1)
         if not factors.any():
             raise ValueError("Every class_weight is zero; at least one must be above it.")
-        return (factors / (factors.max() if self._n_classes else 1)).clip(1e-15)
+        return (factors / (factors.max() if self._n_classes else 1)).clip(_LEAST_FACTOR)
 
-    def add(self, X: Table, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
+    def add(
+        self, X: Table, y: ArrayLike, *, sample_weight: ArrayLike | None = None, ids: Any = None
+    ) -> Self:
         """Index more rows, of any classes, under the fitted metric. Nothing is learned again.
 
         Parameters
         ----------
-        X : array-like, CSR matrix or data frame of shape (n, n_features)
-            The rows, in the form that `fit` took. They are numbered after those indexed so far.
+        X : array-like, CSR matrix, data frame, dict or list of dicts
+            The rows, of shape (n, n_features). Their positions follow those indexed so far.
         y : array-like of shape (n,) or (n, n_outputs)
             Their classes. A new one takes its sorted place in `classes_`.
         sample_weight : array-like of shape (n,), optional
             How many rows each counts for in the vote, on the scale of the fit's weights. By
             default each weighs as much as a typical fitted row.
+        ids : sequence of shape (n,), optional
+            A distinct integer, string or UUID for each row. A row that has one already is removed.
+            By default they are numbered on from the greatest integer id so far.
 
         Returns
         -------
         self
         """
-        check_is_fitted(self)
-        task, added = read_targets(y, count_rows(X), None, are_values=False)
-        batch = self._new_batch(X, task.values, sample_weight)
-        with ADDING:
-            classes, batches, vote = self.classes_, self._batches_, self._vote_
-            if self._n_classes and added is not None:
-                classes, old_codes, new_codes = _united(self.classes_, added)
-                batch = batch.recoded(new_codes)
-                if len(classes) > len(self.classes_):
-                    batches = [each.recoded(old_codes) for each in batches]
-                    vote = vote.recoded(old_codes)
-            batches = appended(batches, batch)
-            factors = self._class_factors(classes, batches)
-            # In one step, since another thread may be taking a snapshot.
-            self.__dict__.update(
-                classes_=classes, _batches_=batches, _vote_=vote, _class_factors_=factors
-            )
+        with self._editing() as model:
+            task, added = read_targets(row_targets(X, y), count_rows(X), None, are_values=False)
+            targets = task.values
+            if model._n_classes and added is not None:
+                classes, old_codes, new_codes = _united(model.classes_, added)
+                if len(classes) > len(model.classes_):
+                    batches = model._batches_
+                    model._batches_ = [b.changed(targets=old_codes[b.targets]) for b in batches]
+                    model._vote_ = model._vote_.recoded(old_codes)
+                model.classes_, targets = classes, new_codes[targets]
+            model._add(X, targets, sample_weight, ids)
         return self
+
+    def _after_edit(self) -> None:
+        factors = self._class_factors(self.classes_, self._batches_)
+        may_lack_a_class = self._n_classes and self._next_id_ is not None  # after a removal
+        if may_lack_a_class and not (left := _class_totals(self._batches_, self._n_outputs)).all():
+            factors = np.where(left, 1.0 if factors is None else factors, _LEAST_FACTOR**2)
+        self._class_factors_ = factors
 
     def _probabilities(self, X: Table | None) -> Iterator[Array]:
         for shares in self._votes(X):
@@ -239,8 +256,8 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
 
         Parameters
         ----------
-        X : array-like, CSR matrix or data frame of shape (n, n_features), or None
-            The queries. None is the training rows, each without itself.
+        X : array-like, CSR matrix, data frame, dict, list of dicts, or None
+            The queries, of shape (n, n_features). None is the training rows, each without itself.
 
         Returns
         -------
@@ -259,15 +276,15 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
             "Pass fewer rows at a time, or use predict.",
         )
         with threads(self.n_threads):
-            return np.concatenate(list(self._snapshot()._probabilities(X)))
+            return np.concatenate(list(self._asked(X)._probabilities(X)))
 
     def predict(self, X: Table | None) -> Array:
         """Find each row's class. A tie goes to the first in `classes_`.
 
         Parameters
         ----------
-        X : array-like, CSR matrix or data frame of shape (n, n_features), or None
-            The queries. None is the training rows, each without itself.
+        X : array-like, CSR matrix, data frame, dict, list of dicts, or None
+            The queries, of shape (n, n_features). None is the training rows, each without itself.
 
         Returns
         -------
@@ -278,7 +295,7 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
             check_is_fitted(self)
             flags = np.empty((0, self._n_outputs), np.int64)
             return self._lazily("predict", X, self.classes_ if self._n_classes else flags)
-        model = self._snapshot()
+        model = self._asked(X)
         with threads(self.n_threads):
             parts = [
                 model.classes_[shares.argmax(axis=1)] if model._n_classes else 1 * (shares > 0.5)
@@ -294,6 +311,11 @@ class MetricKNNClassifier(ClassifierMixin, NeighborsEstimator):
             raise ValueError("its classes do not match it")
         if self._class_factors_ is not None:
             expect("class weights", self._class_factors_, len(self.classes_))
+
+
+def _class_totals(batches: list[RowBatch], n_classes: int) -> Array:
+    """The weight of each class's rows."""
+    return np.sum([np.bincount(b.targets, b.row_weights, n_classes) for b in batches], axis=0)
 
 
 def _united(old: Array, new: Array) -> tuple[Array, Array, Array]:

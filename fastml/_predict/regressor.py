@@ -10,11 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._core.threads import threads
 from fastml._numerics.blocks import is_dask_array
+from fastml._numerics.parameters import number
 from fastml._predict.base import NeighborsEstimator
-from fastml._predict.rows import ADDING, appended
-from fastml._predict.searches import count_rows
+from fastml._predict.confidence import N_WITNESSES
+from fastml._predict.searches import count_rows, row_targets
 from fastml._tasks.reading import read_targets
 from fastml._typing import Array, Seed, Table
+
+_COVERAGE = number(lambda value: 0 < value < 1, "between 0 and 1")
 
 
 class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
@@ -56,6 +59,8 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         How many rows are averaged.
     targets_ : ndarray of shape (n_samples_fit_,) or (n_samples_fit_, n_outputs)
         Each indexed row's value.
+    ids_ : ndarray of shape (n_samples_fit_,)
+        Each indexed row's id.
     column_types_ : dict
         What an `AutoMetric` reads each column as.
     feature_importances_ : ndarray of shape (n_features,)
@@ -93,7 +98,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
     @property
     def targets_(self) -> Array:
         """Each indexed row's value."""
-        return _as_given(np.concatenate([batch.targets for batch in self._batches_]))
+        return _as_given(self._targets())
 
     def fit(
         self,
@@ -101,6 +106,8 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        *,
+        ids: Any = None,
     ) -> Self:
         """Learn the metric and index the training rows.
 
@@ -115,6 +122,8 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         groups : array-like of shape (n_samples,), optional
             Each row's subject, site or document. A group is held out whole, and queries are
             taken to come from new groups.
+        ids : sequence of shape (n_samples,), optional
+            A distinct integer, string or UUID for each row. By default they are numbered from 0.
 
         Returns
         -------
@@ -123,33 +132,37 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         earlier = getattr(self, "learner_", None)
         with self._fitting():
             task = read_targets(y, count_rows(X), sample_weight, are_values=True)[0]
+            y, is_weighted = _as_given(task.values), sample_weight is not None
             self._fit_rows(
-                X, _as_given(task.values), task, sample_weight is not None, groups, earlier
+                X, y, task, is_weighted=is_weighted, groups=groups, ids=ids, earlier=earlier
             )
         return self
 
-    def add(self, X: Table, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
+    def add(
+        self, X: Table, y: ArrayLike, *, sample_weight: ArrayLike | None = None, ids: Any = None
+    ) -> Self:
         """Index more rows under the fitted metric. Nothing is learned again.
 
         Parameters
         ----------
-        X : array-like, CSR matrix or data frame of shape (n, n_features)
-            The rows, in the form that `fit` took. They are numbered after those indexed so far.
+        X : array-like, CSR matrix, data frame, dict or list of dicts
+            The rows, of shape (n, n_features). Their positions follow those indexed so far.
         y : array-like of shape (n,) or (n, n_outputs)
             Their values.
         sample_weight : array-like of shape (n,), optional
             How many rows each counts for in the vote, on the scale of the fit's weights. By
             default each weighs as much as a typical fitted row.
+        ids : sequence of shape (n,), optional
+            A distinct integer, string or UUID for each row. A row that has one already is removed.
+            By default they are numbered on from the greatest integer id so far.
 
         Returns
         -------
         self
         """
-        check_is_fitted(self)
-        values = read_targets(y, count_rows(X), None, are_values=True)[0].values
-        batch = self._new_batch(X, values, sample_weight)
-        with ADDING:
-            self._batches_ = appended(self._batches_, batch)
+        with self._editing() as model:
+            task = read_targets(row_targets(X, y), count_rows(X), None, are_values=True)[0]
+            model._add(X, task.values, sample_weight, ids)
         return self
 
     def predict(self, X: Table | None) -> Array:
@@ -157,8 +170,8 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
 
         Parameters
         ----------
-        X : array-like, CSR matrix or data frame of shape (n, n_features), or None
-            The queries. None is the training rows, each without itself.
+        X : array-like, CSR matrix, data frame, dict, list of dicts, or None
+            The queries, of shape (n, n_features). None is the training rows, each without itself.
 
         Returns
         -------
@@ -169,7 +182,42 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
             check_is_fitted(self)
             return self._lazily("predict", X, _as_given(np.empty((0, self._n_outputs))))
         with threads(self.n_threads):
-            return _as_given(np.concatenate(list(self._snapshot()._votes(X))))
+            return _as_given(np.concatenate(list(self._asked(X)._votes(X))))
+
+    def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
+        """Find bounds within which each row's value lies, with a given chance.
+
+        They are conformal: as wide as was needed for that share of the fit's held-out rows, and
+        wider where a row's neighbours disagree. The chance holds on average, over rows that differ
+        from the training rows as the held-out ones did.
+
+        Parameters
+        ----------
+        X : array-like, CSR matrix, data frame, dict or list of dicts
+            The queries, of shape (n, n_features).
+        coverage : float, default=0.9
+            The chance, between 0 and 1. If n rows were held out, one above n / (n + 1) gives
+            infinite bounds.
+
+        Returns
+        -------
+        ndarray of shape (n, 2) or (n, n_outputs, 2)
+            The lower and the upper bounds.
+        """
+        _COVERAGE.check("coverage", coverage)
+        model = self._asked(X)
+        intervals, vote = self._calibrated(model._intervals_, "predict_interval"), model._vote_
+        with threads(self.n_threads):
+            points, estimates, _ = model._locate(X, bool(vote.estimate_share))
+            middles = np.concatenate(list(model._votes_at([(None, points, estimates)])))
+            search, width = model._search("distinct"), N_WITNESSES * model._n_outputs
+            halves = np.concatenate(
+                [
+                    intervals.half_widths(near, middles[piece], coverage)
+                    for piece, near in model._neighborhoods(search, points, N_WITNESSES, width)
+                ]
+            )
+        return _as_given(np.stack([middles - halves, middles + halves], axis=2))
 
 
 def _as_given(values: Array) -> Array:

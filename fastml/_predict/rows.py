@@ -1,73 +1,118 @@
-"""The indexed rows, in batches, and the search among them."""
+"""The indexed rows, in batches: the fit's first, and then those that were added.
 
-import os
-import threading
+A batch never changes, so that queries need no lock. A removed row keeps its slot until its batch is
+compacted, and searches pass over it. A row's position counts only the rows that remain.
+"""
+
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, NamedTuple, Self, TypeAlias
+from typing import Annotated, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from fastml._model.stored import Shape, Stored
-from fastml._numerics.checks import finite_result
+from fastml._model.stored import Shape, Stored, expect
 from fastml._numerics.groups import group_means, merge
-from fastml._numerics.scaling import stacked
-from fastml._numerics.search.index import Index
-from fastml._tasks.voting import Neighbors
+from fastml._numerics.scaling import squared_norms, stacked
+from fastml._numerics.search import prepared
+from fastml._numerics.search.index import Index, RowIndex
+from fastml._predict import ids
 from fastml._typing import Array, Rows
 
 Indexer: TypeAlias = Callable[[Array], Index]
 
-ADDING = threading.Lock()  # held from reading a model's batches to replacing them
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=ADDING.acquire, after_in_parent=ADDING.release, after_in_child=ADDING.release
-    )
+SLOT = 2**32 - 1  # the bits of a ballot that name its voter's slot; the higher ones break ties
+_PER_ROW = ("points", "targets", "weights", "groups", "estimates", "ids", "absent", "ballots")
+# Values. Added rows are merged up to here, where a copy costs about what one more search would.
+_SMALL = 2**19
+# Values. From here on, rounding the points and storing their index save tens of megabytes.
+_LARGE = 2**21
+# Of the distance to a row's nearest other: what rounding to float32 may add, in a sample of rows.
+_MOST_ROUNDING, _PROBES, _PROBED_NEIGHBORS = 1e-4, 256, 8
 
 
 class Voters(NamedTuple):
-    """Some of a batch's rows, each of which may stand for others."""
+    """The rows of a batch that a search may find. Each may stand for its copies."""
 
-    rows: Array
-    targets: Array
+    index: Index  # whose results have a slot in their low bits
+    allowed: Array | None  # among the index's rows, unless all are
+    count: int
+    targets: Array  # by slot
     weights: Array
-    stand_in: Array  # for each of the batch's rows, the row that votes for it, or -1
-    searcher: Index
+    is_voter: Array | None  # by slot, unless all are
 
 
 @dataclass(eq=False)
-class RowBatch(
-    Stored, tag="indexed rows", fields=("points", "targets", "weights", "groups", "estimates")
-):
+class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "anchors", "search")):
     """Embedded rows with their class codes (n,) or values (n, t). Equal rows share a group.
 
     They are searched as "all" rows, as those "weighted" above 0, or as "distinct" ones.
     """
 
-    points: Annotated[
-        Rows, Shape("n", "d")
-    ]  # sparse only as another library's transformer made them
+    points: Annotated[Rows, Shape("n", "d")]  # sparse only from another library's transformer
     targets: Array
     weights: Annotated[Array | None, Shape("n")] = None
     groups: Annotated[Array | None, Shape("n", below="n")] = None
     estimates: Array | None = None  # of each row's target, by a fit that did not see it
+    ids: Array | None = None  # None in every batch while rows go by their positions
+    absent: Array | None = None  # whether the user gave the row a weight of 0
+    ballots: Array | None = None  # each row's voter among the distinct rows, or -1
+    anchors: Array | None = None  # the slot behind each anchor of the metric's kernels, or -1
+    search: dict[str, Any] | None = None  # what the index would have to build
 
     def __post_init__(self) -> None:
+        self.removed = np.empty(0, np.int64)  # rising slots
+        self.examples: Array | None = None  # during a fit: each row's in the held-out task, or -1
         self._voters: dict[str, Voters] = {}
+        self._built: dict[str, Any] = {}  # what stays true when rows are removed or recoded
 
     def __len__(self) -> int:
+        return self.n_slots - len(self.removed)
+
+    @property
+    def n_slots(self) -> int:
+        """The rows, with any that have been removed."""
         return self.points.shape[0]
+
+    @cached_property
+    def remains(self) -> Array:
+        """Whether each slot's row is still there."""
+        remains = np.ones(self.n_slots, bool)
+        remains[self.removed] = False
+        return remains
+
+    def remaining(self, values: Array) -> Array:
+        """Some values by slot, for the rows that are still there."""
+        return values[self.remains] if len(self.removed) else values
+
+    def positions(self, slots: Array) -> Array:
+        """Where some rows are among those that remain."""
+        return slots - self.removed.searchsorted(slots) if len(self.removed) else slots
+
+    def slots(self, positions: Array) -> Array:
+        """Where the rows at some positions are held."""
+        before = self.removed - np.arange(len(self.removed))
+        return positions + before.searchsorted(positions, side="right")
 
     @property
     def row_weights(self) -> Array:
-        """The weights, which are 1 unless given."""
-        return np.ones(len(self)) if self.weights is None else self.weights
+        """The weights by slot, which are 1 unless given, and 0 once removed."""
+        weights = np.broadcast_to(1.0, self.n_slots) if self.weights is None else self.weights
+        return weights * self.remains if len(self.removed) else weights
 
     @cached_property
     def typical_weight(self) -> float:
-        """The median of those above 0."""
-        return float(np.median(self.row_weights[self.row_weights > 0]))
+        """The median of those above 0, or 0 if there are none."""
+        if self.weights is None:
+            return float(len(self) > 0)
+        weights = self.remaining(self.weights)
+        return float(np.median(weights[weights > 0])) if weights.any() else 0.0
+
+    @cached_property
+    def has_voters(self) -> bool:
+        """Whether any row that remains has a weight."""
+        return len(self) > 0 if self.weights is None else bool(self.row_weights.any())
 
     def most_classes(self) -> int:
         """The most classes that one row occurs with. Each must have a voice."""
@@ -84,115 +129,219 @@ class RowBatch(
         points[rows, -columns.shape[1] :] = columns
         return points
 
+    def _once(self, name: str, build: Callable[[], Any]) -> Any:
+        if name not in self._built:
+            self._built[name] = build()
+        return self._built[name]
+
+    def index(self, indexer: Indexer) -> Index:
+        """The search among all the slots, which is set up on first use."""
+
+        def build() -> Index:
+            index = indexer(self.points)
+            if self.search is not None and isinstance(index, RowIndex):
+                prepared.adopt(index, self.search)
+            return index
+
+        return self._once("index", build)
+
     def voters(self, kind: str, indexer: Indexer) -> Voters:
-        """The rows of one kind, indexed on first use."""
-        if kind == "weighted" and self.weights is None:
-            kind = "all"
+        """The rows of one kind."""
         if kind not in self._voters:
-            rows, targets, weights, stand_in = (
-                self._merged() if kind == "distinct" else self._kept(kind)
-            )
-            points = self.points if kind == "all" else self.points[rows]
-            self._voters[kind] = Voters(rows, targets, weights, stand_in, indexer(points))
+            found = self._distinct(indexer) if kind == "distinct" else self._kept(kind, indexer)
+            self._voters[kind] = found
         return self._voters[kind]
 
-    def _kept(self, kind: str) -> tuple[Array, Array, Array, Array]:
-        weights, everyone = self.row_weights, np.arange(len(self))
-        stand_in = everyone if kind == "all" else np.where(weights > 0, everyone, -1)
-        rows = stand_in[stand_in >= 0]
-        return rows, self.targets[rows], weights[rows], stand_in
+    def _kept(self, kind: str, indexer: Indexer) -> Voters:
+        is_kept = self.remains
+        if kind == "weighted" and self.weights is not None:
+            is_kept = is_kept & (self.weights > 0)
+        elif self.absent is not None:
+            is_kept = is_kept & ~self.absent
+        count = int(np.count_nonzero(is_kept))
+        allowed = is_kept if count < self.n_slots else None
+        weights = np.broadcast_to(1.0, self.n_slots) if self.weights is None else self.weights
+        return Voters(self.index(indexer), allowed, count, self.targets, weights, allowed)
 
-    def _merged(self) -> tuple[Array, Array, Array, Array]:
+    def cast_ballots(self) -> Array:
+        """Each row's voter: the first row of its group, and of its class if it has one."""
+        return self._once("ballots", self._new_ballots) if self.ballots is None else self.ballots
+
+    def _new_ballots(self) -> Array:
+        kept = np.arange(self.n_slots) if self.weights is None else np.flatnonzero(self.weights)
+        ballots = np.full(self.n_slots, -1, np.int64)
+        if len(kept):
+            groups = kept if self.groups is None else self.groups[kept]
+            of_classes = self.targets.dtype.kind == "i"
+            first, voter = merge(groups, self.targets[kept]) if of_classes else merge(groups)
+            # Groups are sorted along a line, which would favour one side in a tie.
+            turns = np.argsort(np.random.default_rng(0).permutation(len(first))).astype(np.int64)
+            ballots[kept] = (turns << 32 | kept[first])[voter]
+        return ballots
+
+    def _index_of_voters(self, indexer: Indexer) -> tuple[Index, Array | None, Array, bool]:
+        """An index, its rows' slots unless it has all, who votes, and whether any is a copy."""
+        ballots, index = self.cast_ballots(), self.index(indexer)
+        is_voter = ballots.astype(np.uint32) == np.arange(self.n_slots, dtype=np.uint32)
+        count = np.count_nonzero(is_voter)
+        has_copies = bool(count < np.count_nonzero(ballots >= 0))
+        if isinstance(index, RowIndex) and (2 * count > self.n_slots or not count):
+            return index.with_ids(ballots), None, is_voter, has_copies
+        slots = np.sort(ballots[is_voter]) & SLOT
+        own = _Renamed(indexer(self.points[slots]) if count else index, slots)
+        return own, slots, is_voter, has_copies
+
+    def _distinct(self, indexer: Indexer) -> Voters:
         """One voter for each group's mean value, or for each of its classes."""
-        kept, targets, weights, stand_in = self._kept("weighted")
-        groups, of_classes = (
-            kept if self.groups is None else self.groups[kept],
-            targets.dtype.kind == "i",
+        index, slots, is_voter, has_copies = self._once(
+            "voters", lambda: self._index_of_voters(indexer)
         )
-        first, voter = merge(groups, targets) if of_classes else merge(groups)
-        totals = np.bincount(voter, weights)
-        means = targets[first] if of_classes else group_means(targets, weights, voter)
-        stand_in[kept] = kept[first][voter]
-        # Groups are sorted along a line, and a search that nears its query step by step is slow.
-        order = np.random.default_rng(0).permutation(len(first))
-        return kept[first][order], means[order], totals[order], stand_in
+        everyone = self.voters("weighted", indexer)
+        targets, weights = everyone.targets, everyone.weights
+        if has_copies:  # a removed row's slot goes on voting for any copies that remain
+            kept = np.flatnonzero(own := self.row_weights)
+            voter = self.cast_ballots()[kept] & SLOT
+            weights = np.bincount(voter, own[kept], self.n_slots)
+            is_voter = weights > 0
+            if targets.dtype.kind == "f" and len(kept):
+                targets = group_means(targets[kept], own[kept], voter)
+        elif len(self.removed):
+            is_voter = is_voter & self.remains
+        allowed = is_voter if slots is None else is_voter[slots]
+        count = int(np.count_nonzero(allowed))
+        return Voters(
+            index, allowed if count < len(allowed) else None, count, targets, weights, is_voter
+        )
+
+    def changed(self, **attributes: Any) -> Self:
+        """These rows and their indexes, with some other attributes."""
+        batch = copy(self)
+        vars(batch).update(attributes)
+        if attributes.keys() & {"removed", "targets"}:
+            batch._voters = {}
+            for cached in "remains", "typical_weight", "has_voters":
+                vars(batch).pop(cached, None)
+        return batch
+
+    def without(self, slots: Array) -> Self:
+        """The batch, less the rows in some rising slots."""
+        removed = np.insert(self.removed, self.removed.searchsorted(slots), slots)
+        return self.changed(removed=removed) if len(slots) else self
+
+    def compacted(self) -> Self:
+        """The rows that remain, with no trace of the others."""
+        if not len(self.removed):
+            return self
+        kept = np.flatnonzero(self.remains)
+        parts = {name: getattr(self, name) for name in _PER_ROW} | {"ballots": self.cast_ballots()}
+        batch = type(self)(**{name: p if p is None else p[kept] for name, p in parts.items()})
+        if batch.groups is not None:
+            batch.groups = np.unique(batch.groups, return_inverse=True)[1]
+        assert batch.ballots is not None
+        voting = np.flatnonzero(batch.ballots >= 0)  # each keeps its turn in a tie
+        first, voter = merge(batch.ballots[voting])
+        batch.ballots[voting] = batch.ballots[voting] & ~SLOT | voting[first][voter]
+        if self.anchors is not None:
+            batch.anchors = np.where(self.anchors < 0, -1, self.positions(self.anchors))
+        return batch
 
     def joined(self, later: Self) -> Self:
         """These rows, and then another batch's."""
-        assert self.groups is not None and later.groups is not None
-        estimates = [each for each in (self.estimates, later.estimates) if each is not None]
+        first, later = self.compacted(), later.compacted()
+        assert first.groups is not None and later.groups is not None
+
+        def both(name: str, default: Any = None) -> Array | None:
+            parts = [getattr(each, name) for each in (first, later)]
+            if parts[0] is None and parts[1] is None:
+                return None
+            filled = [
+                np.full(len(each), default) if part is None else part
+                for each, part in zip((first, later), parts, strict=True)
+            ]
+            return np.concatenate(ids.alike(filled) if name == "ids" else filled)
+
         return type(self)(
-            stacked([self.points, later.points]),
-            np.concatenate([self.targets, later.targets]),
-            np.concatenate([self.row_weights, later.row_weights]),
-            np.concatenate([self.groups, later.groups + self.groups.max() + 1]),
-            np.vstack(estimates) if estimates else None,
+            stacked([first.points, later.points]),
+            np.concatenate([first.targets, later.targets]),
+            both("weights", 1.0),
+            np.concatenate([first.groups, later.groups + first.groups.max(initial=-1) + 1]),
+            both("estimates"),
+            both("ids"),
+            both("absent", False),
         )
 
-    def recoded(self, codes: Array) -> Self:
-        """These rows and their indexes, with class c now called codes[c]."""
-        batch = replace(self, targets=codes[self.targets])
-        for kind, voters in self._voters.items():
-            batch._voters[kind] = voters._replace(targets=codes[voters.targets])
-        return batch
+    @property
+    def is_large(self) -> bool:
+        """Whether it has many dense points."""
+        return isinstance(self.points, np.ndarray) and self.points.size >= _LARGE
+
+    def narrowed(self, indexer: Indexer) -> Self:
+        """A large batch in float32, if that leaves a sample of its rows their neighbours."""
+        if not (self.is_large and self.points.dtype == np.float64):
+            return self
+        index, probes = indexer(self.points), self.points[:: 1 + self.n_slots // _PROBES].copy()
+        if not (isinstance(index, RowIndex) and index.distance == "sqeuclidean"):
+            return self
+        distances = index.query(probes, _PROBED_NEIGHBORS)[0]
+        gaps = np.where(distances > 0, distances, np.inf).min(axis=1)
+        with np.errstate(over="ignore"):
+            errors = 2.0**-24 * np.sqrt(squared_norms(probes)) + 1e-30
+            points = self.points.astype(np.float32)
+        is_kept = (errors < _MOST_ROUNDING * gaps).all() and np.isfinite(gaps).any()
+        return replace(self, points=points) if is_kept and np.isfinite(points).all() else self
+
+    def for_file(self, indexer: Indexer, is_distinct: bool) -> Self:
+        """A large batch with what its first query would otherwise build."""
+        if not (self.is_large and isinstance(index := self.index(indexer), RowIndex)):
+            return self
+        search = self._once("search", lambda: self.search or prepared.prepared(index))
+        return self.changed(search=search, ballots=self.cast_ballots() if is_distinct else None)
+
+    def to_fields(self) -> dict[str, Any]:
+        assert not len(self.removed), "a batch is compacted before it is stored"
+        return super().to_fields()
 
     def check(self, n_inputs: int) -> None:
-        super().check(n_inputs)
-        if self.weights is not None and (self.weights.min() < 0 or not self.weights.any()):
-            raise ValueError("its weights are negative, or all zero")
+        n = self.n_slots
+        if self.points.shape != (0, n_inputs):  # as after the removal of every fitted row
+            super().check(n_inputs)
+        if self.weights is not None and self.weights.min(initial=0) < 0:
+            raise ValueError("its weights are negative")
+        for name, kinds in ("ids", "iS"), ("absent", "b"), ("ballots", "i"):
+            part = getattr(self, name)
+            if part is not None and (part.shape != (n,) or part.dtype.kind not in kinds):
+                raise ValueError(f"its rows' {name} have the wrong shape or type")
+        if n and self.ballots is not None:
+            is_sound = self.ballots.take(self.ballots & SLOT, mode="clip") == self.ballots
+            is_sound &= self.ballots.astype(np.uint32) < n
+            if self.ballots.dtype != np.int64 or (is_sound != (self.row_weights > 0)).any():
+                raise ValueError("its rows vote through rows that do not")
+        if self.anchors is not None:
+            expect("anchors' rows", self.anchors + 1, None, indices_below=n + 1)
 
 
-def appended(batches: list[RowBatch], new: RowBatch) -> list[RowBatch]:
+@dataclass
+class _Renamed:
+    """An index of some of a batch's rows, whose results are those rows' slots."""
+
+    inner: Index
+    slots: Array
+
+    def query(self, queries: Array, k: int) -> tuple[Array, Array]:
+        distances, found = self.inner.query(queries, k)
+        return distances, self.slots[found]
+
+    def query_radius(self, queries: Array, radius: float) -> tuple[Array, Array, Array]:
+        distances, found, offsets = self.inner.query_radius(queries, radius)
+        return distances, self.slots[found], offsets
+
+    def among(self, allowed: Array, n_queries: int, k: int) -> Self:
+        return replace(self, inner=self.inner.among(allowed, n_queries, k))
+
+
+def appended(batches: list[RowBatch], new: RowBatch, indexer: Indexer) -> list[RowBatch]:
     """The batches and one more. Those after the first stay few, by merging as a counter carries."""
-    batches = [*batches, new]
-    while len(batches) > 2 and len(batches[-2]) < 2 * len(batches[-1]):
+    batches, few = [*batches, new], _SMALL // new.points.shape[1]
+    while len(batches) > 2 and len(batches[-2]) < max(2 * len(batches[-1]), few):
         batches[-2:] = [batches[-2].joined(batches[-1])]
-    return batches
-
-
-class BatchSearch:
-    """The rows of one kind in all batches, numbered in the order in which they came."""
-
-    def __init__(self, batches: list[RowBatch], kind: str, indexer: Indexer) -> None:
-        self.batches, self.voters = batches, [batch.voters(kind, indexer) for batch in batches]
-        self.starts = [sum(map(len, batches[:place])) for place in range(len(batches))]
-
-    def __len__(self) -> int:
-        return sum(len(voters.rows) for voters in self.voters)
-
-    def nearest(self, queries: Array, k: int) -> Neighbors:
-        """The k nearest, or all if there are fewer."""
-        parts = []
-        for start, voters in zip(self.starts, self.voters, strict=True):
-            distances, found = voters.searcher.query(queries, min(k, len(voters.rows)))
-            rows, targets, weights = (part[found] for part in voters[:3])
-            parts.append(Neighbors(finite_result(distances), start + rows, targets, weights))
-        if len(parts) == 1:
-            return parts[0]
-        near = Neighbors(*map(np.hstack, zip(*parts, strict=True)))
-        return near.picked(np.argsort(near.distances, axis=1, kind="stable")[:, :k])
-
-    def within(self, queries: Rows, radius: float) -> tuple[Array, Array, Array]:
-        """Each pair of a query and a row within the radius: query, row and distance."""
-        parts = []
-        for start, voters in zip(self.starts, self.voters, strict=True):
-            distances, found, offsets = voters.searcher.query_radius(queries, radius)
-            asking = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
-            parts.append((asking, start + voters.rows[found], distances))
-        asking, rows, distances = map(np.concatenate, zip(*parts, strict=True))
-        return asking, rows, distances
-
-    def nearest_others(self, place: int, rows: slice, queries: Array, k: int) -> Neighbors:
-        """The k nearest to some rows of the batch at `place`, each without itself."""
-        near, batch = self.nearest(queries, k + 1), self.batches[place]
-        stand_in = self.voters[place].stand_in[rows, None]
-        is_own = (near.rows == self.starts[place] + stand_in) & (stand_in >= 0)
-        own_weight = is_own * (1.0 if batch.weights is None else batch.weights[rows, None])
-        left = near.weights - own_weight
-        is_gone, targets = is_own & (left <= 1e-9 * near.weights), near.targets
-        if targets.dtype.kind == "f":  # take the row out of its group's mean
-            pull = own_weight / np.where(is_own & ~is_gone, left, np.inf)
-            targets = targets + pull[:, :, None] * (targets - batch.targets[rows, None])
-        others = near._replace(targets=targets, weights=left.clip(0))
-        n_others = max(near.rows.shape[1] - 1, 1)
-        return others.picked(np.argsort(is_gone, axis=1, kind="stable")[:, :n_others])
+    return [*batches[:-1], batches[-1].narrowed(indexer)]

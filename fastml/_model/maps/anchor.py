@@ -1,6 +1,7 @@
 """x -> L f(x), with f the similarities of x to some anchors."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -13,7 +14,7 @@ from fastml._model.maps.similarity import RowNumbers, Similarity
 from fastml._model.stored import Reads, Shape
 from fastml._numerics.optimize.objective import to_points
 from fastml._numerics.parameters import one_of
-from fastml._numerics.products import embed
+from fastml._numerics.products import Transposes, embed
 from fastml._numerics.scaling import column_medians, dense
 from fastml._typing import Array, Rows
 
@@ -43,10 +44,14 @@ class AnchorMap(
         """The user's rows, in the anchors' units."""
         return X if self.scaler is None else self.scaler.transform(X)
 
+    @cached_property
+    def _applied(self) -> Transposes:
+        return Transposes(self.components)
+
     def mapped(self, X: Rows, numbers: RowNumbers | None = None) -> Array:
         """L f(x) for each row, without holding every row's features at once."""
         numbers = range(X.shape[0]) if numbers is None else numbers
-        A = np.ascontiguousarray(self.components.T, X.dtype)
+        A = self._applied[X.dtype]
         Z = empty_points(X, self.n_outputs)
         for piece in pieces(len(Z), len(A)):
             F = self.similarity.features(self.scale(X[piece]), self.normalized, numbers[piece])

@@ -1,6 +1,7 @@
 """x -> L x."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from fastml._core.memory import require_memory
 from fastml._model.maps.map import Map, empty_tensors
 from fastml._model.stored import Shape
-from fastml._numerics.products import embed
+from fastml._numerics.products import Transposes, embed
 from fastml._numerics.scaling import column_medians
 from fastml._typing import Array, Rows
 
@@ -32,10 +33,15 @@ class LinearMap(Map, tag="linear", fields=("components", "origin")):
     def n_outputs(self) -> int:
         return len(self.components)
 
+    @cached_property
+    def _applied(self) -> tuple[Transposes, Array]:
+        return Transposes(self.components), self.shift
+
     def transform(self, X: Rows) -> Array:
-        Z = embed(X, np.ascontiguousarray(self.components.T, X.dtype))
+        transposes, shift = self._applied
+        Z = embed(X, transposes[X.dtype])
         if self.origin is not None:
-            Z -= self.shift
+            Z -= shift
         return Z
 
     @property

@@ -23,9 +23,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     archive.write(path, writer.write(model, "model"), writer.arrays)
 
 
-def read(stream: BinaryIO, find_class: Callable[[str], type]) -> Any:
+def read(stream: BinaryIO, find_class: Callable[[str], type], is_mapped: bool) -> Any:
     """What a file holds. No estimator is constructed but those that `find_class` gives."""
-    version, tree, arrays = archive.read(stream)
+    version, tree, arrays = archive.read(stream, is_mapped)
     read_object = _read_format_1 if version == 1 else partial(_read_estimator, version)
     return TreeReader(partial(read_object, find_class), arrays).read(tree)
 

@@ -78,6 +78,17 @@ class DenseSearch:
                 return
         self.sweep.search(collector, queries, scope)
 
+    def repays_copy(self, n_allowed: int, n_queries: int, k: int) -> bool:
+        """Whether to copy some rows and search those, rather than pass over the others here."""
+        (n, d), n_allowed = self.rows.shape, max(n_allowed, 1)
+        here = self._sweeping_cost(float(n) * n_queries, n_queries, k, True)
+        if self.tree and self.credit > 0:  # a walk meets n / n_allowed rows for each that it keeps
+            here = min(here, n_queries * (400 + (k + 1) * n / n_allowed * (10 + 2 * d)))
+        copying = n_allowed * (30 + 4 * d)
+        return (
+            copying + self._sweeping_cost(float(n_allowed) * n_queries, n_queries, k, True) < here
+        )
+
     def _walk_over_sweep(self, tree: Tree) -> float:
         """How many times a sweep's cost a tree takes, for the neighbours of its own rows."""
         n, k = len(tree.rows), _TYPICAL_K

@@ -1,8 +1,9 @@
 """Exact nearest neighbours of queries among rows, behind one interface."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 from scipy import sparse
@@ -23,6 +24,7 @@ _BYTES_PER_NEIGHBOR = 48  # within a radius: a list that is half empty, and then
 _UNLIMITED = 2**62
 _NEAR_FLOATS = np.arange(-16, 17)  # more steps than a distance's few roundings can span
 _FEW_PAIRS = 2**22  # their neighbours always fit in memory, so the system is not asked
+_SAMPLED_FLAGS = 256  # enough to tell that most rows are allowed, without counting them all
 
 
 class Index(Protocol):
@@ -33,6 +35,9 @@ class Index(Protocol):
 
     def query_radius(self, queries: Array, radius: float) -> tuple[Array, Array, Array]:
         """The rows within a radius: distances, indices, and where each query's begin."""
+
+    def among(self, allowed: Array, n_queries: int, k: int) -> "Index":
+        """The index of the rows whose flag is set, for so many queries. Their indices stay."""
 
 
 class ExactIndex:
@@ -45,6 +50,8 @@ class ExactIndex:
     """
 
     engine: DenseSearch | InvertedSearch
+    allowed: Array | None = None  # a flag for each row that may be found
+    is_reordered = False  # whether the ids are others than the engine was built with
 
     def __init__(
         self,
@@ -107,7 +114,14 @@ class ExactIndex:
             return (near * (self._distances(near.copy()) <= radii[:, None])).max(axis=1)
 
     def _offer(self, collector: Collector, queries: Rows | None, scope: Scope | None) -> None:
+        collector.restrict(self.allowed, self.is_reordered)
         self.engine.search(collector, queries, scope)
+
+    def among(self, allowed: Array, n_queries: int, k: int) -> Self:
+        """The index of the rows whose flag is set, for so many queries. It shares the engine."""
+        other = copy(self)
+        other.allowed = np.ascontiguousarray(allowed)
+        return other
 
     def _nearest(self, queries: Rows | None, scope: Scope | None, k: int) -> tuple[Array, Array]:
         m = self.n_rows if queries is None else queries.shape[0]
@@ -168,9 +182,30 @@ class ExactIndex:
 class RowIndex(ExactIndex):
     """The index of C-ordered dense rows."""
 
+    engine: DenseSearch
+
     def _build(self) -> None:
         self.dtype = self.rows.dtype
         self.engine = DenseSearch(self.rows, self.codes, self.ids, self.distance)
+
+    def with_ids(self, ids: Array) -> Self:
+        """The same rows and engine, with other ids to report and to break ties by."""
+        other = copy(self)
+        other.ids, other.is_reordered = ids, True
+        return other
+
+    def among(self, allowed: Array, n_queries: int, k: int) -> Self:
+        """The index of the rows whose flag is set: of a copy, if they are few."""
+        sample = allowed[:: 1 + len(allowed) // _SAMPLED_FLAGS]
+        is_most = 2 * np.count_nonzero(sample) > len(sample)
+        if is_most or not self.engine.repays_copy(int(np.count_nonzero(allowed)), n_queries, k):
+            return super().among(allowed, n_queries, k)
+        chosen, other = np.flatnonzero(allowed), copy(self)
+        other.rows, other.n_rows = self.rows.take(chosen, axis=0), len(chosen)
+        other.ids = chosen.astype(np.int64) if self.ids is None else self.ids[chosen]
+        other.is_reordered = False
+        other._build()
+        return other
 
     def _converted(self, queries: Rows) -> Array:
         return self._as_dense(queries, self.dtype)
@@ -228,6 +263,15 @@ class LocalIndex:
 
     rows: Array
     tensors: Callable[[Array], Array]
+    ids: Array | None = None  # rising
+
+    def among(self, allowed: Array, n_queries: int, k: int) -> Self:
+        """The index of the rows whose flag is set."""
+        return replace(self, rows=self.rows[allowed], ids=self._ids[allowed])
+
+    @property
+    def _ids(self) -> Array:
+        return np.arange(len(self.rows), dtype=np.int64) if self.ids is None else self.ids
 
     def _pieces(self, queries: Array) -> list[slice]:
         n, d = self.rows.shape
@@ -246,9 +290,8 @@ class LocalIndex:
 
     def query(self, queries: Array, k: int) -> tuple[Array, Array]:
         """The k nearest rows to each query: distances, then indices."""
-        ids = np.arange(len(self.rows), dtype=np.int64)
         found = [
-            search.least(self._squared(queries[piece]), ids, k, active_threads())
+            search.least(self._squared(queries[piece]), self._ids, k, active_threads())
             for piece in self._pieces(queries)
         ]
         squared, neighbors = map(np.vstack, zip(*found, strict=True))
@@ -261,7 +304,7 @@ class LocalIndex:
             is_within = (block := self.distances(queries[piece])) <= radius
             parts.append((block[is_within], is_within.nonzero()[1], is_within.sum(axis=1)))
         distances, found, counts = map(np.concatenate, zip(*parts, strict=True))
-        return distances, found, np.append(0, counts.cumsum())
+        return distances, self._ids[found], np.append(0, counts.cumsum())
 
 
 def without(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:

@@ -60,6 +60,12 @@ class Sweep:
         self.packed, self._credit = {}, -self._most_credit
         self._bounds(fine_bits(d))
 
+    def adopt(self, bounds: Bounds) -> None:
+        """Search with the packing that `prepare` made for the same rows."""
+        self.packed = {(simd.level(), bounds.bits, None): bounds}
+        if bounds.bits != 8:
+            self._credit = -self._most_credit
+
     def search(self, collector: Collector, queries: Array | None, scope: Scope | None) -> None:
         """Offer each query its rows. With no queries, each row is offered the others."""
         (n, d), m, k = self.rows.shape, collector.n_queries, collector.n_wanted

@@ -1,0 +1,74 @@
+"""What a dense search builds, as plain data that a model's file can hold and processes can share.
+
+It is only a cache. Another release, or a machine with other instructions, builds its own.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._core import simd
+from fastml._core.tree import FAN, LEAF
+from fastml._core.walk import Layout
+from fastml._numerics.search.dense import DenseSearch
+from fastml._numerics.search.frame import Frame
+from fastml._numerics.search.index import RowIndex
+from fastml._numerics.search.packing import Bounds, PackedColumns
+from fastml._numerics.search.tree import Tree
+from fastml._version import __version__
+
+_LAYOUT = f"{__version__}, {LEAF} rows to a leaf, {FAN} boxes to a node"
+_TREE = ("leaves", "levels", "slots", "next_copy", "first_leaves")  # `Layout` takes the first four
+
+
+def prepared(index: RowIndex) -> dict[str, Any]:
+    """The tree or the packed rows that suit these rows, whatever the index has been asked."""
+    engine = DenseSearch(index.rows, None, None, index.distance)
+    engine.prepare()
+    if engine.tree and not engine.sweep.packed:
+        arrays = {name: getattr(engine.tree, name) for name in _TREE}
+        return {"layout": _LAYOUT, "tree": arrays, "frame": dict(vars(engine.tree.frame))}
+    bounds = engine.sweep.packed.popitem()[1]
+    packed = vars(bounds) | {"columns": list(bounds.columns)}
+    return {"layout": _LAYOUT, "level": simd.level(), "bounds": packed}
+
+
+def adopt(index: RowIndex, built: dict[str, Any]) -> None:
+    """Have an index search with what `prepared` gave. Raises ValueError if that cannot fit it."""
+    if built["layout"] != _LAYOUT:
+        return
+    engine = index.engine
+    if "tree" in built:
+        engine.tree, engine.credit, engine.is_prepared = _tree(engine, built), np.inf, True
+    elif built["level"] == simd.level():
+        columns = PackedColumns(*built["bounds"]["columns"])
+        engine.sweep.adopt(_restored(Bounds, built["bounds"] | {"columns": columns}))
+        engine.is_prepared = engine.is_hopeless = True
+
+
+def _tree(engine: DenseSearch, built: dict[str, Any]) -> Tree:
+    n, arrays = len(engine.rows), {name: built["tree"][name] for name in _TREE}
+    leaves, levels, slots, next_copy, _ = arrays.values()
+    n_nodes = [len(leaves)]
+    while len(n_nodes) == 1 or n_nodes[-1] > 1:
+        n_nodes.append(-(-n_nodes[-1] // FAN))
+    is_sound = (
+        [len(nodes) for nodes in levels] == n_nodes[1:]
+        and slots.shape == (len(leaves) * LEAF,)
+        and -1 <= slots.min() <= slots.max() < n
+        and levels[0].shape[1] <= leaves.shape[1]
+        and next_copy.shape in ((0,), (n,))
+        # A chain of copies rises, so it ends.
+        and ((next_copy == -1) | ((next_copy > np.arange(len(next_copy))) & (next_copy < n))).all()
+    )
+    if not is_sound:
+        raise ValueError("its tree does not match its rows")
+    own = {"rows": engine.rows, "distance": engine.distance, "starts": np.array([0, n])}
+    layout, frame = Layout(leaves, levels, slots, next_copy), _restored(Frame, built["frame"])
+    return _restored(Tree, arrays | own | {"work": 0.0, "frame": frame, "layout": layout})
+
+
+def _restored(kind: type, attributes: dict[str, Any]) -> Any:
+    part: Any = object.__new__(kind)
+    vars(part).update(attributes)
+    return part

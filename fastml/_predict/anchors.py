@@ -1,0 +1,104 @@
+"""The training rows among the anchors of the default's kernels, and how a kernel forgets one."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from fastml._core.memory import pieces
+from fastml._model.maps.composite import EncodedMap
+from fastml._model.maps.estimate import KernelSum, similarities
+from fastml._model.maps.map import Map
+from fastml._model.maps.similarity import DistancesToRows
+from fastml._numerics.search.index import index_of
+from fastml._typing import Array, Rows
+
+_SKETCH = 6  # random axes, along which no two distinct rows are as near as rounding puts copies
+_HEIRS = 384  # anchors that share out a forgotten one's weight; they take some milliseconds
+_JITTER = 1e-8  # keeps the heirs' kernel invertible where they nearly coincide
+
+
+def kernels(fitted: Map) -> list[KernelSum]:
+    """All the kernel sums in a map, in a fixed order."""
+    found: list[KernelSum] = []
+
+    def noted(term: KernelSum) -> KernelSum:
+        found.append(term)
+        return term
+
+    _with_kernels(fitted, noted)
+    return found
+
+
+def anchor_rows(fitted: EncodedMap, rows: Rows, numbers: Array) -> Array | None:
+    """For each anchor of each kernel, the number of the row that it was made from."""
+    if not (terms := kernels(fitted)):
+        return None
+    rng = np.random.default_rng(0)
+    axes = [rng.standard_normal((term.anchors.shape[1], _SKETCH)) for term in terms]
+    sketches: list[list[Array]] = [[] for _ in terms]
+    for piece in pieces(
+        rows.shape[0], 1 if sparse.issparse(rows) else fitted.encoder.n_outputs * 8
+    ):
+        encoded = fitted.encoder.transform(rows[piece])
+        for term, along, sketch in zip(terms, axes, sketches, strict=True):
+            sketch.append(term.view(encoded) @ along)
+    nearest = [
+        index_of(np.vstack(sketch)).query(term.anchors @ along, 1)[1][:, 0]
+        for term, along, sketch in zip(terms, axes, sketches, strict=True)
+    ]
+    return numbers[np.concatenate(nearest)]
+
+
+def forgetting(fitted: Map, owners: Array, is_gone: Array) -> tuple[Map, Array]:
+    """The map without some of its anchors, and the `owners` of those that it has then."""
+    kept: list[Array] = []
+    start = 0
+
+    def thinned(term: KernelSum) -> KernelSum:
+        nonlocal start
+        own = slice(start, start := start + len(term.coefficients))
+        if is_gone[own].all():  # a kernel needs an anchor, if only a blank one
+            kept.append(np.array([-1]))
+            blank = np.zeros((1, term.anchors.shape[1]), term.anchors.dtype)
+            anchors = sparse.csr_array(blank) if sparse.issparse(term.anchors) else blank
+            return replace(term, anchors=anchors, coefficients=np.zeros_like(term.coefficients[:1]))
+        kept.append(owners[own][~is_gone[own]])
+        return _without(term, is_gone[own]) if is_gone[own].any() else term
+
+    return _with_kernels(fitted, thinned), np.concatenate(kept)
+
+
+def _without(term: KernelSum, is_gone: Array) -> KernelSum:
+    """The nearest sum of the other anchors' kernels.
+
+    The coefficients cancel, so none can simply be dropped. Those of the heirs H gain
+    K(H, H)^-1 K(H, gone) a(gone), which leaves the sum as it was at each heir.
+    """
+    gone, kept = np.flatnonzero(is_gone), np.flatnonzero(~is_gone)
+    lost, others = (term.anchors[rows].astype(np.float64) for rows in (gone, kept))
+    heirs = np.unique(index_of(others).query(lost, min(_HEIRS, len(kept)))[1])
+    to_heirs = DistancesToRows(others[heirs])
+    kernel = similarities(term.shape, to_heirs, others[heirs])
+    kernel.flat[:: len(heirs) + 1] += _JITTER
+    owed = similarities(term.shape, to_heirs, lost).T @ term.coefficients[gone]
+    coefficients = term.coefficients[kept]
+    coefficients[heirs] += linalg.lu_solve(linalg.lu_factor(kernel, overwrite_a=True), owed)
+    return replace(term, anchors=term.anchors[kept], coefficients=coefficients).accurate()
+
+
+def _with_kernels(part: Any, change: Callable[[KernelSum], KernelSum]) -> Any:
+    """A map whose kernel sums are changed. A part with no change stays the same object."""
+    if isinstance(part, KernelSum):
+        return change(part)
+    if isinstance(part, list):
+        items = [_with_kernels(item, change) for item in part]
+        return part if all(new is old for new, old in zip(items, part, strict=True)) else items
+    if not isinstance(part, Map):
+        return part
+    whole: Any = part
+    old = {field.name: getattr(whole, field.name) for field in fields(whole)}
+    new = {name: _with_kernels(value, change) for name, value in old.items()}
+    return whole if all(new[name] is old[name] for name in old) else replace(whole, **new)

@@ -1,0 +1,213 @@
+"""What held-out rows say of a query: how unusual it is, and how far off its prediction may be."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from fastml._columns.blocks import Projected
+from fastml._columns.reader import TableReader
+from fastml._model.stored import Shape, Stored
+from fastml._numerics.parameters import NON_NEGATIVE, number
+from fastml._numerics.scaling import dense
+from fastml._predict.calibration import HeldOut
+from fastml._predict.rows import RowBatch
+from fastml._predict.votes import Vote
+from fastml._tasks.splits import MOST_HELD
+from fastml._tasks.voting import Neighbors
+from fastml._typing import Array, Rows
+
+N_WITNESSES = 16  # neighbours, whose disagreement is steady enough and still the query's own
+# Of an interval's width, the share that follows the neighbours' disagreement.
+_LOCAL_SHARES = (0.15, 0.4, 0.65, 0.9)
+_USUAL_COVERAGES = np.array([0.8, 0.9, 0.95])
+_TAIL = 0.02  # of a column's values at each end, so that a few outliers do not set its range
+_CELLS_FOR_RANGES, _FEWEST_FOR_RANGES = 2**18, 200
+
+
+class Judges(NamedTuple):
+    """Some of the held-out rows. A held-out example may stand for several copies."""
+
+    rows: Array
+    places: Array  # of their examples, among the held ones
+    weights: Array
+
+    @classmethod
+    def of(cls, held: HeldOut, batch: RowBatch) -> Self:
+        """As many as are worth asking."""
+        assert batch.examples is not None
+        place = np.full(len(held.task) + 1, -1)  # the last is for rows with no example
+        place[held.rows] = np.arange(len(held.rows))
+        rows = np.flatnonzero(place[batch.examples] >= 0)
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_HELD])
+        return cls(rows, place[batch.examples[rows]], batch.row_weights[rows])
+
+    def ranked(self, scores: Array) -> Array:
+        """Their scores in rising order, each repeated as often as its weight deserves."""
+        order = np.argsort(scores, kind="stable")
+        shares = np.cumsum(self.weights[order]) / self.weights.sum()
+        return scores[order][shares.searchsorted((np.arange(len(order)) + 0.5) / len(order))]
+
+
+@dataclass(eq=False)
+class Intervals(Stored, tag="intervals", fields=("scores", "local_shares", "usual_spreads")):
+    """Conformal bounds: a prediction, give or take a quantile of the `scores` times a scale.
+
+    The scale is local_share x the neighbours' spread + (1 - local_share) x the usual spread, and a
+    score is a held-out row's error over its scale.
+    """
+
+    scores: Annotated[Array, Shape("n", "d")]
+    local_shares: Annotated[Array, Shape("d")]
+    usual_spreads: Annotated[Array, Shape("d")]
+
+    @classmethod
+    def of(cls, held: HeldOut, judges: Judges, batch: RowBatch, vote: Vote, k: int) -> Self:
+        """From a regressor's held-out rows. Each output gets the scale that narrows it most."""
+        assert held.units is not None
+        shift, unit, _ = held.units
+        depth = min(vote.depth(k), len(held.task) - 1)
+        near = held.task.neighbors(held.placements, max(depth, N_WITNESSES))
+        near = near._replace(targets=shift + unit * near.targets)
+        voters = Neighbors(*(part[:, :depth] for part in near))
+        guesses = vote(voters, held.estimates, k, np.ones((1, depth), bool), None)
+        spreads = _spreads(near, guesses)[judges.places]
+        errors = np.abs(batch.targets[judges.rows] - guesses[judges.places])
+        usual = np.maximum(spreads.mean(axis=0), 1e-12 * unit)
+        at = (_USUAL_COVERAGES * len(errors)).astype(int)
+        scores, widths = [], []
+        for share in _LOCAL_SHARES:
+            scales = share * spreads + (1 - share) * usual
+            scores.append(np.apply_along_axis(judges.ranked, 0, errors / scales))
+            widths.append(scores[-1][at].sum(axis=0) * scales.mean(axis=0))
+        best = np.argmin(widths, axis=0)
+        chosen = np.take_along_axis(np.array(scores), best[None, None], axis=0)[0]
+        return cls(chosen, np.array(_LOCAL_SHARES)[best], usual)
+
+    def half_widths(self, near: Neighbors, predictions: Array, coverage: float) -> Array:
+        """For each query and output. Too few held-out rows for the coverage give infinity."""
+        rank = int(np.ceil((len(self.scores) + 1) * coverage - 1e-9))
+        if rank > len(self.scores):
+            return np.full(predictions.shape, np.inf)
+        local = self.local_shares * _spreads(near, predictions)
+        return self.scores[max(rank - 1, 0)] * (
+            local + (1 - self.local_shares) * self.usual_spreads
+        )
+
+
+def _spreads(near: Neighbors, predictions: Array) -> Array:
+    """How far the nearest few rows' targets are from a prediction, on average (n, t)."""
+    is_present = (near.weights[:, :N_WITNESSES] > 0)[:, :, None]
+    gaps = np.abs(near.targets[:, :N_WITNESSES] - predictions[:, None])
+    return (gaps / np.maximum(is_present.sum(axis=1, keepdims=True), 1) * is_present).sum(axis=1)
+
+
+@dataclass(eq=False)
+class Ranges(Stored, tag="ranges", fields=("lows", "highs", "gauged", "usual_gaps")):
+    """The usual cells, which a map may hide: it caps a far value, and fills in a missing one.
+
+    Of sparse rows it knows only the greatest size in each, and a row with no value is all missing.
+    """
+
+    lows: Annotated[Array, Shape("w")]
+    highs: Annotated[Array, Shape("w")]
+    gauged: Annotated[
+        Array | None, Shape(None, below="d")
+    ]  # a column for each input; None if sparse
+    usual_gaps: Annotated[float, number(lambda share: 0 <= share <= 1, "from 0 to 1")]
+
+    @classmethod
+    def of(cls, rows: Rows, reader: TableReader) -> Self:
+        """From some training rows, as the reader gave them."""
+        gauged = None if sparse.issparse(rows) else _gauged(reader)
+        step = 1 + rows.shape[0] // max(_CELLS_FOR_RANGES // rows.shape[1], _FEWEST_FOR_RANGES)
+        values, gaps = _values_and_gaps(rows[::step] if gauged is not None else rows, gauged)
+        rising, last = np.sort(values, axis=0), np.maximum((values == values).sum(axis=0) - 1, 0)
+        tail = (_TAIL * last).astype(int)
+        places = np.array([tail, last - tail, 0 * last, last])
+        ends = np.nan_to_num(np.take_along_axis(rising, places, axis=0)).astype(np.float64)
+        lows, highs = np.where(ends[0] < ends[1], ends[:2], ends[2:])
+        return cls(lows, highs, gauged, float(np.sort(gaps)[-1 - int(_TAIL * len(gaps))]))
+
+    def excess(self, rows: Rows) -> Array:
+        """0 for a usual row, and 1 or more for one that is stranger than any distance could say.
+
+        That is a value two ranges beyond its column's, or half of the usual cells missing.
+        """
+        values, gaps = _values_and_gaps(rows, self.gauged)
+        with np.errstate(over="ignore", invalid="ignore"):
+            widths = np.where(self.highs > self.lows, self.highs - self.lows, np.inf)
+            beyond = np.maximum(values - self.highs, self.lows - values) / widths - 1
+        missing = (gaps - self.usual_gaps) / np.maximum(1 - gaps, 1e-9)
+        return np.maximum(np.fmax.reduce(beyond, axis=1, initial=0), missing).clip(max=1e9)
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        if len(self.lows) != (1 if self.gauged is None else n_inputs):
+            raise ValueError("its ranges do not match its columns")
+
+
+def _gauged(reader: TableReader) -> Array:
+    """Each input's first column in the matrix, which is NaN if missing unless it is learned."""
+    learned = [
+        b.position for b in reader.blocks if isinstance(b, Projected) and not b.fixed_categories
+    ]
+    inputs, firsts = np.unique(reader.sources, return_index=True)
+    gauged = firsts[~np.isin(inputs, learned)]
+    return gauged if len(gauged) else firsts
+
+
+def _values_and_gaps(rows: Rows, gauged: Array | None) -> tuple[Array, Array]:
+    if gauged is None:
+        sizes = dense(abs(sparse.csr_array(rows)).max(axis=1)).reshape(-1, 1)
+        return sizes, 1.0 * (sizes[:, 0] == 0)
+    rows = dense(rows)
+    return rows, np.isnan(rows[:, gauged]).mean(axis=1)
+
+
+@dataclass(eq=False)
+class Novelty(Stored, tag="novelty", fields=("remoteness", "unit", "ranges")):
+    """The held-out rows' remoteness: the distance to the nearest row, plus `unit` x any excess."""
+
+    remoteness: Annotated[Array, Shape(None)]
+    unit: Annotated[float, NON_NEGATIVE]
+    ranges: Ranges | None
+
+    @classmethod
+    def of(cls, distances: Array, judges: Judges, ranges: Ranges | None, rows: Rows) -> Self:
+        """From the judges' distances, and their `rows` as the ranges read them."""
+        blank = cls(distances, float(distances.max()) or 1.0, ranges)
+        return replace(blank, remoteness=judges.ranked(blank._remoteness(distances, rows)))
+
+    def _remoteness(self, distances: Array, rows: Rows) -> Array:
+        return (
+            distances if self.ranges is None else distances + self.unit * self.ranges.excess(rows)
+        )
+
+    def __call__(self, distances: Array, rows: Rows) -> Array:
+        # Among categories many rows are equally far, and rounding must not rank them.
+        remoteness = self._remoteness(distances, rows) * (1 - 1e-6)
+        return self.remoteness.searchsorted(remoteness) / len(self.remoteness)
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        if self.ranges is not None:
+            self.ranges.check(n_inputs)
+
+
+def nearest_distances(held: HeldOut, batch: RowBatch, as_new: Rows, indexer: object) -> Array:
+    """From each held example, as a new row, to the nearest that it may see, in the final metric."""
+    assert batch.examples is not None
+    origin, rows = np.empty(len(held.task), np.int64), np.flatnonzero(batch.examples >= 0)[::-1]
+    origin[batch.examples[rows]] = rows
+    points = batch.points[origin]
+    final = [
+        p._replace(points=points, queries=as_new[origin[p.split.held]], indexer=indexer)
+        for p in held.placements
+    ]
+    import os
+
+    if os.environ.get("TRIAL"):
+        return held.task.neighbors(held.placements, 1).distances[:, 0]
+    return held.task.neighbors(final, 1).distances[:, 0]
