@@ -7,6 +7,7 @@ one thread at a time. Distances are squared (or chi-squared).
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memcpy
 
 from fastml._core.entries cimport Entry, insert, precedes, scramble, select_least, write_sorted
 
@@ -20,6 +21,16 @@ cdef extern from "team.h" nogil:
 cdef int64_t FEW = 64  # up to so many neighbours, a sorted list is quicker than selecting them
 cdef int64_t FIRST_ROOM = 16  # entries of a list that grows by doubling
 ENTRY = np.dtype([("distance", np.float64), ("id", np.int64)])
+cdef double TIE = 2.0**-40  # twice the most that `rounded` moves a distance, as a share of it
+
+
+cdef inline double rounded(double distance) noexcept nogil:
+    # Without its last 12 bits, in which distances that are equal on paper differ.
+    cdef uint64_t bits
+    memcpy(&bits, &distance, 8)
+    bits = (bits + 0x800) >> 12 << 12
+    memcpy(&distance, &bits, 8)
+    return distance
 
 
 cdef class Collector(Job):
@@ -37,16 +48,17 @@ cdef class Collector(Job):
         """Each query's reach."""
         return self.reach.base
 
-    def restrict(self, allowed, bint is_reordered):
+    def configure(self, allowed, bint is_reordered, bint merges_ties):
         """Keep only the rows whose flag is set, or with None, any.
 
-        `is_reordered` says that the ids are not those by which a tree has chained its copies.
+        `is_reordered` says that the ids are not those by which a tree has chained its copies. With
+        `merges_ties`, the nearest are ranked by 40 bits of their distances.
         """
         if allowed is not None:
             if allowed.shape != (self.n_rows,):
                 raise ValueError("A search needs a flag for each row.")
             self.allowed = allowed.view(np.uint8)
-        self.is_reordered = is_reordered
+        self.is_reordered, self.merges_ties = is_reordered, merges_ties
 
     def watch(self):
         """A flag for each row, which a dense search sets if it reads the row itself."""
@@ -104,7 +116,7 @@ cdef class Nearest(Lists):
             return False
         if not allows(self, row):
             return True
-        cdef Entry entry = self.entry(row, distance)
+        cdef Entry entry = self.entry(row, rounded(distance) if self.merges_ties else distance)
         if k > FEW:
             return self.gather(query, entry) or self.is_reordered
         cdef double* distances = &self.distances[query * k]
@@ -117,8 +129,11 @@ cdef class Nearest(Lists):
             return self.is_reordered
         insert(entry, distances, ids, slot)
         if self.counts[query] == k:
-            self.reach[query] = distances[k - 1]
+            self.narrow(query, distances[k - 1])
         return True
+
+    cdef inline void narrow(self, int64_t query, double kth) noexcept nogil:
+        self.reach[query] = kth * (1 + TIE) if self.merges_ties else kth
 
     cdef inline bint gather(self, int64_t query, Entry entry) noexcept nogil:
         cdef Entry* kept = &self.gathered[query, 0]
@@ -135,7 +150,7 @@ cdef class Nearest(Lists):
             select_least(kept, count, k)
             self.counts[query] = k
         if count >= k:
-            self.reach[query] = kept[k - 1].distance
+            self.narrow(query, kept[k - 1].distance)
         return True
 
     cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:

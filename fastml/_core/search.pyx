@@ -8,7 +8,7 @@ in the rows' own units.
 cimport cython
 from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from fastml._core.collect cimport Collector, allows
@@ -401,6 +401,66 @@ def offer_listed(Collector collector, rows, reach, listed, starts, int n_threads
     job.collector, job.reach, job.listed, job.starts = collector, reach, listed, starts
     job.ops = ops_for(job.rows.itemsize)
     job.run(len(rows), (1 + len(listed) / max(len(rows), 1.0)) * (20 + job.rows.columns), n_threads)
+
+
+cdef class OfferAllowed(Job):
+    cdef Collector collector
+    cdef Measure exact
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int32_t due[MAX_TILE + 8]
+        cdef const unsigned char* allowed = &self.collector.allowed[0]
+        cdef int64_t start, row, n_due = 0, n = self.collector.n_rows
+        cdef uint64_t eight = 1
+        for start in range(0, n, 8):
+            if start + 8 <= n:
+                memcpy(&eight, allowed + start, 8)
+            if eight or start + 8 > n:
+                for row in range(start, min(start + 8, n)):
+                    due[n_due] = <int32_t>row
+                    n_due += allowed[row] != 0
+                if n_due >= MAX_TILE:
+                    self.offer_all(first, last, due, n_due)
+                    n_due = 0
+        self.offer_all(first, last, due, n_due)
+
+    cdef void offer_all(self, int64_t first, int64_t last, const int32_t* rows,
+                        int64_t n) noexcept nogil:
+        cdef int64_t i, at_row, line
+        cdef int64_t size = min(self.exact.rows.columns * self.exact.rows.itemsize, 512)
+        cdef double distance
+        for at_row in range(-4 * AHEAD, n):
+            if at_row + 4 * AHEAD < n:
+                for line in range(0, size, 64):
+                    fm_prefetch(<char*>at(self.exact.rows, rows[at_row + 4 * AHEAD]) + line)
+            for i in range(first, last if at_row >= 0 else first):
+                distance = measure(&self.exact, i, rows[at_row])
+                if distance <= self.collector.reach[i]:
+                    self.collector.offer(i, rows[at_row], distance)
+
+
+def offer_allowed(Collector collector, queries, rows, str distance, int64_t n_allowed,
+                  int n_threads):
+    """Measure every row that the collector allows, with no bound."""
+    cdef OfferAllowed job = OfferAllowed()
+    if collector.allowed is None:
+        raise ValueError("A search of the allowed rows needs their flags.")
+    job.collector, job.exact = collector, measure_for(collector, queries, rows, distance)
+    job.run(collector.n_queries, n_allowed * (10 + job.exact.rows.columns / 4.0), n_threads)
+
+
+def with_gaps(const unsigned char[::1] flags, const int64_t[::1] gaps):
+    """Some flags, with an unset one at each of some rising places of the result."""
+    cdef int64_t n = flags.shape[0] + gaps.shape[0], start = 0, end, gap
+    cdef unsigned char[::1] out = np.empty(n + 1, np.uint8)
+    for gap in range(gaps.shape[0] + 1):
+        end = gaps[gap] if gap < gaps.shape[0] else n
+        if not start <= end <= flags.shape[0] + gap:
+            raise ValueError("The gaps must rise, and lie among the flags.")
+        if start < end:
+            memcpy(&out[start], &flags[start - gap], end - start)
+        out[end], start = 0, end + 1
+    return out.base[:n].view(bool)
 
 
 cdef class Least(Job):

@@ -15,6 +15,7 @@ from fastml._core.threads import active_threads
 from fastml._typing import Array, Rows
 
 MAX_ROWS = 2**31 - 1  # row indices are 32-bit inside a triplet graph
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def stored(X: Rows) -> Array:
@@ -51,6 +52,12 @@ def without_tensors(value: Any) -> Any:
 
 def as_floats(name: str, value: ArrayLike) -> Array:
     """An aligned, C-ordered float64 array, or float32 for float32 input."""
+    if (
+        type(value) is np.ndarray
+        and (value.dtype is _FLOAT32 or value.dtype is _FLOAT64)
+        and value.flags.carray
+    ):
+        return value.view()
     if sparse.issparse(value):
         raise TypeError(f"{name} must be a dense array, not a sparse matrix.")
     array = np.asarray(without_tensors(value))
@@ -141,7 +148,7 @@ def is_number(value: Any) -> bool:
 
 def finite_result(values: Array) -> Array:
     """A model's output for some rows, unless one of them is too large for it."""
-    if np.isnan(magnitude(values)):
+    if math.isnan(magnitude(values)):
         raise ValueError(
             f"Row {np.argwhere(~np.isfinite(values))[0, 0]} of X is too far from the training "
             f"rows: its result overflows {values.dtype}."

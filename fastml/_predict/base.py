@@ -47,6 +47,7 @@ class NeighborsEstimator(Editable):
         "metric": "_plain_",
         "vote": "_vote_",
         "left out": "_left_out_",
+        "merges ties": "_merges_ties_",
         "next id": "_next_id_",
         "novelty": "_novelty_",
         "intervals": "_intervals_",
@@ -140,18 +141,24 @@ class NeighborsEstimator(Editable):
             batch, held, left_out = fitting.fit_with(self.learner_, given, needs_held, not size)
         if not getattr(learners.innermost(self.learner_), "_reads_objects", False):
             self._note_columns(X)
-        self._left_out_ = left_out
+        self._left_out_, self._merges_ties_ = left_out, True
         self._note_given(batch, weights, ids)
         if learners.innermost(self.learner_) is None:
             self._plain_ = IdentityMap(batch.points.shape[1])
         if held is None:
-            k, self._vote_ = size or 1, FixedVote("uniform" if size == 1 else self.weights)
-            self.n_neighbors_, judged = k, replace(batch)  # in which near copies may be merged
-            held = fitting.held_out_rows(None, given, judged, batch.points, batch.points)
-            placements = [each._replace(indexer=self._metric.index) for each in held.placements]
-            self._calibrate(X, judged, held._replace(placements=placements), k)
+            self._vote_ = FixedVote("uniform" if size == 1 else self.weights)
+            self.n_neighbors_ = k = size or 1
         else:
-            self._calibrate(X, batch, held, self._fit_vote(batch, held, size, task))
+            k = self._fit_vote(batch, held, size, task)
+        # An interval is a promise, so it is worth a trial fit that a vote of a given size is not.
+        may_try = size and target == "values" and not isinstance(self.learner_, AutoMetric)
+        judged = batch
+        if held is None or may_try:
+            judged, learner = replace(batch), self.learner_ if may_try else None
+            held = fitting.held_out_rows(learner, given, judged, batch.points, batch.points)
+            placements = [each._replace(indexer=self._metric.index) for each in held.placements]
+            held = held._replace(placements=placements)
+        self._calibrate(X, judged, held, k)
         batch.examples = None
         self._batches_ = [batch.narrowed(self._metric.index)]
 
@@ -185,9 +192,8 @@ class NeighborsEstimator(Editable):
                     X if len(read) == len(batch) else take_rows(as_table(X), read)
                 )
             ranges, rows = Ranges.of(rows, learner._reader), rows[read.searchsorted(judges.rows)]
-        as_new = batch.as_new_rows(self._left_out_)
-        distances = nearest_distances(held, batch, as_new, self._metric.index)
-        self._novelty_ = Novelty.of(distances[judges.places], judges, ranges, rows)
+        distances = nearest_distances(held, batch)[judges.places]
+        self._novelty_ = Novelty.of(distances, judges, ranges, rows)
         if held.units is not None:
             self._intervals_ = Intervals.of(held, judges, batch, self._vote_, k)
 
@@ -221,12 +227,9 @@ class NeighborsEstimator(Editable):
         with threads(self.n_threads):
             points, _, rows = model._locate(X)
             distances = model._search("all").nearest(points, 1).distances[:, 0]
-            # Many rows in a file are not held, but come as their points.
-            return (
-                novelty
-                if rows is not points or novelty.ranges is None
-                else replace(novelty, ranges=None)
-            )(distances, rows)
+            if rows is points:  # the rows of a large file, which come only as their points
+                novelty = replace(novelty, ranges=None)
+            return novelty(distances, rows)
 
     def _lazily(self, method: str, X: Any, like: Array) -> Any:
         """A method's results for a Dask array, as a lazy one of rows such as `like`."""
@@ -332,9 +335,10 @@ class NeighborsEstimator(Editable):
             if any(each.estimates is not None for each in self._batches_):
                 expect("estimates", batch.estimates, len(batch), len(vars(self._vote_)["prior"]))
             if batch.search is not None:
-                batch.index(self._metric.index)
+                batch.index(self._index)
         if not any(batch.has_voters for batch in self._batches_):
             raise ValueError("its weights are all zero")
+        BOOLEAN.check("its rule for ties", self._merges_ties_)
         (NONE | _NEXT_ID).check("its next id", self._next_id_)
         # Rows may have been removed since the vote's size was chosen.
         check_size(self.n_neighbors_, self.n_samples_fit_ if first.ids is None else MAX_ROWS)

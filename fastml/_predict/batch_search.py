@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._core.search import with_gaps
 from fastml._numerics.checks import finite_result
 from fastml._numerics.search.index import Index
 from fastml._predict.rows import SLOT, Indexer, RowBatch, Voters
@@ -101,10 +102,9 @@ class BatchSearch:
 
 
 def _limited(batch: RowBatch, voters: Voters, where: Array) -> Voters:
-    allowed = where
+    allowed = np.ascontiguousarray(where)
     if len(batch.removed):
-        allowed = np.zeros(batch.n_slots, bool)
-        allowed[batch.remains] = where
+        allowed = with_gaps(allowed.view(np.uint8), batch.removed)
     if batch.absent is not None:
         allowed = allowed & ~batch.absent
     return voters._replace(allowed=allowed, count=int(np.count_nonzero(allowed)))
@@ -113,4 +113,4 @@ def _limited(batch: RowBatch, voters: Voters, where: Array) -> Voters:
 def _index(voters: Voters, queries: Rows, k: int) -> Index:
     if voters.allowed is None:
         return voters.index
-    return voters.index.among(voters.allowed, queries.shape[0], k)
+    return voters.index.among(voters.allowed, voters.count, queries.shape[0], k)

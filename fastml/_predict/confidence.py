@@ -22,6 +22,7 @@ N_WITNESSES = 16  # neighbours, whose disagreement is steady enough and still th
 # Of an interval's width, the share that follows the neighbours' disagreement.
 _LOCAL_SHARES = (0.15, 0.4, 0.65, 0.9)
 _USUAL_COVERAGES = np.array([0.8, 0.9, 0.95])
+_ROWS_FOR_SCALE = 1000  # whose mean gap is steady to about a percent
 _TAIL = 0.02  # of a column's values at each end, so that a few outliers do not set its range
 _CELLS_FOR_RANGES, _FEWEST_FOR_RANGES = 2**18, 200
 
@@ -196,18 +197,20 @@ class Novelty(Stored, tag="novelty", fields=("remoteness", "unit", "ranges")):
             self.ranges.check(n_inputs)
 
 
-def nearest_distances(held: HeldOut, batch: RowBatch, as_new: Rows, indexer: object) -> Array:
-    """From each held example, as a new row, to the nearest that it may see, in the final metric."""
-    assert batch.examples is not None
-    origin, rows = np.empty(len(held.task), np.int64), np.flatnonzero(batch.examples >= 0)[::-1]
-    origin[batch.examples[rows]] = rows
-    points = batch.points[origin]
-    final = [
-        p._replace(points=points, queries=as_new[origin[p.split.held]], indexer=indexer)
-        for p in held.placements
-    ]
-    import os
+def nearest_distances(held: HeldOut, batch: RowBatch) -> Array:
+    """From each held example to the nearest that it may see, on the scale of the batch's points.
 
-    if os.environ.get("TRIAL"):
-        return held.task.neighbors(held.placements, 1).distances[:, 0]
-    return held.task.neighbors(final, 1).distances[:, 0]
+    A trial fit has a scale of its own, which shows in the rows that both fits saw.
+    """
+    distances, trial = held.task.neighbors(held.placements, 1).distances[:, 0], held.placements[0]
+    if held.were_seen:
+        return distances
+    assert batch.examples is not None
+    origin, rows = np.empty(len(held.task), np.int64), np.flatnonzero(batch.examples >= 0)
+    origin[batch.examples[rows]] = rows
+    seen = trial.split.fitted[:: 1 + len(trial.split.fitted) // _ROWS_FOR_SCALE]
+    own, final = (
+        trial.indexer(points).query(points, min(2, len(seen)))[0][:, -1].mean()
+        for points in (trial.points[seen], batch.points[origin[seen]])
+    )
+    return distances * (final / own if own else 1)

@@ -103,7 +103,7 @@ class Editable(Searches):
             learners.Located(points.astype(dtype), estimates, rows), targets, weights
         )
         self._note_given(batch, weights, own)
-        self._batches_ = appended(self._batches_, batch, self._metric.index)
+        self._batches_ = appended(self._batches_, batch, self._index)
 
     def _note_given(self, batch: RowBatch, weights: Array | None, ids: Array | None) -> None:
         """Give a new batch the ids of its rows, and hide those that the user gave no weight."""
@@ -188,6 +188,6 @@ class Editable(Searches):
     def _for_file(self) -> Self:
         with threads(self.n_threads):
             model = self._for_storage()
-            index, is_distinct = model._metric.index, model._vote_.distinct
+            index, is_distinct = model._index, model._vote_.distinct
             model._batches_ = [batch.for_file(index, is_distinct) for batch in model._batches_]
         return model

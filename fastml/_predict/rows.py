@@ -335,8 +335,8 @@ class _Renamed:
         distances, found, offsets = self.inner.query_radius(queries, radius)
         return distances, self.slots[found], offsets
 
-    def among(self, allowed: Array, n_queries: int, k: int) -> Self:
-        return replace(self, inner=self.inner.among(allowed, n_queries, k))
+    def among(self, allowed: Array, count: int, n_queries: int, k: int) -> Self:
+        return replace(self, inner=self.inner.among(allowed, count, n_queries, k))
 
 
 def appended(batches: list[RowBatch], new: RowBatch, indexer: Indexer) -> list[RowBatch]:

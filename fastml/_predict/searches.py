@@ -17,6 +17,7 @@ from fastml._numerics.blocks import is_dask_array
 from fastml._numerics.inputs import in_memory, numeric_rows
 from fastml._numerics.parameters import COUNT, number, one_of
 from fastml._numerics.scaling import stacked
+from fastml._numerics.search.index import ExactIndex, Index
 from fastml._predict import ids, learners, records
 from fastml._predict.auto.metric import AutoMetric
 from fastml._predict.batch_search import BatchSearch
@@ -36,6 +37,7 @@ class Searches(Estimator):
     n_neighbors_: int
     _batches_: list[RowBatch]
     _vote_: Vote
+    _merges_ties_ = False  # in the models of earlier releases, the last digit decides a tie
     _plain_: Map | None = None  # measures among the points of another library's transformer
     # Some fitted rows' slots, and their points' last columns had the fit not seen their targets.
     _left_out_: list[Array] | None = None
@@ -91,6 +93,13 @@ class Searches(Estimator):
     def _metric(self) -> Map:
         inner: Any = learners.innermost(self.learner_)
         return self._plain_ or inner._map_
+
+    def _index(self, points: Rows) -> Index:
+        """A search among points. Among categories many are equally far, and the earliest win."""
+        index = self._metric.index(points)
+        if isinstance(index, ExactIndex):
+            index.merges_ties = self._merges_ties_
+        return index
 
     def _has_named_cells(self, X: Table) -> bool:
         """Whether X is dicts to match by name. A model with no names may take dicts as objects."""
@@ -156,7 +165,7 @@ class Searches(Estimator):
                     f"where must have a boolean for each of the {n:,} indexed rows, in the order "
                     f"of ids_. It has the shape {where.shape} and the type {where.dtype}."
                 )
-        return BatchSearch(self._batches_, kind, self._metric.index, where)
+        return BatchSearch(self._batches_, kind, self._index, where)
 
     @staticmethod
     def _neighborhoods(
@@ -291,7 +300,7 @@ class Searches(Estimator):
             search, own = model._search("all", where), [b.points for b in model._batches_]
             queries = stacked(own) if X is None else model._points(X)
             # Rounding must not lose a row whose distance is given as the radius.
-            reach = radius * (1 + 64 * float(np.finfo(queries.dtype).eps))
+            reach = radius * (1 + 64 * float(np.finfo(queries.dtype).eps) + 1e-12)
             asking, rows, lengths = search.within(queries, reach)
         order = np.lexsort((rows, lengths, asking) if sort_results else (rows, asking))
         order = order[asking[order] != rows[order]] if X is None else order

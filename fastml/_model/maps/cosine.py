@@ -16,6 +16,9 @@ from fastml._typing import Array, Rows
 def to_unit_length(Z: Array) -> Array:
     """Scale the rows to length 1, in place, and return their lengths. A row of zeros stays so."""
     lengths = np.sqrt(np.einsum("ij,ij->i", Z, Z))
+    if len(Z) == 1 and 1e-15 < lengths[0] < np.inf:  # a query should not wait for the arrays below
+        Z /= lengths[0]
+        return lengths
     # Measure again, without squaring, the rows whose squares overflow or vanish.
     if (extreme := ~((lengths > 1e-15) & (lengths < np.inf))).any():
         lengths[extreme] = np.hypot.reduce(Z[extreme], axis=1, initial=0)

@@ -26,6 +26,9 @@ _Least: TypeAlias = Callable[[Rows, int, Array], tuple[Array, Array]]
 
 def read_vectors(name: str, X: Table) -> Rows:
     """Finite dense or CSR rows in memory. float16 becomes float32."""
+    if type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size:
+        check_values(name, rows := as_floats(name, X))  # the rest takes longer than one query
+        return rows
     X = inputs.in_memory(X)
     inputs.check_structure(X)
     options = inputs.ARRAY_OPTIONS | {"dtype": [np.float64, np.float32, np.float16]}

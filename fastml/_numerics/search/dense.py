@@ -53,7 +53,7 @@ class DenseSearch:
         (n, d), k = self.rows.shape, _TYPICAL_K
         tree = self._tree_for(self._sweeping_cost(float(n) * n, n, k, True), n, k, True)
         self.is_prepared = True
-        if tree and (d <= _ALWAYS_WALKED or self._walk_over_sweep(tree) < 1):
+        if tree and (self._walk_over_sweep(tree) < 1 or d <= _ALWAYS_WALKED):
             self.credit = math.inf  # so that one hard query does not wait for a packing
             return
         self.sweep.prepare(k)  # which shows what sweeping really costs
@@ -74,27 +74,35 @@ class DenseSearch:
         if tree and (d <= _ALWAYS_WALKED or self.credit > 0):
             is_done = tree.search(collector, queries, scope, most_work)
             self.credit = min(self.credit + is_done * cost, _PATIENCE * cost) - tree.work
+            if is_done and not tree.work_per_query and scope is None:
+                tree.work_per_query = tree.work / m
             if is_done:
                 return
         self.sweep.search(collector, queries, scope)
 
-    def repays_copy(self, n_allowed: int, n_queries: int, k: int) -> bool:
-        """Whether to copy some rows and search those, rather than pass over the others here."""
+    def best_way(self, n_allowed: int, n_queries: int, k: int) -> str:
+        """Whether to search some rows by a "copy", to "measure" each, or to "skip" the others."""
         (n, d), n_allowed = self.rows.shape, max(n_allowed, 1)
-        here = self._sweeping_cost(float(n) * n_queries, n_queries, k, True)
-        if self.tree and self.credit > 0:  # a walk meets n / n_allowed rows for each that it keeps
-            here = min(here, n_queries * (400 + (k + 1) * n / n_allowed * (10 + 2 * d)))
-        copying = n_allowed * (30 + 4 * d)
-        return (
-            copying + self._sweeping_cost(float(n_allowed) * n_queries, n_queries, k, True) < here
-        )
+        skipping = self._sweeping_cost(float(n) * n_queries, n_queries, k, True)
+        if self.tree and self.credit > 0:
+            # The k-th allowed row is as far as the (k n / n_allowed)-th of all.
+            walk = max(self.tree.work_per_query, 400 + 120 * k) * math.sqrt(n / n_allowed)
+            skipping = min(skipping, n_queries * walk)
+        sweeping = self._sweeping_cost(float(n_allowed) * n_queries, n_queries, k, True)
+        costs = {
+            "skip": skipping,
+            "measure": n / 16 + n_allowed * (5 + d / 4) * (1 + n_queries),
+            "copy": 1.5e5 + n / 4 + n_allowed * (30 + 4 * d) + sweeping,
+        }
+        return min(costs, key=costs.__getitem__)
 
     def _walk_over_sweep(self, tree: Tree) -> float:
         """How many times a sweep's cost a tree takes, for the neighbours of its own rows."""
         n, k = len(tree.rows), _TYPICAL_K
         queries = tree.rows[:: 1 + n // _TYPICAL_QUERIES].copy()
         tree.search(Nearest(len(queries), n, k), queries, None)
-        return tree.work / len(queries) * n / self._sweeping_cost(float(n) * n, n, k, True)
+        tree.work_per_query = float(tree.work / len(queries))
+        return tree.work_per_query * n / self._sweeping_cost(float(n) * n, n, k, True)
 
     def _sweeping_cost(self, n_pairs: float, n_queries: int, k: int, is_previewed: bool) -> float:
         d = self.rows.shape[1]

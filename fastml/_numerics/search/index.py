@@ -1,7 +1,6 @@
 """Exact nearest neighbours of queries among rows, behind one interface."""
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
@@ -24,7 +23,6 @@ _BYTES_PER_NEIGHBOR = 48  # within a radius: a list that is half empty, and then
 _UNLIMITED = 2**62
 _NEAR_FLOATS = np.arange(-16, 17)  # more steps than a distance's few roundings can span
 _FEW_PAIRS = 2**22  # their neighbours always fit in memory, so the system is not asked
-_SAMPLED_FLAGS = 256  # enough to tell that most rows are allowed, without counting them all
 
 
 class Index(Protocol):
@@ -36,8 +34,8 @@ class Index(Protocol):
     def query_radius(self, queries: Array, radius: float) -> tuple[Array, Array, Array]:
         """The rows within a radius: distances, indices, and where each query's begin."""
 
-    def among(self, allowed: Array, n_queries: int, k: int) -> "Index":
-        """The index of the rows whose flag is set, for so many queries. Their indices stay."""
+    def among(self, allowed: Array, count: int, n_queries: int, k: int) -> "Index":
+        """The index of the `count` flagged rows, for so many queries. Their indices stay."""
 
 
 class ExactIndex:
@@ -52,6 +50,7 @@ class ExactIndex:
     engine: DenseSearch | InvertedSearch
     allowed: Array | None = None  # a flag for each row that may be found
     is_reordered = False  # whether the ids are others than the engine was built with
+    merges_ties = False  # whether distances that differ only by rounding count as equal
 
     def __init__(
         self,
@@ -71,6 +70,11 @@ class ExactIndex:
 
     def _build(self) -> None:
         raise NotImplementedError
+
+    def _copy(self) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__.copy()
+        return other
 
     def _converted(self, queries: Rows) -> Rows:
         """Queries in the rows' own form and units."""
@@ -114,12 +118,12 @@ class ExactIndex:
             return (near * (self._distances(near.copy()) <= radii[:, None])).max(axis=1)
 
     def _offer(self, collector: Collector, queries: Rows | None, scope: Scope | None) -> None:
-        collector.restrict(self.allowed, self.is_reordered)
+        collector.configure(self.allowed, self.is_reordered, self.merges_ties)
         self.engine.search(collector, queries, scope)
 
-    def among(self, allowed: Array, n_queries: int, k: int) -> Self:
-        """The index of the rows whose flag is set, for so many queries. It shares the engine."""
-        other = copy(self)
+    def among(self, allowed: Array, count: int, n_queries: int, k: int) -> Self:
+        """The index of the `count` flagged rows, for so many queries. It shares the engine."""
+        other = self._copy()
         other.allowed = np.ascontiguousarray(allowed)
         return other
 
@@ -183,6 +187,7 @@ class RowIndex(ExactIndex):
     """The index of C-ordered dense rows."""
 
     engine: DenseSearch
+    n_measured: int | None = None  # the allowed rows, if they are too few to need the engine
 
     def _build(self) -> None:
         self.dtype = self.rows.dtype
@@ -190,22 +195,30 @@ class RowIndex(ExactIndex):
 
     def with_ids(self, ids: Array) -> Self:
         """The same rows and engine, with other ids to report and to break ties by."""
-        other = copy(self)
+        other = self._copy()
         other.ids, other.is_reordered = ids, True
         return other
 
-    def among(self, allowed: Array, n_queries: int, k: int) -> Self:
-        """The index of the rows whose flag is set: of a copy, if they are few."""
-        sample = allowed[:: 1 + len(allowed) // _SAMPLED_FLAGS]
-        is_most = 2 * np.count_nonzero(sample) > len(sample)
-        if is_most or not self.engine.repays_copy(int(np.count_nonzero(allowed)), n_queries, k):
-            return super().among(allowed, n_queries, k)
-        chosen, other = np.flatnonzero(allowed), copy(self)
+    def among(self, allowed: Array, count: int, n_queries: int, k: int) -> Self:
+        """The index of the `count` rows whose flag is set: of a copy, if they are few."""
+        if (way := self.engine.best_way(count, n_queries, k)) != "copy":
+            other = super().among(allowed, count, n_queries, k)
+            other.n_measured = count if way == "measure" else None
+            return other
+        chosen, other = np.flatnonzero(allowed), self._copy()
         other.rows, other.n_rows = self.rows.take(chosen, axis=0), len(chosen)
         other.ids = chosen.astype(np.int64) if self.ids is None else self.ids[chosen]
         other.is_reordered = False
         other._build()
         return other
+
+    def _offer(self, collector: Collector, queries: Rows | None, scope: Scope | None) -> None:
+        if self.n_measured is None:
+            super()._offer(collector, queries, scope)
+            return
+        collector.configure(self.allowed, self.is_reordered, self.merges_ties)
+        rows, count = self.rows, self.n_measured
+        search.offer_allowed(collector, queries, rows, self.distance, count, active_threads())
 
     def _converted(self, queries: Rows) -> Array:
         return self._as_dense(queries, self.dtype)
@@ -265,8 +278,8 @@ class LocalIndex:
     tensors: Callable[[Array], Array]
     ids: Array | None = None  # rising
 
-    def among(self, allowed: Array, n_queries: int, k: int) -> Self:
-        """The index of the rows whose flag is set."""
+    def among(self, allowed: Array, count: int, n_queries: int, k: int) -> Self:
+        """The index of the `count` rows whose flag is set."""
         return replace(self, rows=self.rows[allowed], ids=self._ids[allowed])
 
     @property

@@ -18,7 +18,7 @@ from fastml._numerics.search.tree import Tree
 from fastml._version import __version__
 
 _LAYOUT = f"{__version__}, {LEAF} rows to a leaf, {FAN} boxes to a node"
-_TREE = ("leaves", "levels", "slots", "next_copy", "first_leaves")  # `Layout` takes the first four
+_TREE = ("leaves", "levels", "slots", "next_copy", "first_leaves", "work_per_query")
 
 
 def prepared(index: RowIndex) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def adopt(index: RowIndex, built: dict[str, Any]) -> None:
 
 def _tree(engine: DenseSearch, built: dict[str, Any]) -> Tree:
     n, arrays = len(engine.rows), {name: built["tree"][name] for name in _TREE}
-    leaves, levels, slots, next_copy, _ = arrays.values()
+    leaves, levels, slots, next_copy, *_ = arrays.values()
     n_nodes = [len(leaves)]
     while len(n_nodes) == 1 or n_nodes[-1] > 1:
         n_nodes.append(-(-n_nodes[-1] // FAN))

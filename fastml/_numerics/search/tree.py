@@ -25,6 +25,8 @@ class Tree:
     Where rows have many copies, the leaves hold one, and the rest follow it in order of `ids`.
     """
 
+    work_per_query = 0.0  # in a trial, or else in its first search
+
     def __init__(self, rows: Array, distance: str, starts: Array, ids: Array | None) -> None:
         self.rows, self.distance = rows, distance
         self.work = 0.0  # of the latest search, in axes of a leaf
