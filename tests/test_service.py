@@ -1,4 +1,4 @@
-"""examples/similar_cases.py, as a process of its own on a port that it picks."""
+"""examples/similar_cases.py, as processes of their own on a port that it picks."""
 
 import json
 import socket
@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
+import psutil
 import pytest
 from sklearn.datasets import load_wine
 
@@ -23,7 +24,7 @@ def running(folder):
         try:
             address, _, port = server.stdout.readline().rpartition(":")
             assert address.endswith("//127.0.0.1")
-            yield int(port)
+            yield int(port), psutil.Process(server.pid)
         finally:
             server.kill()
 
@@ -47,20 +48,52 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def port(folder):
-    with running(folder) as port:
-        yield port
+def server(folder):
+    with running(folder) as server:
+        yield server
+
+
+@pytest.fixture
+def port(server):
+    return server[0]
 
 
 def test_cases_added_at_once_outlive_a_crash(tmp_path):
-    with running(tmp_path) as port, ThreadPoolExecutor(4) as pool:
+    with running(tmp_path) as (port, _), ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda number: post(port, "/add", numbered(number)), range(8)))
         assert sorted(answer["cases"] for _, answer in answers) == list(range(178, 186))
-    with running(tmp_path) as port:
+    with running(tmp_path) as (port, _):
         for number in range(8):
             nearest = post(port, "/similar", numbered(number))[1]["similar"][0]
             assert nearest == {"id": f"new {number}", "label": "new", "distance": 0}
-        assert post(port, "/add", numbered(0))[0] == 409
+        assert post(port, "/add", numbered(0)) == (200, {"cases": 185})  # in its own place
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="reads a process's mapped files")
+def test_workers_map_one_file_and_see_each_others_edits(server, folder):
+    port, parent = server
+    workers = [each for each in parent.children() if "spawn_main" in " ".join(each.cmdline())]
+    assert len(workers) == 2
+
+    def ask(worker, path, body):
+        (other,) = set(workers) - {worker}
+        other.suspend()
+        try:
+            return post(port, path, body)
+        finally:
+            other.resume()
+
+    case, file = numbered(20), folder / "wines.fastml"
+    for writer, reader in workers, workers[::-1]:
+        assert ask(writer, "/add", case) == (200, {"cases": 178})
+        answer = ask(reader, "/similar", case | {"among": "new"})[1]
+        assert answer["similar"] == [{"id": "new 20", "label": "new", "distance": 0}]
+        assert str(file.resolve()) in {each.path for each in reader.memory_maps()}
+        assert ask(reader, "/remove", case) == (200, {"cases": 177})
+        assert ask(writer, "/similar", case | {"among": "new"})[0] == 404
+        assert ask(writer, "/remove", case)[0] == 400
+        assert b"new 20" not in file.read_bytes()
+    assert post(port, "/similar", {"case": dict.fromkeys(CASE)})[1]["novelty"] == 1
 
 
 def test_idle_connections_block_nobody(port):

@@ -37,12 +37,14 @@ def parser() -> ArgumentParser:
         ("predict", _predict, "Write each row's class or value, and any nearest training rows."),
         ("transform", _applying, "Write each row's coordinates in the learned space."),
         ("add", _add, "Index more rows under a model's metric, without learning it again."),
+        ("remove", _remove, "Erase some of a model's rows."),
         ("match", _match, "Find the same things in two tables, or the duplicates in one."),
     ):
         command = choices.add_parser(name, help=purpose, description=purpose)
-        command.set_defaults(command=name, target=[], group=None, categorical=[])
+        command.set_defaults(command=name, target=[], group=None, categorical=[], id=None)
         declare(command)
-        _reading(command)
+        if name != "remove":
+            _reading(command)
     return top
 
 
@@ -67,6 +69,7 @@ def _fit(command: ArgumentParser) -> None:
     add("table", metavar="TABLE", help=_TABLE)
     add("--output", required=True, metavar="MODEL", help="where to save the model")
     _learning(command)
+    add("--id", metavar="COLUMN", help="what names a row (default: its number, from 1)")
     add(
         "--method", type=_method_name, choices=NAMES, default="auto", metavar="NAME",
         help=f"one of {', '.join(NAMES)} (default: auto)",
@@ -82,6 +85,11 @@ def _predict(command: ArgumentParser) -> None:
     add = command.add_argument
     _applying(command)
     add("--probabilities", action="store_true", help="also write each class's probability")
+    add(
+        "--interval", type=_chance, nargs="?", const=0.9, metavar="P",
+        help="also write bounds that hold a real value with this chance (default: 0.9)",
+    )  # fmt: skip
+    add("--novelty", action="store_true", help="also write how unusual each row is, from 0 to 1")
     add("--neighbors", type=_count, metavar="K", help="also list the K nearest training rows")
     add(
         "--explain", action="store_true",
@@ -94,7 +102,15 @@ def _add(command: ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a saved model")
     add("table", metavar="TABLE", help="the new rows, with the model's columns and the target")
     _repeated(add, "--target", "COLUMN", "a column of their targets (default: as in the fit)")
+    add("--id", metavar="COLUMN", help="a column of their ids (default: as in the fit)")
     _numbering(add)
+    add("--output", required=True, metavar="MODEL", help="where to save it; may be the same file")
+
+
+def _remove(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", metavar="MODEL", help="a saved model")
+    add("ids", nargs="+", metavar="ID", help="a row's id or number, as `predict --neighbors` gives")
     add("--output", required=True, metavar="MODEL", help="where to save it; may be the same file")
 
 
@@ -206,6 +222,12 @@ def _share(text: str) -> float:
     except ValueError:
         pass
     raise ArgumentTypeError(f"{text!r} is not a number above 0 and at most 1")
+
+
+def _chance(text: str) -> float:
+    if (share := _share(text)) == 1:
+        raise ArgumentTypeError(f"{text!r} is not a number below 1")
+    return share
 
 
 def _two_names(text: str) -> tuple[str, str]:

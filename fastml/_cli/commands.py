@@ -1,9 +1,10 @@
-"""The five commands."""
+"""The commands that fit, apply and edit a model."""
 
 import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,10 @@ import numpy as np
 
 import fastml
 from fastml._cli import data, methods, output, queries, report
+from fastml._cli.table import listed
 from fastml._columns.cells import Column
 from fastml._model.storage.files import locked
+from fastml._model.summary import counted
 from fastml._typing import Array
 
 _FEW_ROWS = 1000  # up to here, cross-validation is repeated by default
@@ -81,6 +84,7 @@ def fit(options: Namespace) -> None:
     """Fit a classifier or a regressor to a table, and save it."""
     output.check_destination(options.output, options.table)
     learner = methods.learner(options.method, options.set)
+    options.ignore += [options.id] if options.id else []
     table = data.labelled(options)
     methods.check_suited(options.method, table)
     if sys.stderr.isatty():
@@ -89,10 +93,11 @@ def fit(options: Namespace) -> None:
             learner.set_params(verbose=True)
     model = methods.predictor(learner, table, options.neighbors, options.seed)
     X = table.as_stored if options.method == "auto" else table.X
-    model.fit(X, table.y, table.weights, table.groups)
+    model.fit(X, table.y, table.weights, table.groups, ids=table.ids if options.id else None)
     rows = model.learner_._check_rows(X) if options.explain else None
     plans = {name: plan.to_fields() for name, plan in table.plans.items()}
-    queries.Origin(table.targets, options.missing, table.skipped, rows, plans).store(model)
+    origin = queries.Origin(table.targets, options.missing, table.skipped, rows, plans, options.id)
+    origin.store(model)
     with locked(options.output):  # or an `add` that is under way would put the old model back
         model.save(options.output)
     print(report.of_fit(options, table, model))
@@ -104,6 +109,8 @@ def predict(options: Namespace) -> None:
     model = _predictor(options.model)
     if options.probabilities and not hasattr(model, "predict_proba"):
         raise ValueError(f"{options.model} predicts real values, which have no --probabilities.")
+    if options.interval and not hasattr(model, "predict_interval"):
+        raise ValueError(f"{options.model} predicts classes, which have no --interval.")
     asked = queries.Queries(options, model)
     if options.explain and asked.origin.rows is None:
         raise ValueError(
@@ -120,10 +127,15 @@ def _predictions(asked: queries.Queries, X: Array) -> dict[str, Array]:
     columns = _named("prediction", found, names)
     if options.probabilities:
         columns |= _named("probability", model.predict_proba(X), names or model.classes_)
+    if options.interval:
+        bounds = model.predict_interval(X, options.interval)
+        columns |= _named("lower", bounds[..., 0], names) | _named("upper", bounds[..., 1], names)
+    if options.novelty:
+        columns["novelty"] = model.novelty(X)
     if n_neighbors := options.neighbors or int(options.explain):
         (distances, found), labels = model.kneighbors(X, n_neighbors), model.targets_
         for k in range(n_neighbors):
-            columns[f"neighbor_{k + 1}"] = origin.row_numbers(found[:, k])
+            columns[f"neighbor_{k + 1}"] = asked.names[found[:, k]]
             columns |= _named(f"label_{k + 1}", labels[found[:, k]], names)
             columns[f"distance_{k + 1}"] = distances[:, k]
             if options.explain and origin.rows is not None:
@@ -154,29 +166,70 @@ def transform(options: Namespace) -> None:
 def add(options: Namespace) -> None:
     """Index more rows under a model's metric, without learning it again."""
     output.check_destination(options.output, options.table)
-    # In place, a run waits and then reads the other's rows too. From another model, it would
-    # write over them.
-    in_place = Path(options.model).resolve() == Path(options.output).resolve()
-    with locked(options.output, wait=in_place):
+    with _editing(options):
         _add(options)
+
+
+def remove(options: Namespace) -> None:
+    """Erase some of a model's rows."""
+    output.check_destination(options.output)
+    with _editing(options):
+        model = _predictor(options.model)
+        origin = queries.Origin.of(model)
+        known = origin.positions(model)
+        if unknown := [name for name in options.ids if name not in known]:
+            raise ValueError(f"{options.model} has no row {listed(unknown)}, so none was removed.")
+        positions = sorted({known[name] for name in options.ids})
+        model.remove(model._ids_at(np.array(positions)))
+        origin.without(positions).store(model)
+        model.save(options.output)
+    fewer = counted(len(positions), "row")
+    print(
+        output.printable(f"Saved {options.output}: {fewer} fewer, {model.n_samples_fit_} in all.")
+    )
+
+
+def _editing(options: Namespace) -> AbstractContextManager[None]:
+    """In place, a run waits and then reads the other's edits too. It must not write over them."""
+    in_place = Path(options.model).resolve() == Path(options.output).resolve()
+    return locked(options.output, wait=in_place)
 
 
 def _add(options: Namespace) -> None:
     model = _predictor(options.model)
     asked, before = queries.Queries(options, model), getattr(model, "classes_", None)
+    if options.id and not model._has_given_ids_:
+        raise ValueError(f"The rows of {options.model} go by numbers. For ids, use `fit --id`.")
+    options.id = options.id or asked.origin.id
     origin, (whole,) = asked.origin, map(data.with_data, asked.sheets(in_batches=False))
     for name in origin.targets if whole.omits_zeros and len(origin.targets) > 1 else ():
         whole.columns.setdefault(name, Column(name, np.zeros(len(whole.rows))))
     X, y, sheet = asked.labelled(whole, data.target_names(whole, options.target or origin.targets))
-    start = model.n_samples_fit_ + len(origin.skipped)
+    start = (model._next_id_ or model.n_samples_fit_) + len(origin.skipped)
     places = start + np.flatnonzero(~np.isin(whole.rows, sheet.rows))
+    ids, notes = None, list(sheet.notes)
+    if options.id:
+        texts, known, own = sheet.ids(options.id), origin.positions(model), asked.names
+        replaced = [known[text] for text in texts if text in known]
+        ids = [own[known[text]] if text in known else _like(own[0], text) for text in texts]
+        origin = origin.without(replaced)
+        notes += [f"Replaced {counted(len(replaced), 'row')} of the same id."] * bool(replaced)
     if origin.rows is not None:
         origin = origin._replace(rows=np.vstack([origin.rows, X]))
-    asked.twin.add(X, y, sample_weight=sheet.weights)
+    asked.twin.add(X, y, sample_weight=sheet.weights, ids=ids)
     model = asked.with_added_rows()
     origin._replace(skipped=[*origin.skipped, *places.tolist()]).store(model)
     model.save(options.output)
-    print(report.of_addition(options, model, len(y), sheet.notes, before))
+    n_more = model.n_samples_fit_ - asked.model.n_samples_fit_
+    print(report.of_addition(options, model, n_more, notes, before))
+
+
+def _like(example: Any, text: str) -> Any:
+    """A typed id as an integer or a UUID, if the model's are, and if it reads back the same."""
+    with suppress(ValueError, OverflowError):
+        if str(typed := type(example)(text)) == text:
+            return typed
+    return text
 
 
 def _loaded(path: str) -> Any:

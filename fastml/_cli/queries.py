@@ -4,6 +4,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ class Origin(NamedTuple):
     skipped: Sequence[int] = ()  # the places, among the rows of data, of those not indexed
     rows: Array | None = None  # the indexed rows as the learner reads them, for --explain
     plans: Mapping[str, Any] | None = None  # by column, the stored fields of its `Numbers`
+    id: str | None = None  # the column that names the rows
 
     @classmethod
     def of(cls, model: Any) -> "Origin":
@@ -40,14 +42,15 @@ class Origin(NamedTuple):
         match getattr(model, "table_", {}):
             case {"targets": list(targets), "missing": list(missing), "skipped": list(skipped)}:
                 if {*map(type, targets + missing)} <= {str} and {*map(type, skipped)} <= {int}:
-                    plans = model.table_.get("plans")
-                    return cls(targets, missing, skipped, _rows_of(model), plans)
+                    plans, name = model.table_.get("plans"), model.table_.get("id")
+                    name = name if isinstance(name, str) else None
+                    return cls(targets, missing, skipped, _rows_of(model), plans, name)
         return cls()
 
     def store(self, model: Any) -> None:
         """Put it on a fitted model."""
         model.table_ = {
-            name: list(value) if isinstance(value, Sequence) else value
+            name: list(value) if isinstance(value, tuple) else value
             for name, value in self._asdict().items()
             if value is not None
         }
@@ -64,10 +67,21 @@ class Origin(NamedTuple):
             raise ValueError(f"The model is damaged: {error}.") from None
         return plan
 
-    def row_numbers(self, indexed: Array) -> Array:
-        """The numbers of some indexed rows among the rows of data, from 1."""
+    def names(self, model: Any) -> Array:
+        """What each indexed row is called: its id, or its number among the rows of data, from 1."""
+        ids = model._own_ids()
+        if model._has_given_ids_:
+            return ids
         before = np.asarray(self.skipped, float) - np.arange(len(self.skipped))
-        return 1 + indexed + np.searchsorted(before, indexed, side="right")
+        return 1 + ids + np.searchsorted(before, ids, side="right")
+
+    def positions(self, model: Any) -> dict[str, int]:
+        """Each indexed row's position, by its name as it would be typed."""
+        return {str(name): at for at, name in enumerate(self.names(model).tolist())}
+
+    def without(self, positions: Sequence[int]) -> "Origin":
+        """Without the cells of some indexed rows."""
+        return self if self.rows is None else self._replace(rows=np.delete(self.rows, positions, 0))
 
 
 def _rows_of(model: Any) -> Array | None:
@@ -106,7 +120,15 @@ class Queries:
     def with_added_rows(self) -> Any:
         """The model, with the rows that its twin has gained."""
         own = vars(self.model).keys() & {"learner_", "n_features_in_", "feature_names_in_"}
-        return self.twin._with(**{name: getattr(self.model, name) for name in own})
+        model = self.twin._with(**{name: getattr(self.model, name) for name in own})
+        if (fitted := self.twin.learner_._map_) is not self.learner._map_:  # it lost an anchor
+            model.learner_ = self.learner._with(_map_=fitted)
+        return model
+
+    @cached_property
+    def names(self) -> Array:
+        """What the output calls each indexed row."""
+        return self.origin.names(self.model)
 
     def sheets(self, in_batches: bool) -> Iterator[Sheet]:
         """The TABLE, whose header should name the model's columns."""
@@ -134,7 +156,9 @@ class Queries:
         """The model's columns, read: by name, or in order if either has no names."""
         options, used = self.options, self.reader.used
         types = data.declared_types(sheet, options)
-        names = _names(sheet, options, self.model, {*sheet.targets, *targets, sheet.group}, types)
+        names = _names(
+            sheet, options, self.model, {*sheet.targets, *targets, sheet.group, options.id}, types
+        )
         found = sheet.find([names[block.position] for block in used], "which the model needs")
         columns, plans = {}, {block.position: block for block in self.reader.blocks}
         for block, name in zip(used, found, strict=True):

@@ -62,6 +62,17 @@ class Sheet:
         cells, codes = self.columns[name].written
         return np.array([_as_written(cell, self.padding) for cell in cells], object)[codes]
 
+    def ids(self, name: str) -> list[str]:
+        """A column that gives each row a text of its own."""
+        (name,) = self.find([name], "given as --id")
+        first_rows: dict[str, int] = {}
+        for row, text in zip(self.rows, map(str.strip, self.as_written(name)), strict=True):
+            if not text:
+                raise ValueError(f"Column {name!r} has no id in row {row}.")
+            if (first := first_rows.setdefault(text, row)) != row:
+                raise ValueError(f"Column {name!r} has the same id in rows {first} and {row}.")
+        return list(first_rows)
+
     def without(self, is_skipped: Array, why: str = "") -> Self:
         """The other rows, with a note of these if there is a reason to give."""
         if not is_skipped.any():

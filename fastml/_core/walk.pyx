@@ -279,11 +279,12 @@ cdef class Walk(Job):
     cdef inline int64_t keep_allowed(self, const int32_t* slots, int32_t* hits,
                                      int64_t n) noexcept nogil:
         # A row that is not allowed may head a chain of copies that are. An empty slot is -1.
-        cdef bint has_copies = self.tree.next_copy.shape[0]
+        cdef bint has_copies = self.tree.next_copy.shape[0] > 0
         cdef int64_t h, row, kept = 0
         for h in range(n):
             row, hits[kept] = slots[hits[h]], hits[h]
-            kept += row >= 0 and (has_copies or allows(self.collector, row))
+            if row >= 0 and (has_copies or allows(self.collector, row)):
+                kept += 1
         return kept
 
     cdef inline bint has_visited(self, int64_t query, int64_t leaf) noexcept nogil:

@@ -12,11 +12,14 @@ from fastml._model.maps.composite import EncodedMap
 from fastml._model.maps.estimate import KernelSum, similarities
 from fastml._model.maps.map import Map
 from fastml._model.maps.similarity import DistancesToRows
+from fastml._numerics.scaling import squared_norms
 from fastml._numerics.search.index import index_of
+from fastml._predict import ids
 from fastml._typing import Array, Rows
 
 _SKETCH = 6  # random axes, along which no two distinct rows are as near as rounding puts copies
 _HEIRS = 384  # anchors that share out a forgotten one's weight; they take some milliseconds
+_SAME = 1e-5  # of an anchor's length: more than float32 rounds it by
 _JITTER = 1e-8  # keeps the heirs' kernel invertible where they nearly coincide
 
 
@@ -52,8 +55,23 @@ def anchor_rows(fitted: EncodedMap, rows: Rows, numbers: Array) -> Array | None:
     return numbers[np.concatenate(nearest)]
 
 
+def are_made_of(fitted: EncodedMap, rows: Rows, sources: Array) -> Array:
+    """Whether each anchor is what the row with its number in `sources` would make. -1 is none."""
+    is_same, start = np.zeros(len(sources), bool), 0
+    for term in kernels(fitted):
+        own = np.flatnonzero(sources[start : start + len(term.coefficients)] >= 0)
+        if len(own):
+            held, made = (
+                term.anchors[own],
+                term.view(fitted.encoder.transform(rows[sources[start + own]])),
+            )
+            is_same[start + own] = squared_norms(made - held) <= _SAME**2 * squared_norms(held)
+        start += len(term.coefficients)
+    return is_same
+
+
 def forgetting(fitted: Map, owners: Array, is_gone: Array) -> tuple[Map, Array]:
-    """The map without some of its anchors, and the `owners` of those that it has then."""
+    """The map without some of its anchors, and the ids of the rows behind those that it has."""
     kept: list[Array] = []
     start = 0
 
@@ -61,14 +79,14 @@ def forgetting(fitted: Map, owners: Array, is_gone: Array) -> tuple[Map, Array]:
         nonlocal start
         own = slice(start, start := start + len(term.coefficients))
         if is_gone[own].all():  # a kernel needs an anchor, if only a blank one
-            kept.append(np.array([-1]))
+            kept.append(np.zeros(1, np.int64))
             blank = np.zeros((1, term.anchors.shape[1]), term.anchors.dtype)
             anchors = sparse.csr_array(blank) if sparse.issparse(term.anchors) else blank
             return replace(term, anchors=anchors, coefficients=np.zeros_like(term.coefficients[:1]))
         kept.append(owners[own][~is_gone[own]])
         return _without(term, is_gone[own]) if is_gone[own].any() else term
 
-    return _with_kernels(fitted, thinned), np.concatenate(kept)
+    return _with_kernels(fitted, thinned), np.concatenate(ids.alike(kept))
 
 
 def _without(term: KernelSum, is_gone: Array) -> KernelSum:

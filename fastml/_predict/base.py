@@ -49,6 +49,8 @@ class NeighborsEstimator(Editable):
         "left out": "_left_out_",
         "merges ties": "_merges_ties_",
         "next id": "_next_id_",
+        "has given ids": "_has_given_ids_",
+        "anchor ids": "_anchor_ids_",
         "novelty": "_novelty_",
         "intervals": "_intervals_",
     }
@@ -143,6 +145,11 @@ class NeighborsEstimator(Editable):
             self._note_columns(X)
         self._left_out_, self._merges_ties_ = left_out, True
         self._note_given(batch, weights, ids)
+        self._has_given_ids_ = ids is not None
+        if batch.anchors is not None:
+            self._anchor_ids_ = (
+                batch.anchors.astype(np.int64) if ids is None else ids[batch.anchors]
+            )
         if learners.innermost(self.learner_) is None:
             self._plain_ = IdentityMap(batch.points.shape[1])
         if held is None:
@@ -159,7 +166,7 @@ class NeighborsEstimator(Editable):
             placements = [each._replace(indexer=self._metric.index) for each in held.placements]
             held = held._replace(placements=placements)
         self._calibrate(X, judged, held, k)
-        batch.examples = None
+        batch.examples = batch.anchors = None
         self._batches_ = [batch.narrowed(self._metric.index)]
 
     def _fit_vote(self, batch: RowBatch, held: HeldOut, size: int | None, task: Targets) -> int:
@@ -343,7 +350,8 @@ class NeighborsEstimator(Editable):
         # Rows may have been removed since the vote's size was chosen.
         check_size(self.n_neighbors_, self.n_samples_fit_ if first.ids is None else MAX_ROWS)
         n_anchors = sum(len(term.coefficients) for term in anchors.kernels(learner._map_))
-        if first.anchors is not None and len(first.anchors) != n_anchors:
+        owners = self._anchor_ids_
+        if owners is not None and (owners.shape != (n_anchors,) or owners.dtype.kind not in "iS"):
             raise ValueError("its anchors and their rows do not match")
         if self._novelty_ is not None:
             expect_part("novelty", self._novelty_, Novelty, learner._reader.n_outputs)

@@ -66,11 +66,15 @@ class Intervals(Stored, tag="intervals", fields=("scores", "local_shares", "usua
     @classmethod
     def of(cls, held: HeldOut, judges: Judges, batch: RowBatch, vote: Vote, k: int) -> Self:
         """From a regressor's held-out rows. Each output gets the scale that narrows it most."""
-        assert held.units is not None
+        assert held.units is not None and batch.groups is not None
         shift, unit, _ = held.units
         depth = min(vote.depth(k), len(held.task) - 1)
         near = held.task.neighbors(held.placements, max(depth, N_WITNESSES))
-        near = near._replace(targets=shift + unit * near.targets)
+        # Where copies are held out apart, a new one would land right on the others.
+        groups = batch.groups[_origins(held, batch)]
+        distances = np.where(groups[near.rows] == groups[held.rows, None], 0, near.distances)
+        near = near._replace(distances=distances, targets=shift + unit * near.targets)
+        near = near.picked(np.argsort(distances, axis=1, kind="stable"))
         voters = Neighbors(*(part[:, :depth] for part in near))
         guesses = vote(voters, held.estimates, k, np.ones((1, depth), bool), None)
         spreads = _spreads(near, guesses)[judges.places]
@@ -203,14 +207,19 @@ def nearest_distances(held: HeldOut, batch: RowBatch) -> Array:
     A trial fit has a scale of its own, which shows in the rows that both fits saw.
     """
     distances, trial = held.task.neighbors(held.placements, 1).distances[:, 0], held.placements[0]
-    if held.were_seen:
+    if held.were_seen or not len(trial.split.fitted):  # then there was no trial
         return distances
-    assert batch.examples is not None
-    origin, rows = np.empty(len(held.task), np.int64), np.flatnonzero(batch.examples >= 0)
-    origin[batch.examples[rows]] = rows
     seen = trial.split.fitted[:: 1 + len(trial.split.fitted) // _ROWS_FOR_SCALE]
     own, final = (
         trial.indexer(points).query(points, min(2, len(seen)))[0][:, -1].mean()
-        for points in (trial.points[seen], batch.points[origin[seen]])
+        for points in (trial.points[seen], batch.points[_origins(held, batch)[seen]])
     )
     return distances * (final / own if own else 1)
+
+
+def _origins(held: HeldOut, batch: RowBatch) -> Array:
+    """One of the batch's rows for each example."""
+    assert batch.examples is not None
+    origins, rows = np.empty(len(held.task), np.int64), np.flatnonzero(batch.examples >= 0)
+    origins[batch.examples[rows]] = rows
+    return origins

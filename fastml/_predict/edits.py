@@ -23,12 +23,12 @@ from fastml._model.summary import counted
 from fastml._numerics.scaling import dense
 from fastml._predict import anchors, fitting, learners
 from fastml._predict import ids as keys
-from fastml._predict.auto.metric import AutoMetric
 from fastml._predict.rows import RowBatch, appended
 from fastml._predict.searches import Searches
 from fastml._tasks.labels import row_weights
-from fastml._typing import Array, Table
+from fastml._typing import Array, Rows, Table
 
+_NONE = np.empty(0, np.int64)
 _EDITING = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -40,6 +40,8 @@ class Editable(Searches):
     """An estimator whose indexed rows may come and go."""
 
     _next_id_: int | None = None  # above every integer id that a row has had
+    _anchor_ids_: Array | None = None  # of the row behind each anchor of the default's kernels
+    _has_given_ids_ = False  # whether the user has named any row
 
     @contextmanager
     def _editing(self) -> Iterator[Self]:
@@ -75,8 +77,9 @@ class Editable(Searches):
         wanted = np.unique(keys.encoded(ids))
         with self._editing() as model:
             model._name_rows()
-            if len(unknown := np.delete(wanted, keys.find(wanted, model._drop(wanted)))):
+            if len(unknown := np.delete(wanted, keys.find(wanted, model._drop(wanted)[0]))):
                 raise ValueError(f"No row has the id {keys.named(unknown)}, so none was removed.")
+            model._forget_anchors(wanted)
         return self
 
     def _add(self, X: Table, targets: Array, sample_weight: ArrayLike | None, ids: Any) -> None:
@@ -88,14 +91,20 @@ class Editable(Searches):
         weights = None if sample_weight is None else row_weights(sample_weight, n)
         if weights is None and first.weights is not None:  # each weighs as a fitted row does
             weights = np.full(n, next(filter(None, (b.typical_weight for b in self._batches_))))
-        own = None
+        own, located = None, self._locate(X, first.estimates is not None)
         if ids is not None:
             own = keys.of_rows(ids, n)
             self._name_rows()
-            self._drop(own)  # first, since the metric may lose an anchor
+            self._has_given_ids_ = True
+            replaced, old_targets = self._drop(own)
+            # A whole table that is only sent again must not cost the metric all its anchors.
+            at = keys.places(own, replaced)
+            same = at[(targets[at] == old_targets).reshape(len(at), targets[0].size).all(axis=1)]
+            if self._forget_anchors(replaced, own[same], located.rows[same]):
+                located = self._locate(X, first.estimates is not None)
         elif self._next_id_ is not None:
             own = keys.encoded(range(self._next_id_, self._next_id_ + n))
-        points, estimates, rows = self._locate(X, first.estimates is not None)
+        points, estimates, rows = located
         points = sparse.csr_array(points) if sparse.issparse(first.points) else dense(points)
         # A large fit's points may have been rounded, which these have yet to show that they bear.
         dtype = points.dtype if first.is_large else first.points.dtype
@@ -127,8 +136,11 @@ class Editable(Searches):
                 assigned = [
                     own if id_ is None else id_ for id_, own in zip(assigned, ids, strict=True)
                 ]
-            ids = keys.of_rows(assigned, len(ids))
+            earlier, ids = keys.encoded(ids), keys.of_rows(assigned, len(ids))
+            if self._anchor_ids_ is not None:
+                self._anchor_ids_ = ids[keys.places(earlier, self._anchor_ids_)]
             del self.ids_
+            self._has_given_ids_ = True
         self._compact()
         parts = np.split(ids, np.cumsum([len(batch) for batch in self._batches_[:-1]], dtype=int))
         self._batches_ = [
@@ -136,37 +148,43 @@ class Editable(Searches):
         ]
         self._count_past(ids)
 
-    def _drop(self, ids: Array) -> Array:
-        """Remove the rows that have any of these ids, and return their ids."""
-        batches, found = [], []
+    def _drop(self, ids: Array) -> tuple[Array, Array]:
+        """Remove the rows that have any of these ids, and return their ids and targets."""
+        batches, found, targets = [], [], []
         for batch in self._batches_:
             assert batch.ids is not None
             slots = keys.find(batch.ids, ids)
             slots = slots[batch.remains[slots]]
             found.append(batch.ids[slots])
-            if len(slots) and not batches:
-                batch = self._forget_anchors(batch, slots)
+            targets.append(batch.targets[slots])
             batches.append(batch.without(slots))
         self._batches_ = batches[:1] + [batch for batch in batches[1:] if len(batch)]
         # `fastml fit --explain` keeps each row's cells too.
         if any(map(len, found)) and isinstance(table := getattr(self, "table_", None), dict):
             self.table_ = {name: part for name, part in table.items() if name != "rows"}
-        return np.concatenate(keys.alike(found))
+        return np.concatenate(keys.alike(found)), np.concatenate(targets)
 
-    def _forget_anchors(self, fitted: RowBatch, slots: Array) -> RowBatch:
-        learner = self.learner_
-        if fitted.anchors is None:
-            if isinstance(learner, AutoMetric) and anchors.kernels(learner._map_):
+    def _forget_anchors(self, ids: Array, kept: Array = _NONE, rows: Rows = None) -> bool:
+        """Take these ids' anchors out of the metric, and tell whether there were any.
+
+        The ids that are `kept` have new `rows`, and an anchor stays if its row is as it was.
+        """
+        learner, owners = self.learner_, self._anchor_ids_
+        if owners is None:
+            if len(ids) and anchors.kernels(self._metric):
                 warn(
-                    "An earlier release fitted this model, and did not note which rows are its "
-                    "kernel's anchors. Those stay in its file until it is fitted again."
+                    "The model does not know which rows are its kernel's anchors, since an earlier "
+                    "release fitted it or its AutoMetric is wrapped. They stay until the next fit."
                 )
-            return fitted
-        if not (is_gone := np.isin(fitted.anchors, slots)).any():
-            return fitted
-        thinned, owners = anchors.forgetting(learner._map_, fitted.anchors, is_gone)
-        self.learner_ = learner._with(_map_=thinned)
-        return fitted.changed(anchors=owners)
+            return False
+        is_gone = np.zeros(len(owners), bool)
+        is_gone[keys.find(owners, ids)] = True
+        if is_gone.any() and len(kept) and rows.shape[1] == learner._reader.n_outputs:
+            is_gone &= ~anchors.are_made_of(learner._map_, rows, keys.places(kept, owners))
+        if is_gone.any():
+            thinned, self._anchor_ids_ = anchors.forgetting(learner._map_, owners, is_gone)
+            self.learner_ = learner._with(_map_=thinned)
+        return bool(is_gone.any())
 
     def _for_storage(self) -> Self:
         model = self._snapshot()

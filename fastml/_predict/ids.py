@@ -88,6 +88,14 @@ def find(keys: Array, wanted: Array) -> Array:
     return np.flatnonzero(wanted.take(wanted.searchsorted(keys), mode="clip") == keys)
 
 
+def places(keys: Array, wanted: Array) -> Array:
+    """Where each of the `wanted` is among some distinct keys, or -1."""
+    keys, wanted = alike([keys, wanted])
+    order = np.argsort(keys)
+    found = order.take(keys.searchsorted(wanted, sorter=order), mode="clip")
+    return np.where(keys[found] == wanted, found, -1)
+
+
 def integers(keys: Array) -> Array:
     """Those ids that are integers of 64 bits."""
     if keys.dtype.kind == "i":

@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from fastml._model.stored import Shape, Stored, expect
+from fastml._model.stored import Shape, Stored
 from fastml._numerics.groups import group_means, merge
 from fastml._numerics.scaling import squared_norms, stacked
 from fastml._numerics.search import prepared
@@ -44,7 +44,7 @@ class Voters(NamedTuple):
 
 
 @dataclass(eq=False)
-class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "anchors", "search")):
+class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "search")):
     """Embedded rows with their class codes (n,) or values (n, t). Equal rows share a group.
 
     They are searched as "all" rows, as those "weighted" above 0, or as "distinct" ones.
@@ -58,12 +58,13 @@ class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "anchors", "search
     ids: Array | None = None  # None in every batch while rows go by their positions
     absent: Array | None = None  # whether the user gave the row a weight of 0
     ballots: Array | None = None  # each row's voter among the distinct rows, or -1
-    anchors: Array | None = None  # the slot behind each anchor of the metric's kernels, or -1
     search: dict[str, Any] | None = None  # what the index would have to build
 
     def __post_init__(self) -> None:
         self.removed = np.empty(0, np.int64)  # rising slots
-        self.examples: Array | None = None  # during a fit: each row's in the held-out task, or -1
+        # A fit leaves here each row's example in its held-out task, or -1, and each anchor's row.
+        self.examples: Array | None = None
+        self.anchors: Array | None = None
         self._voters: dict[str, Voters] = {}
         self._built: dict[str, Any] = {}  # what stays true when rows are removed or recoded
 
@@ -81,6 +82,12 @@ class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "anchors", "search
         remains = np.ones(self.n_slots, bool)
         remains[self.removed] = False
         return remains
+
+    @cached_property
+    def decoded_ids(self) -> Array:
+        """The ids by slot, as their user gave them."""
+        assert self.ids is not None
+        return ids.decoded(self.ids)
 
     def remaining(self, values: Array) -> Array:
         """Some values by slot, for the rows that are still there."""
@@ -217,6 +224,8 @@ class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "anchors", "search
         """These rows and their indexes, with some other attributes."""
         batch = copy(self)
         vars(batch).update(attributes)
+        if "ids" in attributes:
+            vars(batch).pop("decoded_ids", None)
         if attributes.keys() & {"removed", "targets"}:
             batch._voters = {}
             for cached in "remains", "typical_weight", "has_voters":
@@ -241,8 +250,6 @@ class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "anchors", "search
         voting = np.flatnonzero(batch.ballots >= 0)  # each keeps its turn in a tie
         first, voter = merge(batch.ballots[voting])
         batch.ballots[voting] = batch.ballots[voting] & ~SLOT | voting[first][voter]
-        if self.anchors is not None:
-            batch.anchors = np.where(self.anchors < 0, -1, self.positions(self.anchors))
         return batch
 
     def joined(self, later: Self) -> Self:
@@ -316,8 +323,6 @@ class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "anchors", "search
             is_sound &= self.ballots.astype(np.uint32) < n
             if self.ballots.dtype != np.int64 or (is_sound != (self.row_weights > 0)).any():
                 raise ValueError("its rows vote through rows that do not")
-        if self.anchors is not None:
-            expect("anchors' rows", self.anchors + 1, None, indices_below=n + 1)
 
 
 @dataclass

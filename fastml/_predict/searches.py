@@ -68,7 +68,8 @@ class Searches(Estimator):
     def _own_ids(self) -> Array:
         if self._batches_[0].ids is None:
             return np.arange(self.n_samples_fit_)
-        return np.concatenate([ids.decoded(b.remaining(b.ids)) for b in self._batches_])
+        parts = [batch.decoded_ids for batch in self._batches_]  # once, for later edits to share
+        return np.concatenate(list(map(RowBatch.remaining, self._batches_, parts)))
 
     def _ids_at(self, positions: Array) -> Array:
         """The ids of some rows, in a time that does not grow with the others."""

@@ -462,3 +462,45 @@ def test_compare_uses_the_rows_weights(run, rng):
     assert json.loads(out)["guess"]["score"] == pytest.approx(9 / 11)
     status, _, err = run("compare w --scoring map_at_r")
     assert (status, "have weights" in err) == (1, True)
+
+
+def test_ids_name_rows_that_can_be_replaced_and_removed(run, table):
+    table.insert(0, "tag", [f"{at:03}" for at in range(150)])
+    table.to_csv("t.csv", index=False)
+    table[5:7].assign(tag=["005", "new"], a=99.0).to_csv("new.csv", index=False)
+    assert run("fit t.csv --target kind --id tag --explain --output m")[0] == 0
+    assert "tag" not in fastml.load("m").feature_names_in_
+    assert "Replaced 1 row" in run("add m new.csv --output m")[1]
+    assert "has no row '7'" in run("remove m 000 7 --output m")[2]
+    assert "2 rows fewer, 149 in all" in run("remove m 000 007 --output m")[1]
+    header, *found = rows(run("predict m new.csv --explain")[1])
+    assert [row[header.index("neighbor_1")] for row in found] == ["005", "new"]
+    assert not any(float(cell) for row in found for cell in row[header.index("share_1_a") :])
+    cells = fastml.load("m").table_["rows"]
+    assert not any(
+        np.isclose(cells, table.loc[at, "a":"d"].tolist()).all(1).any() for at in (0, 5, 7)
+    )
+    table.assign(tag="same").to_csv("t.csv", index=False)
+    assert "same id in rows 2 and 3" in run("add m t.csv --output m")[2]
+
+
+def test_rows_keep_their_numbers_when_others_are_removed(run, table):
+    table.assign(kind=table["kind"].mask(table.index == 1)).to_csv("gap.csv", index=False)
+    run("fit gap.csv --target kind --method lmnn --output m")
+    assert run("remove m 1 4 --output m")[0] == 0
+    table[:1].to_csv("one.csv", index=False)
+    run("add m one.csv --output m")
+    header, *found = rows(run("predict m t.csv --neighbors 1")[1])
+    numbers = [row[header.index("neighbor_1")] for row in found]
+    assert (numbers[0], numbers[2], numbers[4:]) == ("151", "3", [str(n) for n in range(5, 151)])
+
+
+def test_intervals_and_novelty_are_pythons(run, table):
+    run("fit t.csv --target a --output m")
+    header, *found = rows(run("predict m t.csv --novelty --interval 0.8")[1])
+    model, X = fastml.load("m"), table.drop(columns="a")
+    assert header == ["prediction", "lower", "upper", "novelty"]
+    expected = np.column_stack([model.predict_interval(X, 0.8), model.novelty(X)])
+    np.testing.assert_allclose(np.array(found, float)[:, 1:], expected, atol=1e-6)
+    run("fit t.csv --target kind --output m")
+    assert "no --interval" in run("predict m t.csv --interval")[2]
