@@ -69,15 +69,16 @@ class Intervals(Stored, tag="intervals", fields=("scores", "local_shares", "usua
         assert held.units is not None and batch.groups is not None
         shift, unit, _ = held.units
         depth = min(vote.depth(k), len(held.task) - 1)
-        near = held.task.neighbors(held.placements, max(depth, N_WITNESSES))
         # Where copies are held out apart, a new one would land right on the others.
         groups = batch.groups[_origins(held, batch)]
+        n_apart = min(np.bincount(groups).max(), N_WITNESSES)
+        near = held.task.neighbors(held.placements, max(depth, N_WITNESSES * n_apart))
         distances = np.where(groups[near.rows] == groups[held.rows, None], 0, near.distances)
         near = near._replace(distances=distances, targets=shift + unit * near.targets)
         near = near.picked(np.argsort(distances, axis=1, kind="stable"))
         voters = Neighbors(*(part[:, :depth] for part in near))
         guesses = vote(voters, held.estimates, k, np.ones((1, depth), bool), None)
-        spreads = _spreads(near, guesses)[judges.places]
+        spreads = _spreads(_one_of_each(near, groups), guesses)[judges.places]
         errors = np.abs(batch.targets[judges.rows] - guesses[judges.places])
         usual = np.maximum(spreads.mean(axis=0), 1e-12 * unit)
         at = (_USUAL_COVERAGES * len(errors)).astype(int)
@@ -99,6 +100,16 @@ class Intervals(Stored, tag="intervals", fields=("scores", "local_shares", "usua
         return self.scores[max(rank - 1, 0)] * (
             local + (1 - self.local_shares) * self.usual_spreads
         )
+
+
+def _one_of_each(near: Neighbors, groups: Array) -> Neighbors:
+    """With only the first of each group of copies, which are one voter when a query comes."""
+    order = np.argsort(own := groups[near.rows], axis=1, kind="stable")
+    is_repeat = np.empty(own.shape, bool)
+    rising = np.take_along_axis(own, order, 1)
+    np.put_along_axis(is_repeat, order, np.diff(rising, axis=1, prepend=-1) == 0, 1)
+    near = near._replace(weights=near.weights * ~is_repeat)
+    return near.picked(np.argsort(is_repeat, axis=1, kind="stable")[:, :N_WITNESSES])
 
 
 def _spreads(near: Neighbors, predictions: Array) -> Array:
