@@ -35,10 +35,10 @@ class BatchSearch:
                 voters = batch.voters(kind, indexer)
                 if where is not None:
                     voters = _limited(batch, voters, where[start : start + len(batch)])
-                self._parts += [(batch, start, voters)] * bool(voters.count)
+                self._parts += [(batch, start, voters)] * bool(voters.size)
 
     def __len__(self) -> int:
-        return sum(voters.count for _, _, voters in self._parts)
+        return sum(voters.size for _, _, voters in self._parts)
 
     @property
     def voters(self) -> list[ListedVoters]:
@@ -60,7 +60,7 @@ class BatchSearch:
         """The k nearest, or all if there are fewer."""
         parts = []
         for batch, start, voters in self._parts:
-            wanted = min(k, voters.count)
+            wanted = min(k, voters.size)
             distances, found = _index(voters, queries, wanted).query(queries, wanted)
             slots = found & SLOT
             finite_result(distances)
@@ -107,10 +107,10 @@ def _limited(batch: RowBatch, voters: Voters, where: Array) -> Voters:
         allowed = with_gaps(allowed.view(np.uint8), batch.removed)
     if batch.absent is not None:
         allowed = allowed & ~batch.absent
-    return voters._replace(allowed=allowed, count=int(np.count_nonzero(allowed)))
+    return voters._replace(allowed=allowed, size=int(np.count_nonzero(allowed)))
 
 
 def _index(voters: Voters, queries: Rows, k: int) -> Index:
     if voters.allowed is None:
-        return voters.index
-    return voters.index.among(voters.allowed, voters.count, queries.shape[0], k)
+        return voters.searcher
+    return voters.searcher.among(voters.allowed, voters.size, queries.shape[0], k)

@@ -29,11 +29,16 @@ from fastml._tasks.labels import row_weights
 from fastml._typing import Array, Rows, Table
 
 _NONE = np.empty(0, np.int64)
-_EDITING = threading.Lock()
+_editing_lock = threading.RLock()
+
+
+def _after_fork() -> None:
+    global _editing_lock
+    _editing_lock = threading.RLock()  # the thread that held it may not exist here
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_EDITING.acquire, after_in_parent=_EDITING.release, after_in_child=_EDITING.release
-    )
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Editable(Searches):
@@ -47,7 +52,7 @@ class Editable(Searches):
     def _editing(self) -> Iterator[Self]:
         """A snapshot to change, which becomes the model unless the block fails."""
         check_is_fitted(self)
-        with _EDITING, threads(self.n_threads):
+        with _editing_lock, threads(self.n_threads):
             model = self._snapshot()
             yield model
             if not any(batch.has_voters for batch in model._batches_):

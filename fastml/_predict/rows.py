@@ -35,9 +35,9 @@ _MOST_ROUNDING, _PROBES, _PROBED_NEIGHBORS = 1e-4, 256, 8
 class Voters(NamedTuple):
     """The rows of a batch that a search may find. Each may stand for its copies."""
 
-    index: Index  # whose results have a slot in their low bits
+    searcher: Index  # whose results have a slot in their low bits
     allowed: Array | None  # among the index's rows, unless all are
-    count: int
+    size: int  # how many there are
     targets: Array  # by slot
     weights: Array
     is_voter: Array | None  # by slot, unless all are
@@ -146,7 +146,7 @@ class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "search")):
 
         def build() -> Index:
             index = indexer(self.points)
-            if self.search is not None and isinstance(index, RowIndex):
+            if self.search and prepared.is_usable(self.search) and isinstance(index, RowIndex):
                 prepared.adopt(index, self.search)
             return index
 
@@ -242,8 +242,9 @@ class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "search")):
         if not len(self.removed):
             return self
         kept = np.flatnonzero(self.remains)
-        parts = {name: getattr(self, name) for name in _PER_ROW} | {"ballots": self.cast_ballots()}
-        batch = type(self)(**{name: p if p is None else p[kept] for name, p in parts.items()})
+        parts: dict[str, Any] = {name: getattr(self, name) for name in _PER_ROW}
+        parts["ballots"] = self.cast_ballots()
+        batch = type(self)(*(part if part is None else part[kept] for part in parts.values()))
         if batch.groups is not None:
             batch.groups = np.unique(batch.groups, return_inverse=True)[1]
         assert batch.ballots is not None
@@ -301,7 +302,9 @@ class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "search")):
         """A large batch with what its first query would otherwise build."""
         if not (self.is_large and isinstance(index := self.index(indexer), RowIndex)):
             return self
-        search = self._once("search", lambda: self.search or prepared.prepared(index))
+        search = self.search
+        if not prepared.is_usable(search):
+            search = self._once("search", lambda: prepared.prepared(index))
         return self.changed(search=search, ballots=self.cast_ballots() if is_distinct else None)
 
     def to_fields(self) -> dict[str, Any]:

@@ -54,16 +54,16 @@ class Searches(Estimator):
             check_is_fitted(self)
             return self._snapshot()._own_ids()
         if hasattr(self, "_batches_"):  # a list that the user assigned stays theirs to extend
-            vars(self)["ids_"] = ids.in_step(vars(self)["ids_"], self.n_samples_fit_)
-        return vars(self)["ids_"]
+            self.__dict__["ids_"] = ids.in_step(self.__dict__["ids_"], self.n_samples_fit_)
+        return self.__dict__["ids_"]
 
     @ids_.setter
     def ids_(self, assigned: Any) -> None:
-        vars(self)["ids_"] = assigned
+        self.__dict__["ids_"] = assigned
 
     @ids_.deleter
     def ids_(self) -> None:
-        vars(self).pop("ids_", None)
+        self.__dict__.pop("ids_", None)
 
     def _own_ids(self) -> Array:
         if self._batches_[0].ids is None:
@@ -79,11 +79,12 @@ class Searches(Estimator):
             return np.fromiter(found, object, positions.size).reshape(positions.shape)
         if self._batches_[0].ids is None:
             return positions
-        are_integers = all(batch.ids.dtype.kind == "i" for batch in self._batches_)
+        held: list[Any] = [batch.ids for batch in self._batches_]
+        are_integers = all(keys.dtype.kind == "i" for keys in held)
         named, start = np.empty(positions.shape, np.int64 if are_integers else object), 0
-        for batch in self._batches_:
+        for batch, keys in zip(self._batches_, held, strict=True):
             is_own = (start <= positions) & (positions < start + len(batch))
-            named[is_own] = ids.decoded(batch.ids[batch.slots(positions[is_own] - start)])
+            named[is_own] = ids.decoded(keys[batch.slots(positions[is_own] - start)])
             start += len(batch)
         return named
 
@@ -114,7 +115,9 @@ class Searches(Estimator):
         return False
 
     def _as_table(self, X: Table) -> Table:
-        return records.as_named_frame(X, self.feature_names_in_) if self._has_named_cells(X) else X
+        if self._has_named_cells(X):
+            return records.as_named_frame(X, self.feature_names_in_.tolist())
+        return X
 
     def _locate(self, X: Table, estimates: bool = False) -> learners.Located:
         learner = learners.unfrozen(self.learner_)

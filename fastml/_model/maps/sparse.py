@@ -1,6 +1,7 @@
 """Wide rows that are mostly zeros: their encoder, and their plain metric as dense points."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -75,9 +76,13 @@ class FoldedMap(Map, tag="folded", fields=("outputs", "signs")):
     outputs: Annotated[Array, Shape("d", below="d")]
     signs: Annotated[Array, Shape("d")]
 
+    @cached_property
+    def _width(self) -> int:
+        return int(self.outputs.max()) + 1
+
     @property
     def n_outputs(self) -> int:
-        return int(self.outputs.max()) + 1
+        return self._width
 
     def transform(self, X: Rows) -> Array:
         X, points = sparse.csr_array(X), empty_points(X, self.n_outputs)

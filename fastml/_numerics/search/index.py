@@ -213,7 +213,7 @@ class RowIndex(ExactIndex):
         return other
 
     def _offer(self, collector: Collector, queries: Rows | None, scope: Scope | None) -> None:
-        if self.n_measured is None:
+        if self.n_measured is None or queries is None:
             super()._offer(collector, queries, scope)
             return
         collector.configure(self.allowed, self.is_reordered, self.merges_ties)

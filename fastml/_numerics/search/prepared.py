@@ -29,21 +29,30 @@ def prepared(index: RowIndex) -> dict[str, Any]:
         arrays = {name: getattr(engine.tree, name) for name in _TREE}
         return {"layout": _LAYOUT, "tree": arrays, "frame": dict(vars(engine.tree.frame))}
     bounds = engine.sweep.packed.popitem()[1]
-    packed = vars(bounds) | {"columns": list(bounds.columns)}
-    return {"layout": _LAYOUT, "level": simd.level(), "bounds": packed}
+    settings = {name: value for name, value in vars(bounds).items() if name != "columns"}
+    packed = [bounds.columns.panels, bounds.columns.norms]
+    return {"layout": _LAYOUT, "level": simd.level(), "bounds": settings, "packed": packed}
+
+
+def is_usable(built: dict[str, Any] | None) -> bool:
+    """Whether this release and this machine can search with what `prepared` gave."""
+    if built is None or built["layout"] != _LAYOUT:
+        return False
+    return "tree" in built or built["level"] == simd.level()
 
 
 def adopt(index: RowIndex, built: dict[str, Any]) -> None:
-    """Have an index search with what `prepared` gave. Raises ValueError if that cannot fit it."""
-    if built["layout"] != _LAYOUT:
-        return
+    """Have an index search with a usable cache. Raises ValueError if that does not fit its rows."""
     engine = index.engine
     if "tree" in built:
-        engine.tree, engine.credit, engine.is_prepared = _tree(engine, built), np.inf, True
-    elif built["level"] == simd.level():
-        columns = PackedColumns(*built["bounds"]["columns"])
-        engine.sweep.adopt(_restored(Bounds, built["bounds"] | {"columns": columns}))
-        engine.is_prepared = engine.is_hopeless = True
+        engine.tree, engine.credit = _tree(engine, built), np.inf
+    else:
+        bounds = _restored(Bounds, built["bounds"])
+        bounds.columns = PackedColumns(*built["packed"], index.n_rows, bounds.bits)
+        engine.sweep.adopt(bounds)
+        engine.is_hopeless = True
+    engine.is_prepared = True
+    index.query(index.rows[:1], 1)  # the kernels check the arrays' shapes and types
 
 
 def _tree(engine: DenseSearch, built: dict[str, Any]) -> Tree:
