@@ -1,4 +1,4 @@
-"""A model of many rows in service: edits, filters, and a second process's memory.
+"""A model in service: one dict's time; and with many rows, edits, filters and shared memory.
 
     python -m bench.serving [--rows 1000000] [--columns 32] [--edits 10000]
 
@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
+import pandas as pd
 import psutil
 from sklearn.datasets import make_classification
 
@@ -64,7 +66,29 @@ def filters(model: Any, queries: np.ndarray) -> None:
 
         plain, counts = took(None), {"half": n // 2, "1%": n // 100, "ten rows": 10}
         ratios = {name: took(rng.permutation(n) < count) / plain for name, count in counts.items()}
+        ratios["one class"] = took(model.targets_ == 0) / plain  # far from half of the queries
         print(f"where, {label}:", ", ".join(f"{name} {each:.2f}x" for name, each in ratios.items()))
+
+
+def one_dict(folder: Path) -> None:
+    """`predict` of 30 categories and 30 numbers, beside the model's own graph."""
+    X, y = make_classification(1500, 60, n_informative=16, n_redundant=0, random_state=0)
+    frame = pd.DataFrame(X).add_prefix("x")
+    for name in frame.columns[:30]:
+        frame[name] = np.array(list("abcde"))[np.digitize(frame[name], [-2, -0.5, 0.5, 2])]
+    model = fastml.MetricKNNClassifier(n_threads=1).fit(frame, y)
+    model.to_onnx(folder / "model.onnx")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    row = frame.iloc[0].to_dict()
+    types = {"tensor(string)": object, "tensor(float)": "f4", "tensor(double)": "f8"}
+    feed = {
+        each.name: np.array([row[each.name]], types[each.type]) for each in session.get_inputs()
+    }
+    ours = min(milliseconds(model.predict, [row] * 200) for _ in range(3))
+    graph = min(milliseconds(lambda feed: session.run(None, feed), [feed] * 200) for _ in range(3))
+    print(f"one dict of 60 columns: {ours:.2f} ms, {ours / graph:.1f}x its ONNX graph")
 
 
 def main(n_rows: int, n_columns: int, n_edits: int, folder: Path) -> None:
@@ -101,4 +125,5 @@ if __name__ == "__main__":
     parser.add_argument("--edits", type=int, default=10_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
+        one_dict(Path(temporary))
         main(options.rows, options.columns, options.edits, Path(temporary))

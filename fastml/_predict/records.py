@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 
 from fastml._columns.cells import NamedCells
 from fastml._typing import Table
@@ -13,12 +14,17 @@ from fastml._typing import Table
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
+def is_record(X: Any) -> bool:
+    """Whether X is one row as a dict. One of SciPy's sparse matrices is a dict too."""
+    return isinstance(X, Mapping) and not sparse.issparse(X)
+
+
 def are_records(X: Table) -> bool:
     """Whether X is a dict, or a list of them."""
     if type(X) is np.ndarray:
         return False
     first = X[0] if isinstance(X, list | tuple) and X else X
-    return isinstance(first, Mapping)
+    return is_record(first)
 
 
 def as_cells(X: Any, names: Sequence[str], unread: Sequence[str] = ()) -> NamedCells:

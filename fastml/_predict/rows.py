@@ -244,7 +244,8 @@ class RowBatch(Stored, tag="indexed rows", fields=(*_PER_ROW, "search")):
         kept = np.flatnonzero(self.remains)
         parts: dict[str, Any] = {name: getattr(self, name) for name in _PER_ROW}
         parts["ballots"] = self.cast_ballots()
-        batch = type(self)(*(part if part is None else part[kept] for part in parts.values()))
+        left: list[Any] = [part if part is None else part[kept] for part in parts.values()]
+        batch = type(self)(*left)
         if batch.groups is not None:
             batch.groups = np.unique(batch.groups, return_inverse=True)[1]
         assert batch.ballots is not None

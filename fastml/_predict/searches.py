@@ -1,6 +1,6 @@
 """What the classifier and the regressor know of their rows, and the searches among them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -320,7 +320,7 @@ def count_rows(X: Table) -> int:
     """The rows of a table that has not been checked yet."""
     if isinstance(X, list | tuple):  # perhaps of texts, for a learner that takes them
         return len(X)
-    if isinstance(X, Mapping):
+    if records.is_record(X):
         return 1
     X = in_memory(X)
     shape = X.shape if hasattr(X, "shape") else np.asarray(X).shape
@@ -342,4 +342,4 @@ def check_size(n_neighbors: Any, n_rows: int, spare: int = 0) -> None:
 
 def row_targets(X: Table, y: Any) -> Any:
     """Y with an entry for each row, where X is one dict and y its bare target."""
-    return [y] if isinstance(X, Mapping) and np.ndim(y) == 0 else y
+    return [y] if records.is_record(X) and np.ndim(y) == 0 else y

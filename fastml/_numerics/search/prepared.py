@@ -48,7 +48,8 @@ def adopt(index: RowIndex, built: dict[str, Any]) -> None:
         engine.tree, engine.credit = _tree(engine, built), np.inf
     else:
         bounds = _restored(Bounds, built["bounds"])
-        bounds.columns = PackedColumns(*built["packed"], index.n_rows, bounds.bits)
+        panels, norms = built["packed"]
+        bounds.columns = PackedColumns(panels, norms, index.n_rows, bounds.bits)
         engine.sweep.adopt(bounds)
         engine.is_hopeless = True
     engine.is_prepared = True
