@@ -39,6 +39,7 @@ class Labelled:
     targets: Sequence[str] = ()
     plans: dict[str, Numbers] = field(default_factory=dict)  # how each column writes its numbers
     skipped: Sequence[int] = ()  # the places, among the rows of data, of those not learned from
+    ids: list[str] | None = None
 
     @property
     def regress(self) -> bool:
@@ -116,6 +117,7 @@ def labelled(options: Namespace) -> Labelled:
         targets,
         {names[b.position]: b for b in reader.blocks if isinstance(b, Numbers)},
         np.flatnonzero(~np.isin(whole.rows, sheet.rows)).tolist(),
+        sheet.ids(options.id) if options.id else None,
     )
 
 

@@ -21,7 +21,9 @@ from fastml._model.onnx.maps import apply
 from fastml._numerics.tables import OTHER_LEVEL
 from fastml._typing import Array
 
-_MOST_BLUR = 1e-3  # of a column's spread, by which a float32 input may round its values
+# Of a column's spread, by which a float32 input may round its values. A probability can move five
+# times as far.
+_MOST_BLUR = 2e-5
 
 
 @dataclass

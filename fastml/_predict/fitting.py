@@ -8,7 +8,7 @@ from sklearn.utils import _safe_indexing, get_tags
 
 from fastml._core.notices import silenced
 from fastml._numerics.blocks import is_dask_array, is_out_of_core
-from fastml._predict import learners
+from fastml._predict import anchors, learners
 from fastml._predict.auto.default import DefaultFit
 from fastml._predict.auto.metric import AutoMetric, fit_metric
 from fastml._predict.calibration import HeldOut
@@ -62,6 +62,11 @@ def fit_with_default(metric: AutoMetric, given: FitArguments) -> Fitted:
     else:
         located, copies = learners.locate(metric, given.X, keeps), None
     batch = new_batch(located, given.task.values, given.sample_weight, copies)
+    batch.anchors, batch.examples = (
+        anchors.anchor_rows(found.map, rows, sample),
+        np.full(len(batch), -1),
+    )
+    batch.examples[sample] = examples.position
     _silence_outliers(batch, given.task)
     cross_fitted = None if as_read is None else learners.locate_rows(metric, rows, keeps)
     left_out = _leave_out(batch, sample, found, cross_fitted)
@@ -154,7 +159,7 @@ def held_out_rows(
             examples = examples.merged_into(originals)
             origin = examples.origin
             batch.groups = np.unique(examples.copies, return_inverse=True)[1]
-    task = examples.task
+    task, batch.examples = examples.task, examples.position
     splits = task.splits(0, enough=0)
     if splits and learner is not None and _is_worth_a_trial(learner, given, len(task)):
         seen = origin[splits[0].fitted]

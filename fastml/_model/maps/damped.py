@@ -1,15 +1,14 @@
 """A map that shrinks a few directions, and leaves the rest as they are."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
-
-import numpy as np
 
 from fastml._model.maps.cosine import to_unit_length
 from fastml._model.maps.map import Map
 from fastml._model.stored import Shape
 from fastml._numerics.parameters import BOOLEAN
-from fastml._numerics.products import embed
+from fastml._numerics.products import Transposes, embed
 from fastml._typing import Array, Rows
 
 
@@ -26,10 +25,14 @@ class DampedMap(Map, tag="damped", fields=("centre", "axes", "factors", "normali
     def n_outputs(self) -> int:
         return len(self.centre)
 
+    @cached_property
+    def _applied(self) -> tuple[Transposes, Transposes]:
+        return Transposes(self.axes.T), Transposes(self.axes * (self.factors - 1))
+
     def damp(self, Z: Array) -> Array:
         """The linear part, which is symmetric."""
-        along = embed(Z, np.ascontiguousarray(self.axes, Z.dtype))
-        return Z + embed(along, np.ascontiguousarray((self.axes * (self.factors - 1)).T, Z.dtype))
+        onto_axes, back = self._applied
+        return Z + embed(embed(Z, onto_axes[Z.dtype]), back[Z.dtype])
 
     def transform(self, X: Rows) -> Array:
         Z = self.damp(X - self.centre.astype(X.dtype))

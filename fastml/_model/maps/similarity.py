@@ -18,7 +18,7 @@ from fastml._numerics.parameters import (
     Rule,
     one_of,
 )
-from fastml._numerics.products import embed
+from fastml._numerics.products import Transposes, embed
 from fastml._numerics.scaling import dense, divided, safe_unit, scale_rows, squared_norms
 from fastml._numerics.search.distances import DistancesTo, inner_products, sparse_squared_distances
 from fastml._typing import Array, Rows
@@ -234,11 +234,14 @@ class DotProduct(_WithRates, tag="dot similarity", fields=("anchors", "rates", "
 
     degree: Annotated[int, Rule(lambda degree: degree in range(1, 5), "from 1 to 4")]
 
+    @cached_property
+    def _scaled(self) -> Transposes:
+        return Transposes(scale_rows(self.anchors, self.rates))
+
     def _products(self, X: Rows) -> Array:
-        anchors = scale_rows(self.anchors, self.rates).astype(X.dtype)
-        if sparse.issparse(anchors):
-            return inner_products(X, anchors)
-        return embed(X, np.ascontiguousarray(anchors.T))
+        if sparse.issparse(self.anchors):
+            return inner_products(X, self._scaled.L.astype(X.dtype, copy=False))
+        return embed(X, self._scaled[X.dtype])
 
     def values(self, X: Rows) -> Array:
         products = self._products(X)
