@@ -8,10 +8,10 @@ in the rows' own units.
 cimport cython
 from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from fastml._core.collect cimport Collector
+from fastml._core.collect cimport Collector, allows
 from fastml._core.matrix cimport Matrix, at, get, readable
 from fastml._core.measure cimport Measure, measure, measure_for
 from fastml._core.parallel cimport Job
@@ -53,6 +53,7 @@ cdef class Preview(Sweep):
     least bounds, and few more columns do.
     """
 
+    cdef Collector collector
     cdef float[:, ::1] least
     cdef float[::1] limit
     cdef int64_t k
@@ -60,9 +61,14 @@ cdef class Preview(Sweep):
 
     cdef void visit(self, int64_t i, int64_t left, int64_t right, void* squared,
                     const Tile* tile) noexcept nogil:
-        cdef const float* bounds = <float*>squared
+        cdef float* bounds = <float*>squared
         cdef float* least
+        cdef const unsigned char* allowed
         cdef int64_t j
+        if self.collector.allowed is not None:
+            allowed = &self.collector.allowed[left]
+            for j in range(right - left):
+                bounds[j] = bounds[j] if allowed[j] else INFINITY
         while left < right:
             least = &self.least[i, left % self.least.shape[1]]
             for j in range(min(<int64_t>GROUP, right - left)):
@@ -121,7 +127,8 @@ cdef class Filter(Sweep):
         for h in range(self.ops.select_below(squared, right - left, limit[0], limits, hits)):
             j = hits[h]
             if (<float*>squared)[j] < max(limit[0], limits[j]):  # the limit may have fallen
-                self.take(i, left + j, (<float*>squared)[j])
+                if allows(self.collector, left + j):
+                    self.take(i, left + j, (<float*>squared)[j])
 
 
 cdef float about_kth(const float* values, int64_t n, int64_t k) noexcept nogil:
@@ -296,15 +303,16 @@ cdef by_table(Filter job, rows, columns, int n_threads):
         reading.run(m, (reading.right - reading.left) / 4.0, n_threads)
 
 
-cdef preview(rows, columns, Looseness looseness, float[::1] limit, int64_t k, int n_threads):
+cdef preview(Collector collector, rows, columns, Looseness looseness, float[::1] limit,
+             int n_threads):
     cdef Preview job = Preview()
-    cdef int64_t n_groups = GROUP * (1 + 3 * k // (2 * GROUP))
+    cdef int64_t k = collector.n_wanted, n_groups = GROUP * (1 + 3 * k // (2 * GROUP))
     job.attach(rows, columns)
     # As many columns as cost about what keeping k rows does. Memory bounds the queries.
     job.n_columns = min(job.n_columns, 2500 * k // (job.rows.columns + 10))
     if k <= 2 * GROUP and job.n_columns >= 2 * n_groups and job.rows.rows <= 2**17:
         job.least = np.full((job.rows.rows, n_groups), np.inf, np.float32)
-        job.limit, job.k, job.looseness = limit, k, looseness
+        job.collector, job.limit, job.k, job.looseness = collector, limit, k, looseness
         job.all_pairs(n_threads)
 
 
@@ -349,7 +357,7 @@ def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, range
         job.height = FM_STRIP * (1 + (m - 1) // (FM_STRIP * n_blocks))
     if ranges is None:
         if k and bounds.has_ceiling and closing.shortlist is None:
-            preview(rows, bounds.columns, looseness, job.limit, k, n_threads)
+            preview(collector, rows, bounds.columns, looseness, job.limit, n_threads)
         if is_large and n_threads > 1 and m < FEW_QUERIES * n_threads:
             by_table(job, rows, bounds.columns, n_threads)
         else:
@@ -393,6 +401,66 @@ def offer_listed(Collector collector, rows, reach, listed, starts, int n_threads
     job.collector, job.reach, job.listed, job.starts = collector, reach, listed, starts
     job.ops = ops_for(job.rows.itemsize)
     job.run(len(rows), (1 + len(listed) / max(len(rows), 1.0)) * (20 + job.rows.columns), n_threads)
+
+
+cdef class OfferAllowed(Job):
+    cdef Collector collector
+    cdef Measure exact
+
+    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
+        cdef int32_t due[MAX_TILE + 8]
+        cdef const unsigned char* allowed = &self.collector.allowed[0]
+        cdef int64_t start, row, n_due = 0, n = self.collector.n_rows
+        cdef uint64_t eight = 1
+        for start in range(0, n, 8):
+            if start + 8 <= n:
+                memcpy(&eight, allowed + start, 8)
+            if eight or start + 8 > n:
+                for row in range(start, min(start + 8, n)):
+                    due[n_due] = <int32_t>row
+                    n_due += allowed[row] != 0
+                if n_due >= MAX_TILE:
+                    self.offer_all(first, last, due, n_due)
+                    n_due = 0
+        self.offer_all(first, last, due, n_due)
+
+    cdef void offer_all(self, int64_t first, int64_t last, const int32_t* rows,
+                        int64_t n) noexcept nogil:
+        cdef int64_t i, at_row, line
+        cdef int64_t size = min(self.exact.rows.columns * self.exact.rows.itemsize, 512)
+        cdef double distance
+        for at_row in range(-4 * AHEAD, n):
+            if at_row + 4 * AHEAD < n:
+                for line in range(0, size, 64):
+                    fm_prefetch(<char*>at(self.exact.rows, rows[at_row + 4 * AHEAD]) + line)
+            for i in range(first, last if at_row >= 0 else first):
+                distance = measure(&self.exact, i, rows[at_row])
+                if distance <= self.collector.reach[i]:
+                    self.collector.offer(i, rows[at_row], distance)
+
+
+def offer_allowed(Collector collector, queries, rows, str distance, int64_t n_allowed,
+                  int n_threads):
+    """Measure every row that the collector allows, with no bound."""
+    cdef OfferAllowed job = OfferAllowed()
+    if collector.allowed is None:
+        raise ValueError("A search of the allowed rows needs their flags.")
+    job.collector, job.exact = collector, measure_for(collector, queries, rows, distance)
+    job.run(collector.n_queries, n_allowed * (10 + job.exact.rows.columns / 4.0), n_threads)
+
+
+def with_gaps(const unsigned char[::1] flags, const int64_t[::1] gaps):
+    """Some flags, with an unset one at each of some rising places of the result."""
+    cdef int64_t n = flags.shape[0] + gaps.shape[0], start = 0, end, gap
+    cdef unsigned char[::1] out = np.empty(n + 1, np.uint8)
+    for gap in range(gaps.shape[0] + 1):
+        end = gaps[gap] if gap < gaps.shape[0] else n
+        if not start <= end <= flags.shape[0] + gap:
+            raise ValueError("The gaps must rise, and lie among the flags.")
+        if start < end:
+            memcpy(&out[start], &flags[start - gap], end - start)
+        out[end], start = 0, end + 1
+    return out.base[:n].view(bool)
 
 
 cdef class Least(Job):

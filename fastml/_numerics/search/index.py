@@ -1,8 +1,8 @@
 """Exact nearest neighbours of queries among rows, behind one interface."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 from scipy import sparse
@@ -34,6 +34,9 @@ class Index(Protocol):
     def query_radius(self, queries: Array, radius: float) -> tuple[Array, Array, Array]:
         """The rows within a radius: distances, indices, and where each query's begin."""
 
+    def among(self, allowed: Array, count: int, n_queries: int, k: int) -> "Index":
+        """The index of the `count` flagged rows, for so many queries. Their indices stay."""
+
 
 class ExactIndex:
     """Finite rows under the "sqeuclidean", "cosine", "chi2" or "fisher" (on roots) distance.
@@ -45,6 +48,9 @@ class ExactIndex:
     """
 
     engine: DenseSearch | InvertedSearch
+    allowed: Array | None = None  # a flag for each row that may be found
+    is_reordered = False  # whether the ids are others than the engine was built with
+    merges_ties = False  # whether distances that differ only by rounding count as equal
 
     def __init__(
         self,
@@ -64,6 +70,11 @@ class ExactIndex:
 
     def _build(self) -> None:
         raise NotImplementedError
+
+    def _copy(self) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__.copy()
+        return other
 
     def _converted(self, queries: Rows) -> Rows:
         """Queries in the rows' own form and units."""
@@ -107,7 +118,14 @@ class ExactIndex:
             return (near * (self._distances(near.copy()) <= radii[:, None])).max(axis=1)
 
     def _offer(self, collector: Collector, queries: Rows | None, scope: Scope | None) -> None:
+        collector.configure(self.allowed, self.is_reordered, self.merges_ties)
         self.engine.search(collector, queries, scope)
+
+    def among(self, allowed: Array, count: int, n_queries: int, k: int) -> Self:
+        """The index of the `count` flagged rows, for so many queries. It shares the engine."""
+        other = self._copy()
+        other.allowed = np.ascontiguousarray(allowed)
+        return other
 
     def _nearest(self, queries: Rows | None, scope: Scope | None, k: int) -> tuple[Array, Array]:
         m = self.n_rows if queries is None else queries.shape[0]
@@ -168,9 +186,39 @@ class ExactIndex:
 class RowIndex(ExactIndex):
     """The index of C-ordered dense rows."""
 
+    engine: DenseSearch
+    n_measured: int | None = None  # the allowed rows, if they are too few to need the engine
+
     def _build(self) -> None:
         self.dtype = self.rows.dtype
         self.engine = DenseSearch(self.rows, self.codes, self.ids, self.distance)
+
+    def with_ids(self, ids: Array) -> Self:
+        """The same rows and engine, with other ids to report and to break ties by."""
+        other = self._copy()
+        other.ids, other.is_reordered = ids, True
+        return other
+
+    def among(self, allowed: Array, count: int, n_queries: int, k: int) -> Self:
+        """The index of the `count` rows whose flag is set: of a copy, if they are few."""
+        if (way := self.engine.best_way(count, n_queries, k)) != "copy":
+            other = super().among(allowed, count, n_queries, k)
+            other.n_measured = count if way == "measure" else None
+            return other
+        chosen, other = np.flatnonzero(allowed), self._copy()
+        other.rows, other.n_rows = self.rows.take(chosen, axis=0), len(chosen)
+        other.ids = chosen.astype(np.int64) if self.ids is None else self.ids[chosen]
+        other.is_reordered = False
+        other._build()
+        return other
+
+    def _offer(self, collector: Collector, queries: Rows | None, scope: Scope | None) -> None:
+        if self.n_measured is None or queries is None:
+            super()._offer(collector, queries, scope)
+            return
+        collector.configure(self.allowed, self.is_reordered, self.merges_ties)
+        rows, count = self.rows, self.n_measured
+        search.offer_allowed(collector, queries, rows, self.distance, count, active_threads())
 
     def _converted(self, queries: Rows) -> Array:
         return self._as_dense(queries, self.dtype)
@@ -228,6 +276,15 @@ class LocalIndex:
 
     rows: Array
     tensors: Callable[[Array], Array]
+    ids: Array | None = None  # rising
+
+    def among(self, allowed: Array, count: int, n_queries: int, k: int) -> Self:
+        """The index of the `count` rows whose flag is set."""
+        return replace(self, rows=self.rows[allowed], ids=self._ids[allowed])
+
+    @property
+    def _ids(self) -> Array:
+        return np.arange(len(self.rows), dtype=np.int64) if self.ids is None else self.ids
 
     def _pieces(self, queries: Array) -> list[slice]:
         n, d = self.rows.shape
@@ -246,9 +303,8 @@ class LocalIndex:
 
     def query(self, queries: Array, k: int) -> tuple[Array, Array]:
         """The k nearest rows to each query: distances, then indices."""
-        ids = np.arange(len(self.rows), dtype=np.int64)
         found = [
-            search.least(self._squared(queries[piece]), ids, k, active_threads())
+            search.least(self._squared(queries[piece]), self._ids, k, active_threads())
             for piece in self._pieces(queries)
         ]
         squared, neighbors = map(np.vstack, zip(*found, strict=True))
@@ -261,7 +317,7 @@ class LocalIndex:
             is_within = (block := self.distances(queries[piece])) <= radius
             parts.append((block[is_within], is_within.nonzero()[1], is_within.sum(axis=1)))
         distances, found, counts = map(np.concatenate, zip(*parts, strict=True))
-        return distances, found, np.append(0, counts.cumsum())
+        return distances, self._ids[found], np.append(0, counts.cumsum())
 
 
 def without(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:
