@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from fastml._matching.records.links import _Side
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -11,7 +12,6 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 import fastml
 from fastml import Pairs, RecordMatcher
-from fastml._matching.records.links import _Side
 from fastml._numerics.search.inverted import GroupedRows
 
 SYLLABLES = [a + b for a in "bdfgklmnprstvz" for b in "aeiou"]

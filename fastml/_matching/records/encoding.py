@@ -7,10 +7,9 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from fastml._columns.notation import Notation
 from fastml._columns.tfidf import Vocabulary, row_lengths, weigh
-from fastml._matching.records.fields import Field
-from fastml._matching.records.tokens import BIN_WIDTHS, KINDS
+from fastml._matching.records.fields import NOTHING_TO_COMPARE, Field
+from fastml._matching.records.tokens import BIN_KINDS, KINDS, Cells
 from fastml._model.stored import Reads, Stored, expect
 from fastml._numerics.parameters import (
     ABOVE_ZERO,
@@ -34,6 +33,22 @@ class ViewVectors(NamedTuple):
     tokens: Array
     lengths: Array  # before they were scaled, as a multiple of the fit's usual length
 
+    def take(self, span: slice) -> "ViewVectors":
+        """Some of the rows."""
+        return self._replace(rows=self.rows[span], lengths=self.lengths[span])
+
+    def over(self, tokens: Array) -> sparse.csr_array:
+        """The rows with a column for each of some other rising tokens, and at least one."""
+        if tokens is self.tokens:
+            return self.rows
+        places = np.searchsorted(tokens, self.tokens.astype(tokens.dtype)).astype(np.int32)
+        is_shared = places < len(tokens)
+        is_shared[is_shared] = tokens[places[is_shared]] == self.tokens[is_shared]
+        is_kept = is_shared[self.rows.indices]
+        starts = np.append(0, is_kept.cumsum())[self.rows.indptr].astype(np.int32)
+        parts = self.rows.data[is_kept], places[self.rows.indices[is_kept]], starts
+        return sparse.csr_array(parts, (len(self.lengths), max(len(tokens), 1)))
+
 
 @dataclass(eq=False)
 class TokenView(
@@ -55,7 +70,7 @@ class TokenView(
     def of(cls, position: int, kind: str, counts: sparse.csr_array) -> Self:
         """The weights that these rows' tokens call for."""
         tokens, n_rows = np.unique(counts.indices, return_counts=True)
-        is_common = (n_rows > _FEWEST_ROWS) & (kind not in BIN_WIDTHS)
+        is_common = (n_rows > _FEWEST_ROWS) & (kind not in BIN_KINDS)
         idf = np.log((counts.shape[0] + _FEWEST_ROWS) / np.append(n_rows[is_common], _FEWEST_ROWS))
         view = cls(position, kind, Vocabulary(tokens[is_common].astype(np.int64), idf.astype("f4")))
         lengths = view.vectors(counts).lengths
@@ -88,7 +103,9 @@ class Encoding(Stored, tag="record encoding", fields=("fields", "views", "weight
     weights: Array
 
     @classmethod
-    def of(cls, fields: list[Field], tables: Sequence[Notation]) -> tuple[Self, list[ViewVectors]]:
+    def of(
+        cls, fields: list[Field], tables: Sequence[list[Cells]]
+    ) -> tuple[Self, list[ViewVectors]]:
         """The plain metric of these tables, before any pair is known, and their vectors."""
         views, vectors = [], []
         for position, kind, counts in _counts(fields, tables):
@@ -96,7 +113,7 @@ class Encoding(Stored, tag="record encoding", fields=("fields", "views", "weight
                 views.append(TokenView.of(position, kind, counts))
                 vectors.append(views[-1].vectors(counts))
         if not views:
-            raise ValueError("No column has anything to compare: all are empty, ids or ignored.")
+            raise ValueError(NOTHING_TO_COMPARE)
         # Half is the text's spelling. The columns share the rest alike.
         columns = [view.position for view in views]
         weights = np.array([1 / columns.count(position) for position in columns])
@@ -105,10 +122,16 @@ class Encoding(Stored, tag="record encoding", fields=("fields", "views", "weight
         weights[spelled[-1:]] += 1
         return cls(fields, views, weights / weights.sum()), vectors
 
-    def vectors(self, tables: Sequence[Notation]) -> Iterator[ViewVectors]:
-        """Each view of the tables' rows, one table's after the other's."""
+    @property
+    def words(self) -> Array:
+        """The hashes of the words that were common in the fit's text."""
+        known = [view.vocabulary.keys for view in self.views if view.kind == "words"]
+        return known[-1] if known else np.empty(0, np.int64)
+
+    def vectors(self, table: list[Cells]) -> Iterator[ViewVectors]:
+        """Each view of a table's rows, given its cells for each field."""
         views = {(view.position, view.kind): view for view in self.views}
-        for position, kind, counts in _counts(self.fields, tables):
+        for position, kind, counts in _counts(self.fields, [table]):
             if (position, kind) in views:
                 yield views[position, kind].vectors(counts)
 
@@ -131,14 +154,14 @@ def _keys(fields: Sequence[Field]) -> list[tuple[int, str]]:
 
 
 def _counts(
-    fields: Sequence[Field], tables: Sequence[Notation]
+    fields: Sequence[Field], tables: Sequence[list[Cells]]
 ) -> Iterator[tuple[int, str, sparse.csr_array]]:
     """Every view's position and kind, with the counts of its tokens in all the tables' rows."""
     totals: dict[str, sparse.csr_array] = {}
-    for field in fields:
-        cells = [field.read(notation, side) for side, notation in enumerate(tables)]
+    for field, *cells in zip(fields, *tables, strict=True):
         for kind in field.kinds:
-            counts = sparse.csr_array(sparse.vstack([each.counts(kind) for each in cells], "csr"))
+            parts = [each.counts(kind) for each in cells]
+            counts = sparse.csr_array(sparse.vstack(parts, "csr")) if parts[1:] else parts[0]
             counts.sum_duplicates()  # or the sum would need an array of every hash
             if kind in _ROW_KINDS:
                 totals[kind] = totals[kind] + counts if kind in totals else counts

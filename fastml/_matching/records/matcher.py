@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -14,30 +14,30 @@ from fastml._columns import ORDERS
 from fastml._columns.cells import Columns
 from fastml._columns.inference import COLUMN_TYPES, Declared
 from fastml._columns.notation import Notation
-from fastml._core.memory import require_memory
 from fastml._core.notices import warn
 from fastml._core.threads import threads
-from fastml._matching.records.calibration import SearchCalibration, calibrate
 from fastml._matching.records.encoding import WHOLE_ROW, Encoding
-from fastml._matching.records.evidence import Evidence, MatcherFit, learn, learn_within
-from fastml._matching.records.fields import find_fields
+from fastml._matching.records.evidence import Evidence
+from fastml._matching.records.fields import find_fields, hashed_cells, learn_cells, read_cells
+from fastml._matching.records.learning import MatcherFit, learn, learn_within
+from fastml._matching.records.legacy.search import PairSearch
 from fastml._matching.records.metric import RecordMetric
+from fastml._matching.records.search import Search
 from fastml._matching.records.tables import SIDES, Tables, check_ends, checked_table, distinct_pairs
+from fastml._matching.records.tokens import Cells
+from fastml._matching.records.vectors import Vectors
+from fastml._matching.records.verdicts import Verdicts
 from fastml._methods.fitting.sampling import random_state_of
 from fastml._model.estimator import Estimator
 from fastml._model.stored import expect_part
 from fastml._model.summary import Log, Summarized, Summary, counted
 from fastml._numerics import tables as columns
-from fastml._numerics.parameters import BOOLEAN, COUNT, NONE, SIZE, number, one_of
-from fastml._tasks.thresholds import Thresholds, rate_rule
+from fastml._numerics.parameters import AUTO, BOOLEAN, COUNT, NONE, SIZE, number, one_of
+from fastml._tasks.thresholds import rate_rule
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Seed, Table
 
-_CANDIDATES = 10  # nearest rows, that bear on a pair's probability
-# A rough count of the arrays that a search keeps for each pair.
-_BYTES_A_PAIR = 200
-# The best F1 accepts a pair from half its own value up. Where nothing matches, that is nearly 0.
-_LEAST_FOR_F1 = 0.25
+_LEAST_SHARE = 0.02  # of the evidence, for a column to be named as one that decides
 # If a search finds fewer of the known matches, the pairs probably name the wrong rows.
 _LEAST_NEAR = 0.25
 _WAYS = {
@@ -50,18 +50,18 @@ _WAYS = {
 }
 
 
-class CandidateSearch(NamedTuple):
-    """Every row's nearest, and what they showed."""
+class RecordIndex:
+    """A table that `RecordMatcher.index` has prepared. It serves that fit alone."""
 
-    tables: Tables
-    numbers: Array  # of the distinct pairs, rising
-    ranks: Array  # the better of each pair's places in its two rows' lists, from 0
-    calibration: SearchCalibration
+    def __init__(self, vectors: Vectors, encoding: Encoding) -> None:
+        self._vectors, self._weights = vectors, encoding.weights
+        self._lists = vectors.rows.by_column  # built now, and not by the first query
 
-    @property
-    def chances(self) -> Array:
-        """The pairs' probabilities."""
-        return self.calibration.links.probabilities
+    def __len__(self) -> int:
+        return len(self._vectors.cells)
+
+    def __repr__(self) -> str:
+        return f"<RecordIndex of {counted(len(self), 'row')}>"
 
 
 class RecordMatcher(Summarized, Estimator):
@@ -69,7 +69,7 @@ class RecordMatcher(Summarized, Estimator):
 
     It compares every column by its spelling, words, codes and values, so it works on names that the
     fit never saw. It needs no blocking rules. A probability allows for the tables at hand: their
-    sizes, how many rows have a partner, and whether either row has a better one.
+    sizes, how many rows their things have, how common the values are, and each row's other partners.
 
     Parameters
     ----------
@@ -79,8 +79,8 @@ class RecordMatcher(Summarized, Estimator):
         be changed after the fit.
     column_types : "auto" or dict, default="auto"
         From some columns' names or positions to "text", "number", "date", "ignore", or "level" for
-        cells that only count if they are equal. The others are told from their cells, and ids are
-        left out.
+        cells that only count if they are equal. The others are told from their cells, and ids that
+        the known matches do not share are left out.
     decimal : {".", ","}, optional
         The decimal mark of numbers in text, if a table does not show it, as in "1,234".
     date_order : {"dmy", "mdy", "ymd"}, optional
@@ -176,7 +176,7 @@ class RecordMatcher(Summarized, Estimator):
             are rare, and what a near miss looks like. For duplicates in `left`, `right` is None.
         pairs : Pairs
             Rows of `left` and of `right`, by position. Matches alone will do, and they need not be
-            all that there are.
+            all that there are. These verdicts stand whenever the same rows are searched again.
 
         Returns
         -------
@@ -186,14 +186,18 @@ class RecordMatcher(Summarized, Estimator):
             log.step("columns")
             self._note_columns(checked_table("left", left))
             declared = Declared.of(self._names, self.column_types)
-            read = self._read(left, right)
+            given = [left] if right is None else [left, right]
+            read = [self._read(X, side) for side, X in enumerate(given)]
             sizes = [len(notation.columns[0]) for notation in read]
             pairs = distinct_pairs(pairs, sizes)
-            fields, left_out = find_fields(read, declared, pairs.indices[pairs.similar])
-            encoding, vectors = Encoding.of(fields, read)
+            matches = pairs.indices[pairs.similar]
+            fields, left_out = find_fields(read, declared, matches)
+            cells = learn_cells(fields, read, matches)
+            encoding, views = Encoding.of(fields, cells)
+            keys = list(map(hashed_cells, cells))
             log.step("pairs")
-            rng = random_state_of(self.random_state)
-            learned = learn(Tables(vectors, sizes), pairs, encoding.weights, rng)
+            rng, tables = random_state_of(self.random_state), Tables.of(views, keys, encoding.words)
+            learned = learn(tables, pairs, encoding.weights, rng)
             if learned.near_share < _LEAST_NEAR:
                 warn(
                     f"Only {learned.near_share:.0%} of the known matches are among their rows' "
@@ -201,17 +205,19 @@ class RecordMatcher(Summarized, Estimator):
                 )
             self._evidence_ = [learned.evidence]
             if right is not None:
-                joined = Tables(vectors, [sum(sizes)])
+                joined = Tables.of(views, [np.vstack(keys)], encoding.words)
                 ends = pairs.indices + np.array([0, sizes[0]])
                 shifted = Pairs(ends, pairs.similar, pairs.weights)
                 within = learn_within(joined, shifted, encoding.weights, learned.weights, rng)
                 self._evidence_.append(within)
+            verdicts = Verdicts.of(pairs, *(each.keys for each in tables.vectors))
+            self._evidence_ = [replace(each, verdicts=verdicts) for each in self._evidence_]
             self._encoding_ = replace(encoding, weights=learned.weights)
             lines = _described(self._names, sizes, pairs, left_out, encoding, learned)
             self._summary_ = Summary(list(lines))
         return self
 
-    def match(self, left: Table, right: Table | None = None, *, k: int = 5) -> Any:
+    def match(self, left: Table, right: Table | None = None, *, k: int | str = "auto") -> Any:
         """Search two tables for their matches, or one for its duplicates.
 
         Parameters
@@ -219,9 +225,10 @@ class RecordMatcher(Summarized, Estimator):
         left : data frame of shape (n_left, n_features)
             Records, with the columns of the fit.
         right : data frame of shape (n_right, n_features), optional
-            The other table.
-        k : int, default=5
-            A pair is considered if either row is among the k nearest to the other.
+            The other table, or its `index`.
+        k : int or "auto", default="auto"
+            List a pair only if either row is among the k nearest to the other. "auto" looks as far
+            as a row's matches go.
 
         Returns
         -------
@@ -230,17 +237,50 @@ class RecordMatcher(Summarized, Estimator):
             `left`, the likeliest first. Within one table a pair is listed once, the earlier row
             first. It is of the same library as `left`, or pandas' for an array.
         """
-        COUNT.check("k", k)
+        (AUTO | COUNT).check("k", k)
         with threads(self.n_threads):
-            search = self._search(left, right, k)
-        chances = search.chances
-        is_kept = (search.ranks < k) & (chances >= self._least(chances))
-        ends, chances = search.tables.pairs(search.numbers[is_kept]), chances[is_kept]
-        order = np.lexsort((-chances, ends[:, 0]))
+            search = self._search(left, right, None if isinstance(k, str) else k)
+            ends, chances = search.matches(self.threshold)
+        order = np.lexsort((ends[:, 1], -chances, ends[:, 0]))
         found = {"left": ends[order, 0], "right": ends[order, 1], "probability": chances[order]}
         frame = columns.as_frame(left)
         backend: Any = "pandas" if frame is None else frame.implementation
         return nw.from_dict(found, backend=backend).to_native()
+
+    def cluster(self, table: Table) -> Array:
+        """Group a table's rows into entities.
+
+        Two groups join if their rows match on the whole, so one look-alike cannot chain them. With
+        the default `threshold`, they join if that is likelier than not.
+
+        Parameters
+        ----------
+        table : data frame of shape (n, n_features)
+            Records, with the columns of the fit.
+
+        Returns
+        -------
+        ndarray of int, shape (n,)
+            Each row's entity, numbered from 0 in the order of their first rows.
+        """
+        return self._entities(table, None)
+
+    def index(self, table: Table) -> RecordIndex:
+        """Prepare a table once, so that new records are matched against it at once.
+
+        Parameters
+        ----------
+        table : data frame of shape (n, n_features)
+            Records, written as those of the fit's right table.
+
+        Returns
+        -------
+        index
+            To pass as `right`, with the same results as the table. It can be pickled.
+        """
+        check_is_fitted(self)
+        with threads(self.n_threads):
+            return RecordIndex(self._vectors(table, 1, self._evidence_[0]), self._encoding_)
 
     def predict_proba(self, left: Table, right: Table | None, indices: ArrayLike) -> Array:
         """Find the chance that each listed pair matches. It is the one that `match` gives.
@@ -257,7 +297,8 @@ class RecordMatcher(Summarized, Estimator):
         ndarray of shape (m, 2)
             The chances of no match and of a match.
         """
-        chances = self._listed(left, right, indices)[0]
+        with threads(self.n_threads):
+            chances = self._listed(left, right, indices)[0]
         return np.column_stack([1 - chances, chances])
 
     def predict(self, left: Table, right: Table | None, indices: ArrayLike) -> Array:
@@ -275,82 +316,71 @@ class RecordMatcher(Summarized, Estimator):
         ndarray of bool, shape (m,)
             True for a match.
         """
-        chances, search = self._listed(left, right, indices)
-        return chances >= self._least(search.chances)
+        with threads(self.n_threads):
+            chances, search = self._listed(left, right, indices)
+            return chances >= search.least(self.threshold)
 
-    def _read(self, left: Table, right: Table | None) -> list[Notation]:
-        """Each table's columns, in the order of the fit. One that is not compared may be absent."""
-        is_fitted, read = hasattr(self, "_encoding_"), []
-        needed = [f.position for f in self._encoding_.fields] if is_fitted else None
-        for side, X in zip(SIDES, [left] if right is None else [left, right], strict=False):
-            own, names = Columns(checked_table(side, X)), self._names
-            if hasattr(self, "feature_names_in_") and all(isinstance(n, str) for n in own.names):
-                place = {name: at for at, name in enumerate(own.names)}
-                wanted = names if needed is None else [names[at] for at in needed]
-                if missing := [name for name in wanted if name not in place]:
-                    raise ValueError(
-                        f"{side} has no column {', '.join(map(repr, missing))}. Both tables need "
-                        f"the same columns, under the same names; it has {list(own.names)}."
-                    )
-                order = [place.get(name, place[wanted[0]]) for name in names]
-            elif len(own) == len(names):
-                order = list(range(len(own)))
-            else:
-                raise ValueError(f"{side} has {len(own)} columns, but {len(names)} are expected.")
-            read.append(Notation([own[at] for at in order], self.decimal, self.date_order))
-        return read
+    def _read(self, X: Table, side: int) -> Notation:
+        """A table's columns, in the order of the fit. One that is not compared may be absent."""
+        own, names = Columns(checked_table(SIDES[side], X)), self._names
+        if hasattr(self, "feature_names_in_") and all(isinstance(n, str) for n in own.names):
+            place, wanted = {name: at for at, name in enumerate(own.names)}, names
+            if hasattr(self, "_encoding_"):
+                wanted = [names[field.position] for field in self._encoding_.fields]
+            if missing := [name for name in wanted if name not in place]:
+                raise ValueError(
+                    f"{SIDES[side]} has no column {', '.join(map(repr, missing))}. Both tables "
+                    f"need the same columns, under the same names; it has {list(own.names)}."
+                )
+            order = [place.get(name, place[wanted[0]]) for name in names]
+        elif len(own) == len(names):
+            order = list(range(len(own)))
+        else:
+            raise ValueError(
+                f"{SIDES[side]} has {len(own)} columns, but {len(names)} are expected."
+            )
+        return Notation([own[at] for at in order], self.decimal, self.date_order)
 
-    def _evidence_for(self, tables: Tables) -> Evidence:
-        return self._evidence_[-1 if tables.is_single else 0]
+    def _cells(self, X: Table, side: int) -> list[Cells]:
+        return read_cells(self._encoding_.fields, self._read(X, side), side)
 
-    def _search(self, left: Table, right: Table | None, k: int = _CANDIDATES) -> CandidateSearch:
+    def _vectors(self, X: Table, side: int, evidence: Evidence, **options: Any) -> Vectors:
+        cells = self._cells(X, side)
+        views = self._encoding_.vectors(cells)
+        return Vectors(views, hashed_cells(cells), evidence.words.keys, **options)
+
+    def _search(self, left: Table, right: Table | None, k: int | None = None) -> Search:
         check_is_fitted(self)
         self._check_parameters()
+        evidence, weights = self._evidence_[-1 if right is None else 0], self._encoding_.weights
         with Log(self.verbose, 2) as log:
             log.step("columns")
-            read = self._read(left, right)
-            sizes = [len(notation.columns[0]) for notation in read]
-            k = min(max(k, _CANDIDATES), max(sizes))
-            require_memory(_BYTES_A_PAIR * k * sum(sizes), f"A search for {k:,} rows", "Lower k.")
-            tables, numbers, ranks = Tables(self._encoding_.vectors(read), sizes), [], []
-            del read
-            for side in log.steps(range(len(sizes)), "search"):
-                ends = tables.nearest(self._encoding_.weights, k, side)
-                ranks.append(np.arange(len(ends)) - np.searchsorted(ends[:, 0], ends[:, 0]))
-                numbers.append(tables.numbers(ends[:, :: 1 - 2 * side]))
-            log.step("probabilities")
-            order = np.argsort(rank := np.concatenate(ranks), kind="stable")
-            distinct, first = np.unique(np.concatenate(numbers)[order], return_index=True)
-            ends = tables.pairs(distinct)
-            evidence = self._evidence_for(tables)
-            calibration = calibrate(tables, ends, evidence.of(tables, ends), evidence)
-        return CandidateSearch(tables, distinct, rank[order[first]], calibration)
+            if isinstance(right, RecordIndex):
+                if not np.array_equal(right._weights, weights):
+                    raise ValueError("right is the index of another fit. Call index again.")
+                other: Vectors | None = right._vectors
+            else:
+                other = None if right is None else self._vectors(right, 1, evidence)
+            own = self._vectors(left, 0, evidence, against=other, is_alone=other is None)
+            log.step("search")
+            kind = Search if evidence.matches is None else PairSearch
+            return kind(Tables(own, other), evidence, weights, k)
 
-    def _listed(
-        self, left: Table, right: Table | None, indices: ArrayLike
-    ) -> tuple[Array, CandidateSearch]:
-        ends = Pairs(indices, np.ones(np.shape(indices)[:1])).indices
-        given = (checked_table("A table", X) for X in (left, right) if X is not None)
-        check_ends(ends, [table.shape[0] for table in given])
+    def _entities(self, left: Table, right: Table | None) -> Array:
+        """The entity of each row of one table, or of two in turn."""
         with threads(self.n_threads):
-            tables, searched, _, calibration = search = self._search(left, right)
-            chances = calibration.of_others(ends, self._evidence_for(tables).of(tables, ends))
-        is_met = np.isin(numbers := tables.numbers(ends), searched)
-        chances[is_met] = search.chances[np.searchsorted(searched, numbers[is_met])]
-        if tables.is_single:
+            return self._search(left, right).entities(self.threshold)
+
+    def _listed(self, left: Table, right: Table | None, indices: ArrayLike) -> tuple[Array, Search]:
+        ends, search = (
+            Pairs(indices, np.ones(np.shape(indices)[:1])).indices,
+            self._search(left, right),
+        )
+        check_ends(ends, search.tables.sizes[search.tables.is_single :])
+        chances = search.chances(ends)
+        if right is None:
             chances[ends[:, 0] == ends[:, 1]] = 1
         return chances, search
-
-    def _least(self, chances: Array) -> float:
-        """The probability from which a pair matches, given those of all that a search met."""
-        if not isinstance(self.threshold, str | tuple | list):
-            return float(self.threshold)
-        if not len(chances):
-            return 1.0
-        cuts = Thresholds.expected(chances)
-        if self.threshold == "f1":
-            return max(-cuts.best_f(), _LEAST_FOR_F1)
-        return -cuts.keeping(*self.threshold)
 
     def _check_state(self) -> None:
         expect_part("encoding", self._encoding_, Encoding, self.n_features_in_)
@@ -379,8 +409,10 @@ def _described(
     positions = np.array([view.position for view in views])
     shares = {at: learned.shares[positions == at].sum() for at in dict.fromkeys(positions)}
     for at in sorted(shares, key=lambda at: -shares[at]):
-        best = views[np.argmax(np.where(positions == at, learned.shares, -1))]
-        how = f", most by {_WAYS.get(best.kind, 'nearness')}" * bool(shares[at] >= 0.005)
-        yield ["Decides", f"{shares[at]:4.0%} {labels[at]}{how}"]
-    if not np.isnan(learned.first_share):
-        yield ["Held out", f"no negative came before {learned.first_share:.1%} of the matches"]
+        if shares[at] >= _LEAST_SHARE:
+            best = views[np.argmax(np.where(positions == at, learned.shares, -1))]
+            how = _WAYS.get(best.kind, "nearness")
+            yield ["Decides", f"{shares[at]:4.0%} {labels[at]}, most by {how}"]
+    if learned.held_out:
+        precision, recall = learned.held_out
+        yield ["Held out", f"precision about {precision:.0%} and recall {recall:.0%}, pair by pair"]

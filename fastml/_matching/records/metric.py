@@ -53,7 +53,7 @@ class RecordMetric(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         """
         (NONE | COUNT).check("n_components", n_components)
         encoding, width = self.matcher._encoding_, n_components or _SPARSE_WIDTH
-        views = list(encoding.vectors(self.matcher._read(X, None)))
+        views = list(encoding.vectors(self.matcher._cells(X, 0)))
         n = views[0].rows.shape[0]
         require_memory(4 * n * (n_components or 0), f"Mapping {n:,} rows", "Pass fewer at a time.")
         total, contents = sparse.csr_array((n, width), dtype=np.float32), np.zeros(n, np.int64)

@@ -1,6 +1,6 @@
 """A matcher's one or two tables: checking them and their pairs, and searching their vectors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,16 @@ from scipy import sparse
 
 from fastml._core.memory import pieces
 from fastml._matching.records.encoding import ViewVectors
+from fastml._matching.records.vectors import Vectors
 from fastml._model.summary import counted
 from fastml._numerics import tables as columns
-from fastml._numerics.search.inverted import GroupedRows
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Table
 
 # The signs that a view's terms may have in the evidence for a match. See `Tables.terms`.
 TERM_SIGNS = (1, 1, 1, 1, -1)
 SIDES = "left", "right"
+_UNSEEN = 1e-3  # rows, that are taken to hold a value which no third row has
 
 
 class Tables:
@@ -25,33 +26,46 @@ class Tables:
     A pair is a row of the left and a row of the right. Within one table, the lower comes first.
     """
 
-    def __init__(self, views: Iterable[ViewVectors], sizes: Sequence[int]) -> None:
-        self.is_single, self.sizes = len(sizes) == 1, (sizes[0], sizes[-1])
-        spans = [slice(0, sizes[0]), slice(sizes[0], None)][: len(sizes)]
-        parts: list[list[sparse.csr_array]] = [[] for _ in spans]
-        lengths = []
-        self.words = np.zeros(1, np.int64)
-        self.word_rows = [sparse.csr_array((n, 1)) for n in sizes]
-        for kind, rows, tokens, length in views:
-            own = [rows[span] for span in spans]
-            if kind == "words" and len(tokens):  # the last is of all the text
-                self.words, self.word_rows = tokens.astype(np.int64), own
-            uses = [np.bincount(each.indices, minlength=rows.shape[1]) for each in own]
-            # Other tokens add nothing to any product.
-            shared = np.flatnonzero(np.minimum(uses[0], uses[-1]) > self.is_single)
-            for part, each in zip(parts, own, strict=True):
-                part.append(each[:, shared])
-            lengths.append(length)
-        widths = [each.shape[1] for each in parts[0]]
-        groups = np.arange(len(widths), dtype=np.int32).repeat(widths)
-        sides = [GroupedRows.of(parts.pop(0), groups) for _ in spans]
-        self.sides, by_view = (sides[0], sides[-1]), np.column_stack(lengths)
-        self.lengths = by_view[spans[0]], by_view[spans[-1]]
+    def __init__(self, left: Vectors, right: Vectors | None = None) -> None:
+        self.is_single, self.vectors = right is None, (left, right or left)
+        self.sizes = len(left.cells), len(self.vectors[1].cells)
+        # Where each side starts, if the rows are numbered through both.
+        self.offsets = np.array([0, 0 if self.is_single else self.sizes[0]])
+        self.n_rows = int(self.offsets[1]) + self.sizes[1]
+        self.n_pairs = self.sizes[0] * (self.sizes[1] - self.is_single) / (1 + self.is_single)
+        self._information = np.full(self.n_rows, np.nan)
+
+    @classmethod
+    def of(cls, views: list[ViewVectors], cells: Sequence[Array], words: Array) -> "Tables":
+        """From the views of all the rows, and each table's hashed cells."""
+        if len(cells) == 1:
+            return cls(Vectors(views, cells[0], words, is_alone=True))
+        n_left = len(cells[0])
+        right = Vectors((view.take(slice(n_left, None)) for view in views), cells[1], words)
+        left = Vectors((view.take(slice(n_left)) for view in views), cells[0], words, right)
+        return cls(left, right)
 
     def nearest(self, weights: Array, k: int, side: int, rows: Array | None = None) -> Array:
         """Pairs of one side's rows, which come first, and the k nearest on the other side."""
         asked = np.arange(self.sizes[side]) if rows is None else rows
-        return self.sides[side].greatest(self.sides[1 - side], asked, weights, k)
+        return self.vectors[side].rows.greatest(self.vectors[1 - side].rows, asked, weights, k)
+
+    def cosines(self, ends: Array) -> Array:
+        """(m, views): how alike each pair's rows are."""
+        return self.vectors[0].rows.products(self.vectors[1].rows, ends)
+
+    def information(self, ends: Array) -> Array:
+        """-log of the chance that a stranger in these tables has the commoner row's very cells."""
+        rows = ends + self.offsets
+        for side, own in enumerate(self.vectors):
+            new = np.unique(rows[np.isnan(self._information[rows[:, side]]), side])
+            totals = np.zeros(len(new))
+            for at, keys in enumerate(own.cells[new - self.offsets[side]].T):
+                tables = self.vectors[self.is_single :]
+                others = sum(each.values[at].counts_of(keys) for each in tables) - 2
+                totals += (keys != 0) * np.log(self.n_rows / np.maximum(others, _UNSEEN))
+            self._information[new] = totals
+        return self._information[rows].min(axis=1)
 
     def numbers(self, ends: Array) -> Array:
         """One number for each pair, by which they sort."""
@@ -69,16 +83,17 @@ class Tables:
         agreeing on what is rare; the share of the shorter that the longer holds; and 1, for the
         chance to disagree.
         """
-        cosines = self.sides[0].products(self.sides[1], ends)
-        first, second = self.lengths[0][ends[:, 0]], self.lengths[1][ends[:, 1]]
+        cosines, (left, right) = self.cosines(ends), self.vectors
+        first, second = left.lengths[ends[:, 0]], right.lengths[ends[:, 1]]
         shorter, longer = np.minimum(first, second), np.maximum(first, second)
         rarity = cosines * np.sqrt(first * second).clip(max=2)
         held = (cosines * longer / np.maximum(shorter, 1e-30)).clip(max=1)
         return np.stack([cosines, cosines * cosines * cosines, rarity, held, shorter > 0], axis=1)
 
     def differences(self, ends: Array) -> sparse.csr_array:
-        """(m, words): by how much each pair's rows differ in each of `words`."""
-        return abs(self.word_rows[0][ends[:, 0]] - self.word_rows[-1][ends[:, 1]])
+        """(m, words): by how much each pair's rows differ in each of the words."""
+        left, right = self.vectors
+        return abs(left.word_rows[ends[:, 0]] - right.word_rows[ends[:, 1]])
 
     def weighed(self, ends: Array, slopes: Array, word_slopes: Array) -> Array:
         """A weighted sum of both, for each pair; minus infinity if its rows share nothing."""

@@ -11,7 +11,7 @@ from scipy import sparse
 from fastml._columns.ambiguity import check_length
 from fastml._columns.cells import Column
 from fastml._columns.dates import DAY
-from fastml._columns.hashes import hashed_texts
+from fastml._columns.hashes import hashed_texts, mixed
 from fastml._columns.tfidf import count_matrix
 from fastml._columns.tokens import Entries, batches, ngram_entries, word_entries
 from fastml._typing import Array
@@ -21,7 +21,10 @@ N_HASHES = 2**31 - 1
 TEXT_KINDS = ("spelling", "words", "codes", "whole")
 # In units of a column's spread, each six times finer than the last.
 BIN_WIDTHS = {"roughly": 1.0, "nearly": 1 / 6, "very nearly": 1 / 36}
-KINDS = (*TEXT_KINDS, *BIN_WIDTHS, "value", "digits")
+# In units of the gap that known matches keep within.
+LEARNED_WIDTHS = {"closely": 16.0, "very closely": 4.0}
+BIN_KINDS = (*BIN_WIDTHS, *LEARNED_WIDTHS)
+KINDS = (*TEXT_KINDS, *BIN_KINDS, "value", "digits")
 
 
 class _Signs(dict[int, Any]):
@@ -40,14 +43,19 @@ _SPACED, _JOINED = _Signs(" "), _Signs("")
 
 
 class TextCells:
-    """A column's distinct cells as folded text, in which a missing one is empty."""
+    """A column's distinct cells as folded text, in which a missing one is empty, as the last is."""
 
     def __init__(self, column: Column) -> None:
         check_length(column)
-        self.codes, self.texts = column.codes, [""] * len(column.cells)
+        self.codes, self.texts = column.codes, [""] * (len(column.cells) + 1)
         for at in column.filled:
             text = unicodedata.normalize("NFKD", column.keys[at])
             self.texts[at] = text if text.translate(_SPACED).strip() else ""  # such as a dash
+
+    @cached_property
+    def keys(self) -> Array:
+        """The hash of each distinct cell, or 0 if it is missing."""
+        return hashed_texts(self.texts) * np.array(list(map(bool, self.texts)))
 
     @cached_property
     def _joined(self) -> list[str]:
@@ -57,7 +65,8 @@ class TextCells:
     def counts(self, kind: str) -> sparse.csr_array:
         """(rows, N_HASHES): how often each token of a kind occurs in each row."""
         if kind == "whole":
-            found = _counted(self.texts, _wholes)
+            filled = np.flatnonzero(self.keys)
+            found = _matrix(Entries(filled, self.keys[filled]), len(self.texts))
         elif kind == "words":
             found = _counted([text.translate(_SPACED) for text in self.texts], word_entries)
         elif kind == "codes":
@@ -71,16 +80,30 @@ class TextCells:
 
 
 class NumberCells:
-    """A column's numbers or seconds, with NaN where missing, and their place on the fit's scale."""
+    """A column's distinct numbers or seconds, of which the last is missing, and the fit's scale."""
 
-    def __init__(self, values: Array, centre: float, spread: float, are_dates: bool) -> None:
-        self.values, self.codes = np.unique(values + 0.0, return_inverse=True)
-        self.centre, self.spread, self.are_dates = centre, spread, are_dates
+    def __init__(
+        self, values: Array, centre: float, spread: float, tolerance: float, are_dates: bool
+    ) -> None:
+        self.values, codes = np.unique(np.append(values + 0.0, np.nan), return_inverse=True)
+        self.codes, self.centre, self.spread, self.are_dates = codes[:-1], centre, spread, are_dates
+        self.widths = BIN_WIDTHS | {kind: n * tolerance for kind, n in LEARNED_WIDTHS.items()}
+
+    @property
+    def keys(self) -> Array:
+        """The hash of each distinct cell, or 0 if it is missing."""
+        return mixed(self.values.view(np.int64), 1) * ~np.isnan(self.values)
+
+    @property
+    def places(self) -> Array:
+        """Each distinct value in units of the spread, on a scale that is logarithmic far out."""
+        with np.errstate(over="ignore"):
+            return np.arcsinh(((self.values - self.centre) / self.spread).clip(-1e300, 1e300))
 
     def counts(self, kind: str) -> sparse.csr_array:
         """(rows, N_HASHES): how often each token of a kind occurs in each row."""
-        if kind in BIN_WIDTHS:
-            return self._bins(BIN_WIDTHS[kind])[self.codes]
+        if kind in self.widths:
+            return self._bins(self.widths[kind])[self.codes]
         if kind == "value":
             texts = ["" if value != value else f"{value:.15g}" for value in self.values.tolist()]
             return _counted(texts, _wholes)[self.codes]
@@ -101,12 +124,13 @@ class NumberCells:
     def _bins(self, width: float) -> sparse.csr_array:
         """Each value is shared by two neighbouring bins, which widen away from the centre."""
         rows = np.flatnonzero(~np.isnan(self.values))
-        with np.errstate(over="ignore"):
-            scaled = ((self.values[rows] - self.centre) / self.spread).clip(-1e300, 1e300)
-        lower, share = np.divmod(np.arcsinh(scaled) / width, 1)
+        lower, share = np.divmod(self.places[rows] / width, 1)
         keys = np.append(lower, lower + 1).astype(np.int64)
         entries = Entries(np.tile(rows, 2), keys)
         return _matrix(entries, len(self.values), np.append(1 - share, share))
+
+
+Cells = TextCells | NumberCells
 
 
 def _has_digit(word: str) -> bool:

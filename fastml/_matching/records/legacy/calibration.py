@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, special
 
 from fastml._matching.records.evidence import Evidence
-from fastml._matching.records.links import Links, link
+from fastml._matching.records.legacy.links import Links, link
 from fastml._matching.records.tables import Tables
 from fastml._typing import Array
 

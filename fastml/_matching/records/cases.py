@@ -1,0 +1,121 @@
+"""The pairs that a fit learns from: the known ones, and a weighted sample of all the others.
+
+Nearly every pair is plainly of strangers, so the sample is taken along the rows' lists of nearest
+rows. A list goes on for as long as its rows are as near as known matches are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml._matching.records.tables import Tables
+from fastml._numerics.groups import linked_groups
+from fastml._tasks.tuples import Pairs
+from fastml._typing import Array
+
+MATCH, NON_MATCH, UNLISTED = range(3)
+_NON_MATCHES_EACH = 10  # for each match that a fit may take, which bounds its time
+_DEPTHS = (12, 48, 192, 768)  # of a list, of which each goes on for half as many rows
+_WHOLE = 4  # places in a list that are all taken. Later ones are, in proportion to 1 / place.
+_REACH = 0.25  # the share of the known matches that may be farther than a list goes
+# Random pairs stand for those in no list. The cap is for one that matches after all.
+_RANDOM, _HEAVIEST = 1000, 50.0
+
+
+class Cases(NamedTuple):
+    """Pairs, each of which stands for `weights` such pairs."""
+
+    ends: Array
+    terms: Array  # (m, terms)
+    differences: sparse.csr_array  # (m, words)
+    information: Array
+    status: Array
+    weights: Array
+    things: Array  # of the first row, as far as the known matches tell
+
+    def subset(self, which: Array) -> "Cases":
+        """Some of them."""
+        return Cases(*(part[which] for part in self))
+
+    def with_only(self, terms: Array) -> "Cases":
+        """With other terms, and no words."""
+        return self._replace(terms=terms, differences=sparse.csr_array((len(terms), 1)))
+
+
+class Known:
+    """The pairs that the user gave, each once, and the rows whose lists are sampled."""
+
+    def __init__(self, tables: Tables, pairs: Pairs, rng: np.random.RandomState, most: int) -> None:
+        self.tables, self.pairs, self.rng = tables, pairs, rng
+        self.things = linked_groups(pairs.indices[pairs.similar] + tables.offsets, tables.n_rows)
+        self.matches = rng.permutation(np.flatnonzero(pairs.similar))[:most]
+        others = rng.permutation(np.flatnonzero(~pairs.similar))[: _NON_MATCHES_EACH * most]
+        self.taken = np.append(self.matches, others)
+        # Each row's chance to be asked. Those of the known matches all are.
+        self.chances = np.full(tables.n_rows, min(most / tables.n_rows, 1.0))
+        self.chances[pairs.indices[self.matches] + tables.offsets] = 1
+        self.asked = np.flatnonzero(rng.random_sample(tables.n_rows) < self.chances)
+        self.numbers, self.shares = np.empty(0, np.int64), np.empty(0)
+        self.has_found = np.zeros(tables.n_rows, bool)
+
+    @property
+    def near_share(self) -> float:
+        """The share of the known matches of which a row has a known partner in its list."""
+        rows = self.pairs.indices[self.matches] + self.tables.offsets
+        return float(self.has_found[rows].any(axis=1).mean())
+
+    def search(self, weights: Array) -> Cases:
+        """Add the lists of a metric to the sample, and return all of it."""
+        tables, rng = self.tables, self.rng
+        reach = np.quantile(tables.cosines(self.pairs.indices[self.matches]) @ weights, _REACH)
+        for side in range(2 - tables.is_single):
+            asked = self.asked - tables.offsets[side]
+            asked, start = asked[(asked >= 0) & (asked < tables.sizes[side])], 0
+            for level, depth in enumerate(_DEPTHS):
+                found = tables.nearest(weights, depth, side, asked)
+                places = np.arange(len(found)) - np.searchsorted(found[:, 0], found[:, 0])
+                ends, is_last = found[:, :: 1 - 2 * side], places == depth - 1
+                self._sample(ends[places >= start], side, places[places >= start], 0.5**level)
+                asked = found[is_last, 0][tables.cosines(ends[is_last]) @ weights >= reach]
+                asked, start = asked[rng.random_sample(len(asked)) < 0.5], depth
+        ends = rng.randint(tables.sizes, size=(_RANDOM, 2))
+        is_far = tables.cosines(ends) @ weights < reach
+        ends = ends[is_far & ((ends[:, 0] != ends[:, 1]) | (not tables.is_single))]
+        share = np.clip(_RANDOM / tables.n_pairs, 1 / _HEAVIEST, 1)
+        self._add(tables.numbers(ends), np.full(len(ends), share))
+        return self._cases()
+
+    def _sample(self, ends: Array, side: int, places: Array, share: float) -> None:
+        rows, thinning = ends + self.tables.offsets, np.minimum(_WHOLE / (places + 1), 1)
+        is_partner = self.things[rows[:, 0]] == self.things[rows[:, 1]]
+        self.has_found[rows[is_partner, side]] = True
+        is_taken = self.rng.random_sample(len(ends)) < thinning
+        # Either row might have brought the pair in, as near rows are in each other's lists.
+        misses = 1 - self.chances[rows[is_taken]] * (share * thinning[is_taken, None])
+        self._add(self.tables.numbers(ends[is_taken]), 1 - misses.prod(axis=1))
+
+    def _add(self, numbers: Array, shares: Array) -> None:
+        """Take in some pairs, each with its chance of being taken. The first one counts."""
+        self.numbers, first = np.unique(np.append(self.numbers, numbers), return_index=True)
+        self.shares = np.append(self.shares, shares)[first]
+
+    def _cases(self) -> Cases:
+        pairs, tables = self.pairs, self.tables
+        ends = tables.pairs(self.numbers)
+        things = self.things[ends + tables.offsets]
+        # Rows that a chain of matches joins are known as well.
+        is_open = things[:, 0] != things[:, 1]
+        is_open &= ~np.isin(self.numbers, tables.numbers(pairs.indices))
+        is_match, weights = pairs.similar[self.taken], pairs.weights[self.taken]
+        weights = weights / weights[is_match].mean()
+        ends = np.vstack([pairs.indices[self.taken], ends[is_open]])
+        return Cases(
+            ends,
+            tables.terms(ends).reshape(len(ends), -1),
+            tables.differences(ends),
+            tables.information(ends),
+            np.append(np.where(is_match, MATCH, NON_MATCH), np.full(is_open.sum(), UNLISTED)),
+            np.append(weights, 1 / self.shares[is_open]),
+            self.things[ends[:, 0]],
+        )
