@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml._matching.records.tables import Tables
+from fastml._matching.records.evidence import Evidence
+from fastml._matching.records.tables import Tables, conflicts
+from fastml._matching.records.things import Things
 from fastml._numerics.groups import linked_groups
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array
@@ -18,9 +20,12 @@ MATCH, NON_MATCH, UNLISTED = range(3)
 _NON_MATCHES_EACH = 10  # for each match that a fit may take, which bounds its time
 _DEPTHS = (12, 48, 192, 768)  # of a list, of which each goes on for half as many rows
 _WHOLE = 4  # places in a list that are all taken. Later ones are, in proportion to 1 / place.
+_HARD=0
+_GROW = 0.95
 _REACH = 0.25  # the share of the known matches that may be farther than a list goes
-# Random pairs stand for those in no list. The cap is for one that matches after all.
-_RANDOM, _HEAVIEST = 1000, 50.0
+# Random pairs stand for those in no list. One may match after all, so it weighs at most as
+# much as the near pairs among which this many matches are listed.
+_RANDOM, _HEAVIEST = 4000, 3.0
 
 
 class Cases(NamedTuple):
@@ -29,8 +34,10 @@ class Cases(NamedTuple):
     ends: Array
     terms: Array  # (m, terms)
     differences: sparse.csr_array  # (m, words)
+    conflicts: Array
     information: Array
     status: Array
+    chances: Array  # of a match; NaN while nothing tells, and only the listing can be explained
     weights: Array
     things: Array  # of the first row, as far as the known matches tell
 
@@ -54,7 +61,9 @@ class Known:
         self.taken = np.append(self.matches, others)
         # Each row's chance to be asked. Those of the known matches all are.
         self.chances = np.full(tables.n_rows, min(most / tables.n_rows, 1.0))
-        self.chances[pairs.indices[self.matches] + tables.offsets] = 1
+        self.is_known = np.zeros(tables.n_rows, bool)
+        self.is_known[pairs.indices[self.matches] + tables.offsets] = True
+        self.chances[self.is_known] = 1
         self.asked = np.flatnonzero(rng.random_sample(tables.n_rows) < self.chances)
         self.numbers, self.shares = np.empty(0, np.int64), np.empty(0)
         self.has_found = np.zeros(tables.n_rows, bool)
@@ -65,24 +74,51 @@ class Known:
         rows = self.pairs.indices[self.matches] + self.tables.offsets
         return float(self.has_found[rows].any(axis=1).mean())
 
+    @property
+    def n_pairs(self) -> float:
+        """How many pairs have a row of a known match."""
+        tables = self.tables
+        first, second = np.split(~self.is_known, [tables.sizes[0]])
+        n_second = (first.sum() - 1) / 2 if tables.is_single else second.sum()
+        return tables.n_pairs - first.sum() * n_second
+
+    def judged(self, cases: Cases, evidence: Evidence, weights: Array) -> Cases:
+        """The cases around the known matches, as the things that some evidence leads to say."""
+        tables, rows = self.tables, cases.ends + self.tables.offsets
+        verdicts = [self.pairs.indices[self.pairs.similar == same] for same in (True, False)]
+        things = Things(tables, evidence, weights, cases.ends, verdicts, _WHOLE)
+        things.grow(_GROW)
+        is_kept = self.is_known[rows].any(axis=1) | (cases.status != UNLISTED)
+        cases, rows = cases.subset(is_kept), rows[is_kept]
+        found = np.equal(*things.labels[rows].T) if _HARD else things.chances(rows)
+        chances = np.where(cases.status == UNLISTED, found, cases.status == MATCH)
+        own = np.where(self.is_known[rows[:, 0]], *rows.T)
+        return cases._replace(chances=chances, things=self.things[own])
+
     def search(self, weights: Array) -> Cases:
         """Add the lists of a metric to the sample, and return all of it."""
         tables, rng = self.tables, self.rng
         reach = np.quantile(tables.cosines(self.pairs.indices[self.matches]) @ weights, _REACH)
+        # An earlier sample would count the same pairs again, unless it was sure to hold them.
+        self.numbers, self.shares = self.numbers[self.shares == 1], self.shares[self.shares == 1]
         for side in range(2 - tables.is_single):
             asked = self.asked - tables.offsets[side]
             asked, start = asked[(asked >= 0) & (asked < tables.sizes[side])], 0
             for level, depth in enumerate(_DEPTHS):
                 found = tables.nearest(weights, depth, side, asked)
                 places = np.arange(len(found)) - np.searchsorted(found[:, 0], found[:, 0])
-                ends, is_last = found[:, :: 1 - 2 * side], places == depth - 1
-                self._sample(ends[places >= start], side, places[places >= start], 0.5**level)
-                asked = found[is_last, 0][tables.cosines(ends[is_last]) @ weights >= reach]
+                ends = found[:, :: 1 - 2 * side]
+                is_near = tables.cosines(ends) @ weights >= reach
+                is_new = (places >= start) & (is_near | (not level))
+                self._sample(ends[is_new], side, places[is_new], 0.5**level)
+                asked = found[is_near & (places == depth - 1), 0]
                 asked, start = asked[rng.random_sample(len(asked)) < 0.5], depth
+        is_near = tables.cosines(tables.pairs(self.numbers)) @ weights >= reach
+        heaviest = max(_HEAVIEST * (is_near / self.shares).sum() / len(self.matches), 1)
         ends = rng.randint(tables.sizes, size=(_RANDOM, 2))
         is_far = tables.cosines(ends) @ weights < reach
         ends = ends[is_far & ((ends[:, 0] != ends[:, 1]) | (not tables.is_single))]
-        share = np.clip(_RANDOM / tables.n_pairs, 1 / _HEAVIEST, 1)
+        share = np.clip(_RANDOM / tables.n_pairs, 1 / heaviest, 1)
         self._add(tables.numbers(ends), np.full(len(ends), share))
         return self._cases()
 
@@ -112,10 +148,12 @@ class Known:
         ends = np.vstack([pairs.indices[self.taken], ends[is_open]])
         return Cases(
             ends,
-            tables.terms(ends).reshape(len(ends), -1),
+            (terms := tables.terms(ends)).reshape(len(ends), -1),
             tables.differences(ends),
+            conflicts(terms),
             tables.information(ends),
             np.append(np.where(is_match, MATCH, NON_MATCH), np.full(is_open.sum(), UNLISTED)),
+            np.append(np.where(is_match, np.nan, 0), np.full(is_open.sum(), np.nan)),
             np.append(weights, 1 / self.shares[is_open]),
             self.things[ends[:, 0]],
         )

@@ -6,16 +6,17 @@ from typing import Annotated
 import numpy as np
 
 from fastml._columns.tfidf import Vocabulary
-from fastml._matching.records.tables import TERM_SIGNS, Tables
+from fastml._core.memory import pieces
+from fastml._matching.records.tables import CONFLICT_LEVELS, TERM_SIGNS, Tables, conflicts
 from fastml._matching.records.verdicts import Verdicts
 from fastml._model.stored import Reads, Shape, Stored
 from fastml._numerics.parameters import COUNT, FINITE, number
 from fastml._typing import Array
 
 
-def bounded(evidence: Array, bound: Array) -> Array:
-    """A smooth minimum: strangers agree as the terms say, or else by sheer coincidence."""
-    return -np.logaddexp(-evidence, -bound)
+def bounded(evidence: Array, bound: Array, relatives: Array) -> Array:
+    """Strangers agree as the terms say, or by coincidence, or as relatives: their u / m add up."""
+    return -np.log(np.exp(-evidence.clip(-200)) + np.exp(-bound.clip(-200, 200)) + relatives)
 
 
 @dataclass(eq=False)
@@ -24,7 +25,7 @@ class Evidence(
     tag="record evidence",
     fields=(
         *("slopes", "words", "intercept", "rates", "n_rows", "matches"),
-        *("slack", "reached", "verdicts"),
+        *("slack", "relatives", "reached", "verdicts"),
     ),
 ):
     """A linear function of a pair's terms, which the rarity of its rows' values bounds.
@@ -39,21 +40,33 @@ class Evidence(
     rates: Annotated[Array, Shape(2)]  # for each table, a matched row's other partners
     n_rows: Annotated[int, COUNT]  # of the fit's larger table
     matches: Annotated[Array | None, Shape(None)] = None  # only in models of earlier releases
-    slack: Annotated[float | None, FINITE] = None
+    slack: Annotated[float, FINITE] = 0.0
+    # For each conflict, the odds in the fit's tables that a pair which is otherwise alike is of two
+    # things, as spouses are; times the odds of a match among all pairs.
+    relatives: Annotated[Array | None, Shape(len(CONFLICT_LEVELS), "d")] = None
     # The share of held-out matches that have enough evidence for a search to count them.
     reached: Annotated[float, number(lambda value: 0 <= value <= 1, "a share")] = 1.0
     verdicts: Annotated[Verdicts | None, Reads()] = None
 
     def of(self, tables: Tables, ends: Array) -> Array:
-        """The evidence of each pair."""
-        slopes = self.words.weights(tables.vectors[0].words)
-        evidence = tables.weighed(ends, self.slopes, slopes) + self.intercept
-        if self.slack is None:
-            return evidence
-        # Smaller tables hold fewer strangers who look alike, but may hold as many relatives. So
-        # they earn half of the trust that chance would give them.
-        caution = max(np.log(self.n_rows / max(tables.sizes)), 0) / 2
-        return bounded(evidence - caution, tables.information(ends) + self.slack)
+        """The evidence of each pair; minus infinity if its rows share nothing."""
+        word_slopes, found = self.words.weights(tables.vectors[0].words), np.empty(len(ends))
+        for piece in pieces(len(ends), self.slopes.size):
+            terms = tables.terms(ends[piece])
+            sums = np.einsum("ptv,tv->p", terms, self.slopes) + self.intercept
+            if word_slopes.any():
+                sums += tables.differences(ends[piece]) @ word_slopes
+            if self.relatives is not None:
+                # Each row has as many relatives in a table of any size. Smaller tables hold fewer
+                # other look-alikes, and earn half of the trust that chance would give them.
+                shrinkage = self.n_rows / max(tables.sizes)
+                sums = bounded(
+                    sums - max(np.log(shrinkage), 0) / 2,
+                    tables.information(ends[piece]) + self.slack,
+                    np.einsum("pc,c->p", conflicts(terms), shrinkage * self.relatives.ravel()),
+                )
+            found[piece] = np.where(terms[:, 0].any(axis=1), sums, -np.inf)
+        return found
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)

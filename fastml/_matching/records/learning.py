@@ -14,7 +14,7 @@ from scipy import optimize, special
 from fastml._columns.tfidf import Vocabulary
 from fastml._matching.records.cases import MATCH, NON_MATCH, UNLISTED, Cases, Known
 from fastml._matching.records.evidence import Evidence, bounded
-from fastml._matching.records.tables import TERM_SIGNS, Tables
+from fastml._matching.records.tables import CONFLICT_LEVELS, TERM_SIGNS, Tables
 from fastml._matching.records.things import NEGLIGIBLE
 from fastml._tasks.selection import Scores, select
 from fastml._tasks.thresholds import Thresholds
@@ -36,6 +36,7 @@ _SURER = 0.05  # of that penalty, for higher odds
 _WORD_PENALTY, _FEWEST_DIFFERENCES = 0.15, 12  # the first is a share of the terms' penalty
 _BOUND_PENALTY = 0.25  # on leaving the bound that holds if a row has one partner
 _LISTED_PENALTY = 0.01  # on the log-odds of c, which only keeps them finite
+_RELATIVES_PENALTY, _RELATIVES_UNIT, _WORD_HIGH = 2.5, 0.3, 0.0
 _LEAST_RATE = 1e-3  # above 0, since nothing is impossible
 
 
@@ -47,6 +48,7 @@ class Model(NamedTuple):
     intercept: float
     bound: float  # is added to a pair's information, for the most that its log-odds can be
     listed: float
+    relatives: Array  # the odds against a match that each conflict adds
 
     @classmethod
     def of(cls, cases: Cases, signs: Array, plain: Array, penalty: float, n_rows: int) -> Self:
@@ -61,42 +63,60 @@ class Model(NamedTuple):
         d, is_near = len(signs), terms[:, -1] >= np.median(terms[is_match, -1])
         listed = np.average(is_match[is_near], weights=cases.weights[is_near])
         usual = np.zeros(d + 4)
-        usual[d:] = _PLAIN_SLOPE, _USUAL_ODDS, -np.log(n_rows), special.logit(0.9 * listed)
-        others = _PLAIN_PENALTY, _ODDS_PENALTY, _BOUND_PENALTY, _LISTED_PENALTY
+        usual[d:] = _PLAIN_SLOPE, _USUAL_ODDS, -np.log(n_rows), special.logit(0.99 * listed)
+        others = _PLAIN_PENALTY, _ODDS_PENALTY, _BOUND_PENALTY, _LISTED_PENALTY + _ANCHOR * np.count_nonzero(is_match & is_near & (cases.information > np.log(n_rows) + _USUAL_ODDS))
         penalties = np.append(np.full(d, penalty), others)
         # In units of about equal curvature, the solver needs far fewer steps.
         spreads = np.append(terms.var(axis=0), [1, 0.1, 1])
         units = 1 / np.sqrt(penalties + 0.1 * np.count_nonzero(is_match) * spreads)
 
+        rare = np.flatnonzero(cases.conflicts[is_match].mean(axis=0) <= _RARE_CONFLICT)
+        conflicts, n_words, n_conflicts = cases.conflicts[:, rare], len(words), len(rare)
+
         def loss(scaled: Array) -> tuple[float, Array]:
-            x, by_word = scaled[: d + 4] * units, scaled[d + 4 :]
+            x, by_word, relatives = np.split(scaled, [d + 4, d + 4 + n_words])
+            x, relatives = x * units, relatives * _RELATIVES_UNIT
             linear = terms @ x[: d + 1].astype(np.float32) + x[d + 1] + differences @ by_word
-            odds = bounded(linear, cases.information + x[d + 2])
+            bound = cases.information + x[d + 2]
+            odds = bounded(linear, bound, conflicts @ relatives.astype(np.float32))
             values, by_odds, by_listed = (
-                cases.weights * part for part in _likelihoods(cases.status, odds, x[d + 3])
+                cases.weights * part for part in _likelihoods(cases, odds, x[d + 3])
             )
-            by_linear = by_odds * np.exp(odds - linear)
+            by_sum = by_odds * np.exp(odds)  # of u / m, negated
+            by_linear = by_sum * np.exp(-linear.clip(-200))
             by_term = by_linear.astype(np.float32) @ terms
-            gains = np.r_[by_term, by_linear.sum(), (by_odds - by_linear).sum(), by_listed.sum()]
+            gains = np.r_[by_term, by_linear.sum(), by_sum @ np.exp(-bound), by_listed.sum()]
             pull, word_pull = penalties * (x - usual), _WORD_PENALTY * penalty * by_word
             pull[d + 1] *= 1 if pull[d + 1] < 0 else _SURER
-            slopes = (pull - gains) * units, word_pull - by_linear @ differences
-            return (pull @ (x - usual) + word_pull @ by_word) / 2 - values.sum(), np.append(*slopes)
+            by_relatives = by_sum.clip(-1e6, 1e6).astype(np.float32) @ conflicts
+            slopes = np.r_[
+                (pull - gains) * units,
+                word_pull - by_linear @ differences,
+                (_RELATIVES_PENALTY / (1 + relatives) ** 2 + 1 / (1 + relatives) + by_relatives) * _RELATIVES_UNIT,
+            ]
+            prior = (pull @ (x - usual) + word_pull @ by_word) / 2
+            return prior + (_RELATIVES_PENALTY * relatives / (1 + relatives) + np.log1p(relatives)).sum() - values.sum(), slopes
 
-        low = np.append(np.where(signs > 0, 0, -np.inf), [0, -np.inf, -np.inf, -20])
-        high = np.append(np.where(signs < 0, 0, np.inf), [np.inf, np.inf, np.inf, 20])
-        free = np.full(len(words), np.inf)
+        low = np.append(np.where(signs > 0, 0, -np.inf), [0, -np.inf, -50, -20]) / units
+        high = np.append(np.where(signs < 0, 0, np.inf), [np.inf, np.inf, np.inf, 20]) / units
         found = optimize.minimize(
             loss,
-            np.append(usual / units, np.zeros(len(words))),
+            np.append(usual / units, np.zeros(n_words + n_conflicts)),
             jac=True,
             method="L-BFGS-B",
-            bounds=optimize.Bounds(np.append(low / units, -free), np.append(high / units, free)),
+            bounds=optimize.Bounds(
+                np.r_[low, np.full(n_words, -np.inf), np.zeros(n_conflicts)],
+                np.r_[high, np.full(n_words, _WORD_HIGH), np.full(n_conflicts, np.inf)],
+            ),
             options={"ftol": 1e-5, "maxiter": 200},
         ).x
-        x, word_slopes = found[: d + 4] * units, np.zeros(cases.differences.shape[1])
-        slopes, word_slopes[words] = x[:d] + x[d] * plain, found[d + 4 :]
-        return cls(slopes, word_slopes, x[d + 1] - centre @ slopes, *x[-2:])
+        x, by_word, relatives = np.split(found, [d + 4, d + 4 + n_words])
+        x, word_slopes = x * units, np.zeros(cases.differences.shape[1])
+        slopes, word_slopes[words] = x[:d] + x[d] * plain, by_word
+        intercept = x[d + 1] - centre @ slopes
+        against = np.zeros(cases.conflicts.shape[1])
+        against[rare] = relatives * _RELATIVES_UNIT
+        return cls(slopes, word_slopes, intercept, x[-2], x[-1], against)
 
     def linear(self, cases: Cases) -> Array:
         """The log-odds of each, before their bound."""
@@ -104,16 +124,17 @@ class Model(NamedTuple):
 
     def odds(self, cases: Cases) -> Array:
         """The log-odds of each."""
-        return bounded(self.linear(cases), cases.information + self.bound)
+        return bounded(self.linear(cases), cases.information + self.bound, cases.conflicts @ self.relatives)
 
 
-def _likelihoods(status: Array, odds: Array, listed: float) -> tuple[Array, Array, Array]:
-    """The log-likelihood of each status, and its slopes in the log-odds of p and of c."""
-    p, c = special.expit(odds.clip(-100, 30)), special.expit(listed)
-    is_match, share = status == MATCH, np.where(status == NON_MATCH, p, c * p)
-    values = np.log(np.where(is_match, share, 1 - share))
-    by_log_share = np.where(is_match, 1, share / (share - 1))
-    return values, by_log_share * (1 - p), by_log_share * (1 - c) * (status != NON_MATCH)
+def _likelihoods(cases: Cases, odds: Array, listed: float) -> tuple[Array, Array, Array]:
+    """The log-likelihood of each case, and its slopes in the log-odds of p and of c."""
+    p, c, is_open = special.expit(odds.clip(-100, 30)), special.expit(listed), np.isnan(cases.chances)
+    seen = np.where(is_open, cases.status == MATCH, cases.chances)
+    share = np.where(is_open, c * p, p)
+    by_log_share = (seen - share) / (1 - share)
+    values = seen * np.log(share) + (1 - seen) * np.log1p(-share)
+    return values, by_log_share * (1 - p), by_log_share * (1 - c) * is_open
 
 
 class MatcherFit(NamedTuple):
@@ -131,16 +152,14 @@ def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState
     known = Known(tables, pairs, rng, _MOST_MATCHES)
     weights = _metric(known.search(plain), plain, max(tables.sizes))
     cases = known.search(weights)
-    model, held_out = _cross_fitted(cases, plain, max(tables.sizes), rng)
-    strangers = special.expit(-model.odds(cases)) * (cases.status != MATCH)
+    evidence, cases, model, held_out = _learned(known, cases, plain, weights)
+    strangers = 1 - cases.chances
     negatives = strangers @ cases.terms / max(strangers.sum(), 1)
     margins = cases.terms[cases.status == MATCH].mean(axis=0) - negatives
     shares = (model.slopes * margins).reshape(-1, len(plain)).sum(axis=0).clip(0)
     shares /= shares.sum() or 1
     rates = None if held_out is None else _held_out_rates(cases, held_out)
-    return MatcherFit(
-        weights, _evidence(known, cases, model, held_out), shares, rates, known.near_share
-    )
+    return MatcherFit(weights, evidence, shares, rates, known.near_share)
 
 
 def learn_within(
@@ -152,16 +171,41 @@ def learn_within(
     sources. Only pairs within one table show that.
     """
     known = Known(joined, pairs, rng, _MOST_MATCHES // 4)
-    cases = known.search(weights)
-    return _evidence(known, cases, *_cross_fitted(cases, plain, max(joined.sizes), rng))
+    return _learned(known, known.search(weights), plain, weights)[0]
 
 
-def _evidence(known: Known, cases: Cases, model: Model, held_out: Array | None) -> Evidence:
-    """What is stored: the log-odds, less those of a random pair of the fit's tables."""
+_ROUNDS,_MOST=1,5
+def _learned(
+    known: Known, cases: Cases, plain: Array, weights: Array
+) -> tuple[Evidence, Cases, Model, Array | None]:
+    """The evidence, and the judged cases, model and held-out log-odds that it comes from."""
+    signs, n_rows = np.repeat(TERM_SIGNS, len(plain)), max(known.tables.sizes)
+    plain = np.append(plain, np.zeros(len(signs) - len(plain)))
+    learned = np.append(weights, plain[len(weights):])
+    model = Model.of(cases.with_only(cases.terms), signs, learned, _P1, n_rows)
+    plain = learned if _LP else plain
+    odds = model.odds(cases.with_only(cases.terms))
+    first = evidence = _evidence(known, cases, model, odds, known.tables.n_pairs)
+    for at in range(_ROUNDS):
+        judged = known.judged(cases, evidence, weights)
+        scale = min(1, _MOST * len(known.matches) / (judged.weights @ judged.chances))
+        judged = judged._replace(weights=judged.weights * scale)
+        if at == _ROUNDS - 1:
+            model, held_out = _cross_fitted(judged, signs, plain, n_rows, known.rng)
+        else:
+            model, held_out = Model.of(judged, signs, plain, _PENALTIES[0], n_rows), None
+        odds = model.odds(judged) if held_out is None else held_out
+        judged = judged._replace(weights=judged.weights / scale)
+        evidence = _evidence(known, judged, model, odds, known.n_pairs)
+        evidence.relatives = np.maximum(evidence.relatives, first.relatives * _KEEP)
+    return evidence, judged, model, held_out
+
+_RARE_CONFLICT=.1;_ANCHOR=1;_KEEP=1;_P1=3.;_LP=0
+def _evidence(known: Known, cases: Cases, model: Model, odds: Array, n_pairs: float) -> Evidence:
+    """What is stored: the log-odds, less those of a random one of the pairs that the cases stand for."""
     tables, n_rows, is_match = known.tables, max(known.tables.sizes), cases.status == MATCH
-    odds = model.odds(cases) if held_out is None else held_out
     matches = cases.weights * _chances(cases, odds, model.listed)
-    prior = special.logit(min(matches.sum() / tables.n_pairs, 0.5))
+    prior = special.logit(min(matches.sum() / n_pairs, 0.5))
     rows = cases.ends + tables.offsets
     partners = np.bincount(rows.ravel(), matches.repeat(2))
     others = (partners[rows[is_match]] - matches[is_match, None]).mean(axis=0)
@@ -173,6 +217,7 @@ def _evidence(known: Known, cases: Cases, model: Model, held_out: Array | None) 
         (np.full(2, others.mean()) if tables.is_single else others).clip(0) + _LEAST_RATE,
         n_rows,
         slack=float(max(model.bound - prior, min(model.bound + np.log(n_rows), 0))),
+        relatives=model.relatives.reshape(len(CONFLICT_LEVELS), -1) * np.exp(prior),
         reached=float(np.mean(odds[is_match] - prior > NEGLIGIBLE + np.log(n_rows))),
     )
 
@@ -180,7 +225,7 @@ def _evidence(known: Known, cases: Cases, model: Model, held_out: Array | None) 
 def _chances(cases: Cases, odds: Array, listed: float) -> Array:
     """The probability that each pair matches, given whether it is listed."""
     unlisted = special.expit(odds + special.log_expit(-listed))
-    return np.where(cases.status == UNLISTED, unlisted, cases.status == MATCH)
+    return np.where(np.isnan(cases.chances), np.maximum(unlisted, cases.status == MATCH), cases.chances)
 
 
 def _metric(cases: Cases, plain: Array, n_rows: int) -> Array:
@@ -192,11 +237,9 @@ def _metric(cases: Cases, plain: Array, n_rows: int) -> Array:
 
 
 def _cross_fitted(
-    cases: Cases, plain: Array, n_rows: int, rng: np.random.RandomState
+    cases: Cases, signs: Array, plain: Array, n_rows: int, rng: np.random.RandomState
 ) -> tuple[Model, Array | None]:
     """The model whose penalty and scale suit held-out things, and the held-out log-odds."""
-    signs = np.repeat(TERM_SIGNS, len(plain))
-    plain = np.append(plain, np.zeros(len(signs) - len(plain)))
     if len(things := np.unique(cases.things[cases.status == MATCH])) < _FOLDS:
         return Model.of(cases, signs, plain, _PENALTIES[0], n_rows), None
     folds = rng.randint(_FOLDS, size=cases.things.max() + 1)
@@ -209,7 +252,7 @@ def _cross_fitted(
             held = cases.subset(is_held := folds[cases.things] == fold)
             model = Model.of(cases.subset(~is_held), signs, plain, penalty, n_rows)
             linear[is_held] = model.linear(held)
-            merits[is_held] = _likelihoods(held.status, model.odds(held), model.listed)[0]
+            merits[is_held] = _likelihoods(held, model.odds(held), model.listed)[0]
         held_out[penalty] = linear
         return Scores.of(merits, cases.weights, cases.things)
 

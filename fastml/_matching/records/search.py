@@ -95,13 +95,8 @@ class Search:
     @cached_property
     def _things(self) -> Things:
         tables, evidence = self.tables, self.evidence
-        prior = SizePrior(tables.sizes[tables.is_single :], evidence.rates)
-        things = Things(tables, partial(evidence.of, tables), prior, self.weights)
         verdicts = [np.empty((0, 2), np.int64)] * 2
         if evidence.verdicts:
             verdicts = evidence.verdicts.among(*(each.keys for each in tables.vectors))
-        candidates, together, apart = (
-            ends + tables.offsets for ends in (tables.pairs(self.numbers), *verdicts)
-        )
-        things.settle(candidates, together, apart, self.depth)
-        return things
+        candidates = tables.pairs(self.numbers)
+        return Things(tables, evidence, self.weights, candidates, verdicts, self.depth)

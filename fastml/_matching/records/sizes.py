@@ -12,6 +12,7 @@ import numpy as np
 
 from fastml._typing import Array
 
+_CAP=0.
 _PRIOR_THINGS = 5  # for which the fit's sizes count
 _LEAST_EXCESS = 1e-4  # above 0, for its logarithm
 
@@ -26,19 +27,21 @@ class SizePrior:
         self.n_alone = self.n_rows / 2
         self.n_things = (self.n_alone / (self.fewest + self.excess)).min()
 
-    def joining(self, first: Array, second: Array) -> Callable[[], Array]:
+    def joining(self, first: Array, second: Array, floor: Array) -> Callable[[], Array]:
         """The log-odds that groups of these sizes (m, tables) are one, as the counts then stand."""
         smaller = np.minimum(first, second)
         ways = np.log(np.where(smaller > 0, (first + second) / smaller.clip(1), 1)).sum(axis=1)
         # 0 for a group of several rows; else 1 or 2, for its table
         kinds = [np.where(n.sum(axis=1) > 1, 0, 1 + n.argmax(axis=1)) for n in (first, second)]
+        n_rows = (first + second).sum(axis=1)
+        most = np.where(n_rows > 2, np.log(n_rows / self.n_rows.sum()) + _CAP, np.inf)
 
         def log_odds() -> Array:
             # log c(n) = level + n . log_ratios, so the sizes cancel but for the lone rows.
             log_ratios = np.log(self.excess / (1 + self.excess))
-            level = np.log(self.n_things) - (np.log1p(self.excess) + self.fewest * log_ratios).sum()
+            level = np.log(self.n_things) - self.fewest * log_ratios.sum()
             lone = np.append(0, level + log_ratios - np.log(self.n_alone))
-            return ways - level + lone[kinds[0]] + lone[kinds[1]]
+            return (ways - level + lone[kinds[0]] + lone[kinds[1]]).clip(max=most).clip(floor)
 
         return log_odds
 

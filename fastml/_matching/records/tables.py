@@ -16,6 +16,7 @@ from fastml._typing import Array, Table
 
 # The signs that a view's terms may have in the evidence for a match. See `Tables.terms`.
 TERM_SIGNS = (1, 1, 1, 1, -1)
+CONFLICT_LEVELS = (0.3, 0.7)  # another cell altogether; and more than a slip of the hand
 SIDES = "left", "right"
 _UNSEEN = 1e-3  # rows, that are taken to hold a value which no third row has
 
@@ -95,16 +96,11 @@ class Tables:
         left, right = self.vectors
         return abs(left.word_rows[ends[:, 0]] - right.word_rows[ends[:, 1]])
 
-    def weighed(self, ends: Array, slopes: Array, word_slopes: Array) -> Array:
-        """A weighted sum of both, for each pair; minus infinity if its rows share nothing."""
-        totals = np.empty(len(ends))
-        for piece in pieces(len(ends), slopes.size):
-            terms = self.terms(ends[piece])
-            sums = np.einsum("ptv,tv->p", terms, slopes)
-            if word_slopes.any():
-                sums += self.differences(ends[piece]) @ word_slopes
-            totals[piece] = np.where(terms[:, 0].any(axis=1), sums, -np.inf)
-        return totals
+
+def conflicts(terms: Array) -> Array:
+    """(m, levels x views): where both rows have a cell, and little of the shorter is in the other."""
+    is_under = terms[:, 3, None] < np.array(CONFLICT_LEVELS, np.float32)[:, None]
+    return (is_under * terms[:, 4, None]).reshape(len(terms), -1)
 
 
 def checked_table(name: str, X: Table) -> Any:

@@ -9,13 +9,15 @@ compete for it by belief propagation, and expectation-maximization fits the prio
 hand. Sure groups are merged, round by round. What is left in doubt keeps its probability.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from fastml._core.memory import pieces, require_memory
+from fastml._matching.records.evidence import Evidence
 from fastml._matching.records.sizes import SizePrior
 from fastml._matching.records.tables import Tables
 from fastml._numerics.groups import linked_groups
@@ -30,6 +32,7 @@ _MOST_LOG_ODDS = 30.0  # so that float64 can take one term back out of a sum of 
 _MOST_ROUNDS, _MOST_STEPS, _TOLERANCE = 100, 40, 5e-3
 # Pairs that stand for all those across two groups: so many for each row of the smaller, or at most.
 _PAIRS_A_ROW, _MOST_PAIRS = 8, 128
+_SHARED=.5;_CROWD=.5
 _RIVALS = 4  # that a group weighs while it is still growing
 _LAG = 4.0  # a merge waits while either group has one with so much more evidence
 _SCOUTS = 4  # rows that search beyond their group
@@ -85,27 +88,36 @@ class Things:
     """
 
     def __init__(
-        self, tables: Tables, evidence: Callable[[Array], Array], prior: SizePrior, weights: Array
+        self,
+        tables: Tables,
+        evidence: Evidence,
+        weights: Array,
+        candidates: Array,
+        verdicts: Sequence[Array],
+        k: int,
     ) -> None:
-        self.tables, self.prior, self.weights, self._evidence = tables, prior, weights, evidence
+        """From pairs of rows and their k nearest, and the known matches and non-matches."""
+        self.tables, self.weights, self._evidence = tables, weights, partial(evidence.of, tables)
+        self.prior = SizePrior(tables.sizes[tables.is_single :], evidence.rates)
         self.labels = np.arange(tables.n_rows)
         self.confidence = np.ones(tables.n_rows)  # that each row is in its group rightly
-        self.apart = self.near = np.empty((0, 2), np.int64)
-        self.near_evidence = np.empty(0)
+        together, self.apart = (ends + tables.offsets for ends in verdicts)
+        self.near, self.near_evidence = np.empty((0, 2), np.int64), np.empty(0)
         # The evidence between groups, by rising numbers of their pairs, for as long as both last.
         self._weighed = np.empty(0, np.int64), np.empty(0)
         self._has_searched = np.zeros(tables.n_rows, bool)
-
-    def settle(self, candidates: Array, together: Array, apart: Array, k: int) -> None:
-        """Find the things, given pairs of each row and its k nearest, and the user's verdicts."""
-        self._meet(candidates)
-        self.apart = apart
+        self._meet(candidates + tables.offsets)
+        # A row is in a crowd if most of its list would match it in a thing as large as the fit's.
+        self.crowd_odds = np.log(evidence.rates.max() / max(evidence.n_rows, *tables.sizes))
+        likely = self.near[self.near_evidence + self.crowd_odds > 0]
+        self.is_crowded = 2 * np.bincount(likely.ravel(), minlength=tables.n_rows) > k
         self._join(together)
         self.grow(SURE)
         for _ in range(_MOST_ROUNDS):
             if not self._search_beyond(k):
                 break
             self.grow(SURE)
+        self._reconsider()
 
     def grow(self, least: float) -> None:
         """Merge groups that are one thing with at least this probability, until none is left."""
@@ -145,6 +157,28 @@ class Things:
         rows, owners = groups.across(first, second)
         rows = np.sort(rows[(owners >= len(whole)) | (rows[:, 0] < rows[:, 1])], axis=1)
         return rows, self.chances(rows)
+
+    def _are_crowded(self, groups: Groups) -> Array:
+        crowded = np.add.reduceat(self.is_crowded[groups.rows], groups.starts[:, 0], dtype=int)
+        return 2 * crowded > groups.totals
+
+    def _reconsider(self) -> None:
+        """Judge each row of a crowded group by the whole of it, and not by the part that it met."""
+        groups, tables = self.links.groups, self.tables
+        wanted = np.flatnonzero(self._are_crowded(groups) & (groups.totals > 2))
+        for side in range(2 - tables.is_single):
+            owners, steps = _ranges(groups.sizes[wanted, side])
+            own = wanted[owners]
+            rows = groups.rows[groups.starts[own, side] + steps]
+            width = groups.sizes[own, -1 - side, None]
+            along = (np.arange(_PAIRS_A_ROW) + 0.5) / _PAIRS_A_ROW * (width - tables.is_single)
+            along = (along.astype(int) + tables.is_single * (steps[:, None] + 1)) % width
+            others = groups.rows[groups.starts[own, -1 - side, None] + along]
+            ends = np.column_stack([rows.repeat(_PAIRS_A_ROW), others.ravel()])[:, :: 1 - 2 * side]
+            evidence = self._evidence(ends - tables.offsets).clip(_WEAKEST, _STRONGEST)
+            odds = evidence.reshape(-1, _PAIRS_A_ROW).mean(axis=1) / ((1 + _SHARED) / 2)
+            prior = np.maximum(np.log(groups.totals[own] / tables.n_rows), self.crowd_odds)
+            self.confidence[rows] = special.expit(odds + prior)
 
     def _numbers(self, ends: Array) -> Array:
         return np.minimum(*ends.T) * len(self.labels) + np.maximum(*ends.T)
@@ -210,6 +244,7 @@ class Things:
             evidence = self._evidence(rows - self.tables.offsets).clip(_WEAKEST, _STRONGEST)
             sums += np.bincount(owners, evidence, len(ends))
             counts += np.bincount(owners, minlength=len(ends))
+        sums /= _SHARED + (1 - _SHARED) * (1 / groups.totals[ends]).mean(axis=1)
         return np.divide(sums, counts, out=np.full(len(ends), np.nan), where=counts > 0)
 
     def _shared(self, groups: Groups, ends: Array, evidence: Array) -> Array:
@@ -227,17 +262,24 @@ class Things:
         next_evidence[ends[is_second]] = evidence[np.nonzero(is_second)[0]]
         torn = np.flatnonzero(next_evidence > -np.inf)
         best, next_best = best[torn], next_best[torn]
-        change = self._between(groups, np.column_stack([best, next_best])) - next_evidence[torn]
-        change *= groups.totals[best] / (groups.totals[best] + groups.totals[torn])
-        change[np.isnan(change)] = 0
-        alone = prior.joining(sizes[torn], sizes[next_best])
-        as_well = prior.joining(sizes[torn] + sizes[best], sizes[next_best])
-        joining = prior.joining(sizes[ends[:, 0]], sizes[ends[:, 1]])
+        mutual = self._between(groups, np.column_stack([best, next_best]))
+        share = groups.totals[best] / (groups.totals[best] + groups.totals[torn])
+        change = np.nan_to_num(share * (mutual - next_evidence[torn]), neginf=-np.inf)
+        mutual = np.nan_to_num(mutual, nan=-np.inf, neginf=-np.inf)
+        floors = np.where(self._are_crowded(groups), self.crowd_odds, -np.inf)
+
+        def joining(first: Array, second: Array, more: Array | int = 0) -> Callable[[], Array]:
+            floor = np.minimum(floors[first], floors[second])
+            return prior.joining(sizes[first] + more, sizes[second], floor)
+
+        alone, as_well = joining(torn, next_best), joining(torn, next_best, sizes[best])
+        rivals, linked = joining(best, next_best), joining(*ends.T)
         own, other = ends.T.ravel(), ends.T[::-1].ravel()
         room, factors, chances = np.ones(n_groups), np.ones(ends.T.shape), np.zeros(len(ends))
         for _ in range(_MOST_STEPS):
             room[torn] = np.exp(np.minimum(change + as_well() - alone(), 0))
-            odds = np.exp(np.minimum(evidence + joining(), _MOST_LOG_ODDS))
+            room[torn] = np.maximum(room[torn], special.expit(mutual + rivals()))
+            odds = np.exp(np.minimum(evidence + linked(), _MOST_LOG_ODDS))
             offered = (odds * factors[::-1]).ravel()
             totals = np.bincount(own, offered, n_groups)
             rest = np.maximum(totals[own] - offered, 0)
@@ -253,7 +295,7 @@ class Things:
 
     def _merge(self, links: Links, least: float) -> bool:
         """Merge some likely links that have no bearing on one another. Say if there was any."""
-        groups, is_likely = links.groups, links.chances >= least
+        groups, is_likely = links.groups, links.chances >= np.where(self._are_crowded(links.groups)[links.ends].all(axis=1), min(least, _CROWD), least)
         ends, evidence, chances = (part[is_likely] for part in links[1:])
         if not len(ends):
             return False
