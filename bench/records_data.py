@@ -80,7 +80,7 @@ def _retyped(text: str, slip: float, place: float) -> str:
     return text.upper() if slip < 0.3 else text
 
 
-def _recorded(rng: np.random.Generator, things: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+def recorded(rng: np.random.Generator, things: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
     """Each cell may be mistyped, out of date or missing."""
     table, n = {}, len(rows)
     for name, column in things.items():
@@ -101,7 +101,7 @@ def two_tables(kind: str, n_left: int, n_right: int, n_matches: int, seed: int) 
     things = KINDS[kind](rng, n)
     left, right = rng.permutation(n_left), rng.permutation(np.arange(n - n_right, n))
     matches = np.column_stack(np.intersect1d(left, right, return_indices=True)[1:])
-    return Generated(_recorded(rng, things, left), _recorded(rng, things, right), matches)
+    return Generated(recorded(rng, things, left), recorded(rng, things, right), matches)
 
 
 def one_table(kind: str, n_rows: int, n_copies: int, seed: int) -> Generated:
@@ -110,4 +110,4 @@ def one_table(kind: str, n_rows: int, n_copies: int, seed: int) -> Generated:
     rows = rng.permutation(np.append(np.arange(n), rng.integers(min(n, n_copies), size=n_copies)))
     numbered = pd.DataFrame({"thing": rows, "row": np.arange(n_rows)})
     ends = numbered.merge(numbered, on="thing")[["row_x", "row_y"]].to_numpy()
-    return Generated(_recorded(rng, KINDS[kind](rng, n), rows), None, ends[ends[:, 0] < ends[:, 1]])
+    return Generated(recorded(rng, KINDS[kind](rng, n), rows), None, ends[ends[:, 0] < ends[:, 1]])

@@ -16,9 +16,8 @@ from fastml._cli.match_tables import SIDES, Records, about, known_pairs
 from fastml._cli.table import listed
 from fastml._matching.records.fields import TableAmbiguityError
 from fastml._matching.records.matcher import RecordMatcher
-from fastml._matching.records.tables import distinct_pairs
 from fastml._model.storage.files import locked
-from fastml._typing import Table
+from fastml._typing import Array, Table
 
 
 def match(options: Namespace) -> None:
@@ -44,14 +43,17 @@ def match(options: Namespace) -> None:
             pairs = known_pairs(options, tables[0], tables[-1])
             matcher.set_params(column_types=types or "auto").fit(left, right, pairs)
             print(matcher.summary(), file=sys.stderr)
-        found = matcher.match(left, right, k=options.neighbors)
-    if options.pairs:
-        found = _with_known(found, distinct_pairs(pairs, [len(each) for each in X]))
+        if options.entities:
+            columns, note = _entities(matcher._entities(left, right), tables, kept)
+        else:
+            found = matcher.match(left, right, k=options.neighbors or "auto")
+            columns, note = _matches(found, (tables[0], tables[-1]), kept)
     if options.save:
         queries.Origin(missing=options.missing).store(matcher.set_params(verbose=False))
         with locked(options.save):
             matcher.save(options.save)
-    _write(options.output, found, (tables[0], tables[-1]), kept)
+    output.write_table(options.output, [columns])
+    output.say("note", note)
 
 
 def _check_options(options: Namespace) -> None:
@@ -70,7 +72,9 @@ def _check_options(options: Namespace) -> None:
         raise ValueError("--right-id and --same need a second table.")
     if options.model and (options.type or options.ignore):
         raise ValueError("--type and --ignore need --pairs: a saved model's columns are settled.")
-    if options.neighbors < 1:
+    if options.entities and options.neighbors:
+        raise ValueError("--neighbors limits a list of pairs. Leave it out with --entities.")
+    if options.neighbors is not None and options.neighbors < 1:
         raise ValueError("--neighbors must be a positive integer.")
 
 
@@ -99,22 +103,27 @@ def _settings(options: Namespace) -> dict[str, Any]:
     }
 
 
-def _called(tables: Sequence[Records], column: str, options: Namespace) -> list[str | None]:
-    """What each table calls a column, which is given by its name in either."""
-    for pair in options.same:
-        if column.casefold() in map(str.casefold, pair):
-            return [table.name_of(name) for table, name in zip(tables, pair, strict=True)]
-    return [table.name_of(column) for table in tables]
+def _parts(tables: Sequence[Records], column: str, options: Namespace) -> list[list[str]]:
+    """Each table's names for a column, which is given by its name in either.
+
+    --same may pair it with several of the other table's, such as a first and a last name.
+    """
+    folded = [{name.casefold() for name in pair} for pair in options.same]
+    linked = set().union(*(pair for pair in folded if column.casefold() in pair))
+    pairs = [pair for pair, own in zip(options.same, folded, strict=True) if own & linked]
+    asked = zip(*pairs, strict=True) if pairs else [[column]] * len(tables)
+    found = (map(table.name_of, names) for table, names in zip(tables, asked, strict=True))
+    return [list(dict.fromkeys(filter(None, names))) for names in found]
 
 
 def _in_any(
     tables: Sequence[Records], column: str, options: Namespace, why: str
-) -> list[str | None]:
-    """Each table's name for a column that an option names."""
-    if not any(called := _called(tables, column, options)):
+) -> list[list[str]]:
+    """Each table's names for a column that an option names."""
+    if not any(parts := _parts(tables, column, options)):
         with about(tables[0].path):
             tables[0].sheet.find([column], f"given as {why}")
-    return called
+    return parts
 
 
 def _kept(tables: Sequence[Records], options: Namespace) -> list[tuple[int, str]]:
@@ -124,25 +133,31 @@ def _kept(tables: Sequence[Records], options: Namespace) -> list[tuple[int, str]
             with about(table.path):
                 table.sheet.find([name], "given as --same")
     found = (_in_any(tables, column, options, "--keep") for column in options.keep)
-    return [(side, called[-side]) for called in found for side in (0, 1) if called[-side]]  # type: ignore[misc]
+    sides = [0] if options.entities and not options.right else [0, 1]
+    return [(side, name) for parts in found for side in sides for name in parts[-side]]
 
 
 def _compared(
     tables: Sequence[Records], options: Namespace, needed: Sequence[str]
-) -> tuple[list[dict[str, str]], dict[str, str]]:
+) -> tuple[list[dict[str, list[str]]], dict[str, str]]:
     """For each table, from the matcher's name for a column to its own; and any declared types."""
     asked = [*options.type, *((name, "ignore") for name in options.ignore)]
-    types = {_in_any(tables, name, options, "--type or --ignore")[0]: kind for name, kind in asked}
-    first, names = tables[0], [dict[str, str]() for _ in tables]
+    types = {
+        own: kind
+        for name, kind in asked
+        for own in _in_any(tables, name, options, "--type or --ignore")[0]
+    }
+    first, names = tables[0], [dict[str, list[str]]() for _ in tables]
     for column in needed or [name for name in first.sheet.columns if types.get(name) != "ignore"]:
-        called = list(zip(tables, _called(tables, column, options), strict=True))
-        if needed or all(n and n != t.id_name and n not in t.sheet.unnamed for t, n in called):
-            for own, (_, name) in zip(names, called, strict=True):
-                own[column] = name or column
-    for table, own in zip(tables, names, strict=True):
-        passed = table.sheet.columns.keys() - {*own.values(), table.id_name, *table.sheet.unnamed}
+        parts = list(zip(tables, _parts(tables, column, options), strict=True))
+        is_shared = all(own and {t.id_name, *t.sheet.unnamed}.isdisjoint(own) for t, own in parts)
+        if needed or (is_shared and column == parts[0][1][0]):
+            for compared, (_, own) in zip(names, parts, strict=True):
+                compared[column] = own or [column]
+    for table in tables:
+        others = table.sheet.columns.keys() - {table.id_name, *table.sheet.unnamed}
         if not needed and (
-            alone := sorted(n for n in passed if not all(_called(tables, n, options)))
+            alone := sorted(n for n in others if not all(_parts(tables, n, options)))
         ):
             output.say("note", f"Only {table.path} has {listed(alone)}. See --same to compare it.")
     if not names[0]:
@@ -153,7 +168,9 @@ def _compared(
 
 
 @contextmanager
-def _ambiguities_in(tables: Sequence[Records], names: Sequence[dict[str, str]]) -> Iterator[None]:
+def _ambiguities_in(
+    tables: Sequence[Records], names: Sequence[dict[str, list[str]]]
+) -> Iterator[None]:
     """Report an ambiguous cell with the file's own rows and the command's options."""
     try:
         yield
@@ -161,22 +178,15 @@ def _ambiguities_in(tables: Sequence[Records], names: Sequence[dict[str, str]]) 
         table, own = tables[error.side], names[error.side]
         with about(table.path):
             ambiguity.refuse(
-                [d._replace(column=own[d.column]) for d in error.ambiguities], table.sheet
+                [d._replace(column=own[d.column][0]) for d in error.ambiguities], table.sheet
             )
 
 
-def _with_known(found: Table, pairs: fastml.Pairs) -> Table:
-    """The user's own verdict on a pair stands."""
-    import pandas as pd
+def _matches(
+    found: Table, tables: Sequence[Records], kept: Sequence[tuple[int, str]]
+) -> tuple[dict[str, Any], str]:
+    """The columns to write, with a row for each match; and a note on them."""
 
-    known = pd.DataFrame(pairs.indices, columns=SIDES).assign(probability=1.0 * pairs.similar)
-    both = pd.concat([known, found]).drop_duplicates(list(SIDES))
-    return both[both.probability > 0].sort_values(["left", "probability"], ascending=[True, False])
-
-
-def _write(
-    path: str | None, found: Table, tables: Sequence[Records], kept: Sequence[tuple[int, str]]
-) -> None:
     def taken(side: int, cells: Sequence[Any]) -> list[Any]:
         return [cells[at] for at in found[SIDES[side]].tolist()]
 
@@ -184,6 +194,19 @@ def _write(
     columns["probability"] = np.round(found.probability.to_numpy(), 4)
     for side, name in kept:
         columns[f"{SIDES[side]}_{name}"] = taken(side, tables[side].sheet.as_written(name).tolist())
-    output.write_table(path, [columns])
     wrong = (1 - found.probability).sum()
-    output.say("note", f"Matches: {len(found):,}, of which about {wrong:,.0f} may be wrong.")
+    return columns, f"Matches: {len(found):,}, of which about {wrong:,.0f} may be wrong."
+
+
+def _entities(
+    numbers: Array, tables: Sequence[Records], kept: Sequence[tuple[int, str]]
+) -> tuple[dict[str, Any], str]:
+    """The columns to write, with a row for each row of the tables; and a note on them."""
+    sides = [side for side, table in enumerate(tables) for _ in table.ids]
+    columns: dict[str, Any] = {"table": [SIDES[side] for side in sides]} if tables[1:] else {}
+    columns |= {"id": [name for table in tables for name in table.ids], "entity": numbers}
+    for side, name in kept:
+        cells = iter(tables[side].sheet.as_written(name).tolist())
+        title = f"{SIDES[side]}_{name}" if tables[1:] or name in columns else name
+        columns[title] = [next(cells) if own == side else None for own in sides]
+    return columns, f"Entities: {numbers.max() + 1:,}, in {len(numbers):,} rows."

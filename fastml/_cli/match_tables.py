@@ -10,7 +10,7 @@ import numpy as np
 from fastml._cli import ambiguity, data, formats, frames, output
 from fastml._cli.table import Sheet, clean_name, listed
 from fastml._columns.ambiguity import quoted
-from fastml._columns.cells import MISSING_TEXTS, folded
+from fastml._columns.cells import MISSING_TEXTS, Column, folded
 from fastml._columns.inference import Declared, survey
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Table
@@ -72,7 +72,8 @@ class Records:
     def position(self, text: str) -> int | None:
         """The position of the row with this name. A spreadsheet may have made 7 of the id 007."""
         exact, alike = self._positions
-        return exact.get(text, alike.get(folded(text)))
+        bare = text.removeprefix("'")  # which our own output puts before an id such as +49 170
+        return exact.get(text, exact.get(bare, alike.get(folded(text))))
 
     @cached_property
     def _positions(self) -> tuple[dict[str, int], dict[str, int | None]]:
@@ -81,16 +82,31 @@ class Records:
             alike[key] = None if key in alike else at
         return exact, alike
 
-    def frame(self, names: dict[str, str]) -> Table:
-        """Some columns, given the matcher's name for each and then this table's."""
+    def frame(self, names: dict[str, list[str]]) -> Table:
+        """Some columns, given the matcher's name for each and those of this table's that form it."""
         with about(self.path):
-            own = self.sheet.find(list(names.values()), "which is to be compared")
-            columns = [self.sheet.column(name, self.options.missing) for name in own]
+            found = (self.sheet.find(own, "which is to be compared") for own in names.values())
+            columns = [
+                _joined([self.sheet.column(name, self.options.missing) for name in own])
+                for own in found
+            ]
             if not self.sheet.trusts_points:  # which a frame could not say
                 noted = survey(data.notation_of(self.sheet, columns, self.options), Declared())[1]
                 ambiguity.refuse([cell for cell in noted if cell.cure == "decimal"], self.sheet)
         cells = dict(zip(names, map(frames.as_stored, columns), strict=True))
         return frames.frame(cells, self.sheet.rows)
+
+
+def _joined(parts: Sequence[Column]) -> Column:
+    """One column, or the filled cells of several with spaces between."""
+    if len(parts) == 1:
+        return parts[0]
+    texts = [
+        np.where(np.isin(part.codes, part.filled), np.array(part.texts, object)[part.codes], "")
+        for part in parts
+    ]
+    cells = (" ".join(filter(None, row)) for row in zip(*texts, strict=True))
+    return Column(parts[0].name, np.fromiter(cells, object))
 
 
 def known_pairs(options: Namespace, left: Records, right: Records) -> Pairs:

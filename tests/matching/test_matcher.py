@@ -3,7 +3,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from fastml._matching.records.links import _Side
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -12,7 +11,8 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 import fastml
 from fastml import Pairs, RecordMatcher
-from fastml._numerics.search.inverted import GroupedRows
+from fastml._matching.records.legacy.links import _Side
+from fastml._matching.records.vectors import GroupedRows
 
 SYLLABLES = [a + b for a in "bdfgklmnprstvz" for b in "aeiou"]
 WORDS = np.array(["".join(w) for w in np.random.default_rng(0).choice(SYLLABLES, (3000, 3))])
@@ -265,7 +265,7 @@ def test_an_appetite_is_that_of_every_subset_of_the_other_links(rng):
 
 def grouped(X):
     parts = [sparse.csr_array(part, dtype=np.float32) for part in np.split(X, 2, axis=1)]
-    return GroupedRows.of(parts, np.arange(2, dtype=np.int32).repeat(X.shape[1] // 2))
+    return GroupedRows(parts)
 
 
 def test_the_search_agrees_with_dense_products(rng):

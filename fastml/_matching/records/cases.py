@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._matching.records.evidence import Evidence
-from fastml._matching.records.tables import Tables, conflicts
+from fastml._matching.records.tables import Tables, conflict_levels, conflicts
 from fastml._matching.records.things import Things
 from fastml._numerics.groups import linked_groups
 from fastml._tasks.tuples import Pairs
@@ -20,8 +20,6 @@ MATCH, NON_MATCH, UNLISTED = range(3)
 _NON_MATCHES_EACH = 10  # for each match that a fit may take, which bounds its time
 _DEPTHS = (12, 48, 192, 768)  # of a list, of which each goes on for half as many rows
 _WHOLE = 4  # places in a list that are all taken. Later ones are, in proportion to 1 / place.
-_HARD=0
-_GROW = 0.95
 _REACH = 0.25  # the share of the known matches that may be farther than a list goes
 # Random pairs stand for those in no list. One may match after all, so it weighs at most as
 # much as the near pairs among which this many matches are listed.
@@ -66,6 +64,7 @@ class Known:
         self.chances[self.is_known] = 1
         self.asked = np.flatnonzero(rng.random_sample(tables.n_rows) < self.chances)
         self.numbers, self.shares = np.empty(0, np.int64), np.empty(0)
+        self.levels = conflict_levels(tables.terms(pairs.indices[self.matches]))
         self.has_found = np.zeros(tables.n_rows, bool)
 
     @property
@@ -87,11 +86,9 @@ class Known:
         tables, rows = self.tables, cases.ends + self.tables.offsets
         verdicts = [self.pairs.indices[self.pairs.similar == same] for same in (True, False)]
         things = Things(tables, evidence, weights, cases.ends, verdicts, _WHOLE)
-        things.grow(_GROW)
         is_kept = self.is_known[rows].any(axis=1) | (cases.status != UNLISTED)
         cases, rows = cases.subset(is_kept), rows[is_kept]
-        found = np.equal(*things.labels[rows].T) if _HARD else things.chances(rows)
-        chances = np.where(cases.status == UNLISTED, found, cases.status == MATCH)
+        chances = np.where(cases.status == UNLISTED, things.chances(rows), cases.status == MATCH)
         own = np.where(self.is_known[rows[:, 0]], *rows.T)
         return cases._replace(chances=chances, things=self.things[own])
 
@@ -150,7 +147,7 @@ class Known:
             ends,
             (terms := tables.terms(ends)).reshape(len(ends), -1),
             tables.differences(ends),
-            conflicts(terms),
+            conflicts(terms, self.levels),
             tables.information(ends),
             np.append(np.where(is_match, MATCH, NON_MATCH), np.full(is_open.sum(), UNLISTED)),
             np.append(np.where(is_match, np.nan, 0), np.full(is_open.sum(), np.nan)),

@@ -7,14 +7,14 @@ import numpy as np
 
 from fastml._columns.tfidf import Vocabulary
 from fastml._core.memory import pieces
-from fastml._matching.records.tables import CONFLICT_LEVELS, TERM_SIGNS, Tables, conflicts
+from fastml._matching.records.tables import TERM_SIGNS, Tables, conflicts
 from fastml._matching.records.verdicts import Verdicts
 from fastml._model.stored import Reads, Shape, Stored
 from fastml._numerics.parameters import COUNT, FINITE, number
 from fastml._typing import Array
 
 
-def bounded(evidence: Array, bound: Array, relatives: Array) -> Array:
+def bounded(evidence: Array, bound: Array, relatives: Array | float = 0.0) -> Array:
     """Strangers agree as the terms say, or by coincidence, or as relatives: their u / m add up."""
     return -np.log(np.exp(-evidence.clip(-200)) + np.exp(-bound.clip(-200, 200)) + relatives)
 
@@ -25,7 +25,7 @@ class Evidence(
     tag="record evidence",
     fields=(
         *("slopes", "words", "intercept", "rates", "n_rows", "matches"),
-        *("slack", "relatives", "reached", "verdicts"),
+        *("slack", "relatives", "levels", "reached", "verdicts"),
     ),
 ):
     """A linear function of a pair's terms, which the rarity of its rows' values bounds.
@@ -43,8 +43,9 @@ class Evidence(
     slack: Annotated[float, FINITE] = 0.0
     # For each conflict, the odds in the fit's tables that a pair which is otherwise alike is of two
     # things, as spouses are; times the odds of a match among all pairs.
-    relatives: Annotated[Array | None, Shape(len(CONFLICT_LEVELS), "d")] = None
-    # The share of held-out matches that have enough evidence for a search to count them.
+    relatives: Annotated[Array | None, Shape("levels", "d")] = None
+    levels: Annotated[Array | None, Shape("levels", "d")] = None  # under which cells conflict
+    # The share of all matches that the probabilities account for, by held-out matches.
     reached: Annotated[float, number(lambda value: 0 <= value <= 1, "a share")] = 1.0
     verdicts: Annotated[Verdicts | None, Reads()] = None
 
@@ -56,14 +57,16 @@ class Evidence(
             sums = np.einsum("ptv,tv->p", terms, self.slopes) + self.intercept
             if word_slopes.any():
                 sums += tables.differences(ends[piece]) @ word_slopes
-            if self.relatives is not None:
+            if self.relatives is not None and self.levels is not None:
                 # Each row has as many relatives in a table of any size. Smaller tables hold fewer
                 # other look-alikes, and earn half of the trust that chance would give them.
                 shrinkage = self.n_rows / max(tables.sizes)
                 sums = bounded(
                     sums - max(np.log(shrinkage), 0) / 2,
                     tables.information(ends[piece]) + self.slack,
-                    np.einsum("pc,c->p", conflicts(terms), shrinkage * self.relatives.ravel()),
+                    np.einsum(
+                        "pc,c->p", conflicts(terms, self.levels), shrinkage * self.relatives.ravel()
+                    ),
                 )
             found[piece] = np.where(terms[:, 0].any(axis=1), sums, -np.inf)
         return found

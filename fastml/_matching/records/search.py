@@ -1,6 +1,6 @@
 """A search of one table or two, and which of its pairs a threshold accepts."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from fastml._core.memory import require_memory
 from fastml._core.notices import warn
 from fastml._matching.records.evidence import Evidence
-from fastml._matching.records.sizes import SizePrior
 from fastml._matching.records.tables import Tables
 from fastml._matching.records.things import Things
 from fastml._tasks.thresholds import Thresholds
@@ -18,6 +17,7 @@ _CANDIDATES = 10  # nearest rows, from which the things grow
 _BYTES_A_PAIR = 200  # a rough count of the arrays that a search keeps for each pair
 # The best F1 accepts a pair from half its own value up. Where nothing matches, that is nearly 0.
 _LEAST_FOR_F1 = 0.25
+_NEARLY_ALL = 0.995  # of the expected matches. The rest lie among a great many strangers.
 _FAINT = 1e-3  # the probability under which pairs add nothing to the expected matches
 
 
@@ -53,7 +53,8 @@ class Search:
         ends, chances = self._likely
         if self.k or least < _FAINT:
             met = self.numbers[self.ranks < (self.k or self.depth)]
-            ends = self.tables.pairs(met if self.k else np.union1d(met, self.tables.numbers(ends)))
+            others = self.tables.numbers(self._verdicts[0] if self.k else ends)
+            ends = self.tables.pairs(np.union1d(met, others))
             chances = self.chances(ends)
         return ends[chances >= least], chances[chances >= least]
 
@@ -71,7 +72,7 @@ class Search:
         if reach < wanted and chances.sum() >= 1:
             warn(f"A {rate} of {wanted:.1%} cannot be reached: about {reach:.1%} is the most.")
         if rate == "recall":
-            wanted = min(wanted / max(self.evidence.reached, _FAINT), 1.0)
+            wanted = min(wanted / max(self.evidence.reached, _FAINT), max(wanted, _NEARLY_ALL))
         return -cuts.keeping(rate, wanted)
 
     def entities(self, threshold: Any) -> Array:
@@ -93,10 +94,12 @@ class Search:
         return rows - self.tables.offsets, chances
 
     @cached_property
+    def _verdicts(self) -> list[Array]:
+        if self.evidence.verdicts is None:
+            return [np.empty((0, 2), np.int64)] * 2
+        return self.evidence.verdicts.among(*(each.keys for each in self.tables.vectors))
+
+    @cached_property
     def _things(self) -> Things:
-        tables, evidence = self.tables, self.evidence
-        verdicts = [np.empty((0, 2), np.int64)] * 2
-        if evidence.verdicts:
-            verdicts = evidence.verdicts.among(*(each.keys for each in tables.vectors))
-        candidates = tables.pairs(self.numbers)
-        return Things(tables, evidence, self.weights, candidates, verdicts, self.depth)
+        tables, candidates = self.tables, self.tables.pairs(self.numbers)
+        return Things(tables, self.evidence, self.weights, candidates, self._verdicts, self.depth)

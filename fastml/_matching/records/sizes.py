@@ -1,9 +1,9 @@
 """The prior on things: how many there are of each size, in the tables at hand.
 
-Let c(n) things have n rows. Then a row joins a group of n with the odds (n + 1) c(n + 1) / c(n) /
-c(1). For two groups, n + 1 becomes their total over the smaller one's size. The things of one row
-are counted freely, and the others fall off geometrically. With two tables a size is a count for
-each, so "one partner at most" and "hundreds" are the same model with another ratio.
+Let c(n) things have at least n rows, and c(1) just one. Then a row joins a group of n with the odds
+(n + 1) c(n + 1) / c(n) / c(1). For two groups, n + 1 becomes their total over the smaller one's
+size. From two rows on, c falls off geometrically. With two tables a size is a count for each, so
+"one partner at most" and "hundreds" are the same model with another ratio.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,6 @@ import numpy as np
 
 from fastml._typing import Array
 
-_CAP=0.
 _PRIOR_THINGS = 5  # for which the fit's sizes count
 _LEAST_EXCESS = 1e-4  # above 0, for its logarithm
 
@@ -28,13 +27,14 @@ class SizePrior:
         self.n_things = (self.n_alone / (self.fewest + self.excess)).min()
 
     def joining(self, first: Array, second: Array, floor: Array) -> Callable[[], Array]:
-        """The log-odds that groups of these sizes (m, tables) are one, as the counts then stand."""
+        """The log-odds that groups of these sizes (m, tables) are one, as the counts stand."""
         smaller = np.minimum(first, second)
         ways = np.log(np.where(smaller > 0, (first + second) / smaller.clip(1), 1)).sum(axis=1)
         # 0 for a group of several rows; else 1 or 2, for its table
         kinds = [np.where(n.sum(axis=1) > 1, 0, 1 + n.argmax(axis=1)) for n in (first, second)]
+        # A mean of evidence does not grow with the rows, so neither may the odds outgrow their share.
         n_rows = (first + second).sum(axis=1)
-        most = np.where(n_rows > 2, np.log(n_rows / self.n_rows.sum()) + _CAP, np.inf)
+        most = np.where(n_rows > 2, np.log(n_rows / self.n_rows.sum()), np.inf)
 
         def log_odds() -> Array:
             # log c(n) = level + n . log_ratios, so the sizes cancel but for the lone rows.
@@ -46,7 +46,7 @@ class SizePrior:
         return log_odds
 
     def refit(self, sizes: Array, linked: Array, gains: Array) -> None:
-        """Count anew, given each group's chance of any link and the rows that it expects to gain."""
+        """Count anew, given each group's chance of any link and the rows that it may gain."""
         totals = sizes.sum(axis=1)
         has_company = np.where(totals > 1, 1, linked.clip(1e-12))
         expected = sizes + gains / has_company[:, None]

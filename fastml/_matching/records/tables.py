@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastml._core.memory import pieces
 from fastml._matching.records.encoding import ViewVectors
 from fastml._matching.records.vectors import Vectors
 from fastml._model.summary import counted
@@ -16,7 +15,8 @@ from fastml._typing import Array, Table
 
 # The signs that a view's terms may have in the evidence for a match. See `Tables.terms`.
 TERM_SIGNS = (1, 1, 1, 1, -1)
-CONFLICT_LEVELS = (0.3, 0.7)  # another cell altogether; and more than a slip of the hand
+_CONFLICTING = (0.01, 0.1)  # shares of the known matches: hardly any, and few
+_ROUNDING = 0.999  # so that equal cells never conflict
 SIDES = "left", "right"
 _UNSEEN = 1e-3  # rows, that are taken to hold a value which no third row has
 
@@ -97,10 +97,15 @@ class Tables:
         return abs(left.word_rows[ends[:, 0]] - right.word_rows[ends[:, 1]])
 
 
-def conflicts(terms: Array) -> Array:
-    """(m, levels x views): where both rows have a cell, and little of the shorter is in the other."""
-    is_under = terms[:, 3, None] < np.array(CONFLICT_LEVELS, np.float32)[:, None]
-    return (is_under * terms[:, 4, None]).reshape(len(terms), -1)
+def conflict_levels(matches: Array) -> Array:
+    """(quantiles, views): the overlap that nearly all known matches have, given their terms."""
+    overlaps = np.where(matches[:, 4] > 0, matches[:, 3], 1)
+    return np.quantile(overlaps, _CONFLICTING, axis=0, method="lower") * _ROUNDING
+
+
+def conflicts(terms: Array, levels: Array) -> Array:
+    """(m, quantiles x views): where both rows have a cell, and the overlap is under a level."""
+    return ((terms[:, 3, None] < levels) * terms[:, 4, None]).reshape(len(terms), -1)
 
 
 def checked_table(name: str, X: Table) -> Any:

@@ -24,7 +24,7 @@ from fastml._numerics.groups import linked_groups
 from fastml._typing import Array
 
 SURE = 0.95  # the probability from which a merge is no longer questioned
-NEGLIGIBLE = -9.0  # evidence, less the log of a table's rows, of a pair that takes no part
+_NEGLIGIBLE = -9.0  # evidence, less the log of a table's rows, of a pair that takes no part
 # Evidence beyond these says no more, and would swamp a mean.
 _WEAKEST, _STRONGEST = -15.0, 40.0
 _MOST_LOG_ODDS = 30.0  # so that float64 can take one term back out of a sum of odds
@@ -32,7 +32,7 @@ _MOST_LOG_ODDS = 30.0  # so that float64 can take one term back out of a sum of 
 _MOST_ROUNDS, _MOST_STEPS, _TOLERANCE = 100, 40, 5e-3
 # Pairs that stand for all those across two groups: so many for each row of the smaller, or at most.
 _PAIRS_A_ROW, _MOST_PAIRS = 8, 128
-_SHARED=.5;_CROWD=.5
+_SHARED = 0.5  # of the variance of a pair's evidence, which all pairs of its two things share
 _RIVALS = 4  # that a group weighs while it is still growing
 _LAG = 4.0  # a merge waits while either group has one with so much more evidence
 _SCOUTS = 4  # rows that search beyond their group
@@ -101,7 +101,7 @@ class Things:
         self.prior = SizePrior(tables.sizes[tables.is_single :], evidence.rates)
         self.labels = np.arange(tables.n_rows)
         self.confidence = np.ones(tables.n_rows)  # that each row is in its group rightly
-        together, self.apart = (ends + tables.offsets for ends in verdicts)
+        self.together, self.apart = (ends + tables.offsets for ends in verdicts)
         self.near, self.near_evidence = np.empty((0, 2), np.int64), np.empty(0)
         # The evidence between groups, by rising numbers of their pairs, for as long as both last.
         self._weighed = np.empty(0, np.int64), np.empty(0)
@@ -111,7 +111,7 @@ class Things:
         self.crowd_odds = np.log(evidence.rates.max() / max(evidence.n_rows, *tables.sizes))
         likely = self.near[self.near_evidence + self.crowd_odds > 0]
         self.is_crowded = 2 * np.bincount(likely.ravel(), minlength=tables.n_rows) > k
-        self._join(together)
+        self._join(self.together)
         self.grow(SURE)
         for _ in range(_MOST_ROUNDS):
             if not self._search_beyond(k):
@@ -142,8 +142,9 @@ class Things:
         others = np.flatnonzero(np.isnan(found))
         evidence = self._evidence(rows[others] - self.tables.offsets)
         odds = evidence - np.log(max(self.tables.sizes))
-        found[others] = special.expit(np.minimum(odds, NEGLIGIBLE))
-        found[np.isin(self._numbers(rows), self._numbers(self.apart))] = 0
+        found[others] = special.expit(np.minimum(odds, _NEGLIGIBLE))
+        for chance, verdicts in enumerate([self.apart, self.together]):
+            found[np.isin(self._numbers(rows), self._numbers(verdicts))] = chance
         return found
 
     def likely_pairs(self, least: float) -> tuple[Array, Array]:
@@ -176,7 +177,7 @@ class Things:
             others = groups.rows[groups.starts[own, -1 - side, None] + along]
             ends = np.column_stack([rows.repeat(_PAIRS_A_ROW), others.ravel()])[:, :: 1 - 2 * side]
             evidence = self._evidence(ends - tables.offsets).clip(_WEAKEST, _STRONGEST)
-            odds = evidence.reshape(-1, _PAIRS_A_ROW).mean(axis=1) / ((1 + _SHARED) / 2)
+            odds = self._pooled(evidence.reshape(-1, _PAIRS_A_ROW).mean(axis=1), 0.5)
             prior = np.maximum(np.log(groups.totals[own] / tables.n_rows), self.crowd_odds)
             self.confidence[rows] = special.expit(odds + prior)
 
@@ -186,7 +187,7 @@ class Things:
     def _meet(self, rows: Array) -> None:
         """Note those of some pairs that could match."""
         evidence = self._evidence(rows - self.tables.offsets)
-        counts = evidence > NEGLIGIBLE + np.log(max(self.tables.sizes))
+        counts = evidence > _NEGLIGIBLE + np.log(max(self.tables.sizes))
         evidence = np.append(self.near_evidence, evidence[counts])
         order = np.argsort(-evidence, kind="stable")
         self.near, self.near_evidence = np.vstack([self.near, rows[counts]])[order], evidence[order]
@@ -244,14 +245,20 @@ class Things:
             evidence = self._evidence(rows - self.tables.offsets).clip(_WEAKEST, _STRONGEST)
             sums += np.bincount(owners, evidence, len(ends))
             counts += np.bincount(owners, minlength=len(ends))
-        sums /= _SHARED + (1 - _SHARED) * (1 / groups.totals[ends]).mean(axis=1)
-        return np.divide(sums, counts, out=np.full(len(ends), np.nan), where=counts > 0)
+        means = np.divide(sums, counts, out=np.full(len(ends), np.nan), where=counts > 0)
+        return self._pooled(means, (1 / groups.totals[ends]).mean(axis=1))
+
+    def _pooled(self, means: Array, spread: Array | float) -> Array:
+        """A mean of evidence says more than one pair does, as the rows' own noise averages out."""
+        even = max(self.crowd_odds, -np.log(max(self.tables.sizes)))
+        return (means + even) / (_SHARED + (1 - _SHARED) * spread) - even
 
     def _shared(self, groups: Groups, ends: Array, evidence: Array) -> Array:
         """The links' probabilities, given that they compete. The prior is fitted meanwhile.
 
-        If A has joined B, its odds with C change by a factor, its *room* for both. So if A's other
-        links have the odds S in all, a link's own are multiplied by (1 + room S) / (1 + S).
+        If A has joined B, its odds with C change by a factor, its *room* for both. With P the product
+        of 1 + room x odds over A's other links, a link's odds are multiplied by
+        P / (1 + (P - 1) / room): by 1 if A is free, and by the room if it is surely taken.
         """
         sizes, prior, n_groups = groups.sizes, self.prior, len(groups.sizes)
         # A group's room is judged by its two best links: are those one thing too?
@@ -277,25 +284,33 @@ class Things:
         own, other = ends.T.ravel(), ends.T[::-1].ravel()
         room, factors, chances = np.ones(n_groups), np.ones(ends.T.shape), np.zeros(len(ends))
         for _ in range(_MOST_STEPS):
-            room[torn] = np.exp(np.minimum(change + as_well() - alone(), 0))
+            room[torn] = np.exp((change + as_well() - alone()).clip(-2 * _MOST_LOG_ODDS, 0))
             room[torn] = np.maximum(room[torn], special.expit(mutual + rivals()))
             odds = np.exp(np.minimum(evidence + linked(), _MOST_LOG_ODDS))
             offered = (odds * factors[::-1]).ravel()
-            totals = np.bincount(own, offered, n_groups)
-            rest = np.maximum(totals[own] - offered, 0)
-            factors = np.sqrt(factors * ((1 + room[own] * rest) / (1 + rest)).reshape(2, -1))
+            pulls = np.log1p(room[own] * offered)
+            totals = np.bincount(own, pulls, n_groups)
+            rest = np.maximum(totals[own] - pulls, 0)
+            found = room[own] / (room[own] * np.exp(-rest) - np.expm1(-rest))
+            factors = np.sqrt(factors * found.reshape(2, -1))  # damped
             odds *= factors[0] * factors[1]
             earlier, chances = chances, odds / (1 + odds)
             both = np.tile(chances, 2)
             gains = [np.bincount(own, both * side[other], n_groups) for side in sizes.T]
-            prior.refit(sizes, totals / (1 + totals), np.column_stack(gains))
+            any_link = -np.expm1(-totals)
+            prior.refit(
+                sizes, any_link / (any_link + room * np.exp(-totals)), np.column_stack(gains)
+            )
             if abs(chances - earlier).max(initial=0) < _TOLERANCE:
                 break
         return chances
 
     def _merge(self, links: Links, least: float) -> bool:
         """Merge some likely links that have no bearing on one another. Say if there was any."""
-        groups, is_likely = links.groups, links.chances >= np.where(self._are_crowded(links.groups)[links.ends].all(axis=1), min(least, _CROWD), least)
+        # In a crowd no one pair can be sure. Its rows are judged later, by the whole of it.
+        groups = links.groups
+        is_crowded = self._are_crowded(groups)[links.ends].all(axis=1)
+        is_likely = links.chances >= np.where(is_crowded, min(least, 0.5), least)
         ends, evidence, chances = (part[is_likely] for part in links[1:])
         if not len(ends):
             return False
