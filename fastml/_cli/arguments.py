@@ -122,13 +122,8 @@ def _match(command: ArgumentParser) -> None:
     )
     cut("--precision", type=_share, metavar="P", help="or the share of the output to be right")
     cut("--recall", type=_share, metavar="P", help="or the share of the matches to be found")
-    add(
-        "--neighbors",
-        type=int,
-        default=5,
-        metavar="K",
-        help="rows to consider for each (default: 5)",
-    )
+    add("--entities", action="store_true", help="write each row's entity, in place of the pairs")
+    add("--neighbors", type=int, metavar="K", help="list only each row's K nearest (default: all)")
     add("--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)")
 
 

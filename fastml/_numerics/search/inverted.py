@@ -6,14 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from fastml._core import inverted
-from fastml._core.collect import Collector, Nearest
-from fastml._core.memory import pieces
+from fastml._core.collect import Collector
 from fastml._core.threads import active_threads
 from fastml._numerics.search.scope import Scope
 from fastml._typing import Array, Rows
-
-_BUDGET = 2**14  # the entries of the lists that one query may read
-_SPARE = 24  # rows that are measured in full, beyond twice those that are wanted
 
 
 class _Compressed(NamedTuple):
@@ -88,65 +84,3 @@ class InvertedSearch:
             ids_rise=self.ids_rise,
             n_threads=active_threads(),
         )
-
-
-class GroupedRows(NamedTuple):
-    """CSR rows in float32 and int32, with no negative value, whose columns fall into groups."""
-
-    rows: sparse.csr_array
-    groups: Array  # of each column, in int32
-    n_groups: int
-
-    @classmethod
-    def of(cls, parts: list[sparse.csr_array], groups: Array) -> "GroupedRows":
-        """Some matrices side by side, each a group."""
-        if sum(part.nnz for part in parts) >= 2**31:
-            raise ValueError("A table may have at most two billion tokens. Pass fewer rows.")
-        rows = sparse.csr_array(sparse.hstack(parts, "csr", np.float32))
-        rows.indices, rows.indptr = (np.asarray(p, np.int32) for p in (rows.indices, rows.indptr))
-        return cls(rows, groups, len(parts))
-
-    def products(self, others: "GroupedRows", ends: Array) -> Array:
-        """(m, n_groups): the product in each group, for pairs of a row here and one of `others`."""
-        return inverted.grouped_products(
-            self.rows,
-            others.rows,
-            np.ascontiguousarray(ends, np.int64),
-            groups=self.groups,
-            n_groups=self.n_groups,
-            n_threads=active_threads(),
-        )
-
-    def greatest(
-        self, others: "GroupedRows", asked: Array, weights: Array, k: int, budget: int = _BUDGET
-    ) -> Array:
-        """Pairs of each asked row and the k `others` of the greatest weighted product, in order.
-
-        A column that many rows use would make the work quadratic. So a query reads only its rarest
-        columns, up to a budget, and the leaders by those are measured in full. A row is not paired
-        with itself, nor with one that shares nothing with it.
-        """
-        by_column, n_rows = others.rows.T.tocsr(), others.rows.shape[0]
-        width, found = min(2 * k + _SPARE, n_rows), [np.empty((0, 2), np.int64)]
-        column_weights = (weights / weights.max()).astype(np.float32)[self.groups]
-        for piece in pieces(len(asked), width * self.n_groups):
-            some = np.ascontiguousarray(asked[piece], np.int64)
-            leaders = Nearest(len(some), n_rows, width)
-            inverted.shortlist(
-                leaders,
-                self.rows,
-                by_column,
-                asked=some,
-                weights=column_weights,
-                budget=budget,
-                n_threads=active_threads(),
-            )
-            listed = leaders.finish(active_threads())[1]
-            ends = np.column_stack([some.repeat(width), listed.ravel()])
-            is_pair = (ends[:, 1] >= 0) & ((ends[:, 0] != ends[:, 1]) | (others is not self))
-            totals = np.zeros(len(ends))
-            totals[is_pair] = (self.products(others, ends[is_pair]) * weights).sum(axis=1)
-            order = np.argsort(-totals.reshape(-1, width), axis=1, kind="stable")[:, :k]
-            best = (order + width * np.arange(len(some))[:, None]).ravel()
-            found.append(ends[best[is_pair[best]]])
-        return np.concatenate(found)
