@@ -1,0 +1,181 @@
+"""Learning the metric and the evidence, with the things as the unknown.
+
+A first model only explains which pairs are listed. It leads to things around the known matches.
+Those say which of their rows' neighbours are further partners, and the evidence is fitted to that.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from fastml._columns.tfidf import Vocabulary
+from fastml._matching.records.cases import MATCH, UNLISTED, Cases, Known
+from fastml._matching.records.evidence import Evidence
+from fastml._matching.records.odds import PLAIN_SLOPE, Model, likelihoods, relatives
+from fastml._matching.records.tables import TERM_SIGNS, Tables
+from fastml._tasks.selection import Scores, select
+from fastml._tasks.thresholds import Thresholds
+from fastml._tasks.tuples import Pairs
+from fastml._typing import Array
+
+_MOST_MATCHES = 1000  # which bounds a fit's time, however many pairs are known
+_FOLDS = 4
+# Strongest first, which `select` keeps unless a weaker is clearly better.
+_PENALTIES = (3.0, 0.5, 0.08)
+# The middle one of those. The metric only finds candidates, so it is not tuned.
+_METRIC_PENALTY = 0.5
+_PLAIN_SHARE = 0.1  # of the metric
+_MOST_INFERRED = 5  # matches that count for each known one, since they all rest on those
+_LEAST_RATE = 1e-3  # above 0, since nothing is impossible
+
+
+class MatcherFit(NamedTuple):
+    """The metric's weights, the evidence, and what the summary says of them."""
+
+    weights: Array
+    evidence: Evidence
+    shares: Array  # of each view, in the margin between the matches' evidence and the strangers'
+    held_out: tuple[float, float] | None  # precision and recall
+    near_share: float  # of the known matches, that a search found
+
+
+def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState) -> MatcherFit:
+    """From distinct pairs, in the order of their numbers, and the plain metric's weights."""
+    known = Known(tables, pairs, rng, _MOST_MATCHES)
+    weights = _metric(known.search(plain), plain, max(tables.sizes))
+    cases = known.search(weights)
+    evidence, cases, held_out = _learned(known, cases, plain, weights)
+    strangers = 1 - cases.chances
+    negatives = strangers @ cases.terms / max(strangers.sum(), 1)
+    margins = cases.terms[cases.status == MATCH].mean(axis=0) - negatives
+    shares = (evidence.slopes.ravel() * margins).reshape(-1, len(plain)).sum(axis=0).clip(0)
+    shares /= shares.sum() or 1
+    rates = None if held_out is None else _held_out_rates(cases, held_out)
+    return MatcherFit(weights, evidence, shares, rates, known.near_share)
+
+
+def learn_within(
+    joined: Tables, pairs: Pairs, plain: Array, weights: Array, rng: np.random.RandomState
+) -> Evidence:
+    """The evidence for duplicates, from two tables as one, and the metric that they gave.
+
+    One source writes all its rows alike, so two of its things may be nearer than any match between
+    sources. Only pairs within one table show that.
+    """
+    known = Known(joined, pairs, rng, _MOST_MATCHES // 4)
+    return _learned(known, known.search(weights), plain, weights)[0]
+
+
+def _learned(
+    known: Known, cases: Cases, plain: Array, weights: Array
+) -> tuple[Evidence, Cases, Array | None]:
+    """The evidence, the judged cases that it comes from, and any held-out log-odds of those."""
+    signs, n_rows = np.repeat(TERM_SIGNS, len(plain)), max(known.tables.sizes)
+    plain, metric = (np.pad(each, (0, len(signs) - len(each))) for each in (plain, weights))
+    wordless = cases.with_only(cases.terms)
+    first = Model.of(wordless, signs, metric, _PENALTIES[0], n_rows)
+    unlisted = special.expit(first.odds(wordless) + special.log_expit(-first.listed))
+    chances = np.where(cases.status == UNLISTED, unlisted, cases.status == MATCH)
+    evidence, prior = _evidence(known, cases._replace(chances=chances), first, known.tables.n_pairs)
+
+    judged = known.judged(cases, evidence, weights)
+    trust = min(1, _MOST_INFERRED * len(known.matches) / (judged.weights @ judged.chances))
+    trusted = judged._replace(weights=trust * judged.weights)
+    model, held_out = _cross_fitted(trusted, signs, plain, n_rows, known.rng)
+    evidence, known_prior = _evidence(known, judged, model, known.n_pairs)
+
+    # Relatives are looked for among all the rows, as those of the known matches may have none.
+    against = relatives(cases, model.odds(cases) - known_prior + prior) * np.exp(prior)
+    odds = model.odds(judged) if held_out is None else held_out
+    evidence = replace(
+        evidence, relatives=against.reshape(known.levels.shape), reached=_reached(judged, odds)
+    )
+    return evidence, judged, held_out
+
+
+def _evidence(known: Known, cases: Cases, model: Model, n_pairs: float) -> tuple[Evidence, float]:
+    """The log-odds less those of a random one of the pairs that the cases stand for; and those."""
+    tables, n_rows, is_match = known.tables, max(known.tables.sizes), cases.status == MATCH
+    matches = cases.weights * cases.chances
+    prior = special.logit(min(matches.sum() / n_pairs, 0.5))
+    rows = cases.ends + tables.offsets
+    partners = np.bincount(rows.ravel(), matches.repeat(2))
+    others = (partners[rows[is_match]] - matches[is_match, None]).mean(axis=0)
+    used, words = np.flatnonzero(model.word_slopes), tables.vectors[0].words
+    evidence = Evidence(
+        model.slopes.reshape(len(TERM_SIGNS), -1),
+        Vocabulary(words[used], np.append(model.word_slopes[used], 0)),
+        np.array([model.intercept - prior]),
+        (np.full(2, others.mean()) if tables.is_single else others).clip(0) + _LEAST_RATE,
+        n_rows,
+        slack=float(max(model.bound - prior, min(model.bound + np.log(n_rows), 0))),
+        relatives=np.zeros(known.levels.shape),
+        levels=known.levels,
+    )
+    return evidence, prior
+
+
+def _reached(cases: Cases, odds: Array) -> float:
+    """The share of all matches that the probabilities account for, within a standard error.
+
+    Were it 1, the known matches would be as likely, on average, as the matches that are expected.
+    """
+    chances = special.expit(odds)
+    known = chances[cases.status == MATCH]
+    expected = np.average(chances, weights=cases.weights * chances)
+    return float(min((known.mean() + known.std() / len(known) ** 0.5) / expected, 1))
+
+
+def _metric(cases: Cases, plain: Array, n_rows: int) -> Array:
+    """The views' weights: the same fit, to their cosines alone."""
+    cosines = cases.with_only(cases.terms[:, : len(plain)])
+    weights = Model.of(cosines, np.ones(len(plain)), plain, _METRIC_PENALTY, n_rows).slopes
+    weights = weights + plain * max(_PLAIN_SHARE * weights.sum(), 1e-6)
+    return weights / weights.sum()
+
+
+def _cross_fitted(
+    cases: Cases, signs: Array, plain: Array, n_rows: int, rng: np.random.RandomState
+) -> tuple[Model, Array | None]:
+    """The model whose penalty and scale suit held-out things, and the held-out log-odds."""
+    if len(things := np.unique(cases.things[cases.status == MATCH])) < _FOLDS:
+        return Model.of(cases, signs, plain, _PENALTIES[0], n_rows), None
+    folds = rng.randint(_FOLDS, size=cases.things.max() + 1)
+    folds[rng.permutation(things)] = np.arange(len(things)) % _FOLDS
+    held_out: dict[float, Array] = {}
+
+    def score(penalty: float) -> Scores:
+        linear, merits = np.empty((2, len(cases.terms)))
+        for fold in range(_FOLDS):
+            held = cases.subset(is_held := folds[cases.things] == fold)
+            model = Model.of(cases.subset(~is_held), signs, plain, penalty, n_rows)
+            linear[is_held] = model.linear(held)
+            merits[is_held] = likelihoods(held, model.odds(held), model.listed)[0]
+        held_out[penalty] = linear
+        return Scores.of(merits, cases.weights, cases.things)
+
+    penalty = select(_PENALTIES, score).winner
+    model = Model.of(cases, signs, plain, penalty, n_rows)
+    # It may be too sure of itself, or shrunk too far. Refit one slope to the held-out log-odds.
+    summed = cases.with_only((held_out[penalty] / PLAIN_SLOPE)[:, None].astype(np.float32))
+    scale = Model.of(summed, np.ones(1), np.ones(1), 1e6, n_rows)
+    factor = scale.slopes[0] / PLAIN_SLOPE
+    scaled = scale._replace(
+        slopes=factor * model.slopes,
+        word_slopes=factor * model.word_slopes,
+        intercept=factor * model.intercept + scale.intercept,
+    )
+    return scaled, scale.odds(summed)
+
+
+def _held_out_rates(cases: Cases, odds: Array) -> tuple[float, float]:
+    """Precision and recall at the best F1. The second is counted, and the first is expected."""
+    chances = special.expit(odds)
+    is_match = np.repeat([True, False], len(odds))
+    weights = np.tile(cases.weights, 2) * np.append(chances, 1 - chances)
+    is_found = -chances <= Thresholds(np.tile(-chances, 2), is_match, weights).best_f()
+    found = cases.weights * is_found
+    precision = found @ chances / max(found.sum(), 1e-9)
+    return float(precision), float(is_found[cases.status == MATCH].mean())
