@@ -83,7 +83,7 @@ class Records:
         return exact, alike
 
     def frame(self, names: dict[str, list[str]]) -> Table:
-        """Some columns, given the matcher's name for each and those of this table's that form it."""
+        """Some columns, given the matcher's name for each and the ones here that form it."""
         with about(self.path):
             found = (self.sheet.find(own, "which is to be compared") for own in names.values())
             columns = [

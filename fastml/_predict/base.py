@@ -23,7 +23,14 @@ from fastml._predict import anchors, fitting, learners, records
 from fastml._predict import ids as keys
 from fastml._predict.auto.metric import AutoMetric
 from fastml._predict.calibration import HeldOut, fit_vote
-from fastml._predict.confidence import Intervals, Judges, Novelty, Ranges, nearest_distances
+from fastml._predict.confidence import (
+    Intervals,
+    Judges,
+    LaterRows,
+    Novelty,
+    Ranges,
+    nearest_distances,
+)
 from fastml._predict.edits import Editable
 from fastml._predict.explanation import explained
 from fastml._predict.report import summary_of
@@ -53,6 +60,7 @@ class NeighborsEstimator(Editable):
         "anchor ids": "_anchor_ids_",
         "novelty": "_novelty_",
         "intervals": "_intervals_",
+        "later rows": "_later_",
     }
     parameter_rules = {
         "learner": NONE | Rule(learners.is_learner, "a metric learner or a transformer"),
@@ -71,6 +79,7 @@ class NeighborsEstimator(Editable):
     random_state: Seed
     _novelty_: Novelty | None = None
     _intervals_: Intervals | None = None
+    _later_: LaterRows | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -190,19 +199,24 @@ class NeighborsEstimator(Editable):
         if not held.placements or batch.examples is None:
             return
         judges, learner = Judges.of(held, batch), learners.unfrozen(self.learner_)
-        ranges = rows = None
+        later = None if held.later is None else Judges.of_later(held, batch)
+        ranges = None
+        present = np.flatnonzero(batch.row_weights)
+        read = np.union1d(judges.rows, present[:: 1 + len(present) // _ROWS_FOR_RANGES])
+        read = read if later is None else np.union1d(read, later.rows)
+        rows = np.empty((len(read), 0))
         if isinstance(learner, Learner) and not getattr(learner, "_reads_objects", False):
-            present = np.flatnonzero(batch.row_weights)
-            read = np.union1d(judges.rows, present[:: 1 + len(present) // _ROWS_FOR_RANGES])
+            some = X if len(read) == len(batch) else take_rows(as_table(X), read)
             with silenced():  # the fit has said it
-                rows = learner._check_rows(
-                    X if len(read) == len(batch) else take_rows(as_table(X), read)
-                )
-            ranges, rows = Ranges.of(rows, learner._reader), rows[read.searchsorted(judges.rows)]
+                rows = learner._check_rows(some)
+            ranges = Ranges.of(rows, learner._reader)
         distances = nearest_distances(held, batch)[judges.places]
-        self._novelty_ = Novelty.of(distances, judges, ranges, rows)
+        self._novelty_ = Novelty.of(distances, judges, ranges, rows[read.searchsorted(judges.rows)])
         if held.units is not None:
             self._intervals_ = Intervals.of(held, judges, batch, self._vote_, k)
+        if later is not None:
+            cells = rows[read.searchsorted(later.rows)]
+            self._later_ = LaterRows.of(held, later, batch, ranges, cells)
 
     def _calibrated(self, part: Any, method: str) -> Any:
         if part is None:
@@ -234,9 +248,11 @@ class NeighborsEstimator(Editable):
         with threads(self.n_threads):
             points, _, rows = model._locate(X)
             distances = model._search("all").nearest(points, 1).distances[:, 0]
-            if rows is points:  # the rows of a large file, which come only as their points
-                novelty = replace(novelty, ranges=None)
+        if rows is points:  # the rows of a large file, which come only as their points
+            return replace(novelty, ranges=None)(distances, rows)
+        if (later := model._later_) is None:
             return novelty(distances, rows)
+        return np.where(later.holds(rows), later.novelty(distances, rows), novelty(distances, rows))
 
     def _lazily(self, method: str, X: Any, like: Array) -> Any:
         """A method's results for a Dask array, as a lazy one of rows such as `like`."""
@@ -349,7 +365,7 @@ class NeighborsEstimator(Editable):
         (NONE | _NEXT_ID).check("its next id", self._next_id_)
         # Rows may have been removed since the vote's size was chosen.
         check_size(self.n_neighbors_, self.n_samples_fit_ if first.ids is None else MAX_ROWS)
-        n_anchors = sum(len(term.coefficients) for term in anchors.kernels(learner._map_))
+        n_anchors = sum(len(term.coefficients) for term, _ in anchors.kernels(learner._map_))
         owners = self._anchor_ids_
         if owners is not None and (owners.shape != (n_anchors,) or owners.dtype.kind not in "iS"):
             raise ValueError("its anchors and their rows do not match")
@@ -357,6 +373,10 @@ class NeighborsEstimator(Editable):
             expect_part("novelty", self._novelty_, Novelty, learner._reader.n_outputs)
         if self._intervals_ is not None:
             expect_part("intervals", self._intervals_, Intervals, self._n_outputs)
+        if self._later_ is not None:
+            expect_part("later rows", self._later_, LaterRows, learner._reader.n_outputs)
+            if self._later_.errors is not None:
+                expect("errors of later rows", self._later_.errors, None, self._n_outputs)
         if self._left_out_ is not None:
             rows, columns = self._left_out_
             expect("left-out rows", rows, None, indices_below=len(first))

@@ -8,7 +8,8 @@ from scipy import sparse
 
 from fastml._columns.blocks import Projected
 from fastml._columns.reader import TableReader
-from fastml._model.stored import Shape, Stored
+from fastml._model.stored import Reads, Shape, Stored
+from fastml._numerics.checks import is_count
 from fastml._numerics.parameters import NON_NEGATIVE, number
 from fastml._numerics.scaling import dense
 from fastml._predict.calibration import HeldOut
@@ -43,6 +44,13 @@ class Judges(NamedTuple):
         rows = np.flatnonzero(place[batch.examples] >= 0)
         rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_HELD])
         return cls(rows, place[batch.examples[rows]], batch.row_weights[rows])
+
+    @classmethod
+    def of_later(cls, held: HeldOut, batch: RowBatch) -> Self:
+        """One row for each example that a forward split held out."""
+        assert held.later is not None
+        rows = _origins(held, batch)[held.later.rows]
+        return cls(rows, np.arange(len(rows)), held.task.weights[held.later.rows])
 
     def ranked(self, scores: Array) -> Array:
         """Their scores in rising order, each repeated as often as its weight deserves."""
@@ -93,13 +101,15 @@ class Intervals(Stored, tag="intervals", fields=("scores", "local_shares", "usua
 
     def half_widths(self, near: Neighbors, predictions: Array, coverage: float) -> Array:
         """For each query and output. Too few held-out rows for the coverage give infinity."""
-        rank = int(np.ceil((len(self.scores) + 1) * coverage - 1e-9))
-        if rank > len(self.scores):
-            return np.full(predictions.shape, np.inf)
         local = self.local_shares * _spreads(near, predictions)
-        return self.scores[max(rank - 1, 0)] * (
-            local + (1 - self.local_shares) * self.usual_spreads
-        )
+        scales = local + (1 - self.local_shares) * self.usual_spreads
+        return _conformal_quantile(self.scores, coverage) * scales
+
+
+def _conformal_quantile(rising: Array, coverage: float) -> Array:
+    """For each column, the score that a new row's stays within with this chance."""
+    rank = int(np.ceil((len(rising) + 1) * coverage - 1e-9))
+    return rising[max(rank - 1, 0)] if rank <= len(rising) else np.full(rising.shape[1], np.inf)
 
 
 def _one_of_each(near: Neighbors, groups: Array) -> Neighbors:
@@ -210,6 +220,51 @@ class Novelty(Stored, tag="novelty", fields=("remoteness", "unit", "ranges")):
         super().check(n_inputs)
         if self.ranges is not None:
             self.ranges.check(n_inputs)
+
+
+@dataclass(eq=False)
+class LaterRows(Stored, tag="later rows", fields=("column", "ends", "novelty", "errors")):
+    """How the rows of a forward split fared, for queries beyond the `ends` of the order's column."""
+
+    column: int
+    ends: Annotated[Array, Shape(2)]
+    novelty: Annotated[Novelty, Reads()]
+    errors: Array | None  # of real values: (n, t), rising
+
+    @classmethod
+    def of(
+        cls, held: HeldOut, judges: Judges, batch: RowBatch, ranges: Ranges | None, rows: Rows
+    ) -> Self:
+        """From its judges, and their `rows` as the ranges read them."""
+        later = held.later
+        assert later is not None
+        points, distances = batch.points[_origins(held, batch)], np.zeros(len(later.rows))
+        for split in later.splits:
+            if len(own := np.flatnonzero(np.isin(later.rows, split.held))):
+                index = held.placements[0].indexer(points[split.fitted])
+                distances[own] = index.query(points[later.rows[own]], 1)[0][:, 0]
+        errors = None
+        if held.units is not None:
+            guesses = held.units.shift + held.units.scale * later.predictions
+            errors = np.apply_along_axis(
+                judges.ranked, 0, abs(batch.targets[judges.rows] - guesses)
+            )
+        novelty = Novelty.of(distances, judges, ranges, rows)
+        return cls(later.order.column, later.order.ends, novelty, errors)
+
+    def holds(self, rows: Array) -> Array:
+        """Whether each of the reader's rows lies beyond the range."""
+        return (rows[:, self.column] < self.ends[0]) | (rows[:, self.column] > self.ends[1])
+
+    def half_widths(self, rows: Array, coverage: float) -> Array:
+        """For each row and output; 0 inside the range."""
+        assert self.errors is not None
+        return np.where(self.holds(rows)[:, None], _conformal_quantile(self.errors, coverage), 0)
+
+    def check(self, n_inputs: int) -> None:
+        super().check(n_inputs)
+        if not (is_count(self.column, 0) and self.column < n_inputs):
+            raise ValueError("its order has a wrong column")
 
 
 def nearest_distances(held: HeldOut, batch: RowBatch) -> Array:

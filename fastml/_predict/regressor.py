@@ -189,7 +189,8 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
 
         They are conformal: as wide as was needed for that share of the fit's held-out rows, and
         wider where a row's neighbours disagree. The chance holds on average, over rows that differ
-        from the training rows as the held-out ones did.
+        from the training rows as the held-out ones did. Beyond the range of a date or a counter,
+        they are at least as wide as was needed for later rows.
 
         Parameters
         ----------
@@ -208,7 +209,7 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
         model = self._asked(X)
         intervals, vote = self._calibrated(model._intervals_, "predict_interval"), model._vote_
         with threads(self.n_threads):
-            points, estimates, _ = model._locate(X, bool(vote.estimate_share))
+            points, estimates, rows = model._locate(X, bool(vote.estimate_share))
             middles = np.concatenate(list(model._votes_at([(None, points, estimates)])))
             search, width = model._search("distinct"), N_WITNESSES * model._n_outputs
             halves = np.concatenate(
@@ -217,6 +218,8 @@ class MetricKNNRegressor(RegressorMixin, NeighborsEstimator):
                     for piece, near in model._neighborhoods(search, points, N_WITNESSES, width)
                 ]
             )
+        if model._later_ is not None and rows is not points:
+            halves = np.maximum(halves, model._later_.half_widths(rows, coverage))
         return _as_given(np.stack([middles - halves, middles + halves], axis=2))
 
 

@@ -9,6 +9,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import fastml
 from fastml import AutoMetric, MetricKNNClassifier, MetricKNNRegressor
+from fastml._predict import anchors
 from fastml._tasks.splits import forward_splits
 
 N, KNOWN = 800, 600
@@ -109,3 +110,30 @@ def test_no_later_score_without_an_order_or_beside_a_splitter(rng):
     X, y = table(rng, "date", 0)
     assert "later" not in AutoMetric().fit(X[["load"]], y).validation_scores_
     assert "later" not in AutoMetric(cv=TimeSeriesSplit()).fit(X, y).validation_scores_
+
+
+def test_intervals_are_as_wide_as_each_side_of_the_range_needs(rng, tmp_path):
+    X, y = table(rng, "date", spells(rng))
+    is_fitted = (STEPS < KNOWN) & (STEPS % 5 != 2)
+    MetricKNNRegressor().fit(X[is_fitted], y[is_fitted]).save(tmp_path / "model")
+    model, widths = fastml.load(tmp_path / "model"), []
+    for rows in (STEPS < KNOWN) & ~is_fitted, STEPS >= KNOWN:
+        low, high = model.predict_interval(X[rows]).T
+        assert np.mean((low <= y[rows]) & (y[rows] <= high)) > 0.8
+        assert np.mean(model.novelty(X[rows]) > 0.99) < 0.05
+        widths.append(np.mean(high - low))
+    assert widths[1] > 1.3 * widths[0]
+
+
+def test_the_model_of_later_rows_forgets_a_removed_row_too(rng):
+    X, y = table(rng, "date", spells(rng))
+    model = MetricKNNRegressor().fit(X[:KNOWN], np.sin(3 * X["load"][:KNOWN]) + y[:KNOWN])
+
+    def later_anchors():
+        found = anchors.kernels(model.learner_._map_)
+        return [term.anchors for term, kept in found if kept is not None]
+
+    before, predicted = later_anchors(), model.predict(X[KNOWN:])
+    model.remove(list(range(0, KNOWN, 20)))
+    assert before and [len(each) for each in later_anchors()] == [KNOWN - 30] * len(before)
+    assert_allclose(model.predict(X[KNOWN:]), predicted, atol=0.2)

@@ -69,7 +69,7 @@ class RecordMatcher(Summarized, Estimator):
 
     It compares every column by its spelling, words, codes and values, so it works on names that the
     fit never saw. It needs no blocking rules. A probability allows for the tables at hand: their
-    sizes, how many rows their things have, how common the values are, and each row's other partners.
+    sizes, how many rows their things have, how common the values are, and rival partners.
 
     Parameters
     ----------

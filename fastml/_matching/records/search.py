@@ -67,7 +67,7 @@ class Search:
         cuts = Thresholds.expected(chances)
         if threshold == "f1":
             return max(-cuts.best_f(), _LEAST_FOR_F1)
-        rate, wanted = threshold
+        rate, wanted = threshold[0], float(threshold[1])
         reach = self._expected_recall() if rate == "recall" else chances.max()
         if reach < wanted and chances.sum() >= 1:
             warn(f"A {rate} of {wanted:.1%} cannot be reached: about {reach:.1%} is the most.")

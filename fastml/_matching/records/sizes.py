@@ -32,7 +32,7 @@ class SizePrior:
         ways = np.log(np.where(smaller > 0, (first + second) / smaller.clip(1), 1)).sum(axis=1)
         # 0 for a group of several rows; else 1 or 2, for its table
         kinds = [np.where(n.sum(axis=1) > 1, 0, 1 + n.argmax(axis=1)) for n in (first, second)]
-        # A mean of evidence does not grow with the rows, so neither may the odds outgrow their share.
+        # A mean of evidence does not grow with the rows, so the odds must not outgrow their share.
         n_rows = (first + second).sum(axis=1)
         most = np.where(n_rows > 2, np.log(n_rows / self.n_rows.sum()), np.inf)
 

@@ -222,8 +222,8 @@ class Things:
         ends, merged = ends[is_kept], self.labels[self.labels != np.arange(len(self.labels))]
         groups = Groups(self.tables, self.labels, np.append(ends, merged))
         ends = np.searchsorted(groups.labels, ends)
-        evidence = self._between(groups, ends)
-        return Links(groups, ends, evidence, self._shared(groups, ends, evidence)), is_kept.all()
+        evidence, is_whole = self._between(groups, ends), bool(is_kept.all())
+        return Links(groups, ends, evidence, self._shared(groups, ends, evidence)), is_whole
 
     def _between(self, groups: Groups, ends: Array) -> Array:
         """The mean evidence across each two groups; NaN if they are rows of one of two tables."""
@@ -256,8 +256,8 @@ class Things:
     def _shared(self, groups: Groups, ends: Array, evidence: Array) -> Array:
         """The links' probabilities, given that they compete. The prior is fitted meanwhile.
 
-        If A has joined B, its odds with C change by a factor, its *room* for both. With P the product
-        of 1 + room x odds over A's other links, a link's odds are multiplied by
+        If A has joined B, its odds with C change by a factor, its *room* for both. With P the
+        product of 1 + room x odds over A's other links, a link's odds are multiplied by
         P / (1 + (P - 1) / room): by 1 if A is free, and by the room if it is surely taken.
         """
         sizes, prior, n_groups = groups.sizes, self.prior, len(groups.sizes)

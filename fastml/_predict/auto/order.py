@@ -24,7 +24,7 @@ from fastml._predict.auto.views import feature_machine
 from fastml._predict.auto.views.feature_machine import MOST_OUTPUTS
 from fastml._predict.auto.views.view import ViewProblem
 from fastml._tasks.selection import Scores, select
-from fastml._tasks.splits import forward_splits
+from fastml._tasks.splits import Split, forward_splits
 from fastml._typing import Array, Rows
 
 WITHOUT, _BY_CYCLES = "without it", "by its calendar alone"
@@ -44,6 +44,7 @@ class Order(NamedTuple):
 
     name: Any
     column: int
+    ends: Array  # its least and greatest value
     clocks: Array  # it, and any that are in step with it
     cycles: Array  # their weekdays and the like
     learned: Array  # what was learned of particular days, which has seen later rows' targets
@@ -68,7 +69,8 @@ def find_order(X: Rows, reader: TableReader, names: Sequence[Any]) -> Order | No
     is_gapless = X.shape[1] > 1 and bool((np.diff(np.sort(values)) == 1).all())
     is_row_number = is_gapless and not is_date and identifiers.counts_rows(name, values)
     parts = clocks, np.array(cycles, int), np.array(learned, int)
-    return Order(name, column, *parts, is_date, is_row_number)
+    ends = np.array([np.nanmin(values), np.nanmax(values)], np.float64)
+    return Order(name, column, ends, *parts, is_date, is_row_number)
 
 
 def _clocks(
@@ -97,6 +99,8 @@ def _clocks(
 class Later(NamedTuple):
     """How later rows are predicted, and how the held-out ones fared."""
 
+    order: Order
+    splits: list[Split]
     estimate: LaterEstimate | None  # None if the model of all rows serves
     scores: Scores
     rows: Array  # the held-out examples
@@ -158,12 +162,14 @@ class ForwardTrial:
         if importance < _LEAST_IMPORTANCE or (is_large and self.choice == _AT_LAST_LEVEL):
             fitter = self._fitter(_AT_LAST_LEVEL, FIRST_TREES)
             guesses = fitter.trial_guesses(fitter.terms([])[:1])
-            return Later(None, self._scores(guesses, fitter.tried), fitter.tried, guesses)
+            scores = self._scores(guesses, fitter.tried)
+            return Later(order, fitter.splits, None, scores, fitter.tried, guesses)
         fitter, machine = self._fitter(self.choice, _TREES), feature_machine.CANDIDATE
         views = list(machine.views(fitter.problem)) if machine.suits(fitter.problem) else []
         terms = [term for term in fitter.terms(views) if term.kernel == ROUGH]
         blend, rows = fitter.fit(terms), fitter.held
-        found = Later(None, self._scores(blend.of(rows), rows), rows, blend.of(rows))
+        scores = self._scores(blend.of(rows), rows)
+        found = Later(order, fitter.splits, None, scores, rows, blend.of(rows))
         if self.is_sorted and not found.scores.beats(self.problem.task.baseline(rows), _SURE):
             return found  # the order is all that tells the target
         ends = np.array([times.min(), times.max()], np.float64)
@@ -173,7 +179,7 @@ class ForwardTrial:
         return found._replace(estimate=estimate, may_vote=self.choice == _AT_LAST_LEVEL)
 
     def _kept(self, how: str) -> Array:
-        _, _, clocks, cycles, learned, *_ = self.order
+        clocks, cycles, learned = self.order.clocks, self.order.cycles, self.order.learned
         dropped = {WITHOUT: [clocks, cycles], _BY_CYCLES: [clocks]}.get(how, [])
         return ~np.isin(self.sources, np.concatenate([learned, *dropped]))
 

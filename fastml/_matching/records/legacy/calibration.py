@@ -67,7 +67,7 @@ def _refitted(
     rows = ends[counts] + np.array([0, 0 if tables.is_single else tables.sizes[0]])
     chances, best = chances[counts], np.zeros(sum(tables.sizes))
     np.maximum.at(best, rows.ravel(), chances.repeat(2))
-    if not (n_partners := best.sum()) > 0:
+    if (matches := fitted.matches) is None or not (n_partners := best.sum()) > 0:
         return prior
     # A pair is a negative to each of its rows as surely as that row has a better partner.
     weights = best[rows] * (chances[:, None] < best[rows])
@@ -75,14 +75,14 @@ def _refitted(
     negatives = np.column_stack([np.bincount(places, each) for each in weights.T])
     log_sizes = np.log(tables.sizes)[::-1]
     # However many rows there are, the fit's matches are few. And each pair is seen from both ends.
-    trust = min(1, 2 * len(fitted.matches) / n_partners) / 2
+    trust = min(1, 2 * len(matches) / n_partners) / 2
     usual = np.array([prior.slope, prior.shift, np.log(fitted.rates.mean())])
 
     def loss(x: Array) -> float:
         scale, with_known = Scale(x[0], x[1], prior.pivot), np.logaddexp(0, x[2])
         odds = scale.of(steps * _STEP)[:, None] - log_sizes
         of_negatives = np.logaddexp(0, x[2] + odds) - np.logaddexp(0, with_known + odds)
-        odds = scale.of(fitted.matches)[:, None] - log_sizes
+        odds = scale.of(matches)[:, None] - log_sizes
         of_matches = odds - np.logaddexp(0, with_known + odds)
         likelihood = (negatives * of_negatives).sum() + n_partners * of_matches.mean()
         return np.square((x - usual) / _SPREADS).sum() / 2 - trust * likelihood
