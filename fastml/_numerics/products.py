@@ -10,6 +10,7 @@ from fastml._typing import Array, Rows
 
 # Values. For one row, a matrix product would spend most of its time on packing so large an A.
 _LARGE = 2**15
+_FEW_ROWS = 32  # whose product takes about as long as a transpose
 
 
 def multiplier(F: Rows) -> products.Multiplier:
@@ -25,15 +26,18 @@ def embed(F: Rows, A: Array) -> Array:
 
 
 class Transposes:
-    """A matrix L as the A of `embed`, made once for each type of row."""
+    """A matrix L, with the transposes that `embed` needs of it."""
 
     def __init__(self, L: Array) -> None:
         self.L, self._by_type = L, dict[np.dtype, Array]()
 
-    def __getitem__(self, dtype: np.dtype) -> Array:
-        if dtype not in self._by_type:
-            self._by_type[dtype] = np.ascontiguousarray(self.L.T, dtype)
-        return self._by_type[dtype]
+    def __call__(self, F: Rows) -> Array:
+        """F @ L'. The transpose is kept only for few rows, whose product it would outlast."""
+        if (A := self._by_type.get(F.dtype)) is None:
+            A = np.ascontiguousarray(self.L.T, F.dtype)
+            if F.shape[0] <= _FEW_ROWS:
+                self._by_type[F.dtype] = A
+        return embed(F, A)
 
 
 class Features:

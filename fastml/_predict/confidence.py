@@ -224,7 +224,7 @@ class Novelty(Stored, tag="novelty", fields=("remoteness", "unit", "ranges")):
 
 @dataclass(eq=False)
 class LaterRows(Stored, tag="later rows", fields=("column", "ends", "novelty", "errors")):
-    """How the rows of a forward split fared, for queries beyond the `ends` of the order's column."""
+    """How a forward split's rows fared, for queries beyond the `ends` of the order's column."""
 
     column: int
     ends: Annotated[Array, Shape(2)]

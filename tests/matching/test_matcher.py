@@ -151,7 +151,7 @@ def test_two_missing_values_are_no_match(matcher, own):
 
 def test_the_summary_names_the_columns_that_decide(matcher):
     shares = [text for topic, text in matcher.summary().lines if topic == "Decides"]
-    assert int(next(text for text in shares if "'noise'" in text).split("%")[0]) <= 2
+    assert "'name'" in str(shares) and "'noise'" not in str(shares)
     assert matcher.column_types_["born"] == "date"
 
 

@@ -81,3 +81,8 @@ def test_classes_far_apart_converge_though_a_step_makes_them_collide(seed):
 def test_a_tiny_start_grows_though_its_first_rounds_gain_little(max_impostors):
     found = fitted(init=1e-4 * np.eye(6), max_impostors=max_impostors).objective_
     assert_allclose(found, fitted().objective_, rtol=0.02)
+
+
+def test_the_descent_leaves_a_start_whose_scale_is_already_best():
+    X, y = make_blobs(30, centers=[[0, 0, 0], [1, 1, 1]], cluster_std=0.1, random_state=0)
+    assert LMNN(random_state=0).fit(X, y).objective_ < 0.18  # it is 0.47 at that start

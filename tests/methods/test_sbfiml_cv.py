@@ -18,16 +18,18 @@ def test_rings_need_a_similarity_that_sees_the_radius():
 
 
 def test_pruning_halves_the_papers_grid_and_the_winner_is_a_longer_plain_fit(iris):
-    model = SBFIMLCV(random_state=0).fit(*iris)
+    model = SBFIMLCV(early_stopping=False, random_state=0).fit(*iris)
     assert_array_equal(np.bincount(model.cv_results_["n_folds"]), [0, 14, 7, 3, 4])
-    plain = SBFIML(**model.best_params_, pull_weight=1.0, random_state=0)
+    plain = SBFIML(**model.best_params_, pull_weight=1.0, early_stopping=False, random_state=0)
     assert model.objective_ < plain.fit(*iris).objective_
     assert_array_equal(model.components_, plain.set_params(tol=1e-4).fit(*iris).components_)
 
 
 def test_a_refit_that_meets_tol_has_converged_though_max_iter_ends_it(iris):
-    needed = SBFIML("gaussian", margin=0.01, pull_weight=1.0, random_state=0).fit(*iris).n_iter_
-    model = SBFIMLCV(["gaussian"], [0.01], max_iter=needed + 3, random_state=0).fit(*iris)
+    plain = SBFIML("gaussian", margin=0.01, pull_weight=1.0, early_stopping=False, random_state=0)
+    needed = plain.fit(*iris).n_iter_
+    model = SBFIMLCV(["gaussian"], [0.01], max_iter=needed + 3, random_state=0)
+    model.set_params(early_stopping=False).fit(*iris)
     assert (model.converged_, model.n_iter_) == (True, needed + 3)
 
 

@@ -121,7 +121,8 @@ def test_every_kind_of_map_has_a_graph():
     }
     lacking = {tag for tag, kind in ours.items() if kind not in maps.GRAPHS}
     of_local_metrics = {"blended", "generative", "span"}  # whose learners have no transform
-    assert lacking - of_local_metrics == {"callable similarity", "objects"}
+    # A later estimate is written as a part of its estimate.
+    assert lacking - of_local_metrics == {"callable similarity", "objects", "later estimate"}
 
 
 def test_a_refusal_leaves_the_earlier_file(iris, tmp_path, monkeypatch):

@@ -252,7 +252,7 @@ def test_a_model_outlives_all_of_its_fitted_rows(raw_wine, tmp_path):
     model = MetricKNNClassifier().fit(X[::2], y[::2]).add(X[1::2], y[1::2]).remove(range(89))
     model.save(tmp_path / "model")
     model = fastml.load(tmp_path / "model")
-    assert not any(term.anchors.any() for term in anchors.kernels(model.learner_._map_))
+    assert not any(term.anchors.any() for term, _ in anchors.kernels(model.learner_._map_))
     assert model.ids_.tolist() == list(range(89, 178))
     assert model.add(X[:1], y[:1]).score(X, y) > 0.8
 

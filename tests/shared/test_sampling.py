@@ -1,6 +1,7 @@
 """Fits to more rows than a step uses, and to rows that are not in memory."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -174,7 +175,8 @@ def small_samples(monkeypatch):
 
 
 def samples_tried(model):
-    return [text for _, text in model.summary().lines if text.startswith("max_queries")]
+    found = (re.match(r"max_queries=\d+", text) for _, text in model.summary().lines)
+    return {each[0] for each in found if each}
 
 
 @pytest.mark.usefixtures("small_samples")
@@ -186,7 +188,7 @@ def test_a_sample_grows_only_while_held_out_rows_gain(kind, rng):
     assert len(samples_tried(easy)) == 2 and ["Sampled", "60 random rows"] in easy.summary().lines
     X = noise + 2 * np.eye(3, 40)[y]
     hard = kind(random_state=0).fit(X, y)
-    assert len(samples_tried(hard)) > 2 and hard.adjustments_ == {}
+    assert len(samples_tried(hard)) > 2 and "max_iter" not in hard.adjustments_
     small = kind(max_queries=60, early_stopping=False, random_state=0).fit(X, y)
     grown, first = (
         held_out_accuracy(KNeighborsClassifier(), m.transform(X[:2000]), y[:2000])

@@ -160,7 +160,7 @@ def test_the_classifier_searches_the_learned_distance(learner_or_default, wine):
 def test_the_tensor_gives_the_length_of_a_small_step(learner_or_default, raw_wine, rng):
     """Lemma 2: the ratio of the two distances tends to 1."""
     X, y = raw_wine
-    learner = one_nn(learner_or_default).fit(X[::2], y[::2]).learner_
+    learner = one_nn(learner_or_default).fit(X, y).learner_
     points = X[1::20] * 1.0137  # off the training values, at which a ramp has its corners
     steps = rng.normal(size=points.shape) * X.std(axis=0)
     lengths = np.sqrt(np.einsum("ni,nij,nj->n", steps, learner.metric_tensor(points), steps))

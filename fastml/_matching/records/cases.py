@@ -65,13 +65,15 @@ class Known:
         self.asked = np.flatnonzero(rng.random_sample(tables.n_rows) < self.chances)
         self.numbers, self.shares = np.empty(0, np.int64), np.empty(0)
         self.levels = conflict_levels(tables.terms(pairs.indices[self.matches]))
-        self.has_found = np.zeros(tables.n_rows, bool)
 
-    @property
-    def near_share(self) -> float:
-        """The share of the known matches of which a row has a known partner in its list."""
-        rows = self.pairs.indices[self.matches] + self.tables.offsets
-        return float(self.has_found[rows].any(axis=1).mean())
+    def near_share(self, weights: Array) -> float:
+        """The share of the known matches that are more alike than four in five random pairs."""
+        random = np.random.default_rng(0).integers(self.tables.sizes, size=(_RANDOM, 2))
+        own, usual = (
+            self.tables.cosines(ends) @ weights
+            for ends in (self.pairs.indices[self.matches], random)
+        )
+        return float(np.mean(own >= np.quantile(usual, 0.8)))
 
     @property
     def n_pairs(self) -> float:
@@ -107,7 +109,7 @@ class Known:
                 ends = found[:, :: 1 - 2 * side]
                 is_near = tables.cosines(ends) @ weights >= reach
                 is_new = (places >= start) & (is_near | (not level))
-                self._sample(ends[is_new], side, places[is_new], 0.5**level)
+                self._sample(ends[is_new], places[is_new], 0.5**level)
                 asked = found[is_near & (places == depth - 1), 0]
                 asked, start = asked[rng.random_sample(len(asked)) < 0.5], depth
         is_near = tables.cosines(tables.pairs(self.numbers)) @ weights >= reach
@@ -119,10 +121,8 @@ class Known:
         self._add(tables.numbers(ends), np.full(len(ends), share))
         return self._cases()
 
-    def _sample(self, ends: Array, side: int, places: Array, share: float) -> None:
+    def _sample(self, ends: Array, places: Array, share: float) -> None:
         rows, thinning = ends + self.tables.offsets, np.minimum(_WHOLE / (places + 1), 1)
-        is_partner = self.things[rows[:, 0]] == self.things[rows[:, 1]]
-        self.has_found[rows[is_partner, side]] = True
         is_taken = self.rng.random_sample(len(ends)) < thinning
         # Either row might have brought the pair in, as near rows are in each other's lists.
         misses = 1 - self.chances[rows[is_taken]] * (share * thinning[is_taken, None])

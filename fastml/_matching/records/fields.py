@@ -280,16 +280,16 @@ def _is_shared_code(columns: Sequence[Column], matches: Array) -> bool:
         return False
     keys = [np.array(each.keys, object)[each.codes] for each in columns]
     is_filled = [np.isin(each.codes, each.filled) for each in columns]
-    if all(_counts_up(own[mask]) for own, mask in zip(keys, is_filled, strict=True)):
+    if all(_counts_rows(own[mask]) for own, mask in zip(keys, is_filled, strict=True)):
         return False
     first, second = matches.T
     return bool(np.mean((keys[0][first] == keys[-1][second]) & is_filled[0][first]) >= _AGREEMENT)
 
 
-def _counts_up(texts: Array) -> bool:
-    """Whether the number in each text is one more than in the text before."""
+def _counts_rows(texts: Array) -> bool:
+    """Whether the number in each text is one more than in the text before, or one less."""
     numbers = [int("0" + "".join(_DIGITS.findall(text))[-18:]) for text in texts]
-    return bool((np.diff(numbers) == 1).all())
+    return set(np.diff(numbers).tolist()) in ({1}, {-1}, set())
 
 
 def _numeric_field(

@@ -38,7 +38,7 @@ class MatcherFit(NamedTuple):
     evidence: Evidence
     shares: Array  # of each view, in the margin between the matches' evidence and the strangers'
     held_out: tuple[float, float] | None  # precision and recall
-    near_share: float  # of the known matches, that a search found
+    near_share: float  # of the known matches, that are more alike than most pairs
 
 
 def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState) -> MatcherFit:
@@ -53,7 +53,7 @@ def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState
     shares = (evidence.slopes.ravel() * margins).reshape(-1, len(plain)).sum(axis=0).clip(0)
     shares /= shares.sum() or 1
     rates = None if held_out is None else _held_out_rates(cases, held_out)
-    return MatcherFit(weights, evidence, shares, rates, known.near_share)
+    return MatcherFit(weights, evidence, shares, rates, known.near_share(plain))
 
 
 def learn_within(

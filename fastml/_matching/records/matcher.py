@@ -38,8 +38,8 @@ from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Seed, Table
 
 _LEAST_SHARE = 0.02  # of the evidence, for a column to be named as one that decides
-# If a search finds fewer of the known matches, the pairs probably name the wrong rows.
-_LEAST_NEAR = 0.25
+# If fewer of the known matches are alike, the pairs probably name the wrong rows. Chance gives 0.2.
+_LEAST_NEAR = 0.4
 _WAYS = {
     "spelling": "spelling",
     "words": "words",
@@ -200,8 +200,8 @@ class RecordMatcher(Summarized, Estimator):
             learned = learn(tables, pairs, encoding.weights, rng)
             if learned.near_share < _LEAST_NEAR:
                 warn(
-                    f"Only {learned.near_share:.0%} of the known matches are among their rows' "
-                    "nearest. Check that the pairs name the right rows, and the left one first."
+                    f"Only {learned.near_share:.0%} of the known matches are more alike than most "
+                    "pairs. Check that the pairs name the right rows, and the left one first."
                 )
             self._evidence_ = [learned.evidence]
             if right is not None:

@@ -30,7 +30,7 @@ _FIRST_TRIED, _MOST_TRIED = 800, 12_000
 _FEWEST_HELD = 50  # items; fewer can all be right by luck, and then show no spread
 _PATIENCE = 3  # steps of a path that bring nothing
 # A fit is kept if its merit is surely within a point of the plain metric's or, after all the folds,
-# likely within half. These were set on 360 fits to 12 sets, with up to 30% of wrong labels.
+# ahead or likely within half. These were set on 360 fits to 12 sets, with up to 30% wrong labels.
 _SURE, _POINT, _EASY = 0.975, 0.01, 0.95
 _NOISY = 0.025  # of the labels; with 5% random, a fit that a trial favoured lost 4 points
 
@@ -40,7 +40,8 @@ def checked(method: "Method", problem: Problem, fit: Fit) -> tuple[Fit, Trials]:
     if problem.arranged is not None:
         most = int(np.clip(len(problem.arranged) // 4, _FIRST_TRIED, _MOST_TRIED))
         # Half of a small class, or a few classes of many, would pose another problem.
-        if 2 * rows_for_classmates(problem.arranged.codes) <= min(most, len(problem.arranged)):
+        half = min(most, len(problem.arranged)) // 2
+        if half >= max(rows_for_classmates(problem.arranged.codes), _FEWEST_HELD):
             trials = Trials.of(method, problem, most, n_folds=2)
             if trials.splits and not _is_noisy(trials) and _is_surely_safe(trials, {}, 1):
                 return fit, trials
@@ -90,7 +91,8 @@ def _clears_floor(trials: Trials, candidate: dict[str, Any]) -> bool:
             return False
     is_level = own.beats(plain, by=-_POINT / 2) or _are_both_easy(own, plain, 1.5 * _POINT)
     # The measure may decide too: tuples that the plain metric mined give it any search's merit.
-    return is_level or own.leads(plain, _SURE)
+    is_ahead = own.merit >= plain.merit and own.value >= plain.value
+    return is_level or is_ahead or own.leads(plain, _SURE)
 
 
 def best_of(trials: Trials, paths: Iterable[Path], unchanged: dict[str, Any]) -> Changes:

@@ -62,6 +62,7 @@ class Trials:
     problem_of: Callable[["Method", Split], Problem]
     _fits: dict[tuple[str, int], Fit] = field(default_factory=dict)
     _scores: dict[tuple[str, int], Scores] = field(default_factory=dict)
+    _converged: dict[tuple[str, int], bool] = field(default_factory=dict)
     tried: dict[str, Changes] = field(default_factory=dict)
     last_converged: bool = False  # whether the candidate that was scored last did, on every split
 
@@ -88,7 +89,7 @@ class Trials:
         splits = range(n_splits or len(self.splits))
         parts = [self._score(changes, at) for at in splits]
         if changes is not None:
-            self.last_converged = all(self.fit(changes, at).status == "converged" for at in splits)
+            self.last_converged = all(self._converged[repr(changes), at] for at in splits)
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
     def known_score(self, changes: Changes) -> Scores:
@@ -119,8 +120,11 @@ class Trials:
             if changes is None:
                 placement = self.plain._replace(split=self.splits[at])
             else:
-                fitted = self.fit(changes, at).map
-                placement = Placement(self.splits[at], fitted.transform(self.X), None, fitted.index)
+                fit, split = self.fit(changes, at), self.splits[at]
+                placement = Placement(split, fit.map.transform(self.X), None, fit.map.index)
+                self._converged[key] = fit.status == "converged"
+                if len(self.splits) > 1 and not fit.with_fewer_passes:  # of no further use
+                    del self._fits[key]
             self._scores[key] = self.task.score([placement])
         return self._scores[key]
 

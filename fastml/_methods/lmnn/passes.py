@@ -32,6 +32,8 @@ from fastml._typing import Array, Rows
 if TYPE_CHECKING:
     from fastml._methods.lmnn.estimator import LMNN
 
+# The best scale is at a corner of the hinge, from which minus the gradient may lead uphill.
+_OFF_CORNER = 0.95
 _LONG_DESCENT = 200  # iterations, within which most fits converge
 # Of `tol`, for a pass that only picks the next one's triplets. On ten sets this took a quarter off
 # the time, and left the accuracy and the last objective level.
@@ -145,4 +147,4 @@ class Passes:
         if self.may_freeze and linear.start_is_free and self.stopping.max_iter >= _LONG_DESCENT:
             W = outputs.low_rank_start(whitening, start.shape[1], n_classes)
             start = start if W is None else whitening.to_map(W)
-        return start * scale_of(start)
+        return start * (_OFF_CORNER * scale_of(start))

@@ -14,7 +14,7 @@ from fastml._model.maps.similarity import RowNumbers, Similarity
 from fastml._model.stored import Reads, Shape
 from fastml._numerics.optimize.objective import to_points
 from fastml._numerics.parameters import one_of
-from fastml._numerics.products import Transposes, embed
+from fastml._numerics.products import Transposes
 from fastml._numerics.scaling import column_medians, dense
 from fastml._typing import Array, Rows
 
@@ -51,11 +51,10 @@ class AnchorMap(
     def mapped(self, X: Rows, numbers: RowNumbers | None = None) -> Array:
         """L f(x) for each row, without holding every row's features at once."""
         numbers = range(X.shape[0]) if numbers is None else numbers
-        A = self._applied[X.dtype]
         Z = empty_points(X, self.n_outputs)
-        for piece in pieces(len(Z), len(A)):
+        for piece in pieces(len(Z), self.components.shape[1]):
             F = self.similarity.features(self.scale(X[piece]), self.normalized, numbers[piece])
-            Z[piece] = embed(F, A)
+            Z[piece] = self._applied(F)
         return Z
 
     def transform(self, X: Rows) -> Array:

@@ -8,7 +8,7 @@ from fastml._model.maps.cosine import to_unit_length
 from fastml._model.maps.map import Map
 from fastml._model.stored import Shape
 from fastml._numerics.parameters import BOOLEAN
-from fastml._numerics.products import Transposes, embed
+from fastml._numerics.products import Transposes
 from fastml._typing import Array, Rows
 
 
@@ -27,12 +27,14 @@ class DampedMap(Map, tag="damped", fields=("centre", "axes", "factors", "normali
 
     @cached_property
     def _applied(self) -> tuple[Transposes, Transposes]:
-        return Transposes(self.axes.T), Transposes(self.axes * (self.factors - 1))
+        return Transposes(self.axes.T), Transposes(self.axes)
 
     def damp(self, Z: Array) -> Array:
         """The linear part, which is symmetric."""
         onto_axes, back = self._applied
-        return Z + embed(embed(Z, onto_axes[Z.dtype]), back[Z.dtype])
+        along = onto_axes(Z)
+        along *= self.factors - 1
+        return Z + back(along)
 
     def transform(self, X: Rows) -> Array:
         Z = self.damp(X - self.centre.astype(X.dtype))

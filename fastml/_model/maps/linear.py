@@ -9,7 +9,7 @@ import numpy as np
 from fastml._core.memory import require_memory
 from fastml._model.maps.map import Map, empty_tensors
 from fastml._model.stored import Shape
-from fastml._numerics.products import Transposes, embed
+from fastml._numerics.products import Transposes
 from fastml._numerics.scaling import column_medians
 from fastml._typing import Array, Rows
 
@@ -38,8 +38,8 @@ class LinearMap(Map, tag="linear", fields=("components", "origin")):
         return Transposes(self.components), self.shift
 
     def transform(self, X: Rows) -> Array:
-        transposes, shift = self._applied
-        Z = embed(X, transposes[X.dtype])
+        times_components, shift = self._applied
+        Z = times_components(X)
         if self.origin is not None:
             Z -= shift
         return Z

@@ -18,7 +18,7 @@ from fastml._numerics.parameters import (
     Rule,
     one_of,
 )
-from fastml._numerics.products import Transposes, embed
+from fastml._numerics.products import Transposes
 from fastml._numerics.scaling import dense, divided, safe_unit, scale_rows, squared_norms
 from fastml._numerics.search.distances import DistancesTo, inner_products, sparse_squared_distances
 from fastml._typing import Array, Rows
@@ -241,7 +241,7 @@ class DotProduct(_WithRates, tag="dot similarity", fields=("anchors", "rates", "
     def _products(self, X: Rows) -> Array:
         if sparse.issparse(self.anchors):
             return inner_products(X, self._scaled.L.astype(X.dtype, copy=False))
-        return embed(X, self._scaled[X.dtype])
+        return self._scaled(X)
 
     def values(self, X: Rows) -> Array:
         products = self._products(X)

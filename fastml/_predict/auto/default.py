@@ -238,6 +238,8 @@ def _note_later(later: Later, trial: ForwardTrial, log: Log) -> None:
     if trial.is_sorted:
         log.note("Score", f"{score} without {name}, which numbers rows that the target sorts")
     else:
-        log.note("Score", f"{score} on later rows by {name}, each predicted from earlier ones")
+        groups = later.scores.groups
+        least = min(later.scores.subset(groups == each).value for each in np.unique(groups))
+        log.note("Score", f"{score} on later rows by {name}, and {least:.3f} in their worst period")
     if later.estimate:
         log.note("Later rows", f"beyond the range of {name}, predicted {trial.choice}")
