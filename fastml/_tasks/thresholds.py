@@ -35,10 +35,14 @@ class Thresholds:
         )
 
     @classmethod
-    def expected(cls, chances: Array) -> "Thresholds":
-        """Of pairs that match with these probabilities. A cut is minus the least it accepts."""
+    def expected(cls, chances: Array, beliefs: Array | None = None) -> "Thresholds":
+        """Of pairs that match with these probabilities. A cut is minus the least it accepts.
+
+        With `beliefs`, those are the pairs' probabilities, and the `chances` only order them.
+        """
+        beliefs = chances if beliefs is None else beliefs
         similar = np.repeat([True, False], len(chances))
-        return cls(np.tile(-chances, 2), similar, np.append(chances, 1 - chances))
+        return cls(np.tile(-chances, 2), similar, np.append(beliefs, 1 - beliefs))
 
     def _best(self, merit: Array) -> float:
         return float(self.cuts[np.argmax(merit)])

@@ -10,7 +10,7 @@ from fastml._core.memory import pieces
 from fastml._matching.records.tables import TERM_SIGNS, Tables, conflicts
 from fastml._matching.records.verdicts import Verdicts
 from fastml._model.stored import Reads, Shape, Stored
-from fastml._numerics.parameters import COUNT, FINITE, number
+from fastml._numerics.parameters import COUNT, FINITE, NON_NEGATIVE, number
 from fastml._typing import Array
 
 
@@ -25,7 +25,7 @@ class Evidence(
     tag="record evidence",
     fields=(
         *("slopes", "words", "intercept", "rates", "n_rows", "matches"),
-        *("slack", "relatives", "levels", "reached", "verdicts"),
+        *("slack", "relatives", "levels", "reached", "error", "verdicts"),
     ),
 ):
     """A linear function of a pair's terms, which the rarity of its rows' values bounds.
@@ -47,6 +47,7 @@ class Evidence(
     levels: Annotated[Array | None, Shape("levels", "d")] = None  # under which cells conflict
     # The share of all matches that the probabilities account for, by held-out matches.
     reached: Annotated[float, number(lambda value: 0 <= value <= 1, "a share")] = 1.0
+    error: Annotated[float, NON_NEGATIVE] = 0.0  # of the log-odds, since the known matches are few
     verdicts: Annotated[Verdicts | None, Reads()] = None
 
     def of(self, tables: Tables, ends: Array) -> Array:

@@ -23,11 +23,14 @@ from fastml._typing import Array
 _MOST_MATCHES = 1000  # which bounds a fit's time, however many pairs are known
 _FOLDS = 4
 # Strongest first, which `select` keeps unless a weaker is clearly better.
-_PENALTIES = (3.0, 0.5, 0.08)
-# The middle one of those. The metric only finds candidates, so it is not tuned.
+_PENALTIES = (20.0, 3.0, 0.5, 0.08)
+# The metric only finds candidates, so its penalty is not tuned.
 _METRIC_PENALTY = 0.5
 _PLAIN_SHARE = 0.1  # of the metric
 _MOST_INFERRED = 5  # matches that count for each known one, since they all rest on those
+# Over the root of the known matches: how far too low the log-odds of hard ones may be. It was set on
+# three real lists, where 50 to 100 known matches left them up to 2 too low.
+_ODDS_ERROR = 20.0
 _LEAST_RATE = 1e-3  # above 0, since nothing is impossible
 
 
@@ -90,7 +93,10 @@ def _learned(
     against = relatives(cases, model.odds(cases) - known_prior + prior) * np.exp(prior)
     odds = model.odds(judged) if held_out is None else held_out
     evidence = replace(
-        evidence, relatives=against.reshape(known.levels.shape), reached=_reached(judged, odds)
+        evidence,
+        relatives=against.reshape(known.levels.shape),
+        reached=_reached(judged, odds),
+        error=_ODDS_ERROR / len(known.matches) ** 0.5,
     )
     return evidence, judged, held_out
 

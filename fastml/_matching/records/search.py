@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from fastml._core.memory import require_memory
 from fastml._core.notices import warn
@@ -18,6 +19,7 @@ _BYTES_A_PAIR = 200  # a rough count of the arrays that a search keeps for each 
 # The best F1 accepts a pair from half its own value up. Where nothing matches, that is nearly 0.
 _LEAST_FOR_F1 = 0.25
 _NEARLY_ALL = 0.995  # of the expected matches. The rest lie among a great many strangers.
+_MOST_ERROR = 3.0  # of log-odds; with more, the many faint pairs would outweigh the matches
 _FAINT = 1e-3  # the probability under which pairs add nothing to the expected matches
 
 
@@ -71,9 +73,12 @@ class Search:
         reach = self._expected_recall() if rate == "recall" else chances.max()
         if reach < wanted and chances.sum() >= 1:
             warn(f"A {rate} of {wanted:.1%} cannot be reached: about {reach:.1%} is the most.")
-        if rate == "recall":
-            wanted = min(wanted / max(self.evidence.reached, _FAINT), max(wanted, _NEARLY_ALL))
-        return -cuts.keeping(rate, wanted)
+        if rate == "precision":
+            return -cuts.keeping(rate, wanted)
+        # A few known matches miss the hardest kinds, so the doubtful pairs count for more.
+        wanted = min(wanted / max(self.evidence.reached, _FAINT), max(wanted, _NEARLY_ALL))
+        raised = special.expit(special.logit(chances) + min(self.evidence.error, _MOST_ERROR))
+        return -Thresholds.expected(chances, raised).keeping(rate, wanted)
 
     def entities(self, threshold: Any) -> Array:
         """For each row, the number of its thing, from 0 in the order of their first rows."""
