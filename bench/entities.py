@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 import fastml
-from bench.records_things import n_pairs, pairwise_f1, people, some_matches
 from bench.report import duration, print_table
+from tests.generated_records import n_pairs, pairwise_f1, people, some_matches
 
 
 def taught(table: pd.DataFrame, things: np.ndarray, n: int, seed: int) -> fastml.RecordMatcher:

@@ -18,18 +18,11 @@ from sklearn.metrics import f1_score
 from sklearn.neighbors import NearestNeighbors
 
 import fastml
-from bench.records_data import (
-    DEVELOPED,
-    SET_ASIDE,
-    Generated,
-    Labelled,
-    load,
-    one_table,
-    two_tables,
-)
+from bench.records_data import DEVELOPED, SET_ASIDE, Labelled, load
 from bench.report import ROOT, duration, print_table, remembered, remembered_rival
 from fastml._numerics.groups import linked_groups
 from fastml._tasks.thresholds import Thresholds
+from tests.generated_records import Generated, one_table, two_tables
 
 ENDS = ["left", "right"]
 RIVAL_SETS = ("abt-buy", "amazon-google", "fodors-zagats", "dblp-acm", "itunes-amazon")

@@ -100,3 +100,17 @@ def test_bad_input_is_named(run, pairs, options, message):
 def test_a_repeated_id_is_refused(run):
     Path("a.csv").write_text("code,name\n1,Ada\n1,Bruno\n")
     assert "Row 3 repeats the id '1' of row 2" in run("a.csv --id code --pairs rows.csv")
+
+
+def test_entities_of_two_tables(run):
+    rows = run(f"{BY_ID} --pairs ids.csv --entities")
+    entity = {row["id"]: row["entity"] for row in rows}
+    assert len(rows) == 55 and len({*entity.values()}) == 30
+    assert all(entity[f"{n:03}"] == entity[f"r{n}"] for n in range(1, 26))
+
+
+def test_one_column_against_two(run):
+    names = [",".join(name.split()) for name in NAMES[24::-1]]
+    Path("b.csv").write_text("\n".join(["first,last", *names]))
+    rows = run("a.csv b.csv --same name=first --same name=last --pairs rows.csv")
+    assert ends(rows) == [(f"{n}", f"{26 - n}") for n in range(1, 26)]

@@ -28,8 +28,8 @@ _PENALTIES = (20.0, 3.0, 0.5, 0.08)
 _METRIC_PENALTY = 0.5
 _PLAIN_SHARE = 0.1  # of the metric
 _MOST_INFERRED = 5  # matches that count for each known one, since they all rest on those
-# Over the root of the known matches: how far too low the log-odds of hard ones may be. It was set on
-# three real lists, where 50 to 100 known matches left them up to 2 too low.
+# Over the root of the number of known matches: how far too low the log-odds of hard ones may be.
+# On three real lists, 50 to 100 known matches left them about 2 too low.
 _ODDS_ERROR = 20.0
 _LEAST_RATE = 1e-3  # above 0, since nothing is impossible
 
