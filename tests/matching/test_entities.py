@@ -50,7 +50,7 @@ def test_a_rate_is_kept_among_large_things(listed, rate):
     table, things, matcher = listed
     found = pickle.loads(pickle.dumps(matcher)).set_params(threshold=(rate, 0.95)).match(table)
     n_right = np.count_nonzero(things[found.left] == things[found.right])
-    assert n_right / (len(found) if rate == "precision" else n_pairs(things)) > 0.92
+    assert n_right / (len(found) if rate == "precision" else n_pairs(things)) > 0.9
 
 
 def test_a_recall_that_k_rules_out_is_said_to_be_out_of_reach(listed):

@@ -20,6 +20,7 @@ _BYTES_A_PAIR = 200  # a rough count of the arrays that a search keeps for each 
 _LEAST_FOR_F1 = 0.25
 _NEARLY_ALL = 0.995  # of the expected matches. The rest lie among a great many strangers.
 _MOST_ERROR = 3.0  # of log-odds; with more, the many faint pairs would outweigh the matches
+_MOST_SPARE = 0.05  # of expected recall, beyond what was asked
 _FAINT = 1e-3  # the probability under which pairs add nothing to the expected matches
 
 
@@ -78,7 +79,8 @@ class Search:
         # A few known matches miss the hardest kinds, so the doubtful pairs count for more.
         wanted = min(wanted / max(self.evidence.reached, _FAINT), max(wanted, _NEARLY_ALL))
         raised = special.expit(special.logit(chances) + min(self.evidence.error, _MOST_ERROR))
-        return -Thresholds.expected(chances, raised).keeping(rate, wanted)
+        deepest = cuts.keeping(rate, min(wanted + _MOST_SPARE, 1))
+        return -min(Thresholds.expected(chances, raised).keeping(rate, wanted), deepest)
 
     def entities(self, threshold: Any) -> Array:
         """For each row, the number of its thing, from 0 in the order of their first rows."""
