@@ -291,5 +291,13 @@ def test_tables_that_hold_every_row_twice(rng):
     )
     found = matcher.match(table, table.copy())
     assert_array_equal(found.left % 180, found.right % 180)
-    assert len(found) == 4 * 180
-    assert "no negative came before 100.0%" in str(matcher.summary())
+    # Every street has every house, so equal rows may be namesakes, and share their chance.
+    assert_allclose(found.groupby("left").probability.sum(), np.ones(360), atol=0.01)
+
+
+def test_copies_of_rows_that_chance_cannot_explain_all_match(own):
+    left, right, matches = own
+    matcher = RecordMatcher().fit(left, right, known(matches[:80]))
+    once, twice = matcher.match(left, right), matcher.match(*(pd.concat([t, t]) for t in own[:2]))
+    assert are_right(twice[["left", "right"]] % 500, matches).mean() > 0.95
+    assert len(twice) > 3.8 * len(once)
