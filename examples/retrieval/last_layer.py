@@ -35,7 +35,7 @@ def described_functions(count: int) -> tuple[list[str], list[str]]:
 questions, code = described_functions(1500)
 model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
 model.max_seq_length = 48
-queries, documents = model.encode(questions), model.encode(code)  # of unit length
+queries, documents = model.encode_query(questions), model.encode_document(code)  # of unit length
 wanted, known, new = np.arange(len(code)), slice(1000), slice(1000, None)
 
 index = faiss.IndexFlatIP(documents.shape[1])

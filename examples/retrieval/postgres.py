@@ -19,7 +19,8 @@ queries = vectors[wanted] + rng.normal(size=(600, 64)) * np.repeat([7, 0.7], [6,
 vectors, queries = (normalize(side).astype(np.float32) for side in (vectors, queries))
 known, new = slice(400), slice(400, None)
 
-NEAREST = "SELECT id FROM documents ORDER BY embedding <#> %s LIMIT 10"
+# The operator is the one that the table's index was built for.
+NEAREST = "SELECT id FROM documents ORDER BY embedding <=> %s LIMIT 10"
 
 with psycopg.connect() as database:
     database.execute("CREATE EXTENSION IF NOT EXISTS vector")
@@ -39,7 +40,7 @@ with psycopg.connect() as database:
         return np.mean([(own,) in ids for own, ids in zip(wanted[new], found, strict=True)])
 
     scanned = {name: recall(Q) for name, Q in asked.items()}
-    database.execute("CREATE INDEX nearest ON documents USING hnsw (embedding vector_ip_ops)")
+    database.execute("CREATE INDEX nearest ON documents USING hnsw (embedding vector_cosine_ops)")
     database.execute("SET enable_seqscan = off")  # so small a table might be scanned
     for name, Q in asked.items():
         assert scanned[name] == fastml.ranking_scores(Q, documents, wanted[new])["recall"]

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import clone
 
 from fastml._evaluation.ranking import ranking_scores
@@ -47,7 +48,8 @@ class SearchScoring(Scoring):
 
     def run(self, model: Any, X: Rows, y: Any, groups: Array | None, split: Split) -> Trial:
         began, (train, held) = time.perf_counter(), split
-        sides = self._vectors(clone(model), X[train], y[train], X[held])
+        with config_context(transform_output="default"):
+            sides = self._vectors(clone(model), X[train], y[train], X[held])
         score = ranking_scores(*sides, y[held])[self.name]
         return Trial(score, time.perf_counter() - began, None)
 

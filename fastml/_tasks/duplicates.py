@@ -32,6 +32,9 @@ _MOST_SETTINGS = 50  # of a fraction that is set, such as a dose
 _FEWEST_EXAMPLES, _MOST_HANDS = 200, 8
 # Neighbours that reach past a subject's own rows, and the rows that first look for each kind.
 _DEPTH, _DEEPEST, _TRIAL_ROWS = 64, 256, 128
+_COPY = (
+    0.5  # of the distance to a query's farther neighbours; other questions on its topic are beyond
+)
 _JITTER = 1e-3  # of the distance to the next row that is no copy
 _RARELY_SO_NEAR = 0.08  # rows expected within a near duplicate's distance, for each that is there
 _COMMON = 0.25  # of the rows
@@ -254,6 +257,25 @@ def subject_groups(near: NearestOthers, task: Targets) -> Array | None:
     # A cluster that is much of its class is no subject, but what there is to learn.
     is_large = np.bincount(clusters)[clusters] > _COMMON * np.bincount(task.strata)[task.strata]
     return clusters if is_large.mean() <= _COMMON else None
+
+
+def paraphrase_groups(queries: Array, grades: sparse.csr_array, groups: Array) -> Array:
+    """The `groups`, joined where near copies of a query share a document, if such are common."""
+    first = np.random.default_rng(0).permutation(np.unique(groups, return_index=True)[1])
+    near, grades = NearestOthers(queries[first]), grades[first]
+
+    def links(rows: Array, distances: Array, found: Array) -> tuple[Array, Array]:
+        is_near = _are_rarely_so_near(distances) & (distances < _COPY * distances[:, -1:])
+        at, rank = np.nonzero(is_near)
+        own, other = rows[at], found[at, rank]
+        is_shared = np.ravel(grades[own].multiply(grades[other]).sum(axis=1)) > 0
+        return own[is_shared], other[is_shared]
+
+    rows = np.arange(min(near.n, _TRIAL_ROWS))
+    if near.n < 2 or len(np.unique(links(rows, *near.trial)[0])) < _COMMON * len(rows):
+        return groups
+    joined = _linked([links(*each) for each in near.everywhere()], near.n)
+    return joined[np.argsort(groups[first])][groups]
 
 
 def _are_rarely_so_near(distances: Array) -> Array:

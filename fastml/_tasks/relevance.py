@@ -17,6 +17,7 @@ from fastml._typing import Array
 RANKING_SCORES = ("ndcg", "recall", "mrr")
 CUTOFF = 10  # the ranks that a user is taken to read
 _DEPTH = 50  # the ranks that tell close candidates apart
+_MOST_EMPHASIS = 5  # on a few queries, whose luck would otherwise decide
 _MOST_HELD = 1000  # queries of a fold, each of which searches the whole corpus
 
 
@@ -37,7 +38,7 @@ def read_grades(relevance: Any, n_queries: int, n_documents: int) -> sparse.csr_
         raise ValueError(
             f"relevance must have shape ({n_queries}, {n_documents}), with a grade for each query "
             f"and document, or ({n_queries},), with a document number for each query; "
-            f"its shape is {relevance.shape}."
+            f"its shape is {relevance.shape}.{_if_cut(n_queries, n_documents)}"
         )
     if relevance.dtype.kind not in "fiub":
         raise TypeError(f"relevance must hold grades, which are numbers, not {relevance.dtype}.")
@@ -46,7 +47,8 @@ def read_grades(relevance: Any, n_queries: int, n_documents: int) -> sparse.csr_
         relevance = relevance.astype(np.float32)
     grades = sparse.csr_array(relevance).astype(np.float64)
     grades.sum_duplicates()
-    check_values("relevance", grades, non_negative=True)
+    check_values("relevance", grades)
+    grades.data = grades.data.clip(0)  # TREC's files grade a useless document -1
     grades.eliminate_zeros()
     return grades
 
@@ -62,10 +64,18 @@ def _one_each(numbers: Array, n_documents: int) -> sparse.csr_array:
         raise ValueError(
             f"relevance names document {numbers[faults[0]]} (see query {faults[0]}), but they "
             f"count from 0 to {n_documents - 1}. Use -1 for a query that has none."
+            + _if_cut(len(numbers), n_documents)
         )
     asking = np.flatnonzero(numbers >= 0)
     cells = asking, numbers[asking].astype(np.int64)
     return sparse.csr_array((np.ones(len(asking)), cells), (len(numbers), n_documents))
+
+
+def _if_cut(n_queries: int, n_documents: int) -> str:
+    return (n_queries == n_documents) * (
+        " scikit-learn's cross-validation splits documents too if they are as many as the queries:"
+        " use fastml.compare, or append a row of zeros to them."
+    )
 
 
 def answerable(grades: sparse.csr_array) -> Array:
@@ -76,7 +86,7 @@ def answerable(grades: sparse.csr_array) -> Array:
 
 
 def ranking_terms(grades: sparse.csr_array, found: Array) -> dict[str, Array]:
-    """Each query's scores, as trec_eval defines them, for the documents that it found in order."""
+    """Each query's scores, for the k documents that it found in order."""
     (m, k), counts = found.shape, np.diff(grades.indptr)
     discounts, owners = 1 / np.log2(np.arange(2, k + 2)), np.repeat(np.arange(m), counts)
     gains = np.asarray(grades[np.arange(m).repeat(k), found.ravel()]).reshape(m, k)
@@ -102,7 +112,7 @@ class RelevanceTask(Task):
     target, measure, item = "queries", f"nDCG@{CUTOFF}", "query"
     is_search = equally_safe = True
     grades: sparse.csr_array
-    groups: Array  # equal queries share a number, and are held out together
+    groups: Array  # near copies of a query share a number, and are held out together
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -122,4 +132,15 @@ class RelevanceTask(Task):
         held = held_rows([each.split for each in placements])
         ranked = np.vstack([each.points.search(each.queries, _DEPTH) for each in placements])
         deep, read = (ranking_terms(self.grades[held], ranked[:, :k]) for k in (_DEPTH, CUTOFF))
-        return Scores(deep["ndcg"], read["ndcg"], np.ones(len(held)), self.groups[held])
+        # A map can gain by favouring the documents that it knows. So the queries for other
+        # documents count for at least half of the merit.
+        is_new = np.concatenate([self._ask_for_new(each.split) for each in placements])
+        factor = np.clip(np.sum(~is_new) / max(is_new.sum(), 1), 1, _MOST_EMPHASIS)
+        factors = np.where(is_new, factor, 1)
+        merits = deep["ndcg"] * factors / factors.mean()
+        return Scores(merits, read["ndcg"], np.ones(len(held)), self.groups[held])
+
+    def _ask_for_new(self, split: Split) -> Array:
+        """Whether each held query names only documents that no fitted one does."""
+        is_named = np.bincount(self.grades[split.fitted].indices, minlength=self.grades.shape[1])
+        return self.grades[split.held] @ is_named == 0

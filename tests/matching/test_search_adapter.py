@@ -8,7 +8,9 @@ from catalogue import peak_megabytes
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import log_softmax
+from sklearn import config_context
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import Normalizer, normalize
 
 import fastml
@@ -261,3 +263,41 @@ def test_compare_ranks_the_whole_corpus(rng):
         fastml.compare(methods, Q, wanted, documents=D, scoring="accuracy")
     with pytest.raises(TypeError, match="does not learn from pairs"):
         fastml.compare([fastml.NCA()], Q, wanted, documents=D)
+
+
+def test_near_copies_of_queries_do_not_flatter_the_score(rng):
+    documents = rng.normal(size=(600, 48))
+    wanted = np.arange(120).repeat(3)
+    queries = (documents[:120] + 3 * rng.normal(size=(120, 48)))[wanted]
+    queries += 0.3 * rng.normal(size=queries.shape)
+    adapter = SearchAdapter(reindex=True).fit(queries, wanted, documents=normalize(documents))
+    assert adapter.validation_scores_["chosen"] < adapter.validation_scores_["plain"] + 0.05
+
+
+def test_it_follows_set_output_and_compare_does_not_mind(rng):
+    documents = rng.normal(size=(60, 6))
+    queries, wanted = documents + rng.normal(size=(60, 6)), np.arange(60)
+    adapter = SearchAdapter().set_output(transform="pandas")
+    frame = adapter.fit(queries, wanted, documents=documents).transform(queries)
+    assert frame.columns[0] == "searchadapter0"
+    methods, options = [SearchAdapter(), fastml.ContrastiveMetric()], {"cv": 2, "n_repeats": 1}
+    usual = fastml.compare(methods, queries, wanted, documents=documents, **options)
+    with config_context(transform_output="polars"):
+        framed = fastml.compare(methods, queries, wanted, documents=documents, **options)
+    assert_array_equal(framed.scores, usual.scores)
+
+
+def test_a_corpus_that_cross_validation_has_split_is_named(rng):
+    documents = rng.normal(size=(30, 4))
+    options = {"params": {"documents": documents}, "error_score": "raise"}
+    with pytest.raises(ValueError, match=r"use fastml\.compare"):
+        cross_val_score(
+            SearchAdapter(), documents, np.arange(30), scoring=lambda *_: 0, cv=3, **options
+        )
+
+
+def test_a_negative_grade_is_not_relevant(rng):
+    queries, documents = rng.normal(size=(2, 9, 4))
+    grades = rng.integers(-1, 3, (9, 9))
+    scores = [fastml.ranking_scores(queries, documents, g, k=3) for g in (grades, grades.clip(0))]
+    assert scores[0] == scores[1]

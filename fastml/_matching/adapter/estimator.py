@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -24,6 +24,7 @@ from fastml._numerics.checks import finite_result
 from fastml._numerics.parameters import BOOLEAN, COUNT, NONE, SIZE
 from fastml._numerics.scaling import irregular_direction
 from fastml._numerics.search.corpus import Corpus, read_vectors
+from fastml._tasks.duplicates import paraphrase_groups
 from fastml._tasks.relevance import RelevanceTask, answerable, read_grades
 from fastml._typing import Array, Seed, Table
 
@@ -31,7 +32,7 @@ _WIDEST = 8192  # a map is square
 _MOST_QUERIES = 100_000  # a budget of time: each searches the corpus for its negatives
 
 
-class SearchAdapter(Summarized, TransformerMixin, Estimator, auto_wrap_output_keys=None):
+class SearchAdapter(Summarized, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Adapts embeddings to a search, from queries and the documents that they should find.
 
     It learns a matrix for the queries and, with `reindex`, one for the documents. Every choice is
@@ -105,6 +106,10 @@ class SearchAdapter(Summarized, TransformerMixin, Estimator, auto_wrap_output_ke
         return tags
 
     @property
+    def _n_features_out(self) -> int:
+        return self._map_.n_outputs
+
+    @property
     def components_(self) -> Array:
         """The queries' matrix."""
         check_is_fitted(self)
@@ -118,8 +123,8 @@ class SearchAdapter(Summarized, TransformerMixin, Estimator, auto_wrap_output_ke
         queries : array-like of shape (n_queries, n_features)
             Their embeddings. One with no relevant document is left out.
         relevance : array-like or sparse matrix of shape (n_queries, n_documents), or (n_queries,)
-            Grades, with 0 for a document that is not relevant; or for each query the row number
-            of its one document, or -1 if it has none.
+            Grades, with 0 or less for a document that is not relevant; or for each query the row
+            number of its one document, or -1 if it has none.
         documents : array-like of shape (n_documents, n_features)
             The whole corpus, as the index holds it: for a cosine index, at unit length. A
             memory-mapped array is read a block at a time.
@@ -265,4 +270,5 @@ def _training_queries(
     keys = np.einsum("ij,j->i", queries, irregular_direction(queries.shape[1]))
     order = np.argsort(keys, kind="stable")
     groups = np.unique(keys[order], return_inverse=True)[1]
-    return queries[order], RelevanceTask(grades[kept[order]], groups)
+    queries, grades = queries[order], grades[kept[order]]
+    return queries, RelevanceTask(grades, paraphrase_groups(queries, grades, groups))

@@ -73,7 +73,7 @@ class Known:
             self.tables.cosines(ends) @ weights
             for ends in (self.pairs.indices[self.matches], random)
         )
-        return float(np.mean(own >= np.quantile(usual, 0.8)))
+        return float(np.mean(own >= np.quantile(usual, 0.8) - 1e-6))
 
     @property
     def n_pairs(self) -> float:
