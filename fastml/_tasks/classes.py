@@ -22,6 +22,7 @@ from fastml._typing import Array, Rows
 _PRECISION_WEIGHT, _FEWEST_SEARCHED = 0.5, 8  # classes
 _PRECISION_DEPTH = 50  # the most neighbours that a row's average precision reads
 _ROWS_WORTH_A_CLASS = 20  # as evidence, however many it has
+_MOST_DRAWS = 8  # of simulated queries; from so few rows, more would only repeat them
 _USUAL_VOTES = (1, 7, 15)
 
 
@@ -85,7 +86,7 @@ class Classes(Targets):
             np.random.default_rng(0),
         )
         drawn = []
-        for _ in range(max(int(self.unjudged_share * MOST_HELD / len(held)), 1)):
+        for _ in range(int(np.clip(self.unjudged_share * MOST_HELD / len(held), 1, _MOST_DRAWS))):
             mates, lone = self._classmates(rng), rng.choice(self._lone_rows, len(self))
             moved = []
             for each in placements:

@@ -82,7 +82,7 @@ def test_there_is_no_array_of_queries_by_documents(rng):
         ({"relevance": [0, 1, 0.5]}, "integers"),
         ({"relevance": ["a", "b", "c"]}, "integers"),
         ({"relevance": [[0], [1, 2], [3]]}, "unequal length"),
-        ({"relevance": -np.ones((3, 4))}, "non-negative"),
+        ({"relevance": -np.ones((3, 4))}, "No query has a relevant document"),
         ({"relevance": np.full((3, 4), np.nan)}, "NaN"),
         ({"relevance": np.zeros((3, 4))}, "No query has a relevant document"),
         ({"k": 0}, "k must be"),

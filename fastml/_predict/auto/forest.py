@@ -21,6 +21,7 @@ from fastml._typing import Array
 FIRST_TREES = 8
 # Budgets of a tree's time. Its depth is also the length of its ONNX graph.
 _MOST_ROWS, _FIRST_ROWS, _COLUMNS_AT_FIRST, _COLUMNS_LATER, _DEEPEST = 12_000, 3000, 32, 16, 32
+_ROWS_FOR_THREADS = 500  # a smaller tree is mostly Python, whose threads would wait for each other
 _FEWEST_TO_SPLIT = 6  # rows; twice as many lose a quarter of a point on unprepared tables
 # Sums of such multiples are exact, so that rounding never decides between two equal splits.
 _GRAIN = 2.0**-14
@@ -78,7 +79,8 @@ class Grove:
 
         with ThreadPoolExecutor(active_threads()) as pool:
             numbers = range(len(self.trees), n_trees)
-            self.trees += (pool.map if active_threads() > 1 else map)(tree, numbers)
+            is_shared = active_threads() > 1 and len(Y) >= _ROWS_FOR_THREADS
+            self.trees += (pool.map if is_shared else map)(tree, numbers)
         return self
 
     def __call__(self, X: Array) -> Array:
