@@ -115,7 +115,8 @@ def people(
 
 def some_matches(things: np.ndarray, n: int, seed: int) -> np.ndarray:
     """So many random ones of all the pairs of rows of one thing."""
-    rng, order, sizes = np.random.default_rng(seed), np.argsort(things), np.bincount(things)
+    rng, sizes = np.random.default_rng(seed), np.bincount(things)
+    order = np.argsort(things, kind="stable")  # the default's ties differ between machines
     chosen = rng.choice(len(sizes), n, p=sizes * (sizes - 1) / (sizes @ (sizes - 1)))
     places = np.array([rng.choice(size, 2, replace=False) for size in sizes[chosen]])
     return order[(sizes.cumsum() - sizes)[chosen, None] + places]

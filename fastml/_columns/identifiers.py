@@ -62,9 +62,14 @@ def counts_in_steps(name: Any, values: Array) -> bool:
     return counts_rows(name if is_named_id(name) else "", steps / (np.gcd.reduce(steps) or 1))
 
 
+def _ascending(values: Array) -> Array:
+    """The order of the values. Ties are shuffled, in the same way on every machine."""
+    return np.lexsort((np.random.default_rng(0).permutation(len(values)), values))
+
+
 def sorts(values: Array, targets: Rows) -> bool:
     """Whether rows in the order of these values are sorted by their targets (n, t)."""
-    keys = (targets @ np.sqrt(np.arange(2.0, 2 + targets.shape[1])))[np.argsort(values)]
+    keys = (targets @ np.sqrt(np.arange(2.0, 2 + targets.shape[1])))[_ascending(values)]
     steps = np.diff(keys)
     n_runs, n_kinds = np.count_nonzero(steps) + 1, len(np.unique(keys))
     is_in_runs = n_runs <= _RUNS_OF_A_CLASS * n_kinds and 4 * n_runs <= len(keys)
@@ -76,7 +81,7 @@ def foretells(values: Array, targets: Rows) -> bool:
 
     In rows that were sorted by their targets, the order is an effect, and tells nothing of others.
     """
-    stretches = np.array_split(np.argsort(values), min(_STRETCHES, len(values)))
+    stretches = np.array_split(_ascending(values), min(_STRETCHES, len(values)))
     means = np.array([targets[rows].mean(axis=0) for rows in stretches])
     means -= means.mean(axis=0)
     gains = (means[1:] * means[:-1]).sum(axis=1)

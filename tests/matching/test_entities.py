@@ -75,7 +75,8 @@ def test_the_users_verdicts_stand_against_the_evidence(listed, tmp_path):
 
 def test_a_row_that_is_half_of_each_does_not_chain_two_things(listed):
     table, things, matcher = listed
-    first, second = (np.flatnonzero(things == at) for at in np.bincount(things).argsort()[-2:])
+    largest = np.bincount(things).argsort(kind="stable")[-2:]
+    first, second = (np.flatnonzero(things == at) for at in largest)
     bridge = table.iloc[first].mode().iloc[:1].copy()
     bridge[["street", "town"]] = table.iloc[second].mode()[["street", "town"]].iloc[0].to_numpy()
     entities = matcher.cluster(pd.concat([table, bridge]))
