@@ -83,11 +83,14 @@ class Known:
         n_second = (first.sum() - 1) / 2 if tables.is_single else second.sum()
         return tables.n_pairs - first.sum() * n_second
 
-    def judged(self, cases: Cases, evidence: Evidence, weights: Array) -> Cases:
-        """The cases around the known matches, as the things that some evidence leads to say."""
-        tables, rows = self.tables, cases.ends + self.tables.offsets
+    def grouped(self, evidence: Evidence, weights: Array, candidates: Array) -> Things:
+        """The things that some evidence leads to, from the known pairs and these others."""
         verdicts = [self.pairs.indices[self.pairs.similar == same] for same in (True, False)]
-        things = Things(tables, evidence, weights, cases.ends, verdicts, _WHOLE)
+        return Things(self.tables, evidence, weights, candidates, verdicts, _WHOLE)
+
+    def judged(self, cases: Cases, things: Things) -> Cases:
+        """The cases around the known matches, with the chances that the things give them."""
+        rows = cases.ends + self.tables.offsets
         is_kept = self.is_known[rows].any(axis=1) | (cases.status != UNLISTED)
         cases, rows = cases.subset(is_kept), rows[is_kept]
         chances = np.where(cases.status == UNLISTED, things.chances(rows), cases.status == MATCH)

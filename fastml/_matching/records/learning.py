@@ -15,6 +15,7 @@ from fastml._matching.records.cases import MATCH, UNLISTED, Cases, Known
 from fastml._matching.records.evidence import Evidence
 from fastml._matching.records.odds import PLAIN_SLOPE, Model, likelihoods, relatives
 from fastml._matching.records.tables import TERM_SIGNS, Tables
+from fastml._matching.records.things import Things
 from fastml._tasks.selection import Scores, select
 from fastml._tasks.thresholds import Thresholds
 from fastml._tasks.tuples import Pairs
@@ -40,53 +41,80 @@ class MatcherFit(NamedTuple):
     weights: Array
     evidence: Evidence
     shares: Array  # of each view, in the margin between the matches' evidence and the strangers'
+    within: Evidence | None  # for the duplicates in one table, if the fit had two
     held_out: tuple[float, float] | None  # precision and recall
     near_share: float  # of the known matches, that are more alike than most pairs
 
 
-def learn(tables: Tables, pairs: Pairs, plain: Array, rng: np.random.RandomState) -> MatcherFit:
-    """From distinct pairs, in the order of their numbers, and the plain metric's weights."""
+def learn(
+    tables: Tables, joined: Tables | None, pairs: Pairs, plain: Array, rng: np.random.RandomState
+) -> MatcherFit:
+    """From distinct pairs, in the order of their numbers, and the plain metric's weights.
+
+    `joined` is two tables as one.
+    """
     known = Known(tables, pairs, rng, _MOST_MATCHES)
     weights = _metric(known.search(plain), plain, max(tables.sizes))
     cases = known.search(weights)
-    evidence, cases, held_out = _learned(known, cases, plain, weights)
+    first, prior = _from_listing(known, cases, weights)
+    things = known.grouped(first, weights, cases.ends)
+    evidence, cases, held_out = _learned(known, cases, things, prior, plain)
+    within = None if joined is None else _within(known, joined, evidence, plain, weights)
     strangers = 1 - cases.chances
     negatives = strangers @ cases.terms / max(strangers.sum(), 1)
     margins = cases.terms[cases.status == MATCH].mean(axis=0) - negatives
     shares = (evidence.slopes.ravel() * margins).reshape(-1, len(plain)).sum(axis=0).clip(0)
     shares /= shares.sum() or 1
     rates = None if held_out is None else _held_out_rates(cases, held_out)
-    return MatcherFit(weights, evidence, shares, rates, known.near_share(plain))
+    return MatcherFit(weights, evidence, shares, within, rates, known.near_share(plain))
 
 
-def learn_within(
-    joined: Tables, pairs: Pairs, plain: Array, weights: Array, rng: np.random.RandomState
+def _within(
+    across: Known, joined: Tables, evidence: Evidence, plain: Array, weights: Array
 ) -> Evidence:
-    """The evidence for duplicates, from two tables as one, and the metric that they gave.
+    """The evidence for duplicates, from the things that the evidence across two tables leads to.
 
     One source writes all its rows alike, so two of its things may be nearer than any match between
-    sources. Only pairs within one table show that.
+    sources. Two of its rows therefore count as one thing only if they share a partner.
     """
-    known = Known(joined, pairs, rng, _MOST_MATCHES // 4)
-    return _learned(known, known.search(weights), plain, weights)[0]
+    offsets, pairs = across.tables.offsets, across.pairs
+    shifted = Pairs(pairs.indices + offsets, pairs.similar, pairs.weights)
+    known = Known(joined, shifted, across.rng, _MOST_MATCHES // 4)
+    cases = known.search(weights)
+    is_across = ((cases.ends < offsets[1]) == [True, False]).all(axis=1)
+    things = across.grouped(evidence, weights, cases.ends[is_across] - offsets)
+    prior = _prior(cases.weights * things.chances(cases.ends), joined.n_pairs)
+    return _learned(known, cases, things, prior, plain)[0]
+
+
+def _from_listing(known: Known, cases: Cases, weights: Array) -> tuple[Evidence, float]:
+    """The evidence that only explains which pairs are listed, and a random pair's log-odds."""
+    wordless = cases.with_only(cases.terms)
+    model = Model.of(wordless, *_slopes(weights), _PENALTIES[0], max(known.tables.sizes))
+    unlisted = special.expit(model.odds(wordless) + special.log_expit(-model.listed))
+    chances = np.where(cases.status == UNLISTED, unlisted, cases.status == MATCH)
+    return _evidence(known, cases._replace(chances=chances), model, known.tables.n_pairs)
+
+
+def _slopes(weights: Array) -> tuple[Array, Array]:
+    """The signs that the terms' slopes may have, and the slopes that a metric gives them."""
+    signs = np.repeat(TERM_SIGNS, len(weights))
+    return signs, np.pad(weights, (0, len(signs) - len(weights)))
+
+
+def _prior(matches: Array, n_pairs: float) -> float:
+    """The log-odds that a random pair matches."""
+    return special.logit(min(matches.sum() / n_pairs, 0.5))
 
 
 def _learned(
-    known: Known, cases: Cases, plain: Array, weights: Array
+    known: Known, cases: Cases, things: Things, prior: float, plain: Array
 ) -> tuple[Evidence, Cases, Array | None]:
     """The evidence, the judged cases that it comes from, and any held-out log-odds of those."""
-    signs, n_rows = np.repeat(TERM_SIGNS, len(plain)), max(known.tables.sizes)
-    plain, metric = (np.pad(each, (0, len(signs) - len(each))) for each in (plain, weights))
-    wordless = cases.with_only(cases.terms)
-    first = Model.of(wordless, signs, metric, _PENALTIES[0], n_rows)
-    unlisted = special.expit(first.odds(wordless) + special.log_expit(-first.listed))
-    chances = np.where(cases.status == UNLISTED, unlisted, cases.status == MATCH)
-    evidence, prior = _evidence(known, cases._replace(chances=chances), first, known.tables.n_pairs)
-
-    judged = known.judged(cases, evidence, weights)
+    judged, n_rows = known.judged(cases, things), max(known.tables.sizes)
     trust = min(1, _MOST_INFERRED * len(known.matches) / (judged.weights @ judged.chances))
     trusted = judged._replace(weights=trust * judged.weights)
-    model, held_out = _cross_fitted(trusted, signs, plain, n_rows, known.rng)
+    model, held_out = _cross_fitted(trusted, *_slopes(plain), n_rows, known.rng)
     evidence, known_prior = _evidence(known, judged, model, known.n_pairs)
 
     # Relatives are looked for among all the rows, as those of the known matches may have none.
@@ -105,7 +133,7 @@ def _evidence(known: Known, cases: Cases, model: Model, n_pairs: float) -> tuple
     """The log-odds less those of a random one of the pairs that the cases stand for; and those."""
     tables, n_rows, is_match = known.tables, max(known.tables.sizes), cases.status == MATCH
     matches = cases.weights * cases.chances
-    prior = special.logit(min(matches.sum() / n_pairs, 0.5))
+    prior = _prior(matches, n_pairs)
     rows = cases.ends + tables.offsets
     partners = np.bincount(rows.ravel(), matches.repeat(2))
     others = (partners[rows[is_match]] - matches[is_match, None]).mean(axis=0)

@@ -19,7 +19,7 @@ from fastml._core.threads import threads
 from fastml._matching.records.encoding import WHOLE_ROW, Encoding
 from fastml._matching.records.evidence import Evidence
 from fastml._matching.records.fields import find_fields, hashed_cells, learn_cells, read_cells
-from fastml._matching.records.learning import MatcherFit, learn, learn_within
+from fastml._matching.records.learning import MatcherFit, learn
 from fastml._matching.records.legacy.search import PairSearch
 from fastml._matching.records.metric import RecordMetric
 from fastml._matching.records.search import Search
@@ -197,21 +197,16 @@ class RecordMatcher(Summarized, Estimator):
             keys = list(map(hashed_cells, cells))
             log.step("pairs")
             rng, tables = random_state_of(self.random_state), Tables.of(views, keys, encoding.words)
-            learned = learn(tables, pairs, encoding.weights, rng)
+            joined = None if right is None else Tables.of(views, [np.vstack(keys)], encoding.words)
+            learned = learn(tables, joined, pairs, encoding.weights, rng)
             if learned.near_share < _LEAST_NEAR:
                 warn(
                     f"Only {learned.near_share:.0%} of the known matches are more alike than most "
                     "pairs. Check that the pairs name the right rows, and the left one first."
                 )
-            self._evidence_ = [learned.evidence]
-            if right is not None:
-                joined = Tables.of(views, [np.vstack(keys)], encoding.words)
-                ends = pairs.indices + np.array([0, sizes[0]])
-                shifted = Pairs(ends, pairs.similar, pairs.weights)
-                within = learn_within(joined, shifted, encoding.weights, learned.weights, rng)
-                self._evidence_.append(within)
             verdicts = Verdicts.of(pairs, *(each.keys for each in tables.vectors))
-            self._evidence_ = [replace(each, verdicts=verdicts) for each in self._evidence_]
+            kinds = filter(None, [learned.evidence, learned.within])
+            self._evidence_ = [replace(each, verdicts=verdicts) for each in kinds]
             self._encoding_ = replace(encoding, weights=learned.weights)
             lines = _described(self._names, sizes, pairs, left_out, encoding, learned)
             self._summary_ = Summary(list(lines))

@@ -139,6 +139,9 @@ class Things:
         found[is_inside] = self.confidence[rows[is_inside]].min(axis=1)
         found[np.isin(numbers, self._numbers(self.labels[self.apart])) & ~is_inside] = 0
         # No search linked the other groups, so their rows are hardly more than strangers.
+        if not self.tables.is_single:  # rows of one side can only meet through the other
+            is_left = rows < self.tables.sizes[0]
+            found[np.isnan(found) & (is_left[:, 0] == is_left[:, 1])] = 0
         others = np.flatnonzero(np.isnan(found))
         evidence = self._evidence(rows[others] - self.tables.offsets)
         odds = evidence - np.log(max(self.tables.sizes))
