@@ -59,7 +59,7 @@ def feasibility(X: Rows, targets: Array, impostors: Array, max_weight: float) ->
         own = np.arange(first, min(first + 16, len(targets)))
         listed = np.hstack([targets[own], impostors[own]])
         block = rows[np.append(own, listed.clip(0))]
-        block = block[:, np.unique(np.append(block.indices, 0))].toarray()
+        block = block[:, np.union1d(block.indices, [0])].toarray()
         local = np.full((len(block), listed.shape[1]), -1, np.int64)
         local[: len(own)][listed >= 0] = len(own) + np.flatnonzero(listed >= 0)
         found = feasibility(block, local[:, :k].copy(), local[:, k:].copy(), max_weight)

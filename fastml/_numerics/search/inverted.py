@@ -49,7 +49,7 @@ class InvertedSearch:
         self.norms = self.rows.norms(min(n_columns, len(self.rows.data)), is_cosine)
         if n_columns > 4 * len(self.rows.data):  # most are empty, so only the rest get lists
             used, renumbered = np.unique(rows.indices, return_inverse=True)
-            self.used = np.append(used, n_columns)  # so that every column has a place
+            self.used = np.append(used, [n_columns])  # so that every column has a place
             shape = self.n_rows, len(self.used)
             rows = sparse.csr_array((rows.data, renumbered, rows.indptr), shape)
         self.by_column = _Compressed.of(rows.T.tocsr())

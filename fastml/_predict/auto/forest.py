@@ -112,7 +112,7 @@ def as_forest(groves: list[Grove]) -> Forest:
     return Forest(
         numbers[starts],
         np.append(columns[splits], 0).astype(np.int32),
-        np.append(rounded, 0).astype(np.float32),
+        np.append(rounded, np.float32(0)),
         np.vstack([children, [n_splits] * 2]).astype(np.int32),
         np.vstack(values),
     )
