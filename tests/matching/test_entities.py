@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from generated_records import n_pairs, pairwise_f1, people, some_matches, two_tables
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 import fastml
 from fastml import Pairs, RecordMatcher
@@ -81,6 +82,39 @@ def test_a_row_that_is_half_of_each_does_not_chain_two_things(listed):
     bridge[["street", "town"]] = table.iloc[second].mode()[["street", "town"]].iloc[0].to_numpy()
     entities = matcher.cluster(pd.concat([table, bridge]))
     assert np.median(entities[first]) != np.median(entities[second])
+
+
+def catalogue(rng, n_families):
+    """Two shops' names. Some products come in two colours, and are otherwise named alike."""
+    words = np.array(["".join(each) for each in rng.choice(list("abdeiklmnorstu"), (2000, 6))])
+    sizes = rng.choice([1, 2], n_families, p=[0.85, 0.15])
+    shared = rng.choice(words, (n_families, 10)).repeat(sizes, axis=0)
+    colours = rng.choice(words[:40], len(shared))
+    return [
+        pd.DataFrame({"name": list(map(" ".join, np.column_stack([part, colours])))})
+        for part in (shared[:, :9], shared[:, 1:])
+    ]
+
+
+def test_variants_in_one_source_are_no_duplicates_unless_they_share_a_partner(rng):
+    left, right = catalogue(rng, 400)
+    known = rng.permutation(len(left))[:100].repeat(2).reshape(-1, 2)
+    matcher = RecordMatcher().fit(left, right, Pairs(known, np.ones(100)))
+    assert len(matcher.match(left)) < 10
+    found = matcher.match(pd.concat([left, left[:50]]))
+    assert np.sum(found.right - found.left == len(left)) == 50
+
+
+def test_many_listed_non_matches_do_not_lower_the_odds_of_matches():
+    left, right, matches = two_tables("people", 2000, 2000, 1000, 0)
+    known = matches[::40]
+    alone = RecordMatcher().fit(left, right, Pairs(known, np.ones(25)))
+    near = clone(alone).fit(left, right, Pairs(matches, np.ones(1000))).set_params(threshold=0.0)
+    near = near.match(left, right, k=2).sort_values("probability")[["left", "right"]].to_numpy()
+    apart = near[~np.isin(near @ [2000, 1], matches @ [2000, 1])][-1000:]
+    both = clone(alone).fit(left, right, Pairs(np.vstack([known, apart]), np.arange(1025) < 25))
+    chances = [each.predict_proba(left, right, matches)[:, 1].mean() for each in (alone, both)]
+    assert chances[1] > chances[0] - 0.02
 
 
 def test_a_placeholder_that_the_fit_never_saw_is_no_evidence():

@@ -83,6 +83,10 @@ class Known:
         n_second = (first.sum() - 1) / 2 if tables.is_single else second.sum()
         return tables.n_pairs - first.sum() * n_second
 
+    def has_row_of(self, cases: Cases) -> Array:
+        """Whether each case has a row of a known match."""
+        return self.is_known[cases.ends + self.tables.offsets].any(axis=1)
+
     def grouped(self, evidence: Evidence, weights: Array, candidates: Array) -> Things:
         """The things that some evidence leads to, from the known pairs and these others."""
         verdicts = [self.pairs.indices[self.pairs.similar == same] for same in (True, False)]
@@ -90,9 +94,8 @@ class Known:
 
     def judged(self, cases: Cases, things: Things) -> Cases:
         """The cases around the known matches, with the chances that the things give them."""
+        cases = cases.subset(self.has_row_of(cases) | (cases.status != UNLISTED))
         rows = cases.ends + self.tables.offsets
-        is_kept = self.is_known[rows].any(axis=1) | (cases.status != UNLISTED)
-        cases, rows = cases.subset(is_kept), rows[is_kept]
         chances = np.where(cases.status == UNLISTED, things.chances(rows), cases.status == MATCH)
         own = np.where(self.is_known[rows[:, 0]], *rows.T)
         return cases._replace(chances=chances, things=self.things[own])

@@ -111,10 +111,10 @@ def _learned(
     known: Known, cases: Cases, things: Things, prior: float, plain: Array
 ) -> tuple[Evidence, Cases, Array | None]:
     """The evidence, the judged cases that it comes from, and any held-out log-odds of those."""
-    judged, n_rows = known.judged(cases, things), max(known.tables.sizes)
+    judged = known.judged(cases, things)
     trust = min(1, _MOST_INFERRED * len(known.matches) / (judged.weights @ judged.chances))
     trusted = judged._replace(weights=trust * judged.weights)
-    model, held_out = _cross_fitted(trusted, *_slopes(plain), n_rows, known.rng)
+    model, held_out = _cross_fitted(trusted, known, *_slopes(plain))
     evidence, known_prior = _evidence(known, judged, model, known.n_pairs)
 
     # Relatives are looked for among all the rows, as those of the known matches may have none.
@@ -171,9 +171,10 @@ def _metric(cases: Cases, plain: Array, n_rows: int) -> Array:
 
 
 def _cross_fitted(
-    cases: Cases, signs: Array, plain: Array, n_rows: int, rng: np.random.RandomState
+    cases: Cases, known: Known, signs: Array, plain: Array
 ) -> tuple[Model, Array | None]:
     """The model whose penalty and scale suit held-out things, and the held-out log-odds."""
+    n_rows, rng = max(known.tables.sizes), known.rng
     if len(things := np.unique(cases.things[cases.status == MATCH])) < _FOLDS:
         return Model.of(cases, signs, plain, _PENALTIES[0], n_rows), None
     folds = rng.randint(_FOLDS, size=cases.things.max() + 1)
@@ -194,7 +195,8 @@ def _cross_fitted(
     model = Model.of(cases, signs, plain, penalty, n_rows)
     # It may be too sure of itself, or shrunk too far. Refit one slope to the held-out log-odds.
     summed = cases.with_only((held_out[penalty] / PLAIN_SLOPE)[:, None].astype(np.float32))
-    scale = Model.of(summed, np.ones(1), np.ones(1), 1e6, n_rows)
+    # Non-matches listed for other rows are extra strangers, and would lower everyone's odds.
+    scale = Model.of(summed.subset(known.has_row_of(cases)), np.ones(1), np.ones(1), 1e6, n_rows)
     factor = scale.slopes[0] / PLAIN_SLOPE
     scaled = scale._replace(
         slopes=factor * model.slopes,
