@@ -89,7 +89,7 @@ def catalogue(rng, n_families):
     words = np.array(["".join(each) for each in rng.choice(list("abdeiklmnorstu"), (2000, 6))])
     sizes = rng.choice([1, 2], n_families, p=[0.85, 0.15])
     shared = rng.choice(words, (n_families, 10)).repeat(sizes, axis=0)
-    colours = rng.choice(words[:40], len(shared))
+    colours = words[np.arange(len(shared)) % 40]
     return [
         pd.DataFrame({"name": list(map(" ".join, np.column_stack([part, colours])))})
         for part in (shared[:, :9], shared[:, 1:])
