@@ -100,7 +100,7 @@ def test_variants_in_one_source_are_no_duplicates_unless_they_share_a_partner(rn
     left, right = catalogue(rng, 400)
     known = rng.permutation(len(left))[:100].repeat(2).reshape(-1, 2)
     matcher = RecordMatcher().fit(left, right, Pairs(known, np.ones(100)))
-    assert len(matcher.match(left)) < 10
+    assert len(matcher.match(left)) < (len(left) - 400) / 4  # of the pairs of variants
     found = matcher.match(pd.concat([left, left[:50]]))
     assert np.sum(found.right - found.left == len(left)) == 50
 
