@@ -44,15 +44,11 @@ def isolated_fit(
     python: str = sys.executable,
     timeout: float | None = None,
     judge: Callable[[np.ndarray], float] | None = None,
-    n_fitted: int | None = None,
 ) -> dict[str, float] | None:
-    """Time, peak memory, iterations, 3-NN accuracy and `judge`'s objective; None on a timeout.
-
-    With `n_fitted`, the fit sees only so many of the rows, and the accuracy still uses them all.
-    """
+    """Time, peak memory, iterations, 3-NN accuracy and `judge`'s objective; None on a timeout."""
     with tempfile.TemporaryDirectory() as folder:
         data, result = Path(folder, "data.npz"), Path(folder, "result.npz")
-        np.savez(data, **split._asdict(), n_fitted=n_fitted or len(split.y))
+        np.savez(data, **split._asdict())
         worker = Path(__file__).with_name("worker.py")
         command = [python, "-W", "ignore", worker, data, result, name, json.dumps(settings)]
         try:

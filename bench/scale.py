@@ -17,7 +17,6 @@ from bench.report import duration, print_table, remembered
 SEEDED = {"random_state": 0}
 SEARCHED_ROWS = 30_000
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
-SUBSAMPLES = {"LMNN": (3000, 60_000), "SBFIML": (15_000, 120_000), "NCA": (5000, 25_000)}
 LARGE = ("adult", "shuttle", "connect-4", "fars", "sleep", "kddcup")
 
 
@@ -33,55 +32,21 @@ def measure_yardsticks(n: int) -> dict[str, float]:
     }
 
 
-def measure_fit(n: int, name: str, settings: dict[str, Any], n_fitted: int | None = None) -> Any:
-    return isolated_fit(data.synthetic(n), f"fastml.{name}", SEEDED | settings, n_fitted=n_fitted)
-
-
-def fit_of(n: int, name: str) -> Any:
-    return remembered(f"speed/{name}-{n}", measure_fit, n, name, {})
+def measure_fit(n: int, name: str, settings: dict[str, Any]) -> Any:
+    return isolated_fit(data.synthetic(n), f"fastml.{name}", SEEDED | settings)
 
 
 def report_million(folder: Path) -> None:
     n, rows = 10**6, []
     yardsticks = remembered(f"speed/yardsticks-{n}", measure_yardsticks, n)
     for name in ("LMNN", "SBFIML", "NCA", "FBLMNN"):
-        fit = fit_of(n, name)
-        objective = f"{fit['objective'] / n:.4g} ± {fit['objective_error'] / n:.2g}"
-        rows.append(
-            [f"`{name}()`", *cells(fit), f"{fit['seconds'] / yardsticks['faiss']:.2f}", objective]
-        )
+        fit = remembered(f"speed/{name}-{n}", measure_fit, n, name, {})
+        rows.append([f"`{name}()`", *cells(fit), f"{fit['seconds'] / yardsticks['faiss']:.2f}"])
     print_table(
         f"A million rows. faiss takes {duration(yardsticks['faiss'])}; "
         f"Euclidean accuracy is {yardsticks['euclidean']:.1%}",
-        ["Fit", "Time", "Process", "Accuracy", "Over faiss's time", "Objective for each row"],
+        ["Fit", "Time", "Process", "Accuracy", "Over faiss's time"],
         rows,
-    )
-
-
-def report_subsamples(folder: Path) -> None:
-    """Exact fits to subsamples, up to one that takes about as long, judged among all the rows."""
-    n, rows = 10**6, []
-    for name, sizes in SUBSAMPLES.items():
-        rows.append([f"`{name}()`", *cells(fit_of(n, name))])
-        for size in sizes:
-            exact = remembered(
-                f"speed/{name}-first-{size}", measure_fit, n, name, {"max_queries": None}, size
-            )
-            rows.append([f"Exact, on {size:,} rows", *cells(exact)])
-    print_table("Sampling against a subsample", ["Fit", "Time", "Process", "Accuracy"], rows)
-
-
-def report_growth(folder: Path) -> None:
-    n = 100_000
-    fits = {f"`{name}()`": fit_of(n, name) for name in ("LMNN", "SBFIML", "NCA")}
-    exact = remembered("speed/LMNN-exact", measure_fit, n, "LMNN", {"max_queries": None})
-    print_table(
-        "100,000 rows",
-        ["Fit", "Time", "Process", "Accuracy", "Exact objective for each row"],
-        (
-            [label, *cells(fit), f"{fit['objective'] / n:.4g}"]
-            for label, fit in (fits | {"`LMNN(max_queries=None)`": exact}).items()
-        ),
     )
 
 

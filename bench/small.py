@@ -1,12 +1,10 @@
-"""Small work: each learner on 600 rows, the search over settings, and one prediction."""
+"""Small work: each learner on 600 rows, and one prediction."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_validate
 from sklearn.neighbors import KNeighborsClassifier
 
 import fastml
@@ -19,31 +17,6 @@ from fastml._registry import METHODS
 def measure_fits(folder: Path) -> dict[str, float]:
     X, _, y, _ = data.standardized_split(folder, "vehicle")
     return {name: best_time(partial(getattr(fastml, name)().fit, X, y)) for name in METHODS}
-
-
-def measure_search(folder: Path, name: str) -> dict[str, list[float]]:
-    """Seconds for a fit, and outer accuracy, with each way of choosing the settings."""
-    margins = {"learner__margin": [0.0001, 0.001, 0.01, 0.1]}
-    grid = [
-        margins | {"learner__similarity": ["gaussian"], "learner__bandwidth": [0.5, 1, 2]},
-        margins | {"learner__similarity": ["entropy"], "learner__perplexity": [0.8, 0.9, 0.95]},
-        margins | {"learner__similarity": ["angular"]},
-    ]
-    inner, outer = (StratifiedKFold(k, shuffle=True, random_state=0) for k in (4, 5))
-    one_nn = partial(fastml.MetricKNNClassifier, n_neighbors=1, random_state=0)
-    models = {
-        "`GridSearchCV`": GridSearchCV(one_nn(fastml.SBFIML()), grid, cv=inner),
-        "`SBFIMLCV`": one_nn(fastml.SBFIMLCV()),
-        "`MetricKNNClassifier()`": fastml.MetricKNNClassifier(),
-    }
-    with warnings.catch_warnings(action="ignore"):
-        runs = {
-            label: cross_validate(model, *data.load(folder, name), cv=outer)
-            for label, model in models.items()
-        }
-    return {
-        label: [run["fit_time"].mean(), run["test_score"].mean()] for label, run in runs.items()
-    }
 
 
 def measure_predict(n: int) -> dict[str, float]:
@@ -70,23 +43,6 @@ def report_fits(folder: Path) -> None:
         "A default fit on vehicle, 592 x 18",
         ["Learner", "Time"],
         ([name, duration(seconds)] for name, seconds in fits.items()),
-    )
-
-
-def report_search(folder: Path) -> None:
-    searches = [
-        remembered(f"speed/search-{name}", measure_search, folder, name) for name in data.TABLE_1
-    ]
-    means = {
-        label: np.mean([search[label] for search in searches], axis=0) for label in searches[0]
-    }
-    print_table(
-        "Choosing settings: means over the nine small sets",
-        ["Method", "Time for a fit", "Accuracy, 5 folds"],
-        (
-            [label, duration(seconds), f"{accuracy:.1%}"]
-            for label, (seconds, accuracy) in means.items()
-        ),
     )
 
 

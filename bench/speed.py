@@ -86,14 +86,11 @@ def main() -> None:
         "peers": report_peers,
         "nca": nca.report,
         "million": scale.report_million,
-        "subsamples": scale.report_subsamples,
-        "growth": scale.report_growth,
         "search": scale.report_predict,
         "impostors": scale.report_budget,
         "large": scale.report_real,
         "fashion": partial(scale.report_real, names=("fashion",)),
         "fits": small.report_fits,
-        "settings": small.report_search,
         "predict": small.report_predict,
     }
     parser = ArgumentParser(description=__doc__)

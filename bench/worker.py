@@ -39,11 +39,11 @@ def main(data_path: str, result_path: str, name: str, settings: str) -> None:
     module, _, attribute = name.rpartition(".")
     kind: Any = Mlpack if name == "mlpack" else getattr(import_module(module), attribute)
     data = np.load(data_path)
-    X, y, n, times, peaks = data["X"], data["y"], int(data["n_fitted"]), [], []
+    X, y, times, peaks = data["X"], data["y"], [], []
     while sum(times) < (4 if len(times) < 5 else 0.5):  # the best of a few, where that is cheap
         model = kind(**json.loads(settings))
         began = time.perf_counter()
-        model.fit(X[:n], y[:n])
+        model.fit(X, y)
         times.append(time.perf_counter() - began)
         peaks.append(peak_mebibytes())
     if hasattr(model, "predict"):
@@ -56,7 +56,6 @@ def main(data_path: str, result_path: str, name: str, settings: str) -> None:
         mebibytes=peaks[0],
         n_iter=getattr(model, "n_iter_", 0),
         objective=getattr(model, "objective_", 0),
-        objective_error=getattr(model, "objective_error_", 0),
         **outputs,
     )
 
