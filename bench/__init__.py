@@ -1,1 +1,1 @@
-"""Benchmarks: `bench.speed` for time and memory, `bench.tables` for accuracy."""
+"""The benchmarks. docs/benchmarks.md lists their commands."""

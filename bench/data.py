@@ -11,6 +11,11 @@ from sklearn.preprocessing import StandardScaler
 
 TABLE_1 = ("wpbc", "wine", "sonar", "musk", "wdbc", "balance", "breast", "australian", "vehicle")
 FIXED_SPLIT = ("pendigits", "letter", "isolet")
+_CARRIED = {
+    "digits": datasets.load_digits,
+    "wdbc": datasets.load_breast_cancer,
+    "wine": datasets.load_wine,
+}
 
 
 class Split(NamedTuple):
@@ -25,8 +30,11 @@ class Split(NamedTuple):
 @cache
 def load(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
     """A whole set; one with a fixed split has its test rows last."""
-    if name == "digits":
-        return datasets.load_digits(return_X_y=True)
+    if name in _CARRIED:
+        return _CARRIED[name](return_X_y=True)
+    if name == "generated":
+        split = synthetic(4000)
+        return split.X.astype(float), split.y
     if name == "stripes":
         rng, level = np.random.default_rng(0), np.repeat(np.arange(10), 20)
         return np.column_stack([rng.uniform(0, 40, 200), rng.normal(level, 0.05)]), level % 2
@@ -37,13 +45,12 @@ def load(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
         if path.exists():
             table = np.loadtxt(path, delimiter=",", skiprows=1)
             return np.ascontiguousarray(table[:, :-1]), table[:, -1].astype(int)
-    raise SystemExit(f"{folder} has no {name}.csv. See docs/accuracy.md for the data.")
+    raise SystemExit(f"{folder} has no {name}.csv. `make data` prepares the papers' sets.")
 
 
 def standardized_split(folder: Path, name: str) -> Split:
     """The set's own split, or else 70% and 30%, scaled by the training rows."""
-    bundled = {"wine": datasets.load_wine, "wdbc": datasets.load_breast_cancer}
-    X, y = bundled[name](return_X_y=True) if name in bundled else load(folder, name)
+    X, y = load(folder, name)
     if name in FIXED_SPLIT:
         n = len(load(folder, f"{name}-train")[1])
         split = Split(X[:n], X[n:], y[:n], y[n:])

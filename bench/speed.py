@@ -18,10 +18,10 @@ from bench import nca, peers, scale, small
 from bench.report import ROOT, duration, print_table, remembered
 
 
-def measure_kernels(folder: Path) -> dict[str, Any]:
+def measure_kernels() -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "kernels.json")
-        command = [sys.executable, "-m", "pytest", "-q", ROOT / "bench", f"--datasets={folder}"]
+        command = [sys.executable, "-m", "pytest", "-q", ROOT / "bench"]
         subprocess.run([*command, f"--benchmark-json={path}"], check=True, stdout=sys.stderr)
         found: dict[str, Any] = {}
         for run in json.loads(path.read_text())["benchmarks"]:
@@ -30,8 +30,9 @@ def measure_kernels(folder: Path) -> dict[str, Any]:
     return found
 
 
-def report_kernels(folder: Path) -> None:
-    found = remembered("speed/kernels", measure_kernels, folder)
+def kernel_table() -> tuple[list[str], list[list[str]], str]:
+    """Its header, its rows, and the rates of NumPy's products."""
+    found = remembered("speed/kernels", measure_kernels)
     products = {dtype: found.pop(dtype) for dtype in ("float32", "float64")}
     rate = {
         dtype: p["multiplications"] / min(p["ours"], p["baseline"]) for dtype, p in products.items()
@@ -48,11 +49,14 @@ def report_kernels(folder: Path) -> None:
         ]
 
     header = ["Work; baseline", "fastml", "Baseline", "Speed-up", "Share of the product rate"]
-    print_table("Kernels", header, (row(*item) for item in found.items()))
-    print(
-        "\nProduct rate:",
-        *(f"{2e-9 * value:.0f} GFLOP/s in {dtype}" for dtype, value in rate.items()),
-    )
+    rates = " and ".join(f"{2e-9 * value:.0f} GFLOP/s in {dtype}" for dtype, value in rate.items())
+    return header, [row(*item) for item in found.items()], rates
+
+
+def report_kernels(folder: Path) -> None:
+    header, rows, rates = kernel_table()
+    print_table("Kernels", header, rows)
+    print("\nProduct rate:", rates)
 
 
 def draw(results: dict[str, Any], path: Path) -> None:

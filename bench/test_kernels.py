@@ -1,10 +1,9 @@
-"""Each kernel beside its baseline, for pytest-benchmark: `pytest bench --datasets FOLDER`."""
+"""Each kernel beside its baseline, for pytest-benchmark: `pytest bench`."""
 
 import time
 import warnings
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import faiss
@@ -30,7 +29,7 @@ def histograms(n: int, k: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).dirichlet(np.ones(k), n)
 
 
-def fisher(folder: Path) -> Case:
+def fisher() -> Case:
     P, Q = histograms(4000, 64), histograms(4000, 64, seed=1)
     return Case(
         lambda: kernels.fisher_distances(P, Q),
@@ -40,12 +39,12 @@ def fisher(folder: Path) -> Case:
     )
 
 
-def chi2(folder: Path) -> Case:
+def chi2() -> Case:
     P, Q = histograms(2000, 64), histograms(2000, 64, seed=1)
     return Case(lambda: kernels.chi2_distances(P, Q), lambda: additive_chi2_kernel(P, Q))
 
 
-def simplex(folder: Path) -> Case:
+def simplex() -> Case:
     V = np.random.default_rng(0).normal(size=(100_000, 64))
 
     def by_sorting() -> np.ndarray:
@@ -57,14 +56,15 @@ def simplex(folder: Path) -> Case:
     return Case(lambda: kernels.project_simplex(V), by_sorting)
 
 
-def pendigits_problem(folder: Path) -> tuple[data.Split, np.ndarray, np.ndarray]:
-    split = data.standardized_split(folder, "pendigits")
+def anchor_problem() -> tuple[data.Split, np.ndarray, np.ndarray]:
+    """The sizes of the SBFIML paper's fit to pendigits."""
+    split = data.synthetic(7494, 16)
     F = histograms(len(split.y), 1498).astype(np.float32)
     return split, F, np.ascontiguousarray(histograms(1498, 74).T, np.float32)
 
 
-def triplet_loss(folder: Path) -> Case:
-    split, F, L = pendigits_problem(folder)
+def triplet_loss() -> Case:
+    split, F, L = anchor_problem()
     triplets = kernels.class_neighbors(split.X, split.y, 3, 10)
     return Case(
         lambda: kernels.triplet_loss_grad(L, F, *triplets, distance="fisher", margin=0.001),
@@ -73,15 +73,17 @@ def triplet_loss(folder: Path) -> Case:
     )
 
 
-def whole_fit(folder: Path) -> Case:
-    split, F, L = pendigits_problem(folder)
+def whole_fit() -> Case:
+    split, F, L = anchor_problem()
     model = fastml.SBFIML(
+        similarity="gaussian",
         n_anchors=1498,
         n_components=74,
         margin=0.001,
         pull_weight=1.0,
         max_iter=100,
         tol=0,
+        early_stopping=False,
         random_state=0,
     )
 
@@ -92,8 +94,9 @@ def whole_fit(folder: Path) -> Case:
     return Case(fit, lambda: [(F @ L.T).T @ F for _ in range(100)], 200 * F.size * 74)
 
 
-def feasibility(folder: Path) -> Case:
-    X, _, y, _ = data.standardized_split(folder, "letter")
+def feasibility() -> Case:
+    X, _, y, _ = data.synthetic(16_000, 16)
+    X = X.astype(np.float64)
     targets, impostors = kernels.class_neighbors(X, y, 5, 5)
 
     def closed_form() -> np.ndarray:
@@ -109,7 +112,7 @@ def feasibility(folder: Path) -> Case:
     return Case(lambda: kernels.feasibility_weights(X, targets, impostors), closed_form)
 
 
-def neighbors(n: int, d: int, folder: Path) -> Case:
+def neighbors(n: int, d: int) -> Case:
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(n, d)).astype(np.float32), rng.integers(10, size=n)
     return Case(
@@ -117,18 +120,18 @@ def neighbors(n: int, d: int, folder: Path) -> Case:
     )
 
 
-def square_product(dtype: str, folder: Path) -> Case:
+def square_product(dtype: str) -> Case:
     A, B = np.random.default_rng(0).random((2, 2000, 2000)).astype(dtype)
     return Case(lambda: A @ B, lambda: A @ B, 2000**3, dtype)
 
 
-CASES: dict[str, Callable[[Path], Case]] = {
+CASES: dict[str, Callable[[], Case]] = {
     "`fisher_distances`, 4000 x 4000 x 64; NumPy's matmul, clip and arccos": fisher,
     "`chi2_distances`, 2000 x 2000 x 64; scikit-learn's `additive_chi2_kernel`": chi2,
     "`project_simplex`, 100,000 x 64; NumPy's sort": simplex,
-    "`feasibility_weights`, letter, k = 5; NumPy's closed form": feasibility,
+    "`feasibility_weights`, 16,000 x 16, k = 5; NumPy's closed form": feasibility,
     "`triplet_loss_grad`, 7494 x 1498 x 74; its two bare products": triplet_loss,
-    "`SBFIML`, 100 iterations at that size; 100 pairs of products": whole_fit,
+    "`SBFIML`, 100 unguarded iterations at that size; 100 pairs of products": whole_fit,
     "`class_neighbors`, 16,000 x 16; faiss, 13 neighbours": partial(neighbors, 16_000, 16),
     "`class_neighbors`, 10,000 x 128; faiss": partial(neighbors, 10_000, 128),
     "`class_neighbors`, 6238 x 617; faiss": partial(neighbors, 6238, 617),
@@ -141,8 +144,8 @@ CASES: dict[str, Callable[[Path], Case]] = {
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("turn", range(4))  # far apart, so that a slow spell cannot hit them all
 @pytest.mark.benchmark(min_rounds=2, max_time=0.7)
-def test_kernel(benchmark: Any, datasets: Path, turn: int, name: str, side: str) -> None:
-    case = CASES[name](datasets)
+def test_kernel(benchmark: Any, turn: int, name: str, side: str) -> None:
+    case = CASES[name]()
     benchmark.group = name
     benchmark.extra_info.update(multiplications=case.multiplications, dtype=case.dtype)
     time.sleep(0.3)  # until the other side's threads stop spinning
