@@ -105,6 +105,25 @@ def test_variants_in_one_source_are_no_duplicates_unless_they_share_a_partner(rn
     assert np.sum(found.right - found.left == len(left)) == 50
 
 
+def shops(seed, n, family):
+    """Two shops' names, each without a fifth of the words. A family's products share two of six."""
+    rng = np.random.default_rng(seed)
+    letters = rng.choice(list("abcdefghijklmnopqrstuvwxyz"), (6 * n, 6))
+    words = np.array(["".join(each) for each in letters]).reshape(n, 6)
+    words[:, :2] = words[np.arange(n) // family, :2]
+    return [
+        pd.DataFrame({"name": [" ".join(row[rng.random(6) > 0.2]) for row in words]})
+        for _ in range(2)
+    ]
+
+
+def test_look_alikes_do_not_raise_the_prior_that_would_admit_them():
+    known = Pairs(np.arange(100).repeat(2).reshape(-1, 2), np.ones(100))
+    matcher = RecordMatcher().fit(*shops(2, 300, 1), known)
+    found = pd.concat(matcher.match(*shops(seed, 600, 3)) for seed in range(9, 13))
+    assert np.sum(found.left == found.right) > max(0.75 * len(found), 0.95 * 2400)
+
+
 def test_many_listed_non_matches_do_not_lower_the_odds_of_matches():
     left, right, matches = two_tables("people", 2000, 2000, 1000, 0)
     known = matches[::40]

@@ -59,9 +59,9 @@ class Known:
         self.taken = np.append(self.matches, others)
         # Each row's chance to be asked. Those of the known matches all are.
         self.chances = np.full(tables.n_rows, min(most / tables.n_rows, 1.0))
-        self.is_known = np.zeros(tables.n_rows, bool)
-        self.is_known[pairs.indices[self.matches] + tables.offsets] = True
-        self.chances[self.is_known] = 1
+        self.is_judged = np.zeros(tables.n_rows, bool)  # whose pairs the evidence is fitted to
+        self.is_judged[pairs.indices[self.matches] + tables.offsets] = True
+        self.chances[self.is_judged] = 1
         self.asked = np.flatnonzero(rng.random_sample(tables.n_rows) < self.chances)
         self.numbers, self.shares = np.empty(0, np.int64), np.empty(0)
         self.levels = conflict_levels(tables.terms(pairs.indices[self.matches]))
@@ -77,15 +77,15 @@ class Known:
 
     @property
     def n_pairs(self) -> float:
-        """How many pairs have a row of a known match."""
+        """How many pairs have a judged row."""
         tables = self.tables
-        first, second = np.split(~self.is_known, [tables.sizes[0]])
+        first, second = np.split(~self.is_judged, [tables.sizes[0]])
         n_second = (first.sum() - 1) / 2 if tables.is_single else second.sum()
         return tables.n_pairs - first.sum() * n_second
 
     def has_row_of(self, cases: Cases) -> Array:
-        """Whether each case has a row of a known match."""
-        return self.is_known[cases.ends + self.tables.offsets].any(axis=1)
+        """Whether each case has a judged row."""
+        return self.is_judged[cases.ends + self.tables.offsets].any(axis=1)
 
     def grouped(self, evidence: Evidence, weights: Array, candidates: Array) -> Things:
         """The things that some evidence leads to, from the known pairs and these others."""
@@ -93,11 +93,11 @@ class Known:
         return Things(self.tables, evidence, weights, candidates, verdicts, _WHOLE)
 
     def judged(self, cases: Cases, things: Things) -> Cases:
-        """The cases around the known matches, with the chances that the things give them."""
+        """The cases around the judged rows, with the chances that the things give them."""
         cases = cases.subset(self.has_row_of(cases) | (cases.status != UNLISTED))
         rows = cases.ends + self.tables.offsets
         chances = np.where(cases.status == UNLISTED, things.chances(rows), cases.status == MATCH)
-        own = np.where(self.is_known[rows[:, 0]], *rows.T)
+        own = np.where(self.is_judged[rows[:, 0]], *rows.T)
         return cases._replace(chances=chances, things=self.things[own])
 
     def search(self, weights: Array) -> Cases:

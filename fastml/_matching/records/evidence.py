@@ -10,7 +10,7 @@ from fastml._core.memory import pieces
 from fastml._matching.records.tables import TERM_SIGNS, Tables, conflicts
 from fastml._matching.records.verdicts import Verdicts
 from fastml._model.stored import Reads, Shape, Stored
-from fastml._numerics.parameters import COUNT, FINITE, NON_NEGATIVE, number
+from fastml._numerics.parameters import COUNT, FINITE, NON_NEGATIVE, NONE, number
 from fastml._typing import Array
 
 
@@ -25,7 +25,7 @@ class Evidence(
     tag="record evidence",
     fields=(
         *("slopes", "words", "intercept", "rates", "n_rows", "matches"),
-        *("slack", "relatives", "levels", "reached", "error", "verdicts"),
+        *("slack", "relatives", "levels", "reached", "error", "verdicts", "strong"),
     ),
 ):
     """A linear function of a pair's terms, which the rarity of its rows' values bounds.
@@ -49,6 +49,7 @@ class Evidence(
     reached: Annotated[float, number(lambda value: 0 <= value <= 1, "a share")] = 1.0
     error: Annotated[float, NON_NEGATIVE] = 0.0  # of the log-odds, since the known matches are few
     verdicts: Annotated[Verdicts | None, Reads()] = None
+    strong: Annotated[float | None, NONE | FINITE] = None  # as for the clearest known matches
 
     def of(self, tables: Tables, ends: Array) -> Array:
         """The evidence of each pair; minus infinity if its rows share nothing."""

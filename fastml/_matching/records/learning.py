@@ -32,6 +32,9 @@ _MOST_INFERRED = 5  # matches that count for each known one, since they all rest
 # Over the root of the number of known matches: how far too low the log-odds of hard ones may be.
 # On three real lists, 50 to 100 known matches left them about 2 too low.
 _ODDS_ERROR = 20.0
+# The share of the known matches whose evidence is not called strong. On two catalogues, 0.5 let
+# more variants in; with no evidence strong, exact copies were missed.
+_STRONG = 0.75
 _LEAST_RATE = 1e-3  # above 0, since nothing is impossible
 
 
@@ -75,12 +78,14 @@ def _within(
     """The evidence for duplicates, from the things that the evidence across two tables leads to.
 
     One source writes all its rows alike, so two of its things may be nearer than any match between
-    sources. Two of its rows therefore count as one thing only if they share a partner.
+    sources. Two of its rows therefore count as one thing only if they share a partner. That judges
+    every row, so the look-alikes of rows in no known match teach as well.
     """
     offsets, pairs = across.tables.offsets, across.pairs
     shifted = Pairs(pairs.indices + offsets, pairs.similar, pairs.weights)
     known = Known(joined, shifted, across.rng, _MOST_MATCHES // 4)
     cases = known.search(weights)
+    known.is_judged[:] = True
     is_across = ((cases.ends < offsets[1]) == [True, False]).all(axis=1)
     things = across.grouped(evidence, weights, cases.ends[is_across] - offsets)
     prior = _prior(cases.weights * things.chances(cases.ends), joined.n_pairs)
@@ -123,6 +128,7 @@ def _learned(
     evidence = replace(
         evidence,
         relatives=against.reshape(known.levels.shape),
+        strong=float(np.quantile(odds[judged.status == MATCH], _STRONG) - known_prior),
         reached=_reached(judged, odds),
         error=_ODDS_ERROR / len(known.matches) ** 0.5,
     )

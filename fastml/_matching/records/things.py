@@ -99,6 +99,7 @@ class Things:
         """From pairs of rows and their k nearest, and the known matches and non-matches."""
         self.tables, self.weights, self._evidence = tables, weights, partial(evidence.of, tables)
         self.prior = SizePrior(tables.sizes[tables.is_single :], evidence.rates)
+        self.strong = -np.inf if evidence.strong is None else evidence.strong
         self.labels = np.arange(tables.n_rows)
         self.confidence = np.ones(tables.n_rows)  # that each row is in its group rightly
         self.together, self.apart = (ends + tables.offsets for ends in verdicts)
@@ -286,6 +287,10 @@ class Things:
         rivals, linked = joining(best, next_best), joining(*ends.T)
         own, other = ends.T.ravel(), ends.T[::-1].ravel()
         room, factors, chances = np.ones(n_groups), np.ones(ends.T.shape), np.zeros(len(ends))
+        # Until it is merged, a further partner counts towards the sizes only on strong evidence.
+        # Otherwise a product's variants, say, would raise the prior that admits them.
+        is_first = (places.T.ravel() == 0) & (groups.totals[own] == 1)
+        is_counted = is_first | (np.tile(evidence, 2) >= self.strong)
         for _ in range(_MOST_STEPS):
             room[torn] = np.exp((change + as_well() - alone()).clip(-2 * _MOST_LOG_ODDS, 0))
             room[torn] = np.maximum(room[torn], special.expit(mutual + rivals()))
@@ -298,7 +303,7 @@ class Things:
             factors = np.sqrt(factors * found.reshape(2, -1))  # damped
             odds *= factors[0] * factors[1]
             earlier, chances = chances, odds / (1 + odds)
-            both = np.tile(chances, 2)
+            both = np.tile(chances, 2) * is_counted
             gains = [np.bincount(own, both * side[other], n_groups) for side in sizes.T]
             any_link = -np.expm1(-totals)
             prior.refit(
