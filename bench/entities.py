@@ -1,7 +1,10 @@
 """RecordMatcher on lists in which a thing has many rows: accuracy, and time at scale."""
 
 import argparse
+import pickle
 import resource
+import subprocess
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -12,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import fastml
-from bench.report import duration, print_table
+from bench.report import ROOT, duration, print_table, remembered_rival
 from tests.generated_records import n_pairs, pairwise_f1, people, some_matches
 
 
@@ -37,12 +40,31 @@ def draw(table: pd.DataFrame, things: np.ndarray, n: int, seed: int) -> list[flo
     return scores
 
 
+def rival_f1(
+    python: str, rival: str, table: pd.DataFrame, things: np.ndarray, n: int, seed: int
+) -> float:
+    columns = {f"column{at}": table[name].tolist() for at, name in enumerate(table)}
+    with tempfile.TemporaryDirectory() as folder:
+        task, result = Path(folder, "task"), Path(folder, "result.npy")
+        known = some_matches(things, n, seed).tolist()
+        task.write_bytes(pickle.dumps((columns, known, things.tolist())))
+        subprocess.run([python, ROOT / "bench/entities_rivals.py", rival, task, result], check=True)
+        return max(pairwise_f1(labels, things) for labels in np.atleast_2d(np.load(result)))
+
+
 def print_list(options: argparse.Namespace) -> None:
     table = pd.read_csv(options.table)
     things = pd.factorize(table[options.truth])[0]
     table = table.drop(columns=[options.truth, *options.ignore])
     names = ["F1 of cluster", "F1 of match", "Precision, asked for 95", "Recall, asked for 95"]
     found = pd.DataFrame([draw(table, things, options.known, s) for s in range(options.draws)])
+    for rival in ("Splink", "dedupe") if options.rivals else ():
+        task, key = (options.rivals, rival, table, things, options.known), options.table.stem
+        found[rival] = [
+            remembered_rival(f"{rival}-{key}-{options.known}-{seed}", rival_f1, *task, seed)
+            for seed in range(options.draws)
+        ]
+        names.append(f"F1 of {rival}'s clusters")
     rows = [
         [name, f"{each.median():.1f}", f"{each.min():.1f}", str(each.isna().sum())]
         for name, (_, each) in zip(names, found.items(), strict=True)
@@ -89,6 +111,7 @@ def main() -> None:
     command.add_argument("--ignore", nargs="+", default=[])
     command.add_argument("--known", type=int, default=50, help="matches in each draw")
     command.add_argument("--draws", type=int, default=10)
+    command.add_argument("--rivals", metavar="PYTHON", help="of an environment with Splink, dedupe")
     command.set_defaults(run=print_list)
     options = parser.parse_args()
     options.run(options)

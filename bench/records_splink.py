@@ -40,22 +40,29 @@ def prepared(columns: dict, source: str) -> pd.DataFrame:
     return table.assign(unique_id=range(len(table)), source_dataset=source)
 
 
-def main(task: str, result: str) -> None:
-    left, right, matches, n_matches = pickle.loads(Path(task).read_bytes())
-    tables, database = [prepared(left, "a"), prepared(right, "b")], DuckDBAPI()
+def scored(tables: list, names: list, matches: list, share: float, least: float) -> pd.DataFrame:
+    """The pairs of one table or two from the `least` probability, if this share of all match."""
     settings = SettingsCreator(
-        link_type="link_only",
-        comparisons=[comparison(name, tables[0][name]) for name in left],
-        probability_two_random_records_match=n_matches / len(tables[0]) / len(tables[1]),
+        link_type="link_only" if len(tables) == 2 else "dedupe_only",
+        comparisons=[comparison(name, tables[0][name]) for name in names],
+        probability_two_random_records_match=share,
         retain_matching_columns=False,
     )
+    database = DuckDBAPI()
     linker = Linker([database.register(table) for table in tables], settings)
     linker.training.estimate_u_using_random_sampling(max_pairs=1e6, seed=1)
     labels = pd.DataFrame(matches, columns=["unique_id_l", "unique_id_r"])
-    labels = labels.assign(source_dataset_l="a", source_dataset_r="b")
+    labels = labels.assign(source_dataset_l="a", source_dataset_r="ab"[len(tables) - 1])
     linker.training.estimate_m_from_pairwise_labels(database.register(labels))
-    found = linker.inference.predict(threshold_match_probability=0.001).as_pandas_dataframe()
-    found[["unique_id_l", "unique_id_r", "match_probability"]].to_csv(result, index=False)
+    found = linker.inference.predict(threshold_match_probability=least).as_pandas_dataframe()
+    return found[["unique_id_l", "unique_id_r", "match_probability"]]
+
+
+def main(task: str, result: str) -> None:
+    left, right, matches, n_matches = pickle.loads(Path(task).read_bytes())
+    tables = [prepared(left, "a"), prepared(right, "b")]
+    share = n_matches / len(tables[0]) / len(tables[1])
+    scored(tables, list(left), matches, share, 0.001).to_csv(result, index=False)
 
 
 if __name__ == "__main__":
