@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -53,7 +53,8 @@ class PairTask(Task):
 
     target, measure, item = "pairs", "nDCG", "pair"
     is_search = equally_safe = True
-    confidence = 0.975  # among a few matches, a metric that does harm can lead by a standard error
+    # Among a few matches, a metric that does harm can lead by a standard error.
+    confidence: ClassVar[float | None] = 0.975
     pairs: Pairs
     n_rows: int
     generalize: str = "classes"
@@ -220,6 +221,7 @@ class ChainedPairs(PairTask):
     """Pairs whose matches chain into large classes. A metric is judged by the vote on those."""
 
     measure, item = "accuracy", "row"
+    confidence = None  # as for any vote on classes
 
     def score(self, placements: Sequence[Placement]) -> Scores:
         if self._classes is None:  # a part of the pairs may chain no longer

@@ -180,6 +180,14 @@ def test_many_numbered_classes_are_not_amounts(rng):
 
 
 def test_importances_from_pairs(iris, rng):
+    X, y = np.column_stack([iris[0], rng.normal(size=150)]), iris[1]
+    indices = rng.integers(150, size=(600, 2))
+    indices = indices[indices[:, 0] != indices[:, 1]]
+    learner = AutoMetric().fit(X, Pairs(indices, y[indices[:, 0]] == y[indices[:, 1]]))
+    assert learner.feature_importances_.argmin() == 4
+
+
+def test_importances_from_few_pairs_among_much_noise(iris, rng):
     X, y = np.column_stack([iris[0], rng.normal(size=(150, 4))]), iris[1]
     indices = rng.integers(150, size=(200, 2))
     indices = indices[indices[:, 0] != indices[:, 1]]
