@@ -45,7 +45,7 @@ def load(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
         if path.exists():
             table = np.loadtxt(path, delimiter=",", skiprows=1)
             return np.ascontiguousarray(table[:, :-1]), table[:, -1].astype(int)
-    raise SystemExit(f"{folder} has no {name}.csv. `make data` prepares the papers' sets.")
+    raise SystemExit(f"{folder} has no {name}.csv. See docs/accuracy.md for the data.")
 
 
 def standardized_split(folder: Path, name: str) -> Split:

@@ -28,22 +28,24 @@ def by_splink(columns: dict, matches: list, things: np.ndarray) -> np.ndarray:
     return np.array(labels)
 
 
+def text(cell: object) -> str | None:
+    return None if pd.isna(cell) else str(cell).lower().strip() or None
+
+
 def by_dedupe(columns: dict, matches: list, things: np.ndarray) -> np.ndarray:
     random.seed(0)
-    rows = [
-        {name: None if pd.isna(cell) else str(cell).lower().strip() or None for name, cell in row}
-        for row in (
-            zip(columns, cells, strict=True) for cells in zip(*columns.values(), strict=True)
-        )
-    ]
+    rows = {
+        at: {name: text(cell) for name, cell in row.items()}
+        for at, row in pd.DataFrame(columns).to_dict("index").items()
+    }
     model = dedupe.Dedupe([dedupe.variables.String(n, has_missing=True) for n in columns], 0)
     ends = np.random.default_rng(0).integers(len(rows), size=(10 * len(matches), 2))
     pairs = {"match": matches, "distinct": ends[things[ends[:, 0]] != things[ends[:, 1]]]}
     model.mark_pairs({kind: [(rows[i], rows[j]) for i, j in pairs[kind]] for kind in pairs})
-    model.prepare_training(dict(enumerate(rows)))
+    model.prepare_training(rows)
     model.train()
     labels = np.empty(len(rows), int)
-    for label, (members, _) in enumerate(model.partition(dict(enumerate(rows)))):
+    for label, (members, _) in enumerate(model.partition(rows)):
         labels[list(members)] = label
     return labels
 

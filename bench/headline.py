@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 import fastml
 from bench import data, peers, protocols, searchers, speed
+from bench.charts import dots
 from bench.report import RESULTS, ROOT, duration, remembered
 
 SETS = ("wine", "wdbc", "digits", "stripes", "generated")
@@ -34,18 +34,8 @@ th, td { padding: 0.3em 0.8em; border-bottom: 1px solid #ddd; text-align: left }
 
 
 def chart(values: pd.DataFrame, label: str, scale: str = "log") -> str:
-    """A line for each row, with a mark for each column, as SVG."""
-    figure = Figure(figsize=(9, 1.4 + 0.35 * len(values)), layout="constrained")
-    ax = figure.subplots()
-    for (name, column), marker in zip(values.items(), "osD^vP*X", strict=False):
-        ax.plot(column, range(len(values)), marker, label=name, markersize=7, alpha=0.8)
-    ax.set_yticks(range(len(values)), values.index)
-    ax.set(xscale=scale, xlabel=label, ylim=(len(values) - 0.5, -0.5))
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.grid(alpha=0.3)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
     svg = io.StringIO()
-    figure.savefig(svg, format="svg")
+    dots(values, label, scale).savefig(svg, format="svg")
     return svg.getvalue()[svg.getvalue().index("<svg") :]
 
 
@@ -137,7 +127,7 @@ def machine() -> str:
         config.getvalue(),
         *(f"{name} {version(name)}" for name in LIBRARIES),
         "\nLMNN's peers:",
-        *Path(__file__).with_name("peers.txt").read_text().splitlines()[1:7],
+        *(pin for pin in Path(__file__).with_name("peers.txt").read_text().split() if "==" in pin),
     ]
     return "<h2>The machine</h2><pre>" + escape("\n".join(lines)) + "</pre>"
 

@@ -7,6 +7,7 @@ import io
 import subprocess
 from argparse import ArgumentParser
 from collections.abc import Callable
+from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ LETTER = "letter-recognition/letter-recognition.data"
 Labelled = tuple[Any, Any]
 
 
+@cache  # letter's two parts are one file
 def downloaded(home: str, path: str, label: int = -1, ids: int = 0, sep: str = ",") -> Labelled:
     """A file without a header, less its leading ids. A gap gets its column's median."""
     with urlopen(f"{home}/{path}", timeout=60) as response:

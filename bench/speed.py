@@ -11,10 +11,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
+import numpy as np
+import pandas as pd
 
 import fastml
 from bench import nca, peers, scale, small
+from bench.charts import dots
 from bench.report import ROOT, duration, print_table, remembered
 
 
@@ -60,24 +62,19 @@ def report_kernels(folder: Path) -> None:
 
 
 def draw(results: dict[str, Any], path: Path) -> None:
-    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
-    ax = figure.subplots()
-    for who, marker in zip(("fastml", *peers.PEERS), "osD^", strict=True):
-        fits = [result["fits"][who] for result in results.values()]
-        finished = [(fit["seconds"], at) for at, fit in enumerate(fits) if fit]
-        (dots,) = ax.plot(*zip(*finished, strict=True), marker, label=who, markersize=7)
-        for at in (at for at, fit in enumerate(fits) if not fit):
+    seconds = {
+        "{}, {} x {}".format(name, *result["shape"]): {
+            who: fit["seconds"] for who, fit in result["fits"].items() if fit
+        }
+        for name, result in results.items()
+    }
+    times = pd.DataFrame(seconds.values(), list(seconds), ["fastml", *peers.PEERS])
+    figure = dots(times, "seconds to fit LMNN (hollow arrows: stopped, unfinished)")
+    (ax,) = figure.axes
+    for who, marks in zip(times, list(ax.lines), strict=True):
+        for at in np.flatnonzero(times[who].isna()):
             lane = at + (0.14 if who == "mlpack" else -0.14)
-            ax.plot(peers.PATIENCE[who], lane, ">", color=dots.get_color(), fillstyle="none")
-    labels = [
-        f"{name}, {result['shape'][0]} x {result['shape'][1]}" for name, result in results.items()
-    ]
-    ax.set_yticks(range(len(labels)), labels)
-    ax.set(xscale="log", xlabel="seconds to fit LMNN (hollow arrows: stopped, unfinished)")
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.invert_yaxis()
-    ax.grid(alpha=0.3)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+            ax.plot(peers.PATIENCE[who], lane, ">", color=marks.get_color(), fillstyle="none")
     figure.savefig(path, dpi=110)
 
 
