@@ -117,7 +117,7 @@ class Classes(Targets):
     def compact_matrix(self) -> Rows:
         return sparse.csr_array((np.ones(len(self)), (np.arange(len(self)), self.values)))
 
-    def matrix(self, rows: Array | slice = slice(None)) -> Array:
+    def matrix(self, rows: Array | slice) -> Array:
         return (self.values[rows, None] == np.arange(self.n_outputs)).astype(np.float64)
 
     def mean(self, weights: Array) -> Array:

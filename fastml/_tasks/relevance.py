@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -123,9 +123,6 @@ class RelevanceTask(Task):
         return [
             each._replace(held=np.sort(rng.permutation(each.held)[:_MOST_HELD])) for each in folds
         ]
-
-    def subset(self, items: Array) -> tuple[Array, Self]:
-        return items, type(self)(self.grades[items], self.groups[items])
 
     def score(self, placements: Sequence[Placement]) -> Scores:
         """By how each held query ranks the whole corpus."""

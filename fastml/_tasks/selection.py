@@ -27,9 +27,9 @@ class Scores(NamedTuple):
     groups: Array  # rows of one group succeed or fail together
 
     @classmethod
-    def of(cls, merits: Array, weights: Array, groups: Array | None = None) -> "Scores":
+    def of(cls, merits: Array, weights: Array, groups: Array) -> "Scores":
         """The scores of a measure that is smooth already."""
-        return cls(merits, merits, weights, np.arange(len(merits)) if groups is None else groups)
+        return cls(merits, merits, weights, groups)
 
     @property
     def merit(self) -> float:

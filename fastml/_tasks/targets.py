@@ -103,7 +103,7 @@ class Targets(Task):
         """The whole `matrix`, which is sparse for classes."""
         return self.values
 
-    def matrix(self, rows: Array | slice = slice(None)) -> Array:
+    def matrix(self, rows: Array | slice) -> Array:
         """What a prediction for these rows should be (n, t)."""
         return self.values[rows]
 

@@ -27,8 +27,9 @@ class Placement(NamedTuple):
 class Task:
     """What is known of some rows. Its splits divide its items, which are rows, pairs or queries.
 
-    A new kind of supervision implements `__len__`, `splits`, `subset` and `score`. A method asks
-    it for the `known_targets`, `known_classes` or `known_pairs` to learn from, never for its type.
+    A new kind of supervision implements `__len__`, `splits` and `score`, and `subset` if the
+    default is to learn from it. A method asks it for the `known_targets`, `known_classes` or
+    `known_pairs` to learn from, never for its type.
     """
 
     target: ClassVar[str]  # what a user calls it

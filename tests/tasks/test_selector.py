@@ -10,7 +10,7 @@ ONES = np.ones(400)
 
 
 def scores(n_right, shift=0):
-    return Scores.of(np.roll(np.arange(400) < n_right, shift) * 1.0, ONES)
+    return Scores.of(np.roll(np.arange(400) < n_right, shift) * 1.0, ONES, np.arange(400))
 
 
 def position(*candidates):
@@ -44,7 +44,10 @@ def test_a_path_may_start_slowly_and_ends_when_it_stalls():
 def test_the_reported_score_is_not_flattered_by_the_choice(rng):
     """Every candidate guesses, so a half is the truth."""
     choices = [
-        select(rng.integers(2, size=(30, 400)) * 1.0, lambda right: Scores.of(right, ONES))
+        select(
+            rng.integers(2, size=(30, 400)) * 1.0,
+            lambda right: Scores.of(right, ONES, np.arange(400)),
+        )
         for _ in range(20)
     ]
     assert np.mean([choice.scores[choice.position].value for choice in choices]) > 0.52

@@ -85,9 +85,9 @@ def resolve_count(setting: Any, total: int, auto: int) -> int:
 class AnchorPlacement:
     """A learner's `anchors`, `n_anchors` and `standardize`."""
 
-    anchors: Any = "random"
-    n_anchors: int | float | str = "auto"
-    standardize: Any = "auto"
+    anchors: Any
+    n_anchors: int | float | str
+    standardize: Any
 
     def require_defaults(self, setting: str) -> None:
         """Refuse what cannot apply where X holds the similarities or the distances."""

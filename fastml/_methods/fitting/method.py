@@ -47,7 +47,7 @@ _IF_ABSENT = {
 }
 
 
-def fit_method(method: "Method", X: Rows, y: Any, earlier: Any = None) -> Fit:
+def fit_method(method: "Method", X: Rows, y: Any, earlier: Any) -> Fit:
     """Scale the columns, solve the paper's problem, check the result, and centre it."""
     method, X, survey = settle_scaling(method, X, y)
     return fit_scaled(method, Problem(X, y, method._resumable(earlier)), survey)

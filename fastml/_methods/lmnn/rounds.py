@@ -91,8 +91,8 @@ class Pass:
         targets: Array,
         start: Array,
         stopping: Stopping,
-        penalty: Penalty | None = None,
-        may_freeze: bool = False,
+        penalty: Penalty | None,
+        may_freeze: bool,
     ) -> None:
         self.penalty, self.may_freeze = penalty, may_freeze
         self.whitening, self.targets, self.stopping = whitening, targets, stopping
