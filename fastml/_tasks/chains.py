@@ -41,4 +41,4 @@ def votes_of_unseen(codes: Array, tuples: Array, placements: Sequence[Placement]
         if is_unseen.any() and not is_unseen.all():
             rows = Split(np.flatnonzero(~is_unseen), np.flatnonzero(is_unseen)[:MOST_HELD])
             parts.append(task.score([Placement(rows, points[known], None, indexer)]))
-    return Scores(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+    return Scores.joined(parts) if parts else None

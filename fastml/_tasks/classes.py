@@ -130,7 +130,7 @@ class Classes(Targets):
             )
             for piece in pieces(len(rows), self.n_outputs)
         ]
-        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+        return Scores.joined(parts)
 
     def _measured(self, guesses: Array, truth: Array, weights: Array) -> Array:
         return truth[np.arange(len(truth)), guesses.argmax(axis=1)]
@@ -226,8 +226,7 @@ class NewClasses(Task):
         return items, type(self)(self.classes.subset(items)[1])
 
     def score(self, placements: Sequence[Placement]) -> Scores:
-        parts = (self._score(placement) for placement in placements)
-        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+        return Scores.joined(map(self._score, placements))
 
     def _score(self, placement: Placement) -> Scores:
         held = placement.split.held

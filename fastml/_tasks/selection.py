@@ -31,6 +31,11 @@ class Scores(NamedTuple):
         """The scores of a measure that is smooth already."""
         return cls(merits, merits, weights, groups)
 
+    @classmethod
+    def joined(cls, parts: Iterable["Scores"]) -> "Scores":
+        """The scores of several sets of items, one after another."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
     @property
     def merit(self) -> float:
         """The mean merit."""

@@ -235,7 +235,7 @@ class Targets(Task):
             self.judge(np.tile(mean, (len(rows[piece]), 1)), rows[piece])
             for piece in (pieces(len(rows), len(mean)) if self.n_classes else [slice(None)])
         ]
-        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+        return Scores.joined(parts)
 
     def judge_vote(self, near: Neighbors, k: int, weighting: str, rows: Array) -> Scores:
         """Score a vote of these rows' neighbours."""

@@ -157,10 +157,6 @@ class ContrastiveMetric(Method, LinearLearner):
     ) -> None:
         self._store_parameters(locals())
 
-    @property
-    def _stops_early(self) -> bool:
-        return self.early_stopping != "auto" and bool(self.early_stopping)
-
     def _matches(self, X: Rows, y: Any) -> tuple[Rows, Matches]:
         """The rows that the supervision speaks of, in memory, and what it says."""
         if isinstance(y, Labels):

@@ -119,7 +119,7 @@ def best_of(trials: Trials, paths: Iterable[Path], unchanged: dict[str, Any]) ->
 
 def is_asked_to_choose(method: "Method") -> bool:
     """Whether the user wants the iterations or the penalty chosen on held-out rows."""
-    return method._has_guard and (_stops_early(method) or method._setting("penalty") == "auto")
+    return method._has_guard and (method._stops_early or method._setting("penalty") == "auto")
 
 
 def chosen(method: "Method", problem: Problem) -> tuple[Fit, Trials]:
@@ -132,7 +132,7 @@ def chosen(method: "Method", problem: Problem) -> tuple[Fit, Trials]:
         [{"penalty": each} for each in (*PENALTIES, 0.0)] if picks_penalty else method._choices()
     )
     paths: list[Path] = [choices]
-    if _stops_early(method) and trials.splits:
+    if method._stops_early and trials.splits:
         settled = (best_of(trials, paths, choices[-1]) or choices[-1]) if choices else {}
         passes = range(2, method._setting("n_passes") + 1)
         paths.append(fewer_iterations(method, trials, settled, base=2))
@@ -188,7 +188,3 @@ def fewer_iterations(method: "Method", trials: Trials, changes: dict[str, Any], 
         yield changes | one_pass(method) | {"max_iter": min(base**power, method.max_iter)}
         if trials.last_converged or base**power >= method.max_iter:
             return
-
-
-def _stops_early(method: "Method") -> bool:
-    return method._setting("early_stopping") != "auto" and bool(method._setting("early_stopping"))

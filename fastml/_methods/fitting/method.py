@@ -191,6 +191,11 @@ class Method(Summarized, Learner):
 
     # The guard
 
+    @property
+    def _stops_early(self) -> bool:
+        """Whether `early_stopping` is True, and not "auto"."""
+        return self._setting("early_stopping") != "auto" and bool(self._setting("early_stopping"))
+
     def _is_guarded(self, problem: Problem) -> bool:
         """Whether the parameters leave it to the learner to keep itself safe."""
         # A start, a prior or a penalty of the user's own takes the plain metric's place.

@@ -90,7 +90,7 @@ class Trials:
         parts = [self._score(changes, at) for at in splits]
         if changes is not None:
             self.last_converged = all(self._converged[repr(changes), at] for at in splits)
-        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+        return Scores.joined(parts)
 
     def known_score(self, changes: Changes) -> Scores:
         """Its scores on the splits that it has been tried on."""
