@@ -55,10 +55,8 @@ class RegressionLoss:
             Z = Z.astype(np.float32)
         batch = Batch.of(self.targets, self.copies, slice(self.n_queries))
         terms, dZ = batch.terms("squared_error", Z)
-        value, scale = (
-            float((batch.weights * terms).sum()),
-            float(self.copies.sum() / batch.weights.sum()),
-        )
+        value = float((batch.weights * terms).sum())
+        scale = float(self.copies.sum() / batch.weights.sum())
         return scale * value, scale * self.features.gather(dZ.astype(np.float64, copy=False))
 
     def value_and_error(self, A: Array) -> tuple[float, float]:

@@ -227,9 +227,8 @@ class SBFIMLCV(Comparing, Weighted, WithComponents, WithDistributions):
     def _fit_rows(self, X: Rows, y: Labels, earlier: Any) -> Fit:
         if self.metric not in ("euclidean", "precomputed"):
             has_own_folds = self.__dict__.get("_groups") is not None or not is_count(self.cv)
-            search = (
-                self._with(max_queries=None) if has_own_folds else self
-            )  # which number all rows
+            # A user's folds and groups refer to all the rows, so none may be left out of a sample.
+            search = self._with(max_queries=None) if has_own_folds else self
             return fit_compared(search, "metric", X, y, self._learner()._resumable(earlier))
         if len(self.similarities) > 1 and any(
             each in ("precomputed", "histogram") for each in self.similarities

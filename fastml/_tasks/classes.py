@@ -81,11 +81,8 @@ class Classes(Targets):
         is_euclidean = all(each.indexer is index_of for each in placements)
         if not (self.unjudged_share and is_euclidean and self.given_splits is None):
             return []
-        held, rng = (
-            np.sort(held_rows([each.split for each in placements])),
-            np.random.default_rng(0),
-        )
-        drawn = []
+        held = np.sort(held_rows([each.split for each in placements]))
+        drawn, rng = [], np.random.default_rng(0)
         for _ in range(int(np.clip(self.unjudged_share * MOST_HELD / len(held), 1, _MOST_DRAWS))):
             mates, lone = self._classmates(rng), rng.choice(self._lone_rows, len(self))
             moved = []

@@ -32,9 +32,8 @@ _MOST_SETTINGS = 50  # of a fraction that is set, such as a dose
 _FEWEST_EXAMPLES, _MOST_HANDS = 200, 8
 # Neighbours that reach past a subject's own rows, and the rows that first look for each kind.
 _DEPTH, _DEEPEST, _TRIAL_ROWS = 64, 256, 128
-_COPY = (
-    0.5  # of the distance to a query's farther neighbours; other questions on its topic are beyond
-)
+# Of the distance to a query's farther neighbours. Other questions on its topic lie beyond this.
+_COPY = 0.5
 _JITTER = 1e-3  # of the distance to the next row that is no copy
 _RARELY_SO_NEAR = 0.08  # rows expected within a near duplicate's distance, for each that is there
 _COMMON = 0.25  # of the rows

@@ -198,17 +198,13 @@ class PairTask(Task):
     def _ranks(self, matches: Array, points: Array) -> Array:
         """Each answer's place among the rows that are not known to match its query."""
         negatives = np.arange(self.n_rows) if self.answers is None else self.answers
-        negatives, ranks = (
-            negatives[:: -(-len(negatives) // _MOST_NEGATIVES)],
-            np.empty(len(matches)),
-        )
+        negatives = negatives[:: -(-len(negatives) // _MOST_NEGATIVES)]
+        ranks = np.empty(len(matches))
         for piece in pieces(len(matches), len(negatives)):
             queries, answers = self.pairs.indices[matches[piece]].T
             found = pairwise(points[queries], points[np.append(negatives, answers)], "euclidean")
-            distances, own = (
-                found[:, : len(negatives)],
-                found[:, len(negatives) :].diagonal()[:, None],
-            )
+            distances = found[:, : len(negatives)]
+            own = found[:, len(negatives) :].diagonal()[:, None]
             is_negative = self._kinds[queries, None] != self._kinds[negatives]
             is_negative[self._partners[queries][:, negatives].nonzero()] = False
             nearer = np.count_nonzero(is_negative & (distances < own * (1 - _TIE)), axis=1)

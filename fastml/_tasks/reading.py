@@ -175,9 +175,8 @@ def _are_graded(X: Rows, ranks: Array) -> bool:
         return False
     centres = sparse.csr_array((shares, (ranks, np.arange(len(ranks))))) @ X
     gaps = np.abs(np.arange(m)[:, None] - np.arange(m))
-    gains = gaps.sum(axis=1) / (m - 1) - np.take_along_axis(gaps, _neighbors(centres), 1).mean(
-        axis=1
-    )
+    to_nearest = np.take_along_axis(gaps, _neighbors(centres), 1).mean(axis=1)
+    gains = gaps.sum(axis=1) / (m - 1) - to_nearest
     return is_clear_gain(gains, np.ones(m), None, _SURE)
 
 

@@ -91,10 +91,8 @@ def forward_splits(times: Array) -> list[Split]:
     earlier, splits, end = (np.cumsum(counts) - counts) / len(times), [], np.inf
     for share in 0.75, 0.5:
         start = distinct[np.abs(earlier - share).argmin()]
-        fitted, held = (
-            np.flatnonzero(times < start),
-            np.flatnonzero((start <= times) & (times < end)),
-        )
+        fitted = np.flatnonzero(times < start)
+        held = np.flatnonzero((start <= times) & (times < end))
         if min(len(fitted), len(held)) >= _FEWEST_LATER:
             splits.append(Split(fitted, held[: MOST_HELD // 2], open=False))
             end = start

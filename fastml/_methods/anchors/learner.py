@@ -349,10 +349,8 @@ class AnchorLearner(Comparing, Weighted, WithComponents, Transformer):
 
     def _solve_plain(self, problem: Problem, plain: Any) -> Fit:
         train, choice = problem.train, self._choice()
-        rows, (loss, counts) = (
-            AnchoredRows.under(plain, train),
-            self._settings(problem.stopping)[:2],
-        )
+        rows = AnchoredRows.under(plain, train)
+        loss, counts = self._settings(problem.stopping)[:2]
         rows.indices = plain.similarity.anchors if choice.is_pairwise else None
         graph = listed_triplets(choice.first_triplets(rows, loss.distance, *counts), train.weights)
         value = graph.evaluate(exact_points(plain, train), loss, active_threads())

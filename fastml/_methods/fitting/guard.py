@@ -124,10 +124,8 @@ def is_asked_to_choose(method: "Method") -> bool:
 
 def chosen(method: "Method", problem: Problem) -> tuple[Fit, Trials]:
     """The fit with the best of the settings that are left to held-out rows."""
-    trials, picks_penalty = (
-        Trials.of(method, problem, _MOST_TRIED),
-        method._setting("penalty") == "auto",
-    )
+    trials = Trials.of(method, problem, _MOST_TRIED)
+    picks_penalty = method._setting("penalty") == "auto"
     choices = (
         [{"penalty": each} for each in (*PENALTIES, 0.0)] if picks_penalty else method._choices()
     )

@@ -135,11 +135,6 @@ def after_passes(fit: Fit, n_passes: int) -> Fit | None:
     return fit.with_fewer_passes[n_passes - 1]() if is_longer else None
 
 
-def problem_of_rows(train: TrainingSet, y: Labels) -> Problem:
-    """The problem of some arranged rows alone."""
-    return Problem(train.X, replace(y, codes=train.codes, weights=train.weights), arranged=train)
-
-
 def _of_classes(method: "Method", problem: Problem, effort: _Effort) -> Trials:
     train = problem.train
     if problem.population is not None and not method._grows_samples:  # its steps draw on them all
@@ -152,7 +147,9 @@ def _of_classes(method: "Method", problem: Problem, effort: _Effort) -> Trials:
     splits = [each for each in splits if np.bincount(train.codes[each.fitted]).max() > 1]
 
     def problem_of(candidate: "Method", split: Split) -> Problem:
-        return problem_of_rows(train.subset(split.fitted), problem.y)
+        rows = train.subset(split.fitted)
+        y = replace(problem.y, codes=rows.codes, weights=rows.weights)
+        return Problem(rows.X, y, arranged=rows)
 
     return Trials(method, train, train.X, task, splits, problem_of)
 

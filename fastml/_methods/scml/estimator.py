@@ -114,15 +114,12 @@ class SCML(FromTuples):
 
     def _solve_plain(self, problem: Problem, plain: Any) -> Fit:
         kept = {"bases_": plain.components, "weights_": np.ones(plain.n_outputs)}
-        fit = self._run(replace(problem, earlier=self._with(**kept)))
-        return fit
+        return self._run(replace(problem, earlier=self._with(**kept)))
 
     def _solve(self, problem: Problem) -> Fit:
         X, tuples = self._tuples(problem, rng := check_random_state(self.random_state))
-        basis, comparisons = (
-            Basis.isometric(X, standardize=self.standardize),
-            as_quadruplets(tuples, rng),
-        )
+        basis = Basis.isometric(X, standardize=self.standardize)
+        comparisons = as_quadruplets(tuples, rng)
         resume = problem.earlier and len(problem.earlier.bases_)
         given: Any = problem.earlier.bases_ if resume else self.bases
         if ARRAY.accepts(given) and np.ndim(given):
