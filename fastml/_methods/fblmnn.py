@@ -1,13 +1,15 @@
 """Feasibility-based LMNN (Hosseini and Hammer, 2016).
 
-Numbers in brackets are the paper's equations, which we read from its prose. D_ij is the squared
-distance (x_i - x_j)' M (x_i - x_j), j is a target of row i, and l an impostor, with the slack
-xi = max(0, 1 + D_ij - D_il).
+Numbers in brackets are the paper's equations. Our copy lacks the displayed ones, so their forms
+here are inferred from its prose. D_ij is the squared distance (x_i - x_j)' M (x_i - x_j), j is a
+target of row i, and l an impostor, with the slack xi_ijl = max(0, 1 + D_ij - D_il).
 
 LMNN minimizes (1 - mu) sum(D_ij) + mu sum(xi_ijl) [1]. A triplet needs no slack only if
 tr(Q M) < 0, for Q = a a' - b b', a = x_i - x_j and b = x_i - x_l [3]. That leaves M the more room,
 the greater r_ijl = -lambda_min(Q) / lambda_max(Q) is, by [4]. So FB-LMNN (section 5) weights both
 terms of each target by R_ij, the least r_ijl among the row's nearest impostors.
+
+mu is `push_weight`, and k is `n_neighbors`. `lmnn/passes.py` solves for L, with M = L' L.
 """
 
 from collections.abc import Callable
@@ -37,12 +39,12 @@ def learn_fblmnn(fblmnn: "FBLMNN", problem: Problem) -> Fit:
         # R_ij: the least r_ijl among the k nearest impostors, from the eigenvalues of Q [3].
         nearest, ceiling = np.ascontiguousarray(impostors[:, :k]), min(fblmnn.max_weight, _ENDLESS)
         R = feasibility(Z, targets, nearest, ceiling)
-        R[R == _ENDLESS] = 1  # with no impostor or no finite r, a target weighs as in LMNN
+        R[R == _ENDLESS] = 1  # with no ceiling, a target with no impostor or no finite r gets 1
         weights = weights_by_target(row_weights, targets)
         if not R.any():
             warn("Every target was judged infeasible, so this pass weights them all alike.")
             return weights
-        return weights * R / R[targets >= 0].mean()  # one factor on all moves no minimum
+        return weights * R / R[targets >= 0].mean()  # a common factor does not move the minimum
 
     passes = Passes(fblmnn, problem)  # M = L' L, which starts as the plain metric
     for n_left in reversed(range(fblmnn.n_passes)):

@@ -52,8 +52,8 @@ class RCA(ClosedForm):
         of n_features and n_samples.
     shrinkage : float or "auto", default="auto"
         From 0, the paper's method, to 1, the plain metric: the share of the covariance that is
-        replaced by its mean variance. "auto" makes rows that are left out likeliest; given
-        classes, it is raised if held-out rows then have worse neighbours than with no learning.
+        replaced by its mean variance. "auto" makes rows that are left out likeliest; it is
+        raised if held-out rows or pairs then fare worse than with no learning.
     standardize : bool or "auto", default="auto"
         As in `LMNN`.
     n_threads : int, optional

@@ -5,7 +5,8 @@ stages with another distance, and the last two leave out the sums to 1 [9].
 
 The solver's variable is A = L', so that all the rows' L p are the rows of P A. The metric that a
 fit induces on the inputs [5] is in `_model/maps/anchor.py`, and `fastml.geometry` has [3], [10] and
-[11]. The other equations are background, or steps towards [14].
+[11]. The other equations are background. The paper's k1 and k2 are `n_neighbors` and `n_impostors`,
+its n is `n_anchors`, and its k, the rows of L, is `n_components`.
 """
 
 from collections.abc import Callable
@@ -42,6 +43,7 @@ def learn_in_two_stages(learner: AnchorLearner, problem: Problem) -> Fit:
 
     # Stage one, section 3.1. The anchors z_k are training rows. s_k(x) is the Gaussian
     # exp(-|x - z_k|^2 / sigma_k) [7], or 1 - angle(x, z_k) / pi [8]. A row of P is s / sum(s) [6].
+    # `calibrate` sets sigma_k as section 4 does, but with tau the mean squared distance.
     # Our "auto" is exp(-|x - z_k| / sigma), after a linear map that the classes teach.
     rows = learner._anchored(train, rng, earlier)
     similarity = choice.calibrate(rows.scaled, rows.anchors)
@@ -49,7 +51,7 @@ def learn_in_two_stages(learner: AnchorLearner, problem: Problem) -> Fit:
 
     # Stage two, section 3.2. C(i, j, k) joins each row's k1 targets with its k2 impostors.
     triplets = choice.first_triplets(rows, settings.loss.distance, *settings.counts)
-    kernel = learner._kernel(rows, similarity)  # KML's alone
+    kernel = learner._kernel(rows, similarity)  # None, unless KML has a penalty
     settings = settings._replace(penalty=P.to_penalty(kernel))
     k = learner._count_components(train, len(similarity))
     if earlier is None:
@@ -152,7 +154,7 @@ class SBFIML(AnchorLearner, WithDistributions):
         or ``f(A, B)``. With a function here or above, X may be any sequence of objects.
     bandwidth : float, default=0.5
         The width, as a multiple of the mean distance between rows; for "gaussian", of the mean
-        squared distance. Under another `metric` than the Euclidean, narrower ones are tried too.
+        squared distance. Under another `metric` than the Euclidean, a tenth of it is tried too.
     perplexity : float, default=0.9
         For "entropy": each anchor's width gives it the entropy ``log(perplexity * n_samples)``.
     n_anchors : int, float or "auto", default="auto"

@@ -19,7 +19,7 @@ from fastml._tasks.voting import Neighbors, average_precisions
 from fastml._typing import Array, Rows
 
 # A search counts half as much as the vote; one for a whole class, only among over 8 classes.
-_PRECISION_WEIGHT, _FEWEST_SEARCHED = 0.5, 8  # classes
+_PRECISION_WEIGHT, _FEWEST_SEARCHED = 0.5, 8
 _PRECISION_DEPTH = 50  # the most neighbours that a row's average precision reads
 _ROWS_WORTH_A_CLASS = 20  # as evidence, however many it has
 _MOST_DRAWS = 8  # of simulated queries; from so few rows, more would only repeat them
@@ -104,7 +104,7 @@ class Classes(Targets):
         return np.where(is_apart, one[codes], another[codes])
 
     def generalizing_to(self, generalize: str) -> Task:
-        """With too few classes to hold any out, rows are."""
+        """Rows are held out after all if the classes are too few to spare any."""
         new = NewClasses(self)
         return new if generalize == "classes" and new.splits(0) else self
 

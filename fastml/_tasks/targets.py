@@ -242,7 +242,7 @@ class Targets(Task):
         return self.judge(near.vote(k, weighting, self.n_classes), rows)
 
     def judge(self, guesses: Array, rows: Array) -> Scores:
-        """Score predictions (n, t) for some rows. The merit is less their squared error."""
+        """Score predictions (n, t) for some rows. The merit is minus their squared error."""
         truth, weights = self.matrix(rows), self.capped_weights[rows]
         errors = ((guesses - truth) ** 2).sum(axis=1)
         measured = self._measured(guesses, truth, weights)

@@ -55,7 +55,7 @@ class Task:
         raise NotImplementedError
 
     def score(self, placements: Sequence[Placement]) -> Scores:
-        """How well a metric serves the held-out items, in their rising order."""
+        """How well a metric serves the held-out items. Their order depends on the splits alone."""
         raise NotImplementedError
 
     @property

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _FIRST_SAMPLE, _GROWTH = 4000, 3  # the earlier fits then cost at most half as much as the last
 _HELD = 4000  # rows, which tell a difference of about half a point
-_LEAST_GAIN = 0.005  # of accuracy: gains dwindle, so after less, thrice the rows would not pay
+_LEAST_GAIN = 0.005  # of accuracy; gains dwindle, so a smaller one ends the growth
 
 
 def applies(method: "Method", y: Labels) -> bool:

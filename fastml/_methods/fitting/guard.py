@@ -31,7 +31,7 @@ _FEWEST_HELD = 50  # items; fewer can all be right by luck, and then show no spr
 _PATIENCE = 3  # steps of a path that bring nothing
 # A fit is kept if its merit is surely within a point of the plain metric's or, after all the folds,
 # ahead or likely within half. These were set on 360 fits to 12 sets, with up to 30% wrong labels.
-_SURE, _POINT, _EASY = 0.975, 0.01, 0.95
+_SURE, _POINT, _EASY = 0.975, 0.01, 0.95  # a confidence, a difference in merit, and an accuracy
 _NOISY = 0.025  # of the labels; with 5% random, a fit that a trial favoured lost 4 points
 
 

@@ -26,7 +26,7 @@ def draw_seed(random_state: Seed) -> int:
 
 
 def random_state_of(random_state: Seed) -> np.random.RandomState:
-    """A generator for sampling, which is likewise seeded if there is no `random_state`."""
+    """A generator for sampling. With no `random_state` its seed is fixed."""
     return check_random_state(0 if random_state is None else random_state)
 
 

@@ -25,7 +25,7 @@ _MOST_DRAWN = 200_000  # pairs of each kind, each of which is an edge of every s
 
 
 def usual_count(codes: Array) -> int:
-    """How many pairs of each kind to draw: 20 for each pair of classes, and 5 for each row."""
+    """How many pairs of each kind to draw: the greater of 20 n_classes^2 and 5 for each row."""
     return min(max(20 * len(np.unique(codes)) ** 2, 5 * len(codes)), _MOST_DRAWN)
 
 
