@@ -15,7 +15,7 @@ from fastml._columns.ambiguity import AmbiguousCell, noting
 from fastml._columns.blocks import Ignored, Numbers, Text
 from fastml._columns.cells import Column
 from fastml._columns.fitting import rough_reader
-from fastml._columns.inference import Declared, Finding, as_plain_numbers, free_texts, survey
+from fastml._columns.inference import AN_ID, Declared, Finding, as_plain_numbers, free_texts, survey
 from fastml._columns.notation import Notation
 from fastml._columns.reader import TableReader, described
 from fastml._tasks.reading import holds_real_values
@@ -255,7 +255,7 @@ def _typed_features(found: Examined, options: Namespace) -> dict[str, Any]:
         column = found.columns[at]
         is_word = has_named and isinstance(block, Text) and not column.matches(r"\S \S").any()
         if is_word and len(column.cells) == len(column):
-            found.findings[at] = Finding(Ignored(at), ("left out: a row number or an id",))
+            found.findings[at] = Finding(Ignored(at), (AN_ID,))
         elif isinstance(block, Text) and options.command == "fit" and not has_named:
             kept[column.name] = frames.as_free_text(column)
         elif not isinstance(block, Ignored):

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from fastml._cli import delimited, libsvm, limits, output, parquet, weka, workbooks
-from fastml._cli.table import Sheet
+from fastml._cli.table import EMPTY, Sheet
 from fastml._columns.ambiguity import quoted
 
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
@@ -37,7 +37,7 @@ def sheets(options: Namespace, expected: Collection[str], in_batches: bool) -> I
         content, magic = _unpacked(stream)
         pieces = _pieces(content, magic, path)
         if not (start := next(pieces, b"")):
-            raise ValueError("The table is empty. It needs a header row and some rows of data.")
+            raise ValueError(EMPTY)
         pieces = chain([start], pieces)
         if start.startswith(workbooks.SIGNATURES):
             yield workbooks.read(_joined(pieces), options, expected)

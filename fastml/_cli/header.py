@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._cli import asides
-from fastml._cli.table import Sheet, clean_name, selection, skipped
+from fastml._cli.table import EMPTY, Sheet, clean_name, selection, skipped
 from fastml._columns.cells import Column, as_text
 from fastml._typing import Array
 
@@ -67,7 +67,7 @@ def to_sheets(
         n_filled = grid.count_filled()
         if layout is None:
             if not n_filled.any():
-                raise ValueError("The table is empty. It needs a header row and some rows of data.")
+                raise ValueError(EMPTY)
             layout = (
                 _numbered(grid, n_filled) if header is False else _headed(grid, n_filled, expected)
             )

@@ -15,6 +15,7 @@ from fastml._columns.cells import Column, as_text, folded, plain_cell
 from fastml._columns.numbers import parse_number
 from fastml._typing import Array
 
+EMPTY = "The table is empty. It needs a header row and some rows of data."
 # As many as fit on a line.
 _MOST_ROWS_NAMED = 5
 

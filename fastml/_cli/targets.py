@@ -105,7 +105,7 @@ def check_classes(name: str, labels: Array, are_numbers: bool) -> None:
 
 def as_classes(labels: Array, classes: Sequence[object]) -> Array:
     """Labels as a model's classes are spelled and typed: Python may have fitted numbers."""
-    both = Column("", np.array([*map(as_text, classes), *labels], object), is_categorical=False)
+    both = Column("", np.array([*map(as_text, classes), *labels], object))
     usual = np.array(spellings(both), object)[both.codes].tolist()
     known = dict(zip(usual, classes, strict=False))
     known |= {as_text(label): label for label in classes}

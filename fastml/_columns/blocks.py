@@ -259,6 +259,11 @@ class Projected(Block):
         return self.projection.n_outputs if self.projection else 0
 
     @property
+    def n_tokens(self) -> int:
+        """How many tokens the map knows. This is also the place of any other token."""
+        return len(self.projection.components) if self.projection else 0
+
+    @property
     def fixed_categories(self) -> Categories:
         """The `categories` of the parts that need no target."""
         raise NotImplementedError
@@ -341,10 +346,9 @@ class Categorical(
 
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)
-        n_tokens = len(self.projection.components) if self.projection else 0
         if self.aliases is not None and not (
             (self.aliases[:, 1:] >= [OTHER_LEVEL, 0]).all()
-            and (self.aliases[:, 1:] <= [len(self.levels) - 1, n_tokens]).all()
+            and (self.aliases[:, 1:] <= [len(self.levels) - 1, self.n_tokens]).all()
         ):
             raise ValueError("its aliases are out of range")
 

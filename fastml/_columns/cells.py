@@ -21,7 +21,7 @@ MISSING_TEXTS = frozenset(
     ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT"]
 )
 LONGEST_VALUE = 80  # characters; a longer cell is no number or date, and meets no pattern
-_NULLS = frozenset(["None", "nan", "NaN", "<NA>", "NaT"])  # as each library prints its own
+NULLS = frozenset(["None", "nan", "NaN", "<NA>", "NaT"])  # as each library prints its own
 has_digit = re.compile(r"\d").search
 # Whether a text only marks a missing value, as a dash, n.a. or a spreadsheet's #DIV/0! does.
 is_blank = re.compile(
@@ -139,7 +139,7 @@ class Column:
         """Whether one item of `data` is a null, or a text that means none."""
         if isinstance(cell, list | tuple | np.ndarray):
             return False
-        return cell.strip() in MISSING_TEXTS if isinstance(cell, str) else str(cell) in _NULLS
+        return cell.strip() in MISSING_TEXTS if isinstance(cell, str) else str(cell) in NULLS
 
     def first_row(self, cell: int) -> int:
         """Where the cell at this position in `cells` first occurs."""
@@ -296,7 +296,7 @@ def plain_cell(cell: Any) -> Any:
     """A cell as one of Python's own types."""
     if isinstance(cell, str | bytes):
         return (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
-    if str(cell) in _NULLS:
+    if str(cell) in NULLS:
         return None
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return cell.astype(f"{cell.dtype.kind}8[us]").item()

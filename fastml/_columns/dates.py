@@ -17,7 +17,7 @@ from fastml._typing import Array
 READINGS = (*ORDERS, "hms")  # 10.03.04 may also be a time
 DAY = 86_400  # seconds
 YEAR = 365.2425 * DAY  # the Gregorian mean
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # A spreadsheet's number for 1 January 1970.
 _SERIAL_OF_EPOCH = 25_569
 _LAST_SHORT_YEAR = 68  # is 2068, and 69 is 1969, as in POSIX
@@ -131,12 +131,12 @@ def _moment(cell: Any) -> tuple[float, ...]:
         except ValueError:
             return _typed_moment(cell)
     if isinstance(cell, time):
-        cell = datetime.combine(_EPOCH, cell)
+        cell = datetime.combine(EPOCH, cell)
     elif isinstance(cell, date) and not isinstance(cell, datetime):
         cell = datetime.combine(cell, time())
     if not isinstance(cell, datetime):
         return _NO_DATE
-    return ((cell.replace(tzinfo=cell.tzinfo or UTC) - _EPOCH).total_seconds(),) * len(READINGS)
+    return ((cell.replace(tzinfo=cell.tzinfo or UTC) - EPOCH).total_seconds(),) * len(READINGS)
 
 
 @lru_cache(2**14)  # a file's batches repeat one another's cells
@@ -188,6 +188,6 @@ def _day(year: str, month: str, day: str) -> float:
         century = 0 if len(year) == 4 else 2000 if int(year) <= _LAST_SHORT_YEAR else 1900
         with suppress(ValueError):
             return float(
-                (date(century + int(year), int(month), int(day)) - _EPOCH.date()).days * DAY
+                (date(century + int(year), int(month), int(day)) - EPOCH.date()).days * DAY
             )
     return nan

@@ -21,21 +21,23 @@ from fastml._columns.blocks import (
 )
 from fastml._columns.cells import Column, Columns
 from fastml._columns.folds import cross_fitting_folds, row_keys
-from fastml._columns.hashes import hashed_rows, mixed
+from fastml._columns.hashes import fingerprints, hashed_rows, mixed
 from fastml._columns.inference import (
+    AS_ASKED,
     FEW_CATEGORIES,
     MANY_CATEGORIES,
     MOST_ONE_HOT,
     Declared,
     Finding,
     free_texts,
+    left_out,
     survey,
 )
 from fastml._columns.near_duplicates import subjects
 from fastml._columns.notation import Notation
 from fastml._columns.projection import Axes, Outputs, Training, centred_targets, fit_projection
 from fastml._columns.reader import TableReader, plain_matrix
-from fastml._columns.relevance import COMMON_SHARE, Relevance, as_bins, is_idle, pruned
+from fastml._columns.relevance import Relevance, are_common, as_bins, is_idle, pruned
 from fastml._columns.secrecy import concealing
 from fastml._numerics.tables import column_names, is_numeric
 from fastml._typing import Array, Rows
@@ -157,7 +159,7 @@ def _of_numbers(table: Any, declared: Declared, targets: Rows | None) -> ReaderF
     if sparse.issparse(matrix):
         if any(declared.types[at] != "ignore" for at in asked):
             return None
-        findings = {at: Finding(Ignored(at), ("left out, as asked",)) for at in sorted(asked)}
+        findings = {at: left_out(at, AS_ASKED) for at in sorted(asked)}
     elif suspects := sorted(asked.union(identifiers.suspects(matrix, names))):
         findings = survey(Notation(Columns(table)), declared, suspects, targets)[0]
     else:
@@ -217,9 +219,8 @@ def _holds_names(column: Column, finding: Finding) -> bool:
 def _as_names(block: Categorical, column: Column) -> Names:
     """Only the common names keep a one-hot column."""
     codes = as_bins(block.codes(column)[column.codes])
-    counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
     kind = Names if isinstance(block, Text) else CategoricalNames
-    common = block.levels[counts >= COMMON_SHARE * len(column)]
+    common = block.levels[are_common(codes, len(block.levels))]
     return kind(block.position, None, common, is_declared=block.is_declared)
 
 
@@ -265,7 +266,7 @@ def _training(parts: list[ColumnPart], supervision: Supervision | None, seed: in
     given, weights, groups, splits = supervision or Supervision(np.zeros((n, 1)), np.ones(n))
     weights = weights / weights.mean()
     targets = centred_targets(given, weights, seed)
-    target_keys = hashed_rows((given @ np.sqrt(np.arange(2.0, 2 + given.shape[1])))[:, None])
+    target_keys = hashed_rows(fingerprints(given)[:, None])
     n_folds = int(np.clip(_FOLDS_TIMES_TARGETS // targets.shape[1], _FEWEST_FOLDS, _MOST_FOLDS))
     read = [part for part in parts if type(part.block) is not Ignored]
     keys, are_copies = row_keys((part for part in read if not _names_each_row(part)), n)

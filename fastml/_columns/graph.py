@@ -106,10 +106,9 @@ def _categories(block: Categorical, texts: Tensor) -> list[Tensor]:
     """A graph cannot fold a text, so it looks up what Python made of each spelling."""
     if block.aliases is None and block.spellings is not None:  # earlier releases stored them all
         block = with_aliases(block, block.spellings.tolist())
-    n_tokens = len(block.projection.components) if block.projection else 0
     readable = readable_spellings(block)
     aliases = np.empty((0, 3), np.int64) if block.aliases is None else block.aliases
-    table = np.vstack([[OTHER_LEVEL, n_tokens], resolved(block, readable), aliases[:, 1:]])
+    table = np.vstack([[OTHER_LEVEL, block.n_tokens], resolved(block, readable), aliases[:, 1:]])
     rows = texts.looked_up(np.array(readable, object), 1 + np.arange(len(readable)), 0)
     if len(aliases):
         later = 1 + len(readable) + np.arange(len(aliases))
@@ -192,9 +191,9 @@ def _by_token(projection: TokenMap) -> Array:
     return projection.of_places(np.arange(len(projection.components) + 1))
 
 
-def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str], float64: bool = False) -> None:
+def export(fitted: Map, n_inputs: int, path: str | os.PathLike[str]) -> None:
     """Write the map's `transform` of rows of plain numbers as an ONNX file."""
-    export_from(Inputs(TableReader(n_inputs, []), None, fitted, float64), path)
+    export_from(Inputs(TableReader(n_inputs, []), None, fitted, float64=False), path)
 
 
 def export_from(inputs: Inputs, path: str | os.PathLike[str]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.utils import murmurhash3_32
 
-from fastml._typing import Array
+from fastml._typing import Array, Rows
 
 # SplitMix64's published constants.
 GOLDEN, LAST_SHIFT = 0x9E3779B97F4A7C15, 31
@@ -53,6 +53,11 @@ def hashed_rows(values: Array) -> Array:
     fractions, exponents = np.frexp(np.nan_to_num(values, nan=np.pi))
     cells = mixed(np.round(fractions * 2**32).astype(np.int64), exponents)
     return mixed(cells, np.arange(values.shape[1])).sum(axis=1)
+
+
+def fingerprints(targets: Rows) -> Array:
+    """One number for each row of targets (n, t). With one target, it keeps their order."""
+    return targets @ np.sqrt(np.arange(2.0, 2 + targets.shape[1]))
 
 
 def occurrences(keys: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml._columns.hashes import fingerprints
 from fastml._tasks.selection import is_clear_gain
 from fastml._typing import Array, Rows
 
@@ -59,7 +60,7 @@ def counts_in_steps(name: Any, values: Array) -> bool:
     if not _are_whole(values) or np.abs(values).max() > 2**53:
         return False
     steps = (values - values.min()).astype(np.int64)
-    return counts_rows(name if is_named_id(name) else "", steps / (np.gcd.reduce(steps) or 1))
+    return counts_rows(name if _ID_NAME(str(name)) else "", steps / (np.gcd.reduce(steps) or 1))
 
 
 def _ascending(values: Array) -> Array:
@@ -69,7 +70,7 @@ def _ascending(values: Array) -> Array:
 
 def sorts(values: Array, targets: Rows) -> bool:
     """Whether rows in the order of these values are sorted by their targets (n, t)."""
-    keys = (targets @ np.sqrt(np.arange(2.0, 2 + targets.shape[1])))[_ascending(values)]
+    keys = fingerprints(targets)[_ascending(values)]
     steps = np.diff(keys)
     n_runs, n_kinds = np.count_nonzero(steps) + 1, len(np.unique(keys))
     is_in_runs = n_runs <= _RUNS_OF_A_CLASS * n_kinds and 4 * n_runs <= len(keys)
@@ -86,11 +87,6 @@ def foretells(values: Array, targets: Rows) -> bool:
     means -= means.mean(axis=0)
     gains = (means[1:] * means[:-1]).sum(axis=1)
     return is_clear_gain(gains, np.ones(len(gains)), None, _SURE) and not sorts(values, targets)
-
-
-def is_named_id(name: Any) -> bool:
-    """Whether a column's name says that it is an id."""
-    return bool(_ID_NAME(str(name)))
 
 
 def are_codes(name: Any, values: Array) -> bool:

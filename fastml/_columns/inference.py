@@ -52,7 +52,7 @@ _MOST_QUOTED = 3
 _ORDER_NOTES = {"dmy": "the day comes first", "mdy": "the month comes first"}
 _MARK_NOTES: dict[str | None, tuple[str, ...]] = {",": ("with decimal commas",)}
 _UNIT_NOTES = {"%": "12% is 0.12", "k": "1.2k is 1200"}
-_AN_ID, _EMPTY = "left out: a row number or an id", "left out: empty"
+AN_ID, AS_ASKED, _EMPTY = "left out: a row number or an id", "left out, as asked", "left out: empty"
 # A dozen values may be a scale such as 0, 1, 2 and 3+, unless the odd cells are rare.
 _FEW_VALUES, _RARE_SHARE = 12, 0.02
 # A column of numbers may have a few words for a missing value, or more among many values.
@@ -146,11 +146,11 @@ def free_texts(notation: Notation, declared: Declared, width: int) -> dict[int, 
 
 def _as_declared(position: int, column: Column, kind: str, notation: Notation) -> Finding:
     if kind == "ignore":
-        return _left_out(position, "left out, as asked")
+        return left_out(position, AS_ASKED)
     if kind in ("level", "text"):
         return _as_categories(position, column, kind)
     if column.kind == "O" and not column.holds_lists and not column.filled:
-        return _left_out(position, _EMPTY)
+        return left_out(position, _EMPTY)
     if kind == "date":
         found = _as_dates(position, column, notation, is_declared=True)
     else:
@@ -170,7 +170,7 @@ def _as_found(position: int, column: Column, notation: Notation) -> Finding:
     if vectors := _as_vectors(position, column):
         return vectors
     if not column.filled if column.kind == "O" else (column.data != column.data).all():
-        return _left_out(position, _EMPTY)
+        return left_out(position, _EMPTY)
     if column.is_categorical:
         return _as_categories(position, column)
     if dates := _as_dates(position, column, notation):
@@ -180,7 +180,8 @@ def _as_found(position: int, column: Column, notation: Notation) -> Finding:
     return _as_categories(position, column)
 
 
-def _left_out(position: int, why: str) -> Finding:
+def left_out(position: int, why: str) -> Finding:
+    """A column that is not read, with the reason as its note."""
     return Finding(Ignored(position), (why,))
 
 
@@ -190,7 +191,7 @@ def _unless_key(column: Column, numbers: Finding, is_code: bool = False) -> Find
     if values is None or column.kind not in "fiuO" or getattr(block, "unit", None):
         return numbers
     if identifiers.counts_rows(column.name, values):
-        return Finding(Ignored(block.position), (_AN_ID,), values)
+        return Finding(Ignored(block.position), (AN_ID,), values)
     is_named_so = identifiers.are_codes(column.name, values)
     if not (is_code or is_named_so):
         return numbers
@@ -259,7 +260,7 @@ def as_numbers(
         and _name_before(parsed, unit)
         and identifiers.counts_rows(column.name, values)
     ):
-        return _left_out(position, _AN_ID)  # such as A-17
+        return left_out(position, AN_ID)  # such as A-17
     if unit and unit == block.unit:
         notes += (_UNIT_NOTES.get(unit, f"in {unit!r}"),)
     return Finding(block, notes + _MARK_NOTES.get(block.decimal, ()), values)
@@ -365,9 +366,8 @@ def _has_few_unread(column: Column, is_read: Array) -> bool:
     is_rare = column.counts[unread].sum() <= _RARE_SHARE * len(column)
     if n_values <= min(_FEW_VALUES, len(column) / 2) and not is_rare:  # as 0, 1, 2 and 3+ are
         return not n_worded and len(texts) == 1
-    if any(map(has_digit, texts)):
-        return n_worded <= max(1, _UNREAD_SHARE * n_values) and n_worded < is_read.sum()
-    return n_worded <= max(_FEW_WORDS, _UNREAD_SHARE * n_values) and n_worded < is_read.sum()
+    n_allowed = 1 if any(map(has_digit, texts)) else _FEW_WORDS
+    return n_worded <= max(n_allowed, _UNREAD_SHARE * n_values) and n_worded < is_read.sum()
 
 
 def _has_words(column: Column, is_read: Array) -> bool:

@@ -11,8 +11,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from fastml._columns.blocks import Block, Categorical, Dates, Numbers
-from fastml._columns.cells import Column, Columns
-from fastml._columns.dates import parse_moments
+from fastml._columns.cells import NULLS, Column, Columns
+from fastml._columns.dates import EPOCH, elapsed, parse_moments
 from fastml._columns.notation import Notation
 from fastml._columns.numbers import parse_numbers
 from fastml._columns.reader import TableReader, checked_matrix, plain_matrix
@@ -20,8 +20,6 @@ from fastml._numerics.scaling import dense
 from fastml._numerics.tables import OTHER_LEVEL, as_frame, column_names, is_numeric
 from fastml._typing import Array, Rows
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_NULLS = frozenset({"None", "nan", "NaN", "<NA>", "NaT"})
 _is_currency = re.compile("usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|rs|kr").fullmatch
 
 
@@ -99,7 +97,7 @@ class LiteralReader(OpenReader, tag="literal reader", fields=("width", "blocks")
 
 
 def _is_null(cell: Any) -> bool:
-    return not isinstance(cell, str) and str(cell) in _NULLS
+    return not isinstance(cell, str) and str(cell) in NULLS
 
 
 def _text(cell: Any) -> str | None:
@@ -121,8 +119,7 @@ def _numbers(column: Any) -> Array:
     if values.dtype.kind in "fiub":
         return values
     if values.dtype.kind in "mM":
-        elapsed = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
-        return elapsed / np.timedelta64(1, "s")
+        return elapsed(values)
     return np.array([_number(cell) for cell in values.tolist()])
 
 
@@ -133,9 +130,9 @@ def _number(cell: Any) -> float:
         return np.nan
     cell = getattr(cell, "start_time", cell)  # of a pandas Period
     if isinstance(cell, time):
-        cell = datetime.combine(_EPOCH, cell)
+        cell = datetime.combine(EPOCH, cell)
     if isinstance(cell, datetime):
-        cell = cell.replace(tzinfo=cell.tzinfo or UTC) - _EPOCH
+        cell = cell.replace(tzinfo=cell.tzinfo or UTC) - EPOCH
     elif isinstance(cell, date):
-        cell = cell - _EPOCH.date()
+        cell = cell - EPOCH.date()
     return cell.total_seconds() if isinstance(cell, timedelta) else float(cell)

@@ -156,7 +156,7 @@ def _telling_directions(held_out: Array, targets: Array, weights: Array) -> Arra
     """The principal axes of the predictions along which they follow the target: (t, k)."""
     spreads, axes = linalg.eigh((held_out.T * weights) @ held_out)
     axes = axes[:, spreads > 1e-6 * spreads[-1]][:, ::-1]
-    axes *= np.sign(axes[abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+    axes *= _signs(axes)
     predictions = held_out @ axes
     predictions -= np.average(predictions, axis=0, weights=weights)
     products = weights[:, None] * predictions * (targets @ axes)
@@ -176,4 +176,9 @@ def _leading_axes(features: FactoredTfidf, counts: Array, n_axes: int, seed: int
     centred = points - shares.T @ points
     spreads, turns = linalg.eigh(centred.T @ (shares * centred))
     axes = basis @ turns[:, spreads > 1e-6][:, ::-1][:, :n_axes]
-    return axes * np.sign(axes[abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+    return axes * _signs(axes)
+
+
+def _signs(axes: Array) -> Array:
+    """The sign of each column's largest entry, which settles the way that an axis points."""
+    return np.sign(axes[abs(axes).argmax(axis=0), np.arange(axes.shape[1])])

@@ -22,7 +22,7 @@ _LEAST_EFFECT, _LEAST_INTERACTION = 2.2, 5.0
 # Standard deviations, so that no outlier decides a test.
 _FARTHEST = 3.0
 # Of the rows, so that at most 50 categories are common.
-COMMON_SHARE = 0.02
+_COMMON_SHARE = 0.02
 # Three hours of a day, or half a season of a year.
 _PHASE_BINS = 8
 
@@ -86,8 +86,7 @@ def pruned(part: ColumnPart, relevance: Relevance) -> ColumnPart:
     if isinstance(block, Categorical) and fixed.size:
         codes = as_bins(fixed[:, 0])
         if not relevance.interacts(codes, block.position):
-            counts = np.bincount(codes[codes >= 0], minlength=len(block.levels))
-            return _with_categories(part, counts >= COMMON_SHARE * len(codes))
+            return _with_categories(part, are_common(codes, len(block.levels)))
     return part
 
 
@@ -104,9 +103,14 @@ def as_bins(codes: Array) -> Array:
     return np.nan_to_num(codes, nan=-1).astype(int)
 
 
+def are_common(bins: Array, n_categories: int) -> Array:
+    """Whether each category has enough of these rows to keep its one-hot column."""
+    return np.bincount(bins[bins >= 0], minlength=n_categories) >= _COMMON_SHARE * len(bins)
+
+
 def _calendar_bins(seconds: Array, name: str) -> Array:
     n_bins = 1 if name == "weekday" else _PHASE_BINS
-    return as_bins(calendar.calendar_part(seconds, name)[:, 0] * n_bins)
+    return as_bins(calendar.place_in_cycle(seconds, name) * n_bins)
 
 
 def _with_categories(part: ColumnPart, is_kept: Array) -> ColumnPart:

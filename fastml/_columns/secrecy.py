@@ -60,9 +60,8 @@ def with_aliases(block: Categorical, cells: Iterable[str]) -> Categorical:
     others = [text for text in seen if folded(text) in common and text not in block.levels]
     block = replace(block, spellings=np.array(others, object))
     texts = sorted(_likely(seen).difference(readable_spellings(block)))
-    n_tokens = len(block.projection.components) if block.projection else 0
     codes, places = resolved(block, texts).T
-    is_known = (codes >= 0) | ((places < n_tokens) & ~np.isnan(codes))
+    is_known = (codes >= 0) | ((places < block.n_tokens) & ~np.isnan(codes))
     aliases = np.column_stack([graph_hashes(texts), np.nan_to_num([codes, places]).T.astype("i8")])
     return replace(block, aliases=np.unique(aliases[is_known], axis=0))
 
