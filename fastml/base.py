@@ -197,7 +197,7 @@ class Learner(Estimator):
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
-    """A learner whose points are of use to others."""
+    """A learner with one space for all rows, to which `transform` maps them."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -70,7 +70,7 @@ def fisher_distances(
     P : array-like of shape (n, k)
         Distributions: non-negative rows that sum to 1.
     Q : array-like of shape (m, k), optional
-        The same; P by default.
+        More distributions; P by default.
     n_threads : int, optional
         The number of threads.
 
@@ -103,7 +103,7 @@ def chi2_distances(
     P : array-like of shape (n, k)
         Histograms: non-negative rows.
     Q : array-like of shape (m, k), optional
-        The same; P by default.
+        More histograms; P by default.
     n_threads : int, optional
         The number of threads.
 
@@ -142,7 +142,7 @@ def class_neighbors(
     targets : ndarray of shape (n, n_targets)
         Row indices, nearest first and never the row itself; -1 where there are too few.
     impostors : ndarray of shape (n, n_impostors)
-        The same, from the other classes.
+        Row indices in the other classes, nearest first; -1 where there are too few.
     """
     with threads(n_threads):
         matrix, labels = checks.as_matrix("X", X), np.asarray(y)
@@ -190,9 +190,9 @@ def triplet_loss_grad(
         The rows. For "fisher" and "chi2", X and L must be non-negative; for "fisher", the
         rows of ``X @ L.T`` should sum to 1.
     targets : array-like of shape (n, n_targets)
-        Row indices, or -1 for none.
+        The indices of the rows that each row should be near, or -1 for none.
     impostors : array-like of shape (n, n_impostors)
-        The same.
+        The indices of the rows that it should be farther from, or -1 for none.
     distance : {"fisher", "chi2", "sqeuclidean"}
         "fisher" is evaluated as ``4 arcsin(|sqrt(p) - sqrt(q)| / 2)``.
     margin : float
@@ -251,9 +251,9 @@ def feasibility_weights(
     X : array-like of shape (n, d)
         The rows.
     targets : array-like of shape (n, n_targets)
-        Row indices, or -1 for none.
+        The indices of the rows that each row should be near, or -1 for none.
     impostors : array-like of shape (n, n_impostors)
-        The same.
+        The indices of the rows that it should be farther from, or -1 for none.
     max_weight : float, default=100.0
         The ceiling, which a row with no impostor gets.
     n_threads : int, optional

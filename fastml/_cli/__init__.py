@@ -1,1 +1,1 @@
-"""The command line: a thin layer over the library."""
+"""The command line, and the readers of files."""

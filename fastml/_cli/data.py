@@ -248,7 +248,10 @@ def _drop_text_of_numbers(sheet: Sheet, names: Sequence[str], options: Namespace
 
 
 def _typed_features(found: Examined, options: Namespace) -> dict[str, Any]:
-    """The columns that are not left out. Only auto can judge a word of each row's own."""
+    """The columns that are not left out.
+
+    For a named method, a text with one word of its own in each row is left out here, as an id.
+    """
     methods = [options.method] if options.command == "fit" else options.methods or []
     has_named, kept = bool(set(methods) - {"auto", BASELINE}), {}
     for at, (block, _, values, _) in found.findings.items():
@@ -280,7 +283,7 @@ def _as_stored(found: Examined) -> Table:
 
 
 def _settings(found: Examined, types: dict[str, str], options: Namespace) -> dict[str, Any]:
-    """With what a target or a plain column showed of the notation, which AutoMetric cannot see."""
+    """AutoMetric's parameters. It sees no target or plain column's text, so it is told the mark."""
     blocks = [finding.block for finding in found.findings.values()]
     marks = {b.decimal for b in blocks if isinstance(b, Numbers) and not b.is_plain} - {None}
     decimal = DECIMAL_MARKS.get(options.decimal) or (marks.pop() if len(marks) == 1 else None)

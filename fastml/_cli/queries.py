@@ -38,7 +38,7 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, model: Any) -> "Origin":
-        """Nothing, for a model that was fitted in Python."""
+        """What a model holds of its table. One that was fitted in Python holds nothing."""
         match getattr(model, "table_", {}):
             case {"targets": list(targets), "missing": list(missing), "skipped": list(skipped)}:
                 if {*map(type, targets + missing)} <= {str} and {*map(type, skipped)} <= {int}:

@@ -14,9 +14,9 @@ from fastml._columns.notation import Notation
 from fastml._typing import Array
 
 _ANSWERS = {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
-_FEW_CLASSES = 12  # among which such a number may be one more
+_FEW_CLASSES = 12  # among so few, 99 or -1 may be one more class, and no missing value
 _NINES = re.compile(r"-?99+").fullmatch
-_has_letter = re.compile(r"\w").search
+_has_letter_or_digit = re.compile(r"\w").search
 
 
 class Target(NamedTuple):
@@ -36,7 +36,7 @@ class Target(NamedTuple):
         is_label = np.zeros(len(column.cells), bool)
         is_label[column.filled] = True
         if self.numbers is not None:
-            is_label &= [bool(_has_letter(text)) for text in column.texts]
+            is_label &= [bool(_has_letter_or_digit(text)) for text in column.texts]
         return ~is_label[column.codes]
 
     @property

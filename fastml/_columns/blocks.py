@@ -283,7 +283,7 @@ class Categorical(
     tag="level column",
     fields=("position", "projection", "levels", "spellings", "aliases", "is_declared", "is_words"),
 ):
-    """A code for each of the `levels`, of which rare ones are hashes. The projection knows more."""
+    """A code for each of the `levels`, of which rare ones are hashes, and any learned outputs."""
 
     type = "level"
     levels: Annotated[Array, _TEXT_ARRAY]

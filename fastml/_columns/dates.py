@@ -72,7 +72,7 @@ class Moments(NamedTuple):
 
     @property
     def orders(self) -> list[str]:
-        """The readings that suit every cell. The last two count only if they must."""
+        """The readings that suit every cell: ymd or hms only if neither dmy nor mdy does."""
         suits = ~np.isnan(self.seconds[self.is_read].sum(axis=0))
         orders = [order for order, is_suited in zip(READINGS, suits, strict=True) if is_suited]
         return [order for order in orders if order in ("dmy", "mdy")] or orders[:1]

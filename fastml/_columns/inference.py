@@ -46,7 +46,7 @@ _LONG = 20_000  # rows, beyond which AutoMetric may learn from a sample
 _VERSION = re.compile(r"\d{1,4}(?:\.(?:[1-4]\d|\d))?").fullmatch  # 1.05 and 1.50 are amounts
 _HAS_THOUSANDS = {".": re.compile(r"\d,\d").search, ",": re.compile(r"\d\.\d").search}
 _ROUND = 5  # amounts that recur differ by multiples of at least this; labels do not
-_YEARS_BEYOND = 30  # the fit's dates, within which a query's bare number is believed
+_YEARS_BEYOND = 30  # a query's bare number is a date if it is this near to the fit's dates
 # Cells, so that a note fits on a line.
 _MOST_QUOTED = 3
 _ORDER_NOTES = {"dmy": "the day comes first", "mdy": "the month comes first"}

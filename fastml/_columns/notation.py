@@ -69,7 +69,7 @@ class Notation:
 
     @cached_property
     def _has_fractions(self) -> bool:
-        """Whether some column is of fractions already, as a reader of points leaves them."""
+        """Whether some column is of floats with fractions, so that its file had decimal points."""
         floats = (column.data for column in self.columns if column.kind == "f")
         return any((data[np.isfinite(data)] % 1 > 0).any() for data in floats)
 

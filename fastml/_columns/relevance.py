@@ -65,7 +65,7 @@ class Relevance:
         return _score(bins, self.units, residuals, np.ones((len(bins), 1))) > _LEAST_EFFECT
 
     def interacts(self, bins: Array, position: int) -> bool:
-        """Whether they are alike in how their target follows another column than this."""
+        """Whether rows in one bin are alike in how their target follows some other column."""
         others = self.covariates * (self.positions != position)
         return _score(bins[self.rows], self.units, self.residuals, others) > _LEAST_INTERACTION
 

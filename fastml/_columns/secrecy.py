@@ -20,7 +20,7 @@ def is_secret(text: str, n_rows: int) -> bool:
 
 
 def concealing(block: Categorical, column: Column, codes: Array, is_idle: bool) -> Categorical:
-    """The same plan, with hashes for its rare categories, or for all if the column is of no use.
+    """The plan with hashes for its rare categories, or for all if the column is of no use.
 
     `codes` has each row's category.
     """

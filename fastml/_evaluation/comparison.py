@@ -274,7 +274,7 @@ def _choose_test(test: str, splits: list[Split], measure: Scoring) -> str:
 
 
 def paired_t_test(differences: Array, test_to_train: float = 0.0) -> float:
-    """The two-sided p-value for differences in accuracy, one for each split.
+    """The two-sided p-value for differences in score, one for each split.
 
     Splits share training rows, so the plain test understates the variance. Nadeau and Bengio's
     correction adds the ratio of test rows to training rows to its factor 1 / n.

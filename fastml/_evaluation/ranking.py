@@ -15,8 +15,7 @@ def ranking_scores(
     """Score an exact inner-product search by the first k documents that each query finds.
 
     The scores are trec_eval's for a run of k documents, so "mrr" is MRR@k. A query with no
-    relevant document is left out. Of two
-    documents with equal products, the earlier comes first.
+    relevant document is left out. Of two documents with equal products, the earlier comes first.
 
     Parameters
     ----------
