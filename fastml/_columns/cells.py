@@ -60,8 +60,12 @@ class Column:
 
     def emptied(self, is_missing: Array) -> "Column":
         """The column with these rows missing."""
-        data = self.data.astype(float if self.kind in "fiu" else object)
-        data[is_missing] = np.nan
+        if self.kind in "mM":  # as objects, those in nanoseconds would be bare integers
+            data = self.data.copy()
+            data[is_missing] = "NaT"
+        else:
+            data = self.data.astype(float if self.kind in "fiu" else object)
+            data[is_missing] = np.nan
         return Column(self.name, data, self.is_categorical)
 
     def equals(self, text: str) -> Array:

@@ -154,6 +154,17 @@ def test_declared_categories_stay_categories(read):
         assert list(X["code"]) == ["10", "20", "10", "20"]
 
 
+@pytest.mark.parametrize("unit", ["us", "ns"])
+def test_a_missing_mark_leaves_dates_and_durations_their_type(read, unit):
+    days = np.array(["1900-01-01", "2024-03-01", "2024-03-02", "2024-03-05"], f"M8[{unit}]")
+    waits = np.array([5, 0, 60, 90], "m8[s]").astype(f"m8[{unit}]")
+    table = pd.DataFrame({"day": days, "wait": waits, "kind": list("abab")})
+    X, _ = read(table.to_parquet(), "--missing '1900-01-01 00:00:00' --missing 0:00:00")
+    assert_array_equal(X["wait"], [5, np.nan, 60, 90])
+    assert X["day"].isna().tolist() == [True, False, False, False]
+    assert_array_equal(X["day"][1:], days[1:])
+
+
 def test_libsvm(read):
     X, y = read("# made up\n+1 1:0.5 7:2 \n-1\n+1 2:-1e-2 # why\n-1 7:3\n", target=None)
     assert X.to_dict("list") == {"1": [0.5, 0, 0, 0], "2": [0, 0, -0.01, 0], "7": [2, 0, 0, 3]}
