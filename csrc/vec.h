@@ -219,18 +219,6 @@ INLINE real v_least(vec a) {
 }
 #endif
 
-/* The sums of four vectors. */
-INLINE void v_four_sums(const vec *a, real *out) {
-#if defined(FM_AVX2) && FM_BITS == 32
-    const vec low = v_add(OP(unpacklo)(a[0], a[1]), OP(unpackhi)(a[0], a[1]));
-    const vec high = v_add(OP(unpacklo)(a[2], a[3]), OP(unpackhi)(a[2], a[3]));
-    const vec sums = v_add(OP(shuffle)(low, high, 0x44), OP(shuffle)(low, high, 0xee));
-    _mm_storeu_ps(out, FOLD_TO_128(sums));
-#else
-    for (int k = 0; k < 4; k++) out[k] = v_sum(a[k]);
-#endif
-}
-
 INLINE real v_greatest(vec a) { return -v_least(v_sub(v_set(0), a)); }
 
 #endif

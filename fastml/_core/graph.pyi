@@ -10,10 +10,5 @@ class TripletGraph:
         self, targets: Array, weights: Array, impostors: Array, starts: Array, shares: Array
     ) -> None: ...
     def evaluate(
-        self,
-        embedded: Array,
-        loss: Any,
-        n_threads: int,
-        gradient: Array | None = None,
-        mixing: Array | None = None,
+        self, embedded: Array, loss: Any, n_threads: int, gradient: Array | None = None
     ) -> float: ...

@@ -106,14 +106,14 @@ cdef class TripletGraph:
                     degree[impostors[begin + t]] += 1
         link_rows(self, degree)
 
-    def evaluate(self, embedded, loss, int n_threads, gradient=None, mixing=None):
+    def evaluate(self, embedded, loss, int n_threads, gradient=None):
         """The loss of the embedded rows; its subgradient goes to `gradient`, if given.
 
         For the Fisher distance `embedded` holds square roots, and the subgradient is by
         their squares.
         """
         cdef Matrix rows = readable(embedded, self.n_rows)
-        cdef EdgePass job = EdgePass(self, loss, embedded.dtype, mixing)
+        cdef EdgePass job = EdgePass(self, loss, embedded.dtype, None)
         cdef void* out = NULL
         cdef double value
         if gradient is not None:

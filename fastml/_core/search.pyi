@@ -16,9 +16,6 @@ def sweep(
     each_pair_once: bool,
     n_threads: int,
 ) -> int: ...
-def offer_listed(
-    collector: Collector, rows: Array, reach: Array, listed: Array, starts: Array, n_threads: int
-) -> None: ...
 def least(values: Array, ids: Array, k: int, n_threads: int) -> tuple[Array, Array]: ...
 def offer_allowed(
     collector: Collector, queries: Array, rows: Array, distance: str, n_allowed: int, n_threads: int

@@ -15,7 +15,7 @@ from fastml._core.collect cimport Collector, allows
 from fastml._core.matrix cimport Matrix, at, get, readable
 from fastml._core.measure cimport Measure, measure, measure_for
 from fastml._core.parallel cimport Job
-from fastml._core.simd cimport FM_SQEUCLIDEAN, FM_STRIP, fm_prefetch, ops_for
+from fastml._core.simd cimport FM_STRIP, fm_prefetch
 from fastml._core.tiles cimport MAX_TILE, Sweep, Tile
 
 import numpy as np
@@ -371,36 +371,6 @@ def sweep(Collector collector, rows, bounds, exact_rows, exact_columns, *, range
     if closing.shortlist is not None:
         closing.run(m, k * job.exact.rows.columns / 2.0, n_threads)
     return int(job.n_wasted.base.sum())
-
-
-cdef class OfferListed(Job):
-    cdef Collector collector
-    cdef Matrix rows
-    cdef const double[::1] reach
-    cdef const int32_t[::1] listed
-    cdef const int64_t[::1] starts
-
-    cdef void work(self, int64_t first, int64_t last, int thread) noexcept nogil:
-        cdef int64_t i, place, j
-        for i in range(first, last):
-            if self.reach[i] > 0:
-                self.collector.reach[i] = self.reach[i]
-                for place in range(self.starts[i], self.starts[i + 1]):
-                    j = self.listed[place]
-                    self.collector.offer(i, j, self.ops.pair_distance(
-                        FM_SQEUCLIDEAN, at(self.rows, i), at(self.rows, j), self.rows.columns
-                    ))
-
-
-def offer_listed(Collector collector, rows, reach, listed, starts, int n_threads):
-    """Give each row i with a `reach` above 0 that reach, and listed[starts[i]:starts[i + 1]]."""
-    cdef OfferListed job = OfferListed()
-    job.rows = readable(rows, collector.n_rows)
-    if not len(rows) == collector.n_queries == len(reach) == len(starts) - 1:
-        raise ValueError("Each row needs a reach and a list.")
-    job.collector, job.reach, job.listed, job.starts = collector, reach, listed, starts
-    job.ops = ops_for(job.rows.itemsize)
-    job.run(len(rows), (1 + len(listed) / max(len(rows), 1.0)) * (20 + job.rows.columns), n_threads)
 
 
 cdef class OfferAllowed(Job):

@@ -133,7 +133,7 @@ def test_a_position_outside_the_candidates_is_refused(rng):
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_a_sampled_loss_has_the_gradient_of_its_batch(rng, container):
     F, codes, weights = draw(rng, "log_share", 200)
-    objective = SampledLoss("log_share", container(F), codes, weights, 20, 90, squared=False)
+    objective = SampledLoss("log_share", container(F), codes, weights, 20, 90)
     A, step = rng.normal(size=(5, 3)), 1e-6 * rng.normal(size=(5, 3))
     (_, gradient), (above, _), (below, _) = (
         objective(point, np.random.default_rng(1)) for point in (A, A + step, A - step)

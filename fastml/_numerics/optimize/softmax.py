@@ -143,10 +143,9 @@ class SampledLoss:
     loss: str
     features: Any
     targets: Array
-    weights: Array | None = None
+    weights: Array
     n_queries: int = 256
     n_candidates: int = 4096
-    squared: bool = True
     merged: bool = False
 
     def __call__(self, A: Array, rng: np.random.Generator) -> tuple[float, Array]:
@@ -157,9 +156,10 @@ class SampledLoss:
         features = Features(self.features[drawn[order]])
         embedded = np.empty((len(drawn), A.shape[1]), A.dtype)
         embedded[order] = features.embed(A)
-        weights = np.ones(len(drawn)) if self.weights is None else self.weights[drawn]
-        batch = Batch.of(self.targets[drawn], weights, slice(self.n_queries), self.merged)
-        terms, dZ = batch.terms(self.loss, embedded, squared=self.squared)
+        batch = Batch.of(
+            self.targets[drawn], self.weights[drawn], slice(self.n_queries), self.merged
+        )
+        terms, dZ = batch.terms(self.loss, embedded)
         value = float((batch.weights * terms).sum())
         total = float(batch.weights.sum()) or 1.0
         return value / total, features.gather(dZ[order]) / total
