@@ -1,5 +1,6 @@
 """Packing rows for the tile loop, as floats or rounded (see csrc/shorts.h and csrc/bytes.h)."""
 
+from cython cimport floating
 from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
@@ -127,14 +128,9 @@ def bounding_rows(rows, bounds, bint as_panels, int n_threads):
     return out, job.norms.base, max(job.most_slack.base.tolist())
 
 
-ctypedef fused Real:
-    float
-    double
-
-
-cdef void fill_panel(const Real* rows, int64_t n, int64_t width, int64_t n_doubled,
-                     Real* out) noexcept nogil:
-    cdef int64_t size = FM_PANEL_BYTES // sizeof(Real), i, k
+cdef void fill_panel(const floating* rows, int64_t n, int64_t width, int64_t n_doubled,
+                     floating* out) noexcept nogil:
+    cdef int64_t size = FM_PANEL_BYTES // sizeof(floating), i, k
     if n < size:
         memset(out, 0, width * FM_PANEL_BYTES)
     for k in range(n_doubled):
@@ -142,7 +138,7 @@ cdef void fill_panel(const Real* rows, int64_t n, int64_t width, int64_t n_doubl
             out[k * size + i] = -2 * rows[i * width + k]
     for k in range(n_doubled, width):
         for i in range(n):
-            memcpy(out + k * size + i, rows + i * width + k, sizeof(Real))
+            memcpy(out + k * size + i, rows + i * width + k, sizeof(floating))
 
 
 cdef class Panels(Job):

@@ -3,6 +3,7 @@
 BLAS must be held to one thread while these run.
 """
 
+from cython cimport floating
 from libc.string cimport memset
 
 from fastml._core.blas cimport gemm, product_nanoseconds
@@ -87,12 +88,8 @@ cdef class Dense(Multiplier):
              at(self.a, top), self.depth, self.b.data, False, at(self.out, top))
 
 
-ctypedef fused Real:
-    float
-    double
-
-
-cdef void add_parts(const Real* parts, int64_t n_parts, int64_t size, Real* out) noexcept nogil:
+cdef void add_parts(const floating* parts, int64_t n_parts, int64_t size,
+                    floating* out) noexcept nogil:
     cdef double total[RUN]
     cdef int64_t run, part, i, n
     for run in range((size + RUN - 1) // RUN):
@@ -102,7 +99,7 @@ cdef void add_parts(const Real* parts, int64_t n_parts, int64_t size, Real* out)
             for i in range(n):
                 total[i] += parts[part * size + run * RUN + i]
         for i in range(n):
-            out[run * RUN + i] = <Real>total[i]
+            out[run * RUN + i] = <floating>total[i]
 
 
 cdef class Transposed(Multiplier):

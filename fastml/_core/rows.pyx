@@ -1,5 +1,6 @@
 """Maps and reductions that treat each row of a matrix alone."""
 
+from cython cimport floating
 from libc.math cimport M_PI
 from libc.stdint cimport int64_t
 
@@ -160,13 +161,8 @@ def extent(values, int n_threads):
     return float(out.min()), float(out.max())
 
 
-ctypedef fused Real:
-    float
-    double
-
-
-cdef inline void add_powers(const Real* row, const double* factors, const double* shifts, int64_t n,
-                            double* sums) noexcept nogil:
+cdef inline void add_powers(const floating* row, const double* factors, const double* shifts,
+                            int64_t n, double* sums) noexcept nogil:
     cdef int64_t k
     cdef double value
     for k in range(n):

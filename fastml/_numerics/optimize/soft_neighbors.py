@@ -24,7 +24,7 @@ from fastml._numerics.search.distances import DistancesTo
 from fastml._numerics.search.index import RowIndex
 from fastml._numerics.search.packing import PackedRows, pack_columns
 from fastml._numerics.search.scope import Scope
-from fastml._numerics.search.streamed import Queries, Space
+from fastml._numerics.search.streamed import Queries, Space, class_order
 from fastml._typing import Array, Rows
 
 # A pair this much farther than its row's nearest is lost in the rounding of a sum.
@@ -182,7 +182,7 @@ def _sums_in_block(
     copies: Array,
 ) -> Sums:
     found = Sums.of_copies(np.ones(len(queries.rows)))
-    order = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
+    order = class_order(codes)
     if not len(order):
         return found
     place = np.full(len(codes) + 2, -1, np.int64)  # the ends are for rows of other blocks

@@ -100,7 +100,7 @@ def measuring_cost(width: int) -> float:
 def _shortened(centred: Array, n_leading: int) -> Array:
     rest, out = centred[:, n_leading:], np.empty((len(centred), n_leading + 1), centred.dtype)
     out[:, :n_leading] = centred[:, :n_leading]
-    out[:, -1] = np.sqrt(np.einsum("ij,ij->i", rest, rest))
+    out[:, -1] = np.sqrt(squared_norms(rest))
     return out
 
 
@@ -112,7 +112,7 @@ def best_leading_count(rows: Array, queries: Array, k: int) -> int | None:
     centre, n_sampled = centre_of(rows), min(n, 2**21 // d)
 
     def squared(first: Array, second: Array) -> Array:
-        return pack_rows(first).norms[:, None] + pack_rows(second).norms - 2 * first @ second.T
+        return squared_norms(first)[:, None] + squared_norms(second) - 2 * first @ second.T
 
     with np.errstate(over="ignore", invalid="ignore"):
         trial, sample = queries[:: m // 32] - centre, rows[:: n // n_sampled] - centre

@@ -83,9 +83,10 @@ def hinge_sums(
     return population.rows.reduce(work, np.add, population.codes)
 
 
-def _by_class(codes: Array) -> Array:
+def class_order(codes: Array) -> Array:
     """A block's rows in order of class, without those that have none."""
-    return np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :].astype(np.int64)
+    order = np.argsort(codes, kind="stable")
+    return order[np.count_nonzero(codes < 0) :].astype(np.int64, copy=False)
 
 
 def _neighbors_in_block(
@@ -97,7 +98,7 @@ def _neighbors_in_block(
     first_row: int,
     codes: Array,
 ) -> list[Found]:
-    order, m = _by_class(codes), len(queries.rows)
+    order, m = class_order(codes), len(queries.rows)
     if not len(order):
         return [(np.full((m, k), np.inf), np.full((m, k), -1, np.int64)) for k in counts]
     index = index_of(space(block[order]), distance, codes=codes[order], ids=first_row + order)
@@ -125,7 +126,7 @@ def _hinges_in_block(
     first_row: int,
     codes: Array,
 ) -> Array:
-    order, m = _by_class(codes), len(queries.rows)
+    order, m = class_order(codes), len(queries.rows)
     if not len(order):
         return np.zeros(m)
     impostors = Impostors(
