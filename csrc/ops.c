@@ -1,7 +1,7 @@
 /* Compiled once for each floating type and instruction set; FM_TABLE names the result. */
 #include "arch.h"
 
-/* These levels add only a product of bytes to another. */
+/* VNNI is AVX-512, and DOTPROD is NEON, with one more instruction: a product of bytes. */
 #if defined(FM_VNNI)
 #define FM_AVX512
 #elif defined(FM_DOTPROD) && defined(FM_ASKS_FOR_DOTPROD)

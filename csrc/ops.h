@@ -69,7 +69,7 @@ typedef struct {
     const void *embedded;  /* for FM_FISHER, the square roots */
     void *gradient;        /* shaped like `embedded` */
     void *length, *weight; /* scratch, one value for each edge */
-    void *chain;           /* the same, for FM_FISHER alone */
+    void *chain;           /* for FM_FISHER alone: each length's slope by its squared chord */
 } fm_triplets;
 
 /* A query picks one of n candidates with probability proportional to weight exp(-distance).

@@ -23,4 +23,5 @@ cdef inline void gemm(int64_t itemsize, bint transpose_a, int m, int n, int k,
 
 
 cdef inline double product_nanoseconds(int64_t itemsize, double multiplications) noexcept nogil:
+    # About how long so many multiplications take in a matrix product, for sharing out work.
     return multiplications * itemsize / 128

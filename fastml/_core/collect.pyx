@@ -34,7 +34,11 @@ cdef inline double rounded(double distance) noexcept nogil:
 
 
 cdef class Collector(Job):
-    """A query keeps at most its `n_wanted` nearest rows, and its reach falls; or that is 0."""
+    """What a search offers rows to.
+
+    If `n_wanted` is above 0, a query keeps only so many nearest rows, and its reach falls as it
+    finds them. Otherwise its reach is fixed.
+    """
 
     def __cinit__(self):
         self.was_read = self.allowed = None

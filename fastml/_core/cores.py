@@ -52,7 +52,7 @@ def unbind_this_thread() -> None:
 
 @cache
 def count_cores() -> int:
-    """How many there are, within any cgroup's quota."""
+    """How many cores the process may use, within any cgroup's quota."""
     from joblib import cpu_count  # slow to import
 
     if not _binding():

@@ -38,7 +38,7 @@ cdef class CurveSums(Job):
 
 
 def curve_sums(X, starts, columns, lows, highs, bases, slopes, int n_threads):
-    """The sums (n, k). A curve's pieces rise from one of the `starts`, and end before the next.
+    """The sums (n, k). Curve c is pieces starts[c] .. starts[c + 1], whose low ends rise.
 
     Each piece has a column, its ends, its value at the low end and its slope.
     """

@@ -420,7 +420,7 @@ def offer_allowed(Collector collector, queries, rows, str distance, int64_t n_al
 
 
 def with_gaps(const unsigned char[::1] flags, const int64_t[::1] gaps):
-    """Some flags, with an unset one at each of some rising places of the result."""
+    """The flags, with unset ones inserted. `gaps` has their rising places in the result."""
     cdef int64_t n = flags.shape[0] + gaps.shape[0], start = 0, end, gap
     cdef unsigned char[::1] out = np.empty(n + 1, np.uint8)
     for gap in range(gaps.shape[0] + 1):

@@ -92,8 +92,8 @@ cdef class Forces(Softmax):
 def add_sums(rows, columns, places, shift, sums, int n_threads):
     """Add exp(shift - D) to each row's sums for the other classes and its own, in place.
 
-    `places` has each row's class's first and last column, and its own column or -1. A row's
-    shift falls to its least D, and its sums follow.
+    `places` has where each row's class starts and ends among the columns, and its own column or -1.
+    A row's shift falls to its least D, and its sums follow.
     """
     cdef Sums job = Sums()
     job.prepare(rows, columns, places)

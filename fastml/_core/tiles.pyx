@@ -1,4 +1,4 @@
-"""The tile loop over squared distances, which every search and every softmax shares.
+"""The tile loop over squared distances, which sweeps, distance matrices and softmaxes share.
 
 A subclass of Sweep is shown each row's distances to one tile's columns while they are in
 the first-level cache. A row meets its tiles in a fixed order and on one thread at a time,

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def is_dask_array(X: Table) -> bool:
-    """Whether X is one, without importing Dask."""
+    """Whether X is a Dask array, without importing Dask."""
     return hasattr(X, "__dask_graph__") and hasattr(X, "map_blocks")
 
 
@@ -40,7 +40,7 @@ class Blocks:
 
     @classmethod
     def of(cls, X: Rows) -> "Blocks":
-        """X, unless it is in blocks already."""
+        """X in blocks, which it may be already."""
         return X if isinstance(X, Blocks) else cls(X)
 
     def through(self, prepare: Callable[[Rows], Rows]) -> "Blocks":

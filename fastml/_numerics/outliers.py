@@ -50,7 +50,7 @@ class Bulk(NamedTuple):
 
     @property
     def ranges(self) -> Array:
-        """Half of each."""
+        """Half of each column's range, since the whole could overflow."""
         return self.greatest / 2 - self.least / 2
 
 

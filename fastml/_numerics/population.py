@@ -11,7 +11,7 @@ from fastml._numerics.training import TrainingSet, mostly_copies
 from fastml._typing import Array, Rows
 
 EXACT_UP_TO = 20_000  # rows; the cost of an exact objective grows with their square
-_EVALUATED_ROWS = 1000  # beyond that: each is measured against all the others
+_EVALUATED_ROWS = 1000  # of a larger population; each is measured against all the others
 MOST_SUMMED = 200_000  # rows, for a softmax loss, whose sum over all pairs is one quick sweep
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 

@@ -13,7 +13,7 @@ from fastml._typing import Array, Rows
 
 
 class DistancesTo:
-    """Euclidean distances to fixed dense rows, which are packed once."""
+    """Distances to fixed dense rows, which are packed once. By default, squared Euclidean ones."""
 
     def __init__(self, columns: Array) -> None:
         self.exact, self.centre = columns, centre_of(columns)

@@ -62,7 +62,7 @@ class Frame:
         return rows
 
     def points(self, rows: Array, chosen: Array) -> Array:
-        """Some of the rows that it was made for."""
+        """The points of the chosen rows, among those that it was made for."""
         return tree.project(self._closed(rows), chosen, self, active_threads())[0]
 
     def queries(self, rows: Array) -> tuple[Array, Array]:

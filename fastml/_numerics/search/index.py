@@ -194,7 +194,7 @@ class RowIndex(ExactIndex):
         self.engine = DenseSearch(self.rows, self.codes, self.ids, self.distance)
 
     def with_ids(self, ids: Array) -> Self:
-        """The same rows and engine, with other ids to report and to break ties by."""
+        """An index that shares these rows and this engine, but reports and breaks ties by `ids`."""
         other = self._copy()
         other.ids, other.is_reordered = ids, True
         return other

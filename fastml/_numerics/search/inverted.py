@@ -58,7 +58,7 @@ class InvertedSearch:
             self.by_column.data[:] /= lengths[self.by_column.indices]
 
     def prepare(self) -> None:
-        """It is built already."""
+        """Do nothing, since the columns' lists are built already."""
 
     def search(self, collector: Collector, queries: Rows | None, scope: Scope | None) -> None:
         """Offer each query its rows. With no queries, each row is offered the others."""
