@@ -1,5 +1,6 @@
 """Warnings that point at the user's line, and that an inner fit can hold back."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parent.parent)
+_PACKAGE = str(Path(__file__).parent.parent) + os.sep
 _held: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("fastml_held", default=None)
 
 
