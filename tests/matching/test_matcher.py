@@ -276,9 +276,10 @@ def test_the_search_agrees_with_dense_products(rng):
     assert_allclose(grouped(A).products(grouped(B), ends) @ weights, totals[*ends.T], rtol=1e-5)
 
 
-def test_a_small_budget_goes_to_the_rare_columns():
+def test_a_small_budget_goes_to_the_rare_columns(monkeypatch):
+    monkeypatch.setattr("fastml._matching.records.vectors._BUDGET", 5)
     rows = grouped(np.hstack([np.ones((300, 150)), np.tile(np.eye(150), (2, 1))]))
-    ends = rows.greatest(rows, np.arange(300), np.ones(2), 1, budget=5)
+    ends = rows.greatest(rows, np.arange(300), np.ones(2), 1)
     assert_array_equal(ends[:, 1], (np.arange(300) + 150) % 300)
 
 

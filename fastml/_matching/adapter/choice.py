@@ -120,7 +120,10 @@ class Adaptation:
     def _place(self, split: Split, maps: Maps, corpus: Corpus) -> Placement:
         return Placement(split, corpus, maps.queries.transform(self.queries[split.held]))
 
-    def _score(self, name: str, out_of_fold: list[Maps], corpora: Iterable[Corpus]) -> Scores:
+    def _score(
+        self, name: str, out_of_fold: list[Maps], corpora: Iterable[Corpus] | None = None
+    ) -> Scores:
+        corpora = map(self._indexed, out_of_fold) if corpora is None else corpora
         scores = cross_score(self._place, self.task, self.splits, out_of_fold, corpora)
         self.log.note("Tried", f"{scores.value:6.3f}  {name}")
         return scores
@@ -128,9 +131,7 @@ class Adaptation:
     def _unlearned(self, name: str, maps: Maps) -> tuple[MapCandidate, Scores]:
         self.log.step("plain")
         out_of_fold = [maps] * len(self.splits)
-        return MapCandidate(name, out_of_fold), self._score(
-            name, out_of_fold, map(self._indexed, out_of_fold)
-        )
+        return MapCandidate(name, out_of_fold), self._score(name, out_of_fold)
 
     def _path(self, frame: AdapterFrame) -> Iterator[MapCandidate]:
         """Fits at falling penalties, each from the last."""
@@ -146,9 +147,7 @@ class Adaptation:
         self, plain: MapCandidate, known: Scores, frame: AdapterFrame
     ) -> Choice[MapCandidate]:
         def score(each: MapCandidate) -> Scores:
-            if each is plain:
-                return known
-            return self._score(each.name, each.out_of_fold, map(self._indexed, each.out_of_fold))
+            return known if each is plain else self._score(each.name, each.out_of_fold)
 
         return select(
             chain([plain], self._path(frame)),

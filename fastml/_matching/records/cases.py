@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._matching.records.evidence import Evidence
-from fastml._matching.records.tables import Tables, conflict_levels, conflicts
+from fastml._matching.records.tables import Tables, conflict_levels, conflicts, list_places
 from fastml._matching.records.things import Things
 from fastml._numerics.groups import linked_groups
 from fastml._tasks.tuples import Pairs
@@ -111,7 +111,7 @@ class Known:
             asked, start = asked[(asked >= 0) & (asked < tables.sizes[side])], 0
             for level, depth in enumerate(_DEPTHS):
                 found = tables.nearest(weights, depth, side, asked)
-                places = np.arange(len(found)) - np.searchsorted(found[:, 0], found[:, 0])
+                places = list_places(found)
                 ends = found[:, :: 1 - 2 * side]
                 is_near = tables.cosines(ends) @ weights >= reach
                 is_new = (places >= start) & (is_near | (not level))

@@ -11,11 +11,7 @@ from fastml._columns.tfidf import Vocabulary, row_lengths, weigh
 from fastml._matching.records.fields import NOTHING_TO_COMPARE, Field
 from fastml._matching.records.tokens import BIN_KINDS, KINDS, Cells
 from fastml._model.stored import Reads, Stored, expect
-from fastml._numerics.parameters import (
-    ABOVE_ZERO,
-    FINITE,
-    one_of,
-)
+from fastml._numerics.parameters import ABOVE_ZERO, FINITE, one_of
 from fastml._typing import Array
 
 WHOLE_ROW = -1  # the position of a view of all the text columns at once

@@ -47,6 +47,7 @@ _DIALLED = re.compile(r"[+(]?\d(?:[-. /()]{0,2}\d){6,20}").fullmatch
 _FRACTION = re.compile(r"\d*\.\d*").fullmatch
 _HEXADECIMAL = re.compile(r"[-\da-fA-F{}]{16,}").fullmatch
 _DIGITS = re.compile(r"\d+")
+SIDES = "left", "right"
 NOTHING_TO_COMPARE = "No column has anything to compare: all are empty, ids or ignored."
 _CURES = {
     "decimal": "Say which is the decimal mark, with decimal='.' or ','.",
@@ -66,7 +67,7 @@ class TableAmbiguityError(AmbiguityError):
 
     def __str__(self) -> str:
         said = worded(self.ambiguities, lambda alike: _CURES.get(alike[0].cure, "Correct it."), int)
-        return f"In {('left', 'right')[self.side]}: {said}"
+        return f"In {SIDES[self.side]}: {said}"
 
 
 @contextmanager

@@ -18,12 +18,18 @@ from fastml._core.notices import warn
 from fastml._core.threads import threads
 from fastml._matching.records.encoding import WHOLE_ROW, Encoding
 from fastml._matching.records.evidence import Evidence
-from fastml._matching.records.fields import find_fields, hashed_cells, learn_cells, read_cells
+from fastml._matching.records.fields import (
+    SIDES,
+    find_fields,
+    hashed_cells,
+    learn_cells,
+    read_cells,
+)
 from fastml._matching.records.learning import MatcherFit, learn
 from fastml._matching.records.legacy.search import PairSearch
 from fastml._matching.records.metric import RecordMetric
 from fastml._matching.records.search import Search
-from fastml._matching.records.tables import SIDES, Tables, check_ends, checked_table, distinct_pairs
+from fastml._matching.records.tables import Tables, check_ends, checked_table, distinct_pairs
 from fastml._matching.records.tokens import Cells
 from fastml._matching.records.vectors import Vectors
 from fastml._matching.records.verdicts import Verdicts
@@ -367,10 +373,8 @@ class RecordMatcher(Summarized, Estimator):
             return self._search(left, right).entities(self.threshold)
 
     def _listed(self, left: Table, right: Table | None, indices: ArrayLike) -> tuple[Array, Search]:
-        ends, search = (
-            Pairs(indices, np.ones(np.shape(indices)[:1])).indices,
-            self._search(left, right),
-        )
+        ends = Pairs(indices, np.ones(np.shape(indices)[:1])).indices
+        search = self._search(left, right)
         check_ends(ends, search.tables.sizes[search.tables.is_single :])
         chances = search.chances(ends)
         if right is None:

@@ -9,7 +9,6 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from fastml._columns.hashes import mixed
 from fastml._columns.tfidf import count_matrix
 from fastml._core.memory import require_memory
-from fastml._matching.records.encoding import ViewVectors
 from fastml._numerics.parameters import COUNT, NONE
 from fastml._typing import Array, Rows, Table
 
@@ -57,22 +56,17 @@ class RecordMetric(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         n = views[0].rows.shape[0]
         require_memory(4 * n * (n_components or 0), f"Mapping {n:,} rows", "Pass fewer at a time.")
         total, contents = sparse.csr_array((n, width), dtype=np.float32), np.zeros(n, np.int64)
+        filled = np.zeros(n)
         for at, (view, weight) in enumerate(zip(views, encoding.weights, strict=True)):
-            rows, keys = _entry_rows(view), mixed(view.tokens[view.rows.indices], at)
+            rows = np.arange(n).repeat(np.diff(view.rows.indptr))
+            keys = mixed(view.tokens[view.rows.indices], at)
             total += _hashed(view.rows.data * np.sqrt(weight), rows, keys, total.shape)
             np.add.at(contents, rows, keys)
+            filled += weight * np.bincount(rows, view.rows.data**2, n)
         # The length that missing cells leave lies on an axis of the row's own, so that they differ.
-        filled = sum(
-            weight * np.bincount(_entry_rows(view), view.rows.data**2, n)
-            for view, weight in zip(views, encoding.weights, strict=True)
-        )
         rest = np.sqrt(np.maximum(1 - filled, 0))
         total += _hashed(rest, np.arange(n), mixed(contents, len(views)), total.shape)
         return total.toarray() if n_components else total
-
-
-def _entry_rows(view: ViewVectors) -> Array:
-    return np.arange(view.rows.shape[0]).repeat(np.diff(view.rows.indptr))
 
 
 def _hashed(values: Array, rows: Array, keys: Array, shape: tuple[int, int]) -> sparse.csr_array:

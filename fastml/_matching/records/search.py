@@ -9,7 +9,7 @@ from scipy import special
 from fastml._core.memory import require_memory
 from fastml._core.notices import warn
 from fastml._matching.records.evidence import Evidence
-from fastml._matching.records.tables import Tables
+from fastml._matching.records.tables import Tables, list_places
 from fastml._matching.records.things import Things
 from fastml._tasks.thresholds import Thresholds
 from fastml._typing import Array
@@ -39,7 +39,7 @@ class Search:
         for side in range(2 - tables.is_single):
             if tables.sizes[side] < self.lopsided * tables.sizes[1 - side]:
                 ends = tables.nearest(weights, self.depth, side)
-                ranks.append(np.arange(len(ends)) - np.searchsorted(ends[:, 0], ends[:, 0]))
+                ranks.append(list_places(ends))
                 numbers.append(tables.numbers(ends[:, :: 1 - 2 * side]))
         order = np.argsort(rank := np.concatenate(ranks), kind="stable")
         # The distinct pairs, and the better of each one's places in its two rows' lists.

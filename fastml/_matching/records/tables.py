@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._matching.records.encoding import ViewVectors
+from fastml._matching.records.fields import SIDES
 from fastml._matching.records.vectors import Vectors
 from fastml._model.summary import counted
 from fastml._numerics import tables as columns
@@ -17,7 +18,6 @@ from fastml._typing import Array, Table
 TERM_SIGNS = (1, 1, 1, 1, -1)
 _CONFLICTING = (0.01, 0.1)  # shares of the known matches: hardly any, and few
 _ROUNDING = 0.999  # so that equal cells never conflict
-SIDES = "left", "right"
 _UNSEEN = 1e-3  # rows, that are taken to hold a value which no third row has
 
 
@@ -95,6 +95,11 @@ class Tables:
         """(m, words): by how much each pair's rows differ in each of the words."""
         left, right = self.vectors
         return abs(left.word_rows[ends[:, 0]] - right.word_rows[ends[:, 1]])
+
+
+def list_places(found: Array) -> Array:
+    """Each pair's place in its first row's list, from 0, given the pairs of `Tables.nearest`."""
+    return np.arange(len(found)) - np.searchsorted(found[:, 0], found[:, 0])
 
 
 def conflict_levels(matches: Array) -> Array:

@@ -47,7 +47,7 @@ class Groups:
         is_wanted = np.zeros(len(labels), bool)
         is_wanted[wanted] = True
         rows, n_sides = np.flatnonzero(is_wanted[labels]), 2 - tables.is_single
-        self.labels, self.tables = np.flatnonzero(is_wanted), tables
+        self.labels = np.flatnonzero(is_wanted)
         sides = (rows >= tables.sizes[0]).astype(int)
         cells = np.searchsorted(self.labels, labels[rows]) * n_sides + sides
         self.rows = rows[np.argsort(cells, kind="stable")]
@@ -188,6 +188,9 @@ class Things:
     def _numbers(self, ends: Array) -> Array:
         return np.minimum(*ends.T) * len(self.labels) + np.maximum(*ends.T)
 
+    def _pairs(self, numbers: Array) -> Array:
+        return np.column_stack(np.divmod(numbers, len(self.labels)))
+
     def _meet(self, rows: Array) -> None:
         """Note those of some pairs that could match."""
         evidence = self._evidence(rows - self.tables.offsets)
@@ -221,7 +224,7 @@ class Things:
         is_open = self.labels[self.near[:, 0]] != self.labels[self.near[:, 1]]
         self.near, self.near_evidence = self.near[is_open], self.near_evidence[is_open]
         numbers, ranks = np.unique(self._numbers(self.labels[self.near]), return_index=True)
-        ends = np.column_stack(np.divmod(numbers, len(self.labels)))
+        ends = self._pairs(numbers)
         is_kept = _places(ends, -ranks).min(axis=1) < _RIVALS if is_hasty else ranks >= 0
         ends, merged = ends[is_kept], self.labels[self.labels != np.arange(len(self.labels))]
         groups = Groups(self.tables, self.labels, np.append(ends, merged))
@@ -355,7 +358,7 @@ class Things:
         renamed[labels] = labels[np.unique(joined, return_index=True)[1]][joined]
         self.labels, is_changed[labels], self._has_searched[labels] = renamed[self.labels], 1, 0
         numbers, evidence = self._weighed
-        lasts = ~is_changed[np.column_stack(np.divmod(numbers, len(self.labels)))].any(axis=1)
+        lasts = ~is_changed[self._pairs(numbers)].any(axis=1)
         self._weighed = numbers[lasts], evidence[lasts]
 
 

@@ -46,9 +46,7 @@ class GroupedRows:
             n_threads=active_threads(),
         )
 
-    def greatest(
-        self, others: "GroupedRows", asked: Array, weights: Array, k: int, budget: int = _BUDGET
-    ) -> Array:
+    def greatest(self, others: "GroupedRows", asked: Array, weights: Array, k: int) -> Array:
         """Pairs of each asked row and the k `others` of the greatest weighted product, in order.
 
         A column that many rows use would make the work quadratic. So a query reads only its rarest
@@ -67,7 +65,7 @@ class GroupedRows:
                 others.by_column,
                 asked=some,
                 weights=column_weights,
-                budget=budget,
+                budget=_BUDGET,
                 n_threads=active_threads(),
             )
             listed = leaders.finish(active_threads())[1]
