@@ -103,6 +103,13 @@ def count_outputs(
     return n_components or n_features
 
 
+def warm_start(adapter: Any, n_outputs: int, n_features: int) -> tuple[Any, int]:
+    """`init` and the rows of L; or those of the earlier fit, if the adapter resumes one."""
+    if adapter.warm_start and hasattr(adapter, "components_"):
+        return adapter.components_, count_outputs(None, adapter.components_, n_features, ())
+    return adapter.init, n_outputs
+
+
 def check_outputs(
     n_components: int | None, init: Any, n_features: int, starts: tuple[str, ...]
 ) -> int:

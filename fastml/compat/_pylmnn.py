@@ -97,12 +97,9 @@ class LargeMarginNearestNeighbor(TransformerMixin, _fits.Adapter):
             k = _fits.count_outputs(
                 self.n_components, self.init, rows.shape[1], ("pca", "identity")
             )
-            init = self.init
-            if isinstance(init, str) and init == "pca":  # which has no more axes than rows
-                k = _fits.count_outputs(self.n_components, init, min(rows.shape), ("pca",))
-            if self.warm_start and hasattr(self, "components_"):
-                init = self.components_
-                k = _fits.count_outputs(None, init, rows.shape[1], ())
+            if isinstance(self.init, str) and self.init == "pca":  # no more axes than rows
+                k = _fits.count_outputs(self.n_components, "pca", min(rows.shape), ("pca",))
+            init, k = _fits.warm_start(self, k, rows.shape[1])
             smallest = int(np.bincount(codes).min())
             self.n_neighbors_ = min(self.n_neighbors, smallest - 1)
             if self.n_neighbors_ < self.n_neighbors:

@@ -61,14 +61,7 @@ class NeighborhoodComponentsAnalysis(
         verbose: int = 0,
         random_state: Seed = None,
     ) -> None:
-        self.n_components = n_components
-        self.init = init
-        self.warm_start = warm_start
-        self.max_iter = max_iter
-        self.tol = tol
-        self.callback = callback
-        self.verbose = verbose
-        self.random_state = random_state
+        self._store_parameters(locals())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -100,10 +93,7 @@ class NeighborhoodComponentsAnalysis(
             rows, labels = validate_data(self, X, y, ensure_min_samples=2)
             codes = encode_labels(labels)[1]
             k = _fits.count_outputs(self.n_components, self.init, rows.shape[1], _fits.STARTS)
-            init = self.init
-            if self.warm_start and hasattr(self, "components_"):
-                init = self.components_
-                k = _fits.count_outputs(None, init, rows.shape[1], ())
+            init, k = _fits.warm_start(self, k, rows.shape[1])
             self.random_state_ = check_random_state(self.random_state)
             start = _fits.nca_start(init, rows, codes, k, self.random_state_)
             self.n_iter_ = 1

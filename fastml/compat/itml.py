@@ -8,9 +8,7 @@ from numpy.typing import ArrayLike
 from fastml._methods.itml import itml_steps, usual_bounds
 from fastml._numerics.checks import as_floats
 from fastml._numerics.parameters import POSITIVE
-from fastml._tasks.tuples import (
-    Pairs,
-)
+from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Seed, Table
 from fastml.compat._priors import run, under_prior
 from fastml.compat._tuples import PairLearner, PairTwin

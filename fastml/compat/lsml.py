@@ -8,11 +8,7 @@ from sklearn.utils import check_random_state
 
 from fastml._methods.lsml import lsml_steps
 from fastml._numerics.optimize.edges import Edges
-from fastml._tasks.tuples import (
-    Quadruplets,
-    draw_quadruplets,
-    on_named_rows,
-)
+from fastml._tasks.tuples import Quadruplets, draw_quadruplets, on_named_rows
 from fastml._typing import Array, Seed, Table
 from fastml.compat._priors import run, under_prior
 from fastml.compat._tuples import FromClasses, QuadrupletLearner

@@ -6,9 +6,7 @@ import numpy as np
 
 from fastml._methods.mmc import SpreadRatio
 from fastml._numerics.parameters import POSITIVE
-from fastml._tasks.tuples import (
-    Pairs,
-)
+from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Seed
 from fastml.compat._fits import centred
 from fastml.compat._priors import prior_root, run

@@ -36,13 +36,7 @@ class NCA(Supervised):
         preprocessor: Any = None,
         random_state: Seed = None,
     ) -> None:
-        self.init = init
-        self.n_components = n_components
-        self.max_iter = max_iter
-        self.tol = tol
-        self.verbose = verbose
-        self.preprocessor = preprocessor
-        self.random_state = random_state
+        self._store_parameters(locals())
 
     def fit(self, X: Table, y: ArrayLike) -> Self:
         """Learn the map from rows (n_samples, n_features), or identifiers, and their classes."""

@@ -8,10 +8,7 @@ from sklearn.utils import check_random_state
 from fastml._methods.scml.bases import checked_bases, local_discriminants
 from fastml._methods.scml.loss import CompositionLoss
 from fastml._numerics.parameters import ARRAY, COUNT, NON_NEGATIVE, NONE, one_of
-from fastml._tasks.tuples import (
-    Triplets,
-    as_quadruplets,
-)
+from fastml._tasks.tuples import Triplets, as_quadruplets
 from fastml._typing import Array, Seed, Table
 from fastml.compat._fits import centred
 from fastml.compat._priors import run

@@ -7,9 +7,7 @@ import numpy as np
 from fastml._methods.sdml import UnboundedError, safe_balance, sdml_steps, signed_scatter
 from fastml._numerics.optimize.solvers import Stopping, descend
 from fastml._numerics.parameters import NON_NEGATIVE
-from fastml._tasks.tuples import (
-    Pairs,
-)
+from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Seed
 from fastml.compat._fits import centred
 from fastml.compat._priors import prior_root
