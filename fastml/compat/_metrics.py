@@ -65,7 +65,7 @@ def may_reduce(estimator: Any) -> bool:
 
 
 def metric_of(name: Any, settings: dict[str, Any], rows: Rows) -> Metric | None:
-    """A fitted estimator's metric, or None if it is another, or its settings are unsound."""
+    """A fitted estimator's metric, or None if no index serves it or its settings are unsound."""
     settings, d = dict(settings), rows.shape[1]
     if not isinstance(name, str) or (name == "minkowski" and settings.pop("p", None) != 2):
         return None

@@ -77,7 +77,7 @@ class PairLearner(TupleClassifier):
             return self.calibrate_threshold(pairs, y, **(calibration or {}))
 
     def decision_function(self, pairs: ArrayLike) -> Array:
-        """`pair_score`."""
+        """Minus each pair's distance, as `pair_score` gives it."""
         return self.pair_score(pairs)
 
     def predict(self, pairs: ArrayLike) -> Array:

@@ -84,7 +84,8 @@ class AdapterFrame:
 
     query_centring: Array
     document_centring: Array | None  # None if the documents stay
-    unit: float  # of documents that stay, as are the next two
+    # Documents that stay become (d / unit - centre) / length.
+    unit: float
     centre: Array
     length: float
     axes: Array

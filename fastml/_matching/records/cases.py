@@ -18,7 +18,7 @@ from fastml._typing import Array
 
 MATCH, NON_MATCH, UNLISTED = range(3)
 _NON_MATCHES_EACH = 10  # for each match that a fit may take, which bounds its time
-_DEPTHS = (12, 48, 192, 768)  # of a list, of which each goes on for half as many rows
+_DEPTHS = (12, 48, 192, 768)  # of a list; half of the rows at one depth go on to the next
 _WHOLE = 4  # places in a list that are all taken. Later ones are, in proportion to 1 / place.
 _REACH = 0.25  # the share of the known matches that may be farther than a list goes
 # Random pairs stand for those in no list. One may match after all, so it weighs at most as

@@ -16,7 +16,7 @@ from fastml._typing import Array
 
 WHOLE_ROW = -1  # the position of a view of all the text columns at once
 _ROW_KINDS = ("spelling", "words", "codes")
-# A match shares its own tokens. So one in two rows weighs as one that the fit never saw.
+# A match shares its own tokens. So a token in only two rows weighs as one that the fit never saw.
 _FEWEST_ROWS = 2
 _SHORT_ROWS = 0.1  # the share of the fit's rows that are too short to count in full
 

@@ -52,7 +52,7 @@ class MatcherFit(NamedTuple):
 def learn(
     tables: Tables, joined: Tables | None, pairs: Pairs, plain: Array, rng: np.random.RandomState
 ) -> MatcherFit:
-    """From distinct pairs, in the order of their numbers, and the plain metric's weights.
+    """Fit to distinct pairs, in the order of their numbers, from the plain metric's weights.
 
     `joined` is two tables as one.
     """
@@ -136,7 +136,10 @@ def _learned(
 
 
 def _evidence(known: Known, cases: Cases, model: Model, n_pairs: float) -> tuple[Evidence, float]:
-    """The log-odds less those of a random one of the pairs that the cases stand for; and those."""
+    """The evidence, and the prior: the log-odds that a random one of `n_pairs` pairs matches.
+
+    The evidence is the model's log-odds less that prior.
+    """
     tables, n_rows, is_match = known.tables, max(known.tables.sizes), cases.status == MATCH
     matches = cases.weights * cases.chances
     prior = _prior(matches, n_pairs)
@@ -169,7 +172,7 @@ def _reached(cases: Cases, odds: Array) -> float:
 
 
 def _metric(cases: Cases, plain: Array, n_rows: int) -> Array:
-    """The views' weights: the same fit, to their cosines alone."""
+    """The views' weights: the slopes of a `Model` that sees only their cosines."""
     cosines = cases.with_only(cases.terms[:, : len(plain)])
     weights = Model.of(cosines, np.ones(len(plain)), plain, _METRIC_PENALTY, n_rows).slopes
     weights = weights + plain * max(_PLAIN_SHARE * weights.sum(), 1e-6)

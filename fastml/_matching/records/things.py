@@ -57,9 +57,10 @@ class Groups:
         self.totals = self.sizes.sum(axis=1)
 
     def across(self, first: Array, second: Array, most: Array | None = None) -> tuple[Array, Array]:
-        """The pairs of one group's left rows and another's right rows, and which two each is of.
+        """The pairs of one group's left rows and another's right rows, for each two groups.
 
-        Of more than `most` pairs, so many are taken evenly.
+        Beside each pair is its groups' position in `first` and `second`. Of more than `most`
+        pairs, so many are taken evenly.
         """
         height, width = self.sizes[first, 0], self.sizes[second, -1]
         counts = height * width if most is None else np.minimum(height * width, most)
@@ -96,7 +97,7 @@ class Things:
         verdicts: Sequence[Array],
         k: int,
     ) -> None:
-        """From pairs of rows and their k nearest, and the known matches and non-matches."""
+        """`candidates` pair rows with their k nearest. `verdicts` are (matches, non-matches)."""
         self.tables, self.weights, self._evidence = tables, weights, partial(evidence.of, tables)
         self.prior = SizePrior(tables.sizes[tables.is_single :], evidence.rates)
         self.strong = -np.inf if evidence.strong is None else evidence.strong
@@ -152,7 +153,7 @@ class Things:
         return found
 
     def likely_pairs(self, least: float) -> tuple[Array, Array]:
-        """The pairs within groups, or across groups with this probability; and their own."""
+        """The pairs within groups, or across groups with this probability; and their chances."""
         groups, ends, _, chances = self.links
         ends, whole = ends[chances >= least], np.flatnonzero(groups.totals > 1)
         turned = ends[:0] if self.tables.is_single else ends[:, ::-1]
