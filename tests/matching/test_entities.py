@@ -175,3 +175,12 @@ def test_an_index_gives_what_its_table_does_and_serves_one_fit(listed):
     assert len(matcher.match(table[:20], index)) >= 10
     with pytest.raises(ValueError, match="another fit"):
         taught(table, things, 1).match(table[:1], index)
+
+
+def test_an_amount_with_spaced_thousands_is_no_phone_number(rng):
+    amounts = rng.uniform(1e5, 9e5, 450).round(2)
+    table = pd.DataFrame({"first": rng.choice(["Ada", "Bo", "Cy"], 450), "amount": amounts})
+    spaced = [f"{amount:,.2f}".replace(",", " ") for amount in amounts[150:]]
+    left, right = table[:300], table[150:].assign(amount=spaced)
+    matcher = RecordMatcher().fit(left, right, Pairs(np.c_[150:190, :40], np.ones(40)))
+    assert_array_equal(matcher.match(left, right)[["left", "right"]], np.c_[150:300, :150])

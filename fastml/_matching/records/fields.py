@@ -45,6 +45,7 @@ _LONG_YEAR = r"\d{4}"
 # Seven digits or more, as of a phone or an account, which people set apart as they like.
 _DIALLED = re.compile(r"[+(]?\d(?:[-. /()]{0,2}\d){6,20}").fullmatch
 _FRACTION = re.compile(r"\d*\.\d*").fullmatch
+_SPACED_AMOUNT = re.compile(r"\+?[1-9]\d{0,2}(?: \d{3})+\.\d{1,3}").fullmatch  # as 854 790.56
 _HEXADECIMAL = re.compile(r"[-\da-fA-F{}]{16,}").fullmatch
 _DIGITS = re.compile(r"\d+")
 SIDES = "left", "right"
@@ -240,7 +241,8 @@ def find_fields(
 
 def _are_dialled(column: Column) -> bool:
     some = column.take(slice(None, None, 1 + len(column) // _SAMPLE))
-    return 2 * sum(_is_dialled(some.keys[at]) for at in some.filled) > len(some.filled)
+    texts = [some.keys[at] for at in some.filled]
+    return 2 * sum(map(_is_dialled, texts)) > len(texts) and not any(map(_SPACED_AMOUNT, texts))
 
 
 def _for_matching(found: Finding, column: Column) -> Finding:
