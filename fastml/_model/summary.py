@@ -70,7 +70,7 @@ class Summarized:
 class Log:
     """Notes a fit's findings and, if it is verbose, shows its steps."""
 
-    def __init__(self, verbose: bool | int = False, n_steps: int = 0) -> None:
+    def __init__(self, verbose: bool | int, n_steps: int) -> None:
         self.summary = Summary()
         self._bar = tqdm(total=n_steps, unit="step") if verbose else None
         self._has_begun = False

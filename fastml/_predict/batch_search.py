@@ -25,7 +25,7 @@ class BatchSearch:
     """The rows of one kind. `where`, a flag for each position, may limit "all" rows to some."""
 
     def __init__(
-        self, batches: list[RowBatch], kind: str, indexer: Indexer, where: Array | None = None
+        self, batches: list[RowBatch], kind: str, indexer: Indexer, where: Array | None
     ) -> None:
         self.batches, self.kind = batches, kind
         self.starts = list(accumulate(map(len, batches[:-1]), initial=0))

@@ -211,10 +211,8 @@ class _VoteTuner:
 
         The vote must earn its own share, since a search takes longer than the estimate.
         """
-        estimates, (size, voted) = (
-            np.take_along_axis(estimates, self.outputs, 1),
-            max(by_size.items()),
-        )
+        estimates = np.take_along_axis(estimates, self.outputs, 1)
+        size, voted = max(by_size.items())
 
         def score(share: float, voted: Array = voted) -> Scores:
             surest = 1 - _FEWEST_ERRORS / (len(voted) + _FEWEST_ERRORS)

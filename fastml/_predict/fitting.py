@@ -62,10 +62,8 @@ def fit_with_default(metric: AutoMetric, given: FitArguments) -> Fitted:
     else:
         located, copies = learners.locate(metric, given.X, keeps), None
     batch = new_batch(located, given.task.values, given.sample_weight, copies)
-    batch.anchors, batch.examples = (
-        anchors.anchor_rows(found.map, rows, sample),
-        np.full(len(batch), -1),
-    )
+    batch.anchors = anchors.anchor_rows(found.map, rows, sample)
+    batch.examples = np.full(len(batch), -1)
     batch.examples[sample] = examples.position
     _silence_outliers(batch, given.task)
     cross_fitted = None if as_read is None else learners.locate_rows(metric, rows, keeps)

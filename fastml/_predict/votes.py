@@ -9,13 +9,7 @@ from typing import Annotated, Self
 import numpy as np
 
 from fastml._model.stored import Shape, Stored, expect
-from fastml._numerics.parameters import (
-    ABOVE_ZERO,
-    BOOLEAN,
-    FINITE,
-    number,
-    one_of,
-)
+from fastml._numerics.parameters import ABOVE_ZERO, BOOLEAN, FINITE, number, one_of
 from fastml._tasks.voting import Neighbors, row_sums
 from fastml._typing import Array
 

@@ -93,7 +93,7 @@ def pullback(
     similarity: Similarity,
     *,
     normalized: bool,
-    scaler: Scaler | None = None,
+    scaler: Scaler | None,
     L: Array | None = None,
 ) -> Array:
     """J' G J at each row (the SBFIML paper's equation 5), for the Jacobian J of x -> L f(x).

@@ -17,12 +17,7 @@ from fastml._model.maps.similarity import DistancesToRows
 from fastml._model.maps.terms import Term
 from fastml._model.stored import Reads, Shape, Stored, expect_part
 from fastml._numerics.checks import is_count
-from fastml._numerics.parameters import (
-    ABOVE_ZERO,
-    FINITE,
-    number,
-    one_of,
-)
+from fastml._numerics.parameters import ABOVE_ZERO, FINITE, number, one_of
 from fastml._numerics.products import embed
 from fastml._numerics.scaling import dense
 from fastml._typing import Array, Rows
@@ -116,9 +111,8 @@ class KernelSum(
         if self.coefficients.dtype != self.anchors.dtype:
             raise ValueError("its kernel is not one that a fit leaves")
         viewed = n_inputs if self.ramps is None else self.ramps.n_outputs
-        if self.anchors.shape[1] != (
-            viewed if self.projection is None else self.projection.shape[1]
-        ):
+        width = viewed if self.projection is None else self.projection.shape[1]
+        if self.anchors.shape[1] != width:
             raise ValueError("its anchors have the wrong shape")
 
 

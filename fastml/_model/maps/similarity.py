@@ -13,11 +13,7 @@ from fastml._core.threads import active_threads
 from fastml._model.maps.objects import METRIC, Metric, compared
 from fastml._model.stored import Shape, Stored
 from fastml._numerics.checks import check_values
-from fastml._numerics.parameters import (
-    CALLABLE,
-    Rule,
-    one_of,
-)
+from fastml._numerics.parameters import CALLABLE, Rule, one_of
 from fastml._numerics.products import Transposes
 from fastml._numerics.scaling import dense, divided, safe_unit, scale_rows, squared_norms
 from fastml._numerics.search.distances import DistancesTo, inner_products, sparse_squared_distances

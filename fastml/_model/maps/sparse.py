@@ -10,10 +10,7 @@ from scipy import sparse
 from fastml._model.maps.map import Encoder, Map, empty_points
 from fastml._model.stored import Shape
 from fastml._numerics.checks import check_values
-from fastml._numerics.parameters import (
-    FINITE,
-    SIZE,
-)
+from fastml._numerics.parameters import FINITE, SIZE
 from fastml._typing import Array, Rows
 
 
@@ -77,12 +74,8 @@ class FoldedMap(Map, tag="folded", fields=("outputs", "signs")):
     signs: Annotated[Array, Shape("d")]
 
     @cached_property
-    def _width(self) -> int:
-        return int(self.outputs.max()) + 1
-
-    @property
     def n_outputs(self) -> int:
-        return self._width
+        return int(self.outputs.max()) + 1
 
     def transform(self, X: Rows) -> Array:
         X, points = sparse.csr_array(X), empty_points(X, self.n_outputs)

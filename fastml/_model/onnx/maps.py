@@ -27,13 +27,7 @@ from fastml._model.maps.similarity import (
 )
 from fastml._model.maps.sparse import FoldedMap, SparseEncoder
 from fastml._model.maps.terms import Forest, Line, stretches
-from fastml._model.onnx.graph import (
-    ROUNDING,
-    TOLERANCE,
-    Tensor,
-    in_both_types,
-    side_by_side,
-)
+from fastml._model.onnx.graph import ROUNDING, TOLERANCE, Tensor, in_both_types, side_by_side
 from fastml._numerics.scaling import dense, scale_rows, squared_norms
 from fastml._typing import Rows
 

@@ -26,8 +26,7 @@ from fastml._tasks.task import Placement, Task, cross_score
 from fastml._typing import Array, Rows
 
 N_STEPS = 4  # that the log is told of, besides the views
-# 64 MB.
-_MOST_CELLS_IN_FLOAT64 = 2**23
+_MOST_CELLS_IN_FLOAT64 = 2**23  # 64 MB
 
 
 class DefaultSettings(NamedTuple):
@@ -36,7 +35,7 @@ class DefaultSettings(NamedTuple):
     n_components: int | None
     generalize: str
     seed: int
-    verbose: bool = False
+    verbose: bool
 
 
 class DefaultFit(NamedTuple):
@@ -66,18 +65,13 @@ def fit_default(
     task: Task,
     settings: DefaultSettings,
     log: Log,
-    known_groups: Array | None = None,
-    order: Order | None = None,
+    known_groups: Array | None,
+    order: Order | None,
 ) -> DefaultFit:
     """Learn from a matrix of numbers, codes and NaN, whose rows may be known to come in groups."""
     log.step("rows")
-    X, seed, examples, units, has_duplicates = (
-        compact(X, categories),
-        settings.seed,
-        None,
-        None,
-        False,
-    )
+    X, seed = compact(X, categories), settings.seed
+    examples, units, has_duplicates = None, None, False
     is_search = task.is_search or settings.generalize == "classes"
     if (targets := task.known_targets) is not None:
         if known_groups is not None and targets.given_splits is None:
@@ -221,10 +215,8 @@ def _note_choice(selected: Selected, task: Task, log: Log, verbose: bool) -> dic
     log.note("Chosen", choice.winner.name)
     if selected.blend is not None:
         log.note("Model", ", ".join(selected.blend.parts) or "the mean")
-    held, others = (
-        held_rows(choice.winner.view.splits),
-        f"{found['plain']:.3f} for the plain metric",
-    )
+    held = held_rows(choice.winner.view.splits)
+    others = f"{found['plain']:.3f} for the plain metric"
     if (targets := task.known_targets) is not None:
         found["baseline"] = targets.baseline(held).value
         others += f", {found['baseline']:.3f} for {targets.trivial_guess}"

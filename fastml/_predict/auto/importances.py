@@ -61,13 +61,6 @@ def _estimate_effects(estimate: EstimateMap, X: Rows, sources: Array) -> Array:
     """To first order, and for each of the table's columns as a whole, on the first of its own."""
     _, firsts, columns = np.unique(sources, return_index=True, return_inverse=True)
     roots = np.zeros(len(firsts))
-
-    def add(gradients: Array, inputs: Array, origins: Array) -> None:
-        parts = gradients * (inputs - np.roll(inputs, 1, axis=0))[:, None]
-        shape = len(firsts), len(origins)
-        summing = sparse.csr_array((np.ones(shape[1]), (origins, np.arange(shape[1]))), shape)
-        roots[:] += np.linalg.norm(summing @ parts.reshape(-1, shape[1]).T, axis=1)
-
     for term in estimate.terms:
         if not isinstance(term, KernelSum):  # which is quick enough to try each column's change
             is_changed = (columns == np.arange(len(firsts))[:, None])[:, None]
@@ -77,7 +70,10 @@ def _estimate_effects(estimate: EstimateMap, X: Rows, sources: Array) -> Array:
             continue
         inputs = dense(X) if term.ramps is None else term.ramps.transform(X)
         origins = columns if term.ramps is None else columns[term.ramps.columns]
-        add(input_gradients(term, term.view(X)), inputs, origins)
+        parts = input_gradients(term, term.view(X)) * (inputs - np.roll(inputs, 1, axis=0))[:, None]
+        shape = len(firsts), len(origins)
+        summing = sparse.csr_array((np.ones(shape[1]), (origins, np.arange(shape[1]))), shape)
+        roots += np.linalg.norm(summing @ parts.reshape(-1, shape[1]).T, axis=1)
     if estimate.slopes is not None:
         roots += np.sqrt(
             np.bincount(columns, 2 * len(X) * X.var(axis=0) * estimate.slopes.var(axis=1))

@@ -72,7 +72,7 @@ def scalings(
     reach = np.maximum(bulk.greatest / 2 - bulk.mean / 2, bulk.mean / 2 - bulk.least / 2)
     found[OWN_UNIT] = encoder(factors, float(4 * (reach * factors).max()))
     # Embeddings are made for their own unit, and so is any search until rows show otherwise.
-    is_likelier = not is_apart.any() if is_search else False
+    is_likelier = is_search and not is_apart.any()
     if is_likelier or _are_embeddings(X[:1000, numbers[~is_apart]], bulk.mean[~is_apart]):
         return dict(reversed(found.items()))
     return dict(found)

@@ -190,10 +190,8 @@ def _is_level(choice: Choice[Metric], plain: Metric) -> bool:
     """Whether the plain metric serves the classes as well. It then also serves any added later."""
     if (classes := plain.problem.task.known_targets) is None or not classes.n_classes:
         return False
-    best, least = (
-        choice.winner.scores,
-        _NEGLIGIBLE * (1 - np.sum(classes.mean(classes.weights) ** 2)),
-    )
+    best = choice.winner.scores
+    least = _NEGLIGIBLE * (1 - np.sum(classes.mean(classes.weights) ** 2))
     return best.merit - plain.scores.merit < least and not best.leads(plain.scores)
 
 

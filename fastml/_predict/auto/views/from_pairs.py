@@ -29,11 +29,8 @@ _WIDEST_FOR_ITML = 128
 
 def _learn(problem: ViewProblem) -> Variants:
     rows, task = problem.task.subset(np.arange(len(problem.task)))
-    X, pairs, d = (
-        problem.X[rows].astype(np.float64, copy=False),
-        task.known_pairs,
-        problem.X.shape[1],
-    )
+    X = problem.X[rows].astype(np.float64, copy=False)
+    pairs, d = task.known_pairs, X.shape[1]
     mean, some = column_moments(X)[0], thinned(X, _ROWS_FOR_AXES)
     most = int(np.clip(_MAP_VALUES // d, _FEWEST_AXES, _MOST_AXES))
     axes = leading_axes(some if problem.is_sparse else some - mean, most)[0]
