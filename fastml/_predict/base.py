@@ -150,7 +150,8 @@ class NeighborsEstimator(Editable):
         else:
             needs_held = size is None or (size > 1 and self.weights == "auto")
             batch, held, left_out = fitting.fit_with(self.learner_, given, needs_held, not size)
-        if not getattr(learners.innermost(self.learner_), "_reads_objects", False):
+        inner = learners.innermost(self.learner_)
+        if not getattr(inner, "_reads_objects", False):
             self._note_columns(X)
         self._left_out_, self._merges_ties_ = left_out, True
         self._note_given(batch, weights, ids)
@@ -159,7 +160,7 @@ class NeighborsEstimator(Editable):
             self._anchor_ids_ = (
                 batch.anchors.astype(np.int64) if ids is None else ids[batch.anchors]
             )
-        if learners.innermost(self.learner_) is None:
+        if inner is None:
             self._plain_ = IdentityMap(batch.points.shape[1])
         if held is None:
             self._vote_ = FixedVote("uniform" if size == 1 else self.weights)
@@ -172,8 +173,7 @@ class NeighborsEstimator(Editable):
         if held is None or may_try:
             judged, learner = replace(batch), self.learner_ if may_try else None
             held = fitting.held_out_rows(learner, given, judged, batch.points, batch.points)
-            placements = [each._replace(indexer=self._metric.index) for each in held.placements]
-            held = held._replace(placements=placements)
+            held = held.searched_by(self._metric.index)
         self._calibrate(X, judged, held, k)
         batch.examples = batch.anchors = None
         self._batches_ = [batch.narrowed(self._metric.index)]

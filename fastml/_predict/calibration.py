@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._predict.auto.order import Later
+from fastml._predict.rows import Indexer
 from fastml._predict.votes import FixedVote, SoftVote, Vote, towards_copies
 from fastml._tasks.selection import Scores, select
 from fastml._tasks.splits import held_rows
@@ -51,6 +52,10 @@ class HeldOut(NamedTuple):
     def rows(self) -> Array:
         """The held rows."""
         return np.sort(held_rows([placement.split for placement in self.placements]))
+
+    def searched_by(self, indexer: Indexer) -> "HeldOut":
+        """These examples, with their neighbours found under another distance."""
+        return self._replace(placements=[p._replace(indexer=indexer) for p in self.placements])
 
 
 def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int]:

@@ -116,9 +116,7 @@ def fit_with(learner: Any, given: FitArguments, needs_held: bool, may_try: bool)
     _silence_outliers(batch, given.task)
     index = learners.metric_of(learner, batch.points.shape[1]).index
     held = held_out_rows(learner if may_try else None, given, batch, located.rows, batch.points)
-    return Fitted(
-        batch, held._replace(placements=[p._replace(indexer=index) for p in held.placements])
-    )
+    return Fitted(batch, held.searched_by(index))
 
 
 def _silence_outliers(batch: RowBatch, task: Targets) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastml._model.maps.terms import Line, stretches
+from fastml._predict.auto.ridge import centred_targets
 from fastml._predict.auto.views.view import ViewProblem
 from fastml._tasks.splits import Split
 from fastml._typing import Array
@@ -23,7 +24,7 @@ def fit_lines(problem: ViewProblem, rows: Array, knee: float | None) -> list[Lin
     reach = _REACH * (highs - lows)
     reach[list(problem.levelled)] = 0
     lows, highs = bent(lows - reach, knee), bent(highs + reach, knee)
-    Y, shares = task.matrix(rows) - task.mean(task.capped_weights), weights / weights.sum()
+    Y, shares = centred_targets(task, rows), weights / weights.sum()
     centre, mean = shares @ X, shares @ Y
     X -= centre
     units = np.sqrt(shares @ X**2).clip(1)  # a long tail must not escape the penalty
@@ -44,7 +45,7 @@ def best_lines(
         X = problem.X[held].clip(lines[0].lows, lines[0].highs)
         X *= stretches(X, knee)
         guesses = np.array([X @ line.slopes + line.intercepts for line in lines])
-        truth = task.matrix(held) - task.mean(task.capped_weights)
+        truth = centred_targets(task, held)
         errors += ((guesses - truth) ** 2).sum(axis=2) @ task.capped_weights[held]
         paths.append(lines)
     best = int(errors.argmin())

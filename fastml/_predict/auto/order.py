@@ -168,8 +168,8 @@ class ForwardTrial:
         views = list(machine.views(fitter.problem)) if machine.suits(fitter.problem) else []
         terms = [term for term in fitter.terms(views) if term.kernel == ROUGH]
         blend, rows = fitter.fit(terms), fitter.held
-        scores = self._scores(blend.of(rows), rows)
-        found = Later(order, fitter.splits, None, scores, rows, blend.of(rows))
+        guesses = blend.of(rows)
+        found = Later(order, fitter.splits, None, self._scores(guesses, rows), rows, guesses)
         if self.is_sorted and not found.scores.beats(self.problem.task.baseline(rows), _SURE):
             return found  # the order is all that tells the target
         ends = np.array([times.min(), times.max()], np.float64)
