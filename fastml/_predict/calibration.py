@@ -74,7 +74,7 @@ def fit_vote(held: HeldOut, weighting: str, size: int | None) -> tuple[Vote, int
         vote.bounds = units.bounds
     if not held.placements:
         return vote, size or 1
-    for depth in [size] if size else [_USUAL_SIZE, _SIZES[-1]]:  # a deep search is slow
+    for depth in [size] if size else [_USUAL_SIZE, _SIZES[-1]]:
         tuner = _VoteTuner(held, int(min(depth, len(task) - 1)))
         sizes = np.array([size]) if size else _SIZES
         prior_weights = np.array([1e-9]) if size else _PRIOR_WEIGHTS[held.were_seen :]
@@ -111,7 +111,7 @@ def _fixed_size(held: HeldOut, weighting: str) -> int:
 
 
 def _first_level(losses: Array) -> int:
-    """The first that is next to the least: of level votes, the smallest is the quickest."""
+    """The first loss that is negligibly above the least, since a smaller vote is quicker."""
     return int(np.argmax(losses <= losses.min() * (1 + _NEGLIGIBLE) + 1e-12))
 
 
@@ -174,7 +174,7 @@ class _VoteTuner:
         return Scores.of(-self._losses(guesses, surest), self.weights, groups)
 
     def best(self, sizes: Array, prior_weights: Array) -> tuple[float, float, dict[int, Array]]:
-        """The sharpness and the prior weight; and the guesses by size, up to the least good one."""
+        """The sharpness and the prior weight; and the guesses by size, up to one that is enough."""
         near, prior, row_weights = self._with_lone_classes()
         sizes, held = np.unique(sizes.clip(max=self.depth)), slice(len(self.rows))
         gaps = near.distances - near.distances[:, :1]

@@ -138,9 +138,8 @@ class Ranges(Stored, tag="ranges", fields=("lows", "highs", "gauged", "usual_gap
 
     lows: Annotated[Array, Shape("w")]
     highs: Annotated[Array, Shape("w")]
-    gauged: Annotated[
-        Array | None, Shape(None, below="d")
-    ]  # a column for each input; None if sparse
+    # The columns in which missing cells are counted; None for sparse rows.
+    gauged: Annotated[Array | None, Shape(None, below="d")]
     usual_gaps: Annotated[float, number(lambda share: 0 <= share <= 1, "from 0 to 1")]
 
     @classmethod

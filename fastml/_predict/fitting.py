@@ -24,7 +24,7 @@ from fastml._typing import Array, Rows, Table
 _FEWEST_FOR_TRIAL, _MOST_FOR_TRIAL = 60, 3000
 # Fewer copies of a row say too little to set against the model.
 _MANY_COPIES = 4
-_SLOW = 4  # rows for each anchor
+_SLOW = 4  # with this many rows for each anchor, estimating them all is slow
 _COPY_RADIUS, _ROWS_FOR_EXTENT = 1e-4, 100  # of the points' extent
 
 

@@ -81,7 +81,7 @@ def _as_tensor_labels(classes: Array) -> Array:
 
 
 def _results(model: Any, fitted: Any, X: Tensor) -> Tensor:
-    """Class shares or values (n, t), as `NeighborsEstimator._votes` gives."""
+    """Class shares or values (n, t), as `NeighborsEstimator._votes_at` gives."""
     vote, k, n_classes = model._vote_, model.n_neighbors_, model._n_classes
     if (bounds := getattr(vote, "bounds", None)) is not None:  # float32 has no such finite number
         is_endless = np.abs(bounds) == np.finfo(float).max

@@ -27,8 +27,7 @@ from fastml._predict.auto.metric import AutoMetric
 from fastml._typing import Array, Rows, Table
 from fastml.base import Learner
 
-# 128 MB in float64.
-_MOST_CELLS_LOADED = 2**24
+_MOST_CELLS_LOADED = 2**24  # 128 MB in float64
 
 
 class Located(NamedTuple):

@@ -24,9 +24,9 @@ Indexer: TypeAlias = Callable[[Array], Index]
 
 SLOT = 2**32 - 1  # the bits of a ballot that name its voter's slot; the higher ones break ties
 _PER_ROW = ("points", "targets", "weights", "groups", "estimates", "ids", "absent", "ballots")
-# Values. Added rows are merged up to here, where a copy costs about what one more search would.
+# Added rows are merged up to this many values, where a copy costs about as much as another search.
 _SMALL = 2**19
-# Values. From here on, rounding the points and storing their index save tens of megabytes.
+# From this many values on, rounding the points and storing their index save tens of megabytes.
 _LARGE = 2**21
 # Of the distance to a row's nearest other: what rounding to float32 may add, in a sample of rows.
 _MOST_ROUNDING, _PROBES, _PROBED_NEIGHBORS = 1e-4, 256, 8

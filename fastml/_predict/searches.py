@@ -341,5 +341,5 @@ def check_size(n_neighbors: Any, n_rows: int, spare: int = 0) -> None:
 
 
 def row_targets(X: Table, y: Any) -> Any:
-    """Y with an entry for each row, where X is one dict and y its bare target."""
+    """The targets as a sequence, even if X is one dict and y its bare target."""
     return [y] if records.is_record(X) and np.ndim(y) == 0 else y

@@ -95,21 +95,18 @@ class SoftVote(
     prior: Array  # the classes' shares, or the mean values
     prior_weight: Annotated[float, ABOVE_ZERO]
     estimate_share: Annotated[float, number(lambda share: 0 <= share <= 1, "from 0 to 1")] = 0.0
-    copy_radius: Annotated[float, FINITE] = (
-        0.0  # rows this near are duplicates of the query; 0 if none matter
-    )
+    # Rows this near are duplicates of the query; 0 if none matter.
+    copy_radius: Annotated[float, FINITE] = 0.0
     copy_weight: Annotated[float, ABOVE_ZERO] = 1.0  # the weight of one copy
     smoothing: Annotated[float, number(lambda share: 0 < share < 1, "between 0 and 1")] = 1e-6
-    classes: Annotated[Array | None, Shape(None, below="d")] = (
-        None  # the codes of the fitted classes, among those added since
-    )
+    # The fitted classes' codes, which change as classes are added.
+    classes: Annotated[Array | None, Shape(None, below="d")] = None
     # For real values, each (2, t): the estimate's shift and scale, and the range that it keeps to.
     units: Annotated[Array | None, Shape(2, "d")] = None
     bounds: Annotated[Array | None, Shape(2, "d")] = None
     distinct: Annotated[bool, BOOLEAN] = True
-    copy_falloff: Annotated[float, number(lambda power: 0 <= power <= 100, "up to 100")] = (
-        0.0  # above 0, their weight fades about the radius, and does not end
-    )
+    # Above 0, a copy's weight fades about the radius, and does not end there.
+    copy_falloff: Annotated[float, number(lambda power: 0 <= power <= 100, "up to 100")] = 0.0
     # For each fitted class, 1 if it has one row, so that the estimate was not calibrated for it.
     rare: Array | None = None
 

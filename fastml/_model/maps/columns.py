@@ -9,7 +9,7 @@ from fastml._model.stored import expect
 from fastml._numerics.scaling import dense
 from fastml._typing import Array, Rows
 
-GAP = -2.0  # in `flag_codes`
+GAP = -2.0  # in `flag_codes`, it stands for a missing value
 FAR = 1e15  # float32 can still square it
 
 

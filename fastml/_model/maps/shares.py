@@ -17,7 +17,7 @@ from fastml._model.maps.map import Map
 from fastml._numerics.scaling import dense
 from fastml._typing import Array, Rows
 
-# Of the columns, each of which costs a map of one row for each column.
+# Each order of the columns maps one row for each column, so wide tables get fewer orders.
 _MOST_ORDERS, _ORDERS_TIMES_COLUMNS = 8, 128
 
 

@@ -61,7 +61,7 @@ class Graph:
     def __init__(self, dtype: DTypeLike) -> None:
         self.dtype = np.dtype(dtype)
         self.tiny = 1e-30 if self.dtype == np.float32 else 1e-300  # stands in for a divisor of 0
-        self.matrix_width = 0  # of what the inputs are read as, and the first map takes
+        self.matrix_width = 0  # columns of the matrix that the first map takes
         self._inputs: list[ValueInfoProto] = []
         self._nodes: dict[bytes, NodeProto] = {}
         self._constants: dict[tuple[Any, ...], TensorProto] = {}

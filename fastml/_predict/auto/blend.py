@@ -37,7 +37,7 @@ from fastml._typing import Array, Rows
 
 # A solve costs the cube of its rows, so these are budgets of time.
 _TRIAL_ROWS = 1000
-_MOST_ANCHORS, _MOST_TERMS = 5600, 2  # m terms get the first over sqrt(m) each
+_MOST_ANCHORS, _MOST_TERMS = 5600, 2  # each of m terms gets 1 / sqrt(m) of the anchors
 # A distance costs as much as the ramps, and wider rows would get only one for each column.
 _RAMPS_EACH, _RAMPS_IN_ALL, _WIDEST_WITH_RAMPS = 8, 320, 256
 # A later term starts at most two steps below the usual ridge, and is not tuned if its error is a
@@ -325,7 +325,7 @@ class BlendFitter:
         return shares, calibrate(scores, task.matrix(rows), weights, prior, task.link)
 
     def _out_of_fold_logits(self, fits: list[_TermFit], rows: Array) -> Array:
-        """Each half's, as the other half weighs the fits. Its own luck would flatter it."""
+        """Each half of the rows under the other half's blend, since its own would flatter it."""
         logits = np.empty((len(rows), self.task.n_outputs))
         halves = np.unique(self.task.group_codes[rows], return_inverse=True)[1] % 2
         for half in np.unique(halves):

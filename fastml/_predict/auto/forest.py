@@ -31,7 +31,7 @@ _GRAIN = 2.0**-14
 class _Tree(NamedTuple):
     nodes: Any  # scikit-learn's
     columns: Array  # of the problem, in the tree's order
-    knee: float | None  # if it read them as they were before that
+    knee: float | None  # the encoder's, if the tree read the columns unbent
 
 
 @dataclass

@@ -292,7 +292,7 @@ class MetricFit(NamedTuple):
 
     sample: Array  # their rising numbers in the table
     rows: Rows  # with any learned columns cross-fitted
-    as_read: Array | None  # the same as queries are read, if there are such columns
+    as_read: Array | None  # those rows as a query is read, if any column is learned
     found: DefaultFit
 
 

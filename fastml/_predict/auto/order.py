@@ -76,7 +76,7 @@ def find_order(X: Rows, reader: TableReader, names: Sequence[Any]) -> Order | No
 def _clocks(
     X: Array, reader: TableReader, names: Sequence[Any]
 ) -> Iterator[tuple[bool, bool, float, int]]:
-    """For each column that may order the rows: if it rises, if it is a date, its median, and it."""
+    """Each column that may order the rows, as (rises, is a date, median, position)."""
     some, sources = X[:: 1 + len(X) // _PROBES], reader.sources
     are_distinct = (np.diff(np.sort(some, axis=0), axis=0) != 0).all(axis=0)
     are_years = ~((some < identifiers.YEARS[0]) | (some > identifiers.YEARS[1])).any(axis=0)
@@ -155,7 +155,7 @@ class ForwardTrial:
         return select([WITHOUT, *cycles, _AT_LAST_LEVEL, *trend], score).winner
 
     def later(self, importances: Array) -> Later:
-        """Given each of the matrix's columns' share in the model of all rows."""
+        """How to predict later rows, given each column's share in the model of all rows."""
         order, times = self.order, self.problem.X[:, self.column]
         importance = importances[np.r_[order.clocks, order.cycles, order.learned]].sum()
         is_large = len(times) > _ANCHORS  # so that the first model has the more anchors

@@ -23,8 +23,7 @@ _LEAST_RIDGE = {np.dtype(np.float32): 3e-4, np.dtype(np.float64): 1e-6}
 _FEWEST_IN_FLOAT32, _MOST_IN_FLOAT64 = 200, 1000
 # A larger kernel is factorized in place, to halve the memory.
 _MOST_KEPT = 1500
-# They give about 5000 distances.
-_ROWS_FOR_MEDIAN = 100
+_ROWS_FOR_MEDIAN = 100  # which give about 5000 distances
 _MOST_MIXTURES, _MOST_STRETCH = 8, 4.0
 
 
