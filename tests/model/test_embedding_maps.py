@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,7 +10,7 @@ from scipy.special import softmax
 from fastml._model.maps.chained import ChainedMap, IdentityMap
 from fastml._model.maps.cosine import CosineMap
 from fastml._model.maps.damped import DampedMap
-from fastml._model.maps.estimate import EstimateMap, GuidedMap, KernelSum
+from fastml._model.maps.estimate import EstimateMap, GuidedMap, KernelSum, LaterEstimate
 from fastml._model.maps.sparse import FoldedMap
 
 rng = np.random.default_rng(0)
@@ -36,6 +38,17 @@ def test_the_tensor_gives_the_length_of_a_small_step(fitted, container):
     step = 1e-6 * np.array([1, -2, 3, 1])
     moved = fitted.transform(container(X + step)) - fitted.transform(container(X))
     assert_allclose(fitted.tensors(container(X)) @ step @ step, (moved**2).sum(axis=1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("link", ESTIMATES)
+def test_the_tensor_follows_the_model_of_later_rows(link):
+    other = EstimateMap([TERM.scaled(-np.arange(5.0))], np.zeros(5), link)
+    later = LaterEstimate(0, np.array([-0.5, 0.5]), 1.0, np.array([0.0, 1, 1, 1]), other)
+    fitted, rows = replace(ESTIMATES[link], later=later), X.copy()
+    rows[:, 0] = [-2, -1, -0.2, 0.3, 0.7, 1.3, 2]  # beyond, fading and inside, on each side
+    step = 1e-6 * np.array([1, -2, 3, 1])
+    moved = fitted.transform(rows + step) - fitted.transform(rows)
+    assert_allclose(fitted.tensors(rows) @ step @ step, (moved**2).sum(axis=1), rtol=1e-4)
 
 
 @pytest.mark.parametrize("fitted", MAPS, ids=lambda fitted: fitted.tag)

@@ -170,15 +170,42 @@ class EstimateMap(
     def transform(self, X: Rows) -> Array:
         return self.points(self.estimates(X)).astype(X.dtype, copy=False)
 
-    def tensors(self, X: Rows) -> Array:
+    def _jacobians(self, X: Rows, estimates: Array) -> Array:
+        """Derivatives (n, t, d) of these rows' estimates; of classes, of their logits."""
         J = np.zeros((X.shape[0], self.n_outputs, X.shape[1]))
         J += sum(term.jacobians(X) for term in self.terms)
         J += 0 if self.slopes is None else self.slopes.T
-        z = self.points(self.estimates(X))[:, :, None]
+        if self.link == "logistic":
+            J *= (estimates * (1 - estimates))[:, :, None]
+        return J
+
+    def _blended_jacobians(self, X: Array, later: "LaterEstimate") -> Array:
+        """`_jacobians` of rows in whose estimates the model of later rows has a share."""
+
+        def with_slopes(part: EstimateMap, rows: Array) -> tuple[Array, Array]:
+            found = part.estimates(rows)
+            p, J = found[:, :, None], part._jacobians(rows, found)
+            return p, p * (J - (p * J).sum(axis=1, keepdims=True)) if self.link == "softmax" else J
+
+        own, own_slopes = with_slopes(replace(self, later=None), X)
+        other, other_slopes = with_slopes(later.estimate, X * later.kept.astype(X.dtype))
+        cells = X[:, later.column, None, None]
+        shares = later.shares(cells).astype(np.float64)
+        J = (1 - shares) * own_slopes + shares * other_slopes * later.kept
+        fading = (shares < 1) * np.where(cells > later.ends.mean(), 1, -1) / later.fade
+        J[:, :, [later.column]] += fading * (other - own)
+        if self.link == "softmax":  # a logit is a log probability
+            J /= np.maximum((1 - shares) * own + shares * other, 1e-300)
+        return J
+
+    def tensors(self, X: Rows) -> Array:
+        estimates, later = self.estimates(X), self.later
+        J = self._jacobians(X, estimates)
+        if later is not None and len(rows := np.flatnonzero(later.shares(X[:, later.column]))):
+            J[rows] = self._blended_jacobians(X[rows], later)
         if self.link == "softmax":  # d sqrt(p) = sqrt(p) (d logit - p . d logit) / 2
+            z = self.points(estimates)[:, :, None]
             J = self.sharpness * z / 2 * (J - (z**2 * J).sum(axis=1, keepdims=True))
-        elif self.link == "logistic":
-            J *= z * (1 - z)
         return (J.transpose(0, 2, 1) @ J).astype(X.dtype, copy=False)
 
     def check(self, n_inputs: int) -> None:
