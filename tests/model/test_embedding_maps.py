@@ -51,6 +51,21 @@ def test_the_tensor_follows_the_model_of_later_rows(link):
     assert_allclose(fitted.tensors(rows) @ step @ step, (moved**2).sum(axis=1), rtol=1e-4)
 
 
+@pytest.mark.parametrize("link", ESTIMATES)
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_the_tensor_of_a_reduction_is_not_lost_in_a_float32_kernel(link, container):
+    def tensors(dtype):
+        anchors = container(TERM.anchors.astype(dtype))
+        term = replace(TERM, anchors=anchors, coefficients=COEFFICIENTS.astype(dtype))
+        guided = GuidedMap(IdentityMap(4), replace(ESTIMATES[link], terms=[term]), 2.0)
+        fitted = ChainedMap(guided, CosineMap(ANCHORS.T, np.zeros(4)))
+        moved = fitted.transform(X + step) - fitted.transform(X)
+        return fitted.tensors(container(X)) @ step @ step, (moved**2).sum(axis=1)
+
+    step = 1e-6 * np.array([1, -2, 3, 1])
+    assert_allclose(tensors(np.float32)[0], tensors(np.float64)[1], rtol=1e-3)
+
+
 @pytest.mark.parametrize("fitted", MAPS, ids=lambda fitted: fitted.tag)
 def test_a_map_of_other_columns_is_refused(fitted):
     fitted.check(4)

@@ -59,6 +59,9 @@ class ChainedMap(Map, tag="chained", fields=("first", "second")):
         points, later = self.second.locate(inner)
         return points, estimates if later is None else later
 
+    def slopes_at(self, row: Array) -> Array:
+        return self.second.differences(self.first.transform(row), self.first.slopes_at(row))
+
     def check(self, n_inputs: int) -> None:
         super().check(n_inputs)
         if self.second.distance != self.distance:

@@ -198,7 +198,7 @@ class EstimateMap(
             J /= np.maximum((1 - shares) * own + shares * other, 1e-300)
         return J
 
-    def tensors(self, X: Rows) -> Array:
+    def _point_jacobians(self, X: Rows) -> Array:
         estimates, later = self.estimates(X), self.later
         J = self._jacobians(X, estimates)
         if later is not None and len(rows := np.flatnonzero(later.shares(X[:, later.column]))):
@@ -206,6 +206,14 @@ class EstimateMap(
         if self.link == "softmax":  # d sqrt(p) = sqrt(p) (d logit - p . d logit) / 2
             z = self.points(estimates)[:, :, None]
             J = self.sharpness * z / 2 * (J - (z**2 * J).sum(axis=1, keepdims=True))
+        return J
+
+    def slopes_at(self, row: Array) -> Array:
+        """Exactly, since a float32 kernel's rounding would drown a small difference."""
+        return self._point_jacobians(row)[0].T
+
+    def tensors(self, X: Rows) -> Array:
+        J = self._point_jacobians(X)
         return (J.transpose(0, 2, 1) @ J).astype(X.dtype, copy=False)
 
     def check(self, n_inputs: int) -> None:
@@ -270,6 +278,12 @@ class GuidedMap(Map, tag="guided", fields=("view", "estimate", "weight")):
     def locate(self, X: Rows) -> tuple[Array, Array]:
         estimates = self.estimate.estimates(X)
         return self.points(self.view.transform(X), estimates), estimates
+
+    def slopes_at(self, row: Array) -> Array:
+        viewed = self.view.slopes_at(row)
+        if not self.weight:
+            return viewed
+        return np.hstack([viewed, self.weight * self.estimate.slopes_at(row)])
 
     def tensors(self, X: Rows) -> Array:
         tensors = self.view.tensors(X)

@@ -58,16 +58,21 @@ class Map(Stored):
         return self.transform(X.astype(np.float64, copy=False))
 
     def tensors(self, X: Rows) -> Array:
-        """At each row, the G under which a small step v has the length sqrt(v' G v).
-
-        Unless a map knows better, by central differences, which suit rows of about unit scale.
-        """
-        tensors, steps = empty_tensors(X), 1e-6 * np.eye(X.shape[1])
+        """At each row, the G under which a small step v has the length sqrt(v' G v)."""
+        tensors = empty_tensors(X)
         for i in range(len(tensors)):
-            row = dense(X[i : i + 1]).astype(np.float64)
-            slopes = (self.transform(row + steps) - self.transform(row - steps)) / 2e-6
+            slopes = self.slopes_at(dense(X[i : i + 1]).astype(np.float64))
             tensors[i] = slopes @ slopes.T
         return tensors
+
+    def slopes_at(self, row: Array) -> Array:
+        """The derivatives (d, n_outputs) of the point of one float64 row (1, d)."""
+        return self.differences(row, np.eye(row.shape[1]))
+
+    def differences(self, row: Array, directions: Array) -> Array:
+        """Slopes along some directions, by central differences, which suit about unit scale."""
+        steps = 1e-6 * np.ascontiguousarray(directions)
+        return (self.transform(row + steps) - self.transform(row - steps)) / 2e-6
 
     def pairwise(self, A: Array, B: Array) -> Array:
         """The distance from every point of A to every point of B."""
