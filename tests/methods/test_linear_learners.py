@@ -278,3 +278,12 @@ def test_fblmnn_as_published_solves_the_papers_problem(rng):
                 weights[-1] * (D[i, j] + np.maximum(1 + D[i, j] - D[i, impostors], 0).sum()) / 2
             )
     assert_allclose(model.objective_, total / np.mean(weights), rtol=1e-6)
+
+
+@pytest.mark.parametrize("weights", [[2, 2, 2, 2, 2], [3, 0, 1, 2, 1]])
+def test_a_triplets_weight_counts_as_so_many_copies(weights, iris):
+    listed = np.array([[0, 1, 60], [0, 1, 120], [130, 131, 75], [5, 6, 100], [80, 90, 140]])
+    start = LMNN(early_stopping=False, standardize=False, init=np.eye(4), max_iter=0)
+    weighted = start.fit(iris[0], Triplets(listed, weights)).objective_
+    copied = start.fit(iris[0], Triplets(listed.repeat(weights, axis=0))).objective_
+    assert weighted == pytest.approx(copied)

@@ -32,7 +32,7 @@ class LMNN(Weighted, LinearDescent):
 
     y is class labels, or `Triplets` (i, j, l), which then are the only terms. The parameters
     about targets, impostors, passes and sampling do not apply to those. A pair (i, j) is pulled
-    once, by the mean weight of its triplets, so listing a triplet twice doubles only its hinge.
+    once, by the mean weight of its distinct triplets.
 
     Parameters
     ----------

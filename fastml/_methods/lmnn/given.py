@@ -16,10 +16,11 @@ from fastml._typing import Array
 def minimize_given(
     problem: LinearProblem, triplets: Triplets, loss: Loss, penalty: float, stopping: Stopping
 ) -> Solution:
-    """Each triplet pays its weighted hinge; each distinct first pair, its triplets' mean pull."""
+    """Each triplet pays its weighted hinge, and the distinct ones of a first pair share its pull."""
     indices, weights, features = triplets.indices, triplets.weights, Features(problem.values)
     m, pair = len(indices), np.unique(indices[:, :2], axis=0, return_inverse=True)[1].ravel()
-    pulls = loss.pull * weights / np.bincount(pair)[pair]
+    distinct = np.unique(np.c_[pair, indices[:, 2]][weights > 0], axis=0)
+    pulls = loss.pull * weights / np.bincount(distinct[:, 0], minlength=m).clip(1)[pair]
     graph = EdgeGraph(np.vstack([indices[:, :2], indices[:, ::2]]), problem.values.shape[0])
 
     def scale_of(A: Array) -> float:
