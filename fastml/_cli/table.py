@@ -47,6 +47,8 @@ class Sheet:
         column, keys = self.columns[name], set(map(folded, missing))
         if not keys:
             return column
+        if column.kind == "M":  # a stored day is spelled with its midnight
+            keys |= {f"{key} 00:00:00" for key in keys}
         if (plain := column.plain_numbers(".")) is None:
             is_missing = np.array([key in keys for key in column.keys])[column.codes]
         else:

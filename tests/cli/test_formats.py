@@ -155,11 +155,12 @@ def test_declared_categories_stay_categories(read):
 
 
 @pytest.mark.parametrize("unit", ["us", "ns"])
-def test_a_missing_mark_leaves_dates_and_durations_their_type(read, unit):
+@pytest.mark.parametrize("mark", ["1900-01-01 00:00:00", "1900-01-01"])
+def test_a_missing_mark_leaves_dates_and_durations_their_type(read, unit, mark):
     days = np.array(["1900-01-01", "2024-03-01", "2024-03-02", "2024-03-05"], f"M8[{unit}]")
     waits = np.array([5, 0, 60, 90], "m8[s]").astype(f"m8[{unit}]")
     table = pd.DataFrame({"day": days, "wait": waits, "kind": list("abab")})
-    X, _ = read(table.to_parquet(), "--missing '1900-01-01 00:00:00' --missing 0:00:00")
+    X, _ = read(table.to_parquet(), f"--missing '{mark}' --missing 0:00:00")
     assert_array_equal(X["wait"], [5, np.nan, 60, 90])
     assert X["day"].isna().tolist() == [True, False, False, False]
     assert_array_equal(X["day"][1:], days[1:])
