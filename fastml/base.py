@@ -44,6 +44,7 @@ class Learner(Estimator):
     # What y may be. A plain array is read as the first of Labels and Values that is listed.
     learns_from: ClassVar[tuple[type, ...]] = (Labels,)
     _stored: ClassVar[Mapping[str, str]] = {"map": "_map_"}
+    _blur_ = 0.0  # by which float32 rounds the fit's rows, as a share of a column's spread
     _map_: Any
 
     def __sklearn_tags__(self) -> Tags:
@@ -261,7 +262,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Learner):
         from fastml._columns.graph import Inputs
 
         BOOLEAN.check("float64", float64)
-        return Inputs(self._reader, getattr(self, "feature_names_in_", None), self._map_, float64)
+        names = getattr(self, "feature_names_in_", None)
+        return Inputs(self._reader, names, self._map_, float64, self._blur_)
 
 
 class WithComponents(Learner):

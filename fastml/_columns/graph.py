@@ -34,11 +34,12 @@ class Inputs:
     names: Sequence[str] | None
     fitted: Map
     float64: bool
+    blur: float = 0.0  # as the fit measured it, for a map with no encoder
 
     @cached_property
     def number_type(self) -> type:
         """float32, unless it would round a date or a column that is far from 0."""
-        encoder, blur = getattr(self.fitted, "encoder", None), 0.0
+        encoder, blur = getattr(self.fitted, "encoder", None), self.blur
         if isinstance(encoder, ColumnEncoder):
             blur = ROUNDING * np.abs(encoder.shift * encoder.factors).max(initial=0)
             if (np.abs(np.log10(np.abs(encoder.factors[encoder.factors != 0]))) > 20).any():

@@ -53,6 +53,16 @@ class Survey:
             return cls(drawn, rows, None, unit_ratio)
         return cls(drawn, mended, outliers, unit_ratio)
 
+    @property
+    def blur(self) -> float:
+        """The most that float32 moves a value, as a share of half its column's range, up to 1."""
+        if sparse.issparse(self.rows) or self.rows.dtype == np.float32:
+            return 0.0
+        with np.errstate(over="ignore"):
+            errors = np.abs(self.rows - self.rows.astype(np.float32)).max(axis=0)
+        ranges = np.ptp(self.rows / 2, axis=0)
+        return float((np.minimum(errors, ranges)[ranges > 0] / ranges[ranges > 0]).max(initial=0))
+
     def mended(self, X: Rows) -> Rows:
         """All the rows, with any outliers moved in."""
         if self.outliers is None:

@@ -77,6 +77,19 @@ def test_rows_far_from_the_origin(iris, agree):
     agree(quick("SBFIML", standardize=False).fit(X, y), X)
 
 
+@pytest.mark.parametrize("name", ["SBFIML", "SBFIMLCV", "LMNN", "RCA", "ContrastiveMetric"])
+def test_a_column_that_float32_would_round_is_taken_in_float64(name, iris, tmp_path):
+    X, y = iris
+    stamps, years = 1.7e9 + 60 * X[:, 2], 2020 + X[:, 2].round()
+    for column, taken in (stamps, "tensor(double)"), (years, "tensor(float)"):
+        rows = np.column_stack([X[:, :2], column, np.full(len(X), 0.1)])
+        quick(name).fit(rows, y).save(tmp_path / "model")
+        learner = fastml.load(tmp_path / "model")
+        served, expected = Served(learner, tmp_path), learner.transform(rows)
+        assert served.inputs == {"X": taken}
+        assert_allclose(served(rows)["Z"], expected, rtol=0, atol=1e-4 * np.abs(expected).max())
+
+
 @pytest.mark.parametrize("n_components", [None, 2])
 @pytest.mark.parametrize("target", ["classes", "values"])
 def test_a_table_with_gaps_and_stray_values(target, n_components, rng, agree):

@@ -69,7 +69,7 @@ def fit_scaled(method: "Method", problem: Problem, survey: Survey) -> Fit:
     if problem.population is not None and fit.describe is not None:
         fit = fit.with_attributes(**fit.describe(problem.population))
     summary = summary_of(method, problem, survey, fit, trials)
-    return centred(fit, survey).with_attributes(_summary_=summary)
+    return centred(fit, survey).with_attributes(_summary_=summary, _blur_=survey.blur)
 
 
 def centred(fit: Fit, survey: Survey) -> Fit:
@@ -96,7 +96,11 @@ class Method(Summarized, Learner):
         "callback": CALLABLE | NONE,
         "verbose": BOOLEAN | SIZE,
     }
-    _stored: ClassVar[Mapping[str, str]] = {"map": "_map_", "summary": "_summary_"}
+    _stored: ClassVar[Mapping[str, str]] = {
+        "map": "_map_",
+        "summary": "_summary_",
+        "blur": "_blur_",
+    }
     _summary_ = Summary([["Kept", "a fit that left no record"]])  # as earlier releases' did
     _has_guard: ClassVar[bool] = True
     _grows_samples: ClassVar[bool] = False  # or else it samples in a way of its own, if at all
@@ -125,6 +129,7 @@ class Method(Summarized, Learner):
     def _check_state(self) -> None:
         super()._check_state()
         expect_part("summary", self._summary_, Summary, 0)
+        NON_NEGATIVE.check("blur", self._blur_)
 
     def _setting(self, name: str) -> Any:
         """A parameter that not every method has."""
