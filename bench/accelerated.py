@@ -10,11 +10,12 @@ from sklearn.cluster import DBSCAN
 from sklearn.neighbors import KNeighborsClassifier, LocalOutlierFactor
 
 from bench import scale
-from bench.report import duration, print_table, remembered
-from bench.searchers import timed
+from bench.measure import timed
+from bench.report import Table, duration, remembered
 from fastml import compat
 
-SIZES = (40_000, 100)  # scikit-learn's time is quadratic on the wider tables
+# scikit-learn's time is quadratic on the wider tables, which limits the rows.
+CASES = [*((name, 40_000) for name in scale.LARGE), ("adult", 100)]
 
 
 def jobs(folder: Path, name: str, n: int) -> dict[str, Callable[[], Any]]:
@@ -44,14 +45,11 @@ def measure(folder: Path, name: str, n: int) -> dict[str, list[float]]:
     return found
 
 
-def report(folder: Path) -> None:
-    for n in SIZES:
-        rows = []
-        for name in scale.LARGE:
-            found = remembered(f"search/accelerated-{name}-{n}", measure, folder, name, n)
-            cells = [
-                f"{duration(ours)}, {theirs / ours:.1f}x" for ours, theirs, _ in found.values()
-            ]
-            rows.append([name, *cells, f"{min(each[2] for each in found.values()):.2%}"])
-        title = f"{n:,} rows under accelerate(): the time, and the speed-up"
-        print_table(title, ["Table", *found, "Least agreement"], rows)
+def table(folder: Path) -> Table:
+    rows = []
+    for name, n in CASES:
+        found = remembered(f"search/accelerated-{name}-{n}", measure, folder, name, n)
+        cells = [f"{duration(ours)}, {theirs / ours:.1f}x" for ours, theirs, _ in found.values()]
+        agreement = f"{min(each[2] for each in found.values()):.2%}"
+        rows.append([name if n > 100 else f"{n} rows of {name}", *cells, agreement])
+    return Table(["Table", *found, "Least agreement"], rows)

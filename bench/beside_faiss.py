@@ -9,9 +9,9 @@ from typing import Any
 import faiss
 import numpy as np
 
-from bench.measure import best_time
-from bench.report import duration, print_table, remembered
-from bench.searchers import K, flat_index, timed
+from bench.measure import best_time, timed
+from bench.report import Table, duration, remembered
+from bench.searchers import K, flat_index
 from fastml import compat
 
 SETS = ("MiniLM", "MiniLM, blended", "MiniLM and e5", "MiniLM and e5, blended")
@@ -51,7 +51,7 @@ def _times(search: Any, Q: np.ndarray) -> dict[str, float]:
     singles = [best_time(partial(search, Q[at : at + 1]), 1) for at in range(40)]
     sixteens = [best_time(partial(search, Q[at : at + 16]), 1) for at in range(0, 112, 16)]
     whole = timed(partial(search, Q))[0]
-    return {"1": median(singles), "16": median(sixteens), "all": whole, "worst": max(singles)}
+    return {"1": median(singles), "16": median(sixteens), "all": whole}
 
 
 def measure(folder: Path, name: str) -> dict[str, Any]:
@@ -69,13 +69,13 @@ def measure(folder: Path, name: str) -> dict[str, Any]:
     return {"label": label, "ours": ours, "faiss": theirs, "fit": building, "memory": [held, peak]}
 
 
-def report(folder: Path) -> None:
+def table(folder: Path) -> Table:
     rows = []
     for name in SETS:
         found = remembered(f"search/{name}", measure, folder, name)
         ours, theirs = found["ours"], found["faiss"]
         cells = [f"{duration(ours[m])}, {theirs[m] / ours[m]:.1f}x" for m in ("all", "16", "1")]
         memory = "{:.2f}, {:.2f}".format(*found["memory"])
-        rows.append([found["label"], *cells, *map(duration, (ours["worst"], found["fit"])), memory])
-    header = ["Rows", "2000 queries", "16", "1", "Slowest of 40", "Fit", "Memory: held, peak"]
-    print_table("Embeddings: the time, and the speed-up over faiss", header, rows)
+        rows.append([found["label"], *cells, duration(found["fit"]), memory])
+    header = ["Rows", "2000 queries", "16", "1", "Fit", "Memory: held, peak"]
+    return Table(header, rows)

@@ -13,7 +13,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from bench.report import duration, print_table, remembered_rival
+from bench.report import Table, duration, remembered_rival
 
 WORKER = Path(__file__).with_name("commits_worker.py")
 
@@ -70,13 +70,13 @@ def main() -> None:
         runs = [(case, n_threads) for case in cases for n_threads in options.threads]
         if options.time:
             rows = [times(workers, *run, options.time) for run in runs]
-            print_table("Times of a fit", ["Case", "Threads", "Old", "New", "New over old"], rows)
+            print(Table(["Case", "Threads", "Old", "New", "New over old"], rows).markdown())
         else:
             head = ["git", "-C", options.checkouts[0], "rev-parse", "HEAD"]
             commit = subprocess.check_output(head, text=True).strip()
             rows = [row for run in runs if (row := differences(workers, commit, *run))]
-            title = f"{len(rows)} of {len(runs)} fits differ"
-            print_table(title, ["Case", "Threads", "What differs"], rows)
+            print(f"{len(rows)} of {len(runs)} fits differ")
+            print(Table(["Case", "Threads", "What differs"], rows).markdown())
 
 
 if __name__ == "__main__":

@@ -1,54 +1,48 @@
-"""How well `predict_interval` covers, and what `novelty` flags.
+"""How well `predict_interval` covers, and what `novelty` flags."""
 
-    python -m bench.confidence DATASETS [--tasks MODULE.py --count N]
-
-`--tasks` names a script whose `tasks(0)` yields more names, features and targets.
-"""
-
-import argparse
-import runpy
-import warnings
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import TimeSeriesSplit
 from sklearn.neighbors import LocalOutlierFactor
 from sklearn.preprocessing import StandardScaler
 
 import fastml
+from bench.report import Table
 
-COVERAGE = 0.9
+COVERAGE, MOST_ROWS = 0.9, 1500
 CLASS_SETS = ("vehicle", "pendigits-train", "letter-train", "wine", "isolet-test")
 
 
-def table(path: Path) -> tuple[pd.DataFrame, pd.Series]:
+def read(path: Path) -> tuple[pd.DataFrame, pd.Series]:
     """A file's features, and the targets in its last column."""
     frame = pd.read_csv(path)
     return frame.iloc[:, :-1], frame.iloc[:, -1]
 
 
-def intervals(X: Any, y: Any, n_fitted: int, **settings: Any) -> dict[str, float]:
+def intervals(X: Any, y: Any, n_fitted: int) -> dict[str, float]:
     """On the rows after the fitted ones, beside the constant band that covers as many."""
-    model = fastml.MetricKNNRegressor(random_state=0, **settings).fit(X[:n_fitted], y[:n_fitted])
+    model = fastml.MetricKNNRegressor(random_state=0).fit(X[:n_fitted], y[:n_fitted])
     queries, truth = X[n_fitted:], np.asarray(y[n_fitted:], float)
     low, high = model.predict_interval(queries, COVERAGE).T
     covered = np.mean((low <= truth) & (truth <= high))
     band = 2 * np.quantile(np.abs(model.predict(queries) - truth), covered)
     flagged = np.mean(model.novelty(queries) > 0.99)
-    return {"covered": covered, "width / band": np.mean(high - low) / band, "flagged": flagged}
+    return {"Covered": covered, "Width": np.mean(high - low) / band, "Flagged": flagged}
 
 
-def regression_sets(folder: Path, rows: int) -> Iterator[tuple[str, dict[str, float]]]:
+def regression_sets(folder: Path) -> Iterator[tuple[str, dict[str, float]]]:
     """Random rows of each set."""
     for path in sorted((folder / "regression").glob("*.csv*")):
-        X, y = table(path)
-        order = np.random.default_rng(0).permutation(len(y))[: 2 * rows]
-        yield path.name, intervals(X.iloc[order], y.iloc[order], min(rows, 2 * len(order) // 3))
+        X, y = read(path)
+        order = np.random.default_rng(0).permutation(len(y))[: 2 * MOST_ROWS]
+        yield (
+            path.name,
+            intervals(X.iloc[order], y.iloc[order], min(MOST_ROWS, 2 * len(order) // 3)),
+        )
 
 
 def later_rows() -> Iterator[tuple[str, dict[str, float]]]:
@@ -58,28 +52,15 @@ def later_rows() -> Iterator[tuple[str, dict[str, float]]]:
         X = pd.DataFrame(rng.normal(size=(n, 3)), columns=list("abc"))
         X["day"] = pd.date_range("2020-01-01", periods=n)
         y = X["a"] + X["b"] ** 2 + 0.05 * rng.normal(size=n).cumsum() + 0.3 * rng.normal(size=n)
-        for name, cv in ("default", "auto"), ("TimeSeriesSplit", TimeSeriesSplit()):
-            yield f"{name} {seed}", intervals(X, y, 1000, cv=cv)
+        yield f"seed {seed}", intervals(X, y, 1000)
 
 
-def more_tasks(script: str, count: int) -> Iterator[tuple[str, dict[str, float]]]:
-    """Intervals for the tasks with real targets, and the share that is flagged for all."""
-    module = runpy.run_path(script)
-    for name, X, y in islice(module["tasks"](0), count):
-        n = 2 * len(X) // 3
-        if module["is_amount"](y):
-            yield name, intervals(X, y, n)
-        else:
-            model = fastml.MetricKNNClassifier(random_state=0).fit(X[:n], y[:n].astype(str))
-            yield name, {"flagged": np.mean(model.novelty(X[n:]) > 0.99)}
-
-
-def new_classes(folder: Path, rows: int) -> Iterator[tuple[str, dict[str, float]]]:
+def new_classes(folder: Path) -> Iterator[tuple[str, dict[str, float]]]:
     """The area under the ROC curve for telling a quarter of the classes, which no fit saw."""
     for name in CLASS_SETS:
-        X, y = (part.to_numpy() for part in table(next(folder.glob(f"{name}.csv*"))))
+        X, y = (part.to_numpy() for part in read(next(folder.glob(f"{name}.csv*"))))
         rng = np.random.default_rng(0)
-        order, classes = rng.permutation(len(y))[: 2 * rows], np.unique(y)
+        order, classes = rng.permutation(len(y))[: 2 * MOST_ROWS], np.unique(y)
         is_new = np.isin(y, rng.choice(classes, max(len(classes) // 4, 1), replace=False))
         fitted, asked = np.array_split(order, 2)
         fitted = fitted[~is_new[fitted]]
@@ -90,29 +71,22 @@ def new_classes(folder: Path, rows: int) -> Iterator[tuple[str, dict[str, float]
         yield (
             name,
             {
-                "flagged": np.mean(novelty[~is_new[asked]] > 0.99),
+                "Flagged": np.mean(novelty[~is_new[asked]] > 0.99),
                 "AUC": roc_auc_score(is_new[asked], novelty),
-                "LocalOutlierFactor": roc_auc_score(is_new[asked], rival),
+                "Its rival's AUC": roc_auc_score(is_new[asked], rival),
             },
         )
 
 
-def show(title: str, results: Iterator[tuple[str, dict[str, float]]]) -> None:
-    """A table with a row for each set, and their mean and median."""
-    frame = pd.DataFrame(dict(results)).T
-    print(title, pd.concat([frame, frame.agg(["mean", "median"])]).round(3).to_string(), sep="\n")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("datasets", type=Path)
-    parser.add_argument("--rows", type=int, default=1500, help="the most that are fitted")
-    parser.add_argument("--tasks")
-    parser.add_argument("--count", type=int, default=40)
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    show("Random rows", regression_sets(options.datasets, options.rows))
-    show("Later rows", later_rows())
-    show("Held-out classes", new_classes(options.datasets, options.rows))
-    if options.tasks:
-        show("More tasks", more_tasks(options.tasks, options.count))
+def table(folder: Path) -> Table:
+    kinds = {
+        "The regression sets": regression_sets(folder),
+        "Later rows of a drifting series": later_rows(),
+        "Five sets with new classes": new_classes(folder),
+    }
+    means = pd.DataFrame(
+        {kind: pd.DataFrame(dict(sets)).mean(axis=1) for kind, sets in kinds.items()}
+    )
+    means = means.loc[["Covered", "Width", "Flagged", "AUC", "Its rival's AUC"]]
+    cells = means.T.map("{:.1%}".format, na_action="ignore").fillna("")
+    return Table(["Rows", *cells], list(cells.itertuples()))

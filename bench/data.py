@@ -1,4 +1,4 @@
-"""The datasets. docs/accuracy.md says where to get the files."""
+"""The datasets. docs/benchmarks.md says where to get the files."""
 
 from functools import cache
 from pathlib import Path
@@ -45,7 +45,7 @@ def load(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
         if path.exists():
             table = np.loadtxt(path, delimiter=",", skiprows=1)
             return np.ascontiguousarray(table[:, :-1]), table[:, -1].astype(int)
-    raise SystemExit(f"{folder} has no {name}.csv. See docs/accuracy.md for the data.")
+    raise FileNotFoundError(f"{folder} has no {name}.csv. See docs/benchmarks.md for the data.")
 
 
 def standardized_split(folder: Path, name: str) -> Split:

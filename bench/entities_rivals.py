@@ -1,7 +1,7 @@
 """Splink or dedupe on one list, in an environment of its own. bench.entities runs it.
 
 Both get the same known matches. Splink is also told the true number of matches, and dedupe gets ten
-random non-matches for each match, since it cannot learn without any. dedupe 3.0.3 needs BTrees<6.
+random non-matches for each match, since it cannot learn without any.
 """
 
 import pickle

@@ -6,6 +6,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import fastml
 from bench.data import Split
+from bench.report import ROOT
 
 
 def best_time(work: Callable[[], Any], repeats: int = 3) -> float:
@@ -25,6 +28,33 @@ def best_time(work: Callable[[], Any], repeats: int = 3) -> float:
         work()
         times.append(time.perf_counter() - began)
     return min(times)
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """The best time of as many runs as are cheap, and a result."""
+    time.sleep(0.02)  # until the last library's threads stop spinning
+    times: list[float] = []
+    while len(times) < 7 and sum(times) < 0.6:
+        began = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - began)
+    return min(times), result
+
+
+def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def environment(name: str) -> str:
+    """The Python of the environment that bench/NAME.txt pins, which is made if need be."""
+    folder, pins = ROOT / f".venv-{name}", ROOT / "bench" / f"{name}.txt"
+    python, ready = str(folder / "bin" / "python"), folder / ".ready"
+    if not ready.exists():
+        subprocess.run(["python3.11", "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", pins], check=True)
+        ready.touch()
+    return python
 
 
 def three_nn_accuracy(
@@ -45,7 +75,7 @@ def isolated_fit(
     timeout: float | None = None,
     judge: Callable[[np.ndarray], float] | None = None,
 ) -> dict[str, float] | None:
-    """Time, peak memory, iterations, 3-NN accuracy and `judge`'s objective; None on a timeout."""
+    """Time, peak memory, 3-NN accuracy and `judge`'s objective; None on a timeout."""
     with tempfile.TemporaryDirectory() as folder:
         data, result = Path(folder, "data.npz"), Path(folder, "result.npz")
         np.savez(data, **split._asdict())

@@ -24,7 +24,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench.report import print_table
+from bench.report import Table
 
 ABOUT_A_MESSAGE = re.compile(r"msg|message|str\(\w+\.value\)|\.args\[0\]")
 PRIVATE = re.compile(r"private helper|has no attribute '_|test_make_context")
@@ -136,7 +136,7 @@ def main() -> None:
         counts[result] += 1
         if result != "Pass":
             print(result, name, failure.partition("\n")[0][:100], sep="\t")
-    print_table("metric-learn's tests", ["Result", "Tests"], counts.most_common())
+    print(Table(["Result", "Tests"], counts.most_common()).markdown())
 
 
 if __name__ == "__main__":

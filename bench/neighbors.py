@@ -1,25 +1,22 @@
 """The exact search against its peers: tables, few columns, wide rows and sparse ones."""
 
-from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import cKDTree
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import fastml
 from bench import data, scale, searchers
-from bench.report import duration, print_table, remembered
-from bench.searchers import OURS, K, one_query
-from fastml import compat
+from bench.report import Table, duration, remembered
+from bench.searchers import OURS
 
 LEARNED = " under `AutoMetric`"
 TABLES = [name + space for space in ("", LEARNED) for name in scale.LARGE]
-NARROW = [f"Gaussian {d}" for d in (2, 4, 8)]
-WIDE = ["isolet", "Fashion-MNIST", "banking77-minilm", "hwu64"]
+NARROW = [f"Gaussian {d}" for d in (2, 8)]
+WIDE = ["isolet", "Fashion-MNIST", "banking77-minilm"]
 SPARSE = "clinc150"
 
 
@@ -68,60 +65,28 @@ def best(peers: dict[str, dict[str, float]], *parts: str) -> tuple[float, str]:
     )
 
 
-def beside(ours: float, theirs: float, who: str = "") -> list[str]:
-    return [duration(ours), duration(theirs) + (who and f", {who}"), f"{theirs / ours:.2f}x"]
-
-
-def report_tables(folder: Path) -> None:
-    rows, ratios = [], []
-    for name in TABLES:
+def speedups(folder: Path, names: list[str]) -> Table:
+    rows, gains = [], []
+    for name in names:
         label, ours, peers = result(folder, name)
-        searching = best(peers, "search")
-        whole = best(peers, "build", "search")[0] / (ours["build"] + ours["search"])
-        ratios.append((searching[0] / ours["search"], whole))
-        rows.append([label, *beside(ours["search"], *searching), f"{whole:.2f}x"])
-    means = (f"{geometric_mean(column):.2f}x" for column in zip(*ratios, strict=True))
-    print_table(
-        "Ten neighbours of 5000 queries in the large tables",
-        ["Rows", "fastml", "The best peer", "Speed-up", "With the build"],
-        [*rows, ["**Geometric mean**", "", "", *means]],
+        gains.append(
+            [
+                best(peers, *parts)[0] / sum(ours[part] for part in parts)
+                for parts in (["search"], ["build", "search"], ["one"])
+            ]
+        )
+        rows.append([label, duration(ours["search"]), best(peers, "search")[1]])
+    rows.append(["**Geometric mean**", "", ""])
+    gains.append([geometric_mean(column) for column in zip(*gains, strict=True)])
+    return Table(
+        ["Rows", "Time", "The best peer", "Speed-up", "With the build", "One query"],
+        [[*row, *(f"{gain:.1f}x" for gain in each)] for row, each in zip(rows, gains, strict=True)],
     )
 
 
-def report_narrow(folder: Path) -> None:
-    rows = []
-    for name in NARROW:
-        label, ours, peers = result(folder, name)
-        trees = {peer: times for peer, times in peers.items() if "tree" in peer.lower()}
-        rows.append([label, "Build", *beside(ours["build"], *best(trees, "build"))])
-        rows.append([label, "Search", *beside(ours["search"], *best(peers, "search"))])
-    header = ["Rows", "Work", "fastml", "The best peer", "Speed-up"]
-    print_table("A million rows of few columns", header, rows)
+def tables(folder: Path) -> Table:
+    return speedups(folder, TABLES)
 
 
-def report_wide(folder: Path) -> None:
-    rows = []
-    for name in WIDE:
-        label, ours, peers = result(folder, name)
-        whole, flat = (times["build"] + times["search"] for times in (ours, peers["faiss"]))
-        rows.append([label, *beside(whole, flat)])
-    header = ["Rows", "fastml", "faiss", "Speed-up"]
-    print_table("Wide rows, build and search together", header, rows)
-
-
-def report_sparse(folder: Path) -> None:
-    label, ours, peers = result(folder, SPARSE)
-    row = [label, *beside(ours["build"] + ours["search"], best(peers, "build", "search")[0])]
-    header = ["Rows", "fastml", "scikit-learn", "Speed-up"]
-    print_table("TF-IDF, build and search together", header, [row])
-
-
-def report_one_query(folder: Path) -> None:
-    results = (result(folder, name) for name in (*TABLES, *NARROW, *WIDE, SPARSE))
-    rows = [[label, *beside(ours["one"], *best(peers, "one"))] for label, ours, peers in results]
-    print_table("One query", ["Rows", "fastml", "scikit-learn's best", "Speed-up"], rows)
-    X, Q = np.split(np.random.default_rng(0).random((100_200, 3)), [100_000])
-    model, tree = compat.NearestNeighbors(n_neighbors=K).fit(X), cKDTree(X)
-    times = (one_query(search, Q) for search in (model.kneighbors, partial(tree.query, k=K)))
-    header = ["Rows", "fastml", "cKDTree", "Speed-up"]
-    print_table("One query of three columns", header, [["Uniform, 100,000 x 3", *beside(*times)]])
+def other_rows(folder: Path) -> Table:
+    return speedups(folder, [*NARROW, *WIDE, SPARSE])

@@ -1,6 +1,5 @@
-"""Print the tables of docs/pairs.md."""
+"""PairClassifier on the faces of people that it has not seen."""
 
-from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
@@ -9,68 +8,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import log_loss, roc_auc_score
 
 import fastml
-from bench import data, pairs_peers
-from bench.pairs_peers import Case, accuracy, isolated
-from bench.report import ROOT, duration, print_table, remembered
-from fastml._tasks.tuples import draw_pairs, draw_quadruplets
-
-PARTS = ("peers", "large", "accuracy", "faces")
-SETS = ("wine", "sonar", "wdbc", "balance", "vehicle", "digits", "pendigits")
-LEARNERS = {
-    **{name: getattr(fastml, name)() for name in ("Covariance", "RCA", "LFDA")},
-    **{
-        name: getattr(fastml, name)(random_state=0)
-        for name in ("ITML", "LSML", "SCML", "SDML", "MMC")
-    },
-    "MMC, unguarded": fastml.MMC(early_stopping=False, random_state=0),
-}
-
-
-def measure_large(folder: Path, name: str, count: int) -> dict[str, float]:
-    if name == "LFDA":
-        X, _, y, _ = data.standardized_split(folder, "letter")
-    else:
-        X, _, codes, _ = data.synthetic(100_000, 64)
-        rng = np.random.RandomState(0)
-        y = (
-            draw_pairs(codes, count // 2, rng)
-            if name == "ITML"
-            else draw_quadruplets(codes, count, rng)
-        )
-    found = isolated(f"fastml.{name}", Case({}, (X, y)))
-    return {key: found[key] for key in ("seconds", "mebibytes")}
-
-
-def report_large(folder: Path) -> None:
-    work = {("LFDA", 0): "LFDA on letter, 16,000 x 16"} | {
-        (name, count): f"{name} on {count:,} {kind} of 100,000 x 64"
-        for name, kind in (("ITML", "pairs"), ("LSML", "quadruplets"))
-        for count in (250_000, 1_000_000)
-    }
-    rows = []
-    for (name, count), title in work.items():
-        found = remembered(f"pairs/large-{name}-{count}", measure_large, folder, name, count)
-        rows.append([title, duration(found["seconds"]), f"{found['mebibytes']:.0f} MiB"])
-    print_table("Large fits", ["Work", "Time", "The process's peak memory"], rows)
-
-
-def measure_accuracy(folder: Path, dataset: str) -> dict[str, float]:
-    split = data.standardized_split(folder, dataset)
-    found = {"Plain": accuracy(split, np.asarray)}
-    for name, learner in LEARNERS.items():
-        found[name] = accuracy(split, learner.fit(split.X, split.y).transform)
-    return found
-
-
-def report_accuracy(folder: Path) -> None:
-    found = {
-        name: remembered(f"pairs/accuracy-{name}", measure_accuracy, folder, name) for name in SETS
-    }
-    rows = [
-        [learner, *(f"{100 * found[name][learner]:.1f}" for name in SETS)]
-        for learner in found["wine"]
-    ]
-    print_table("3-NN accuracy from classes", ["Learner", *SETS], rows)
+from bench import data
+from bench.report import Table, remembered
+from fastml._tasks.tuples import draw_pairs
 
 
 def measure_faces(folder: Path, seed: int) -> dict[str, Any]:
@@ -95,33 +35,8 @@ def measure_faces(folder: Path, seed: int) -> dict[str, Any]:
     return found
 
 
-def report_faces(folder: Path) -> None:
+def faces(folder: Path) -> Table:
     runs = [remembered(f"pairs/faces-{seed}", measure_faces, folder, seed) for seed in range(10)]
-    rows = []
-    for name in runs[0]:
-        scores = np.array([run[name] for run in runs])
-        rows.append([name, *(f"{part.mean():.3f} ± {part.std(ddof=1):.3f}" for part in scores.T)])
-    print_table("PairClassifier on new people", ["Learner", "AUC", "Accuracy", "Log loss"], rows)
-
-
-def main() -> None:
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--datasets", type=Path, required=True)
-    parser.add_argument(
-        "--peers", type=Path, default=ROOT / ".venv-peers", help="their environment"
-    )
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    options = parser.parse_args()
-    if "peers" in options.only:
-        pairs_peers.report(options.datasets, options.peers)
-    for part, report in (
-        ("large", report_large),
-        ("accuracy", report_accuracy),
-        ("faces", report_faces),
-    ):
-        if part in options.only:
-            report(options.datasets)
-
-
-if __name__ == "__main__":
-    main()
+    means = {name: np.mean([run[name] for run in runs], axis=0) for name in runs[0]}
+    rows = [[name, *(f"{mean:.3f}" for mean in row)] for name, row in means.items()]
+    return Table(["Learner", "AUC", "Accuracy", "Log loss"], rows)

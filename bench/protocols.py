@@ -1,5 +1,6 @@
 """The classifiers of the papers' experiments. Every setting is chosen inside the training rows."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -21,19 +22,19 @@ KERNELS = ["linear", *(("polynomial", degree) for degree in (2, 3, 4)), "angular
 
 
 class Chi2CV(fastml.SBFIMLCV):
-    """The same search over Chi2LMNN."""
+    """SBFIMLCV's search, over Chi2LMNN."""
 
     _learner, _distance = fastml.Chi2LMNN, "chi2"
 
 
 class SBMMLCV(fastml.SBFIMLCV):
-    """The same search over SBMML."""
+    """SBFIMLCV's search, over SBMML."""
 
     _learner, _distance = fastml.SBMML, "sqeuclidean"
 
 
 class KMLCV(SBMMLCV):
-    """The same search over KML."""
+    """SBFIMLCV's search, over KML."""
 
     _learner = fastml.KML
 
@@ -105,15 +106,11 @@ TABLE_1 = anchor_methods(n_components=0.1) | {
     "SVM": TunedSVM(),
 }
 TABLE_2 = anchor_methods(n_anchors=0.2, n_components=0.05)
-UNTUNED = {
-    "Euclidean 1-NN": make_pipeline(StandardScaler(), KNeighborsClassifier(1)),
-    "RBF SVM, searched": TunedSVM("rbf"),
-    "MetricKNNClassifier()": fastml.MetricKNNClassifier(),
-}
-DEFAULTS = {"Euclidean": UNTUNED["Euclidean 1-NN"]} | {
-    name: knn(getattr(fastml, name)())
-    for name in ("SBFIML", "Chi2LMNN", "SBMML", "KML", "LMNN", "FBLMNN", "NCA", "GLML", "PLML")
-}
+
+
+def defaults(learners: Iterable[str]) -> dict[str, Any]:
+    plain = make_pipeline(StandardScaler(), KNeighborsClassifier(1))
+    return {"Euclidean": plain} | {name: knn(getattr(fastml, name)()) for name in learners}
 
 
 def fb_lmnn_methods(standardize: bool) -> dict[str, Any]:

@@ -1,11 +1,13 @@
-"""Keeping results, so that a long run can resume, and printing them as Markdown."""
+"""Keeping results, so that a long run can resume, and making tables of them."""
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "bench" / "results"
@@ -34,7 +36,7 @@ def remembered(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def remembered_rival(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
-    """The same for another library's accuracy, which outlasts changes to our source."""
+    """Another library's accuracy, which is kept through changes to our source."""
     return _stored(RESULTS / f"{name}.json", measure, arguments)
 
 
@@ -48,12 +50,22 @@ def _stored(path: Path, measure: Callable[..., Any], arguments: tuple[Any, ...])
     return json.loads(path.read_text())
 
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    lines = [
-        "| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)
-    ]
-    print(f"\n### {title}\n", *lines, sep="\n", flush=True)
-
-
 def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+class Table(NamedTuple):
+    """What each benchmark returns."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+    def markdown(self) -> str:
+        lines = self.header, ["---"] * len(self.header), *self.rows
+        return "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
+
+
+def percentages(header: Sequence[str], shares: dict[str, Sequence[float]]) -> Table:
+    """A row for each name, and one of their means."""
+    shares = shares | {"**Mean**": np.mean(list(shares.values()), axis=0)}
+    return Table(header, [[name, *(f"{100 * s:.1f}" for s in row)] for name, row in shares.items()])

@@ -10,8 +10,7 @@ import fastml
 
 DEVELOPED_ON = ("cranfield", "nl2bash", "medquad", "abtbuy", "xquad_en")
 SET_ASIDE = ("skills", "amazongoogle", "xquad_de")
-MINILM = DEVELOPED_ON + SET_ASIDE
-SETS = (*MINILM, "skills-e5")
+SETS = DEVELOPED_ON + SET_ASIDE
 
 
 class Search(NamedTuple):

@@ -1,90 +1,25 @@
-"""Large fits: time against an exact search, memory, accuracy, and prediction."""
+"""Large fits: their time, memory and accuracy."""
 
 import gzip
+import tempfile
+import threading
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import faiss
 import numpy as np
-from sklearn.frozen import FrozenEstimator
+import psutil
 
 import fastml
 from bench import data
-from bench.measure import best_time, isolated_fit, lmnn_objective, three_nn_accuracy
-from bench.report import duration, print_table, remembered
+from bench.measure import best_time, in_new_process, isolated_fit, three_nn_accuracy
+from bench.report import Table, duration, remembered
 
 SEEDED = {"random_state": 0}
-SEARCHED_ROWS = 30_000
+LEARNERS = ("SBFIML", "LMNN", "FBLMNN", "NCA")
+MAPPED_ROWS = 10**7
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 LARGE = ("adult", "shuttle", "connect-4", "fars", "sleep", "kddcup")
-
-
-def cells(fit: dict[str, float]) -> list[str]:
-    return [duration(fit["seconds"]), f"{fit['mebibytes']:.0f} MiB", f"{fit['accuracy']:.1%}"]
-
-
-def measure_yardsticks(n: int) -> dict[str, float]:
-    split = data.synthetic(n)
-    return {
-        "faiss": best_time(lambda: faiss.knn(split.X[:SEARCHED_ROWS], split.X, 13), 1),
-        "euclidean": three_nn_accuracy(split.X, split.y, split.X_test, split.y_test),
-    }
-
-
-def measure_fit(n: int, name: str, settings: dict[str, Any]) -> Any:
-    return isolated_fit(data.synthetic(n), f"fastml.{name}", SEEDED | settings)
-
-
-def report_million(folder: Path) -> None:
-    n, rows = 10**6, []
-    yardsticks = remembered(f"speed/yardsticks-{n}", measure_yardsticks, n)
-    for name in ("LMNN", "SBFIML", "NCA", "FBLMNN"):
-        fit = remembered(f"speed/{name}-{n}", measure_fit, n, name, {})
-        rows.append([f"`{name}()`", *cells(fit), f"{fit['seconds'] / yardsticks['faiss']:.2f}"])
-    print_table(
-        f"A million rows. faiss takes {duration(yardsticks['faiss'])}; "
-        f"Euclidean accuracy is {yardsticks['euclidean']:.1%}",
-        ["Fit", "Time", "Process", "Accuracy", "Over faiss's time"],
-        rows,
-    )
-
-
-def measure_predict() -> dict[str, float]:
-    X, queries, y, _ = data.synthetic(10**6)
-    queries, learner = queries[:2000], fastml.LMNN().fit(X[:10_000], y[:10_000])
-    model = fastml.MetricKNNClassifier(FrozenEstimator(learner), 3).fit(X, y)
-    Z, Z_queries = learner.transform(X), learner.transform(queries)
-    times = {
-        "faiss, 2000 queries": best_time(lambda: faiss.knn(Z_queries, Z, 3), 2),
-        "`predict`, 2000 queries": best_time(lambda: model.predict(queries)),
-    }
-    for k in (100, 1000, 10_000):
-        times[f"`kneighbors`, 300 queries, k = {k:,}"] = best_time(
-            partial(model.kneighbors, queries[:300], k), 2
-        )
-    return times
-
-
-def report_predict(folder: Path) -> None:
-    times = remembered("speed/predict-million", measure_predict)
-    rows = ([label, duration(seconds)] for label, seconds in times.items())
-    print_table("Searching a million rows under LMNN", ["Work", "Time"], rows)
-
-
-def report_budget(folder: Path) -> None:
-    def measure(budget: int) -> Any:
-        split = data.synthetic(30_000)
-        return isolated_fit(
-            split, "fastml.LMNN", {"max_impostors": budget}, judge=lmnn_objective(split, 1)
-        )
-
-    fits = {b: remembered(f"speed/budget-{b}", measure, b) for b in (10**8, 4 * 10**6, 10**5)}
-    print_table(
-        "The cost of sampling impostors, on 30,000 such rows",
-        ["`max_impostors`", "Time", "Process", "Accuracy", "Objective"],
-        ([f"{budget:,}", *cells(fit), f"{fit['objective']:,.0f}"] for budget, fit in fits.items()),
-    )
 
 
 def real_split(folder: Path, name: str) -> data.Split:
@@ -104,21 +39,72 @@ def real_split(folder: Path, name: str) -> data.Split:
     return data.Split(X[kept], X[held], y[kept], y[held])
 
 
-def report_real(folder: Path, names: tuple[str, ...] = LARGE) -> None:
-    def measure(name: str, learner: str | None) -> Any:
-        split = real_split(folder, name)
-        if learner is None:
-            return [split.X.shape, three_nn_accuracy(split.X, split.y, split.X_test, split.y_test)]
-        narrow = {"n_components": 32} if name == "fashion" and learner != "SBFIML" else {}
-        return isolated_fit(split, f"fastml.{learner}", SEEDED | narrow)
+def measure(folder: Path, name: str, learner: str | None) -> Any:
+    """A fit; or without a learner, the rows' shape and the Euclidean accuracy."""
+    split = data.synthetic(10**6) if name == "generated" else real_split(folder, name)
+    if learner is None:
+        return [split.X.shape, three_nn_accuracy(split.X, split.y, split.X_test, split.y_test)]
+    narrow = {"n_components": 32} if name == "fashion" and learner != "SBFIML" else {}
+    return isolated_fit(split, f"fastml.{learner}", SEEDED | narrow)
 
-    learners, rows = ("LMNN", "SBFIML", "NCA"), []
-    for name in names:
-        (n, d), plain = remembered(f"speed/real-{name}", measure, name, None)
-        fits = (remembered(f"speed/real-{name}-{each}", measure, name, each) for each in learners)
-        rows.append(
-            [f"{name} {n:,} x {d}", f"{plain:.1%}", *(", ".join(cells(fit)) for fit in fits)]
+
+def fits(folder: Path) -> Table:
+    rows = []
+    for name in (*LARGE, "fashion", "generated"):
+        (n, d), plain = remembered(f"speed/real-{name}", measure, folder, name, None)
+        found = (
+            remembered(f"speed/real-{name}-{one}", measure, folder, name, one) for one in LEARNERS
         )
-    print_table(
-        "Real sets: time, memory and accuracy", ["Training rows", "Euclidean", *learners], rows
-    )
+        cells = (
+            f"{duration(fit['seconds'])}, {fit['mebibytes']:.0f} MiB<br>{fit['accuracy']:.1%}"
+            for fit in found
+        )
+        rows.append([f"{name}, {n:,} x {d}", f"{plain:.1%}", *cells])
+    return Table(["Training rows", "Euclidean", *LEARNERS], rows)
+
+
+def write_rows(folder: Path, n: int) -> None:
+    """Ten classes of two Gaussian clusters each in 16 columns, and 16 more of noise."""
+    rng = np.random.default_rng(0)
+    centres, shapes = rng.choice([-1, 1], (20, 16)), rng.uniform(-1, 1, (20, 16, 16))
+    clusters = rng.integers(20, size=n)
+    X = np.lib.format.open_memmap(folder / "X.npy", "w+", np.float32, (n, 32))
+    for top in range(0, n, 10**5):
+        own = clusters[top : top + 10**5]
+        block = rng.standard_normal((len(own), 32), np.float32)
+        for cluster in range(20):
+            rows = np.flatnonzero(own == cluster)
+            block[rows, :16] = block[rows, :16] @ shapes[cluster] + centres[cluster]
+        X[top : top + len(own)] = block
+    X.flush()
+    np.save(folder / "y.npy", clusters % 10)
+
+
+def fit_mapped(folder: Path, learner: str) -> list[float]:
+    """Seconds, and the most MiB that the process held beside the pages of files."""
+    X, y = np.load(folder / "X.npy", mmap_mode="r"), np.load(folder / "y.npy")
+    model, is_done, sizes = getattr(fastml, learner)(**SEEDED), threading.Event(), [0]
+
+    def watch() -> None:
+        while not is_done.wait(0.01):
+            memory = psutil.Process().memory_info()
+            sizes.append(memory.rss - memory.shared)
+
+    threading.Thread(target=watch, daemon=True).start()
+    seconds = best_time(partial(model.fit, X, y), 1)
+    is_done.set()
+    return [seconds, max(sizes) / 2**20]
+
+
+def measure_mapped(learner: str) -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_rows(Path(folder), MAPPED_ROWS)
+        return in_new_process(fit_mapped, Path(folder), learner)
+
+
+def mapped(folder: Path) -> Table:
+    rows = []
+    for learner in ("SBFIML", "AutoMetric"):
+        seconds, mebibytes = remembered(f"speed/mapped-{learner}", measure_mapped, learner)
+        rows.append([f"`{learner}()`", duration(seconds), f"{mebibytes:,.0f} MiB"])
+    return Table(["Fit", "Time", "Peak memory, beside the file's pages"], rows)

@@ -1,6 +1,5 @@
 """Timing one search for ten neighbours, by fastml and by each of its peers."""
 
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
@@ -13,7 +12,7 @@ from scipy import sparse
 from scipy.spatial import cKDTree
 from sklearn import neighbors
 
-from bench.measure import best_time
+from bench.measure import best_time, timed
 from fastml import compat
 
 K = 10
@@ -43,6 +42,10 @@ def _estimator(kind: Any, **settings: Any) -> Searcher:
     return Searcher(lambda X: kind(n_neighbors=K, **settings).fit(X), search)
 
 
+def _search_ckdtree(index: Any, Q: np.ndarray) -> np.ndarray:
+    return index.query(Q, K, workers=-1 if len(Q) > 1 else 1)[0]
+
+
 def _peers(X: Any) -> Iterator[tuple[str, Searcher]]:
     is_dense = not sparse.issparse(X)
     for algorithm in ("brute", "kd_tree", "ball_tree")[: 3 if is_dense else 1]:
@@ -53,19 +56,8 @@ def _peers(X: Any) -> Iterator[tuple[str, Searcher]]:
     if is_dense:
         yield "faiss", Searcher(flat_index, lambda index, Q: index.search(Q, K)[0].clip(0) ** 0.5)
     if is_dense and X.shape[1] < 128:  # pykdtree's limit, and far beyond a k-d tree's use
-        yield "cKDTree", Searcher(cKDTree, lambda index, Q: index.query(Q, K, workers=-1)[0])
+        yield "cKDTree", Searcher(cKDTree, _search_ckdtree)
         yield "pykdtree", Searcher(KDTree, lambda index, Q: index.query(Q, K)[0])
-
-
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    """The best time of as many runs as are cheap, and a result."""
-    time.sleep(0.02)  # until the last library's threads stop spinning
-    times: list[float] = []
-    while len(times) < 7 and sum(times) < 0.6:
-        began = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - began)
-    return min(times), result
 
 
 def one_query(search: Callable[[Any], Any], Q: Any) -> float:
@@ -86,8 +78,7 @@ def measure(X: Any, Q: Any) -> dict[str, dict[str, float]]:
         searches[name] = search = partial(searcher.search, index)
         seconds, distances = timed(partial(search, Q[:_SCREENED]))
         found[name] = {"build": building, "search": seconds * Q.shape[0] / _SCREENED}
-        if name == OURS or name.startswith("scikit-learn"):
-            found[name]["one"] = one_query(search, Q)
+        found[name]["one"] = one_query(search, Q)
         if name == OURS:
             ours = distances
         elif name.endswith("brute"):

@@ -1,4 +1,4 @@
-"""The public tables, their folds, and the third of them on which no setting was chosen."""
+"""The public tables and their folds."""
 
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,6 @@ GROUPS = {
     "regression": ["ames", "concrete", "cpu", "diamonds", "houses", "pol"],
     "large": ["adult", "connect-4", "fars", "kddcup", "shuttle", "sleep"],
 }
-SET_ASIDE = {name for names in GROUPS.values() for name in names[2::3]}  # every third, by name
 _MOST_ROWS_FOR_FOLDS = 5000
 
 
@@ -30,7 +29,7 @@ def load(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
         for path in (folder / group).glob(f"{name}.csv*"):
             table = pd.read_csv(path, keep_default_na=False, na_values=[""])
             return table.iloc[:, :-1], table.iloc[:, -1].to_numpy()
-    raise SystemExit(f"{folder} has no {name}.csv. See docs/tables.md for the data.")
+    raise FileNotFoundError(f"{folder} has no {name}.csv. See docs/benchmarks.md for the data.")
 
 
 def is_regression(name: str) -> bool:

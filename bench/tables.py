@@ -1,111 +1,120 @@
-"""Reproduce the papers' tables, and print those of docs/accuracy.md. A run resumes."""
+"""The default classifier and regressor against their rivals."""
 
-import os
-import warnings
-from argparse import ArgumentParser
+from functools import partial
 from pathlib import Path
+from statistics import geometric_mean, mean
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import RepeatedStratifiedKFold
+import pandas as pd
+from sklearn import metrics
 
 import fastml
-from bench import data, protocols
-from bench.report import print_table, remembered
+from bench import data, table_sets
+from bench.measure import best_time, isolated_fit
+from bench.report import Table, duration, remembered, remembered_rival
+from bench.table_rivals import RIVALS
 
-# Wang, Sun, Sha, Marchand-Maillet and Kalousis (2014), in the order of our methods.
-PAPER = {
-    "wpbc": (79.6, 79.3, 78.8, 73.6, 76.5, 71.7, 79.7, 77.3),
-    "wine": (98.0, 98.3, 97.4, 97.3, 96.1, 97.5, 98.1, 98.1),
-    "sonar": (87.2, 87.1, 86.4, 84.8, 87.1, 86.1, 86.9, 88.1),
-    "musk": (96.1, 95.5, 94.8, 95.8, 91.3, 90.9, 95.3, 94.9),
-    "wdbc": (97.2, 97.9, 97.5, 96.4, 96.1, 96.8, 97.9, 97.3),
-    "balance": (97.5, 96.6, 96.2, 90.2, 88.8, 91.8, 96.6, 97.7),
-    "breast": (96.7, 96.4, 96.9, 95.8, 96.4, 95.1, 96.5, 96.9),
-    "australian": (84.6, 80.5, 83.5, 81.2, 80.5, 80.2, 80.8, 85.7),
-    "vehicle": (79.2, 75.7, 78.4, 79.6, 77.3, 81.3, 76.1, 78.0),
-    "german": (69.40, 69.30, 69.10),
-    "image": (98.05, 98.18, 97.79),
-    "splice": (90.93, 90.55, 90.87),
-    "isolet": (95.45, 95.19, 95.70),
-    "pendigits": (98.08, 97.68, 97.77),
+OURS = "fastml"
+RIVALS_OF = {
+    "tables": list(RIVALS),
+    "regression": ["5-NN", "Boosting", "CatBoost"],
+    "large": ["5-NN", "Boosting"],
 }
-TABLE_2 = ("german", "image", "splice", "isolet", "pendigits")
-EXTRAS = ("letter", "iris", "mnist5k", "olivetti32")
-PARTS = ("table1", "table2", "fb", "defaults", "untuned")
+SET_NAMES = {"tables": "of classes", "regression": "of real values", "large": "large ones"}
+XRFM = "xrfm_rival.XRFMClassifier"  # as worker.py, which lies beside it, can import it
+# Where CatBoost is quickest beside fastml: two classes or real values.
+TIMED = ("concrete", "credit", "lending", "houses", "diamonds", "adult")
+SMALL = ("sonar", "wdbc", "vehicle", "german", "digits", "image")
 
 
-def compare(
-    folder: Path, name: str, models: dict[str, Any], folds: int, repeats: int, test: str
-) -> dict[str, Any]:
-    X, y = data.load(folder, name)
-    cv: Any = RepeatedStratifiedKFold(n_splits=folds, n_repeats=repeats, random_state=0)
-    if name in data.FIXED_SPLIT:
-        cv = [np.split(np.arange(len(y)), [len(data.load(folder, f"{name}-train")[1])])]
-    return fastml.compare(models, X, y, cv=cv, test=test, n_jobs=-1).to_dict()
+def variants(method: str, X: pd.DataFrame, regression: bool) -> list[Any]:
+    if method != OURS:
+        return RIVALS[method](X, regression)
+    return [fastml.MetricKNNRegressor() if regression else fastml.MetricKNNClassifier()]
 
 
-def table(
-    folder: Path,
-    title: str,
-    sets: dict[str, dict[str, Any]],
-    folds: int = 10,
-    repeats: int = 1,
-    test: str = "auto",
-    published: bool = False,
-) -> None:
-    """Print accuracies for each set's models and, if `published`, the paper's in brackets."""
-    key = title.lower().replace(" ", "-")
-    results = [
-        remembered(f"tables/{key}/{name}", compare, folder, name, models, folds, repeats, test)[
-            "methods"
-        ]
-        for name, models in sets.items()
-    ]
-    ours = np.array([[100 * method["score"] for method in result] for result in results])
-    cells = np.char.mod("%.1f", np.vstack([ours, ours.mean(axis=0)]))
-    footer = []
-    if published:
-        theirs = np.array([PAPER[name][: ours.shape[1]] for name in sets])
-        cells = np.char.add(cells, np.char.mod(" (%.1f)", np.vstack([theirs, theirs.mean(axis=0)])))
-        points = np.sum([[m["points"] for m in result] for result in results], axis=0)
-        footer = [["Points", *points]] if len(points) > 1 else []
-    rows = [[name, *row] for name, row in zip([*sets, "**Mean**"], cells, strict=True)]
-    print_table(title, ["Set", *(method["name"] for method in results[0])], rows + footer)
+def log_loss(model: Any, X: pd.DataFrame, y: np.ndarray) -> float:
+    """A class that the model never saw has probability 0, which is clipped like any other."""
+    if not hasattr(model, "predict_proba"):
+        return np.nan
+    right = (model.predict_proba(X) * (y[:, None] == model.classes_)).sum(axis=1)
+    return float(-np.log(right.clip(1e-15)).mean())
 
 
-def main() -> None:
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--datasets", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    options = parser.parse_args()
-    folder, small = options.datasets, data.TABLE_1
-    warnings.simplefilter("ignore")  # of fits that reach max_iter, here and in the workers
-    os.environ["PYTHONWARNINGS"] = "ignore"
-    if "table1" in options.only:
-        alone = dict.fromkeys(small, {"SBFIML": protocols.TABLE_1["SBFIML"]})  # noqa: RUF024
-        table(folder, "SBFIML", alone, repeats=5, published=True)
-        table(folder, "Table 1", dict.fromkeys(small, protocols.TABLE_1), test="t", published=True)
-    if "table2" in options.only:
-        table(
-            folder,
-            "Table 2",
-            dict.fromkeys(TABLE_2, protocols.TABLE_2),
-            test="mcnemar",
-            published=True,
-        )
-    if "fb" in options.only:
-        sets = {
-            name: protocols.fb_lmnn_methods(name != "stripes")
-            for name in ("stripes", "iris", *small)
+def measure(folder: Path, name: str, method: str) -> dict[str, float]:
+    """The mean score, in percent, and log loss over the folds, in the method's best variant."""
+    X, y = table_sets.load(folder, name)
+    regression, folds = table_sets.is_regression(name), []
+    score = metrics.r2_score if regression else metrics.accuracy_score
+    for train, test in table_sets.splits(name, y):
+        folds.append([])
+        for model in variants(method, X, regression):
+            model.fit(X.iloc[train], y[train])
+            percent = 100 * score(y[test], model.predict(X.iloc[test]).ravel())
+            folds[-1].append((percent, log_loss(model, X.iloc[test], y[test])))
+    scores, losses = np.mean(folds, axis=0).T
+    return {"score": scores.max(), "log_loss": losses.min()}
+
+
+def result(folder: Path, name: str, method: str) -> dict[str, float]:
+    remember = remembered if method == OURS else remembered_rival
+    return remember(f"mixed_tables/{method}/{name}", measure, folder, name, method)
+
+
+def measure_fits(folder: Path, name: str) -> list[float]:
+    """Seconds to fit the first split. CatBoost gets one-hot columns, on which it is quicker."""
+    X, y = table_sets.load(folder, name)
+    train, regression = table_sets.splits(name, y)[0][0], table_sets.is_regression(name)
+    models = (variants(method, X, regression)[-1] for method in ("CatBoost", OURS))
+    return [best_time(partial(model.fit, X.iloc[train], y[train]), 1) for model in models]
+
+
+def accuracy(folder: Path) -> Table:
+    rows = []
+    for group, names in table_sets.GROUPS.items():
+        found = {
+            method: pd.DataFrame([result(folder, name, method) for name in names], names)
+            for method in (OURS, *RIVALS_OF[group])
         }
-        table(folder, "FB-LMNN", sets)
-    if "defaults" in options.only:
-        table(folder, "Defaults", dict.fromkeys(small, protocols.DEFAULTS))
-    if "untuned" in options.only:
-        table(folder, "No tuning", dict.fromkeys(small, protocols.UNTUNED), repeats=3)
-        table(folder, "Other sets", dict.fromkeys(TABLE_2 + EXTRAS, protocols.UNTUNED), folds=3)
+        for method, each in found.items():
+            leads, loss = each["score"] - found[OURS]["score"], each["log_loss"].mean()
+            ahead = f"{np.sum(leads >= 0.05)}; {leads.max():.1f} on {leads.idxmax()}"
+            rows.append(
+                [
+                    f"{len(names)} {SET_NAMES[group]}" if method == OURS else "",
+                    method,
+                    f"{each['score'].mean():.1f}",
+                    "" if np.isnan(loss) else f"{loss:.3f}",
+                    ahead if leads.max() >= 0.05 else "",
+                ]
+            )
+    return Table(
+        ["Sets", "Method", "Mean", "Log loss", "Sets that it wins; its largest lead"], rows
+    )
 
 
-if __name__ == "__main__":
-    main()
+def beside_catboost(folder: Path) -> Table:
+    times = [remembered(f"mixed_tables/time/{n}", measure_fits, folder, n) for n in TIMED]
+    rows = zip(("CatBoost", OURS), np.transpose(times), strict=True)
+    return Table(["Fit", *TIMED], [[method, *map(duration, row)] for method, row in rows])
+
+
+def measure_small(folder: Path) -> dict[str, list[dict[str, float]]]:
+    splits = [data.standardized_split(folder, name) for name in SMALL]
+    return {
+        method: [isolated_fit(split, path, {}) for split in splits]
+        for method, path in ((OURS, "fastml.MetricKNNClassifier"), ("xRFM", XRFM))
+    }
+
+
+def beside_xrfm(folder: Path) -> Table:
+    rows = [
+        [
+            method,
+            duration(geometric_mean(fit["seconds"] for fit in fits)),
+            f"{mean(fit['accuracy'] for fit in fits):.1%}",
+        ]
+        for method, fits in remembered("mixed_tables/small", measure_small, folder).items()
+    ]
+    return Table(["Fit", "Time", "Accuracy"], rows)

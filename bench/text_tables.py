@@ -1,72 +1,42 @@
-"""Text and dates against skrub: the tables of docs/columns.md."""
+"""Tables with text and dates, against skrub."""
 
-import json
-import os
-import subprocess
-import sys
-from argparse import ArgumentParser
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bench.report import ROOT, duration, print_table, remembered, remembered_rival
+import fastml
+from bench.report import Table, percentages, remembered, remembered_rival
 
-TEXT_TABLES = ("chocolate", "posts", "products", "games", "bikes", "trains")
-OURS = "fastml"
-
-
-def run(*arguments: object) -> dict[str, float]:
-    """One job of the worker's, in a process of its own."""
-    worker = Path(__file__).with_name("text_tables_worker.py")
-    command = [sys.executable, "-P", "-W", "ignore", worker, *map(str, arguments)]
-    return json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(ROOT)}))
+SETS = ("chocolate", "posts", "products", "games", "bikes", "trains")
+TRAINING_SHARE = 0.6
 
 
-def result(method: str, name: str, *arguments: object) -> dict[str, float]:
-    remember = remembered if method == OURS else remembered_rival
-    return remember(f"text_tables/{method}/{name}", run, *arguments)
+def make_model(method: str, of_classes: bool) -> Any:
+    if method == "fastml":
+        return fastml.MetricKNNClassifier() if of_classes else fastml.MetricKNNRegressor()
+    from skrub import DatetimeEncoder, tabular_pipeline
+
+    np.random.seed(0)  # noqa: NPY002  (its steps have no seeds of their own)
+    calendar = DatetimeEncoder(add_weekday=True, add_day_of_year=True)
+    pipeline = tabular_pipeline("classifier" if of_classes else "regressor")
+    return pipeline.set_params(tablevectorizer__datetime=calendar)
 
 
-def report_sets(folder: Path) -> None:
-    methods = ["skrub", OURS]
-    rows, scores = [], []
-    for name in TEXT_TABLES:
-        path = next(folder.glob(f"text-tables/{name}.csv*"))
-        found = [result(method, name, "table", path, method) for method in methods]
-        scores.append([each["score"] for each in found])
-        rows.append([name, *(f"{f['score']:.1f} ({duration(f['seconds'])})" for f in found)])
-    rows.append(["**Mean**", *(f"{mean:.1f}" for mean in np.mean(scores, axis=0))])
-    print_table("Text and dates: R² or accuracy in %, and time to fit", ["Set", *methods], rows)
+def measure(folder: Path, name: str, method: str) -> float:
+    X = pd.read_csv(folder / "text-tables" / f"{name}.csv.gz")
+    y, n = X.pop("target").to_numpy(), int(TRAINING_SHARE * len(X))
+    model = make_model(method, y.dtype.kind not in "iuf" or len(np.unique(y)) == 2)
+    return model.fit(X[:n], y[:n]).score(X[n:], y[n:])
 
 
-def report_scale() -> None:
-    rows = []
-    for n in 10_000, 100_000:
-        found = result(OURS, f"sentences-{n}", "sentences", n)
-        rows.append(
-            [
-                f"{n:,}",
-                duration(found["seconds"]),
-                f"{found['mebibytes']:,.0f} MiB",
-                f"{found['score']:.1f}",
-            ]
-        )
-    print_table(
-        "A text column of 200 characters", ["Rows", "Time to fit", "Peak memory", "Accuracy"], rows
-    )
-
-
-def main() -> None:
-    parts = "text", "scale"
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--datasets", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    options = parser.parse_args()
-    if "text" in options.only:
-        report_sets(options.datasets)
-    if "scale" in options.only:
-        report_scale()
-
-
-if __name__ == "__main__":
-    main()
+def table(folder: Path) -> Table:
+    methods = {"skrub": remembered_rival, "fastml": remembered}
+    found = {
+        name: [
+            keep(f"text/{name}-{who}", measure, folder, name, who) for who, keep in methods.items()
+        ]
+        for name in SETS
+    }
+    return percentages(["Set", *methods], found)

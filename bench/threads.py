@@ -13,15 +13,14 @@ from statistics import mean
 import fastml
 from bench import data
 from bench.measure import best_time
-from bench.report import print_table, remembered
+from bench.report import Table, remembered
 
 FITS = {
     "`LMNN()`": fastml.LMNN,
-    "`LMNN`, unguarded": partial(fastml.LMNN, early_stopping=False),
     "`SBFIML()`": fastml.SBFIML,
     "The classifier": fastml.MetricKNNClassifier,
 }
-CASES = [("digits", count) for count in range(4)] + [("pendigits", 0), ("pendigits", 2)]
+CASES = [(name, n_busy) for name in ("digits", "pendigits") for n_busy in (0, 2)]
 STARTS = 3  # of the busy processes, since much depends on where the scheduler puts them
 
 
@@ -54,9 +53,9 @@ def measure(folder: Path, name: str, n_busy: int) -> dict[str, float]:
     return {label: total(seconds[label, None]) / total(seconds[label, 1]) for label in FITS}
 
 
-def report(folder: Path) -> None:
+def table(folder: Path) -> Table:
     rows = []
     for name, n_busy in CASES:
         ratios = remembered(f"speed/threads-{name}-{n_busy}", measure, folder, name, n_busy)
         rows.append([name, n_busy, *(f"{1 / ratio:.2f}x" for ratio in ratios.values())])
-    print_table("Two threads' speed over one's", ["Set", "Busy processes", *FITS], rows)
+    return Table(["Set", "Busy processes", *FITS], rows)

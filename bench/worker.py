@@ -50,14 +50,7 @@ def main(data_path: str, result_path: str, name: str, settings: str) -> None:
         outputs = {"accuracy": np.mean(model.predict(data["X_test"]) == data["y_test"])}
     else:
         outputs = {"Z": model.transform(X), "Z_test": model.transform(data["X_test"])}
-    np.savez(
-        result_path,
-        seconds=min(times),
-        mebibytes=peaks[0],
-        n_iter=getattr(model, "n_iter_", 0),
-        objective=getattr(model, "objective_", 0),
-        **outputs,
-    )
+    np.savez(result_path, seconds=min(times), mebibytes=peaks[0], **outputs)
 
 
 if __name__ == "__main__":

@@ -5,10 +5,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
-from bench import data, texts
+from bench import data
 from bench.data import Split
 
 
@@ -29,7 +30,9 @@ def small_classes(folder: Path, n_classes: int, size: int, width: int, noise: fl
 
 
 def documents(folder: Path) -> Split:
-    split = few_rows(texts.texts(folder, "banking77"), 5)
+    train, test = (pd.read_csv(folder / f"text/banking77-{part}.csv") for part in ("train", "test"))
+    columns = (part[name].to_numpy() for name in ("text", "category") for part in (train, test))
+    split = few_rows(Split(*columns), 5)
     words = TfidfVectorizer().fit(split.X)
     return split._replace(X=words.transform(split.X), X_test=words.transform(split.X_test))
 
@@ -54,9 +57,15 @@ def near_copies(folder: Path) -> Split:
     return split._replace(X=np.random.default_rng(0).normal(X, 1e-6), y=np.repeat(split.y, 4))
 
 
-TRAPS: dict[str, Callable[[Path], Split]] = {
-    "100 classes of 5 rows, 384 wide": partial(
-        small_classes, n_classes=100, size=5, width=384, noise=2
+def outlier(folder: Path) -> Split:
+    split = data.standardized_split(folder, "wdbc")
+    split.X[0] = -999
+    return split
+
+
+HARD_INPUTS: dict[str, Callable[[Path], Split]] = {
+    "200 classes of 15 rows, 64 wide": partial(
+        small_classes, n_classes=200, size=15, width=64, noise=1.3
     ),
     "1000 classes of 4 rows, 128 wide": partial(
         small_classes, n_classes=1000, size=4, width=128, noise=1.1
@@ -64,6 +73,6 @@ TRAPS: dict[str, Callable[[Path], Split]] = {
     "TF-IDF of banking77, 5 texts a class": documents,
     "720 rows of pendigits, 30% of labels random": wrong_labels,
     "Counts of 40 words in texts of very unequal length": word_counts,
-    "100,000 rows of overlapping classes": lambda folder: data.synthetic(100_000),
+    "wdbc with a row of -999": outlier,
     "vehicle, with each row four times and jittered": near_copies,
 }

@@ -10,7 +10,6 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from worker import peak_mebibytes
 
 
 def main(job_path: str, result_path: str) -> None:
@@ -21,7 +20,7 @@ def main(job_path: str, result_path: str) -> None:
         model, began = kind(**settings), time.perf_counter()
         model.fit(*arguments)
         times.append(time.perf_counter() - began)
-    np.savez(result_path, seconds=min(times), mebibytes=peak_mebibytes(), L=model.components_)
+    np.savez(result_path, seconds=min(times), L=model.components_)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""fastml.compat beside metric-learn, on the same constraints, judged in plain NumPy."""
+"""fastml.compat beside metric-learn and scikit-learn's NCA, judged in plain NumPy."""
 
 import io
 import pickle
@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 from scipy.special import softmax
-from sklearn.neighbors import KNeighborsClassifier
 
-from bench import data, peers
-from bench.report import duration, print_table, remembered
+from bench import data
+from bench.measure import environment, isolated_fit, three_nn_accuracy
+from bench.report import Table, duration, remembered
 from fastml import compat
 
 PATIENCE = 40  # seconds
@@ -41,12 +41,19 @@ class AnyNumPy(pickle.Pickler):
 def isolated(
     name: str, case: Case, python: str = sys.executable, patience: float | None = None
 ) -> Any:
-    """Seconds, peak memory and L; or in words, why there are none."""
+    """Seconds and L; or in words, why there are none."""
     with tempfile.TemporaryDirectory() as folder:
         job, result, written = Path(folder, "job"), Path(folder, "result.npz"), io.BytesIO()
         AnyNumPy(written).dump((name, case.settings, case.arguments))
         job.write_bytes(written.getvalue())
-        command = [python, "-W", "ignore", Path(__file__).with_name("pairs_worker.py"), job, result]
+        command = [
+            python,
+            "-W",
+            "ignore",
+            Path(__file__).with_name("compat_worker.py"),
+            job,
+            result,
+        ]
         try:
             ended = subprocess.run(command, timeout=patience, capture_output=True, text=True)
         except subprocess.TimeoutExpired:
@@ -54,14 +61,7 @@ def isolated(
         if ended.returncode:
             return ended.stderr.splitlines()[-1].partition(":")[0]
         found = dict(np.load(result))
-    if np.iscomplexobj(found["L"]) or not np.isfinite(found["L"]).all():
-        found["fault"] = "complex L" if np.iscomplexobj(found["L"]) else "NaN in L"
-    return {key: value if key in ("L", "fault") else float(value) for key, value in found.items()}
-
-
-def accuracy(split: data.Split, transform: Callable[[np.ndarray], np.ndarray]) -> float:
-    model = KNeighborsClassifier(3).fit(transform(split.X), split.y)
-    return model.score(transform(split.X_test), split.y_test)
+    return {"seconds": float(found["seconds"]), "L": found["L"]}
 
 
 def cases(X: np.ndarray, y: np.ndarray) -> dict[str, Case]:
@@ -121,19 +121,11 @@ def measure(split: data.Split, name: str, case: Case, python: str) -> list[Any]:
     ]
     for fit in (fit for fit in fits if not isinstance(fit, str)):
         L = fit.pop("L")
-        if "fault" not in fit:
-            fit["accuracy"] = accuracy(split, lambda X, L=L: X @ L.T)
-            fit["objective"] = case.objective and case.objective(L)
+        fit["accuracy"] = three_nn_accuracy(
+            split.X @ L.T, split.y, split.X_test @ L.T, split.y_test
+        )
+        fit["objective"] = case.objective and case.objective(L)
     return fits
-
-
-def _cells(fit: Any) -> list[str]:
-    if isinstance(fit, str):
-        return [fit, ""]
-    if "fault" in fit:
-        return [duration(fit["seconds"]), fit["fault"]]
-    objective = "" if fit["objective"] is None else f"{fit['objective']:.6g}, "
-    return [duration(fit["seconds"]), f"{objective}{fit['accuracy']:.1%}"]
 
 
 def _speedup(ours: Any, theirs: Any) -> str:
@@ -142,16 +134,29 @@ def _speedup(ours: Any, theirs: Any) -> str:
     return "" if isinstance(theirs, str) else f"{theirs['seconds'] / ours['seconds']:.1f}x"
 
 
-def report(folder: Path, environment: Path) -> None:
-    python = peers.environment(environment)
-    for dataset in ("vehicle", "digits"):
-        split, rows = data.standardized_split(folder, dataset), []
-        for name, case in cases(split.X, split.y).items():
-            ours, theirs = remembered(f"pairs/{dataset}-{name}", measure, split, name, case, python)
-            rows.append([name, *_cells(ours), *_cells(theirs), _speedup(ours, theirs)])
-        judged = "Objective, accuracy"
-        print_table(
-            f"{dataset}, where the plain metric scores {accuracy(split, np.asarray):.1%}",
-            ["Class", "fastml", judged, "metric-learn", judged, "Speed-up"],
-            rows,
-        )
+def _judged(fit: Any) -> str:
+    if isinstance(fit, str):
+        return fit
+    return (
+        "" if fit["objective"] is None else f"{fit['objective']:.4g}, "
+    ) + f"{fit['accuracy']:.1%}"
+
+
+def metric_learn(folder: Path) -> Table:
+    split, python, rows = data.standardized_split(folder, "vehicle"), environment("peers"), []
+    for name, case in cases(split.X, split.y).items():
+        ours, theirs = remembered(f"compat/{name}", measure, split, name, case, python)
+        cost = duration(ours["seconds"]), _speedup(ours, theirs)
+        rows.append([f"`{name}`", *cost, _judged(ours), _judged(theirs)])
+    return Table(["Class", "Time", "Speed-up", "fastml", "metric-learn"], rows)
+
+
+def nca(folder: Path) -> Table:
+    split, rows = data.standardized_split(folder, "pendigits"), []
+    split, settings = split._replace(X=split.X[:3000], y=split.y[:3000]), {"max_iter": 20, "tol": 0}
+    for library in "sklearn.neighbors", "fastml.compat", "fastml":
+        path = f"{library}.{'NCA' if library == 'fastml' else 'NeighborhoodComponentsAnalysis'}"
+        fit = remembered(f"compat/{path}", isolated_fit, split, path, settings)
+        cost = duration(fit["seconds"]), f"{fit['mebibytes']:.0f} MiB"
+        rows.append([f"`{library}`", *cost, f"{fit['accuracy']:.1%}"])
+    return Table(["Library", "Time", "Process", "Accuracy"], rows)
