@@ -1,4 +1,4 @@
-"""A model's graph in onnxruntime, fed as docs/serving.md says."""
+"""A model's graph in onnxruntime, fed as docs/onnx.md says."""
 
 import numpy as np
 import onnx

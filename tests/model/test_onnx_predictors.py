@@ -208,7 +208,7 @@ def test_stored_models_of_every_format(path, agree, tmp_path):
     expected = expected.get(path.stem, expected)
     X = pd.DataFrame(expected["queries"], columns=getattr(model, "feature_names_in_", None))
     X = X.infer_objects() if hasattr(model, "feature_names_in_") else X.to_numpy(float)
-    if expected.get("form") == "table":  # as docs/serving.md asks
+    if expected.get("form") == "table":  # as docs/onnx.md asks
         X = X.map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
     types = getattr(model, "column_types_", {})
     if texts := [name for name, kind in types.items() if kind == "text"]:
