@@ -34,7 +34,7 @@ def test_the_searches_run_on_workers_that_cannot_hold_the_rows(monkeypatch):
     y = np.arange(len(X)) % 2
     assert X.nbytes > WORKER_BYTES
     monkeypatch.setattr(population, "_EVALUATED_ROWS", 100)
-    monkeypatch.setattr(streamed, "_by_class", None)  # a search in this process would fail
+    monkeypatch.setattr(streamed, "class_order", None)  # a search in this process would fail
     with (
         LocalCluster(
             n_workers=2,
