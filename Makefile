@@ -16,7 +16,8 @@ demo: $(VENV)/.built
 	$(BIN)/python -c 'import fastml; fastml.show_config()'
 
 test: $(VENV)/.built $(VENV)/.tools
-	$(BIN)/python -m pytest --numprocesses auto $(PYTEST_ARGS)
+	@$(BIN)/python -m compileall -q fastml  # once, for all the processes that the tests start
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(PYTEST_ARGS)
 
 # The adapters beside metric-learn and pylmnn themselves, which need an old stack.
 parity: $(VENV)/.built $(VENV)/.tools $(PEERS)/.ready

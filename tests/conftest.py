@@ -1,3 +1,4 @@
+import gc
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -24,6 +25,10 @@ def stand_in(name):
 
 if sys.version_info >= (3, 15):  # as the markers of the `test` extra say
     sys.modules.update({name: stand_in(name) for name in ("cvxpy", "onnxruntime")})
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk thousands of tests and every library
 
 
 @pytest.fixture(params=simd.levels())

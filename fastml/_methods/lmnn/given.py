@@ -16,7 +16,7 @@ from fastml._typing import Array
 def minimize_given(
     problem: LinearProblem, triplets: Triplets, loss: Loss, penalty: float, stopping: Stopping
 ) -> Solution:
-    """Each triplet pays its weighted hinge, and the distinct ones of a first pair share its pull."""
+    """Each triplet pays its weighted hinge; the distinct ones of a first pair share its pull."""
     indices, weights, features = triplets.indices, triplets.weights, Features(problem.values)
     m, pair = len(indices), np.unique(indices[:, :2], axis=0, return_inverse=True)[1].ravel()
     distinct = np.unique(np.c_[pair, indices[:, 2]][weights > 0], axis=0)
