@@ -283,5 +283,5 @@ def choose_similarity(similarity: Any, parameters: dict[str, Any]) -> Similarity
         return UserFunctionChoice(similarity)
     settings = [parameters.get(SETTING_OF[similarity])] if similarity in SETTING_OF else []
     if similarity in OF_DISTANCES and parameters.get("metric") == "precomputed":
-        return DistancesChoice(similarity, *settings)
+        return DistancesChoice(similarity, parameters[SETTING_OF[similarity]])
     return _NAMED[similarity](*settings)
