@@ -3,26 +3,16 @@
 A comment such as `<!-- bench: papers.table_1 -->` names the function that gives the table below it.
 """
 
-import os
 import re
 import traceback
-import warnings
 from argparse import ArgumentParser
-from importlib import import_module
 from pathlib import Path
 
-from bench.measure import in_new_process
+from bench.measure import in_new_process, measured
 from bench.report import ROOT
 
 PAGES = [ROOT / "docs" / "benchmarks.md", *sorted(ROOT.glob("docs/results/*.md"))]
 MARKED = re.compile(r"<!-- bench: (\S+) -->\n(?:\n(?:\|.*\n)+)?")
-
-
-def measured(name: str, folder: Path) -> str:
-    warnings.simplefilter("ignore")  # of fits that reach max_iter, here and in any workers
-    os.environ["PYTHONWARNINGS"] = "ignore"
-    module, function = name.split(".")
-    return getattr(import_module(f"bench.{module}"), function)(folder).markdown()
 
 
 def with_table(page: str, name: str, table: str) -> str:

@@ -1,12 +1,15 @@
 """Timing a call, or a fit in a process of its own, and judging the result independently."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -44,6 +47,14 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
+
+
+def measured(name: str, folder: Path) -> str:
+    """The Markdown of the table with this name, such as "papers.table_1"."""
+    warnings.simplefilter("ignore")  # of fits that reach max_iter, here and in any workers
+    os.environ["PYTHONWARNINGS"] = "ignore"
+    module, function = name.split(".")
+    return getattr(import_module(f"bench.{module}"), function)(folder).markdown()
 
 
 def environment(name: str) -> str:
