@@ -135,7 +135,7 @@ def test_another_code_page_is_named_with_a_cell(run):
     )
 
 
-@pytest.mark.skipif(not Path("/dev/stdout").exists(), reason="there is no /dev/stdout")
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no /dev/stdout")
 def test_standard_output_by_name_is_appended_to(run):
     Path("log").write_text("earlier\n")
     with Path("log").open("a") as log:
