@@ -106,6 +106,7 @@ def read(stream: BinaryIO, is_mapped: bool = False) -> Contents:
     whole = None
     if is_mapped:  # a write to an array would change only this process's copy of that page
         whole = np.frombuffer(mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_COPY), np.uint8)
+        stream.seek(0, os.SEEK_END)  # on Windows, mmap rewinds the file behind the stream's buffer
     else:
         require_memory(1.5 * size, "Loading this model", "Pass mmap=True, or use a larger machine.")
     members = [_member(stream, entry, whole) for entry in entries]
