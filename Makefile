@@ -8,16 +8,18 @@ NATIVE_TESTS := kernels numerics model/test_similarity.py model/test_embedding_m
 PEERS ?= .venv-peers
 DATASETS ?= datasets
 
-.PHONY: demo test parity blas pgvector encoder wine aarch64 lint sanitize docs bench data results clean
+.PHONY: demo test test-slow parity blas pgvector encoder wine aarch64 lint sanitize docs bench data results clean
 
 demo: $(VENV)/.built
 	$(BIN)/fastml compare --methods sbfiml fblmnn lmnn auto
 	$(BIN)/fastml compare --methods sbfiml fblmnn lmnn auto --scoring map_at_r
 	$(BIN)/python -c 'import fastml; fastml.show_config()'
 
-test: $(VENV)/.built $(VENV)/.tools
+test: MARKS = not slow
+test-slow: MARKS = slow
+test test-slow: $(VENV)/.built $(VENV)/.tools
 	@$(BIN)/python -m compileall -q fastml  # once, for all the processes that the tests start
-	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal -m '$(MARKS)' $(PYTEST_ARGS)
 
 # The adapters beside metric-learn and pylmnn themselves, which need an old stack.
 parity: $(VENV)/.built $(VENV)/.tools $(PEERS)/.ready

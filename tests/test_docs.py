@@ -52,6 +52,7 @@ def test_a_pages_examples_run(page):
             assert main(example) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_runs_and_writes_its_file(script, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", [script.name])

@@ -58,6 +58,7 @@ def port(server):
     return server[0]
 
 
+@pytest.mark.slow
 def test_cases_added_at_once_outlive_a_crash(tmp_path):
     with running(tmp_path) as (port, _), ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda number: post(port, "/add", numbered(number)), range(8)))
@@ -69,6 +70,7 @@ def test_cases_added_at_once_outlive_a_crash(tmp_path):
         assert post(port, "/add", numbered(0)) == (200, {"cases": 185})  # in its own place
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not psutil.LINUX, reason="reads a process's mapped files")
 def test_workers_map_one_file_and_see_each_others_edits(server, folder):
     port, parent = server

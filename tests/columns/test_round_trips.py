@@ -62,6 +62,7 @@ def as_typed(frame, locale, gap):
     return pd.DataFrame(cells, dtype=object).fillna(gap)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("locale", LOCALES)
 @settings(max_examples=2, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(

@@ -75,6 +75,7 @@ def test_a_fit_in_a_forked_child():
         assert_array_equal(pool.apply_async(fit).get(60), expected)
 
 
+@pytest.mark.slow
 def test_fits_leave_the_process_as_they_found_it():
     def state():
         limits = [pool["num_threads"] for pool in threadpool_info()]

@@ -25,6 +25,7 @@ def chunk(number):
     return X
 
 
+@pytest.mark.slow
 def test_the_searches_run_on_workers_that_cannot_hold_the_rows(monkeypatch):
     X = da.map_blocks(
         lambda block_id: chunk(block_id[0]),

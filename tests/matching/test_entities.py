@@ -124,6 +124,7 @@ def test_look_alikes_do_not_raise_the_prior_that_would_admit_them():
     assert np.sum(found.left == found.right) > max(0.75 * len(found), 0.95 * 2400)
 
 
+@pytest.mark.slow
 def test_many_listed_non_matches_do_not_lower_the_odds_of_matches():
     left, right, matches = two_tables("people", 2000, 2000, 1000, 0)
     known = matches[::40]

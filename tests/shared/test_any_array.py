@@ -71,6 +71,7 @@ def sparse_forms(tmp_path_factory):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=named)
 def test_any_dense_array(estimator, dense_forms):
     expected = fit_and_apply(estimator, X, y)
@@ -79,6 +80,7 @@ def test_any_dense_array(estimator, dense_forms):
         assert_array_equal(check_array(form), X, name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=named)
 def test_any_sparse_matrix(estimator, sparse_forms):
     expected = fit_and_apply(estimator, sparse.csr_array(X), y)

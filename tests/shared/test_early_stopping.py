@@ -90,6 +90,7 @@ def test_noisy_labels_are_not_fitted(of_classes, rng):
     assert guarded > plain - 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [SBFIML, SBMML, LMNN])
 @pytest.mark.parametrize("share", [0.05, 0.1, 0.3])
 def test_noisy_digits_are_not_fitted(kind, share, rng):

@@ -9,6 +9,7 @@ import fastml
 from fastml import compat
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks(
     [

@@ -117,6 +117,7 @@ def test_rings_and_moons_among_noise(learner, data, rng):
     assert cross_val_score(one_nn(learner), X, data[1]).mean() >= 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(40, 500), (60, 20000)])
 def test_wide_rows_need_no_square_matrix(learner_or_default, rng, shape):
     y = np.arange(shape[0] + 20) % 2

@@ -32,6 +32,7 @@ def test_sparse_as_dense(learner, rng, width):
     assert np.corrcoef(found.ravel(), expected.ravel())[0, 1] > 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "learner",
     [
