@@ -84,7 +84,7 @@ def accuracy(folder: Path) -> Table:
     return Table(["Method", *SETS], rows)
 
 
-def timed(split: Split, learn: Callable[[], Transform], repeats: int) -> list[float]:
+def time_and_score(split: Split, learn: Callable[[], Transform], repeats: int) -> list[float]:
     """The least time for a fit, and the MAP@R that it reaches."""
     fits = []
     seconds = best_time(lambda: fits.append(learn()), repeats)
@@ -100,7 +100,7 @@ def measure_speed(folder: Path) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
     for name, learner in learners.items():
         learner.set_params(random_state=0)
-        found[name] = timed(split, lambda m=learner: m.fit(split.X, split.y).transform, 3)
+        found[name] = time_and_score(split, lambda m=learner: m.fit(split.X, split.y).transform, 3)
 
     from bench import pml  # only now: torch brings its own OpenMP threads
 
@@ -108,7 +108,7 @@ def measure_speed(folder: Path) -> dict[str, list[Any]]:
     pml.fit(split.X, split.y, PENALTY, *TORCH_SETTINGS[0], 1)  # to warm it up
     for size, rate in TORCH_SETTINGS:
         for n_passes in (8, 12, 16, 20, 24, 32):
-            result = timed(
+            result = time_and_score(
                 split, partial(pml.fit, split.X, split.y, PENALTY, size, rate, n_passes), 1
             )
             if result[1] >= goal:

@@ -12,10 +12,10 @@ from fastml._cli.table import Sheet, clean_name, listed
 from fastml._columns.ambiguity import quoted
 from fastml._columns.cells import MISSING_TEXTS, Column, folded
 from fastml._columns.inference import Declared, survey
+from fastml._matching.records.fields import SIDES
 from fastml._tasks.tuples import Pairs
 from fastml._typing import Array, Table
 
-SIDES = "left", "right"
 _LABEL_NAMES = ("match", "is_match", "label", "same", "similar")
 _VERDICTS = dict.fromkeys(["1", "yes", "y", "true", "t", "match", "same"], True) | dict.fromkeys(
     ["0", "-1", "no", "n", "false", "f", "no match", "non-match", "different"], False

@@ -237,6 +237,10 @@ class Targets(Task):
         ]
         return Scores.joined(parts)
 
+    def centred(self, rows: Array) -> Array:
+        """Some rows' targets (n, t), less the mean of all."""
+        return self.matrix(rows) - self.mean(self.capped_weights)
+
     def judge_vote(self, near: Neighbors, k: int, weighting: str, rows: Array) -> Scores:
         """Score a vote of these rows' neighbours."""
         return self.judge(near.vote(k, weighting, self.n_classes), rows)

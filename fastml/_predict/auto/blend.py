@@ -24,7 +24,6 @@ from fastml._predict.auto.ridge import (
     Kernel,
     KernelRidge,
     RidgeFit,
-    centred_targets,
     stretch,
     unfitted_term,
 )
@@ -217,7 +216,7 @@ class BlendFitter:
         """From each split's held rows and its guesses for them."""
         order = np.argsort(listed := np.concatenate(held))
         rows, guessed, weights = listed[order], np.vstack(guesses)[order], self.task.capped_weights
-        scale = stretch(self.task.link, guessed, centred_targets(self.task, rows), weights[rows])
+        scale = stretch(self.task.link, guessed, self.task.centred(rows), weights[rows])
         return _TermFit(name, rows, scale * guessed, scale, whole)
 
     @property
@@ -300,7 +299,7 @@ class BlendFitter:
 
     def _shares(self, fits: list[_TermFit], rows: Array) -> Array:
         """Each fit's share of each output. Classes share alike."""
-        guesses, truth = self._guesses(fits, rows), centred_targets(self.task, rows)
+        guesses, truth = self._guesses(fits, rows), self.task.centred(rows)
         weights, t = self.task.capped_weights, self.task.n_outputs
         blocks = [slice(None)] if self.task.n_classes else [slice(j, j + 1) for j in range(t)]
         shares = np.empty((t, len(fits)))

@@ -15,7 +15,6 @@ from sklearn.tree import ExtraTreeRegressor
 from fastml._core.threads import active_threads
 from fastml._model.maps.terms import Forest, Line
 from fastml._predict.auto.line import bent, unbent
-from fastml._predict.auto.ridge import centred_targets
 from fastml._predict.auto.views.view import ViewProblem
 from fastml._typing import Array
 
@@ -52,7 +51,7 @@ class Grove:
         gains, is_first = np.full(d, 1e-6), not self.trees
         for nodes, columns, _ in self.trees:
             gains[columns] += nodes.compute_feature_importances()
-        Y = centred_targets(task, self.rows)
+        Y = task.centred(self.rows)
         if self.line is not None:
             Y -= self.line(self.problem.X[self.rows])
         Y = np.rint(Y / _GRAIN) * _GRAIN

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastml._model.maps.terms import Line, stretches
-from fastml._predict.auto.ridge import centred_targets
 from fastml._predict.auto.views.view import ViewProblem
 from fastml._tasks.splits import Split
 from fastml._typing import Array
@@ -24,7 +23,7 @@ def fit_lines(problem: ViewProblem, rows: Array, knee: float | None) -> list[Lin
     reach = _REACH * (highs - lows)
     reach[list(problem.levelled)] = 0
     lows, highs = bent(lows - reach, knee), bent(highs + reach, knee)
-    Y, shares = centred_targets(task, rows), weights / weights.sum()
+    Y, shares = task.centred(rows), weights / weights.sum()
     centre, mean = shares @ X, shares @ Y
     X -= centre
     units = np.sqrt(shares @ X**2).clip(1)  # a long tail must not escape the penalty
@@ -45,7 +44,7 @@ def best_lines(
         X = problem.X[held].clip(lines[0].lows, lines[0].highs)
         X *= stretches(X, knee)
         guesses = np.array([X @ line.slopes + line.intercepts for line in lines])
-        truth = centred_targets(task, held)
+        truth = task.centred(held)
         errors += ((guesses - truth) ** 2).sum(axis=2) @ task.capped_weights[held]
         paths.append(lines)
     best = int(errors.argmin())

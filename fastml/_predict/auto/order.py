@@ -197,6 +197,6 @@ class ForwardTrial:
             return task.judge(predictions, rows)
         masks = filter(np.any, (np.isin(rows, split.held) for split in task.given_splits))
         parts = [(task.judge(predictions[own], rows[own]), times[own]) for own in masks]
-        scores = Scores(*map(np.concatenate, zip(*(each for each, _ in parts), strict=True)))
+        scores = Scores.joined(each for each, _ in parts)
         ranks = np.argsort(np.argsort(np.concatenate([own for _, own in parts]), kind="stable"))
         return scores._replace(groups=ranks * _PERIODS // len(rows))

@@ -46,11 +46,6 @@ class RidgeFit(NamedTuple):
     error: float
 
 
-def centred_targets(task: Targets, rows: Array) -> Array:
-    """Some rows' targets (n, t) less the mean of all, which is what every term is fitted to."""
-    return task.matrix(rows) - task.mean(task.capped_weights)
-
-
 def unfitted_term(
     X: Rows, kernel: Kernel, ramps: Ramps | None = None, projection: Array | None = None
 ) -> KernelSum:
@@ -77,7 +72,7 @@ class KernelRidge:
     ) -> None:
         self.term, self.held = term, slice(len(rows) - n_held, None)
         self.fitted = slice(None if is_open else self.held.start)
-        self.Y = centred_targets(task, rows)
+        self.Y = task.centred(rows)
         self.weights, self.groups = task.capped_weights[rows], task.group_codes[rows[self.held]]
         self.link, self.least_ridge = task.link, _LEAST_RIDGE[term.anchors.dtype]
         self._kernels: dict[type, Array] = {}
